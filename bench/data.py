@@ -1,0 +1,55 @@
+"""Random inputs, in the aligned huge-page memory that every library reads in place."""
+
+import contextlib
+import math
+import mmap
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+Array = NDArray[Any]
+Shape = tuple[int, ...]
+
+MEGA = 1 << 20
+HUGE_PAGE_BYTES = 2 * MEGA
+ZIPF_EXPONENT = 1.05
+
+
+def empty(shape: Shape, dtype: DTypeLike = np.float32) -> Array:
+    num_bytes = math.prod(shape) * np.dtype(dtype).itemsize
+    # A shared mapping, which is Python's default, would not get huge pages.
+    mapping = mmap.mmap(-1, num_bytes + 2 * HUGE_PAGE_BYTES, flags=mmap.MAP_PRIVATE)
+    with contextlib.suppress(AttributeError, OSError):
+        mapping.madvise(mmap.MADV_HUGEPAGE)
+    raw = np.frombuffer(mapping, np.uint8)
+    start = -raw.ctypes.data % HUGE_PAGE_BYTES
+    return raw[start : start + num_bytes].view(dtype).reshape(shape)
+
+
+def copy(source: Array) -> Array:
+    result = empty(source.shape, source.dtype)
+    result[...] = source
+    return result
+
+
+class Source:
+    """The same random inputs in every process."""
+
+    def __init__(self) -> None:
+        self._random = np.random.default_rng(0)
+
+    def values(self, shape: Shape, dtype: DTypeLike = np.float32) -> Array:
+        """Multiples of 1/128 in [-1, 1): their sums are exact in any order, so results can be compared tightly."""
+        result = empty(shape, dtype)
+        words = self._random.bit_generator.random_raw(result.size // 8 + 1)
+        np.multiply(words.view(np.int8)[: result.size], np.float32(1 / 128), out=result.reshape(-1))
+        return result
+
+    def id_sets(self, count: int, shape: Shape, limit: int, *, zipf: bool = False) -> list[Array]:
+        """`count` arrays of int64 ids below `limit`. Zipf sets share their hot rows, as a model's batches do."""
+        if not zipf:
+            return [copy(self._random.integers(limit, size=shape)) for _ in range(count)]
+        cumulative = np.cumsum(np.arange(1, limit + 1) ** -ZIPF_EXPONENT)
+        ranks = np.searchsorted(cumulative, self._random.random((count, *shape)) * cumulative[-1])
+        return [copy(ids) for ids in self._random.permutation(limit)[ranks]]

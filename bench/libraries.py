@@ -1,0 +1,113 @@
+"""Turns a function written in one library into a `Spelling` that reads the batches' memory in place."""
+
+import os
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import jax
+import numpy as np
+import onnx
+import onnxruntime
+import rowkit as rk
+import torch
+
+from bench.case import Batch, Call, Spelling
+from bench.data import Array
+
+Function = Callable[..., Any]
+
+ROWKIT, TORCH, NUMPY, JAX, ONNX = "rowkit", "PyTorch", "NumPy", "JAX", "ONNX Runtime"
+PEERS = (TORCH, NUMPY, JAX, ONNX)
+
+ONNX_OPSET = 18
+
+
+class Donated:
+    """JAX's way to write in place: `function(value, *inputs)` gives the next value, in the buffers of the last.
+
+    JAX cannot write to memory that it borrows, so `value` must be its own, which puts it on the tuned heap.
+    """
+
+    def __init__(self, value: Any, function: Function) -> None:
+        self.value = value
+        self._compiled = jax.jit(function, donate_argnums=0)
+
+    def update(self, *inputs: Any) -> Any:
+        self.value = jax.block_until_ready(self._compiled(self.value, *inputs))
+        return self.value
+
+
+def configure() -> None:
+    """Gives the peers rowkit's thread count (NumPy's indexing has no threads) and their leanest modes."""
+    threads = rk.get_num_threads()
+    torch.set_num_threads(threads)
+    torch.sparse.check_sparse_tensor_invariants.disable()
+    os.environ["PJRT_NPROC"] = str(threads)
+    jax.config.update("jax_platforms", "cpu")
+    jax.config.update("jax_enable_x64", True)
+    jax.config.update("jax_cpu_enable_async_dispatch", False)
+
+
+def share_with_jax(array: Array) -> Any:
+    return jax.dlpack.from_dlpack(array, copy=False)
+
+
+def bind(function: Function, convert: Function, batches: Sequence[Batch]) -> list[Call]:
+    return [partial(function, *map(convert, batch)) for batch in batches]
+
+
+def with_rowkit(name: str, function: Function) -> Spelling:
+    return Spelling(ROWKIT, name, partial(bind, function, rk.asarray))
+
+
+def with_torch(name: str, function: Function) -> Spelling:
+    return Spelling(TORCH, name, partial(bind, function, torch.from_numpy))
+
+
+def with_numpy(name: str, function: Function) -> Spelling:
+    return Spelling(NUMPY, name, partial(bind, function, np.asarray))
+
+
+def with_jax(name: str, function: Function) -> Spelling:
+    compiled = jax.jit(function)
+    return Spelling(JAX, name, partial(bind, lambda *inputs: jax.block_until_ready(compiled(*inputs)), share_with_jax))
+
+
+def with_onnx(name: str, nodes: Sequence[Any], feeds: Callable[..., dict[str, Array]], out: Array) -> Spelling:
+    """`nodes` compute "out" from the named arrays of `feeds(*batch)`, straight into `out`."""
+
+    def bind_session(batches: Sequence[Batch]) -> list[Call]:
+        session = _onnx_session(nodes, feeds(*batches[0]), out)
+        return [_onnx_call(session, feeds(*batch), out) for batch in batches]
+
+    return Spelling(ONNX, name, bind_session)
+
+
+def onnx_node(op: str, inputs: str, output: str = "out", **attributes: Any) -> Any:
+    return onnx.helper.make_node(op, inputs.split(), [output], **attributes)
+
+
+def _onnx_session(nodes: Sequence[Any], feeds: dict[str, Array], out: Array) -> Any:
+    def describe(name: str, array: Array) -> Any:
+        return onnx.helper.make_tensor_value_info(name, onnx.helper.np_dtype_to_tensor_dtype(array.dtype), array.shape)
+
+    graph = onnx.helper.make_graph(nodes, "bench", [describe(*feed) for feed in feeds.items()], [describe("out", out)])
+    model = onnx.helper.make_model_gen_version(graph, opset_imports=[onnx.helper.make_opsetid("", ONNX_OPSET)])
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = rk.get_num_threads()
+    return onnxruntime.InferenceSession(model.SerializeToString(), options, providers=["CPUExecutionProvider"])
+
+
+def _onnx_call(session: Any, feeds: dict[str, Array], out: Array) -> Call:
+    binding = session.io_binding()
+    for name, array in feeds.items():
+        binding.bind_input(name, "cpu", 0, array.dtype, array.shape, array.ctypes.data)
+    binding.bind_output("out", "cpu", 0, out.dtype, out.shape, out.ctypes.data)
+
+    def run(_borrowed: object) -> Array:
+        session.run_with_iobinding(binding)
+        return out
+
+    # The binding holds bare pointers, so the call keeps the arrays alive.
+    return partial(run, feeds)

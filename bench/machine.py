@@ -1,0 +1,41 @@
+"""Describes the hardware and software that a run was measured on."""
+
+import os
+import platform
+from importlib import metadata
+from pathlib import Path
+
+import rowkit as rk
+
+PACKAGES = ("torch", "numpy", "jax", "onnxruntime")
+
+
+def describe() -> list[str]:
+    info = rk.info()
+    memory_bytes = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    versions = ", ".join(f"{package} {metadata.version(package)}" for package in PACKAGES)
+    return [
+        f"Hardware: {_processor()}, {os.cpu_count()} logical CPUs, {memory_bytes / 2**30:.0f} GiB",
+        f"System: {platform.system()} {platform.machine()}, huge pages {_huge_pages()}",
+        f"rowkit {info['version']}: instruction set {info['isa']}, threads {info['threads']}",
+        f"Peers: {versions}, on Python {platform.python_version()}",
+    ]
+
+
+def _processor() -> str:
+    for line in _read("/proc/cpuinfo").splitlines():
+        if line.startswith("model name"):
+            return line.partition(":")[2].strip()
+    return platform.processor() or platform.machine()
+
+
+def _huge_pages() -> str:
+    modes = _read("/sys/kernel/mm/transparent_hugepage/enabled")
+    return modes.partition("[")[2].partition("]")[0] or "unavailable"
+
+
+def _read(path: str) -> str:
+    try:
+        return Path(path).read_text(encoding="utf-8")
+    except OSError:
+        return ""
