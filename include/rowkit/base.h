@@ -1,0 +1,93 @@
+/* Statuses, dtypes, devices and the runtime's settings. */
+#ifndef ROWKIT_BASE_H
+#define ROWKIT_BASE_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#ifndef RK_API
+#define RK_API __attribute__((visibility("default")))
+#endif
+
+#define RK_VERSION "0.1.0"
+#define RK_MAX_NDIM 8
+
+typedef enum rk_status {
+    RK_OK = 0,
+    RK_ERROR_TYPE,   /* a dtype, or a row tensor where a dense one is needed */
+    RK_ERROR_VALUE,  /* a shape, an axis, an option, a NULL argument, a read-only target */
+    RK_ERROR_INDEX,  /* an id's value */
+    RK_ERROR_MEMORY, /* an allocation failed */
+    RK_ERROR_STATE,  /* a tape or a graph cannot do what was asked */
+    RK_ERROR_DEVICE, /* a device or an instruction set is not available */
+} rk_status;
+
+/* The message of the calling thread's latest failure. It is valid until that thread's next call. */
+RK_API const char *rk_last_error(void);
+
+typedef enum rk_dtype {
+    RK_DTYPE_DEFAULT = 0, /* in options only: let the op choose */
+    RK_BOOL,              /* one byte; any value but 0 is true */
+    RK_INT8,
+    RK_INT16,
+    RK_INT32,
+    RK_INT64,
+    RK_UINT8,
+    RK_UINT16,
+    RK_UINT32,
+    RK_UINT64,
+    RK_FLOAT16,
+    RK_BFLOAT16,
+    RK_FLOAT32,
+    RK_FLOAT64,
+} rk_dtype;
+
+/* The bytes in one element, or 0 if `dtype` names no type. */
+RK_API size_t rk_dtype_size(rk_dtype dtype);
+
+/* A name such as "float32". The string is static. */
+RK_API const char *rk_dtype_name(rk_dtype dtype);
+
+/* RK_CPU or RK_CUDA(index). Asking for a device that is not available gives RK_ERROR_DEVICE. */
+typedef int32_t rk_device;
+#define RK_CPU 0
+#define RK_CUDA(index) (1 + (index))
+
+/* The version of the library in use, which may be later than RK_VERSION. */
+RK_API const char *rk_version(void);
+
+/* The instruction set of the CPU kernels: "portable", "avx2" or "avx512". It is chosen once, as the best that the
+ * processor has or as the environment variable ROWKIT_ISA says. If that names one that is not available, this and
+ * every function that makes a tensor fail. */
+RK_API rk_status rk_isa(const char **name);
+
+/* Sets the number of threads that an op may use, the caller included: 1 to 256. Results do not depend on it. The
+ * default is ROWKIT_NUM_THREADS, or else the processors that affinity and cgroup quotas allow. */
+RK_API rk_status rk_set_num_threads(int count);
+
+/* The number of threads that an op may use. */
+RK_API int rk_get_num_threads(void);
+
+typedef struct rk_memory_stats {
+    int64_t allocated_bytes;    /* held by live tensors and running ops */
+    int64_t peak_bytes;         /* the most allocated at once since rk_empty_cache() */
+    int64_t cached_bytes;       /* released, and kept for reuse */
+    int64_t system_allocations; /* how many large blocks have been taken from the system */
+    int64_t reserved[8];
+} rk_memory_stats;
+
+/* Reports the library's use of host memory. */
+RK_API void rk_get_memory_stats(rk_memory_stats *stats);
+
+/* Returns all cached memory to the system and restarts the peak. */
+RK_API void rk_empty_cache(void);
+
+#ifdef __cplusplus
+}
+#endif
+#endif

@@ -1,0 +1,86 @@
+/* Dense helpers: enough to write a loss. Operands broadcast as in NumPy.
+ *
+ * Two floats or two integers give the narrowest type of their kind that holds both (none holds uint64 and a signed
+ * type), and an integer or bool with a float gives that float. Where the result must be a float and no operand is one,
+ * it is float32. */
+#ifndef ROWKIT_DENSE_H
+#define ROWKIT_DENSE_H
+
+#include "rowkit/tensor.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef enum rk_unary_op {
+    RK_NEGATIVE,
+    RK_ABS,
+    RK_SQUARE,
+    RK_RELU,
+    RK_SQRT,
+    RK_EXP,
+    RK_LOG,
+    RK_TANH,
+    RK_SIGMOID,
+    RK_SOFTPLUS,
+} rk_unary_op;
+
+/* Applies `op` to each element. RK_NEGATIVE also takes a row tensor. */
+RK_API rk_status rk_unary(rk_unary_op op, rk_tensor *x, rk_tensor **result);
+
+typedef enum rk_binary_op {
+    RK_ADD,
+    RK_SUBTRACT,
+    RK_MULTIPLY,
+    RK_DIVIDE,
+    RK_MAXIMUM, /* this and RK_MINIMUM propagate NaN and keep the first of equal values */
+    RK_MINIMUM,
+    RK_EQUAL,
+    RK_NOT_EQUAL,
+    RK_LESS,
+    RK_LESS_EQUAL,
+    RK_GREATER,
+    RK_GREATER_EQUAL,
+} rk_binary_op;
+
+/* Applies `op` to each pair of elements. Row tensors can be added to and subtracted from each other (which joins their
+ * rows) and dense tensors (an rk_index_add), and multiplied or divided by a 0-d tensor. */
+RK_API rk_status rk_binary(rk_binary_op op, rk_tensor *a, rk_tensor *b, rk_tensor **result);
+
+/* Replaces `a` by the result of RK_ADD to RK_MINIMUM, which must have a's shape and kind of dtype. `b` may be a row
+ * tensor for RK_ADD and RK_SUBTRACT. */
+RK_API rk_status rk_binary_in_place(rk_binary_op op, rk_tensor *a, rk_tensor *b);
+
+/* Raises each element to a power. Integers stay integers and need a whole exponent that is not negative. */
+RK_API rk_status rk_power(rk_tensor *x, double exponent, rk_tensor **result);
+
+/* `a` where the bool `condition` holds, and `b` elsewhere. */
+RK_API rk_status rk_where(rk_tensor *condition, rk_tensor *a, rk_tensor *b, rk_tensor **result);
+
+/* The minimum of `high` and the maximum of `x` and `low`. Either limit may be NULL. */
+RK_API rk_status rk_clip(rk_tensor *x, rk_tensor *low, rk_tensor *high, rk_tensor **result);
+
+typedef enum rk_reduce_op {
+    RK_SUM, /* keeps the dtype, except that bools give int64 */
+    RK_MEAN,
+    RK_MAX,
+    RK_ARGMAX, /* int64 positions of the first maxima, row-major over the reduced axes */
+} rk_reduce_op;
+
+typedef struct rk_reduce_options {
+    const int64_t *axes; /* NULL means all of them */
+    int num_axes;
+    bool keepdims;
+    int64_t reserved[8];
+} rk_reduce_options;
+
+/* Reduces over some axes, in an order that depends on the shape alone. */
+RK_API rk_status rk_reduce(rk_reduce_op op, rk_tensor *x, const rk_reduce_options *options, rk_tensor **result);
+
+/* x - log(sum(exp(x))) along `axis`, without overflow. */
+RK_API rk_status rk_log_softmax(rk_tensor *x, int64_t axis, rk_tensor **result);
+
+#ifdef __cplusplus
+}
+#endif
+#endif

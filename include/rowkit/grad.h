@@ -1,0 +1,45 @@
+/* Gradients. A tape records the ops that its thread runs between rk_tape_begin and rk_tape_end.
+ *
+ * A tensor that is read only through rk_embedding_lookup, rk_embedding_bag or a gather with `sparse_grad` gets a row
+ * tensor as its gradient, with float32 values if its own are 16-bit floats. One that is also read densely gets a dense
+ * gradient of its own dtype. One that nothing reaches gets an empty row tensor, or a zero if it is 0-d.
+ *
+ * A write in place is differentiable with respect to the value on entry. If it goes through a view of a tensor that
+ * carries a gradient, or destroys a value that a gradient needs, rk_tape_backward gives RK_ERROR_STATE. Writes made
+ * outside the library are not seen. */
+#ifndef ROWKIT_GRAD_H
+#define ROWKIT_GRAD_H
+
+#include "rowkit/tensor.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef struct rk_tape rk_tape;
+
+/* Starts recording what is computed from the dense tensors `wrt`. Tapes may nest. */
+RK_API rk_status rk_tape_begin(rk_tensor *const *wrt, int num_wrt, rk_tape **result);
+
+/* Stops recording, on the thread that began, and names the results to differentiate. */
+RK_API rk_status rk_tape_end(rk_tape *tape, rk_tensor *const *outputs, int num_outputs);
+
+/* Sets grads[i] to the gradient for wrt[i]; no two share memory with each other or with `douts`. douts[i] has the
+ * shape of outputs[i] (of its values, for a row tensor), or is NULL if that output has no gradient. If `douts` itself
+ * is NULL, each output must have one element, and its gradient is 1. May be called any number of times. */
+RK_API rk_status rk_tape_backward(const rk_tape *tape, rk_tensor *const *douts, rk_tensor **grads);
+
+/* Frees a tape. One that has not ended must be freed by the thread that began it. NULL is allowed. */
+RK_API void rk_tape_free(rk_tape *tape);
+
+/* Computes a one-element tensor and returns a new reference to it. */
+typedef rk_status (*rk_loss_fn)(void *context, rk_tensor **loss);
+
+/* Calls `fn` under a tape, and gives its result and that result's gradient for each of `wrt`. */
+RK_API rk_status rk_value_and_grad(rk_loss_fn fn, void *context, rk_tensor *const *wrt, int num_wrt, rk_tensor **value,
+                                   rk_tensor **grads);
+
+#ifdef __cplusplus
+}
+#endif
+#endif

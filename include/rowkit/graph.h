@@ -1,0 +1,49 @@
+/* Compiled mode. A graph records the ops that its thread runs between rk_graph_begin and rk_graph_end, backward passes
+ * and optimizer updates included, and replays them in one call with the same bits.
+ *
+ * A tensor that the ops use, and that is neither an input nor made by them, is captured by reference. Inputs may have
+ * other sizes at each replay, unless the recording read a size that follows from them. If it read a value, or a size
+ * that depends on the data, the ops may differ from call to call, and the graph cannot be replayed. */
+#ifndef ROWKIT_GRAPH_H
+#define ROWKIT_GRAPH_H
+
+#include "rowkit/tensor.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef struct rk_graph rk_graph;
+
+/* Starts recording. Sets stand_ins[i] to a new handle on inputs[i]: compute from those, and release them. The ops run
+ * as usual while they are recorded. */
+RK_API rk_status rk_graph_begin(rk_tensor *const *inputs, int num_inputs, rk_tensor **stand_ins, rk_graph **result);
+
+/* Stops recording, on the thread that began, and names what a replay returns. */
+RK_API rk_status rk_graph_end(rk_graph *graph, rk_tensor *const *outputs, int num_outputs);
+
+/* Why the graph cannot be replayed, or NULL if nothing has stood in the way so far. The string is static. */
+RK_API const char *rk_graph_obstacle(const rk_graph *graph);
+
+/* Whether `inputs` have the number, dtypes, ranks, devices and (where the recording read a size) shapes of those that
+ * were recorded. If the graph holds a backward pass, the same inputs must also be equal to each other or to a captured
+ * tensor, since that decides where gradients go. */
+RK_API bool rk_graph_accepts(const rk_graph *graph, rk_tensor *const *inputs, int num_inputs);
+
+/* Runs the ops on `inputs`, and sets one new reference for each output. If an op fails, those before it have written,
+ * and it and the later ones have not. Several threads may replay one graph at once. */
+RK_API rk_status rk_graph_replay(const rk_graph *graph, rk_tensor *const *inputs, int num_inputs, rk_tensor **outputs);
+
+/* Lists the nodes as text for people. Like snprintf, writes at most `size` bytes and returns the full length. */
+RK_API size_t rk_graph_explain(const rk_graph *graph, char *buffer, size_t size);
+
+/* Frees a graph. One that has not ended must be freed by the thread that began it. NULL is allowed. */
+RK_API void rk_graph_free(rk_graph *graph);
+
+/* Whether a tape or a graph is recording on the calling thread. */
+RK_API bool rk_is_recording(void);
+
+#ifdef __cplusplus
+}
+#endif
+#endif

@@ -1,0 +1,35 @@
+/* The growing array and the hash map that tapes and graphs keep their records in. */
+#ifndef ROWKIT_CORE_CONTAINERS_H
+#define ROWKIT_CORE_CONTAINERS_H
+
+#include "core/status.h"
+
+#define RKI_ARRAY(type)                                                                                                \
+    struct {                                                                                                           \
+        type *items;                                                                                                   \
+        int count, capacity;                                                                                           \
+    }
+
+/* Appends an item. Evaluates to false, with the array unchanged, if memory runs out. */
+#define RKI_PUSH(array, ...)                                                                                           \
+    (rki_grow(&(array).items, &(array).capacity, (array).count, sizeof *(array).items) &&                              \
+     ((array).items[(array).count] = (__VA_ARGS__), ++(array).count))
+
+/* Makes room for item `index` in the array that the pointer at `items` refers to. */
+bool rki_grow(void *items, int *capacity, int index, size_t item_bytes);
+
+/* Maps non-zero keys to ints. The zero value is an empty map. */
+typedef struct rki_map {
+    struct rki_map_entry *entries;
+    size_t count, capacity;
+} rki_map;
+
+/* The key's value, or -1. */
+int rki_map_get(const rki_map *map, uint64_t key);
+
+/* False if memory runs out. */
+bool rki_map_set(rki_map *map, uint64_t key, int value);
+
+void rki_map_clear(rki_map *map);
+
+#endif

@@ -1,0 +1,204 @@
+#include "core/layout.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+static rki_text join(const char *open, int count, const int64_t *numbers, const char *close) {
+    rki_text result;
+    size_t used = (size_t)snprintf(result.text, sizeof result.text, "%s", open);
+    for (int i = 0; i < count; i++)
+        used += (size_t)snprintf(result.text + used, sizeof result.text - used, "%s%" PRId64, i ? ", " : "", numbers[i]);
+    snprintf(result.text + used, sizeof result.text - used, "%s", close);
+    return result;
+}
+
+rki_text rki_shape_text(int ndim, const int64_t *shape) {
+    return join("(", ndim, shape, ndim == 1 ? ",)" : ")");
+}
+
+rki_text rki_position_text(const rk_tensor *tensor, int64_t position) {
+    int64_t indices[RK_MAX_NDIM];
+    for (int axis = tensor->ndim - 1; axis >= 0; axis--) {
+        indices[axis] = position % tensor->shape[axis];
+        position /= tensor->shape[axis];
+    }
+    return tensor->ndim ? join("[", tensor->ndim, indices, "]") : (rki_text){""};
+}
+
+bool rki_same_lengths(const int64_t *a, const int64_t *b, int count) {
+    for (int i = 0; i < count; i++)
+        if (a[i] != b[i])
+            return false;
+    return true;
+}
+
+rk_status rki_check_ndim(const char *name, int64_t ndim) {
+    if (ndim < 0 || ndim > RK_MAX_NDIM)
+        return RKI_FAIL(RK_ERROR_VALUE, "%s: rank %" PRId64 " is outside [0, %d]", name, ndim, RK_MAX_NDIM);
+    return RK_OK;
+}
+
+rk_status rki_resolve_axis(const char *name, int64_t axis, int ndim, int *result) {
+    if (axis < -ndim || axis >= ndim)
+        return RKI_FAIL(RK_ERROR_VALUE, "%s: axis %" PRId64 " is out of range for rank %d", name, axis, ndim);
+    *result = (int)(axis < 0 ? axis + ndim : axis);
+    return RK_OK;
+}
+
+static int64_t length_from_end(int ndim, const int64_t *shape, int distance) {
+    return distance <= ndim ? shape[ndim - distance] : 1;
+}
+
+rk_status rki_broadcast(const char *name, const rk_tensor *tensor, rki_spec *spec) {
+    rki_spec wider = *spec;
+    wider.ndim = tensor->ndim > spec->ndim ? tensor->ndim : spec->ndim;
+    for (int distance = 1; distance <= wider.ndim; distance++) {
+        const int64_t a = length_from_end(spec->ndim, spec->shape, distance);
+        const int64_t b = length_from_end(tensor->ndim, tensor->shape, distance);
+        if (a != b && a != 1 && b != 1)
+            return RKI_FAIL(RK_ERROR_VALUE, "%s: shapes %s and %s do not broadcast", name, RKI_SHAPE_TEXT(spec),
+                            RKI_SHAPE_TEXT(tensor));
+        wider.shape[wider.ndim - distance] = a == 1 ? b : a;
+    }
+    *spec = wider;
+    return RK_OK;
+}
+
+void rki_broadcast_strides(const rk_tensor *tensor, int ndim, int64_t *strides) {
+    for (int axis = 0; axis < ndim; axis++) {
+        const int own = axis - (ndim - tensor->ndim);
+        strides[axis] = own >= 0 && tensor->shape[own] != 1 ? tensor->strides[own] : 0;
+    }
+}
+
+/* Finds the one stride that steps through axes [begin, end). Leaves *stride alone if they hold a single position. */
+static bool merge_axes(const rk_tensor *tensor, int begin, int end, int64_t *stride) {
+    int64_t length = 1;
+    for (int axis = end - 1; axis >= begin; axis--) {
+        int64_t expected;
+        if (tensor->shape[axis] == 1)
+            continue;
+        if (length == 1)
+            *stride = tensor->strides[axis];
+        else if (__builtin_mul_overflow(*stride, length, &expected) || tensor->strides[axis] != expected)
+            return false;
+        length *= tensor->shape[axis];
+    }
+    return true;
+}
+
+bool rki_as_slab(const rk_tensor *tensor, int begin, int end, rki_slab *slab) {
+    const int64_t itemsize = rki_itemsize(tensor->dtype);
+    slab->data = tensor->data;
+    slab->dtype = tensor->dtype;
+    slab->outer = rki_product(tensor->shape, 0, begin);
+    slab->rows = rki_product(tensor->shape, begin, end);
+    slab->width = rki_product(tensor->shape, end, tensor->ndim);
+    slab->row_stride = slab->width * itemsize;
+    slab->outer_stride = slab->rows * slab->row_stride;
+    if (tensor->size == 0)
+        return true;
+    int64_t element_stride = itemsize;
+    return merge_axes(tensor, end, tensor->ndim, &element_stride) && element_stride == itemsize &&
+           merge_axes(tensor, begin, end, &slab->row_stride) && merge_axes(tensor, 0, begin, &slab->outer_stride) &&
+           (((int64_t)(intptr_t)slab->data | slab->row_stride | slab->outer_stride) & (itemsize - 1)) == 0;
+}
+
+bool rki_is_contiguous(const rk_tensor *tensor) {
+    int64_t expected = rki_itemsize(tensor->dtype);
+    if (tensor->size == 0)
+        return true;
+    if ((intptr_t)tensor->data & (expected - 1))
+        return false;
+    for (int axis = tensor->ndim - 1; axis >= 0; axis--) {
+        if (tensor->shape[axis] != 1 && tensor->strides[axis] != expected)
+            return false;
+        expected *= tensor->shape[axis];
+    }
+    return true;
+}
+
+bool rki_same_elements(const rk_tensor *a, const rk_tensor *b) {
+    if (a->data != b->data || a->dtype != b->dtype || a->backend != b->backend || !RKI_SAME_SHAPE(a, b))
+        return false;
+    for (int axis = 0; axis < a->ndim; axis++)
+        if (a->shape[axis] != 1 && a->strides[axis] != b->strides[axis])
+            return false;
+    return true;
+}
+
+typedef struct extent {
+    uintptr_t begin, end;
+} extent;
+
+static extent extent_of(const rk_tensor *tensor) {
+    extent bytes = {(uintptr_t)tensor->data, (uintptr_t)tensor->data + (uintptr_t)rki_itemsize(tensor->dtype)};
+    for (int axis = 0; axis < tensor->ndim; axis++) {
+        const int64_t reach = (tensor->shape[axis] - 1) * tensor->strides[axis];
+        *(reach < 0 ? &bytes.begin : &bytes.end) += (uintptr_t)reach;
+    }
+    return bytes;
+}
+
+bool rki_may_overlap(const rk_tensor *a, const rk_tensor *b) {
+    if (a->size == 0 || b->size == 0 || a->backend != b->backend)
+        return false;
+    if (a->storage != b->storage && a->storage->block.data && b->storage->block.data)
+        return false;
+    const extent first = extent_of(a), second = extent_of(b);
+    return first.begin < second.end && second.begin < first.end;
+}
+
+/* True if each axis steps past everything that the axes with smaller steps span, as in any slice or transpose. */
+static bool axes_nest(const rk_tensor *tensor) {
+    for (int axis = 0; axis < tensor->ndim; axis++) {
+        if (tensor->shape[axis] == 1)
+            continue;
+        const int64_t step = llabs(tensor->strides[axis]);
+        int64_t span = rki_itemsize(tensor->dtype);
+        for (int other = 0; other < tensor->ndim; other++)
+            if (other != axis && llabs(tensor->strides[other]) <= step)
+                span += (tensor->shape[other] - 1) * llabs(tensor->strides[other]);
+        if (step < span)
+            return false;
+    }
+    return true;
+}
+
+static int compare_offsets(const void *a, const void *b) {
+    const int64_t first = *(const int64_t *)a, second = *(const int64_t *)b;
+    return (first > second) - (first < second);
+}
+
+/* Interleaved axes leave no shortcut but to count the bytes, and then to list every element's place. */
+static rk_status find_self_overlap(const rk_tensor *tensor, bool *overlaps) {
+    const int64_t itemsize = rki_itemsize(tensor->dtype);
+    const extent bytes = extent_of(tensor);
+    *overlaps = (uintptr_t)(tensor->size * itemsize) > bytes.end - bytes.begin;
+    if (*overlaps)
+        return RK_OK;
+    int64_t *offsets = calloc((size_t)tensor->size, sizeof *offsets);
+    if (!offsets)
+        return RKI_OUT_OF_MEMORY();
+    int64_t listed = 1;
+    for (int axis = 0; axis < tensor->ndim; listed *= tensor->shape[axis++])
+        for (int64_t i = listed; i < listed * tensor->shape[axis]; i++)
+            offsets[i] = offsets[i - listed] + tensor->strides[axis];
+    qsort(offsets, (size_t)listed, sizeof *offsets, compare_offsets);
+    for (int64_t i = 1; i < listed; i++)
+        *overlaps |= offsets[i] - offsets[i - 1] < itemsize;
+    free(offsets);
+    return RK_OK;
+}
+
+rk_status rki_check_writable(const char *name, const char *role, const rk_tensor *tensor) {
+    if (tensor->read_only)
+        return RKI_FAIL(RK_ERROR_VALUE, "%s: %s is read-only", name, role);
+    bool overlaps = false;
+    if (tensor->size > 0 && !axes_nest(tensor))
+        RKI_TRY(find_self_overlap(tensor, &overlaps));
+    if (overlaps)
+        return RKI_FAIL(RK_ERROR_VALUE, "%s: %s overlaps itself", name, role);
+    return RK_OK;
+}

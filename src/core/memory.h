@@ -1,0 +1,22 @@
+/* The host allocator. Large blocks ask for huge pages and return to a bounded cache, so that a steady training loop
+ * takes no page faults. */
+#ifndef ROWKIT_CORE_MEMORY_H
+#define ROWKIT_CORE_MEMORY_H
+
+#include "core/status.h"
+
+#define RKI_ALIGNMENT 64
+
+typedef struct rki_block {
+    void *data;      /* aligned to RKI_ALIGNMENT */
+    void *base;      /* private to the allocator */
+    size_t capacity; /* likewise */
+    bool is_zero;    /* known to be zero when handed out */
+} rki_block;
+
+rk_status rki_host_allocate(size_t bytes, rki_block *block);
+
+/* A zeroed rki_block is allowed. */
+void rki_host_release(const rki_block *block);
+
+#endif

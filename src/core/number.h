@@ -1,0 +1,165 @@
+/* Reading, writing and converting single elements. These define every conversion between dtypes. */
+#ifndef ROWKIT_CORE_NUMBER_H
+#define ROWKIT_CORE_NUMBER_H
+
+#include "core/dtype.h"
+
+#include <math.h>
+#include <string.h>
+
+/* For functions that are written once and specialised by constant arguments. */
+#define RKI_INLINE static inline __attribute__((always_inline))
+
+static inline int64_t rki_min(int64_t a, int64_t b) {
+    return a < b ? a : b;
+}
+
+static inline int64_t rki_max(int64_t a, int64_t b) {
+    return a > b ? a : b;
+}
+
+static inline int64_t rki_ceil_div(int64_t a, int64_t b) {
+    return a / b + (a % b != 0);
+}
+
+static inline uint32_t rki_float_bits(float value) {
+    uint32_t bits;
+    memcpy(&bits, &value, sizeof bits);
+    return bits;
+}
+
+static inline float rki_bits_float(uint32_t bits) {
+    float value;
+    memcpy(&value, &bits, sizeof value);
+    return value;
+}
+
+static inline float rki_from_float16(uint16_t half) {
+    const uint32_t sign = (uint32_t)(half & 0x8000u) << 16, magnitude = half & 0x7fffu;
+    if (magnitude < 0x400u)
+        return rki_bits_float(sign | rki_float_bits((float)magnitude * 0x1p-24f));
+    const uint32_t rebias = magnitude >= 0x7c00u ? 255u - 31u : 127u - 15u;
+    return rki_bits_float(sign | ((magnitude << 13) + (rebias << 23)));
+}
+
+static inline uint16_t rki_to_float16(float value) {
+    const uint32_t sign = (rki_float_bits(value) >> 16) & 0x8000u, magnitude = rki_float_bits(value) & 0x7fffffffu;
+    if (isnan(value))
+        return (uint16_t)(sign | 0x7e00u);
+    if (fabsf(value) >= 65520.0f)
+        return (uint16_t)(sign | 0x7c00u);
+    /* Floats near 0.5 are spaced like float16's subnormals, so the addition does the rounding. */
+    if (fabsf(value) < 0x1p-14f)
+        return (uint16_t)(sign | (rki_float_bits(fabsf(value) + 0.5f) - rki_float_bits(0.5f)));
+    const uint32_t rounded = magnitude + 0xfffu + ((magnitude >> 13) & 1u);
+    return (uint16_t)(sign | ((rounded - ((127u - 15u) << 23)) >> 13));
+}
+
+static inline uint16_t rki_to_bfloat16(float value) {
+    const uint32_t bits = rki_float_bits(value);
+    if (isnan(value))
+        return (uint16_t)((bits >> 16) | 0x40u);
+    return (uint16_t)((bits + 0x7fffu + ((bits >> 16) & 1u)) >> 16);
+}
+
+/* Rounds to an odd last bit when inexact, so that rounding again to 16 bits is like rounding once. */
+static inline float rki_round_to_odd(double value) {
+    const float nearest = (float)value;
+    if ((double)nearest == value || isnan(value))
+        return nearest;
+    return rki_bits_float((rki_float_bits(nearest) - (fabs((double)nearest) > fabs(value))) | 1u);
+}
+
+typedef union rki_element {
+    int8_t i8;
+    int16_t i16;
+    int32_t i32;
+    int64_t i64;
+    uint8_t u8;
+    uint16_t u16;
+    uint32_t u32;
+    uint64_t u64;
+    float f32;
+    double f64;
+} rki_element;
+
+/* An integer or bool. A uint64 keeps its bits. */
+RKI_INLINE int64_t rki_load_integer(const void *address, rk_dtype dtype) {
+    rki_element e = {.u64 = 0};
+    memcpy(&e, address, (size_t)rki_itemsize(dtype));
+    switch (dtype) {
+    case RK_BOOL: return e.u8 != 0;
+    case RK_INT8: return e.i8;
+    case RK_INT16: return e.i16;
+    case RK_INT32: return e.i32;
+    case RK_UINT8: return e.u8;
+    case RK_UINT16: return e.u16;
+    case RK_UINT32: return e.u32;
+    default: return e.i64;
+    }
+}
+
+/* Any element, exactly unless it is an integer beyond 2^53. */
+RKI_INLINE double rki_load_double(const void *address, rk_dtype dtype) {
+    rki_element e = {.u64 = 0};
+    memcpy(&e, address, (size_t)rki_itemsize(dtype));
+    switch (dtype) {
+    case RK_FLOAT16: return rki_from_float16(e.u16);
+    case RK_BFLOAT16: return rki_bits_float((uint32_t)e.u16 << 16);
+    case RK_FLOAT32: return e.f32;
+    case RK_FLOAT64: return e.f64;
+    case RK_UINT64: return (double)e.u64;
+    default: return (double)rki_load_integer(address, dtype);
+    }
+}
+
+/* The low bits of `value`, in an integer dtype. */
+RKI_INLINE void rki_store_wrapped(void *address, rk_dtype dtype, uint64_t value) {
+    rki_element e;
+    switch (rki_itemsize(dtype)) {
+    case 1: e.u8 = (uint8_t)value; break;
+    case 2: e.u16 = (uint16_t)value; break;
+    case 4: e.u32 = (uint32_t)value; break;
+    default: e.u64 = value; break;
+    }
+    memcpy(address, &e, (size_t)rki_itemsize(dtype));
+}
+
+RKI_INLINE uint64_t rki_saturate(double value, rk_dtype dtype) {
+    const int unused_bits = 64 - 8 * (int)rki_itemsize(dtype) + rki_is_signed(dtype);
+    const uint64_t largest = UINT64_MAX >> unused_bits;
+    if (value >= (double)largest)
+        return largest;
+    if (!rki_is_signed(dtype))
+        return value > 0 ? (uint64_t)value : 0;
+    if (value <= (double)(int64_t)~largest)
+        return ~largest;
+    return isnan(value) ? 0 : (uint64_t)(int64_t)value;
+}
+
+RKI_INLINE void rki_store_double(void *address, rk_dtype dtype, double value) {
+    rki_element e;
+    switch (dtype) {
+    case RK_BOOL: e.u8 = value != 0; break;
+    case RK_FLOAT16: e.u16 = rki_to_float16(rki_round_to_odd(value)); break;
+    case RK_BFLOAT16: e.u16 = rki_to_bfloat16(rki_round_to_odd(value)); break;
+    case RK_FLOAT32: e.f32 = (float)value; break;
+    case RK_FLOAT64: e.f64 = value; break;
+    default: rki_store_wrapped(address, dtype, rki_saturate(value, dtype)); return;
+    }
+    memcpy(address, &e, (size_t)rki_itemsize(dtype));
+}
+
+/* `value` holds a uint64 if `is_unsigned`. */
+RKI_INLINE void rki_store_integer(void *address, rk_dtype dtype, int64_t value, bool is_unsigned) {
+    if (dtype == RK_FLOAT32) {
+        const float rounded = is_unsigned ? (float)(uint64_t)value : (float)value;
+        memcpy(address, &rounded, sizeof rounded);
+    } else if (rki_is_float(dtype)) {
+        rki_store_double(address, dtype, is_unsigned ? (double)(uint64_t)value : (double)value);
+    } else {
+        rki_store_wrapped(address, dtype, dtype == RK_BOOL ? value != 0 : (uint64_t)value);
+    }
+}
+
+#endif

@@ -1,0 +1,211 @@
+#include "core/pool.h"
+
+#include "core/number.h"
+
+#include <pthread.h>
+#include <sched.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <time.h>
+
+#ifdef __x86_64__
+#include <xmmintrin.h>
+#endif
+
+/* Enough that a thread which starts late or is descheduled leaves little for the others to wait on. */
+#define CHUNKS_PER_THREAD 16
+/* A few times what waking a sleeper costs, and longer than the gaps between the ops of a step. */
+#define SPIN_NANOSECONDS 300000
+#define SPINS_PER_YIELD 256
+
+/* A job's fields are written before `unclaimed` is raised, and read only after a chunk is claimed. The job cannot end
+ * while that chunk is unfinished, so a worker never sees half of one job and half of the next. */
+static struct {
+    _Alignas(64) _Atomic int64_t unclaimed;
+    _Atomic int64_t unfinished;
+    rki_range_fn fn;
+    void *context;
+    int64_t count, num_chunks;
+} job;
+
+static struct {
+    atomic_flag busy; /* its holder owns `job` and `num_workers` */
+    int num_workers;
+    _Atomic int num_threads; /* 0 until first asked */
+    _Atomic int num_sleepers;
+    pthread_mutex_t lock;
+    pthread_cond_t work_posted, threads_added;
+} pool = {.busy = ATOMIC_FLAG_INIT,
+          .lock = PTHREAD_MUTEX_INITIALIZER,
+          .work_posted = PTHREAD_COND_INITIALIZER,
+          .threads_added = PTHREAD_COND_INITIALIZER};
+
+/* Another library may have turned on flush-to-zero or changed the rounding mode in this thread. */
+static void call_with_ieee_arithmetic(rki_range_fn fn, void *context, int64_t begin, int64_t end) {
+#ifdef __x86_64__
+    const unsigned mode_bits = 0xe040, saved = _mm_getcsr();
+    if (saved & mode_bits) {
+        _mm_setcsr(saved & ~mode_bits);
+        fn(context, begin, end);
+        _mm_setcsr(saved);
+        return;
+    }
+#endif
+    fn(context, begin, end);
+}
+
+/* Yielding now and then keeps a spinner from starving the thread that it waits for, when they share a processor. */
+static void relax(int spins) {
+    if (spins % SPINS_PER_YIELD == 0)
+        sched_yield();
+#ifdef __x86_64__
+    _mm_pause();
+#endif
+}
+
+static int64_t chunk_start(int64_t chunk) {
+    return chunk * (job.count / job.num_chunks) + rki_min(chunk, job.count % job.num_chunks);
+}
+
+static void run_chunks(void) {
+    int64_t left = atomic_load_explicit(&job.unclaimed, memory_order_relaxed);
+    while (left > 0) {
+        if (!atomic_compare_exchange_weak(&job.unclaimed, &left, left - 1))
+            continue;
+        const int64_t chunk = job.num_chunks - left;
+        call_with_ieee_arithmetic(job.fn, job.context, chunk_start(chunk), chunk_start(chunk + 1));
+        atomic_fetch_sub(&job.unfinished, 1);
+        left = atomic_load_explicit(&job.unclaimed, memory_order_relaxed);
+    }
+}
+
+static int64_t nanoseconds(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return now.tv_sec * 1000000000 + now.tv_nsec;
+}
+
+static bool spin_for_work(void) {
+    const int64_t deadline = nanoseconds() + SPIN_NANOSECONDS;
+    for (int spins = 1; atomic_load_explicit(&job.unclaimed, memory_order_relaxed) == 0; spins++) {
+        if (spins % SPINS_PER_YIELD == 0 && nanoseconds() > deadline)
+            return false;
+        relax(spins);
+    }
+    return true;
+}
+
+static void sleep_until_needed(int rank) {
+    pthread_mutex_lock(&pool.lock);
+    while (rank >= pool.num_threads)
+        pthread_cond_wait(&pool.threads_added, &pool.lock);
+    pool.num_sleepers++;
+    if (job.unclaimed == 0)
+        pthread_cond_wait(&pool.work_posted, &pool.lock);
+    pool.num_sleepers--;
+    pthread_mutex_unlock(&pool.lock);
+}
+
+static void *work(void *argument) {
+    const int rank = (int)(intptr_t)argument;
+    for (;;) {
+        if (rank < pool.num_threads && spin_for_work())
+            run_chunks();
+        else
+            sleep_until_needed(rank);
+    }
+    return NULL;
+}
+
+/* Workers take no signals, so that handlers run on the program's own threads. If one cannot start, there are fewer. */
+static void start_workers(int wanted) {
+    sigset_t all, saved;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &saved);
+    pthread_t thread;
+    while (pool.num_workers < wanted && pthread_create(&thread, NULL, work, (void *)(intptr_t)(pool.num_workers + 1)) == 0) {
+        pthread_detach(thread);
+        pool.num_workers++;
+    }
+    pthread_sigmask(SIG_SETMASK, &saved, NULL);
+}
+
+static void broadcast(pthread_cond_t *condition) {
+    pthread_mutex_lock(&pool.lock);
+    pthread_cond_broadcast(condition);
+    pthread_mutex_unlock(&pool.lock);
+}
+
+void rki_parallel(int64_t count, int64_t grain, rki_range_fn fn, void *context) {
+    const int threads = count / 2 < grain ? 1 : rk_get_num_threads();
+    if (threads == 1 || atomic_flag_test_and_set(&pool.busy)) {
+        if (count > 0)
+            call_with_ieee_arithmetic(fn, context, 0, count);
+        return;
+    }
+    if (pool.num_workers < threads - 1)
+        start_workers(threads - 1);
+    job.fn = fn;
+    job.context = context;
+    job.count = count;
+    job.num_chunks = rki_min(count / rki_max(grain, 1), (int64_t)threads * CHUNKS_PER_THREAD);
+    job.unfinished = job.num_chunks;
+    job.unclaimed = job.num_chunks;
+    if (pool.num_sleepers > 0)
+        broadcast(&pool.work_posted);
+    run_chunks();
+    for (int spins = 0; job.unfinished > 0;)
+        relax(spins = spins % SPINS_PER_YIELD + 1);
+    atomic_flag_clear(&pool.busy);
+}
+
+/* The child of a fork has none of the workers, and any of the pool's locks may have been held. */
+static void forget_workers(void) {
+    job.unclaimed = 0;
+    pool.num_workers = 0;
+    pool.num_sleepers = 0;
+    atomic_flag_clear(&pool.busy);
+    pthread_mutex_init(&pool.lock, NULL);
+    pthread_cond_init(&pool.work_posted, NULL);
+    pthread_cond_init(&pool.threads_added, NULL);
+}
+
+__attribute__((constructor)) static void set_up_pool(void) {
+    pthread_atfork(NULL, NULL, forget_workers);
+}
+
+/* 0 if ROWKIT_NUM_THREADS is unset or empty, -1 if it is not a thread count. */
+static int thread_setting(void) {
+    const char *text = getenv("ROWKIT_NUM_THREADS");
+    if (!text || !*text)
+        return 0;
+    char *end;
+    const long count = strtol(text, &end, 10);
+    return *end == '\0' && count >= 1 && count <= RKI_MAX_THREADS ? (int)count : -1;
+}
+
+rk_status rki_check_thread_setting(void) {
+    if (thread_setting() < 0)
+        return RKI_FAIL(RK_ERROR_VALUE, "ROWKIT_NUM_THREADS is \"%s\", not a number from 1 to %d",
+                        getenv("ROWKIT_NUM_THREADS"), RKI_MAX_THREADS);
+    return RK_OK;
+}
+
+int rk_get_num_threads(void) {
+    if (pool.num_threads == 0) {
+        int unset = 0;
+        const int setting = thread_setting();
+        const int count = setting > 0 ? setting : (int)rki_min(rki_available_processors(), RKI_MAX_THREADS);
+        atomic_compare_exchange_strong(&pool.num_threads, &unset, count);
+    }
+    return pool.num_threads;
+}
+
+rk_status rk_set_num_threads(int count) {
+    if (count < 1 || count > RKI_MAX_THREADS)
+        return RKI_FAIL(RK_ERROR_VALUE, "set_num_threads: %d is not from 1 to %d", count, RKI_MAX_THREADS);
+    pool.num_threads = count;
+    broadcast(&pool.threads_added);
+    return RK_OK;
+}

@@ -1,0 +1,22 @@
+/* The thread pool. */
+#ifndef ROWKIT_CORE_POOL_H
+#define ROWKIT_CORE_POOL_H
+
+#include "core/status.h"
+
+#define RKI_MAX_THREADS 256
+
+typedef void (*rki_range_fn)(void *context, int64_t begin, int64_t end);
+
+/* Calls `fn` on ranges of at least `grain` items that together cover [0, count), and returns when all are done. The
+ * caller works too; it works alone if the job is small or the pool is busy. Results must not depend on the ranges.
+ * `fn` runs with IEEE rounding and subnormals, whatever mode the thread was in. */
+void rki_parallel(int64_t count, int64_t grain, rki_range_fn fn, void *context);
+
+/* Fails if ROWKIT_NUM_THREADS is set to something other than a thread count. */
+rk_status rki_check_thread_setting(void);
+
+/* The processors that affinity and cgroup quotas let this process use. */
+int rki_available_processors(void);
+
+#endif

@@ -1,0 +1,72 @@
+/* Tensor handles and the storage under them. */
+#ifndef ROWKIT_CORE_TENSOR_H
+#define ROWKIT_CORE_TENSOR_H
+
+#include "core/backend.h"
+
+#include <stdatomic.h>
+
+typedef struct rki_storage {
+    _Atomic int64_t references;
+    _Atomic uint64_t version; /* raised by every write, so that a tape can tell that a value is gone */
+    uint64_t id;
+    const rki_backend *backend;
+    rki_block block;                /* zero if the memory is the caller's */
+    void (*release)(void *context); /* for the caller's memory; may be NULL */
+    void *context;
+} rki_storage;
+
+/* A row tensor is a container: ops, tapes and graphs see only these dense parts. The outline is a tensor of the dense
+ * shape that occupies no memory, so a graph derives that shape at replay as it does any other. */
+enum { RKI_INDICES, RKI_VALUES, RKI_OUTLINE, RKI_NUM_PARTS };
+
+struct rk_tensor {
+    _Atomic int64_t references;
+    uint64_t id;       /* unique to this handle; graphs go by it */
+    uint64_t identity; /* the same, except that a graph's stand-in has its input's; tapes go by it */
+    const rki_backend *backend;
+    rki_storage *storage; /* NULL for a row tensor */
+    char *data;
+    rk_dtype dtype;
+    int ndim;
+    bool read_only;
+    int64_t size;
+    int64_t shape[RK_MAX_NDIM];
+    int64_t strides[RK_MAX_NDIM]; /* in bytes */
+    rk_tensor *parts[RKI_NUM_PARTS];
+};
+
+/* What an op's result will be. */
+typedef struct rki_spec {
+    const rki_backend *backend;
+    rk_dtype dtype;
+    int ndim;
+    int64_t shape[RK_MAX_NDIM];
+} rki_spec;
+
+static inline bool rki_is_rows(const rk_tensor *tensor) {
+    return tensor->storage == NULL;
+}
+
+rki_spec rki_spec_of(const rk_tensor *tensor);
+
+/* Refuses a bad dtype or rank, a negative length, and a size in bytes that overflows even without its empty axes. */
+rk_status rki_check_spec(const char *name, const rki_spec *spec);
+
+/* A row-major tensor with unspecified contents. */
+rk_status rki_tensor_new(const char *name, const rki_spec *spec, rk_tensor **result);
+
+/* A tensor over the caller's memory. */
+rk_status rki_tensor_borrow(const rki_spec *spec, void *data, const rk_wrap_options *options, rk_tensor **result);
+
+/* A new handle on base's storage, `offset` bytes from its data. NULL strides mean row-major. */
+rk_status rki_tensor_view(const rk_tensor *base, const rki_spec *spec, const int64_t *strides, int64_t offset,
+                          rk_tensor **result);
+
+/* A new handle on the same elements of a dense tensor. */
+rk_status rki_tensor_alias(const rk_tensor *base, rk_tensor **result);
+
+/* A row tensor from parts whose shapes agree. */
+rk_status rki_tensor_from_parts(rk_tensor *const parts[RKI_NUM_PARTS], rk_tensor **result);
+
+#endif

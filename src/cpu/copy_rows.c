@@ -1,0 +1,157 @@
+/* The first primitive: copies the rows that ids name. It knows their width in bytes, and nothing of their dtype. */
+#include "cpu/kernels.h"
+
+/* How far ahead rows are prefetched: enough bytes to cover the latency of memory, within these numbers of rows. */
+#define AHEAD_BYTES 8192
+#define AHEAD_MAX_ROWS 64
+/* Past this much of a row, the processor's own prefetcher has picked up the stream. */
+#define PREFETCHED_ROW_BYTES 512
+/* Rows that are not whole lines are gathered in a buffer of this size, which is then streamed out. */
+#define STAGE_BYTES 4096
+
+typedef struct copying {
+    const rki_copy_rows_job *job;
+    const int64_t *rows; /* resolved in advance if several matrices share them, else NULL */
+    int64_t row_bytes, ids_per_batch, outer_per_batch;
+    int64_t ahead; /* in rows; 0 if prefetching does not pay */
+    bool stream;
+    fault_tracker fault;
+} copying;
+
+/* Some rows of one matrix. */
+typedef struct stretch {
+    char *out;
+    const char *source;
+    const int64_t *rows;
+    int64_t count;
+    int64_t known; /* how many of `rows` may be looked at; at least `count` */
+} stretch;
+
+RKI_INLINE void copy_row(char *out, const char *row, int64_t bytes, bool stream) {
+    if (__builtin_constant_p(bytes) && !stream) {
+        memcpy(out, row, (size_t)bytes);
+    } else if (stream) {
+        for (int64_t i = 0; i < bytes; i += VEC_BYTES)
+            vec_stream(out + i, vec_load(row + i));
+    } else if (bytes < VEC_BYTES) {
+        vec_store_part(out, vec_load_part(row, bytes), bytes);
+    } else {
+        for (int64_t i = 0; i < bytes - VEC_BYTES; i += VEC_BYTES)
+            vec_store(out + i, vec_load(row + i));
+        vec_store(out + bytes - VEC_BYTES, vec_load(row + bytes - VEC_BYTES));
+    }
+}
+
+RKI_INLINE void copy_sized(const copying *work, stretch s, int64_t bytes, bool stream) {
+    const int64_t stride = work->job->source.row_stride, ahead = work->ahead;
+    const int64_t last_with_prefetch = ahead ? rki_min(s.count, s.known - ahead) : 0;
+    int64_t i = 0;
+    for (; i < s.count; i++) {
+        if (i < last_with_prefetch)
+            prefetch_bytes(s.source + rki_max(s.rows[i + ahead], 0) * stride, rki_min(bytes, PREFETCHED_ROW_BYTES));
+        if (__builtin_expect(s.rows[i] == RKI_SKIPPED, 0))
+            memset(s.out + i * bytes, 0, (size_t)bytes);
+        else
+            copy_row(s.out + i * bytes, s.source + s.rows[i] * stride, bytes, stream);
+    }
+}
+
+static void copy_cached(const copying *work, stretch s) {
+    switch (work->row_bytes) {
+    case 1: copy_sized(work, s, 1, false); break;
+    case 2: copy_sized(work, s, 2, false); break;
+    case 4: copy_sized(work, s, 4, false); break;
+    case 8: copy_sized(work, s, 8, false); break;
+    case 16: copy_sized(work, s, 16, false); break;
+    case 32: copy_sized(work, s, 32, false); break;
+    default: copy_sized(work, s, work->row_bytes, false); break;
+    }
+}
+
+static void copy_streamed(const copying *work, stretch s) {
+    const int64_t bytes = work->row_bytes;
+    if (((int64_t)(intptr_t)s.out | bytes) % LINE_BYTES == 0) {
+        copy_sized(work, s, bytes, true);
+        return;
+    }
+    if (bytes > STAGE_BYTES) {
+        copy_cached(work, s);
+        return;
+    }
+    _Alignas(LINE_BYTES) char stage[STAGE_BYTES];
+    for (int64_t done = 0, step = STAGE_BYTES / bytes; done < s.count; done += step) {
+        const int64_t count = rki_min(step, s.count - done);
+        copy_cached(work, (stretch){stage, s.source, s.rows + done, count, s.known - done});
+        ISA(stream_bytes)(s.out + done * bytes, stage, count * bytes);
+    }
+}
+
+static void copy_stretch(const copying *work, stretch s) {
+    if (work->stream)
+        copy_streamed(work, s);
+    else
+        copy_cached(work, s);
+}
+
+/* One matrix: ids are resolved a block at a time, with a few more so that prefetching runs on across blocks. */
+static void copy_from_table(void *context, int64_t begin, int64_t end) {
+    copying *work = context;
+    const rki_copy_rows_job *job = work->job;
+    int64_t rows[ID_BLOCK + AHEAD_MAX_ROWS];
+    for (; begin < end; begin += ID_BLOCK) {
+        const int64_t count = rki_min(ID_BLOCK, end - begin), known = rki_min(count + work->ahead, end - begin);
+        if (!ISA(resolve_block)(&job->ids, begin, known, rows, &work->fault))
+            break;
+        copy_stretch(work, (stretch){(char *)job->out + begin * work->row_bytes, job->source.data, rows, count, known});
+    }
+    if (work->stream)
+        vec_stream_fence();
+}
+
+/* Several matrices: items count rows of the output. */
+static void copy_from_matrices(void *context, int64_t begin, int64_t end) {
+    const copying *work = context;
+    const rki_copy_rows_job *job = work->job;
+    int64_t matrix = begin / work->ids_per_batch, first = begin % work->ids_per_batch;
+    for (; begin < end; matrix++, first = 0) {
+        const int64_t count = rki_min(work->ids_per_batch - first, end - begin);
+        const int64_t batch = work->outer_per_batch == 1 ? matrix : matrix / work->outer_per_batch;
+        copy_stretch(work, (stretch){(char *)job->out + begin * work->row_bytes,
+                                     job->source.data + matrix * job->source.outer_stride,
+                                     work->rows + batch * work->ids_per_batch + first, count, count});
+        begin += count;
+    }
+    if (work->stream)
+        vec_stream_fence();
+}
+
+static rk_status copy_with_shared_ids(copying *work, int64_t num_rows) {
+    const rki_copy_rows_job *job = work->job;
+    rki_block scratch;
+    RKI_TRY(rki_host_allocate((size_t)job->ids.count * sizeof(int64_t), &scratch));
+    work->rows = scratch.data;
+    work->outer_per_batch = job->source.outer / job->batches;
+    const rk_status status = ISA(resolve_ids)(&job->ids, scratch.data);
+    if (status == RK_OK)
+        rki_parallel(num_rows, grain_for(work->row_bytes + 8), copy_from_matrices, work);
+    rki_host_release(&scratch);
+    return status;
+}
+
+rk_status ISA(copy_rows)(const rki_copy_rows_job *job) {
+    const rki_slab *source = &job->source;
+    if (job->ids.count == 0 || source->outer == 0 || source->width == 0)
+        return ISA(check_ids)(&job->ids);
+    copying work = {.job = job, .row_bytes = source->width * rki_itemsize(source->dtype), .fault = NO_FAULT};
+    work.ids_per_batch = job->batches == 1 ? job->ids.count : job->ids.count / job->batches;
+    const int64_t num_rows = source->outer * work.ids_per_batch;
+    work.stream = num_rows * work.row_bytes > STREAMED_OUTPUT_BYTES;
+    if (source->outer * source->rows * work.row_bytes > CACHED_TABLE_BYTES)
+        work.ahead = rki_min(rki_ceil_div(AHEAD_BYTES, work.row_bytes), AHEAD_MAX_ROWS);
+    if (source->outer > 1)
+        return copy_with_shared_ids(&work, num_rows);
+    if (job->check_first)
+        RKI_TRY(ISA(check_ids)(&job->ids));
+    rki_parallel(num_rows, grain_for(work.row_bytes + 8), copy_from_table, &work);
+    return report_fault(&job->ids, &work.fault);
+}

@@ -1,0 +1,275 @@
+/* The second primitive: groups the positions of ids by row, with a stable radix sort of (row, position) keys. */
+#include "cpu/kernels.h"
+
+#include <stdlib.h>
+
+/* A digit's counters and the lines that it scatters to must fit in a core's own caches. */
+#define MAX_DIGIT_BITS 11
+/* Up to here an insertion sort is faster than clearing counters. */
+#define INSERTION_SORT_KEYS 40
+/* Every pass moves keys between the threads' caches, which pays only from this many keys a thread. */
+#define KEYS_PER_PART 16384
+#define MAX_PARTS 32
+
+/* One thread's share of the keys. */
+typedef struct part {
+    _Alignas(LINE_BYTES) int64_t begin, end;
+    uint64_t row_bits; /* the union of its rows' bits */
+    bool is_sorted;
+    int64_t first_group;
+} part;
+
+typedef struct sorting {
+    const rki_ids *ids;
+    const rki_groups *groups;
+    uint64_t *keys, *spare;
+    int64_t *counters; /* [part, digit value] */
+    int position_bits; /* a key is its row, or `limit` if it is skipped, above this many bits of position */
+    int shift, digit_bits;
+    int num_parts;
+    fault_tracker fault;
+    part parts[MAX_PARTS];
+} sorting;
+
+typedef void (*part_fn)(sorting *work, int index);
+
+typedef struct phase {
+    sorting *work;
+    part_fn fn;
+} phase;
+
+static void run_parts(void *context, int64_t begin, int64_t end) {
+    const phase *current = context;
+    for (int64_t index = begin; index < end; index++)
+        current->fn(current->work, (int)index);
+}
+
+static void for_each_part(sorting *work, part_fn fn) {
+    rki_parallel(work->num_parts, 1, run_parts, &(phase){work, fn});
+}
+
+static int bit_length(uint64_t value) {
+    return value ? 64 - __builtin_clzll(value) : 0;
+}
+
+static void make_keys(sorting *work, int index) {
+    part *own = &work->parts[index];
+    const uint64_t skipped = (uint64_t)work->ids->limit;
+    const int position_bits = work->position_bits;
+    uint64_t *keys = work->keys, row_bits = 0, descents = 0;
+    for (int64_t begin = own->begin; begin < own->end; begin += ID_BLOCK) {
+        const int64_t end = rki_min(begin + ID_BLOCK, own->end);
+        if (!ISA(resolve_block)(work->ids, begin, end - begin, (int64_t *)keys + begin, &work->fault))
+            return;
+        for (int64_t i = begin; i < end; i++) {
+            const uint64_t row = (int64_t)keys[i] < 0 ? skipped : keys[i];
+            row_bits |= row;
+            keys[i] = row << position_bits | (uint64_t)i;
+        }
+        for (int64_t i = rki_max(begin, own->begin + 1); i < end && !descents; i++)
+            descents |= keys[i] < keys[i - 1];
+    }
+    own->row_bits = row_bits;
+    own->is_sorted = !descents;
+}
+
+static void count_digits(sorting *work, int index) {
+    const uint64_t *keys = work->keys, mask = ((uint64_t)1 << work->digit_bits) - 1;
+    int64_t *restrict counters = work->counters + ((int64_t)index << work->digit_bits);
+    const int shift = work->shift;
+    memset(counters, 0, sizeof *counters << work->digit_bits);
+    for (int64_t i = work->parts[index].begin, end = work->parts[index].end; i < end; i++)
+        counters[keys[i] >> shift & mask]++;
+}
+
+static void scatter_keys(sorting *work, int index) {
+    const uint64_t *keys = work->keys, mask = ((uint64_t)1 << work->digit_bits) - 1;
+    int64_t *restrict next = work->counters + ((int64_t)index << work->digit_bits);
+    uint64_t *restrict sorted = work->spare;
+    const int shift = work->shift;
+    for (int64_t i = work->parts[index].begin, end = work->parts[index].end; i < end; i++)
+        sorted[next[keys[i] >> shift & mask]++] = keys[i];
+}
+
+static void sort_by_digit(sorting *work) {
+    for_each_part(work, count_digits);
+    int64_t placed = 0;
+    for (int64_t digit = 0; digit < (int64_t)1 << work->digit_bits; digit++) {
+        for (int64_t index = 0; index < work->num_parts; index++) {
+            int64_t *counter = &work->counters[(index << work->digit_bits) + digit];
+            const int64_t count = *counter;
+            *counter = placed;
+            placed += count;
+        }
+    }
+    for_each_part(work, scatter_keys);
+    uint64_t *sorted = work->spare;
+    work->spare = work->keys;
+    work->keys = sorted;
+}
+
+static void insertion_sort(uint64_t *keys, int64_t count) {
+    for (int64_t i = 1; i < count; i++) {
+        const uint64_t key = keys[i];
+        int64_t place = i;
+        for (; place > 0 && keys[place - 1] > key; place--)
+            keys[place] = keys[place - 1];
+        keys[place] = key;
+    }
+}
+
+static void sort_keys(sorting *work) {
+    uint64_t row_bits = 0;
+    bool is_sorted = true;
+    for (int index = 0; index < work->num_parts; index++) {
+        const part *own = &work->parts[index];
+        row_bits |= own->row_bits;
+        is_sorted &= own->is_sorted && (index == 0 || work->keys[own->begin - 1] < work->keys[own->begin]);
+    }
+    if (is_sorted)
+        return;
+    if (work->ids->count <= INSERTION_SORT_KEYS) {
+        insertion_sort(work->keys, work->ids->count);
+        return;
+    }
+    const int bits = bit_length(row_bits);
+    const int passes = (int)rki_ceil_div(bits, rki_min(MAX_DIGIT_BITS, work->position_bits));
+    work->digit_bits = (int)rki_ceil_div(bits, passes);
+    for (int pass = 0; pass < passes; pass++) {
+        work->shift = work->position_bits + pass * work->digit_bits;
+        sort_by_digit(work);
+    }
+}
+
+/* The first of keys[0:count] whose row is at least `row`. */
+static int64_t find_row(const sorting *work, int64_t count, uint64_t row) {
+    int64_t low = 0;
+    while (low < count) {
+        const int64_t middle = low + (count - low) / 2;
+        if (work->keys[middle] >> work->position_bits < row)
+            low = middle + 1;
+        else
+            count = middle;
+    }
+    return low;
+}
+
+/* Leaves out the skipped keys, and moves each part's border to where a group starts. */
+static int64_t align_parts(sorting *work) {
+    const int64_t kept = find_row(work, work->ids->count, (uint64_t)work->ids->limit);
+    int64_t end = kept;
+    for (int index = work->num_parts - 1; index >= 0; index--) {
+        part *own = &work->parts[index];
+        own->end = end;
+        own->begin = own->begin < end ? find_row(work, end, work->keys[own->begin] >> work->position_bits) : end;
+        end = own->begin;
+    }
+    return kept;
+}
+
+/* Leaves the count in the next part's first_group. */
+static void count_groups(sorting *work, int index) {
+    const part *own = &work->parts[index];
+    if (index + 1 == work->num_parts)
+        return;
+    const uint64_t *keys = work->keys, row_mask = UINT64_MAX << work->position_bits;
+    int64_t count = own->begin < own->end;
+    for (int64_t i = own->begin + 1; i < own->end; i++)
+        count += ((keys[i] ^ keys[i - 1]) & row_mask) != 0;
+    work->parts[index + 1].first_group = count;
+}
+
+/* Each key rewrites its group's row and end, so that the loop has no branch to mispredict. */
+static void write_groups(sorting *work, int index) {
+    const part own = work->parts[index];
+    const rki_groups groups = *work->groups;
+    const uint64_t *keys = work->keys;
+    const int position_bits = work->position_bits;
+    uint64_t previous = UINT64_MAX;
+    int64_t count = own.first_group;
+    for (int64_t i = own.begin; i < own.end; i++) {
+        const uint64_t row = keys[i] >> position_bits;
+        groups.positions[i] = (int64_t)(keys[i] - (row << position_bits));
+        count += row != previous;
+        groups.rows[count - 1] = (int64_t)row;
+        groups.starts[count] = i + 1;
+        previous = row;
+    }
+    if (index + 1 == work->num_parts)
+        *groups.count = count;
+}
+
+static int64_t unpack_keys(sorting *work) {
+    const int64_t kept = align_parts(work);
+    for_each_part(work, count_groups);
+    work->parts[0].first_group = 0;
+    for (int index = 1; index < work->num_parts; index++)
+        work->parts[index].first_group += work->parts[index - 1].first_group;
+    for_each_part(work, write_groups);
+    return kept;
+}
+
+static rk_status group_by_radix(const rki_ids *ids, const rki_groups *groups, int64_t *kept) {
+    sorting work = {.ids = ids, .groups = groups, .position_bits = bit_length((uint64_t)ids->count), .fault = NO_FAULT};
+    work.num_parts = (int)rki_max(1, rki_min(ids->count / KEYS_PER_PART, rki_min(rk_get_num_threads(), MAX_PARTS)));
+    for (int index = 0; index < work.num_parts; index++) {
+        work.parts[index].begin = ids->count * index / work.num_parts;
+        work.parts[index].end = ids->count * (index + 1) / work.num_parts;
+    }
+    const int64_t num_counters = (int64_t)work.num_parts << rki_min(MAX_DIGIT_BITS, work.position_bits);
+    rki_block scratch;
+    RKI_TRY(rki_host_allocate((size_t)(num_counters + ids->count) * sizeof(int64_t), &scratch));
+    work.counters = scratch.data;
+    work.spare = (uint64_t *)scratch.data + num_counters;
+    work.keys = (uint64_t *)groups->positions;
+    for_each_part(&work, make_keys);
+    const rk_status status = report_fault(ids, &work.fault);
+    if (status == RK_OK) {
+        sort_keys(&work);
+        *kept = unpack_keys(&work);
+    }
+    rki_host_release(&scratch);
+    return status;
+}
+
+typedef struct pair {
+    int64_t row, position;
+} pair;
+
+static int compare_pairs(const void *a, const void *b) {
+    const pair *first = a, *second = b;
+    const int64_t difference = first->row != second->row ? first->row - second->row : first->position - second->position;
+    return (difference > 0) - (difference < 0);
+}
+
+/* For a row tensor over a range so vast, such as that of hashes, that a row and a position do not fit in one key. */
+static rk_status group_by_comparison(const rki_ids *ids, const rki_groups *groups, int64_t *kept) {
+    RKI_TRY(ISA(resolve_ids)(ids, groups->rows));
+    rki_block scratch;
+    RKI_TRY(rki_host_allocate((size_t)ids->count * sizeof(pair), &scratch));
+    pair *pairs = scratch.data;
+    for (int64_t i = 0; i < ids->count; i++)
+        if (groups->rows[i] != RKI_SKIPPED)
+            pairs[(*kept)++] = (pair){groups->rows[i], i};
+    qsort(pairs, (size_t)*kept, sizeof *pairs, compare_pairs);
+    for (int64_t i = 0; i < *kept; i++) {
+        *groups->count += i == 0 || pairs[i].row != pairs[i - 1].row;
+        groups->rows[*groups->count - 1] = pairs[i].row;
+        groups->starts[*groups->count] = i + 1;
+        groups->positions[i] = pairs[i].position;
+    }
+    rki_host_release(&scratch);
+    return RK_OK;
+}
+
+rk_status ISA(group)(const rki_ids *ids, const rki_groups *groups) {
+    int64_t kept = 0;
+    *groups->count = 0;
+    groups->starts[0] = 0;
+    if (bit_length((uint64_t)ids->limit) + bit_length((uint64_t)ids->count) <= 64)
+        RKI_TRY(group_by_radix(ids, groups, &kept));
+    else
+        RKI_TRY(group_by_comparison(ids, groups, &kept));
+    memset(groups->positions + kept, 0, (size_t)(ids->count - kept) * sizeof(int64_t));
+    return RK_OK;
+}

@@ -1,0 +1,96 @@
+/* The CPU kernels. Every file in this folder but select.c is compiled once for each instruction set, and ISA() keeps
+ * the copies' names apart. core/backend.h says what each kernel does. */
+#ifndef ROWKIT_CPU_KERNELS_H
+#define ROWKIT_CPU_KERNELS_H
+
+#include "core/backend.h"
+#include "core/pool.h"
+#include "cpu/vec.h"
+
+#include <stdatomic.h>
+
+#if defined(RKI_AVX512)
+#define ISA(name) rki_avx512_##name
+#define ISA_NAME "avx512"
+#elif defined(RKI_AVX2)
+#define ISA(name) rki_avx2_##name
+#define ISA_NAME "avx2"
+#else
+#define ISA(name) rki_portable_##name
+#define ISA_NAME "portable"
+#endif
+
+/* The memory traffic, a few microseconds' worth, below which handing work to another thread does not pay. */
+#define TASK_BYTES ((int64_t)64 << 10)
+/* Rows from a table smaller than this are taken to be in a core's own cache, and are not prefetched. */
+#define CACHED_TABLE_BYTES ((int64_t)512 << 10)
+/* An output larger than this is taken to leave the cache before it is read, and is written past it. */
+#define STREAMED_OUTPUT_BYTES ((int64_t)12 << 20)
+/* Ids are checked this many at a time, in a buffer that stays in the first-level cache. */
+#define ID_BLOCK 1024
+
+/* The grain for items that each move `bytes`. */
+static inline int64_t grain_for(int64_t bytes) {
+    return rki_max(1, TASK_BYTES / rki_max(bytes, 1));
+}
+
+static inline int64_t live_lists(const rki_lists *lists) {
+    return lists->live_count ? *lists->live_count : lists->count;
+}
+
+static inline int64_t list_start(const rki_lists *lists, int64_t list) {
+    return lists->starts ? lists->starts[list] : list * (lists->num_terms / lists->count);
+}
+
+/* The first bad id that any of a job's threads has met. */
+typedef _Atomic int64_t fault_tracker;
+#define NO_FAULT INT64_MAX
+
+/* Turns what the threads found into the kernel's result. */
+static inline rk_status report_fault(const rki_ids *ids, const fault_tracker *fault) {
+    *ids->fault = *fault;
+    return *ids->fault == NO_FAULT ? RK_OK : RK_ERROR_INDEX;
+}
+
+/* Sets rows[0:count] from ids[begin:begin + count]. On a bad id, lowers *fault to its position and returns false. */
+bool ISA(resolve_block)(const rki_ids *ids, int64_t begin, int64_t count, int64_t *rows, fault_tracker *fault);
+
+/* Converts `count` elements, of any alignment, that lie the given numbers of bytes apart. */
+void ISA(convert)(char *out, rk_dtype out_dtype, int64_t out_step, const char *in, rk_dtype in_dtype, int64_t in_step,
+                  int64_t count);
+
+/* Copies bytes with streaming stores, for the caller to fence. */
+void ISA(stream_bytes)(char *out, const char *in, int64_t bytes);
+
+/* Applies an optimizer to `count` elements of a parameter and of its state. */
+void ISA(update_elements)(const rki_update *update, rk_dtype dtype, char *param, char *state, const char *grad,
+                          int64_t count);
+
+/* Rows of an element-wise op's operand, in the compute type. */
+typedef struct map_rows {
+    char *data;
+    int64_t row_stride;
+    bool repeats; /* each row is one element, repeated */
+} map_rows;
+
+/* Applies job->op to `rows` x `columns` elements. */
+void ISA(map_tile)(const rki_map_job *job, const map_rows *operands, int64_t rows, int64_t columns);
+
+rk_status ISA(copy_rows)(const rki_copy_rows_job *job);
+rk_status ISA(group)(const rki_ids *ids, const rki_groups *groups);
+rk_status ISA(reduce_rows)(const rki_reduce_rows_job *job);
+size_t ISA(reduce_rows_workspace)(const rki_reduce_rows_job *job);
+rk_status ISA(try_add_rows)(const rki_ids *ids, const rki_slab *source, const rki_slab *target, bool *done);
+rk_status ISA(check_ids)(const rki_ids *ids);
+rk_status ISA(resolve_ids)(const rki_ids *ids, int64_t *rows);
+rk_status ISA(check_lists)(const rki_lists *lists, int64_t *fault);
+rk_status ISA(label_terms)(const rki_lists *lists, int64_t *labels);
+rk_status ISA(compact)(const rki_compact_job *job);
+rk_status ISA(route_max)(const rki_route_max_job *job);
+rk_status ISA(one_hot)(const rki_one_hot_job *job);
+rk_status ISA(update_dense)(const rki_update *update, const rki_slab *param, const void *grad);
+rk_status ISA(map)(const rki_map_job *job);
+rk_status ISA(reduce_flat)(const rki_reduce_flat_job *job);
+rk_status ISA(random)(const rki_random_job *job);
+
+#endif

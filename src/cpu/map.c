@@ -1,0 +1,141 @@
+/* Walks the operands of an element-wise op in tiles, and converts those that are not rows of the compute type. */
+#include "cpu/kernels.h"
+
+#include <stdlib.h>
+
+/* The elements in a tile: every converted operand's buffer stays in the first-level cache. */
+#define TILE_COUNT 1024
+
+/* The job with its axes merged where the strides allow. The last two axes are cut into tiles. */
+typedef struct mapping {
+    rki_map_job job;
+    int64_t tile_rows, tile_columns;
+    int64_t tiles_down, tiles_across;
+} mapping;
+
+static bool can_merge(const rki_map_job *merged, const rki_map_job *job, int axis) {
+    for (int i = 0; i < job->num_operands; i++)
+        if (merged->operands[i].strides[merged->ndim - 1] != job->operands[i].strides[axis] * job->shape[axis])
+            return false;
+    return true;
+}
+
+static void merge_axes(const rki_map_job *job, rki_map_job *merged) {
+    merged->ndim = 0;
+    for (int axis = 0; axis < job->ndim; axis++) {
+        if (job->shape[axis] == 1)
+            continue;
+        if (merged->ndim == 0 || !can_merge(merged, job, axis))
+            merged->shape[merged->ndim++] = 1;
+        merged->shape[merged->ndim - 1] *= job->shape[axis];
+        for (int i = 0; i < job->num_operands; i++)
+            merged->operands[i].strides[merged->ndim - 1] = job->operands[i].strides[axis];
+    }
+    for (; merged->ndim < 2; merged->ndim++) {
+        merged->shape[1] = merged->ndim ? merged->shape[0] : 1;
+        merged->shape[0] = 1;
+        for (int i = 0; i < job->num_operands; i++) {
+            rki_operand *operand = &merged->operands[i];
+            operand->strides[1] = merged->ndim && merged->shape[1] > 1 ? operand->strides[0] : rki_itemsize(operand->dtype);
+            operand->strides[0] = 0;
+        }
+    }
+}
+
+/* A tile of one operand. */
+typedef struct patch {
+    char *data;
+    rk_dtype dtype;
+    int64_t row_stride, step;
+} patch;
+
+static void convert_patch(patch out, patch in, int64_t rows, int64_t columns) {
+    if (rows > columns && columns < 8) {
+        for (int64_t i = 0; i < columns; i++)
+            ISA(convert)(out.data + i * out.step, out.dtype, out.row_stride, in.data + i * in.step, in.dtype, in.row_stride, rows);
+    } else {
+        for (int64_t i = 0; i < rows; i++)
+            ISA(convert)(out.data + i * out.row_stride, out.dtype, out.step, in.data + i * in.row_stride, in.dtype, in.step, columns);
+    }
+}
+
+static void compute_tile(const rki_map_job *job, const patch *patches, int64_t rows, int64_t columns) {
+    _Alignas(VEC_BYTES) char buffers[RKI_MAX_OPERANDS][TILE_COUNT * 8];
+    const int64_t size = rki_itemsize(job->compute);
+    map_rows operands[RKI_MAX_OPERANDS];
+    for (int i = 0; i < job->num_operands; i++) {
+        const patch own = patches[i];
+        const bool repeats = i > 0 && own.step == 0;
+        const int64_t kept = repeats ? 1 : columns;
+        if (own.dtype == job->compute && (own.step == size || repeats)) {
+            operands[i] = (map_rows){own.data, own.row_stride, repeats};
+            continue;
+        }
+        operands[i] = (map_rows){buffers[i], kept * size, repeats};
+        if (i > 0)
+            convert_patch((patch){buffers[i], job->compute, kept * size, size}, own, rows, kept);
+    }
+    ISA(map_tile)(job, operands, rows, columns);
+    if (operands[0].data == buffers[0])
+        convert_patch(patches[0], (patch){buffers[0], job->compute, columns * size, size}, rows, columns);
+}
+
+static void map_tiles(void *context, int64_t begin, int64_t end) {
+    const mapping *work = context;
+    const rki_map_job *job = &work->job;
+    const int down = job->ndim - 2, across = job->ndim - 1;
+    /* The current tile's first element, advanced like an odometer. */
+    int64_t at[RK_MAX_NDIM], step[RK_MAX_NDIM], rest = begin;
+    for (int axis = across; axis >= 0; axis--) {
+        step[axis] = axis == across ? work->tile_columns : axis == down ? work->tile_rows : 1;
+        const int64_t tiles = axis == across ? work->tiles_across : axis == down ? work->tiles_down : job->shape[axis];
+        at[axis] = rest ? rest % tiles * step[axis] : 0;
+        rest = rest ? rest / tiles : 0;
+    }
+    for (int64_t tile = begin; tile < end; tile++) {
+        patch patches[RKI_MAX_OPERANDS] = {0};
+        for (int i = 0; i < job->num_operands; i++) {
+            const rki_operand *operand = &job->operands[i];
+            patches[i] = (patch){operand->data, operand->dtype, operand->strides[down], operand->strides[across]};
+            for (int axis = 0; axis < job->ndim; axis++)
+                patches[i].data += at[axis] * operand->strides[axis];
+        }
+        const int64_t rows = rki_min(work->tile_rows, job->shape[down] - at[down]);
+        const int64_t columns = rki_min(work->tile_columns, job->shape[across] - at[across]);
+        if (job->op == RKI_MAP_COPY)
+            convert_patch(patches[0], patches[1], rows, columns);
+        else
+            compute_tile(job, patches, rows, columns);
+        for (int axis = across; axis >= 0 && (at[axis] += step[axis]) >= job->shape[axis]; axis--)
+            at[axis] = 0;
+    }
+}
+
+/* Square tiles when some operand runs down the columns, so that each line that it touches is used whole. */
+static int64_t widest_tile(const rki_map_job *job) {
+    const int down = job->ndim - 2, across = job->ndim - 1;
+    for (int i = 0; i < job->num_operands; i++) {
+        const int64_t *strides = job->operands[i].strides;
+        if (strides[down] && llabs(strides[down]) < llabs(strides[across]))
+            return 32;
+    }
+    return TILE_COUNT;
+}
+
+rk_status ISA(map)(const rki_map_job *job) {
+    for (int axis = 0; axis < job->ndim; axis++)
+        if (job->shape[axis] == 0)
+            return RK_OK;
+    mapping work = {.job = *job};
+    merge_axes(job, &work.job);
+    const int64_t rows = work.job.shape[work.job.ndim - 2], columns = work.job.shape[work.job.ndim - 1];
+    work.tile_columns = rki_min(columns, widest_tile(&work.job));
+    work.tile_rows = rki_min(rows, TILE_COUNT / work.tile_columns);
+    work.tiles_across = rki_ceil_div(columns, work.tile_columns);
+    work.tiles_down = rki_ceil_div(rows, work.tile_rows);
+    int64_t tiles = work.tiles_down * work.tiles_across;
+    for (int axis = 0; axis < work.job.ndim - 2; axis++)
+        tiles *= work.job.shape[axis];
+    rki_parallel(tiles, grain_for(work.tile_rows * work.tile_columns * 8), map_tiles, &work);
+    return RK_OK;
+}

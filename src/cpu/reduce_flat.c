@@ -1,0 +1,156 @@
+/* Sums and maxima along contiguous elements. */
+#include "cpu/kernels.h"
+
+#define BLOCK ((int64_t)RKI_LANES * RKI_RUN)
+#define MAX_LANE_VECS (RKI_LANES * 8 / VEC_BYTES)
+
+typedef union lanes {
+    vec vecs[MAX_LANE_VECS];
+    float f32[RKI_LANES];
+    double f64[RKI_LANES];
+    uint64_t u64[RKI_LANES];
+} lanes;
+
+typedef struct flattening {
+    const rki_reduce_flat_job *job;
+    int64_t blocks_per_row;
+    char *block_sums; /* the job's output, if a row is one block */
+} flattening;
+
+/* Missing elements count as +0, which changes no sum that began at +0. */
+RKI_INLINE void sum_block(const char *data, int64_t count, char *out, rk_dtype type) {
+    const int64_t size = rki_itemsize(type), bytes = count * size, num_vecs = RKI_LANES * size / VEC_BYTES;
+    lanes sums;
+    for (int64_t i = 0; i < num_vecs; i++)
+        sums.vecs[i] = VEC_ZERO;
+    int64_t at = 0;
+    for (; at + RKI_LANES * size <= bytes; at += RKI_LANES * size)
+        for (int64_t i = 0; i < num_vecs; i++)
+            sums.vecs[i] = vec_add(sums.vecs[i], vec_load(data + at + i * VEC_BYTES), type);
+    for (int64_t i = 0; i < num_vecs && at < bytes; i++, at += VEC_BYTES)
+        sums.vecs[i] = vec_add(sums.vecs[i], vec_load_part(data + at, rki_min(VEC_BYTES, bytes - at)), type);
+#pragma GCC unroll 4
+    for (int half = RKI_LANES / 2; half > 0; half /= 2) {
+        for (int lane = 0; lane < half; lane++) {
+            if (type == RK_FLOAT32)
+                sums.f32[lane] += sums.f32[lane + half];
+            else if (type == RK_FLOAT64)
+                sums.f64[lane] += sums.f64[lane + half];
+            else
+                sums.u64[lane] += sums.u64[lane + half];
+        }
+    }
+    memcpy(out, &sums, (size_t)size);
+}
+
+RKI_INLINE void sum_blocks_of(const flattening *work, int64_t begin, int64_t end, rk_dtype type) {
+    const int64_t size = rki_itemsize(type), length = work->job->length;
+    int64_t row = begin / work->blocks_per_row, first = begin % work->blocks_per_row * BLOCK;
+    for (int64_t block = begin; block < end; block++) {
+        const char *data = (const char *)work->job->data + (row * length + first) * size;
+        sum_block(data, rki_min(BLOCK, length - first), work->block_sums + block * size, type);
+        first += BLOCK;
+        if (first >= length) {
+            first = 0;
+            row++;
+        }
+    }
+}
+
+static void sum_blocks(void *context, int64_t begin, int64_t end) {
+    const flattening *work = context;
+    switch (work->job->dtype) {
+    case RK_FLOAT32: sum_blocks_of(work, begin, end, RK_FLOAT32); break;
+    case RK_FLOAT64: sum_blocks_of(work, begin, end, RK_FLOAT64); break;
+    default: sum_blocks_of(work, begin, end, RK_UINT64); break;
+    }
+}
+
+static void join_blocks(void *context, int64_t begin, int64_t end) {
+    const flattening *work = context;
+    const rk_dtype type = work->job->dtype;
+    const int64_t size = rki_itemsize(type);
+    for (int64_t row = begin; row < end; row++) {
+        double total = 0;
+        uint64_t wrapped = 0;
+        for (int64_t block = row * work->blocks_per_row; block < (row + 1) * work->blocks_per_row; block++) {
+            if (rki_is_float(type))
+                total += rki_load_double(work->block_sums + block * size, type);
+            else
+                wrapped += (uint64_t)rki_load_integer(work->block_sums + block * size, RK_UINT64);
+        }
+        if (rki_is_float(type))
+            rki_store_double((char *)work->job->out + row * size, type, total);
+        else
+            rki_store_wrapped((char *)work->job->out + row * size, RK_UINT64, wrapped);
+    }
+}
+
+static rk_status sum_rows(const rki_reduce_flat_job *job) {
+    const int64_t size = rki_itemsize(job->dtype);
+    flattening work = {job, rki_max(1, rki_ceil_div(job->length, BLOCK)), job->out};
+    rki_block scratch = {0};
+    if (work.blocks_per_row > 1) {
+        RKI_TRY(rki_host_allocate((size_t)(job->count * work.blocks_per_row * size), &scratch));
+        work.block_sums = scratch.data;
+    }
+    rki_parallel(job->count * work.blocks_per_row, grain_for(rki_min(job->length, BLOCK) * size + 32), sum_blocks, &work);
+    if (work.blocks_per_row > 1)
+        rki_parallel(job->count, grain_for(work.blocks_per_row * 32), join_blocks, &work);
+    rki_host_release(&scratch);
+    return RK_OK;
+}
+
+/* Whether `b` would replace `a` as the maximum so far. */
+RKI_INLINE bool beats(const char *b, const char *a, rk_dtype type) {
+    if (rki_is_float(type))
+        return !isnan(rki_load_double(a, type)) && !(rki_load_double(b, type) <= rki_load_double(a, type));
+    if (type == RK_UINT64)
+        return (uint64_t)rki_load_integer(b, type) > (uint64_t)rki_load_integer(a, type);
+    return rki_load_integer(b, type) > rki_load_integer(a, type);
+}
+
+/* Looks at single elements only in the vectors that hold something larger than the best so far. */
+RKI_INLINE int64_t first_maximum(const char *data, int64_t length, rk_dtype type) {
+    const int64_t size = rki_itemsize(type), step = vec_lanes(type);
+    int64_t best = 0;
+    for (int64_t at = 0; at < length; at += step) {
+        if (at + step <= length) {
+            const vec values = vec_load(data + at * size);
+            const vec larger = vec_less(vec_splat(data + best * size, size), values, type) | vec_is_nan(values, type);
+            if (!vec_any(larger))
+                continue;
+        }
+        for (int64_t i = at; i < rki_min(at + step, length); i++)
+            best = beats(data + i * size, data + best * size, type) ? i : best;
+    }
+    return best;
+}
+
+static void find_maxima(void *context, int64_t begin, int64_t end) {
+    const rki_reduce_flat_job *job = context;
+    const int64_t size = rki_itemsize(job->dtype);
+    for (int64_t row = begin; row < end; row++) {
+        const char *data = (const char *)job->data + row * job->length * size;
+        int64_t best;
+        switch (job->dtype) {
+        case RK_FLOAT32: best = first_maximum(data, job->length, RK_FLOAT32); break;
+        case RK_FLOAT64: best = first_maximum(data, job->length, RK_FLOAT64); break;
+        case RK_INT64: best = first_maximum(data, job->length, RK_INT64); break;
+        default: best = first_maximum(data, job->length, RK_UINT64); break;
+        }
+        if (job->op == RKI_FLAT_ARGMAX)
+            ((int64_t *)job->out)[row] = best;
+        else if (job->length > 0)
+            memcpy((char *)job->out + row * size, data + best * size, (size_t)size);
+        else
+            memset((char *)job->out + row * size, 0, (size_t)size);
+    }
+}
+
+rk_status ISA(reduce_flat)(const rki_reduce_flat_job *job) {
+    if (job->op == RKI_FLAT_SUM)
+        return sum_rows(job);
+    rki_parallel(job->count, grain_for(job->length * 8 + 32), find_maxima, (void *)job);
+    return RK_OK;
+}

@@ -1,0 +1,67 @@
+#include "cpu/select.h"
+
+#include "core/pool.h"
+
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <string.h>
+
+extern const rki_backend rki_portable_backend;
+
+#ifdef RKI_HAS_X86_KERNELS
+#include <cpuid.h>
+
+extern const rki_backend rki_avx2_backend, rki_avx512_backend;
+
+static bool has_avx2(void) {
+    unsigned eax, ebx, ecx, edx;
+    __builtin_cpu_init();
+    return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("bmi2") && __builtin_cpu_supports("popcnt") &&
+           __get_cpuid(1, &eax, &ebx, &ecx, &edx) && (ecx & bit_F16C);
+}
+
+static bool has_avx512(void) {
+    return has_avx2() && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
+           __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl");
+}
+#endif
+
+static rk_status choose(const rki_backend **result) {
+    const rki_backend *available[3] = {&rki_portable_backend};
+    int count = 1;
+#ifdef RKI_HAS_X86_KERNELS
+    if (has_avx2())
+        available[count++] = &rki_avx2_backend;
+    if (has_avx512())
+        available[count++] = &rki_avx512_backend;
+#endif
+    const char *asked = getenv("ROWKIT_ISA");
+    for (int i = count - 1; i >= 0; i--) {
+        if (!asked || !*asked || strcmp(asked, available[i]->isa) == 0) {
+            *result = available[i];
+            return RK_OK;
+        }
+    }
+    return RKI_FAIL(RK_ERROR_DEVICE, "ROWKIT_ISA is \"%s\", but this machine offers only portable%s%s", asked,
+                    count > 1 ? ", avx2" : "", count > 2 ? ", avx512" : "");
+}
+
+rk_status rki_cpu_backend(const rki_backend **result) {
+    static const rki_backend *_Atomic chosen;
+    *result = chosen;
+    if (*result)
+        return RK_OK;
+    RKI_TRY(rki_check_thread_setting());
+    RKI_TRY(choose(result));
+    chosen = *result;
+    return RK_OK;
+}
+
+rk_status rk_isa(const char **name) {
+    const rki_backend *backend;
+    if (!name)
+        return RKI_FAIL(RK_ERROR_VALUE, "isa: name is NULL");
+    RKI_TRY(rki_cpu_backend(&backend));
+    *name = backend->isa;
+    return RK_OK;
+}

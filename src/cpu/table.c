@@ -1,0 +1,30 @@
+/* The back-end table of one instruction set. */
+#include "cpu/kernels.h"
+
+static rk_status download(void *host, const void *data, size_t bytes) {
+    memcpy(host, data, bytes);
+    return RK_OK;
+}
+
+const rki_backend ISA(backend) = {
+    .device = RK_CPU,
+    .isa = ISA_NAME,
+    .allocate = rki_host_allocate,
+    .release = rki_host_release,
+    .download = download,
+    .copy_rows = ISA(copy_rows),
+    .group = ISA(group),
+    .reduce_rows = ISA(reduce_rows),
+    .reduce_rows_workspace = ISA(reduce_rows_workspace),
+    .try_add_rows = ISA(try_add_rows),
+    .resolve_ids = ISA(resolve_ids),
+    .check_lists = ISA(check_lists),
+    .label_terms = ISA(label_terms),
+    .compact = ISA(compact),
+    .route_max = ISA(route_max),
+    .one_hot = ISA(one_hot),
+    .update_dense = ISA(update_dense),
+    .map = ISA(map),
+    .reduce_flat = ISA(reduce_flat),
+    .random = ISA(random),
+};

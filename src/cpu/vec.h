@@ -1,0 +1,326 @@
+/* The vector type that every kernel is written in, and all that differs between instruction sets.
+ *
+ * A `vec` is raw bytes. Functions that take a dtype say how to read its lanes; a constant dtype makes each a single
+ * instruction, and a variable one still works. */
+#ifndef ROWKIT_CPU_VEC_H
+#define ROWKIT_CPU_VEC_H
+
+#include "core/number.h"
+
+#if defined(RKI_AVX512)
+#define VEC_BYTES 64
+#elif defined(RKI_AVX2)
+#define VEC_BYTES 32
+#else
+#define VEC_BYTES 16
+#endif
+
+#if VEC_BYTES > 16
+#include <immintrin.h>
+#endif
+
+#define LINE_BYTES 64
+
+typedef uint8_t vec __attribute__((vector_size(VEC_BYTES)));
+typedef int8_t vec_i8 __attribute__((vector_size(VEC_BYTES)));
+typedef int16_t vec_i16 __attribute__((vector_size(VEC_BYTES)));
+typedef int32_t vec_i32 __attribute__((vector_size(VEC_BYTES)));
+typedef int64_t vec_i64 __attribute__((vector_size(VEC_BYTES)));
+typedef uint16_t vec_u16 __attribute__((vector_size(VEC_BYTES)));
+typedef uint32_t vec_u32 __attribute__((vector_size(VEC_BYTES)));
+typedef uint64_t vec_u64 __attribute__((vector_size(VEC_BYTES)));
+typedef float vec_f32 __attribute__((vector_size(VEC_BYTES)));
+typedef double vec_f64 __attribute__((vector_size(VEC_BYTES)));
+
+#define VEC_ZERO ((vec){0})
+
+/* ---- Memory ---- */
+
+RKI_INLINE vec vec_load(const void *address) {
+    vec v;
+    memcpy(&v, address, sizeof v);
+    return v;
+}
+
+RKI_INLINE void vec_store(void *address, vec v) {
+    memcpy(address, &v, sizeof v);
+}
+
+#if defined(RKI_AVX2)
+RKI_INLINE __m256i first_words(int64_t bytes) {
+    return (__m256i)((vec_i32){0, 4, 8, 12, 16, 20, 24, 28} < (int32_t)bytes);
+}
+#endif
+
+/* Reads 1 to VEC_BYTES bytes and touches no others. The remaining lanes are zero. */
+RKI_INLINE vec vec_load_part(const void *address, int64_t bytes) {
+#if defined(RKI_AVX512)
+    return (vec)_mm512_maskz_loadu_epi8(_bzhi_u64(UINT64_MAX, (unsigned)bytes), address);
+#else
+#if defined(RKI_AVX2)
+    if (bytes % 4 == 0)
+        return (vec)_mm256_maskload_epi32(address, first_words(bytes));
+#endif
+    vec v = VEC_ZERO;
+    memcpy(&v, address, (size_t)bytes);
+    return v;
+#endif
+}
+
+RKI_INLINE void vec_store_part(void *address, vec v, int64_t bytes) {
+#if defined(RKI_AVX512)
+    _mm512_mask_storeu_epi8(address, _bzhi_u64(UINT64_MAX, (unsigned)bytes), (__m512i)v);
+#else
+#if defined(RKI_AVX2)
+    if (bytes % 4 == 0) {
+        _mm256_maskstore_epi32(address, first_words(bytes), (__m256i)v);
+        return;
+    }
+#endif
+    memcpy(address, &v, (size_t)bytes);
+#endif
+}
+
+/* Stores to an aligned address without reading its line into the cache. Follow with vec_stream_fence. */
+RKI_INLINE void vec_stream(void *address, vec v) {
+#if defined(RKI_AVX512)
+    _mm512_stream_si512(address, (__m512i)v);
+#elif defined(RKI_AVX2)
+    _mm256_stream_si256(address, (__m256i)v);
+#else
+    vec_store(address, v);
+#endif
+}
+
+RKI_INLINE void vec_stream_fence(void) {
+#if VEC_BYTES > 16
+    _mm_sfence();
+#endif
+}
+
+/* Into the second-level cache, which can have more lines in flight than the first. */
+RKI_INLINE void prefetch(const void *address) {
+    __builtin_prefetch(address, 0, 2);
+}
+
+RKI_INLINE void prefetch_bytes(const char *address, int64_t bytes) {
+    for (int64_t offset = 0; offset < bytes; offset += LINE_BYTES)
+        prefetch(address + offset);
+    if (((uintptr_t)address & (LINE_BYTES - 1)) + (uintptr_t)((bytes - 1) & (LINE_BYTES - 1)) >= LINE_BYTES)
+        prefetch(address + bytes - 1);
+}
+
+/* The element at `address`, in every lane. */
+RKI_INLINE vec vec_splat(const void *address, int64_t itemsize) {
+    rki_element e = {.u64 = 0};
+    switch (itemsize) {
+    case 1: memcpy(&e, address, 1); return VEC_ZERO + e.u8;
+    case 2: memcpy(&e, address, 2); return (vec)((vec_u16){0} + e.u16);
+    case 4: memcpy(&e, address, 4); return (vec)((vec_u32){0} + e.u32);
+    default: memcpy(&e, address, 8); return (vec)((vec_u64){0} + e.u64);
+    }
+}
+
+/* `value` in every lane of a compute type. */
+RKI_INLINE vec vec_constant(double value, rk_dtype type) {
+    rki_element e;
+    rki_store_double(&e, type, value);
+    return vec_splat(&e, rki_itemsize(type));
+}
+
+/* ---- 16-bit floats, which fill half a vector in memory and a whole one as float32 ---- */
+
+typedef uint16_t vec_halves __attribute__((vector_size(VEC_BYTES / 2)));
+
+RKI_INLINE vec vec_widen(vec_halves halves, rk_dtype dtype) {
+#if defined(RKI_AVX512)
+    if (dtype == RK_BFLOAT16)
+        return (vec)((vec_u32)_mm512_cvtepu16_epi32((__m256i)halves) << 16);
+    return (vec)_mm512_cvtph_ps((__m256i)halves);
+#elif defined(RKI_AVX2)
+    if (dtype == RK_BFLOAT16)
+        return (vec)((vec_u32)_mm256_cvtepu16_epi32((__m128i)halves) << 16);
+    return (vec)_mm256_cvtph_ps((__m128i)halves);
+#else
+    if (dtype == RK_BFLOAT16)
+        return (vec)(__builtin_convertvector(halves, vec_u32) << 16);
+    vec_f32 wide = {0};
+    for (int lane = 0; lane < VEC_BYTES / 4; lane++)
+        wide[lane] = rki_from_float16(halves[lane]);
+    return (vec)wide;
+#endif
+}
+
+RKI_INLINE vec_halves vec_narrow(vec v, rk_dtype dtype) {
+    if (dtype == RK_BFLOAT16) {
+        const vec_u32 bits = (vec_u32)v, is_nan = (vec_u32)((vec_i32)(bits & 0x7fffffffu) > 0x7f800000);
+        const vec_u32 rounded = bits + 0x7fffu + ((bits >> 16) & 1u);
+        return __builtin_convertvector(((rounded & ~is_nan) | ((bits | 0x400000u) & is_nan)) >> 16, vec_halves);
+    }
+#if defined(RKI_AVX512)
+    return (vec_halves)_mm512_cvtps_ph((__m512)v, _MM_FROUND_TO_NEAREST_INT);
+#elif defined(RKI_AVX2)
+    return (vec_halves)_mm256_cvtps_ph((__m256)v, _MM_FROUND_TO_NEAREST_INT);
+#else
+    vec_halves halves = {0};
+    for (int lane = 0; lane < VEC_BYTES / 4; lane++)
+        halves[lane] = rki_to_float16(((vec_f32)v)[lane]);
+    return halves;
+#endif
+}
+
+typedef union vec_split {
+    vec whole;
+    vec_halves low;
+} vec_split;
+
+/* How many elements of `dtype` one vector of accumulators holds. */
+RKI_INLINE int64_t vec_lanes(rk_dtype dtype) {
+    return VEC_BYTES / rki_itemsize(rki_accumulator(dtype));
+}
+
+/* Reads vec_lanes(dtype) elements as accumulators. */
+RKI_INLINE vec vec_read(const void *address, rk_dtype dtype) {
+    if (!rki_is_half(dtype))
+        return vec_load(address);
+    vec_halves halves;
+    memcpy(&halves, address, sizeof halves);
+    return vec_widen(halves, dtype);
+}
+
+RKI_INLINE vec vec_read_part(const void *address, rk_dtype dtype, int64_t count) {
+    const vec_split raw = {.whole = vec_load_part(address, count * rki_itemsize(dtype))};
+    return rki_is_half(dtype) ? vec_widen(raw.low, dtype) : raw.whole;
+}
+
+/* Writes accumulators as vec_lanes(dtype) elements. */
+RKI_INLINE void vec_write(void *address, vec v, rk_dtype dtype) {
+    if (rki_is_half(dtype)) {
+        const vec_halves halves = vec_narrow(v, dtype);
+        memcpy(address, &halves, sizeof halves);
+    } else {
+        vec_store(address, v);
+    }
+}
+
+RKI_INLINE void vec_write_part(void *address, vec v, rk_dtype dtype, int64_t count) {
+    vec_split raw = {.whole = v};
+    if (rki_is_half(dtype))
+        raw.low = vec_narrow(v, dtype);
+    vec_store_part(address, raw.whole, count * rki_itemsize(dtype));
+}
+
+/* ---- Arithmetic on accumulators. Integers wrap; bools add by "or" and multiply by "and". ---- */
+
+RKI_INLINE vec vec_add(vec a, vec b, rk_dtype type) {
+    switch (type) {
+    case RK_FLOAT32: return (vec)((vec_f32)a + (vec_f32)b);
+    case RK_FLOAT64: return (vec)((vec_f64)a + (vec_f64)b);
+    case RK_BOOL: return (vec)((a | b) != 0) & 1;
+    case RK_INT8:
+    case RK_UINT8: return a + b;
+    case RK_INT16:
+    case RK_UINT16: return (vec)((vec_u16)a + (vec_u16)b);
+    case RK_INT32:
+    case RK_UINT32: return (vec)((vec_u32)a + (vec_u32)b);
+    default: return (vec)((vec_u64)a + (vec_u64)b);
+    }
+}
+
+RKI_INLINE vec vec_multiply(vec a, vec b, rk_dtype type) {
+    switch (type) {
+    case RK_FLOAT32: return (vec)((vec_f32)a * (vec_f32)b);
+    case RK_FLOAT64: return (vec)((vec_f64)a * (vec_f64)b);
+    case RK_BOOL: return (vec)((a != 0) & (b != 0)) & 1;
+    case RK_INT8:
+    case RK_UINT8: return a * b;
+    case RK_INT16:
+    case RK_UINT16: return (vec)((vec_u16)a * (vec_u16)b);
+    case RK_INT32:
+    case RK_UINT32: return (vec)((vec_u32)a * (vec_u32)b);
+    default: return (vec)((vec_u64)a * (vec_u64)b);
+    }
+}
+
+/* Compute types only. */
+RKI_INLINE vec vec_subtract(vec a, vec b, rk_dtype type) {
+    switch (type) {
+    case RK_FLOAT32: return (vec)((vec_f32)a - (vec_f32)b);
+    case RK_FLOAT64: return (vec)((vec_f64)a - (vec_f64)b);
+    default: return (vec)((vec_u64)a - (vec_u64)b);
+    }
+}
+
+/* Floats only. */
+RKI_INLINE vec vec_divide(vec a, vec b, rk_dtype type) {
+    return type == RK_FLOAT32 ? (vec)((vec_f32)a / (vec_f32)b) : (vec)((vec_f64)a / (vec_f64)b);
+}
+
+/* Floats only. */
+RKI_INLINE vec vec_sqrt(vec v, rk_dtype type) {
+#if defined(RKI_AVX512)
+    return type == RK_FLOAT32 ? (vec)_mm512_sqrt_ps((__m512)v) : (vec)_mm512_sqrt_pd((__m512d)v);
+#elif defined(RKI_AVX2)
+    return type == RK_FLOAT32 ? (vec)_mm256_sqrt_ps((__m256)v) : (vec)_mm256_sqrt_pd((__m256d)v);
+#else
+    const vec_f32 f = (vec_f32)v;
+    const vec_f64 d = (vec_f64)v;
+    if (type == RK_FLOAT32)
+        return (vec)(vec_f32){sqrtf(f[0]), sqrtf(f[1]), sqrtf(f[2]), sqrtf(f[3])};
+    return (vec)(vec_f64){sqrt(d[0]), sqrt(d[1])};
+#endif
+}
+
+/* ---- Comparisons, which give all ones in the lanes where they hold ---- */
+
+RKI_INLINE vec vec_less(vec a, vec b, rk_dtype type) {
+    switch (type) {
+    case RK_FLOAT32: return (vec)((vec_f32)a < (vec_f32)b);
+    case RK_FLOAT64: return (vec)((vec_f64)a < (vec_f64)b);
+    case RK_INT8: return (vec)((vec_i8)a < (vec_i8)b);
+    case RK_INT16: return (vec)((vec_i16)a < (vec_i16)b);
+    case RK_INT32: return (vec)((vec_i32)a < (vec_i32)b);
+    case RK_INT64: return (vec)((vec_i64)a < (vec_i64)b);
+    case RK_UINT16: return (vec)((vec_u16)a < (vec_u16)b);
+    case RK_UINT32: return (vec)((vec_u32)a < (vec_u32)b);
+    case RK_UINT64: return (vec)((vec_u64)a < (vec_u64)b);
+    default: return (vec)(a < b);
+    }
+}
+
+RKI_INLINE vec vec_equal(vec a, vec b, rk_dtype type) {
+    switch (type) {
+    case RK_FLOAT32: return (vec)((vec_f32)a == (vec_f32)b);
+    case RK_FLOAT64: return (vec)((vec_f64)a == (vec_f64)b);
+    default: return ~(vec_less(a, b, type) | vec_less(b, a, type));
+    }
+}
+
+RKI_INLINE vec vec_is_nan(vec v, rk_dtype type) {
+    return rki_is_float(type) ? ~vec_equal(v, v, type) : VEC_ZERO;
+}
+
+RKI_INLINE bool vec_any(vec mask) {
+#if defined(RKI_AVX512)
+    return _mm512_test_epi64_mask((__m512i)mask, (__m512i)mask) != 0;
+#elif defined(RKI_AVX2)
+    return !_mm256_testz_si256((__m256i)mask, (__m256i)mask);
+#else
+    return (((vec_u64)mask)[0] | ((vec_u64)mask)[1]) != 0;
+#endif
+}
+
+RKI_INLINE vec vec_select(vec mask, vec if_set, vec otherwise) {
+    return (mask & if_set) | (~mask & otherwise);
+}
+
+/* `a`, unless `b` is larger or NaN. */
+RKI_INLINE vec vec_maximum(vec a, vec b, rk_dtype type) {
+    return vec_select(vec_less(a, b, type) | vec_is_nan(b, type), b, a);
+}
+
+RKI_INLINE vec vec_minimum(vec a, vec b, rk_dtype type) {
+    return vec_select(vec_less(b, a, type) | vec_is_nan(b, type), b, a);
+}
+
+#endif

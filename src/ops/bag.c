@@ -1,0 +1,251 @@
+/* embedding_bag. */
+#include "ops/ids.h"
+
+#include <inttypes.h>
+
+/* The ops of the backward pass take the same inputs, so that they cut the ids into the same bags. */
+enum { TABLE, IDS, OFFSETS, WEIGHTS, DOUT };
+#define OPTIONAL (RKI_INPUT(OFFSETS) | RKI_INPUT(WEIGHTS))
+#define NAME "embedding_bag"
+
+typedef struct bag_attrs {
+    rki_indexing indexing;
+    rk_bag_mode mode;
+    rk_dtype dtype;
+} bag_attrs;
+
+static bool divides(rk_bag_mode mode) {
+    return mode == RK_BAG_MEAN || mode == RK_BAG_SQRTN;
+}
+
+static int64_t count_bags(const rki_call *call) {
+    return call->inputs[OFFSETS] ? call->inputs[OFFSETS]->size - 1 : call->inputs[IDS]->shape[0];
+}
+
+/* ---- Checks ---- */
+
+static rk_status check_offsets(const rk_tensor *ids, const rk_tensor *offsets) {
+    if (ids->ndim != (offsets ? 1 : 2))
+        return RKI_FAIL(RK_ERROR_VALUE, NAME ": ids must be 1-D with offsets or 2-D without, but have shape %s %s offsets",
+                        RKI_SHAPE_TEXT(ids), offsets ? "with" : "without");
+    if (offsets && !rki_is_integer(offsets->dtype))
+        return RKI_FAIL(RK_ERROR_TYPE, NAME ": offsets must be integers, not %s", rk_dtype_name(offsets->dtype));
+    if (offsets && (offsets->ndim != 1 || offsets->size == 0))
+        return RKI_FAIL(RK_ERROR_VALUE, NAME ": offsets must be 1-D and one longer than the bags, but have shape %s",
+                        RKI_SHAPE_TEXT(offsets));
+    return RK_OK;
+}
+
+static rk_status check_weights(const rk_tensor *table, const rk_tensor *ids, const rk_tensor *weights, rk_bag_mode mode) {
+    if (mode == RK_BAG_MAX)
+        return RKI_FAIL(RK_ERROR_VALUE, NAME ": mode \"max\" takes no weights");
+    if (weights->dtype != table->dtype && !(weights->dtype == RK_FLOAT32 && rki_is_float(table->dtype)))
+        return RKI_FAIL(RK_ERROR_TYPE, NAME ": weights are %s, but a %s table needs its own dtype%s",
+                        rk_dtype_name(weights->dtype), rk_dtype_name(table->dtype),
+                        rki_is_float(table->dtype) && table->dtype != RK_FLOAT32 ? " or float32" : "");
+    if (!RKI_SAME_SHAPE(weights, ids))
+        return RKI_FAIL(RK_ERROR_VALUE, NAME ": weights have shape %s, but ids have %s", RKI_SHAPE_TEXT(weights),
+                        RKI_SHAPE_TEXT(ids));
+    return RK_OK;
+}
+
+static rk_status check(const rki_call *call, rki_spec *spec) {
+    const bag_attrs *attrs = call->attrs;
+    const rk_tensor *table = call->inputs[TABLE], *ids = call->inputs[IDS];
+    if ((unsigned)attrs->mode > RK_BAG_MAX)
+        return RKI_FAIL(RK_ERROR_VALUE, NAME ": %d is not a mode", (int)attrs->mode);
+    if (table->ndim == 0)
+        return RKI_FAIL(RK_ERROR_VALUE, NAME ": the table is 0-d, so it has no rows");
+    if (divides(attrs->mode) && !rki_is_float(table->dtype))
+        return RKI_FAIL(RK_ERROR_TYPE, NAME ": mode \"%s\" needs a float table, not %s",
+                        attrs->mode == RK_BAG_MEAN ? "mean" : "sqrtn", rk_dtype_name(table->dtype));
+    RKI_TRY(rki_check_ids(&attrs->indexing, ids));
+    RKI_TRY(check_offsets(ids, call->inputs[OFFSETS]));
+    if (call->inputs[WEIGHTS])
+        RKI_TRY(check_weights(table, ids, call->inputs[WEIGHTS], attrs->mode));
+    spec->shape[0] = count_bags(call);
+    return rki_lookup_dtype(NAME, table, attrs->dtype, &spec->dtype);
+}
+
+static rk_status explain_offsets(const rki_backend *backend, const rki_lists *lists, int64_t fault) {
+    int64_t value;
+    RKI_TRY(backend->download(&value, lists->starts + fault, sizeof value));
+    return RKI_FAIL(RK_ERROR_VALUE, NAME ": offsets[%" PRId64 "] is %" PRId64 ", but offsets must start at 0, never decrease, and end at the number of ids, %" PRId64,
+                    fault, value, lists->num_terms);
+}
+
+/* ---- Running ---- */
+
+/* The offsets are copied before they are checked, since another thread may be changing them. */
+static rk_status cut_into_bags(rki_scope *scope, const rki_call *call, rki_lists *lists) {
+    rk_tensor *offsets = call->inputs[OFFSETS];
+    *lists = (rki_lists){count_bags(call), call->inputs[IDS]->size, NULL, NULL};
+    if (!offsets)
+        return RK_OK;
+    int64_t fault;
+    lists->starts = rki_data(rki_copy_of(scope, offsets, RK_INT64));
+    RKI_TRY(scope->status);
+    RKI_TRY(offsets->backend->check_lists(lists, &fault));
+    return fault < 0 ? RK_OK : explain_offsets(offsets->backend, lists, fault);
+}
+
+/* Finds each bag's rows and weights. If ids may be left out, *positions says where each term was among them. */
+static rk_status find_terms(rki_scope *scope, const rki_call *call, rki_terms *terms, const int64_t **positions) {
+    const rki_indexing *indexing = &((const bag_attrs *)call->attrs)->indexing;
+    rk_tensor *table = call->inputs[TABLE];
+    rki_id_reader reader;
+    RKI_TRY(cut_into_bags(scope, call, &terms->lists));
+    RKI_TRY(rki_open_ids(scope, indexing, call->inputs[IDS], 0, table->shape[0], &reader));
+    int64_t *rows = rki_data(rki_resolved(scope, &reader));
+    rk_tensor *weights = rki_contiguous(scope, call->inputs[WEIGHTS], rki_accumulator(table->dtype));
+    *positions = NULL;
+    if (indexing->rule.has_padding || indexing->rule.bounds == RK_BOUNDS_SKIP) {
+        const rki_compact_job job = {terms->lists, rows,
+                                     rki_data(rki_vector(scope, table->backend, RK_INT64, terms->lists.count + 1)),
+                                     rki_data(rki_vector(scope, table->backend, RK_INT64, terms->lists.num_terms))};
+        RKI_STEP(scope, table->backend->compact(&job));
+        terms->lists.starts = job.starts;
+        weights = rki_permuted(scope, weights, job.positions, terms->lists.num_terms);
+        *positions = job.positions;
+    }
+    terms->rows = rows;
+    terms->weights = rki_data(weights);
+    rki_with_slab(scope, table, 0, 1, &terms->source);
+    return scope->status;
+}
+
+/* A count is a sum of ones, so every divisor is a sum by bag of one column. */
+static rk_tensor *find_divisors(rki_scope *scope, const rki_call *call, const rki_terms *terms) {
+    const rk_bag_mode mode = ((const bag_attrs *)call->attrs)->mode;
+    const rki_backend *backend = call->inputs[TABLE]->backend;
+    const rk_dtype type = rki_accumulator(call->inputs[TABLE]->dtype);
+    rk_tensor *sums = rki_vector(scope, backend, type, terms->lists.count);
+    rki_reduce_rows_job job = {.terms = {terms->lists, rki_matrix((void *)terms->weights, type, terms->lists.num_terms, 1)},
+                               .target = rki_matrix(rki_data(sums), type, terms->lists.count, 1)};
+    if (!terms->weights) {
+        rk_tensor *one = rki_vector(scope, backend, type, 1), *value = RKI_DO(scope, rk_scalar, 1, type);
+        RKI_STEP(scope, rki_copy(one, value));
+        job.terms.source.data = rki_data(one);
+        job.terms.source.row_stride = 0;
+    }
+    job.terms.weights = mode == RK_BAG_SQRTN ? terms->weights : NULL;
+    RKI_STEP(scope, rki_reduce_rows(scope, backend, &job));
+    return mode == RK_BAG_SQRTN ? rki_unary(scope, RK_SQRT, sums) : sums;
+}
+
+static rk_status run(rki_scope *scope, const rki_call *call, rk_tensor *result) {
+    const rk_bag_mode mode = ((const bag_attrs *)call->attrs)->mode;
+    rki_reduce_rows_job job = {.take_max = mode == RK_BAG_MAX};
+    const int64_t *positions;
+    RKI_TRY(find_terms(scope, call, &job.terms, &positions));
+    if (divides(mode))
+        job.divisors = rki_data(find_divisors(scope, call, &job.terms));
+    rki_as_slab(result, 0, 1, &job.target);
+    return rki_reduce_rows(scope, result->backend, &job);
+}
+
+/* ---- The ops of the backward pass ---- */
+
+/* The bag that each id is in. */
+static rk_tensor *make_labels(rki_scope *scope, const rki_call *call, const rki_spec *spec) {
+    rki_lists lists;
+    RKI_STEP(scope, cut_into_bags(scope, call, &lists));
+    rk_tensor *labels = rki_vector(scope, spec->backend, RK_INT64, call->inputs[IDS]->size);
+    RKI_STEP(scope, spec->backend->label_terms(&lists, rki_data(labels)));
+    return labels;
+}
+
+static rk_tensor *make_divisors(rki_scope *scope, const rki_call *call, const rki_spec *spec) {
+    (void)spec;
+    rki_terms terms;
+    const int64_t *positions;
+    return rki_scope_check(scope, find_terms(scope, call, &terms, &positions)) ? find_divisors(scope, call, &terms) : NULL;
+}
+
+/* A row for each id: its bag's gradient in the columns where it gave the maximum. Rows left out are unspecified. */
+static rk_tensor *make_max_shares(rki_scope *scope, const rki_call *call, const rki_spec *spec) {
+    rki_spec shares_spec = *spec;
+    shares_spec.dtype = rki_accumulator(spec->dtype);
+    shares_spec.shape[0] = call->inputs[IDS]->size;
+    rk_tensor *shares = RKI_DO(scope, rki_tensor_new, NAME, &shares_spec);
+    rki_route_max_job job = {.dout = rki_data(rki_contiguous(scope, call->inputs[DOUT], shares_spec.dtype)), .out = rki_data(shares)};
+    RKI_STEP(scope, find_terms(scope, call, &job.terms, &job.positions));
+    RKI_STEP(scope, spec->backend->route_max(&job));
+    return shares;
+}
+
+static const rki_op labels_op = {"bag_labels", 0, 0, OPTIONAL, .make = make_labels};
+static const rki_op divisors_op = {"bag_divisors", sizeof(bag_attrs), 0, OPTIONAL, RKI_INPUT(WEIGHTS), .make = make_divisors};
+static const rki_op max_shares_op = {"bag_max_shares", sizeof(bag_attrs), 0, OPTIONAL, RKI_INPUT(DOUT), .make = make_max_shares};
+static const rki_op bag_op;
+
+/* ---- Gradients ---- */
+
+typedef struct bag_backward {
+    const bag_attrs *attrs;
+    rk_tensor *table, *ids, *offsets, *weights, *labels, *divisors;
+    unsigned row_axes; /* all but the first, as a mask */
+    rk_tensor *dsum;   /* the gradient of each bag's sum, before any division */
+} bag_backward;
+
+static rk_tensor *divide_or_zero(rki_scope *scope, rk_tensor *x, rk_tensor *divisors) {
+    return rki_except_where(scope, rki_against_zero(scope, RK_EQUAL, divisors), rki_binary(scope, RK_DIVIDE, x, divisors));
+}
+
+/* A weight scales its row and, in the modes that divide, also moves its bag's divisor. */
+static rk_tensor *weights_gradient(rki_scope *scope, const bag_backward *b) {
+    rk_tensor *rows = rki_resolve(scope, &b->attrs->indexing, b->ids, b->table);
+    rk_tensor *products = rki_times(scope, rki_take(scope, b->dsum, b->labels), rki_take(scope, b->table, rows));
+    rk_tensor *dweights = rki_sum_axes(scope, products, b->row_axes);
+    if (b->divisors) {
+        const bag_attrs unrounded = {b->attrs->indexing, b->attrs->mode, rki_accumulator(b->table->dtype)};
+        rk_tensor *bags = RKI_EMIT(scope, &bag_op, &unrounded, b->table, b->ids, b->offsets, b->weights);
+        rk_tensor *pull = rki_sum_axes(scope, rki_times(scope, b->dsum, bags), b->row_axes);
+        if (b->attrs->mode == RK_BAG_SQRTN)
+            pull = rki_times(scope, rki_take(scope, divide_or_zero(scope, pull, b->divisors), b->labels), rki_merge_leading(scope, b->weights, b->ids->ndim));
+        else
+            pull = rki_take(scope, pull, b->labels);
+        dweights = rki_minus(scope, dweights, pull);
+    }
+    return rki_reshape_like(scope, rki_except_where(scope, rki_against_zero(scope, RK_LESS, rows), dweights), b->weights);
+}
+
+static rk_tensor *gradient(rki_scope *scope, const rki_backward *backward, int input) {
+    const bag_attrs *attrs = backward->call.attrs;
+    const bool needs_values = input == WEIGHTS || attrs->mode == RK_BAG_MAX;
+    bag_backward b = {.attrs = attrs,
+                      .table = needs_values ? rki_saved(scope, backward, TABLE) : backward->call.inputs[TABLE],
+                      .ids = rki_saved(scope, backward, IDS),
+                      .offsets = rki_saved(scope, backward, OFFSETS),
+                      .weights = rki_saved(scope, backward, WEIGHTS)};
+    if (scope->status)
+        return NULL;
+    b.row_axes = (1u << b.table->ndim) - 2;
+    b.dsum = rki_as(scope, backward->dout, rki_accumulator(b.table->dtype));
+    if (attrs->mode == RK_BAG_MAX) {
+        rk_tensor *shares = RKI_EMIT(scope, &max_shares_op, attrs, b.table, b.ids, b.offsets, NULL, b.dsum);
+        return rki_sum_by_id(scope, &attrs->indexing, b.ids, b.table, shares, NULL, NULL);
+    }
+    if (divides(attrs->mode)) {
+        b.divisors = RKI_EMIT(scope, &divisors_op, attrs, b.table, b.ids, b.offsets, b.weights);
+        b.dsum = divide_or_zero(scope, b.dsum, rki_insert_axes(scope, b.divisors, b.row_axes));
+    }
+    b.labels = RKI_EMIT(scope, &labels_op, NULL, b.table, b.ids, b.offsets);
+    if (input == WEIGHTS)
+        return weights_gradient(scope, &b);
+    return rki_sum_by_id(scope, &attrs->indexing, b.ids, b.table, b.dsum, b.labels, b.weights);
+}
+
+static const rki_op bag_op = {NAME, sizeof(bag_attrs), 0, OPTIONAL, RKI_INPUT(TABLE) | RKI_INPUT(WEIGHTS), check, run,
+                              .gradient = gradient};
+
+rk_status rk_embedding_bag(rk_tensor *table, rk_tensor *ids, rk_tensor *offsets,
+                           const rk_embedding_bag_options *options, rk_tensor **result) {
+    static const rk_embedding_bag_options defaults;
+    options = options ? options : &defaults;
+    RKI_TRY(RKI_CHECK_RESERVED(NAME, options));
+    const rki_id_rule rule = {options->bounds, options->has_padding_id, options->padding_id, 0};
+    const bag_attrs attrs = {{NAME, "ids", .rule = rule}, options->mode, options->dtype};
+    rk_tensor *const inputs[] = {table, ids, offsets, options->weights};
+    return rki_apply(&(rki_call){&bag_op, &attrs, inputs, RKI_COUNT(inputs), options->out}, result);
+}

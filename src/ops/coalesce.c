@@ -1,0 +1,106 @@
+/* Sums by id into distinct rows: a row tensor's coalesce, and a bag's gradient.
+ *
+ * The grouping is a value of its own, an int64 tensor of shape [3, ids + 2] that holds an rki_groups, so that it is
+ * computed once for the rows and their sums, and its count stays with it on the device. */
+#include "ops/ids.h"
+
+enum { GROUPS, VALUES, LABELS, WEIGHTS };
+
+static rki_spec groups_spec(const rk_tensor *ids) {
+    return (rki_spec){ids->backend, RK_INT64, 2, {3, ids->size + 2}};
+}
+
+static int64_t num_ids(const rk_tensor *groups) {
+    return groups->shape[1] - 2;
+}
+
+static rki_groups unpack(const rk_tensor *groups) {
+    int64_t *data = (int64_t *)groups->data;
+    const int64_t length = groups->shape[1];
+    return (rki_groups){.count = data + length - 1, .rows = data, .starts = data + length, .positions = data + 2 * length};
+}
+
+static rk_tensor *new_groups(rki_scope *scope, const rki_id_reader *reader) {
+    const rki_spec spec = groups_spec(reader->tensor);
+    rk_tensor *packed = RKI_DO(scope, rki_tensor_new, reader->indexing->name, &spec);
+    if (!packed)
+        return NULL;
+    const rki_groups groups = unpack(packed);
+    RKI_STEP(scope, rki_explain_ids(reader, spec.backend->group(&reader->ids, &groups)));
+    return scope->status ? NULL : packed;
+}
+
+rk_status rki_group(rki_scope *scope, const rki_id_reader *reader, rki_groups *groups) {
+    const rk_tensor *packed = new_groups(scope, reader);
+    *groups = packed ? unpack(packed) : (rki_groups){0};
+    return scope->status;
+}
+
+static rk_tensor *make_groups(rki_scope *scope, const rki_call *call, const rki_spec *spec) {
+    (void)spec;
+    rki_id_reader reader;
+    if (rki_open_ids(scope, call->attrs, call->inputs[0], 0, call->inputs[1]->shape[0], &reader) != RK_OK)
+        return NULL;
+    return new_groups(scope, &reader);
+}
+
+static const rki_op group_op = {"group", sizeof(rki_indexing), RKI_SHAPED_BY_FIRST, .make = make_groups};
+
+static rk_tensor *make_group_rows(rki_scope *scope, const rki_call *call, const rki_spec *spec) {
+    rki_spec rows = {spec->backend, RK_INT64, 1, {0}};
+    RKI_STEP(scope, spec->backend->download(&rows.shape[0], unpack(call->inputs[GROUPS]).count, sizeof(int64_t)));
+    return rki_copy_of(scope, RKI_DO(scope, rki_tensor_view, call->inputs[GROUPS], &rows, NULL, 0), RK_INT64);
+}
+
+static const rki_op group_rows_op = {"group_rows", 0, RKI_SIZED_BY_DATA, .make = make_group_rows};
+
+static rk_tensor *make_group_sums(rki_scope *scope, const rki_call *call, const rki_spec *spec) {
+    const rki_groups groups = unpack(call->inputs[GROUPS]);
+    const int64_t count = num_ids(call->inputs[GROUPS]);
+    rk_tensor *values = call->inputs[VALUES], *labels = call->inputs[LABELS];
+    rk_tensor *weights = rki_contiguous(scope, call->inputs[WEIGHTS], rki_accumulator(values->dtype));
+    rki_spec sums_spec = rki_spec_of(values);
+    RKI_STEP(scope, spec->backend->download(&sums_spec.shape[0], groups.count, sizeof(int64_t)));
+    rk_tensor *sums = RKI_DO(scope, rki_tensor_new, call->op->name, &sums_spec);
+    rki_reduce_rows_job job = {.terms.lists = rki_group_lists(&groups, count)};
+    job.terms.rows = labels ? rki_data(rki_permuted(scope, labels, groups.positions, count)) : groups.positions;
+    job.terms.weights = rki_data(rki_permuted(scope, weights, groups.positions, count));
+    rki_with_slab(scope, values, 0, 1, &job.terms.source);
+    rki_with_slab(scope, sums, 0, 1, &job.target);
+    RKI_STEP(scope, rki_reduce_rows(scope, spec->backend, &job));
+    return sums;
+}
+
+/* The group that each position is in, where none was skipped. */
+static rk_tensor *make_group_inverse(rki_scope *scope, const rki_call *call, const rki_spec *spec) {
+    const rki_groups groups = unpack(call->inputs[GROUPS]);
+    const int64_t count = num_ids(call->inputs[GROUPS]);
+    const rki_lists lists = rki_group_lists(&groups, count);
+    const rki_spec vector = {spec->backend, RK_INT64, 1, {count}};
+    rk_tensor *labels = rki_vector(scope, spec->backend, RK_INT64, count);
+    rk_tensor *positions = RKI_DO(scope, rki_tensor_view, call->inputs[GROUPS], &vector, NULL, 2 * call->inputs[GROUPS]->strides[0]);
+    RKI_STEP(scope, spec->backend->label_terms(&lists, rki_data(labels)));
+    return RKI_DO(scope, rk_index_add, rki_zeros_like(scope, labels, RK_INT64), positions, labels, NULL);
+}
+
+static const rki_op group_inverse_op = {"group_inverse", .make = make_group_inverse};
+
+static rk_tensor *gradient(rki_scope *scope, const rki_backward *backward, int input) {
+    (void)input;
+    return rki_take(scope, backward->dout, RKI_EMIT(scope, &group_inverse_op, NULL, backward->call.inputs[GROUPS]));
+}
+
+static const rki_op coalesce_op = {"coalesce", 0, RKI_SIZED_BY_DATA, RKI_INPUT(LABELS) | RKI_INPUT(WEIGHTS), RKI_INPUT(VALUES),
+                                   .make = make_group_sums, gradient};
+
+static const rki_op group_sums_op = {"group_sums", 0, RKI_SIZED_BY_DATA, RKI_INPUT(LABELS) | RKI_INPUT(WEIGHTS),
+                                     RKI_INPUT(VALUES) | RKI_INPUT(WEIGHTS), .make = make_group_sums};
+
+rk_tensor *rki_sum_by_id(rki_scope *scope, const rki_indexing *indexing, rk_tensor *ids, rk_tensor *table,
+                         rk_tensor *values, rk_tensor *labels, rk_tensor *weights) {
+    const bool is_plain = !labels && !weights && !indexing->rule.has_padding && indexing->rule.bounds != RK_BOUNDS_SKIP;
+    rk_tensor *groups = RKI_EMIT(scope, &group_op, indexing, ids, table);
+    rk_tensor *rows = RKI_EMIT(scope, &group_rows_op, NULL, groups);
+    rk_tensor *sums = RKI_EMIT(scope, is_plain ? &coalesce_op : &group_sums_op, NULL, groups, values, labels, weights);
+    return rki_rows_like(scope, rows, sums, table);
+}

@@ -1,0 +1,77 @@
+/* concat. */
+#include "ops/compose.h"
+#include "ops/operands.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+static int axis_of(int64_t axis, const rk_tensor *tensor) {
+    return (int)(axis < 0 ? axis + tensor->ndim : axis);
+}
+
+static rk_status check(const rki_call *call, rki_spec *spec) {
+    int axis;
+    RKI_TRY(rki_resolve_axis("concat", *(const int64_t *)call->attrs, spec->ndim, &axis));
+    for (int i = 1; i < call->num_inputs; i++) {
+        const rk_tensor *next = call->inputs[i];
+        rki_spec aligned = rki_spec_of(next);
+        aligned.shape[axis] = spec->shape[axis];
+        if (!RKI_SAME_SHAPE(&aligned, spec))
+            return RKI_FAIL(RK_ERROR_VALUE, "concat: shapes %s and %s differ beyond axis %d",
+                            RKI_SHAPE_TEXT(call->inputs[0]), RKI_SHAPE_TEXT(next), axis);
+        if (__builtin_add_overflow(spec->shape[axis], next->shape[axis], &spec->shape[axis]))
+            return RKI_FAIL(RK_ERROR_VALUE, "concat: the result is too large");
+        RKI_TRY(rki_promote("concat", spec->dtype, next->dtype, &spec->dtype));
+    }
+    return RK_OK;
+}
+
+/* The stretch of `whole` that `part` fills, from `start` on. */
+static rk_tensor *stretch_of(rki_scope *scope, const rk_tensor *whole, const rk_tensor *part, int axis, int64_t start) {
+    rki_spec spec = rki_spec_of(whole);
+    spec.shape[axis] = part->shape[axis];
+    return RKI_DO(scope, rki_tensor_view, whole, &spec, whole->strides, start * whole->strides[axis]);
+}
+
+static rk_status run(rki_scope *scope, const rki_call *call, rk_tensor *result) {
+    const int axis = axis_of(*(const int64_t *)call->attrs, result);
+    int64_t start = 0;
+    for (int i = 0; i < call->num_inputs; start += call->inputs[i++]->shape[axis]) {
+        rk_tensor *target = stretch_of(scope, result, call->inputs[i], axis, start);
+        RKI_STEP(scope, rki_copy(target, call->inputs[i]));
+    }
+    return scope->status;
+}
+
+/* The inputs are dout and then the parts, up to the one whose stretch is wanted. */
+static rk_tensor *make_part(rki_scope *scope, const rki_call *call, const rki_spec *spec) {
+    (void)spec;
+    const int axis = axis_of(*(const int64_t *)call->attrs, call->inputs[0]), last = call->num_inputs - 1;
+    int64_t start = 0;
+    for (int i = 1; i < last; i++)
+        start += call->inputs[i]->shape[axis];
+    return stretch_of(scope, call->inputs[0], call->inputs[last], axis, start);
+}
+
+static rk_tensor *gradient(rki_scope *scope, const rki_backward *backward, int input) {
+    static const rki_op part_op = {"concat_part", sizeof(int64_t), .differentiable = RKI_INPUT(0), .make = make_part};
+    const int count = input + 2;
+    rk_tensor **inputs = malloc((size_t)count * sizeof(rk_tensor *));
+    if (!inputs) {
+        rki_scope_check(scope, RKI_OUT_OF_MEMORY());
+        return NULL;
+    }
+    inputs[0] = backward->dout;
+    memcpy(inputs + 1, backward->call.inputs, (size_t)(count - 1) * sizeof(rk_tensor *));
+    const rki_call call = {&part_op, backward->call.attrs, inputs, count, NULL};
+    rk_tensor *part = RKI_DO(scope, rki_apply, &call);
+    free(inputs);
+    return part;
+}
+
+rk_status rk_concat(rk_tensor *const *tensors, int count, int64_t axis, rk_tensor **result) {
+    static const rki_op op = {"concat", sizeof axis, .differentiable = RKI_EVERY_INPUT, check, run, .gradient = gradient};
+    if (count < 1 || !tensors)
+        return RKI_FAIL(RK_ERROR_VALUE, "concat: needs at least one tensor");
+    return rki_apply(&(rki_call){&op, &axis, tensors, count, NULL}, result);
+}

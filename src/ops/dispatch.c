@@ -1,0 +1,142 @@
+/* Applies ops: all that is common to them, from checking `out` to telling the observers. */
+#include "ops/operands.h"
+#include "rowkit/graph.h"
+
+static _Thread_local rki_observer *observers;
+
+void rki_attach(rki_observer *observer) {
+    observer->next = observers;
+    observers = observer;
+}
+
+bool rki_detach(rki_observer *observer) {
+    for (rki_observer **link = &observers; *link; link = &(*link)->next) {
+        if (*link == observer) {
+            *link = observer->next;
+            return true;
+        }
+    }
+    return false;
+}
+
+bool rk_is_recording(void) {
+    return observers != NULL;
+}
+
+void rki_notify(rki_event event, const rk_tensor *tensor) {
+    for (rki_observer *observer = observers; observer; observer = observer->next)
+        if (observer->on_event)
+            observer->on_event(observer, event, (rk_tensor *)tensor);
+}
+
+rk_status rki_require(const char *name, const rk_tensor *tensor) {
+    return tensor ? RK_OK : RKI_FAIL(RK_ERROR_VALUE, "%s: a tensor argument is NULL", name);
+}
+
+rk_status rki_require_dense(const char *name, const rk_tensor *tensor) {
+    RKI_TRY(rki_require(name, tensor));
+    if (rki_is_rows(tensor))
+        return RKI_FAIL(RK_ERROR_TYPE, "%s: needs a dense tensor, not a RowTensor; convert it with to_dense", name);
+    return RK_OK;
+}
+
+rk_tensor *rki_saved(rki_scope *scope, const rki_backward *backward, int index) {
+    const rki_call *call = &backward->call;
+    rk_tensor *tensor = index == RKI_RESULT ? backward->result : call->inputs[index];
+    if (tensor && tensor->storage->version != backward->versions[index == RKI_RESULT ? call->num_inputs : index])
+        RKI_STEP(scope, RKI_FAIL(RK_ERROR_STATE, "%s: a value that its gradient needs has been overwritten in place",
+                                 call->op->name));
+    return scope->status ? NULL : tensor;
+}
+
+static rk_status check_out(const char *name, const rk_tensor *out, const rki_spec *spec) {
+    RKI_TRY(rki_require_dense(name, out));
+    if (out->dtype != spec->dtype)
+        return RKI_FAIL(RK_ERROR_TYPE, "%s: out is %s, but the result is %s", name, rk_dtype_name(out->dtype),
+                        rk_dtype_name(spec->dtype));
+    if (!RKI_SAME_SHAPE(out, spec))
+        return RKI_FAIL(RK_ERROR_VALUE, "%s: out has shape %s, but the result has %s", name, RKI_SHAPE_TEXT(out),
+                        RKI_SHAPE_TEXT(spec));
+    return rki_check_writable(name, "the tensor to write to", out);
+}
+
+static rk_status check_call(const rki_call *call, rki_spec *spec) {
+    const rki_op *op = call->op;
+    for (int i = 0; i < call->num_inputs; i++)
+        if (call->inputs[i] || !rki_has_input(op->optional, i))
+            RKI_TRY(rki_require_dense(op->name, call->inputs[i]));
+    *spec = call->num_inputs > 0 && call->inputs[0] ? rki_spec_of(call->inputs[0]) : (rki_spec){0};
+    if (op->check)
+        RKI_TRY(op->check(call, spec));
+    return call->out ? check_out(op->name, call->out, spec) : RK_OK;
+}
+
+static rk_status run_in_place(rki_scope *scope, const rki_call *call) {
+    rk_tensor *inputs[RKI_MAX_OPERANDS];
+    for (int i = 0; i < call->num_inputs; i++) {
+        rk_tensor *input = call->inputs[i];
+        const bool in_the_way = rki_may_overlap(input, call->out) && !(i == 0 && rki_same_elements(input, call->out));
+        inputs[i] = in_the_way ? rki_copy_of(scope, input, input->dtype) : input;
+    }
+    RKI_TRY(scope->status);
+    return call->op->run(scope, &(rki_call){call->op, call->attrs, inputs, call->num_inputs, call->out}, call->out);
+}
+
+static rk_status run_into_out(rki_scope *scope, const rki_call *call, const rki_spec *spec) {
+    if (call->op->flags & RKI_IN_PLACE)
+        return run_in_place(scope, call);
+    bool is_direct = rki_is_contiguous(call->out);
+    for (int i = 0; i < call->num_inputs; i++)
+        is_direct &= !call->inputs[i] || !rki_may_overlap(call->inputs[i], call->out);
+    if (is_direct)
+        return call->op->run(scope, call, call->out);
+    rk_tensor *staged = RKI_DO(scope, rki_tensor_new, call->op->name, spec);
+    RKI_STEP(scope, call->op->run(scope, call, staged));
+    RKI_STEP(scope, rki_copy(call->out, staged));
+    return scope->status;
+}
+
+/* May set *made even if it fails. */
+static rk_status execute(rki_scope *scope, const rki_call *call, rk_tensor **made) {
+    const rki_op *op = call->op;
+    rki_spec spec;
+    RKI_TRY(check_call(call, &spec));
+    if (op->flags & RKI_NO_RESULT)
+        return op->run ? op->run(scope, call, NULL) : RK_OK;
+    if (op->make) {
+        *made = rk_tensor_retain(op->make(scope, call, &spec));
+        return RK_OK;
+    }
+    if (call->out) {
+        *made = rk_tensor_retain(call->out);
+        return run_into_out(scope, call, &spec);
+    }
+    RKI_TRY(rki_tensor_new(op->name, &spec, made));
+    return op->run ? op->run(scope, call, *made) : RK_OK;
+}
+
+rk_status rki_apply(const rki_call *call, rk_tensor **result) {
+    if (!result && !call->out && !(call->op->flags & RKI_NO_RESULT))
+        return RKI_FAIL(RK_ERROR_VALUE, "%s: the result pointer is NULL", call->op->name);
+    rki_observer **list = &observers, *first = *list;
+    rk_tensor *made = NULL;
+    rki_scope scope;
+    rki_scope_open(&scope);
+    *list = NULL;
+    const rk_status status = rki_scope_close(&scope, execute(&scope, call, &made));
+    *list = first;
+    if (status != RK_OK) {
+        rk_tensor_release(made);
+        rki_notify(RKI_OP_FAILED, NULL);
+        return status;
+    }
+    for (rki_observer *observer = first; observer; observer = observer->next)
+        observer->on_call(observer, call, made);
+    if (call->out)
+        rki_touch(call->out);
+    if (result)
+        *result = made;
+    else
+        rk_tensor_release(made);
+    return RK_OK;
+}

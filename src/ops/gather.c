@@ -1,0 +1,112 @@
+/* gather and embedding_lookup. */
+#include "ops/ids.h"
+
+enum { X, IDS, DOUT };
+
+typedef struct gather_attrs {
+    rki_indexing indexing;
+    rk_dtype dtype;
+    bool sparse_grad;
+} gather_attrs;
+
+static rk_status check(const rki_call *call, rki_spec *spec) {
+    const gather_attrs *attrs = call->attrs;
+    RKI_TRY(rki_gather_shape(&attrs->indexing, call->inputs[X], call->inputs[IDS], spec));
+    return rki_lookup_dtype(attrs->indexing.name, call->inputs[X], attrs->dtype, &spec->dtype);
+}
+
+static rk_status run(rki_scope *scope, const rki_call *call, rk_tensor *result) {
+    const rki_indexing *indexing = &((const gather_attrs *)call->attrs)->indexing;
+    rk_tensor *x = call->inputs[X];
+    const int axis = rki_axis_of(indexing, x);
+    rk_tensor *rows = result->dtype == x->dtype ? result : rki_temporary(scope, result, x->dtype);
+    rki_id_reader reader;
+    rki_copy_rows_job job;
+    rki_with_slab(scope, x, axis, axis + 1, &job.source);
+    RKI_TRY(rki_open_ids(scope, indexing, call->inputs[IDS], axis, x->shape[axis], &reader));
+    job.ids = reader.ids;
+    job.batches = rki_product(x->shape, 0, (int)indexing->batch_dims);
+    job.out = rki_data(rows);
+    job.check_first = rows == call->out;
+    RKI_TRY(rki_explain_ids(&reader, x->backend->copy_rows(&job)));
+    return rows == result ? RK_OK : rki_copy(result, rows);
+}
+
+/* With batch axes, each (matrix, id) names a row of x flattened to two axes, and dout is added to those. */
+static rk_status run_batched_backward(rki_scope *scope, const rki_call *call, rk_tensor *result) {
+    const rki_indexing *indexing = call->attrs;
+    rk_tensor *x = call->inputs[X], *ids = call->inputs[IDS];
+    const int axis = rki_axis_of(indexing, x);
+    RKI_TRY(rki_zero_new(result));
+    if (call->inputs[DOUT]->size == 0 || result->size == 0)
+        return RK_OK;
+    const int64_t batches = rki_product(x->shape, 0, (int)indexing->batch_dims), per_batch = ids->size / batches;
+    const int64_t matrices = rki_product(x->shape, 0, axis), width = rki_product(x->shape, axis + 1, x->ndim);
+    const int64_t shape[] = {batches, -1, per_batch}, flat_shape[] = {-1, width};
+    rki_id_reader reader;
+    RKI_TRY(rki_open_ids(scope, indexing, ids, axis, x->shape[axis], &reader));
+    rk_tensor *rows = RKI_DO(scope, rk_reshape, rki_resolved(scope, &reader), 3, shape);
+    rk_tensor *matrix = rki_vector(scope, x->backend, RK_INT64, matrices * per_batch);
+    RKI_STEP(scope, x->backend->label_terms(&(rki_lists){matrices, matrices * per_batch, NULL, NULL}, rki_data(matrix)));
+    rk_tensor *first_row = rki_times(scope, RKI_DO(scope, rk_reshape, matrix, 3, shape), RKI_DO(scope, rk_scalar_int, x->shape[axis], RK_INT64));
+    rk_tensor *flat_ids = RKI_DO(scope, rk_where, rki_against_zero(scope, RK_LESS, rows), rows, rki_binary(scope, RK_ADD, rows, first_row));
+    rk_tensor *target = RKI_DO(scope, rk_reshape, result, 2, flat_shape);
+    RKI_DO(scope, rk_index_add, target, rki_merge_leading(scope, flat_ids, 3), RKI_DO(scope, rk_reshape, call->inputs[DOUT], 2, flat_shape),
+           (&(rk_index_add_options){.bounds = RK_BOUNDS_SKIP, .out = target}));
+    return scope->status;
+}
+
+static const rki_op batched_backward_op = {"gather_backward", sizeof(rki_indexing), RKI_SHAPED_BY_FIRST,
+                                           .differentiable = RKI_INPUT(DOUT), .run = run_batched_backward};
+
+/* A row for each id that is not skipped. */
+static rk_tensor *sparse_gradient(rki_scope *scope, const rki_indexing *indexing, rk_tensor *x, rk_tensor *ids,
+                                  rk_tensor *dout) {
+    rk_tensor *rows = rki_resolve(scope, indexing, ids, x);
+    rk_tensor *values = rki_merge_leading(scope, dout, ids->ndim);
+    if (indexing->rule.bounds == RK_BOUNDS_SKIP) {
+        rk_tensor *kept = rki_kept_positions(scope, rows);
+        rows = rki_take(scope, rows, kept);
+        values = rki_take(scope, values, kept);
+    }
+    return rki_rows_like(scope, rows, rki_as(scope, values, rki_accumulator(x->dtype)), x);
+}
+
+static rk_tensor *gradient(rki_scope *scope, const rki_backward *backward, int input) {
+    const gather_attrs *attrs = backward->call.attrs;
+    const rki_indexing *indexing = &attrs->indexing;
+    rk_tensor *x = backward->call.inputs[input], *ids = rki_saved(scope, backward, IDS);
+    if (!ids)
+        return NULL;
+    if (attrs->sparse_grad && rki_axis_of(indexing, x) == 0)
+        return sparse_gradient(scope, indexing, x, ids, backward->dout);
+    if (indexing->batch_dims > 0)
+        return RKI_EMIT(scope, &batched_backward_op, indexing, x, ids, backward->dout);
+    rk_tensor *zeros = rki_zeros_like(scope, x, x->dtype);
+    return RKI_DO(scope, rki_index_add, indexing, zeros, ids, backward->dout, zeros);
+}
+
+static const rki_op gather_op = {"gather", sizeof(gather_attrs), .differentiable = RKI_INPUT(X), check, run,
+                                 .gradient = gradient};
+
+static const rki_op lookup_op = {"embedding_lookup", sizeof(gather_attrs), .differentiable = RKI_INPUT(X), check, run,
+                                 .gradient = gradient};
+
+rk_status rk_gather(rk_tensor *x, rk_tensor *ids, const rk_gather_options *options, rk_tensor **result) {
+    static const rk_gather_options defaults;
+    options = options ? options : &defaults;
+    RKI_TRY(RKI_CHECK_RESERVED(gather_op.name, options));
+    const gather_attrs attrs = {{gather_op.name, "ids", {.bounds = options->bounds}, options->axis, options->batch_dims},
+                                .sparse_grad = options->sparse_grad};
+    return rki_apply(&(rki_call){&gather_op, &attrs, (rk_tensor *[]){x, ids}, 2, options->out}, result);
+}
+
+rk_status rk_embedding_lookup(rk_tensor *table, rk_tensor *ids, const rk_embedding_lookup_options *options,
+                              rk_tensor **result) {
+    static const rk_embedding_lookup_options defaults;
+    options = options ? options : &defaults;
+    RKI_TRY(RKI_CHECK_RESERVED(lookup_op.name, options));
+    const gather_attrs attrs = {{lookup_op.name, "ids", .rule = {.bounds = options->bounds, .offset = options->offset}},
+                                options->dtype, true};
+    return rki_apply(&(rki_call){&lookup_op, &attrs, (rk_tensor *[]){table, ids}, 2, options->out}, result);
+}

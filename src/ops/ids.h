@@ -1,0 +1,82 @@
+/* What the ops that take ids share: their checks and messages, and the small ops that their gradients are made of. */
+#ifndef ROWKIT_OPS_IDS_H
+#define ROWKIT_OPS_IDS_H
+
+#include "ops/compose.h"
+#include "ops/operands.h"
+
+/* How an op reads its ids. */
+typedef struct rki_indexing {
+    const char *name; /* the op, for messages */
+    const char *noun; /* what it calls its ids */
+    rki_id_rule rule;
+    int64_t axis, batch_dims;
+} rki_indexing;
+
+/* Refuses ids that are not integers, and a `bounds` that is not one. */
+rk_status rki_check_ids(const rki_indexing *indexing, const rk_tensor *ids);
+
+/* Checks the ids, the axis and the batch axes, and sets spec's shape to that of a gather. */
+rk_status rki_gather_shape(const rki_indexing *indexing, const rk_tensor *x, const rk_tensor *ids, rki_spec *spec);
+
+/* The checked axis of `x`. */
+static inline int rki_axis_of(const rki_indexing *indexing, const rk_tensor *x) {
+    return (int)(indexing->axis < 0 ? indexing->axis + x->ndim : indexing->axis);
+}
+
+/* The dtype of a lookup or a bag of `table`, given the `dtype` option. */
+rk_status rki_lookup_dtype(const char *name, const rk_tensor *table, rk_dtype asked, rk_dtype *result);
+
+/* ---- For `run` functions ---- */
+
+/* Ids ready for a kernel. It refers to itself, so it must not be moved. */
+typedef struct rki_id_reader {
+    rki_ids ids;
+    const rki_indexing *indexing;
+    const rk_tensor *tensor;
+    int axis;
+    int64_t fault;
+} rki_id_reader;
+
+rk_status rki_open_ids(rki_scope *scope, const rki_indexing *indexing, rk_tensor *ids, int axis, int64_t limit,
+                       rki_id_reader *reader);
+
+/* Passes on a kernel's status, with the message for a bad id. */
+rk_status rki_explain_ids(const rki_id_reader *reader, rk_status status);
+
+/* A new vector of each id's row, or RKI_SKIPPED. */
+rk_tensor *rki_resolved(rki_scope *scope, const rki_id_reader *reader);
+
+/* Groups the ids in scratch. */
+rk_status rki_group(rki_scope *scope, const rki_id_reader *reader, rki_groups *groups);
+
+static inline rki_lists rki_group_lists(const rki_groups *groups, int64_t num_ids) {
+    return (rki_lists){num_ids, num_ids, groups->count, groups->starts};
+}
+
+/* A new vector of values[positions[i]] for i below `count`, from contiguous values. */
+rk_tensor *rki_permuted(rki_scope *scope, const rk_tensor *values, const int64_t *positions, int64_t count);
+
+/* ---- For compositions ---- */
+
+/* An int64 vector of each id's row on axis 0 of `table`, or RKI_SKIPPED. */
+rk_tensor *rki_resolve(rki_scope *scope, const rki_indexing *indexing, rk_tensor *ids, rk_tensor *table);
+
+/* The positions in such a vector that are not skipped. */
+rk_tensor *rki_kept_positions(rki_scope *scope, rk_tensor *rows);
+
+/* x[ids] on axis 0, with zeros for a skipped id. */
+static inline rk_tensor *rki_take(rki_scope *scope, rk_tensor *x, rk_tensor *ids) {
+    return RKI_DO(scope, rk_gather, x, ids, &(rk_gather_options){.bounds = RK_BOUNDS_SKIP});
+}
+
+/* The rows of `table` that `ids` name, ascending and distinct, each with the sum of its terms (coalesce.c). The term
+ * at position p is row p of `values`, or row labels[p] if `labels` is given, times weights[p] if `weights` is. */
+rk_tensor *rki_sum_by_id(rki_scope *scope, const rki_indexing *indexing, rk_tensor *ids, rk_tensor *table,
+                         rk_tensor *values, rk_tensor *labels, rk_tensor *weights);
+
+/* rk_index_add under another name (index_add.c). */
+rk_status rki_index_add(const rki_indexing *indexing, rk_tensor *x, rk_tensor *ids, rk_tensor *y, rk_tensor *out,
+                        rk_tensor **result);
+
+#endif

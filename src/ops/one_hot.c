@@ -1,0 +1,67 @@
+/* one_hot. */
+#include "ops/ids.h"
+
+#include <inttypes.h>
+
+enum { IDS, ON, OFF };
+#define NAME "one_hot"
+
+typedef struct one_hot_attrs {
+    rki_indexing indexing;
+    int64_t depth;
+    rk_dtype dtype;
+} one_hot_attrs;
+
+static rk_status check(const rki_call *call, rki_spec *spec) {
+    const one_hot_attrs *attrs = call->attrs;
+    const rk_tensor *ids = call->inputs[IDS];
+    int axis;
+    RKI_TRY(rki_check_ids(&attrs->indexing, ids));
+    RKI_TRY(rki_check_0d(NAME, "on_value", call->inputs[ON]));
+    RKI_TRY(rki_check_0d(NAME, "off_value", call->inputs[OFF]));
+    RKI_TRY(rki_check_ndim(NAME, ids->ndim + 1));
+    RKI_TRY(rki_resolve_axis(NAME, attrs->indexing.axis, ids->ndim + 1, &axis));
+    if (attrs->depth < 0)
+        return RKI_FAIL(RK_ERROR_VALUE, NAME ": depth is %" PRId64 ", but cannot be negative", attrs->depth);
+    spec->dtype = attrs->dtype;
+    spec->ndim = ids->ndim + 1;
+    for (int i = axis; i < spec->ndim; i++)
+        spec->shape[i] = i == axis ? attrs->depth : ids->shape[i - 1];
+    return rki_check_dtype(NAME, spec->dtype);
+}
+
+static const void *value_of(rki_scope *scope, rk_tensor *given, double fallback, const rk_tensor *result) {
+    rk_tensor *value = given ? given : RKI_DO(scope, rk_scalar, fallback, result->dtype);
+    return rki_data(rki_contiguous(scope, value, result->dtype));
+}
+
+static rk_status run(rki_scope *scope, const rki_call *call, rk_tensor *result) {
+    const one_hot_attrs *attrs = call->attrs;
+    const int axis = rki_axis_of(&attrs->indexing, result);
+    rki_id_reader reader;
+    RKI_TRY(rki_open_ids(scope, &attrs->indexing, call->inputs[IDS], axis, attrs->depth, &reader));
+    const rki_one_hot_job job = {.rows = rki_data(rki_resolved(scope, &reader)),
+                                 .outer = rki_product(result->shape, 0, axis),
+                                 .depth = attrs->depth,
+                                 .inner = rki_product(result->shape, axis + 1, result->ndim),
+                                 .dtype = result->dtype,
+                                 .on = value_of(scope, call->inputs[ON], 1, result),
+                                 .off = value_of(scope, call->inputs[OFF], 0, result),
+                                 .out = result->data};
+    RKI_TRY(scope->status);
+    return result->backend->one_hot(&job);
+}
+
+static const rki_op one_hot_op = {NAME, sizeof(one_hot_attrs), .optional = RKI_INPUT(ON) | RKI_INPUT(OFF), .check = check, run};
+
+rk_status rk_one_hot(rk_tensor *ids, int64_t depth, const rk_one_hot_options *options, rk_tensor **result) {
+    static const rk_one_hot_options defaults;
+    options = options ? options : &defaults;
+    RKI_TRY(RKI_CHECK_RESERVED(NAME, options));
+    /* A zeroed struct cannot tell axis 0 from no axis, but it can tell any other. */
+    const int64_t axis = options->has_axis || options->axis ? options->axis : -1;
+    const one_hot_attrs attrs = {{NAME, "ids", {.bounds = options->bounds}, axis, 0}, depth,
+                                 options->dtype == RK_DTYPE_DEFAULT ? RK_FLOAT32 : options->dtype};
+    rk_tensor *const inputs[] = {ids, options->on_value, options->off_value};
+    return rki_apply(&(rki_call){&one_hot_op, &attrs, inputs, RKI_COUNT(inputs), options->out}, result);
+}

@@ -1,0 +1,112 @@
+/* The op descriptor. Eager mode applies one; tapes and graphs observe that, and keep the call for later. */
+#ifndef ROWKIT_OPS_OP_H
+#define ROWKIT_OPS_OP_H
+
+#include "ops/scope.h"
+
+typedef struct rki_op rki_op;
+
+typedef struct rki_call {
+    const rki_op *op;
+    const void *attrs; /* op->attrs_bytes of plain data, which may point only at static objects */
+    rk_tensor *const *inputs;
+    int num_inputs;
+    rk_tensor *out; /* where the caller wants the result, or NULL */
+} rki_call;
+
+/* What a gradient rule works from. */
+typedef struct rki_backward {
+    rki_call call; /* its inputs are for their shapes; values come through rki_saved */
+    rk_tensor *result;
+    rk_tensor *dout;          /* of the result's shape and dtype */
+    const uint64_t *versions; /* of the inputs' storages when they were read, then of the result's when it was made */
+} rki_backward;
+
+enum {
+    /* It only checks, or writes to its inputs. */
+    RKI_NO_RESULT = 1,
+    /* `run` takes an `out` of any strides, which may be the same elements as input 0. No other input overlaps it. */
+    RKI_IN_PLACE = 2,
+    /* The result's shape depends on the inputs' values. */
+    RKI_SIZED_BY_DATA = 4,
+    /* The result's shape depends on that of input 0 alone. */
+    RKI_SHAPED_BY_FIRST = 8,
+    /* The result is a constant to every tape, however it was reached. */
+    RKI_STOPS_GRADIENT = 16,
+};
+
+#define RKI_INPUT(index) (1u << (index))
+#define RKI_EVERY_INPUT UINT32_MAX
+
+static inline bool rki_has_input(uint32_t mask, int index) {
+    return mask >> (index < 31 ? index : 31) & 1;
+}
+
+/* A graph calls the first three again on inputs of other sizes, but a gradient rule only once. So a rule, and any
+ * function that composes ops, may look at dtypes and ranks, but must leave every size to an op. */
+struct rki_op {
+    const char *name;
+    size_t attrs_bytes;
+    unsigned flags;
+    uint32_t optional;       /* the inputs that may be NULL */
+    uint32_t differentiable; /* the inputs that a gradient flows to */
+
+    /* Refuses bad dtypes, shapes and options, and describes the result. `spec` starts as input 0's. May be NULL. */
+    rk_status (*check)(const rki_call *call, rki_spec *spec);
+    /* Fills a contiguous result that overlaps no input. If it is call->out, a failure must leave it unchanged. Ops that
+     * it applies are not observed. */
+    rk_status (*run)(rki_scope *scope, const rki_call *call, rk_tensor *result);
+    /* Instead of `run`, for a view or a size that depends on the data: gives the result, held by the scope. */
+    rk_tensor *(*make)(rki_scope *scope, const rki_call *call, const rki_spec *spec);
+    /* The gradient for one input, dense or rows, in any dtype. NULL if the op cannot be differentiated. */
+    rk_tensor *(*gradient)(rki_scope *scope, const rki_backward *backward, int input);
+};
+
+/* Checks and runs a call, and tells the observers. `result` may be NULL if there is an `out` or no result. */
+rk_status rki_apply(const rki_call *call, rk_tensor **result);
+
+/* A call without `out`, on the tensors listed. */
+#define RKI_CALL(op_, attrs_, ...)                                                                                     \
+    (&(rki_call){op_, attrs_, (rk_tensor *[]){__VA_ARGS__}, RKI_COUNT(((rk_tensor *[]){__VA_ARGS__})), NULL})
+
+/* Applies an op within a scope. */
+#define RKI_EMIT(scope, op_, attrs_, ...) RKI_DO(scope, rki_apply, RKI_CALL(op_, attrs_, __VA_ARGS__))
+
+/* An input's value, or the result's for `index` RKI_RESULT. Fails the scope if it has been overwritten since. */
+rk_tensor *rki_saved(rki_scope *scope, const rki_backward *backward, int index);
+#define RKI_RESULT (-1)
+
+/* For functions that look at an argument before any op does. */
+rk_status rki_require(const char *name, const rk_tensor *tensor);
+rk_status rki_require_dense(const char *name, const rk_tensor *tensor);
+
+/* ---- Observers: a list for each thread ---- */
+
+typedef enum rki_event {
+    RKI_SIZE_READ,  /* the program looked at the tensor's shape */
+    RKI_VALUE_READ, /* the program looked at its elements */
+    RKI_WATCHED,    /* a tape began to follow it */
+    RKI_OP_FAILED,  /* no tensor */
+} rki_event;
+
+typedef struct rki_observer rki_observer;
+struct rki_observer {
+    rki_observer *next;
+    /* After a call has run, but before the version of its `out` has been raised. */
+    void (*on_call)(rki_observer *self, const rki_call *call, rk_tensor *result);
+    void (*on_event)(rki_observer *self, rki_event event, rk_tensor *tensor); /* may be NULL */
+};
+
+void rki_attach(rki_observer *observer);
+
+/* False if it is not in this thread's list. */
+bool rki_detach(rki_observer *observer);
+
+void rki_notify(rki_event event, const rk_tensor *tensor);
+
+/* Marks a tensor's storage as written. */
+static inline void rki_touch(const rk_tensor *tensor) {
+    atomic_fetch_add_explicit(&tensor->storage->version, 1, memory_order_relaxed);
+}
+
+#endif

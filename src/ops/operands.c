@@ -1,0 +1,101 @@
+#include "ops/operands.h"
+
+#include "core/number.h"
+#include "cpu/select.h"
+
+rk_status rki_find_backend(const char *name, rk_device device, const rki_backend **result) {
+    if (device < RK_CPU)
+        return RKI_FAIL(RK_ERROR_VALUE, "%s: %d is not a device", name, device);
+    if (device != RK_CPU)
+        return RKI_FAIL(RK_ERROR_DEVICE, "%s: cuda:%d is not available: this build of rowkit has no CUDA back end", name,
+                        device - RK_CUDA(0));
+    return rki_cpu_backend(result);
+}
+
+static void describe(const rk_tensor *tensor, int ndim, rki_operand *operand) {
+    operand->data = tensor->data;
+    operand->dtype = tensor->dtype;
+    rki_broadcast_strides(tensor, ndim, operand->strides);
+}
+
+rk_status rki_map_into(rk_tensor *out, rki_map_op op, rk_dtype compute, double exponent, rk_tensor *const *inputs,
+                       int num_inputs) {
+    rki_map_job job = {op, compute, exponent, out->ndim, num_inputs + 1, {0}, {{0}}};
+    memcpy(job.shape, out->shape, sizeof job.shape);
+    describe(out, out->ndim, &job.operands[0]);
+    for (int i = 0; i < num_inputs; i++)
+        describe(inputs[i], out->ndim, &job.operands[i + 1]);
+    return out->backend->map(&job);
+}
+
+rk_status rki_copy(rk_tensor *target, rk_tensor *source) {
+    return rki_map_into(target, RKI_MAP_COPY, target->dtype, 0, &source, 1);
+}
+
+rk_status rki_zero_new(rk_tensor *tensor) {
+    if (tensor->storage->block.is_zero)
+        return RK_OK;
+    rk_tensor *zero;
+    RKI_TRY(rk_scalar_int(0, tensor->dtype, &zero));
+    const rk_status status = rki_copy(tensor, zero);
+    rk_tensor_release(zero);
+    return status;
+}
+
+rk_status rki_read_number(const rk_tensor *tensor, double *value) {
+    rki_element element;
+    RKI_TRY(tensor->backend->download(&element, tensor->data, (size_t)rki_itemsize(tensor->dtype)));
+    *value = rki_load_double(&element, tensor->dtype);
+    return RK_OK;
+}
+
+rk_status rki_check_0d(const char *name, const char *role, const rk_tensor *tensor) {
+    if (tensor && tensor->ndim != 0)
+        return RKI_FAIL(RK_ERROR_VALUE, "%s: %s must be a number or a 0-d tensor, but has shape %s", name, role,
+                        RKI_SHAPE_TEXT(tensor));
+    return RK_OK;
+}
+
+rk_tensor *rki_temporary(rki_scope *scope, const rk_tensor *like, rk_dtype dtype) {
+    if (scope->status)
+        return NULL;
+    rki_spec spec = rki_spec_of(like);
+    spec.dtype = dtype;
+    return RKI_DO(scope, rki_tensor_new, "scratch", &spec);
+}
+
+rk_tensor *rki_vector(rki_scope *scope, const rki_backend *backend, rk_dtype dtype, int64_t count) {
+    const rki_spec spec = {backend, dtype, 1, {count}};
+    return RKI_DO(scope, rki_tensor_new, "scratch", &spec);
+}
+
+rk_tensor *rki_copy_of(rki_scope *scope, rk_tensor *tensor, rk_dtype dtype) {
+    rk_tensor *copy = rki_temporary(scope, tensor, dtype);
+    RKI_STEP(scope, rki_copy(copy, tensor));
+    return scope->status ? NULL : copy;
+}
+
+rk_tensor *rki_contiguous(rki_scope *scope, rk_tensor *tensor, rk_dtype dtype) {
+    return !tensor || (tensor->dtype == dtype && rki_is_contiguous(tensor)) ? tensor : rki_copy_of(scope, tensor, dtype);
+}
+
+rk_tensor *rki_with_slab(rki_scope *scope, rk_tensor *tensor, int begin, int end, rki_slab *slab) {
+    if (!tensor || rki_as_slab(tensor, begin, end, slab))
+        return tensor;
+    rk_tensor *copy = rki_copy_of(scope, tensor, tensor->dtype);
+    if (copy)
+        rki_as_slab(copy, begin, end, slab);
+    return copy;
+}
+
+void rki_prepare_reduce(rki_scope *scope, const rki_backend *backend, rki_reduce_rows_job *job) {
+    const size_t bytes = scope->status ? 0 : backend->reduce_rows_workspace(job);
+    if (bytes)
+        job->workspace = rki_data(rki_vector(scope, backend, RK_UINT8, bytes > INT64_MAX ? INT64_MAX : (int64_t)bytes));
+}
+
+rk_status rki_reduce_rows(rki_scope *scope, const rki_backend *backend, rki_reduce_rows_job *job) {
+    rki_prepare_reduce(scope, backend, job);
+    RKI_TRY(scope->status);
+    return backend->reduce_rows(job);
+}
