@@ -16,7 +16,7 @@ extern "C" {
 typedef struct rk_graph rk_graph;
 
 /* Starts recording. Sets stand_ins[i] to a new handle on inputs[i]: compute from those, and release them. The ops run
- * as usual while they are recorded. */
+ * as usual while they are recorded. A thread records one graph at a time. */
 RK_API rk_status rk_graph_begin(rk_tensor *const *inputs, int num_inputs, rk_tensor **stand_ins, rk_graph **result);
 
 /* Stops recording, on the thread that began, and names what a replay returns. */

@@ -70,7 +70,7 @@ RK_API rk_status rk_embedding_bag(rk_tensor *table, rk_tensor *ids, rk_tensor *o
 
 typedef struct rk_one_hot_options {
     rk_tensor *on_value, *off_value; /* 0-d, converted to `dtype`; by default 1 and 0 */
-    bool has_axis; /* if this and `axis` are both zero, the new axis comes last */
+    bool has_axis;                   /* if this and `axis` are both zero, the new axis comes last */
     int64_t axis;                    /* the new axis's place in the result, from the end if negative */
     rk_dtype dtype;                  /* by default float32 */
     rk_bounds bounds;

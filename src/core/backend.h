@@ -43,7 +43,8 @@ typedef struct rki_slab {
     int64_t outer_stride, row_stride;
 } rki_slab;
 
-/* Consecutive ranges of terms. `count` and `num_terms` are capacities, so that the true sizes can stay on the device. */
+/* Consecutive ranges of terms. `count` and `num_terms` are capacities, so that the true sizes can stay on the device.
+ */
 typedef struct rki_lists {
     int64_t count, num_terms;
     const int64_t *live_count; /* the true count, or NULL if it is `count` */
@@ -181,8 +182,8 @@ typedef enum rki_flat_op { RKI_FLAT_SUM, RKI_FLAT_MAX, RKI_FLAT_ARGMAX } rki_fla
 /* Reduces each contiguous row of [count, length] elements of a compute type.
  *
  * A sum cuts the row into blocks of RKI_LANES * RKI_RUN. In a block, lane j adds elements j, j + 16, ... from left to
- * right, starting from +0; then lane j takes in lane j + 8, j + 4, j + 2 and j + 1. The blocks' sums are added from left
- * to right in float64. */
+ * right, starting from +0; then lane j takes in lane j + 8, j + 4, j + 2 and j + 1. The blocks' sums are added from
+ * left to right in float64. */
 typedef struct rki_reduce_flat_job {
     rki_flat_op op;
     rk_dtype dtype;

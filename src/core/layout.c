@@ -8,7 +8,8 @@ static rki_text join(const char *open, int count, const int64_t *numbers, const 
     rki_text result;
     size_t used = (size_t)snprintf(result.text, sizeof result.text, "%s", open);
     for (int i = 0; i < count; i++)
-        used += (size_t)snprintf(result.text + used, sizeof result.text - used, "%s%" PRId64, i ? ", " : "", numbers[i]);
+        used +=
+            (size_t)snprintf(result.text + used, sizeof result.text - used, "%s%" PRId64, i ? ", " : "", numbers[i]);
     snprintf(result.text + used, sizeof result.text - used, "%s", close);
     return result;
 }

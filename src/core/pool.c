@@ -41,6 +41,8 @@ static struct {
           .work_posted = PTHREAD_COND_INITIALIZER,
           .threads_added = PTHREAD_COND_INITIALIZER};
 
+void (*rki_on_long_job)(void);
+
 /* Another library may have turned on flush-to-zero or changed the rounding mode in this thread. */
 static void call_with_ieee_arithmetic(rki_range_fn fn, void *context, int64_t begin, int64_t end) {
 #ifdef __x86_64__
@@ -124,7 +126,8 @@ static void start_workers(int wanted) {
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &saved);
     pthread_t thread;
-    while (pool.num_workers < wanted && pthread_create(&thread, NULL, work, (void *)(intptr_t)(pool.num_workers + 1)) == 0) {
+    while (pool.num_workers < wanted &&
+           pthread_create(&thread, NULL, work, (void *)(intptr_t)(pool.num_workers + 1)) == 0) {
         pthread_detach(thread);
         pool.num_workers++;
     }
@@ -138,7 +141,10 @@ static void broadcast(pthread_cond_t *condition) {
 }
 
 void rki_parallel(int64_t count, int64_t grain, rki_range_fn fn, void *context) {
-    const int threads = count / 2 < grain ? 1 : rk_get_num_threads();
+    const bool is_long = count / 2 >= grain;
+    if (is_long)
+        rki_announce_long_job();
+    const int threads = is_long ? rk_get_num_threads() : 1;
     if (threads == 1 || atomic_flag_test_and_set(&pool.busy)) {
         if (count > 0)
             call_with_ieee_arithmetic(fn, context, 0, count);

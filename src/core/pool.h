@@ -13,6 +13,15 @@ typedef void (*rki_range_fn)(void *context, int64_t begin, int64_t end);
  * `fn` runs with IEEE rounding and subnormals, whatever mode the thread was in. */
 void rki_parallel(int64_t count, int64_t grain, rki_range_fn fn, void *context);
 
+/* A front that holds a lock, such as Python's, sets this once to learn when letting go of it pays. It is called on the
+ * thread that runs an op, before each job that is long enough to share among threads. */
+extern void (*rki_on_long_job)(void);
+
+static inline void rki_announce_long_job(void) {
+    if (rki_on_long_job)
+        rki_on_long_job();
+}
+
 /* Fails if ROWKIT_NUM_THREADS is set to something other than a thread count. */
 rk_status rki_check_thread_setting(void);
 

@@ -182,7 +182,14 @@ static rk_status add_scalars(const rki_ids *ids, const rki_slab *source, const r
     char *sums = (char *)scratch.data + count * 8, *lengths = sums + count * size;
     memset(sums, 0, (size_t)size);
     memset(lengths, 0, (size_t)count * 2);
-    slots work = {ids, source, target, (double *)scratch.data + 1, sums + size, (uint8_t *)lengths + 1, (bool *)lengths + count + 1, NO_FAULT};
+    slots work = {ids,
+                  source,
+                  target,
+                  (double *)scratch.data + 1,
+                  sums + size,
+                  (uint8_t *)lengths + 1,
+                  (bool *)lengths + count + 1,
+                  NO_FAULT};
     rki_parallel(1, 1, add_through_slots, &work);
     rki_host_release(&scratch);
     return report_fault(ids, &work.fault);

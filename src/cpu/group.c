@@ -238,7 +238,8 @@ typedef struct pair {
 
 static int compare_pairs(const void *a, const void *b) {
     const pair *first = a, *second = b;
-    const int64_t difference = first->row != second->row ? first->row - second->row : first->position - second->position;
+    const int64_t difference =
+        first->row != second->row ? first->row - second->row : first->position - second->position;
     return (difference > 0) - (difference < 0);
 }
 

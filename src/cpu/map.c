@@ -36,7 +36,8 @@ static void merge_axes(const rki_map_job *job, rki_map_job *merged) {
         merged->shape[0] = 1;
         for (int i = 0; i < job->num_operands; i++) {
             rki_operand *operand = &merged->operands[i];
-            operand->strides[1] = merged->ndim && merged->shape[1] > 1 ? operand->strides[0] : rki_itemsize(operand->dtype);
+            operand->strides[1] =
+                merged->ndim && merged->shape[1] > 1 ? operand->strides[0] : rki_itemsize(operand->dtype);
             operand->strides[0] = 0;
         }
     }
@@ -52,10 +53,13 @@ typedef struct patch {
 static void convert_patch(patch out, patch in, int64_t rows, int64_t columns) {
     if (rows > columns && columns < 8) {
         for (int64_t i = 0; i < columns; i++)
-            ISA(convert)(out.data + i * out.step, out.dtype, out.row_stride, in.data + i * in.step, in.dtype, in.row_stride, rows);
+            ISA(convert)
+            (out.data + i * out.step, out.dtype, out.row_stride, in.data + i * in.step, in.dtype, in.row_stride, rows);
     } else {
         for (int64_t i = 0; i < rows; i++)
-            ISA(convert)(out.data + i * out.row_stride, out.dtype, out.step, in.data + i * in.row_stride, in.dtype, in.step, columns);
+            ISA(convert)
+            (out.data + i * out.row_stride, out.dtype, out.step, in.data + i * in.row_stride, in.dtype, in.step,
+             columns);
     }
 }
 

@@ -59,7 +59,8 @@ RKI_INLINE vec apply(rki_map_op op, const vec *in, double exponent, rk_dtype typ
     switch (op) {
     case RKI_MAP_NEGATIVE: return rki_is_float(type) ? a ^ sign : vec_subtract(VEC_ZERO, a, type);
     case RKI_MAP_ABS:
-        return rki_is_float(type) ? a & ~sign : vec_select(vec_less(a, VEC_ZERO, type), vec_subtract(VEC_ZERO, a, type), a);
+        return rki_is_float(type) ? a & ~sign
+                                  : vec_select(vec_less(a, VEC_ZERO, type), vec_subtract(VEC_ZERO, a, type), a);
     case RKI_MAP_SQUARE: return vec_multiply(a, a, type);
     case RKI_MAP_RELU: return vec_maximum(a, VEC_ZERO, type);
     case RKI_MAP_SQRT: return vec_sqrt(a, type);

@@ -94,7 +94,8 @@ static rk_status sum_rows(const rki_reduce_flat_job *job) {
         RKI_TRY(rki_host_allocate((size_t)(job->count * work.blocks_per_row * size), &scratch));
         work.block_sums = scratch.data;
     }
-    rki_parallel(job->count * work.blocks_per_row, grain_for(rki_min(job->length, BLOCK) * size + 32), sum_blocks, &work);
+    rki_parallel(job->count * work.blocks_per_row, grain_for(rki_min(job->length, BLOCK) * size + 32), sum_blocks,
+                 &work);
     if (work.blocks_per_row > 1)
         rki_parallel(job->count, grain_for(work.blocks_per_row * 32), join_blocks, &work);
     rki_host_release(&scratch);

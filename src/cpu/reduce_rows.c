@@ -124,7 +124,8 @@ RKI_INLINE void reduce_tile(const rki_reduce_rows_job *job, const run *r, tile t
         if (term < r->prefetch_end)
             prefetch_bytes(row_of_term(r, term + AHEAD) + t.column * size, count * size);
         const char *row = row_of_term(r, term);
-        const vec weight = how == WEIGHTED_SUM ? vec_splat(r->weights + term * rki_itemsize(type), rki_itemsize(type)) : VEC_ZERO;
+        const vec weight =
+            how == WEIGHTED_SUM ? vec_splat(r->weights + term * rki_itemsize(type), rki_itemsize(type)) : VEC_ZERO;
 #pragma GCC unroll 8
         for (int index = 0; index < t.vecs; index++) {
             const vec value = read_tile(row, t, index, dtype);
@@ -233,7 +234,10 @@ static void reduce_integers(const reducing *work, const share *own) {
     const rki_terms *terms = &work->job->terms;
     if (rki_is_float(terms->source.dtype))
         __builtin_unreachable();
-    reduce_share(work, own, terms->source.dtype, work->job->take_max ? MAXIMUM : terms->weights ? WEIGHTED_SUM : SUM,
+    reduce_share(work, own, terms->source.dtype,
+                 work->job->take_max ? MAXIMUM
+                 : terms->weights    ? WEIGHTED_SUM
+                                     : SUM,
                  false);
 }
 
@@ -270,7 +274,8 @@ static bool is_long(const rki_lists *lists, int64_t list) {
 
 /* Reduces the runs of a long list that start in places [begin, end). */
 static void reduce_long_list(const reducing *work, int64_t matrix, int64_t list, int64_t begin, int64_t end) {
-    const int64_t start = list_start(&work->job->terms.lists, list), stop = list_start(&work->job->terms.lists, list + 1);
+    const int64_t start = list_start(&work->job->terms.lists, list),
+                  stop = list_start(&work->job->terms.lists, list + 1);
     int64_t term = start + rki_ceil_div(rki_max(begin - list - start, 0), RKI_RUN) * RKI_RUN;
     for (; term < stop && term + list < end; term += RKI_RUN) {
         char *partial = partial_of(work, matrix, term, term == start);

@@ -26,7 +26,8 @@ static int64_t count_bags(const rki_call *call) {
 
 static rk_status check_offsets(const rk_tensor *ids, const rk_tensor *offsets) {
     if (ids->ndim != (offsets ? 1 : 2))
-        return RKI_FAIL(RK_ERROR_VALUE, NAME ": ids must be 1-D with offsets or 2-D without, but have shape %s %s offsets",
+        return RKI_FAIL(RK_ERROR_VALUE,
+                        NAME ": ids must be 1-D with offsets or 2-D without, but have shape %s %s offsets",
                         RKI_SHAPE_TEXT(ids), offsets ? "with" : "without");
     if (offsets && !rki_is_integer(offsets->dtype))
         return RKI_FAIL(RK_ERROR_TYPE, NAME ": offsets must be integers, not %s", rk_dtype_name(offsets->dtype));
@@ -36,7 +37,8 @@ static rk_status check_offsets(const rk_tensor *ids, const rk_tensor *offsets) {
     return RK_OK;
 }
 
-static rk_status check_weights(const rk_tensor *table, const rk_tensor *ids, const rk_tensor *weights, rk_bag_mode mode) {
+static rk_status check_weights(const rk_tensor *table, const rk_tensor *ids, const rk_tensor *weights,
+                               rk_bag_mode mode) {
     if (mode == RK_BAG_MAX)
         return RKI_FAIL(RK_ERROR_VALUE, NAME ": mode \"max\" takes no weights");
     if (weights->dtype != table->dtype && !(weights->dtype == RK_FLOAT32 && rki_is_float(table->dtype)))
@@ -70,7 +72,9 @@ static rk_status check(const rki_call *call, rki_spec *spec) {
 static rk_status explain_offsets(const rki_backend *backend, const rki_lists *lists, int64_t fault) {
     int64_t value;
     RKI_TRY(backend->download(&value, lists->starts + fault, sizeof value));
-    return RKI_FAIL(RK_ERROR_VALUE, NAME ": offsets[%" PRId64 "] is %" PRId64 ", but offsets must start at 0, never decrease, and end at the number of ids, %" PRId64,
+    return RKI_FAIL(RK_ERROR_VALUE,
+                    NAME ": offsets[%" PRId64 "] is %" PRId64
+                         ", but offsets must start at 0, never decrease, and end at the number of ids, %" PRId64,
                     fault, value, lists->num_terms);
 }
 
@@ -120,8 +124,9 @@ static rk_tensor *find_divisors(rki_scope *scope, const rki_call *call, const rk
     const rki_backend *backend = call->inputs[TABLE]->backend;
     const rk_dtype type = rki_accumulator(call->inputs[TABLE]->dtype);
     rk_tensor *sums = rki_vector(scope, backend, type, terms->lists.count);
-    rki_reduce_rows_job job = {.terms = {terms->lists, rki_matrix((void *)terms->weights, type, terms->lists.num_terms, 1)},
-                               .target = rki_matrix(rki_data(sums), type, terms->lists.count, 1)};
+    rki_reduce_rows_job job = {
+        .terms = {terms->lists, rki_matrix((void *)terms->weights, type, terms->lists.num_terms, 1)},
+        .target = rki_matrix(rki_data(sums), type, terms->lists.count, 1)};
     if (!terms->weights) {
         rk_tensor *one = rki_vector(scope, backend, type, 1), *value = RKI_DO(scope, rk_scalar, 1, type);
         RKI_STEP(scope, rki_copy(one, value));
@@ -159,7 +164,8 @@ static rk_tensor *make_divisors(rki_scope *scope, const rki_call *call, const rk
     (void)spec;
     rki_terms terms;
     const int64_t *positions;
-    return rki_scope_check(scope, find_terms(scope, call, &terms, &positions)) ? find_divisors(scope, call, &terms) : NULL;
+    return rki_scope_check(scope, find_terms(scope, call, &terms, &positions)) ? find_divisors(scope, call, &terms)
+                                                                               : NULL;
 }
 
 /* A row for each id: its bag's gradient in the columns where it gave the maximum. Rows left out are unspecified. */
@@ -168,15 +174,18 @@ static rk_tensor *make_max_shares(rki_scope *scope, const rki_call *call, const 
     shares_spec.dtype = rki_accumulator(spec->dtype);
     shares_spec.shape[0] = call->inputs[IDS]->size;
     rk_tensor *shares = RKI_DO(scope, rki_tensor_new, NAME, &shares_spec);
-    rki_route_max_job job = {.dout = rki_data(rki_contiguous(scope, call->inputs[DOUT], shares_spec.dtype)), .out = rki_data(shares)};
+    rki_route_max_job job = {.dout = rki_data(rki_contiguous(scope, call->inputs[DOUT], shares_spec.dtype)),
+                             .out = rki_data(shares)};
     RKI_STEP(scope, find_terms(scope, call, &job.terms, &job.positions));
     RKI_STEP(scope, spec->backend->route_max(&job));
     return shares;
 }
 
 static const rki_op labels_op = {"bag_labels", 0, 0, OPTIONAL, .make = make_labels};
-static const rki_op divisors_op = {"bag_divisors", sizeof(bag_attrs), 0, OPTIONAL, RKI_INPUT(WEIGHTS), .make = make_divisors};
-static const rki_op max_shares_op = {"bag_max_shares", sizeof(bag_attrs), 0, OPTIONAL, RKI_INPUT(DOUT), .make = make_max_shares};
+static const rki_op divisors_op = {"bag_divisors", sizeof(bag_attrs),  0,
+                                   OPTIONAL,       RKI_INPUT(WEIGHTS), .make = make_divisors};
+static const rki_op max_shares_op = {"bag_max_shares", sizeof(bag_attrs), 0,
+                                     OPTIONAL,         RKI_INPUT(DOUT),   .make = make_max_shares};
 static const rki_op bag_op;
 
 /* ---- Gradients ---- */
@@ -189,7 +198,8 @@ typedef struct bag_backward {
 } bag_backward;
 
 static rk_tensor *divide_or_zero(rki_scope *scope, rk_tensor *x, rk_tensor *divisors) {
-    return rki_except_where(scope, rki_against_zero(scope, RK_EQUAL, divisors), rki_binary(scope, RK_DIVIDE, x, divisors));
+    return rki_except_where(scope, rki_against_zero(scope, RK_EQUAL, divisors),
+                            rki_binary(scope, RK_DIVIDE, x, divisors));
 }
 
 /* A weight scales its row and, in the modes that divide, also moves its bag's divisor. */
@@ -202,12 +212,14 @@ static rk_tensor *weights_gradient(rki_scope *scope, const bag_backward *b) {
         rk_tensor *bags = RKI_EMIT(scope, &bag_op, &unrounded, b->table, b->ids, b->offsets, b->weights);
         rk_tensor *pull = rki_sum_axes(scope, rki_times(scope, b->dsum, bags), b->row_axes);
         if (b->attrs->mode == RK_BAG_SQRTN)
-            pull = rki_times(scope, rki_take(scope, divide_or_zero(scope, pull, b->divisors), b->labels), rki_merge_leading(scope, b->weights, b->ids->ndim));
+            pull = rki_times(scope, rki_take(scope, divide_or_zero(scope, pull, b->divisors), b->labels),
+                             rki_merge_leading(scope, b->weights, b->ids->ndim));
         else
             pull = rki_take(scope, pull, b->labels);
         dweights = rki_minus(scope, dweights, pull);
     }
-    return rki_reshape_like(scope, rki_except_where(scope, rki_against_zero(scope, RK_LESS, rows), dweights), b->weights);
+    return rki_reshape_like(scope, rki_except_where(scope, rki_against_zero(scope, RK_LESS, rows), dweights),
+                            b->weights);
 }
 
 static rk_tensor *gradient(rki_scope *scope, const rki_backward *backward, int input) {
@@ -236,8 +248,8 @@ static rk_tensor *gradient(rki_scope *scope, const rki_backward *backward, int i
     return rki_sum_by_id(scope, &attrs->indexing, b.ids, b.table, b.dsum, b.labels, b.weights);
 }
 
-static const rki_op bag_op = {NAME, sizeof(bag_attrs), 0, OPTIONAL, RKI_INPUT(TABLE) | RKI_INPUT(WEIGHTS), check, run,
-                              .gradient = gradient};
+static const rki_op bag_op = {NAME, sizeof(bag_attrs),   0, OPTIONAL, RKI_INPUT(TABLE) | RKI_INPUT(WEIGHTS), check,
+                              run,  .gradient = gradient};
 
 rk_status rk_embedding_bag(rk_tensor *table, rk_tensor *ids, rk_tensor *offsets,
                            const rk_embedding_bag_options *options, rk_tensor **result) {

@@ -17,7 +17,8 @@ static int64_t num_ids(const rk_tensor *groups) {
 static rki_groups unpack(const rk_tensor *groups) {
     int64_t *data = (int64_t *)groups->data;
     const int64_t length = groups->shape[1];
-    return (rki_groups){.count = data + length - 1, .rows = data, .starts = data + length, .positions = data + 2 * length};
+    return (rki_groups){
+        .count = data + length - 1, .rows = data, .starts = data + length, .positions = data + 2 * length};
 }
 
 static rk_tensor *new_groups(rki_scope *scope, const rki_id_reader *reader) {
@@ -78,7 +79,8 @@ static rk_tensor *make_group_inverse(rki_scope *scope, const rki_call *call, con
     const rki_lists lists = rki_group_lists(&groups, count);
     const rki_spec vector = {spec->backend, RK_INT64, 1, {count}};
     rk_tensor *labels = rki_vector(scope, spec->backend, RK_INT64, count);
-    rk_tensor *positions = RKI_DO(scope, rki_tensor_view, call->inputs[GROUPS], &vector, NULL, 2 * call->inputs[GROUPS]->strides[0]);
+    rk_tensor *positions =
+        RKI_DO(scope, rki_tensor_view, call->inputs[GROUPS], &vector, NULL, 2 * call->inputs[GROUPS]->strides[0]);
     RKI_STEP(scope, spec->backend->label_terms(&lists, rki_data(labels)));
     return RKI_DO(scope, rk_index_add, rki_zeros_like(scope, labels, RK_INT64), positions, labels, NULL);
 }
@@ -90,11 +92,17 @@ static rk_tensor *gradient(rki_scope *scope, const rki_backward *backward, int i
     return rki_take(scope, backward->dout, RKI_EMIT(scope, &group_inverse_op, NULL, backward->call.inputs[GROUPS]));
 }
 
-static const rki_op coalesce_op = {"coalesce", 0, RKI_SIZED_BY_DATA, RKI_INPUT(LABELS) | RKI_INPUT(WEIGHTS), RKI_INPUT(VALUES),
-                                   .make = make_group_sums, gradient};
+static const rki_op coalesce_op = {"coalesce",        0,
+                                   RKI_SIZED_BY_DATA, RKI_INPUT(LABELS) | RKI_INPUT(WEIGHTS),
+                                   RKI_INPUT(VALUES), .make = make_group_sums,
+                                   gradient};
 
-static const rki_op group_sums_op = {"group_sums", 0, RKI_SIZED_BY_DATA, RKI_INPUT(LABELS) | RKI_INPUT(WEIGHTS),
-                                     RKI_INPUT(VALUES) | RKI_INPUT(WEIGHTS), .make = make_group_sums};
+static const rki_op group_sums_op = {"group_sums",
+                                     0,
+                                     RKI_SIZED_BY_DATA,
+                                     RKI_INPUT(LABELS) | RKI_INPUT(WEIGHTS),
+                                     RKI_INPUT(VALUES) | RKI_INPUT(WEIGHTS),
+                                     .make = make_group_sums};
 
 rk_tensor *rki_sum_by_id(rki_scope *scope, const rki_indexing *indexing, rk_tensor *ids, rk_tensor *table,
                          rk_tensor *values, rk_tensor *labels, rk_tensor *weights) {

@@ -68,6 +68,11 @@ rk_status rki_own(rk_tensor *x, rk_tensor **result);
 /* Refuses differing shapes, with the message "<problem>: (a) and (b)". `problem` must be static. */
 rk_status rki_check_same_shape(const char *problem, rk_tensor *a, rk_tensor *b);
 
+/* ---- narrow.c ---- */
+
+/* Like rk_astype from int64 or uint64 to an integer dtype, but refuses a value that would wrap. */
+rk_status rki_narrow(rk_tensor *x, rk_dtype dtype, rk_tensor **result);
+
 /* ---- slice.c ---- */
 
 /* Inserts axes of length 1, at the places in the result that the bits of `mask` name. */

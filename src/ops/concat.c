@@ -70,7 +70,8 @@ static rk_tensor *gradient(rki_scope *scope, const rki_backward *backward, int i
 }
 
 rk_status rk_concat(rk_tensor *const *tensors, int count, int64_t axis, rk_tensor **result) {
-    static const rki_op op = {"concat", sizeof axis, .differentiable = RKI_EVERY_INPUT, check, run, .gradient = gradient};
+    static const rki_op op = {"concat", sizeof axis, .differentiable = RKI_EVERY_INPUT,
+                              check,    run,         .gradient = gradient};
     if (count < 1 || !tensors)
         return RKI_FAIL(RK_ERROR_VALUE, "concat: needs at least one tensor");
     return rki_apply(&(rki_call){&op, &axis, tensors, count, NULL}, result);

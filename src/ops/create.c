@@ -53,7 +53,8 @@ static rk_tensor *full_gradient(rki_scope *scope, const rki_backward *backward, 
 }
 
 static const rki_op zeros_op = {"zeros", sizeof(create_attrs), 0, RKI_EVERY_INPUT, .check = check_full, run_full};
-static const rki_op full_op = {"full", sizeof(create_attrs), 0, RKI_INPUT(LIKE), RKI_INPUT(VALUE), check_full, run_full, .gradient = full_gradient};
+static const rki_op full_op = {"full",           sizeof(create_attrs), 0,        RKI_INPUT(LIKE),
+                               RKI_INPUT(VALUE), check_full,           run_full, .gradient = full_gradient};
 
 rk_status rk_zeros(const rk_tensor_spec *spec, rk_tensor **result) {
     return create(&zeros_op, spec, (create_attrs){0}, NULL, NULL, result);
@@ -65,7 +66,8 @@ rk_status rk_full(const rk_tensor_spec *spec, rk_tensor *value, rk_tensor **resu
 
 rk_status rk_full_like(rk_tensor *like, rk_tensor *value, rk_dtype dtype, rk_tensor **result) {
     RKI_TRY(rki_require(full_op.name, like));
-    return create(value ? &full_op : &zeros_op, &(rk_tensor_spec){.dtype = dtype}, (create_attrs){0}, like, value, result);
+    return create(value ? &full_op : &zeros_op, &(rk_tensor_spec){.dtype = dtype}, (create_attrs){0}, like, value,
+                  result);
 }
 
 /* ---- Random ---- */
@@ -75,7 +77,8 @@ static rk_status check_random(const rki_call *call, rki_spec *spec) {
     RKI_TRY(check_spec(call, spec));
     RKI_TRY(rki_check_0d(name, "seed", call->inputs[SEED]));
     if (!rki_is_integer(call->inputs[SEED]->dtype))
-        return RKI_FAIL(RK_ERROR_TYPE, "%s: seed must be an integer, not %s", name, rk_dtype_name(call->inputs[SEED]->dtype));
+        return RKI_FAIL(RK_ERROR_TYPE, "%s: seed must be an integer, not %s", name,
+                        rk_dtype_name(call->inputs[SEED]->dtype));
     if (!rki_is_float(spec->dtype))
         return RKI_FAIL(RK_ERROR_TYPE, "%s: dtype must be a float type, not %s", name, rk_dtype_name(spec->dtype));
     return RK_OK;
@@ -93,10 +96,12 @@ static rk_status run_random(rki_scope *scope, const rki_call *call, rk_tensor *r
 }
 
 rk_status rk_normal(const rk_tensor_spec *spec, double mean, double std, rk_tensor *seed, rk_tensor **result) {
-    static const rki_op op = {"normal", sizeof(create_attrs), .optional = ~RKI_INPUT(SEED), .check = check_random, run_random};
+    static const rki_op op = {"normal", sizeof(create_attrs), .optional = ~RKI_INPUT(SEED), .check = check_random,
+                              run_random};
     if (!isfinite(mean) || !isfinite(std) || std < 0)
         return RKI_FAIL(RK_ERROR_VALUE, "normal: needs a finite mean and std, with std >= 0, not %g and %g", mean, std);
-    const rki_random_job job = {.is_normal = true, .shift = mean, .scale = std, .lowest = -INFINITY, .highest = INFINITY};
+    const rki_random_job job = {
+        .is_normal = true, .shift = mean, .scale = std, .lowest = -INFINITY, .highest = INFINITY};
     return create(&op, spec, (create_attrs){.random = job}, seed, NULL, result);
 }
 
@@ -114,13 +119,15 @@ static double round_down(double limit, rk_dtype dtype) {
 }
 
 rk_status rk_uniform(const rk_tensor_spec *spec, double low, double high, rk_tensor *seed, rk_tensor **result) {
-    static const rki_op op = {"uniform", sizeof(create_attrs), .optional = ~RKI_INPUT(SEED), .check = check_random, run_random};
+    static const rki_op op = {"uniform", sizeof(create_attrs), .optional = ~RKI_INPUT(SEED), .check = check_random,
+                              run_random};
     if (!isfinite(high - low) || low > high)
         return RKI_FAIL(RK_ERROR_VALUE, "uniform: needs finite limits with low <= high, not %g and %g", low, high);
     rki_random_job job = {.shift = low, .scale = high - low, .lowest = low, .highest = high};
     if (spec && rki_is_dtype(spec->dtype) && rki_is_float(spec->dtype)) {
         /* Rounding to the dtype must not carry a value out of [low, high), if any value of the dtype lies there. */
-        const double lowest = -round_down(-low, spec->dtype), highest = round_down(nextafter(high, -INFINITY), spec->dtype);
+        const double lowest = -round_down(-low, spec->dtype),
+                     highest = round_down(nextafter(high, -INFINITY), spec->dtype);
         if (lowest <= highest) {
             job.lowest = lowest;
             job.highest = highest;

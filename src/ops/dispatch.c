@@ -23,6 +23,13 @@ bool rk_is_recording(void) {
     return observers != NULL;
 }
 
+bool rki_is_recording_with(void (*on_call)(rki_observer *, const rki_call *, rk_tensor *)) {
+    const rki_observer *observer = observers;
+    while (observer && observer->on_call != on_call)
+        observer = observer->next;
+    return observer != NULL;
+}
+
 void rki_notify(rki_event event, const rk_tensor *tensor) {
     for (rki_observer *observer = observers; observer; observer = observer->next)
         if (observer->on_event)
@@ -37,6 +44,14 @@ rk_status rki_require_dense(const char *name, const rk_tensor *tensor) {
     RKI_TRY(rki_require(name, tensor));
     if (rki_is_rows(tensor))
         return RKI_FAIL(RK_ERROR_TYPE, "%s: needs a dense tensor, not a RowTensor; convert it with to_dense", name);
+    return RK_OK;
+}
+
+rk_status rki_require_all(const char *name, const char *role, rk_tensor *const *tensors, int count) {
+    if (count < 0 || (count > 0 && !tensors))
+        return RKI_FAIL(RK_ERROR_VALUE, "%s: %s is not an array of %d tensors", name, role, count);
+    for (int i = 0; i < count; i++)
+        RKI_TRY(rki_require(name, tensors[i]));
     return RK_OK;
 }
 
@@ -131,7 +146,8 @@ rk_status rki_apply(const rki_call *call, rk_tensor **result) {
         return status;
     }
     for (rki_observer *observer = first; observer; observer = observer->next)
-        observer->on_call(observer, call, made);
+        if (observer->on_call)
+            observer->on_call(observer, call, made);
     if (call->out)
         rki_touch(call->out);
     if (result)

@@ -22,7 +22,8 @@ static bool gives_floats(rki_map_op op) {
 static rk_status common_type(const rki_call *call, rk_dtype *dtype) {
     const map_attrs *attrs = call->attrs;
     const int last = call->num_inputs - 1;
-    RKI_TRY(rki_promote(call->op->name, call->inputs[last > 0 ? last - 1 : 0]->dtype, call->inputs[last]->dtype, dtype));
+    RKI_TRY(
+        rki_promote(call->op->name, call->inputs[last > 0 ? last - 1 : 0]->dtype, call->inputs[last]->dtype, dtype));
     if (gives_floats(attrs->op))
         *dtype = rki_float_or_default(*dtype);
     return RK_OK;
@@ -34,9 +35,12 @@ static rk_status check_operands(const rki_call *call, rk_dtype dtype) {
     if (dtype == RK_BOOL && (attrs->op == RKI_MAP_NEGATIVE || attrs->op == RKI_MAP_SUBTRACT))
         return RKI_FAIL(RK_ERROR_TYPE, "%s: is not defined for bool; convert with astype", call->op->name);
     if (attrs->op == RKI_MAP_WHERE && call->inputs[0]->dtype != RK_BOOL)
-        return RKI_FAIL(RK_ERROR_TYPE, "where: the condition must be bool, not %s", rk_dtype_name(call->inputs[0]->dtype));
-    if (attrs->op == RKI_MAP_POWER && !rki_is_float(dtype) && !(exponent >= 0 && exponent < 0x1p53 && exponent == floor(exponent)))
-        return RKI_FAIL(RK_ERROR_VALUE, "power: %s cannot be raised to %g; convert it to a float with astype", rk_dtype_name(dtype), exponent);
+        return RKI_FAIL(RK_ERROR_TYPE, "where: the condition must be bool, not %s",
+                        rk_dtype_name(call->inputs[0]->dtype));
+    if (attrs->op == RKI_MAP_POWER && !rki_is_float(dtype) &&
+        !(exponent >= 0 && exponent < 0x1p53 && exponent == floor(exponent)))
+        return RKI_FAIL(RK_ERROR_VALUE, "power: %s cannot be raised to %g; convert it to a float with astype",
+                        rk_dtype_name(dtype), exponent);
     return RK_OK;
 }
 
@@ -52,7 +56,8 @@ static rk_status check(const rki_call *call, rki_spec *spec) {
     for (int i = 1; i < call->num_inputs; i++)
         RKI_TRY(rki_broadcast(call->op->name, call->inputs[i], spec));
     if (call->out && kind_of(dtype) != kind_of(spec->dtype))
-        return RKI_FAIL(RK_ERROR_TYPE, "%s: cannot store a %s result in place in %s", call->op->name, rk_dtype_name(dtype), rk_dtype_name(spec->dtype));
+        return RKI_FAIL(RK_ERROR_TYPE, "%s: cannot store a %s result in place in %s", call->op->name,
+                        rk_dtype_name(dtype), rk_dtype_name(spec->dtype));
     if (!call->out)
         spec->dtype = compares(attrs->op) ? RK_BOOL : attrs->dtype ? attrs->dtype : dtype;
     return RK_OK;
@@ -136,7 +141,8 @@ static rk_tensor *binary_gradient(rki_scope *s, const rki_backward *backward, in
 
 /* ---- The table ---- */
 
-#define MAP_OP(name, differentiable, gradient) {name, sizeof(map_attrs), RKI_IN_PLACE, 0, differentiable, check, run, NULL, gradient}
+#define MAP_OP(name, differentiable, gradient)                                                                         \
+    { name, sizeof(map_attrs), RKI_IN_PLACE, 0, differentiable, check, run, NULL, gradient }
 #define UNARY(name) MAP_OP(name, RKI_EVERY_INPUT, unary_gradient)
 #define BINARY(name) MAP_OP(name, RKI_EVERY_INPUT, binary_gradient)
 #define COMPARISON(name) MAP_OP(name, 0, NULL)
@@ -190,7 +196,8 @@ rk_status rk_unary(rk_unary_op op, rk_tensor *x, rk_tensor **result) {
     if ((unsigned)op > RK_SOFTPLUS)
         return RKI_FAIL(RK_ERROR_VALUE, "unary: %d is not an op", (int)op);
     const map_attrs attrs = {.op = RKI_MAP_NEGATIVE + (int)op};
-    return op == RK_NEGATIVE ? apply_to_values(&attrs, x, result) : rki_apply(RKI_CALL(&ops[attrs.op], &attrs, x), result);
+    return op == RK_NEGATIVE ? apply_to_values(&attrs, x, result)
+                             : rki_apply(RKI_CALL(&ops[attrs.op], &attrs, x), result);
 }
 
 static rk_status binary(rk_binary_op op, rk_tensor *a, rk_tensor *b, rk_tensor *out, rk_tensor **result) {

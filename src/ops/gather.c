@@ -47,11 +47,15 @@ static rk_status run_batched_backward(rki_scope *scope, const rki_call *call, rk
     RKI_TRY(rki_open_ids(scope, indexing, ids, axis, x->shape[axis], &reader));
     rk_tensor *rows = RKI_DO(scope, rk_reshape, rki_resolved(scope, &reader), 3, shape);
     rk_tensor *matrix = rki_vector(scope, x->backend, RK_INT64, matrices * per_batch);
-    RKI_STEP(scope, x->backend->label_terms(&(rki_lists){matrices, matrices * per_batch, NULL, NULL}, rki_data(matrix)));
-    rk_tensor *first_row = rki_times(scope, RKI_DO(scope, rk_reshape, matrix, 3, shape), RKI_DO(scope, rk_scalar_int, x->shape[axis], RK_INT64));
-    rk_tensor *flat_ids = RKI_DO(scope, rk_where, rki_against_zero(scope, RK_LESS, rows), rows, rki_binary(scope, RK_ADD, rows, first_row));
+    RKI_STEP(scope,
+             x->backend->label_terms(&(rki_lists){matrices, matrices * per_batch, NULL, NULL}, rki_data(matrix)));
+    rk_tensor *first_row = rki_times(scope, RKI_DO(scope, rk_reshape, matrix, 3, shape),
+                                     RKI_DO(scope, rk_scalar_int, x->shape[axis], RK_INT64));
+    rk_tensor *flat_ids = RKI_DO(scope, rk_where, rki_against_zero(scope, RK_LESS, rows), rows,
+                                 rki_binary(scope, RK_ADD, rows, first_row));
     rk_tensor *target = RKI_DO(scope, rk_reshape, result, 2, flat_shape);
-    RKI_DO(scope, rk_index_add, target, rki_merge_leading(scope, flat_ids, 3), RKI_DO(scope, rk_reshape, call->inputs[DOUT], 2, flat_shape),
+    RKI_DO(scope, rk_index_add, target, rki_merge_leading(scope, flat_ids, 3),
+           RKI_DO(scope, rk_reshape, call->inputs[DOUT], 2, flat_shape),
            (&(rk_index_add_options){.bounds = RK_BOUNDS_SKIP, .out = target}));
     return scope->status;
 }
@@ -86,18 +90,19 @@ static rk_tensor *gradient(rki_scope *scope, const rki_backward *backward, int i
     return RKI_DO(scope, rki_index_add, indexing, zeros, ids, backward->dout, zeros);
 }
 
-static const rki_op gather_op = {"gather", sizeof(gather_attrs), .differentiable = RKI_INPUT(X), check, run,
-                                 .gradient = gradient};
+static const rki_op gather_op = {"gather", sizeof(gather_attrs), .differentiable = RKI_INPUT(X), check,
+                                 run,      .gradient = gradient};
 
-static const rki_op lookup_op = {"embedding_lookup", sizeof(gather_attrs), .differentiable = RKI_INPUT(X), check, run,
+static const rki_op lookup_op = {"embedding_lookup",  sizeof(gather_attrs), .differentiable = RKI_INPUT(X), check, run,
                                  .gradient = gradient};
 
 rk_status rk_gather(rk_tensor *x, rk_tensor *ids, const rk_gather_options *options, rk_tensor **result) {
     static const rk_gather_options defaults;
     options = options ? options : &defaults;
     RKI_TRY(RKI_CHECK_RESERVED(gather_op.name, options));
-    const gather_attrs attrs = {{gather_op.name, "ids", {.bounds = options->bounds}, options->axis, options->batch_dims},
-                                .sparse_grad = options->sparse_grad};
+    const gather_attrs attrs = {
+        {gather_op.name, "ids", {.bounds = options->bounds}, options->axis, options->batch_dims},
+        .sparse_grad = options->sparse_grad};
     return rki_apply(&(rki_call){&gather_op, &attrs, (rk_tensor *[]){x, ids}, 2, options->out}, result);
 }
 
@@ -106,7 +111,7 @@ rk_status rk_embedding_lookup(rk_tensor *table, rk_tensor *ids, const rk_embeddi
     static const rk_embedding_lookup_options defaults;
     options = options ? options : &defaults;
     RKI_TRY(RKI_CHECK_RESERVED(lookup_op.name, options));
-    const gather_attrs attrs = {{lookup_op.name, "ids", .rule = {.bounds = options->bounds, .offset = options->offset}},
-                                options->dtype, true};
+    const gather_attrs attrs = {
+        {lookup_op.name, "ids", .rule = {.bounds = options->bounds, .offset = options->offset}}, options->dtype, true};
     return rki_apply(&(rki_call){&lookup_op, &attrs, (rk_tensor *[]){table, ids}, 2, options->out}, result);
 }

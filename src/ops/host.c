@@ -14,7 +14,7 @@ static bool strides_fit(const rki_spec *spec, const int64_t *strides) {
 }
 
 static rk_status wrap(const char *name, void *data, rk_dtype dtype, int ndim, const int64_t *shape,
-                   const rk_wrap_options *options, rk_tensor **result) {
+                      const rk_wrap_options *options, rk_tensor **result) {
     rki_spec spec = {.dtype = dtype, .ndim = ndim};
     RKI_TRY(rki_check_ndim(name, ndim));
     if (!result || (ndim > 0 && !shape))
@@ -111,7 +111,8 @@ rk_status rk_tensor_read(rk_tensor *tensor, void *buffer, size_t bytes) {
     const size_t needed = (size_t)(tensor->size * rki_itemsize(tensor->dtype));
     rki_notify(RKI_VALUE_READ, tensor);
     if (bytes != needed || (bytes && !buffer))
-        return RKI_FAIL(RK_ERROR_VALUE, "read: the tensor has %zu bytes, but the buffer has %zu", needed, buffer ? bytes : 0);
+        return RKI_FAIL(RK_ERROR_VALUE, "read: the tensor has %zu bytes, but the buffer has %zu", needed,
+                        buffer ? bytes : 0);
     rki_scope scope;
     rki_scope_open(&scope);
     const void *data = rki_data(rki_contiguous(&scope, tensor, tensor->dtype));

@@ -17,7 +17,9 @@ rk_status rki_check_ids(const rki_indexing *indexing, const rk_tensor *ids) {
 static rk_status check_batch(const rki_indexing *indexing, const rk_tensor *x, const rk_tensor *ids, int axis) {
     const int64_t batch_dims = indexing->batch_dims;
     if (batch_dims < 0 || batch_dims > axis || batch_dims > ids->ndim)
-        return RKI_FAIL(RK_ERROR_VALUE, "%s: batch_dims is %" PRId64 ", but must be from 0 to the lesser of axis (%d) and the rank of ids (%d)",
+        return RKI_FAIL(RK_ERROR_VALUE,
+                        "%s: batch_dims is %" PRId64
+                        ", but must be from 0 to the lesser of axis (%d) and the rank of ids (%d)",
                         indexing->name, batch_dims, axis, ids->ndim);
     if (!rki_same_lengths(x->shape, ids->shape, (int)batch_dims))
         return RKI_FAIL(RK_ERROR_VALUE, "%s: with batch_dims %" PRId64 ", shapes %s and %s must begin alike",
@@ -90,10 +92,11 @@ rk_tensor *rki_permuted(rki_scope *scope, const rk_tensor *values, const int64_t
         return NULL;
     int64_t fault;
     rk_tensor *permuted = rki_vector(scope, values->backend, values->dtype, count);
-    const rki_copy_rows_job job = {.ids = {positions, RK_INT64, count, values->size, {.bounds = RK_BOUNDS_SKIP}, &fault},
-                                   .batches = 1,
-                                   .source = rki_matrix(values->data, values->dtype, values->size, 1),
-                                   .out = rki_data(permuted)};
+    const rki_copy_rows_job job = {
+        .ids = {positions, RK_INT64, count, values->size, {.bounds = RK_BOUNDS_SKIP}, &fault},
+        .batches = 1,
+        .source = rki_matrix(values->data, values->dtype, values->size, 1),
+        .out = rki_data(permuted)};
     RKI_STEP(scope, values->backend->copy_rows(&job));
     return scope->status ? NULL : permuted;
 }

@@ -65,8 +65,13 @@ static rk_tensor *gradient(rki_scope *scope, const rki_backward *backward, int i
     return RKI_DO(scope, rk_gather, backward->dout, rki_saved(scope, backward, IDS), &options);
 }
 
-static const rki_op index_add_op = {"index_add", sizeof(rki_indexing), RKI_IN_PLACE | RKI_SHAPED_BY_FIRST,
-                                    .differentiable = RKI_INPUT(X) | RKI_INPUT(Y), check, run, .gradient = gradient};
+static const rki_op index_add_op = {"index_add",
+                                    sizeof(rki_indexing),
+                                    RKI_IN_PLACE | RKI_SHAPED_BY_FIRST,
+                                    .differentiable = RKI_INPUT(X) | RKI_INPUT(Y),
+                                    check,
+                                    run,
+                                    .gradient = gradient};
 
 rk_status rki_index_add(const rki_indexing *indexing, rk_tensor *x, rk_tensor *ids, rk_tensor *y, rk_tensor *out,
                         rk_tensor **result) {

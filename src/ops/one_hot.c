@@ -52,7 +52,8 @@ static rk_status run(rki_scope *scope, const rki_call *call, rk_tensor *result) 
     return result->backend->one_hot(&job);
 }
 
-static const rki_op one_hot_op = {NAME, sizeof(one_hot_attrs), .optional = RKI_INPUT(ON) | RKI_INPUT(OFF), .check = check, run};
+static const rki_op one_hot_op = {NAME, sizeof(one_hot_attrs), .optional = RKI_INPUT(ON) | RKI_INPUT(OFF),
+                                  .check = check, run};
 
 rk_status rk_one_hot(rk_tensor *ids, int64_t depth, const rk_one_hot_options *options, rk_tensor **result) {
     static const rk_one_hot_options defaults;
@@ -60,7 +61,8 @@ rk_status rk_one_hot(rk_tensor *ids, int64_t depth, const rk_one_hot_options *op
     RKI_TRY(RKI_CHECK_RESERVED(NAME, options));
     /* A zeroed struct cannot tell axis 0 from no axis, but it can tell any other. */
     const int64_t axis = options->has_axis || options->axis ? options->axis : -1;
-    const one_hot_attrs attrs = {{NAME, "ids", {.bounds = options->bounds}, axis, 0}, depth,
+    const one_hot_attrs attrs = {{NAME, "ids", {.bounds = options->bounds}, axis, 0},
+                                 depth,
                                  options->dtype == RK_DTYPE_DEFAULT ? RK_FLOAT32 : options->dtype};
     rk_tensor *const inputs[] = {ids, options->on_value, options->off_value};
     return rki_apply(&(rki_call){&one_hot_op, &attrs, inputs, RKI_COUNT(inputs), options->out}, result);

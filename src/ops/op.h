@@ -31,8 +31,6 @@ enum {
     RKI_SIZED_BY_DATA = 4,
     /* The result's shape depends on that of input 0 alone. */
     RKI_SHAPED_BY_FIRST = 8,
-    /* The result is a constant to every tape, however it was reached. */
-    RKI_STOPS_GRADIENT = 16,
 };
 
 #define RKI_INPUT(index) (1u << (index))
@@ -79,6 +77,7 @@ rk_tensor *rki_saved(rki_scope *scope, const rki_backward *backward, int index);
 /* For functions that look at an argument before any op does. */
 rk_status rki_require(const char *name, const rk_tensor *tensor);
 rk_status rki_require_dense(const char *name, const rk_tensor *tensor);
+rk_status rki_require_all(const char *name, const char *role, rk_tensor *const *tensors, int count);
 
 /* ---- Observers: a list for each thread ---- */
 
@@ -90,17 +89,20 @@ typedef enum rki_event {
 } rki_event;
 
 typedef struct rki_observer rki_observer;
-struct rki_observer {
+struct rki_observer { /* either function may be NULL */
     rki_observer *next;
     /* After a call has run, but before the version of its `out` has been raised. */
     void (*on_call)(rki_observer *self, const rki_call *call, rk_tensor *result);
-    void (*on_event)(rki_observer *self, rki_event event, rk_tensor *tensor); /* may be NULL */
+    void (*on_event)(rki_observer *self, rki_event event, rk_tensor *tensor);
 };
 
 void rki_attach(rki_observer *observer);
 
 /* False if it is not in this thread's list. */
 bool rki_detach(rki_observer *observer);
+
+/* Whether an observer with this `on_call` is in this thread's list. */
+bool rki_is_recording_with(void (*on_call)(rki_observer *, const rki_call *, rk_tensor *));
 
 void rki_notify(rki_event event, const rk_tensor *tensor);
 

@@ -7,8 +7,8 @@ rk_status rki_find_backend(const char *name, rk_device device, const rki_backend
     if (device < RK_CPU)
         return RKI_FAIL(RK_ERROR_VALUE, "%s: %d is not a device", name, device);
     if (device != RK_CPU)
-        return RKI_FAIL(RK_ERROR_DEVICE, "%s: cuda:%d is not available: this build of rowkit has no CUDA back end", name,
-                        device - RK_CUDA(0));
+        return RKI_FAIL(RK_ERROR_DEVICE, "%s: cuda:%d is not available: this build of rowkit has no CUDA back end",
+                        name, device - RK_CUDA(0));
     return rki_cpu_backend(result);
 }
 
@@ -76,7 +76,8 @@ rk_tensor *rki_copy_of(rki_scope *scope, rk_tensor *tensor, rk_dtype dtype) {
 }
 
 rk_tensor *rki_contiguous(rki_scope *scope, rk_tensor *tensor, rk_dtype dtype) {
-    return !tensor || (tensor->dtype == dtype && rki_is_contiguous(tensor)) ? tensor : rki_copy_of(scope, tensor, dtype);
+    return !tensor || (tensor->dtype == dtype && rki_is_contiguous(tensor)) ? tensor
+                                                                            : rki_copy_of(scope, tensor, dtype);
 }
 
 rk_tensor *rki_with_slab(rki_scope *scope, rk_tensor *tensor, int begin, int end, rki_slab *slab) {

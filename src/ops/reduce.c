@@ -82,7 +82,8 @@ static rk_status check(const rki_call *call, rki_spec *spec) {
     for (int axis = 0; axis < x->ndim; axis++) {
         const bool is_reduced = attrs->mask >> axis & 1;
         if (is_reduced && x->shape[axis] == 0 && attrs->op >= RK_MAX && !attrs->allow_empty)
-            return RKI_FAIL(RK_ERROR_VALUE, "%s: axis %d of shape %s is empty", call->op->name, axis, RKI_SHAPE_TEXT(x));
+            return RKI_FAIL(RK_ERROR_VALUE, "%s: axis %d of shape %s is empty", call->op->name, axis,
+                            RKI_SHAPE_TEXT(x));
         if (!is_reduced || attrs->keepdims)
             spec->shape[spec->ndim++] = is_reduced ? 1 : x->shape[axis];
     }
@@ -110,7 +111,8 @@ static rk_status run_max_backward(rki_scope *scope, const rki_call *call, rk_ten
     rk_tensor *x = call->inputs[0];
     const arrangement a = arrange(x, *(const unsigned *)call->attrs, false);
     const rk_dtype type = rki_accumulator(x->dtype);
-    rk_tensor *target = RKI_DO(scope, rk_transpose, result, x->ndim, a.axes), *shares = rki_temporary(scope, target, type);
+    rk_tensor *target = RKI_DO(scope, rk_transpose, result, x->ndim, a.axes),
+              *shares = rki_temporary(scope, target, type);
     const rki_route_max_job job = {terms_of(&a, arranged(scope, x, &a, x->dtype), x->dtype),
                                    rki_data(rki_contiguous(scope, call->inputs[1], type)), rki_data(shares), NULL};
     RKI_STEP(scope, x->backend->route_max(&job));
@@ -120,13 +122,15 @@ static rk_status run_max_backward(rki_scope *scope, const rki_call *call, rk_ten
 
 static rk_tensor *gradient(rki_scope *scope, const rki_backward *backward, int input) {
     static const rki_op count_op = {"count", sizeof(unsigned), .make = make_count};
-    static const rki_op max_backward_op = {"max_backward", sizeof(unsigned), .differentiable = RKI_INPUT(1), .run = run_max_backward};
+    static const rki_op max_backward_op = {"max_backward", sizeof(unsigned), .differentiable = RKI_INPUT(1),
+                                           .run = run_max_backward};
     const reduce_attrs *attrs = backward->call.attrs;
     rk_tensor *x = backward->call.inputs[input], *dout = backward->dout;
     if (attrs->op == RK_MAX)
         return RKI_EMIT(scope, &max_backward_op, &attrs->mask, rki_saved(scope, backward, input), dout);
     if (attrs->op == RK_MEAN)
-        dout = rki_as(scope, rki_binary(scope, RK_DIVIDE, dout, RKI_EMIT(scope, &count_op, &attrs->mask, x)), dout->dtype);
+        dout =
+            rki_as(scope, rki_binary(scope, RK_DIVIDE, dout, RKI_EMIT(scope, &count_op, &attrs->mask, x)), dout->dtype);
     const bool broadcasts = attrs->keepdims || backward->result->ndim == 0;
     return rki_broadcast_like(scope, broadcasts ? dout : rki_insert_axes(scope, dout, attrs->mask), x);
 }
@@ -164,7 +168,8 @@ static rk_tensor *sum_like_gradient(rki_scope *scope, const rki_backward *backwa
 }
 
 rk_tensor *rki_sum_like(rki_scope *scope, rk_tensor *x, rk_tensor *like) {
-    static const rki_op op = {"sum_like", .differentiable = RKI_INPUT(0), rki_take_second_shape, .make = make_sum_like, sum_like_gradient};
+    static const rki_op op = {"sum_like", .differentiable = RKI_INPUT(0), rki_take_second_shape, .make = make_sum_like,
+                              sum_like_gradient};
     return RKI_EMIT(scope, &op, NULL, x, like);
 }
 
@@ -196,7 +201,8 @@ rk_status rk_log_softmax(rk_tensor *x, int64_t axis, rk_tensor **result) {
     rki_scope scope, *s = &scope;
     rki_scope_open(s);
     rk_tensor *wide = rki_as(s, x, rki_accumulator(dtype));
-    rk_tensor *largest = reduce(s, (reduce_attrs){RK_MAX, 1u << resolved, true, true}, RKI_DO(s, rk_stop_gradient, wide));
+    rk_tensor *largest =
+        reduce(s, (reduce_attrs){RK_MAX, 1u << resolved, true, true}, RKI_DO(s, rk_stop_gradient, wide));
     rk_tensor *shifted = rki_minus(s, wide, largest);
     rk_tensor *total = reduce(s, (reduce_attrs){RK_SUM, 1u << resolved, true, false}, rki_unary(s, RK_EXP, shifted));
     return rki_scope_return(s, rki_as(s, rki_minus(s, shifted, rki_unary(s, RK_LOG, total)), dtype), result);

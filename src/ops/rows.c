@@ -17,8 +17,9 @@ static rk_status check_parts(const rki_call *call, rki_spec *spec) {
     rki_spec expected = rki_spec_of(outline);
     expected.shape[0] = indices->size;
     if (!RKI_SAME_SHAPE(values, &expected))
-        return RKI_FAIL(RK_ERROR_VALUE, NAME ": values have shape %s, but indices of shape %s and dense_shape %s need %s",
-                        RKI_SHAPE_TEXT(values), RKI_SHAPE_TEXT(indices), RKI_SHAPE_TEXT(outline), RKI_SHAPE_TEXT(&expected));
+        return RKI_FAIL(
+            RK_ERROR_VALUE, NAME ": values have shape %s, but indices of shape %s and dense_shape %s need %s",
+            RKI_SHAPE_TEXT(values), RKI_SHAPE_TEXT(indices), RKI_SHAPE_TEXT(outline), RKI_SHAPE_TEXT(&expected));
     return RK_OK;
 }
 
@@ -68,7 +69,8 @@ rk_status rk_rows_coalesce(rk_tensor *rows, rk_tensor **result) {
     rk_tensor *const *parts = rows->parts;
     rki_scope scope;
     rki_scope_open(&scope);
-    rk_tensor *sums = rki_sum_by_id(&scope, &indexing, parts[RKI_INDICES], parts[RKI_OUTLINE], parts[RKI_VALUES], NULL, NULL);
+    rk_tensor *sums =
+        rki_sum_by_id(&scope, &indexing, parts[RKI_INDICES], parts[RKI_OUTLINE], parts[RKI_VALUES], NULL, NULL);
     return rki_scope_return(&scope, sums, result);
 }
 
@@ -113,12 +115,14 @@ static rk_tensor *shape_holder(rk_tensor *tensor) {
 }
 
 static rk_tensor *add(rki_scope *scope, rk_tensor *a, rk_tensor *b, rk_tensor *out) {
-    RKI_STEP(scope, rki_check_same_shape("a RowTensor adds only to its own dense shape", shape_holder(a), shape_holder(b)));
+    RKI_STEP(scope,
+             rki_check_same_shape("a RowTensor adds only to its own dense shape", shape_holder(a), shape_holder(b)));
     if (scope->status)
         return NULL;
     if (rki_is_rows(a) && rki_is_rows(b))
         return rki_join_rows(scope, (rk_tensor *[]){a, b}, 2);
-    return rki_is_rows(b) ? RKI_DO(scope, rki_add_rows, "add", a, b, out) : RKI_DO(scope, rki_add_rows, "add", b, a, NULL);
+    return rki_is_rows(b) ? RKI_DO(scope, rki_add_rows, "add", a, b, out)
+                          : RKI_DO(scope, rki_add_rows, "add", b, a, NULL);
 }
 
 rk_status rki_rows_binary(rk_binary_op op, rk_tensor *a, rk_tensor *b, rk_tensor *out, rk_tensor **result) {
@@ -126,7 +130,8 @@ rk_status rki_rows_binary(rk_binary_op op, rk_tensor *a, rk_tensor *b, rk_tensor
     const bool scales_a = (op == RK_MULTIPLY || op == RK_DIVIDE) && b->ndim == 0;
     const bool scales_b = op == RK_MULTIPLY && a->ndim == 0 && !out;
     if (is_sum ? a->ndim == 0 || b->ndim == 0 : !scales_a && !scales_b)
-        return RKI_FAIL(RK_ERROR_TYPE, "a RowTensor can only be added to a tensor, or multiplied or divided by a scalar");
+        return RKI_FAIL(RK_ERROR_TYPE,
+                        "a RowTensor can only be added to a tensor, or multiplied or divided by a scalar");
     rki_scope scope;
     rki_scope_open(&scope);
     rk_tensor *made;

@@ -56,7 +56,8 @@ static void add_range(selection *view, rk_slice_item item, int64_t length, int64
     const bool backwards = item.step < 0;
     const int64_t start = clamp_limit(item.start, length, backwards), stop = clamp_limit(item.stop, length, backwards);
     const int64_t distance = backwards ? start - stop : stop - start;
-    const int64_t count = distance > 0 ? (distance - 1) / (backwards ? -rki_max(item.step, -INT64_MAX) : item.step) + 1 : 0;
+    const int64_t count =
+        distance > 0 ? (distance - 1) / (backwards ? -rki_max(item.step, -INT64_MAX) : item.step) + 1 : 0;
     view->offset += count ? start * stride : 0;
     add_axis(view, count, count > 1 ? stride * item.step : stride);
 }
@@ -83,8 +84,9 @@ static rk_status select_view(const slice_attrs *attrs, const rk_tensor *x, selec
             view->offset += (item->start < 0 ? item->start + x->shape[axis] : item->start) * x->strides[axis];
             axis++;
         } else {
-            return RKI_FAIL(RK_ERROR_INDEX, "slice: index is %" PRId64 ", outside [%" PRId64 ", %" PRId64 ") for axis %d",
-                            item->start, -x->shape[axis], x->shape[axis], axis);
+            return RKI_FAIL(RK_ERROR_INDEX,
+                            "slice: index is %" PRId64 ", outside [%" PRId64 ", %" PRId64 ") for axis %d", item->start,
+                            -x->shape[axis], x->shape[axis], axis);
         }
     }
     for (; axis < x->ndim; axis++)
@@ -119,7 +121,8 @@ static rk_tensor *slice_gradient(rki_scope *scope, const rki_backward *backward,
 }
 
 rk_status rk_slice(rk_tensor *x, int num_items, const rk_slice_item *items, rk_tensor **result) {
-    static const rki_op op = {"slice", sizeof(slice_attrs), .differentiable = RKI_INPUT(X), .make = make_slice, slice_gradient};
+    static const rki_op op = {"slice", sizeof(slice_attrs), .differentiable = RKI_INPUT(X), .make = make_slice,
+                              slice_gradient};
     slice_attrs attrs;
     RKI_TRY(make_attrs(num_items, items, &attrs));
     return rki_apply(RKI_CALL(&op, &attrs, x), result);
@@ -141,7 +144,8 @@ static rk_status run_assign(rki_scope *scope, const rki_call *call, rk_tensor *r
     RKI_TRY(scope->status);
     rki_spec both = rki_spec_of(target);
     if (rki_broadcast("assign", y, &both) != RK_OK || !RKI_SAME_SHAPE(&both, target))
-        return RKI_FAIL(RK_ERROR_VALUE, "assign: cannot write shape %s to shape %s", RKI_SHAPE_TEXT(y), RKI_SHAPE_TEXT(target));
+        return RKI_FAIL(RK_ERROR_VALUE, "assign: cannot write shape %s to shape %s", RKI_SHAPE_TEXT(y),
+                        RKI_SHAPE_TEXT(target));
     return rki_copy(target, y);
 }
 
@@ -156,8 +160,12 @@ static rk_tensor *assign_gradient(rki_scope *scope, const rki_backward *backward
 }
 
 rk_status rk_assign(rk_tensor *x, int num_items, const rk_slice_item *items, rk_tensor *y) {
-    static const rki_op op = {"assign", sizeof(slice_attrs), RKI_IN_PLACE | RKI_SHAPED_BY_FIRST, .differentiable = RKI_EVERY_INPUT,
-                              .run = run_assign, .gradient = assign_gradient};
+    static const rki_op op = {"assign",
+                              sizeof(slice_attrs),
+                              RKI_IN_PLACE | RKI_SHAPED_BY_FIRST,
+                              .differentiable = RKI_EVERY_INPUT,
+                              .run = run_assign,
+                              .gradient = assign_gradient};
     slice_attrs attrs;
     RKI_TRY(rki_require(op.name, x));
     RKI_TRY(make_attrs(num_items, items, &attrs));

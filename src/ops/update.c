@@ -17,8 +17,8 @@ static rk_tensor *const *inputs_of(const rki_call *call, int index) {
     return call->inputs + NUM_SCALARS + (ptrdiff_t)index * PER_PARAM;
 }
 
-static rk_status check_like_param(const char *name, const char *role, int index, const rk_tensor *param,
-                                  rk_dtype dtype, const rk_tensor *shaped) {
+static rk_status check_like_param(const char *name, const char *role, int index, const rk_tensor *param, rk_dtype dtype,
+                                  const rk_tensor *shaped) {
     if (dtype != param->dtype)
         return RKI_FAIL(RK_ERROR_TYPE, "%s: parameter %d is %s, but its %s is %s", name, index,
                         rk_dtype_name(param->dtype), role, rk_dtype_name(dtype));
@@ -31,7 +31,8 @@ static rk_status check_like_param(const char *name, const char *role, int index,
 static rk_status check_param(const char *name, int index, rk_tensor *const *own) {
     const rk_tensor *param = own[PARAM], *state = own[STATE];
     if (param->dtype != RK_FLOAT32 && param->dtype != RK_FLOAT64)
-        return RKI_FAIL(RK_ERROR_TYPE, "%s: parameter %d is %s, not float32 or float64", name, index, rk_dtype_name(param->dtype));
+        return RKI_FAIL(RK_ERROR_TYPE, "%s: parameter %d is %s, not float32 or float64", name, index,
+                        rk_dtype_name(param->dtype));
     RKI_TRY(rki_check_writable(name, "a parameter", param));
     if (state) {
         RKI_TRY(check_like_param(name, "state", index, param, state->dtype, state));
@@ -39,7 +40,8 @@ static rk_status check_param(const char *name, int index, rk_tensor *const *own)
     }
     if (!own[VALUES])
         return RK_OK;
-    return check_like_param(name, "gradient", index, param, own[VALUES]->dtype, own[INDICES] ? own[OUTLINE] : own[VALUES]);
+    return check_like_param(name, "gradient", index, param, own[VALUES]->dtype,
+                            own[INDICES] ? own[OUTLINE] : own[VALUES]);
 }
 
 static rk_status check(const rki_call *call, rki_spec *spec) {
@@ -93,7 +95,8 @@ static rk_status make_plan(rki_scope *scope, const rki_call *call, rk_tensor *co
 
 static rk_status carry_out(rk_tensor *const *own, const plan *p) {
     const rki_backend *backend = own[PARAM]->backend;
-    RKI_TRY(own[INDICES] ? backend->reduce_rows(&p->job) : backend->update_dense(&p->job.update, &p->job.target, p->dense_grad));
+    RKI_TRY(own[INDICES] ? backend->reduce_rows(&p->job)
+                         : backend->update_dense(&p->job.update, &p->job.target, p->dense_grad));
     for (int role = PARAM; role <= STATE && own[role]; role++) {
         if (p->written[role] != own[role])
             RKI_TRY(rki_copy(own[role], p->written[role]));

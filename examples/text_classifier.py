@@ -1,0 +1,158 @@
+"""Trains an intent classifier on a CLINC150 file and prints its test accuracy.
+
+    python examples/text_classifier.py data_full.json
+
+The whole model is one table, with a row for each hashed feature of a query and a column for each class. A query's
+scores are the scaled sum of its features' rows, which is one embedding_bag.
+
+CLINC150 (https://github.com/clinc/oos-eval, CC BY 3.0) was collected and labelled by its authors and their crowd
+workers: Larson et al., "An Evaluation Dataset for Intent Classification and Out-of-Scope Prediction", EMNLP-IJCNLP
+2019. As in that paper, the out-of-scope training queries are one more class, and accuracy is measured on "test".
+"""
+
+import argparse
+import itertools
+import json
+import re
+import sys
+import zlib
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+from tqdm import tqdm
+
+import rowkit as rk
+
+NUM_ROWS = 2**18
+LEARNING_RATE = 0.5
+BATCH_SIZE = 256
+EPOCHS = 5
+
+Ids = NDArray[np.int64]
+Example = tuple[str, str]
+
+
+class DataError(Exception):
+    """The file is not a CLINC150 data set. The message says why, in one line."""
+
+
+def features(query: str) -> Ids:
+    """The table's rows for a query's words, its word pairs and each word's character 3- and 4-grams."""
+    words = re.findall(r"\w+", query.lower())
+    names = [f"word {word}" for word in words]
+    names += [f"pair {first} {second}" for first, second in itertools.pairwise(words)]
+    for word in words:
+        marked = f"<{word}>"
+        names += [marked[start : start + n] for n in (3, 4) for start in range(len(marked) - n + 1)]
+    # Python's own hash() of a string changes from run to run.
+    return np.array([zlib.crc32(name.encode()) % NUM_ROWS for name in names], np.int64)
+
+
+def pack(bags: Sequence[Ids]) -> tuple[Ids, Ids]:
+    """Bags of any lengths as embedding_bag takes them: bag `i` is `ids[offsets[i] : offsets[i + 1]]`."""
+    return np.concatenate(bags), np.cumsum([0, *map(len, bags)])
+
+
+def class_scores(table: rk.Tensor, ids: Ids, offsets: Ids) -> rk.Tensor:
+    """Each bag's sum of rows, divided by the root of its length so that long queries do not dominate."""
+    return rk.embedding_bag(table, ids, offsets, mode="sqrtn")
+
+
+def compile_step(table: rk.Tensor) -> Callable[[Ids, Ids, Ids], rk.Tensor]:
+    """A function that trains the table on one batch and returns its mean cross-entropy."""
+    optimizer = rk.optim.Adagrad([table], LEARNING_RATE)
+    num_classes = table.shape[1]
+
+    def loss_of(ids: Ids, offsets: Ids, labels: Ids) -> rk.Tensor:
+        log_probabilities = rk.log_softmax(class_scores(table, ids, offsets))
+        return -(log_probabilities * rk.one_hot(labels, num_classes)).sum(axis=-1).mean()
+
+    def step(ids: Ids, offsets: Ids, labels: Ids) -> rk.Tensor:
+        # The gradient is a RowTensor, so a step costs what the batch's rows cost, however large the table is.
+        loss, grads = rk.value_and_grad(loss_of, [table])(ids, offsets, labels)
+        optimizer.step(grads)
+        return loss
+
+    return rk.jit(step)
+
+
+def train(examples: list[Example], classes: list[str]) -> rk.Tensor:
+    """A table whose column `i` scores `classes[i]`."""
+    bags = [features(query) for query, _ in examples]
+    labels = np.array([classes.index(label) for _, label in examples], np.int64)
+    table = rk.Parameter(rk.zeros((NUM_ROWS, len(classes))), "table", copy=False)
+    step = compile_step(table)
+
+    rng = np.random.default_rng(0)
+    with tqdm(total=EPOCHS * len(bags), desc="Training", unit=" queries", unit_scale=True) as progress:
+        for _ in range(EPOCHS):
+            order = rng.permutation(len(bags))
+            for start in range(0, len(order), BATCH_SIZE):
+                batch = order[start : start + BATCH_SIZE]
+                loss = step(*pack([bags[i] for i in batch]), labels[batch])
+                progress.set_postfix_str(f"loss {float(loss):.3f}", refresh=False)
+                progress.update(len(batch))
+    return table
+
+
+def predict(table: rk.Tensor, queries: list[str], classes: list[str]) -> list[str]:
+    """The class with the highest score for each query."""
+    scores = class_scores(table, *pack([features(query) for query in queries]))
+    return [classes[i] for i in scores.argmax(axis=-1).numpy()]
+
+
+def read_data(path: Path) -> tuple[list[Example], list[Example]]:
+    """The training and the test examples of a CLINC150 file."""
+    try:
+        data = json.loads(path.read_bytes())
+    except OSError as error:
+        raise DataError(error.strerror) from None
+    except UnicodeDecodeError:
+        raise DataError("not UTF-8 text; save it as UTF-8") from None
+    except json.JSONDecodeError as error:
+        raise DataError(f"not JSON: {error}" if error.doc.strip() else "the file is empty") from None
+
+    for name in ("train", "test"):
+        if not isinstance(data, dict) or not data.get(name):
+            raise DataError(f'no "{name}" examples; expected {{"train": [[query, label], ...], "test": [...]}}')
+    return read_split(data, "train") + read_split(data, "oos_train"), read_split(data, "test")
+
+
+def read_split(data: dict[str, object], name: str) -> list[Example]:
+    split = data.get(name, [])
+    if not isinstance(split, list):
+        raise DataError(f'"{name}" is not a list of [query, label] pairs')
+    examples = []
+    for position, example in enumerate(split):
+        match example:
+            case [str(query), str(label)]:
+                examples.append((query, label))
+            case _:
+                raise DataError(f"{name}[{position}] is not a [query, label] pair of strings")
+    return examples
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("path", type=Path, help="a CLINC150 JSON file, such as data_full.json")
+    path = parser.parse_args().path
+    try:
+        training, test = read_data(path)
+    except DataError as error:
+        sys.exit(f"error: {path}: {error}")
+
+    classes = sorted({label for _, label in training})
+    print(f"{len(training):,} training queries in {len(classes)} classes", flush=True)
+    table = train(training, classes)
+    predictions = predict(table, [query for query, _ in test], classes)
+    correct = sum(predicted == label for predicted, (_, label) in zip(predictions, test, strict=True))
+    print(f"Test accuracy: {100 * correct / len(test):.1f}% ({correct:,} of {len(test):,} queries)")
+
+
+if __name__ == "__main__":
+    try:
+        main()
+    except KeyboardInterrupt:
+        sys.exit(130)

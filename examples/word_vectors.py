@@ -1,0 +1,188 @@
+"""Learns word vectors from a text (skip-gram with negative sampling) and prints the nearest neighbours of a few words.
+
+    python examples/word_vectors.py                               the prose in Python's standard library
+    python examples/word_vectors.py book.txt --words king river   any UTF-8 text with spaces between its words
+
+Each word has a row in two tables. Training pulls a word's row in the first towards the rows in the second of the words
+around it, and pushes it away from those of random words, so words that are used alike end up with similar rows.
+The method is word2vec's (Mikolov et al., "Distributed Representations of Words and Phrases and their
+Compositionality", 2013).
+"""
+
+import argparse
+import io
+import sys
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import corpus
+import numpy as np
+from numpy.typing import NDArray
+from tqdm import tqdm
+
+import rowkit as rk
+
+WIDTH = 64
+WINDOW = 2
+NEGATIVES = 5
+BATCH_SIZE = 1024
+LEARNING_RATE = 0.3
+PAIRS_PER_WORD = 60
+MAX_PAIRS = 14_000_000
+
+LIBRARY_QUERIES = ["error", "directory", "dictionary", "arguments", "socket", "lock", "zip", "stdout", "month"]
+NUM_QUERIES = 10
+NUM_NEIGHBOURS = 5
+
+Ids = NDArray[np.int32]
+Vectors = NDArray[np.float32]
+
+
+def compile_step(words: rk.Tensor, contexts: rk.Tensor) -> Callable[[Ids, Ids], rk.Tensor]:
+    """A function that trains both tables on one batch and returns its summed loss."""
+    # Starting the accumulator at 1 keeps a rare word's first few pairs from throwing its row far out.
+    optimizer = rk.optim.Adagrad([words, contexts], LEARNING_RATE, initial_accumulator=1.0)
+    # softplus(-score) is the loss of the real context, in column 0, and softplus(score) that of a random word.
+    signs = rk.Tensor([-1.0] + [1.0] * NEGATIVES)
+
+    def loss_of(centres: Ids, candidates: Ids) -> rk.Tensor:
+        centre_rows = rk.embedding_lookup(words, centres)  # (batch, 1, WIDTH)
+        candidate_rows = rk.embedding_lookup(contexts, candidates)  # (batch, 1 + NEGATIVES, WIDTH)
+        scores = (centre_rows * candidate_rows).sum(axis=-1)
+        return rk.softplus(scores * signs).sum()
+
+    def step(centres: Ids, candidates: Ids) -> rk.Tensor:
+        # The tables are read only by lookups, so each gradient is a RowTensor and the update touches only its rows.
+        loss, grads = rk.value_and_grad(loss_of, [words, contexts])(centres, candidates)
+        optimizer.step(grads)
+        return loss
+
+    # The first call records the step, and each later one replays it in C, whatever the length of its batch.
+    return rk.jit(step)
+
+
+def batches(text: corpus.Corpus, num_pairs: int) -> Iterator[tuple[Ids, Ids]]:
+    """Batches of centre words and of their candidates: one word from nearby in the text, then the random ones."""
+    rng = np.random.default_rng(0)
+    # Words like "the" say little about their neighbours, so each pass thins out the commonest 1% of the words.
+    keep_chance = np.sqrt(text.counts[len(text.words) // 100] / text.counts).astype(np.float32)
+    # Ids repeated in proportion to count ** 0.75, so that drawing a random word is one array read.
+    noise = np.repeat(np.arange(len(text.words), dtype=np.int32), np.rint(text.counts**0.75).astype(int))
+    # Nearer words come more often: distance 1 is listed WINDOW times, and distance WINDOW once.
+    distances = np.repeat(np.arange(1, WINDOW + 1), np.arange(WINDOW, 0, -1))
+    shifts = np.concatenate([-distances, distances])
+
+    while num_pairs > 0:
+        ids = text.ids[rng.random(len(text.ids), np.float32) < keep_chance[text.ids]]
+        order = rng.permutation(len(ids))[:num_pairs]
+        num_pairs -= len(order)
+        for start in range(0, len(order), BATCH_SIZE):
+            positions = order[start : start + BATCH_SIZE]
+            candidates = rng.choice(noise, (len(positions), 1 + NEGATIVES))
+            candidates[:, 0] = ids.take(positions + rng.choice(shifts, len(positions)), mode="wrap")
+            yield ids[positions, None], candidates
+
+
+def train(text: corpus.Corpus, num_pairs: int) -> Vectors:
+    """A vector of length 1 for each word."""
+    shape = (len(text.words), WIDTH)
+    words = rk.Parameter(rk.uniform(shape, -0.5 / WIDTH, 0.5 / WIDTH, seed=0), "words")
+    contexts = rk.Parameter(rk.zeros(shape), "contexts")
+    step = compile_step(words, contexts)
+
+    start = time.perf_counter()
+    with tqdm(total=num_pairs, desc="Training", unit=" pairs", unit_scale=True, mininterval=0.5) as progress:
+        for centres, candidates in batches(text, num_pairs):
+            loss = step(centres, candidates)
+            progress.set_postfix_str(f"loss {float(loss) / len(centres):.3f}", refresh=False)
+            progress.update(len(centres))
+    seconds = time.perf_counter() - start
+
+    info = rk.info()
+    print(f"Trained on {num_pairs:,} pairs in {seconds:.1f} s: {num_pairs / seconds:,.0f} pairs per second")
+    print(f"Instruction set: {info['isa']}, threads: {info['threads']}, device: {words.device}")
+    # Each table is a noisy view of a word, and side by side they give better neighbours than either does.
+    return normalise(np.hstack([normalise(words.numpy()), normalise(contexts.numpy())]))
+
+
+def normalise(rows: Vectors) -> Vectors:
+    """Rows of length 1, without the direction that all share and that would make every word look close to the rest."""
+    rows = rows - rows.mean(axis=0)
+    rows /= np.linalg.norm(rows, axis=1, keepdims=True)
+    return rows
+
+
+def nearest(vectors: Vectors, word: int) -> list[int]:
+    """The words with the highest cosine similarity to `word`, nearest first."""
+    similarity = vectors @ vectors[word]
+    similarity[word] = -np.inf
+    return [int(other) for other in np.argsort(-similarity, kind="stable")[:NUM_NEIGHBOURS]]
+
+
+def choose_queries(text: corpus.Corpus, vectors: Vectors) -> list[int]:
+    """Frequent words that have close neighbours, each from another group of words."""
+    # In any language the very commonest words, and the shortest, are mostly grammar.
+    first = len(text.words) // 100
+    frequent = range(first, min(first + 300, len(text.words)))
+    neighbours = {word: nearest(vectors, word) for word in frequent}
+
+    def rank(word: int) -> tuple[bool, float]:
+        return len(text.words[word]) > 3, float(np.mean(vectors[neighbours[word]] @ vectors[word]))
+
+    queries: list[int] = []
+    shown: set[int] = set()
+    for word in sorted(frequent, key=rank, reverse=True):
+        if shown.isdisjoint([word, *neighbours[word]]):
+            queries.append(word)
+            shown.update([word, *neighbours[word]])
+    return queries[:NUM_QUERIES]
+
+
+def find_queries(text: corpus.Corpus, asked: list[str]) -> list[int]:
+    """The ids of the words that the user asked for."""
+    words = [word for phrase in asked for word in corpus.tokenise(phrase) or [phrase]]
+    if missing := [word for word in words if word not in text.words]:
+        raise corpus.TextError(f"no vector for words that are absent or too rare in the text: {', '.join(missing)}")
+    return [text.words.index(word) for word in words]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("file", nargs="?", type=Path, help=f"UTF-8 text, up to {corpus.MAX_FILE_BYTES // 10**6} MB")
+    parser.add_argument("--words", nargs="+", default=[], metavar="WORD", help="print the neighbours of these words")
+    parser.add_argument(
+        "--pairs",
+        type=int,
+        metavar="N",
+        help=f"train on N pairs (default: {PAIRS_PER_WORD} for each word of the text, at most {MAX_PAIRS:,})",
+    )
+    args = parser.parse_args()
+    if args.pairs is not None and args.pairs < 1:
+        parser.error("--pairs must be at least 1")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # The words come from UTF-8 text, and an ASCII locale could not print them.
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
+
+    source = args.file or "Python's standard library"
+    try:
+        text = corpus.encode(corpus.read_file(args.file) if args.file else corpus.read_standard_library())
+        queries = find_queries(text, args.words)
+    except corpus.TextError as error:
+        sys.exit(f"error: {source}: {error}")
+    print(f"Read {source}: {len(text.ids):,} words to train on, {len(text.words):,} different ones", flush=True)
+
+    vectors = train(text, args.pairs or min(PAIRS_PER_WORD * len(text.ids), MAX_PAIRS))
+
+    if not queries and not args.file:
+        queries = [text.words.index(word) for word in LIBRARY_QUERIES if word in text.words]
+    print("\nNearest neighbours:")
+    for word in queries or choose_queries(text, vectors):
+        print(f"  {text.words[word] + ':':<14} {', '.join(text.words[other] for other in nearest(vectors, word))}")
+
+
+if __name__ == "__main__":
+    try:
+        main()
+    except KeyboardInterrupt:
+        sys.exit(130)

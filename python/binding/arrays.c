@@ -1,0 +1,86 @@
+/* The buffer protocol, through which NumPy and the library see each other's memory. */
+#include "binding.h"
+
+static const char *const formats[] = {
+    [RK_BOOL] = "?",    [RK_INT8] = "b",    [RK_INT16] = "h",   [RK_INT32] = "i",  [RK_INT64] = "l",
+    [RK_UINT8] = "B",   [RK_UINT16] = "H",  [RK_UINT32] = "I",  [RK_UINT64] = "L", [RK_FLOAT16] = "e",
+    [RK_BFLOAT16] = "", [RK_FLOAT32] = "f", [RK_FLOAT64] = "d",
+};
+
+_Static_assert(sizeof(long) == 8 && sizeof(Py_ssize_t) == 8, "the formats and the shapes assume a 64-bit Unix");
+
+/* NumPy marks an unaligned array with '=', and then spells int64 'q'. */
+static rk_dtype dtype_of(const Py_buffer *view) {
+    const char *format = view->format + (view->format[0] == '=' || view->format[0] == '^');
+    const int letter = format[0] == 'q' ? 'l' : format[0] == 'Q' ? 'L' : format[0];
+    for (rk_dtype dtype = RK_FLOAT64; letter && !format[1] && dtype >= RK_BOOL; dtype--)
+        if (formats[dtype][0] == letter && rki_itemsize(dtype) == view->itemsize)
+            return dtype;
+    return RK_DTYPE_DEFAULT;
+}
+
+static void drop_reference(void *object) {
+    Py_DECREF(object);
+}
+
+static void release_array(void *array) {
+    rkpy_call_back(drop_reference, array);
+}
+
+/* An array's memory lasts as long as the array, so the tensor keeps that and not the buffer. */
+rk_tensor *rkpy_borrow_array(rkpy_call *call, PyObject *array) {
+    Py_buffer view;
+    if (PyObject_GetBuffer(array, &view, PyBUF_RECORDS_RO) < 0) {
+        PyErr_Clear();
+        return NULL;
+    }
+    const rk_dtype dtype = dtype_of(&view);
+    const rk_wrap_options options = {(const int64_t *)view.strides, release_array, array, RK_CPU, view.readonly};
+    rk_tensor *tensor = NULL;
+    if (dtype != RK_DTYPE_DEFAULT) {
+        const rk_status status =
+            rk_tensor_wrap(view.buf, dtype, view.ndim, (const int64_t *)view.shape, &options, &call->scope.incoming);
+        if (status == RK_OK)
+            Py_INCREF(array);
+        tensor = rki_scope_adopt(&call->scope, status);
+    }
+    PyBuffer_Release(&view);
+    return tensor;
+}
+
+static const char *why_not(const Py_buffer *view, int flags) {
+    if (!view->format[0])
+        return "bfloat16 has no buffer format; use numpy()";
+    if (view->readonly && flags & PyBUF_WRITABLE)
+        return "the tensor is read-only";
+    const bool needs_rows =
+        (flags & PyBUF_STRIDES) != PyBUF_STRIDES || (flags & PyBUF_C_CONTIGUOUS) == PyBUF_C_CONTIGUOUS;
+    const char order = needs_rows ? 'C' : (flags & PyBUF_F_CONTIGUOUS) == PyBUF_F_CONTIGUOUS ? 'F' : 'A';
+    const bool needs_order = order != 'A' || (flags & PyBUF_ANY_CONTIGUOUS) == PyBUF_ANY_CONTIGUOUS;
+    return needs_order && !PyBuffer_IsContiguous(view, order) ? "the tensor is not contiguous" : NULL;
+}
+
+int rkpy_get_buffer(PyObject *self, Py_buffer *view, int flags) {
+    rk_tensor *tensor = rkpy_tensor_in(self);
+    *view = (Py_buffer){.buf = rk_tensor_data(tensor),
+                        .len = tensor->size * rki_itemsize(tensor->dtype),
+                        .itemsize = rki_itemsize(tensor->dtype),
+                        .readonly = tensor->read_only,
+                        .ndim = tensor->ndim,
+                        .format = (char *)formats[tensor->dtype],
+                        .shape = tensor->ndim ? (Py_ssize_t *)tensor->shape : NULL,
+                        .strides = tensor->ndim ? (Py_ssize_t *)tensor->strides : NULL};
+    const char *problem = why_not(view, flags);
+    if (problem) {
+        PyErr_SetString(PyExc_BufferError, problem);
+        return -1;
+    }
+    view->obj = Py_NewRef(self);
+    view->format = flags & PyBUF_FORMAT ? view->format : NULL;
+    view->strides = (flags & PyBUF_STRIDES) == PyBUF_STRIDES ? view->strides : NULL;
+    if (!(flags & PyBUF_ND)) {
+        view->shape = NULL;
+        view->ndim = 1;
+    }
+    return 0;
+}

@@ -1,0 +1,207 @@
+/* The base classes of Tensor and RowTensor, which the Python package completes: their making and their attributes. */
+#include "binding.h"
+
+#include "operators.h"
+
+static PyObject *new_handle(PyTypeObject *type, rk_tensor *tensor) {
+    PyObject *object = PyType_GenericAlloc(type, 0);
+    if (object)
+        ((rkpy_handle *)object)->tensor = rk_tensor_retain(tensor);
+    return object;
+}
+
+static PyTypeObject *class_for(const rk_tensor *tensor) {
+    return rki_is_rows(tensor) ? rkpy.rows_class : rkpy.tensor_class;
+}
+
+PyObject *rkpy_wrap(rk_tensor *tensor) {
+    return new_handle(class_for(tensor), tensor);
+}
+
+static void dealloc(PyObject *self) {
+    PyTypeObject *type = Py_TYPE(self);
+    rk_tensor_release(((rkpy_handle *)self)->tensor);
+    rk_tensor_release(((rkpy_handle *)self)->wide);
+    ((freefunc)PyType_GetSlot(type, Py_tp_free))(self);
+    Py_DECREF(type);
+}
+
+/* Stands in for object's, which would make an instance without a tensor. */
+static PyObject *refuse_new(PyTypeObject *type, PyObject *args, PyObject *kwargs) {
+    (void)args, (void)kwargs;
+    return PyErr_Format(PyExc_TypeError, "cannot make an empty %R", type);
+}
+
+/* ---- Attributes ---- */
+
+static PyObject *get_shape(PyObject *self, void *unused) {
+    (void)unused;
+    const int64_t *shape = rk_tensor_shape(rkpy_tensor_in(self));
+    const int ndim = rkpy_tensor_in(self)->ndim;
+    PyObject *tuple = PyTuple_New(ndim);
+    for (int axis = 0; tuple && axis < ndim; axis++) {
+        PyObject *length = PyLong_FromLongLong(shape[axis]);
+        if (!length || PyTuple_SetItem(tuple, axis, length) < 0)
+            Py_CLEAR(tuple);
+    }
+    return tuple;
+}
+
+static PyObject *get_ndim(PyObject *self, void *unused) {
+    (void)unused;
+    return PyLong_FromLong(rkpy_tensor_in(self)->ndim);
+}
+
+static PyObject *get_size(PyObject *self, void *unused) {
+    (void)unused;
+    return PyLong_FromLongLong(rk_tensor_size(rkpy_tensor_in(self)));
+}
+
+static PyObject *get_dtype(PyObject *self, void *unused) {
+    (void)unused;
+    return Py_NewRef(rkpy.dtypes[rkpy_tensor_in(self)->dtype]);
+}
+
+static PyObject *get_device(PyObject *self, void *unused) {
+    (void)unused;
+    const rk_device device = rk_tensor_device(rkpy_tensor_in(self));
+    return device == RK_CPU ? PyUnicode_FromString("cpu") : PyUnicode_FromFormat("cuda:%d", device - RK_CUDA(0));
+}
+
+static Py_ssize_t length(PyObject *self) {
+    if (rkpy_tensor_in(self)->ndim > 0)
+        return rk_tensor_shape(rkpy_tensor_in(self))[0];
+    PyErr_SetString(PyExc_TypeError, "a 0-d tensor has no length");
+    return -1;
+}
+
+static Py_hash_t hash_by_identity(PyObject *self) {
+    return (Py_hash_t)((uintptr_t)self >> 4);
+}
+
+static PyGetSetDef handle_attributes[] = {
+    {"dtype", get_dtype, NULL, "The type of the elements.", NULL},
+    {"device", get_device, NULL, "Where the elements are: \"cpu\" or \"cuda:N\".", NULL},
+    {"_shape", get_shape, NULL, NULL, NULL},
+    {0},
+};
+
+static PyGetSetDef dense_attributes[] = {
+    {"shape", get_shape, NULL, "The length of each axis.", NULL},
+    {"ndim", get_ndim, NULL, "The number of axes.", NULL},
+    {"size", get_size, NULL, "The number of elements.", NULL},
+    {0},
+};
+
+static PyType_Slot handle_slots[] = {
+    {Py_tp_new, refuse_new},
+    {Py_tp_dealloc, dealloc},
+    {Py_tp_getset, handle_attributes},
+    {Py_nb_add, rkpy_add},
+    {Py_nb_subtract, rkpy_subtract},
+    {Py_nb_multiply, rkpy_multiply},
+    {Py_nb_true_divide, rkpy_divide},
+    {Py_nb_negative, rkpy_negative},
+    {0},
+};
+
+static PyType_Slot dense_slots[] = {
+    {Py_tp_getset, dense_attributes},
+    {Py_tp_hash, hash_by_identity},
+    {Py_tp_richcompare, rkpy_compare},
+    {Py_nb_power, rkpy_power},
+    {Py_nb_absolute, rkpy_absolute},
+    {Py_nb_inplace_add, rkpy_add_in_place},
+    {Py_nb_inplace_subtract, rkpy_subtract_in_place},
+    {Py_nb_inplace_multiply, rkpy_multiply_in_place},
+    {Py_nb_inplace_true_divide, rkpy_divide_in_place},
+    {Py_mp_length, length},
+    {Py_mp_subscript, rkpy_get_item},
+    {Py_mp_ass_subscript, rkpy_set_item},
+    {Py_bf_getbuffer, rkpy_get_buffer},
+    {Py_tp_dealloc, dealloc},
+    {0},
+};
+
+#define BASE_CLASS (Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE | Py_TPFLAGS_IMMUTABLETYPE)
+
+PyType_Spec rkpy_handle_spec = {"rowkit._core.Handle", sizeof(rkpy_handle), 0, BASE_CLASS, handle_slots};
+PyType_Spec rkpy_dense_spec = {"rowkit._core.Dense", sizeof(rkpy_handle), 0, BASE_CLASS, dense_slots};
+
+/* ---- Functions ---- */
+
+/* An instance of a subclass, on the same handle. */
+static PyObject *wrap(RKPY_PARAMETERS) {
+    enum { CLASS, TENSOR };
+    static const rkpy_signature signature = {"wrap", 2, 2, {"cls", "tensor"}};
+    rkpy_call call;
+    rkpy_open(&call, &signature, RKPY_ARGUMENTS);
+    rk_tensor *tensor = rkpy_tensor(&call, TENSOR);
+    PyObject *type = rkpy_arg(&call, CLASS);
+    if (type && !(PyType_Check(type) && PyType_IsSubtype((PyTypeObject *)type, class_for(tensor))))
+        rkpy_fail(&call, PyExc_TypeError, "%R is not a subclass of %R", type, class_for(tensor));
+    return rkpy_finish(&call, rkpy_ok(&call) ? new_handle((PyTypeObject *)type, tensor) : NULL);
+}
+
+/* A row tensor's indices and values. */
+static PyObject *parts(RKPY_PARAMETERS) {
+    static const rkpy_signature signature = {"parts", 1, 1, {"rows"}};
+    rkpy_call call;
+    rkpy_open(&call, &signature, RKPY_ARGUMENTS);
+    const rk_tensor *rows = rkpy_tensor(&call, 0);
+    if (!rows || !rki_is_rows(rows))
+        return rkpy_finish(&call, rkpy_fail(&call, PyExc_TypeError, "needs a RowTensor"));
+    rk_tensor *both[] = {rk_tensor_retain(rk_rows_indices(rows)), rk_tensor_retain(rk_rows_values(rows))};
+    return rkpy_finish(&call, rkpy_tuple(&call, both, 2));
+}
+
+/* The same bits as another dtype of their size: NumPy exchanges bfloat16 as uint16. */
+static PyObject *reinterpret(RKPY_PARAMETERS) {
+    enum { TENSOR, DTYPE };
+    static const rkpy_signature signature = {"reinterpret", 2, 2, {"tensor", "dtype"}};
+    rkpy_call call;
+    rkpy_open(&call, &signature, RKPY_ARGUMENTS);
+    rk_tensor *tensor = rkpy_tensor(&call, TENSOR);
+    const rk_dtype dtype = rkpy_dtype(&call, DTYPE, RK_UINT16);
+    if (tensor && (rki_is_rows(tensor) || rki_itemsize(tensor->dtype) != rki_itemsize(dtype)))
+        rkpy_fail(&call, PyExc_TypeError, "needs a dense tensor and a dtype of the same size");
+    rk_tensor *view = RKI_DO(&call.scope, rki_tensor_alias, tensor);
+    if (view)
+        view->dtype = dtype;
+    return rkpy_return(&call, view);
+}
+
+/* A list's kind, and its numbers in a dtype that holds them exactly. */
+static PyObject *read_list(RKPY_PARAMETERS) {
+    static const rkpy_signature signature = {"jit", 1, 1, {"list"}};
+    rkpy_call call;
+    rkpy_open(&call, &signature, RKPY_ARGUMENTS);
+    const rkpy_operand list = rkpy_ok(&call) ? rkpy_read_list(&call, call.args[0], "an argument") : (rkpy_operand){0};
+    return rkpy_finish(&call, rkpy_ok(&call) ? Py_BuildValue("iN", list.kind, rkpy_wrap(list.wide)) : NULL);
+}
+
+/* From those two, a Tensor that meets dtypes as the list would. */
+static PyObject *like_list(RKPY_PARAMETERS) {
+    enum { KIND, WIDE };
+    static const rkpy_signature signature = {"jit", 2, 2, {"kind", "wide"}};
+    rkpy_call call;
+    rkpy_open(&call, &signature, RKPY_ARGUMENTS);
+    const rkpy_operand list = {(rkpy_kind)rkpy_int(&call, KIND, 0), .wide = rkpy_tensor(&call, WIDE)};
+    const bool is_huge = list.kind == RKPY_INTS && list.wide && list.wide->dtype != RK_INT64;
+    rk_tensor *tensor = is_huge ? list.wide : rkpy_typed(&call, &list, RK_DTYPE_DEFAULT);
+    rkpy_handle *handle = rkpy_ok(&call) ? (rkpy_handle *)rkpy_wrap(tensor) : NULL;
+    if (handle) {
+        handle->kind = list.kind;
+        handle->wide = rk_tensor_retain(list.wide);
+    }
+    return rkpy_finish(&call, (PyObject *)handle);
+}
+
+PyMethodDef rkpy_handle_functions[] = {
+    RKPY_FUNCTION("wrap", wrap, NULL),
+    RKPY_FUNCTION("parts", parts, NULL),
+    RKPY_FUNCTION("reinterpret", reinterpret, NULL),
+    RKPY_FUNCTION("read_list", read_list, NULL),
+    RKPY_FUNCTION("like_list", like_list, NULL),
+    {0},
+};

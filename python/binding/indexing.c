@@ -1,0 +1,139 @@
+/* The ops that take ids. */
+#include "binding.h"
+
+static rk_bounds bounds_at(rkpy_call *call, int index) {
+    static const char *const names[] = {"raise", "signed", "skip", "clip", NULL};
+    return (rk_bounds)rkpy_choice(call, index, names);
+}
+
+PyDoc_STRVAR(gather_doc,
+             "gather(x, ids, axis=0, *, batch_dims=0, bounds='raise', sparse_grad=False, out=None)\n--\n\n"
+             "Return the slices of x that ids name along an axis.\n\n"
+             "The shape is x.shape[:axis] + ids.shape[batch_dims:] + x.shape[axis + 1:]. With sparse_grad, on axis 0,\n"
+             "the gradient of x is a RowTensor.\n\n"
+             ">>> rk.gather([[1, 2], [3, 4]], [1, 1, 0], axis=1).tolist()\n"
+             "[[2, 2, 1], [4, 4, 3]]");
+
+static PyObject *gather(RKPY_PARAMETERS) {
+    enum { X, IDS, AXIS, BATCH_DIMS, BOUNDS, SPARSE_GRAD, OUT };
+    static const rkpy_signature signature = {
+        "gather", 2, 3, {"x", "ids", "axis", "batch_dims", "bounds", "sparse_grad", "out"}};
+    rkpy_call call, *c = &call;
+    rkpy_open(c, &signature, RKPY_ARGUMENTS);
+    rk_tensor *x = rkpy_tensor(c, X), *ids = rkpy_ids(c, rkpy_arg(c, IDS), "ids");
+    const rk_gather_options options = {.axis = rkpy_int(c, AXIS, 0),
+                                       .batch_dims = rkpy_int(c, BATCH_DIMS, 0),
+                                       .bounds = bounds_at(c, BOUNDS),
+                                       .sparse_grad = rkpy_flag(c, SPARSE_GRAD),
+                                       .out = rkpy_out(c, OUT)};
+    return rkpy_return(c, RKPY_DO(c, rk_gather, x, ids, &options));
+}
+
+PyDoc_STRVAR(embedding_lookup_doc,
+             "embedding_lookup(table, ids, *, offset=0, bounds='raise', dtype=None, out=None)\n--\n\n"
+             "Return row id - offset of the table for each id. The table's gradient is a RowTensor.\n\n"
+             "dtype converts a float table's rows to another float type.\n\n"
+             ">>> rk.embedding_lookup([[1.0], [2.0]], [11, 7], offset=10, bounds='skip').tolist()\n"
+             "[[2.0], [0.0]]");
+
+static PyObject *embedding_lookup(RKPY_PARAMETERS) {
+    enum { TABLE, IDS, OFFSET, BOUNDS, DTYPE, OUT };
+    static const rkpy_signature signature = {
+        "embedding_lookup", 2, 2, {"table", "ids", "offset", "bounds", "dtype", "out"}};
+    rkpy_call call, *c = &call;
+    rkpy_open(c, &signature, RKPY_ARGUMENTS);
+    rk_tensor *table = rkpy_tensor(c, TABLE), *ids = rkpy_ids(c, rkpy_arg(c, IDS), "ids");
+    const rk_embedding_lookup_options options = {.offset = rkpy_int(c, OFFSET, 0),
+                                                 .bounds = bounds_at(c, BOUNDS),
+                                                 .dtype = rkpy_dtype(c, DTYPE, RK_DTYPE_DEFAULT),
+                                                 .out = rkpy_out(c, OUT)};
+    return rkpy_return(c, RKPY_DO(c, rk_embedding_lookup, table, ids, &options));
+}
+
+PyDoc_STRVAR(
+    embedding_bag_doc,
+    "embedding_bag(table, ids, offsets=None, *, mode='sum', weights=None, padding_id=None, bounds='raise', dtype=None, "
+    "out=None)\n--\n\n"
+    "Reduce bags of the table's rows to one row each. The table's gradient is a RowTensor.\n\n"
+    "Bag i is ids[offsets[i]:offsets[i + 1]] or, without offsets, row i of 2-D ids. mode is 'sum', 'mean', 'sqrtn'\n"
+    "or 'max'. weights has the shape of ids. Ids equal to padding_id are left out, and an empty bag gives zeros.\n\n"
+    ">>> rk.embedding_bag([[1.0], [2.0], [4.0]], [0, 1, 2], [0, 2, 2, 3], mode='mean').tolist()\n"
+    "[[1.5], [0.0], [4.0]]");
+
+static PyObject *embedding_bag(RKPY_PARAMETERS) {
+    enum { TABLE, IDS, OFFSETS, MODE, WEIGHTS, PADDING_ID, BOUNDS, DTYPE, OUT };
+    static const rkpy_signature signature = {
+        "embedding_bag", 2, 3, {"table", "ids", "offsets", "mode", "weights", "padding_id", "bounds", "dtype", "out"}};
+    static const char *const modes[] = {"sum", "mean", "sqrtn", "max", NULL};
+    rkpy_call call, *c = &call;
+    rkpy_open(c, &signature, RKPY_ARGUMENTS);
+    rk_tensor *table = rkpy_tensor(c, TABLE), *ids = rkpy_ids(c, rkpy_arg(c, IDS), "ids");
+    rk_tensor *offsets = rkpy_ids(c, rkpy_optional(c, OFFSETS), "offsets");
+    const bool has_padding_id = rkpy_optional(c, PADDING_ID);
+    const rk_embedding_bag_options options = {.weights =
+                                                  rkpy_tensor_beside(c, rkpy_optional(c, WEIGHTS), "weights", table),
+                                              .mode = (rk_bag_mode)rkpy_choice(c, MODE, modes),
+                                              .bounds = bounds_at(c, BOUNDS),
+                                              .dtype = rkpy_dtype(c, DTYPE, RK_DTYPE_DEFAULT),
+                                              .has_padding_id = has_padding_id,
+                                              .padding_id = has_padding_id ? rkpy_int(c, PADDING_ID, 0) : 0,
+                                              .out = rkpy_out(c, OUT)};
+    return rkpy_return(c, RKPY_DO(c, rk_embedding_bag, table, ids, offsets, &options));
+}
+
+PyDoc_STRVAR(
+    one_hot_doc,
+    "one_hot(ids, depth, on_value=1, off_value=0, *, axis=-1, dtype='float32', bounds='raise', out=None)\n--\n\n"
+    "Add an axis of length depth that holds on_value at each id's position and off_value elsewhere.\n\n"
+    ">>> rk.one_hot([2, 0], 3, dtype='int8').tolist()\n"
+    "[[0, 0, 1], [1, 0, 0]]");
+
+static PyObject *one_hot(RKPY_PARAMETERS) {
+    enum { IDS, DEPTH, ON_VALUE, OFF_VALUE, AXIS, DTYPE, BOUNDS, OUT };
+    static const rkpy_signature signature = {
+        "one_hot", 2, 4, {"ids", "depth", "on_value", "off_value", "axis", "dtype", "bounds", "out"}};
+    rkpy_call call, *c = &call;
+    rkpy_open(c, &signature, RKPY_ARGUMENTS);
+    rk_tensor *ids = rkpy_ids(c, rkpy_arg(c, IDS), "ids");
+    const int64_t depth = rkpy_int(c, DEPTH, 0);
+    const rk_dtype dtype = rkpy_dtype(c, DTYPE, RK_FLOAT32);
+    const rkpy_operand on = rkpy_operand_at(c, ON_VALUE), off = rkpy_operand_at(c, OFF_VALUE);
+    const rk_one_hot_options options = {.on_value = rkpy_typed(c, &on, dtype),
+                                        .off_value = rkpy_typed(c, &off, dtype),
+                                        .has_axis = true,
+                                        .axis = rkpy_int(c, AXIS, -1),
+                                        .dtype = dtype,
+                                        .bounds = bounds_at(c, BOUNDS),
+                                        .out = rkpy_out(c, OUT)};
+    return rkpy_return(c, RKPY_DO(c, rk_one_hot, ids, depth, &options));
+}
+
+PyDoc_STRVAR(
+    index_add_doc,
+    "index_add(x, ids, y, axis=0, *, bounds='raise', out=None)\n--\n\n"
+    "Return x with the slices of y added at ids. y has the shape that gather would give; out=x works in place.\n\n"
+    ">>> rk.index_add([0, 0, 0], [2, 0, 2], [1, 10, 100]).tolist()\n"
+    "[10, 0, 101]");
+
+static PyObject *index_add(RKPY_PARAMETERS) {
+    enum { X, IDS, Y, AXIS, BOUNDS, OUT };
+    static const rkpy_signature signature = {"index_add", 3, 4, {"x", "ids", "y", "axis", "bounds", "out"}};
+    rkpy_call call, *c = &call;
+    rkpy_open(c, &signature, RKPY_ARGUMENTS);
+    const rkpy_operand data[] = {rkpy_operand_at(c, X), rkpy_operand_at(c, Y)};
+    const rk_dtype common = rkpy_common_dtype(c, data, 2);
+    rk_tensor *x = rkpy_typed(c, &data[0], common), *y = rkpy_typed(c, &data[1], common);
+    rk_tensor *ids = rkpy_ids(c, rkpy_arg(c, IDS), "ids");
+    const rk_index_add_options options = {
+        .axis = rkpy_int(c, AXIS, 0), .bounds = bounds_at(c, BOUNDS), .out = rkpy_out(c, OUT)};
+    return rkpy_return(c, RKPY_DO(c, rk_index_add, x, ids, y, &options));
+}
+
+PyMethodDef rkpy_indexing_functions[] = {
+    RKPY_FUNCTION("gather", gather, gather_doc),
+    RKPY_FUNCTION("embedding_lookup", embedding_lookup, embedding_lookup_doc),
+    RKPY_FUNCTION("embedding_bag", embedding_bag, embedding_bag_doc),
+    RKPY_FUNCTION("one_hot", one_hot, one_hot_doc),
+    RKPY_FUNCTION("index_add", index_add, index_add_doc),
+    {0},
+};

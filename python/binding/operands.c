@@ -1,0 +1,152 @@
+/* Tensor arguments, and the dtypes that Python's numbers take among them. */
+#include "binding.h"
+
+#define WANTED "a tensor, an array, a list or a number"
+
+static rkpy_operand from_handle(rkpy_call *call, const rkpy_handle *handle) {
+    rk_tensor *tensor = rkpy_hold(call, handle->tensor);
+    /* Once it has been written to, it is no longer the list that was passed. */
+    if (handle->kind != RKPY_TYPED && handle->tensor->storage->version == 0)
+        return (rkpy_operand){handle->kind, tensor, rkpy_hold(call, handle->wide), NULL};
+    return (rkpy_operand){.tensor = tensor};
+}
+
+static rkpy_operand from_other(rkpy_call *call, PyObject *object, const char *role) {
+    rkpy_operand operand = {0};
+    PyObject *adapted = PyObject_CallFunctionObjArgs(rkpy.adapt, object, NULL);
+    if (!rkpy_check(call))
+        return operand;
+    if (rkpy_is_handle(adapted))
+        operand.tensor = rkpy_hold(call, rkpy_tensor_in(adapted));
+    else if (Py_IS_TYPE(adapted, rkpy.ndarray_class))
+        operand.tensor = rkpy_borrow_array(call, adapted);
+    else if (PyLong_Check(object) || PyFloat_Check(object))
+        operand = (rkpy_operand){PyLong_Check(object) ? RKPY_INTS : RKPY_FLOATS, .number = object};
+    Py_DECREF(adapted);
+    if (!operand.tensor && !operand.number)
+        rkpy_wrong_type(call, role, WANTED, object);
+    return operand;
+}
+
+rkpy_operand rkpy_operand_of(rkpy_call *call, PyObject *object, const char *role) {
+    if (!object || !rkpy_ok(call))
+        return (rkpy_operand){0};
+    if (Py_IS_TYPE(object, rkpy.ndarray_class)) {
+        rk_tensor *tensor = rkpy_borrow_array(call, object);
+        return tensor || !rkpy_ok(call) ? (rkpy_operand){.tensor = tensor} : from_other(call, object, role);
+    }
+    if (PyFloat_CheckExact(object))
+        return (rkpy_operand){RKPY_FLOATS, .number = object};
+    if (PyLong_CheckExact(object) || PyBool_Check(object))
+        return (rkpy_operand){PyBool_Check(object) ? RKPY_BOOLS : RKPY_INTS, .number = object};
+    if (rkpy_is_handle(object))
+        return from_handle(call, (rkpy_handle *)object);
+    if (PyList_Check(object) || PyTuple_Check(object) || PyRange_Check(object))
+        return rkpy_read_list(call, object, role);
+    return from_other(call, object, role);
+}
+
+rk_dtype rkpy_dtype_beside(const rkpy_operand *operand, rk_dtype other) {
+    switch (operand->kind) {
+    case RKPY_TYPED: return operand->tensor ? operand->tensor->dtype : other;
+    case RKPY_NO_NUMBERS: return other ? other : RK_FLOAT32;
+    case RKPY_BOOLS: return other ? other : RK_BOOL;
+    case RKPY_INTS: return other > RK_BOOL ? other : RK_INT64;
+    default: return rki_float_or_default(other);
+    }
+}
+
+bool rkpy_fits(PyObject *number, rk_dtype dtype) {
+    int overflow;
+    const int64_t value = PyLong_AsLongLongAndOverflow(number, &overflow);
+    const int bits = 8 * (int)rki_itemsize(dtype) - rki_is_signed(dtype);
+    if (!overflow && value < 0)
+        return rki_is_signed(dtype) && (uint64_t)~value >> bits == 0;
+    if (!overflow)
+        return bits == 64 || value >> bits == 0;
+    const bool fits = dtype == RK_UINT64 && (PyLong_AsUnsignedLongLong(number) != UINT64_MAX || !PyErr_Occurred());
+    PyErr_Clear();
+    return fits;
+}
+
+static rk_tensor *typed_number(rkpy_call *call, PyObject *number, rk_dtype dtype) {
+    if (PyLong_Check(number) && rkpy_fits(number, rki_is_integer(dtype) ? dtype : RK_INT64))
+        return RKI_DO(&call->scope, rk_scalar_int, (int64_t)PyLong_AsUnsignedLongLongMask(number), dtype);
+    const double value = PyFloat_AsDouble(number);
+    if (PyErr_Occurred() || (PyLong_Check(number) && rki_is_integer(dtype)))
+        return rkpy_fail(call, PyExc_ValueError, "%S does not fit in %s", number, rk_dtype_name(dtype));
+    return RKI_DO(&call->scope, rk_scalar, value, dtype);
+}
+
+rk_tensor *rkpy_typed(rkpy_call *call, const rkpy_operand *operand, rk_dtype dtype) {
+    if (!rkpy_ok(call) || operand->kind == RKPY_TYPED)
+        return operand->tensor;
+    dtype = dtype ? dtype : rkpy_dtype_beside(operand, RK_DTYPE_DEFAULT);
+    if (operand->number)
+        return typed_number(call, operand->number, dtype);
+    if (operand->tensor && operand->tensor->dtype == dtype)
+        return operand->tensor;
+    if (operand->wide->dtype == dtype)
+        return operand->wide;
+    if (operand->kind != RKPY_INTS || !rki_is_integer(dtype))
+        return RKPY_DO(call, rk_astype, operand->wide, dtype);
+    if (rki_is_float(operand->wide->dtype))
+        return rkpy_fail(call, PyExc_ValueError, "a list holds ints that fit in no integer dtype");
+    return RKPY_DO(call, rki_narrow, operand->wide, dtype);
+}
+
+rk_dtype rkpy_common_dtype(rkpy_call *call, const rkpy_operand *operands, int count) {
+    rk_dtype common = RK_DTYPE_DEFAULT;
+    for (int i = 0; i < count && rkpy_ok(call); i++) {
+        const rk_dtype own = operands[i].kind == RKPY_TYPED && operands[i].tensor ? operands[i].tensor->dtype : common;
+        if (!common || (own != common && rki_promote(call->signature->name, common, own, &common) != RK_OK))
+            common = own;
+    }
+    for (rkpy_kind kind = RKPY_FLOATS; kind > RKPY_TYPED; kind--)
+        for (int i = 0; i < count && rkpy_ok(call); i++)
+            common = operands[i].kind == kind ? rkpy_dtype_beside(&operands[i], common) : common;
+    return common;
+}
+
+rk_tensor *rkpy_tensor_beside(rkpy_call *call, PyObject *object, const char *role, const rk_tensor *other) {
+    const rkpy_operand operand = rkpy_operand_of(call, object, role);
+    return rkpy_typed(call, &operand, rkpy_dtype_beside(&operand, other ? other->dtype : RK_DTYPE_DEFAULT));
+}
+
+rk_tensor *rkpy_tensor(rkpy_call *call, int index) {
+    return rkpy_tensor_beside(call, rkpy_arg(call, index), call->signature->parameters[index], NULL);
+}
+
+rk_tensor *rkpy_kept(rkpy_call *call, const rkpy_operand *operand, rk_dtype dtype) {
+    rk_tensor *tensor = rkpy_typed(call, operand, dtype);
+    /* A graph would capture a list's tensor, and hand the same memory to every replay. */
+    const bool needs_copy = operand->number || (tensor == operand->wide && !operand->tensor && rk_is_recording());
+    return needs_copy ? RKPY_DO(call, rk_astype, tensor, RK_DTYPE_DEFAULT) : tensor;
+}
+
+rk_tensor *rkpy_ids(rkpy_call *call, PyObject *object, const char *role) {
+    const rkpy_operand operand = rkpy_operand_of(call, object, role);
+    return rkpy_typed(call, &operand, operand.kind == RKPY_NO_NUMBERS ? RK_INT64 : RK_DTYPE_DEFAULT);
+}
+
+rk_tensor *rkpy_out(rkpy_call *call, int index) {
+    const rkpy_operand operand = rkpy_operand_of(call, rkpy_optional(call, index), "out");
+    if (operand.kind != RKPY_TYPED && !operand.tensor)
+        rkpy_wrong_type(call, "out", "a tensor or an array", call->args[index]);
+    return operand.tensor;
+}
+
+rkpy_tensors rkpy_tensor_tuple(rkpy_call *call, int index, const rkpy_tensors *others) {
+    PyObject *tuple = rkpy_arg(call, index);
+    const Py_ssize_t count = tuple ? PyTuple_Size(tuple) : 0;
+    if (rkpy_check(call) && others && count != others->count)
+        rkpy_fail(call, PyExc_ValueError, "needs %d %s, not %zd", others->count, call->signature->parameters[index],
+                  count);
+    rkpy_tensors tensors = {0, rkpy_allocate(call, (size_t)count, sizeof(rk_tensor *))};
+    for (; tensors.count < count && rkpy_ok(call); tensors.count++) {
+        PyObject *item = PyTuple_GetItem(tuple, tensors.count);
+        tensors.items[tensors.count] = rkpy_tensor_beside(call, item == Py_None ? NULL : item, "a gradient",
+                                                          others ? others->items[tensors.count] : NULL);
+    }
+    return tensors;
+}

@@ -1,0 +1,137 @@
+#include "operators.h"
+
+#include <math.h>
+
+static const rkpy_signature signatures[] = {
+    [RK_ADD] = {.name = "add"},
+    [RK_SUBTRACT] = {.name = "subtract"},
+    [RK_MULTIPLY] = {.name = "multiply"},
+    [RK_DIVIDE] = {.name = "divide"},
+};
+
+/* A comparison with a number is exact: the number is not forced into an integer tensor's dtype. */
+static rk_tensor *compared_number(rkpy_call *call, const rkpy_operand *number, const rkpy_operand *other) {
+    if (!number->number || !other->tensor || rki_is_float(other->tensor->dtype) || number->kind == RKPY_BOOLS)
+        return NULL;
+    if (number->kind == RKPY_FLOATS)
+        return rkpy_typed(call, number, RK_FLOAT64);
+    if (rkpy_fits(number->number, rkpy_dtype_beside(number, other->tensor->dtype)))
+        return NULL;
+    int overflow;
+    const int64_t value = PyLong_AsLongLongAndOverflow(number->number, &overflow);
+    return RKI_DO(&call->scope, rk_scalar, (overflow ? overflow : value) < 0 ? -INFINITY : INFINITY, RK_FLOAT64);
+}
+
+static void meet(rkpy_call *call, rk_binary_op op, PyObject *a, PyObject *b, rk_tensor **tensors) {
+    rkpy_operand operands[3];
+    operands[0] = rkpy_operand_of(call, a, "an operand");
+    operands[1] = rkpy_operand_of(call, b, "an operand");
+    /* A third operand, of no value, makes the numbers in a division floats. */
+    operands[2] = (rkpy_operand){op == RK_DIVIDE ? RKPY_FLOATS : RKPY_TYPED};
+    rk_tensor *exact = op >= RK_EQUAL ? compared_number(call, &operands[1], &operands[0]) : NULL;
+    if (exact)
+        operands[1] = (rkpy_operand){.tensor = exact};
+    const rk_dtype common = rkpy_common_dtype(call, operands, 3);
+    tensors[0] = rkpy_typed(call, &operands[0], common);
+    tensors[1] = rkpy_typed(call, &operands[1], common);
+}
+
+rk_tensor *rkpy_binary(rkpy_call *call, rk_binary_op op, PyObject *a, PyObject *b) {
+    rk_tensor *tensors[2];
+    meet(call, op, a, b, tensors);
+    return RKPY_DO(call, rk_binary, op, tensors[0], tensors[1]);
+}
+
+/* Whether the object is none of the things that can be a tensor, so that its own operator should have a turn. */
+static bool is_foreign(PyObject *object) {
+    if (PyFloat_Check(object) || PyLong_Check(object) || rkpy_is_handle(object) || PyList_Check(object) ||
+        PyTuple_Check(object))
+        return false;
+    return !PyObject_CheckBuffer(object) && !PyObject_HasAttrString(object, "__dlpack__") &&
+           !PyObject_HasAttrString(object, "__array__");
+}
+
+static PyObject *binary(const rkpy_signature *signature, rk_binary_op op, PyObject *a, PyObject *b) {
+    if (is_foreign(a) || is_foreign(b))
+        return Py_NewRef(Py_NotImplemented);
+    rkpy_call call;
+    rkpy_begin(&call, signature);
+    return rkpy_return(&call, rkpy_binary(&call, op, a, b));
+}
+
+static PyObject *in_place(rk_binary_op op, PyObject *a, PyObject *b) {
+    rk_tensor *tensors[2];
+    rkpy_call call;
+    rkpy_begin(&call, &signatures[op]);
+    rkpy_settle(a);
+    meet(&call, op, a, b, tensors);
+    RKPY_STEP(&call, rk_binary_in_place(op, tensors[0], tensors[1]));
+    return rkpy_finish(&call, Py_NewRef(a));
+}
+
+PyObject *rkpy_add(PyObject *a, PyObject *b) {
+    return binary(&signatures[RK_ADD], RK_ADD, a, b);
+}
+
+PyObject *rkpy_subtract(PyObject *a, PyObject *b) {
+    return binary(&signatures[RK_SUBTRACT], RK_SUBTRACT, a, b);
+}
+
+PyObject *rkpy_multiply(PyObject *a, PyObject *b) {
+    return binary(&signatures[RK_MULTIPLY], RK_MULTIPLY, a, b);
+}
+
+PyObject *rkpy_divide(PyObject *a, PyObject *b) {
+    return binary(&signatures[RK_DIVIDE], RK_DIVIDE, a, b);
+}
+
+PyObject *rkpy_add_in_place(PyObject *a, PyObject *b) {
+    return in_place(RK_ADD, a, b);
+}
+
+PyObject *rkpy_subtract_in_place(PyObject *a, PyObject *b) {
+    return in_place(RK_SUBTRACT, a, b);
+}
+
+PyObject *rkpy_multiply_in_place(PyObject *a, PyObject *b) {
+    return in_place(RK_MULTIPLY, a, b);
+}
+
+PyObject *rkpy_divide_in_place(PyObject *a, PyObject *b) {
+    return in_place(RK_DIVIDE, a, b);
+}
+
+PyObject *rkpy_compare(PyObject *a, PyObject *b, int comparison) {
+    static const rkpy_signature signature = {.name = "comparison"};
+    static const rk_binary_op ops[] = {[Py_LT] = RK_LESS,      [Py_LE] = RK_LESS_EQUAL, [Py_EQ] = RK_EQUAL,
+                                       [Py_NE] = RK_NOT_EQUAL, [Py_GT] = RK_GREATER,    [Py_GE] = RK_GREATER_EQUAL};
+    return binary(&signature, ops[comparison], a, b);
+}
+
+PyObject *rkpy_power(PyObject *x, PyObject *exponent, PyObject *modulus) {
+    static const rkpy_signature signature = {"power", .parameters = {"the exponent"}};
+    if (!rkpy_is_handle(x) || rkpy_is_handle(exponent) || modulus != Py_None)
+        return Py_NewRef(Py_NotImplemented);
+    rkpy_call call;
+    rkpy_begin(&call, &signature);
+    call.args[0] = exponent;
+    const double value = rkpy_float(&call, 0, 0);
+    rk_tensor *base = rkpy_tensor_in(x);
+    if (!PyIndex_Check(exponent) && !rki_is_float(base->dtype))
+        base = RKPY_DO(&call, rk_astype, base, RK_FLOAT32);
+    return rkpy_return(&call, RKPY_DO(&call, rk_power, base, value));
+}
+
+static PyObject *unary(rk_unary_op op, PyObject *x) {
+    rkpy_call call;
+    rkpy_begin(&call, NULL);
+    return rkpy_return(&call, RKPY_DO(&call, rk_unary, op, rkpy_tensor_in(x)));
+}
+
+PyObject *rkpy_negative(PyObject *x) {
+    return unary(RK_NEGATIVE, x);
+}
+
+PyObject *rkpy_absolute(PyObject *x) {
+    return unary(RK_ABS, x);
+}

@@ -1,0 +1,20 @@
+/* The slots of Python's operators on tensors. */
+#ifndef ROWKIT_BINDING_OPERATORS_H
+#define ROWKIT_BINDING_OPERATORS_H
+
+#include "binding.h"
+
+PyObject *rkpy_add(PyObject *a, PyObject *b);
+PyObject *rkpy_subtract(PyObject *a, PyObject *b);
+PyObject *rkpy_multiply(PyObject *a, PyObject *b);
+PyObject *rkpy_divide(PyObject *a, PyObject *b);
+PyObject *rkpy_add_in_place(PyObject *a, PyObject *b);
+PyObject *rkpy_subtract_in_place(PyObject *a, PyObject *b);
+PyObject *rkpy_multiply_in_place(PyObject *a, PyObject *b);
+PyObject *rkpy_divide_in_place(PyObject *a, PyObject *b);
+PyObject *rkpy_compare(PyObject *a, PyObject *b, int comparison);
+PyObject *rkpy_power(PyObject *x, PyObject *exponent, PyObject *modulus);
+PyObject *rkpy_negative(PyObject *x);
+PyObject *rkpy_absolute(PyObject *x);
+
+#endif

@@ -1,0 +1,113 @@
+/* Arguments that are not tensors. */
+#include "binding.h"
+
+static const char *name_of(const rkpy_call *call, int index) {
+    return call->signature->parameters[index];
+}
+
+static int64_t to_int(rkpy_call *call, PyObject *object, const char *role) {
+    int overflow = 0;
+    if (!PyIndex_Check(object) || PyBool_Check(object)) {
+        rkpy_wrong_type(call, role, "an integer", object);
+        return 0;
+    }
+    const int64_t value = PyLong_AsLongLongAndOverflow(object, &overflow);
+    if (overflow)
+        rkpy_fail(call, PyExc_ValueError, "%s is %S, which does not fit in int64", role, object);
+    else if (value == -1)
+        rkpy_check(call);
+    return value;
+}
+
+int64_t rkpy_int(rkpy_call *call, int index, int64_t fallback) {
+    return rkpy_arg(call, index) ? to_int(call, call->args[index], name_of(call, index)) : fallback;
+}
+
+double rkpy_float(rkpy_call *call, int index, double fallback) {
+    const double value = rkpy_arg(call, index) ? PyFloat_AsDouble(call->args[index]) : fallback;
+    if (rkpy_ok(call) && PyErr_Occurred() && PyErr_ExceptionMatches(PyExc_TypeError))
+        rkpy_wrong_type(call, name_of(call, index), "a number", call->args[index]);
+    rkpy_check(call);
+    return value;
+}
+
+bool rkpy_flag(rkpy_call *call, int index) {
+    const int truth = rkpy_arg(call, index) ? PyObject_IsTrue(call->args[index]) : 0;
+    return truth < 0 ? rkpy_check(call) : truth;
+}
+
+rkpy_ints rkpy_int_list(rkpy_call *call, int index) {
+    PyObject *object = rkpy_arg(call, index);
+    rkpy_ints ints = {0};
+    if (!object)
+        return ints;
+    const Py_ssize_t count = PySequence_Check(object) ? PySequence_Size(object) : -1;
+    if (count < 0) {
+        PyErr_Clear();
+        return (rkpy_ints){1, {to_int(call, object, name_of(call, index))}};
+    }
+    if (count > RK_MAX_NDIM)
+        rkpy_fail(call, PyExc_ValueError, "%s has %zd items, but the rank is at most %d", name_of(call, index), count,
+                  RK_MAX_NDIM);
+    for (; ints.count < count && rkpy_ok(call); ints.count++) {
+        PyObject *item = PySequence_GetItem(object, ints.count);
+        if (rkpy_check(call))
+            ints.values[ints.count] = to_int(call, item, name_of(call, index));
+        Py_XDECREF(item);
+    }
+    return ints;
+}
+
+int rkpy_choice(rkpy_call *call, int index, const char *const *choices) {
+    PyObject *object = rkpy_arg(call, index);
+    if (!object)
+        return 0;
+    if (!PyUnicode_Check(object)) {
+        rkpy_wrong_type(call, name_of(call, index), "a string", object);
+        return 0;
+    }
+    for (int i = 0; choices[i]; i++)
+        if (PyUnicode_CompareWithASCIIString(object, choices[i]) == 0)
+            return i;
+    char list[128];
+    for (int i = 0, length = 0; choices[i]; i++)
+        length += snprintf(list + length, sizeof list - (size_t)length, "%s'%s'", i ? ", " : "", choices[i]);
+    rkpy_fail(call, PyExc_ValueError, "%s is %R, not one of %s", name_of(call, index), object, list);
+    return 0;
+}
+
+static rk_dtype code_of(const PyObject *object) {
+    rk_dtype dtype = RK_FLOAT64;
+    while (dtype != RK_DTYPE_DEFAULT && rkpy.dtypes[dtype] != object)
+        dtype--;
+    return dtype;
+}
+
+rk_dtype rkpy_dtype(rkpy_call *call, int index, rk_dtype fallback) {
+    PyObject *object = rkpy_optional(call, index);
+    if (!object)
+        return fallback;
+    rk_dtype dtype = code_of(object);
+    if (dtype == RK_DTYPE_DEFAULT) {
+        PyObject *found = PyObject_CallFunctionObjArgs(rkpy.find_dtype, object, NULL);
+        dtype = rkpy_check(call) ? code_of(found) : fallback;
+        Py_XDECREF(found);
+    }
+    return dtype;
+}
+
+rk_device rkpy_device(rkpy_call *call, int index) {
+    PyObject *object = rkpy_optional(call, index);
+    if (object && !PyUnicode_Check(object))
+        rkpy_wrong_type(call, "device", "a string", object);
+    const char *text = object && rkpy_ok(call) ? PyUnicode_AsUTF8AndSize(object, NULL) : "cpu";
+    if (!rkpy_check(call) || strcmp(text, "cpu") == 0)
+        return RK_CPU;
+    if (strcmp(text, "cuda") == 0)
+        return RK_CUDA(0);
+    const size_t digits = strncmp(text, "cuda:", 5) == 0 ? strspn(text + 5, "0123456789") : 0;
+    if (digits >= 1 && digits <= 4 && text[5 + digits] == '\0')
+        return RK_CUDA((rk_device)strtol(text + 5, NULL, 10));
+    rkpy_fail(call, PyExc_ValueError, "device is %R, not 'cpu', 'cuda' or 'cuda:N'", object);
+    return RK_CPU;
+}

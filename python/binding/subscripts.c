@@ -1,0 +1,70 @@
+/* t[key] and t[key] = y. */
+#include "binding.h"
+
+#define MAX_ITEMS (2 * RK_MAX_NDIM + 1)
+
+static const rkpy_signature signature = {.name = "subscript"};
+
+typedef struct key_items {
+    int count;
+    rk_slice_item items[MAX_ITEMS];
+} key_items;
+
+static bool holds_ids(PyObject *key) {
+    if (PyLong_Check(key) || PySlice_Check(key) || PyTuple_Check(key))
+        return false;
+    return PyList_Check(key) || PyRange_Check(key) || rkpy_is_handle(key) || PyObject_HasAttrString(key, "__dlpack__");
+}
+
+static rk_slice_item item_of(rkpy_call *call, PyObject *key) {
+    if (key == Py_None || key == Py_Ellipsis)
+        return (rk_slice_item){.kind = key == Py_None ? RK_SLICE_NEW_AXIS : RK_SLICE_ELLIPSIS};
+    Py_ssize_t start = 0, stop = 0, step = 1;
+    if (PySlice_Check(key))
+        PySlice_Unpack(key, &start, &stop, &step);
+    else if (holds_ids(key))
+        rkpy_fail(call, PyExc_TypeError, "ids can only be read, as the whole key; see gather and index_add");
+    else if (PyIndex_Check(key) && !PyBool_Check(key))
+        start = PyNumber_AsSsize_t(key, PyExc_IndexError);
+    else
+        rkpy_wrong_type(call, "a key", "an int, a slice, None, an ellipsis or ids", key);
+    rkpy_check(call);
+    return (rk_slice_item){PySlice_Check(key) ? RK_SLICE_RANGE : RK_SLICE_INDEX, start, stop, step};
+}
+
+static void read_key(rkpy_call *call, PyObject *key, key_items *k) {
+    const Py_ssize_t count = PyTuple_Check(key) ? PyTuple_Size(key) : 1;
+    if (count > MAX_ITEMS)
+        rkpy_fail(call, PyExc_IndexError, "%zd indices are too many", count);
+    for (k->count = 0; k->count < count && rkpy_ok(call); k->count++)
+        k->items[k->count] = item_of(call, PyTuple_Check(key) ? PyTuple_GetItem(key, k->count) : key);
+}
+
+PyObject *rkpy_get_item(PyObject *self, PyObject *key) {
+    rkpy_call call;
+    rkpy_begin(&call, &signature);
+    if (holds_ids(key)) {
+        rk_tensor *ids = rkpy_ids(&call, key, "the key");
+        const rk_gather_options options = {.bounds = RK_BOUNDS_SIGNED};
+        return rkpy_return(&call, RKPY_DO(&call, rk_gather, rkpy_tensor_in(self), ids, &options));
+    }
+    key_items k;
+    read_key(&call, key, &k);
+    return rkpy_return(&call, RKPY_DO(&call, rk_slice, rkpy_tensor_in(self), k.count, k.items));
+}
+
+int rkpy_set_item(PyObject *self, PyObject *key, PyObject *value) {
+    rk_tensor *target = rkpy_tensor_in(self);
+    key_items k;
+    rkpy_call call;
+    rkpy_begin(&call, &signature);
+    if (!value)
+        rkpy_fail(&call, PyExc_TypeError, "a tensor's elements cannot be deleted");
+    read_key(&call, key, &k);
+    const rkpy_operand operand = rkpy_operand_of(&call, value, "the value");
+    rk_tensor *source = rkpy_typed(&call, &operand, target->dtype);
+    RKPY_STEP(&call, rk_assign(target, k.count, k.items, source));
+    const int result = rkpy_ok(&call) ? 0 : -1;
+    rkpy_finish(&call, NULL);
+    return result;
+}

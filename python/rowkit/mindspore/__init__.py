@@ -1,0 +1,26 @@
+"""MindSpore's names and module paths for the operators that take an index, as thin adapters over rowkit.
+
+Run a MindSpore program unchanged with ``python -m rowkit.mindspore script.py``, or call :func:`install` before
+``import mindspore``. Modules without a leading underscore sit where MindSpore has them.
+"""
+
+from . import _imports
+from . import common as common
+from . import context as context
+from . import nn as nn
+from . import ops as ops
+from ._imports import install as install
+from .common import Parameter as Parameter
+from .common import ParameterTuple as ParameterTuple
+from .common import RowTensor as RowTensor
+from .common import Tensor as Tensor
+from .common import dtype as dtype
+from .common import jit as jit
+from .common import ms_function as ms_function
+from .common.dtype import *  # noqa: F403
+from .context import *  # noqa: F403
+from .ops import grad as grad
+from .ops import value_and_grad as value_and_grad
+from .ops import vmap as vmap
+
+_imports.explain_missing_names()

@@ -1,0 +1,132 @@
+"""Differentiates a call with ``rowkit.vjp`` and gives the gradients the forms that MindSpore programs expect."""
+
+from collections.abc import Callable, Collection, Iterable, Sequence
+from typing import Any, NamedTuple
+
+import rowkit as rk
+from rowkit._core import wrap
+
+from . import _tracing
+from ._errors import translating_bad_ids
+from ._graphs import Graphs, in_graph_mode
+from ._tree import map_leaves
+from .common.parameter import Parameter
+from .common.sparse_tensor import RowTensorInner
+from .common.tensor import Tensor
+
+Gradient = Tensor | RowTensorInner
+Weights = Parameter | Iterable[Parameter] | None
+
+
+class Derivatives(NamedTuple):
+    """A call's outputs, its inputs' gradients by position, and its weights' gradients."""
+
+    outputs: Any
+    inputs: dict[int, Gradient]
+    weights: tuple[Gradient, ...]
+
+
+def as_parameters(owner: str, weights: Weights) -> tuple[Parameter, ...]:
+    """Return the ``weights`` argument as a tuple."""
+    if weights is None:
+        return ()
+    parameters = tuple(weights) if isinstance(weights, Iterable) and not isinstance(weights, rk.Tensor) else (weights,)
+    checked = tuple(parameter for parameter in parameters if isinstance(parameter, Parameter))
+    if len(checked) != len(parameters):
+        raise TypeError(f"{owner}: weights must be a Parameter or a sequence of Parameters")
+    return checked
+
+
+def following_the_mode(gradient_fn: Callable[..., Any]) -> Callable[..., Any]:
+    """Return ``gradient_fn`` as a function that runs as a graph in graph mode."""
+    graphs = Graphs()
+
+    def gradient(*args: Any, **kwargs: Any) -> Any:
+        return graphs.run(gradient_fn, args, kwargs) if in_graph_mode() else gradient_fn(*args, **kwargs)
+
+    return gradient
+
+
+def differentiate(
+    fn: Callable[..., Any],
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+    *,
+    positions: Collection[int],
+    weights: Sequence[Parameter],
+    sens: Any = None,
+    has_aux: bool = False,
+) -> Derivatives:
+    """Call ``fn`` and differentiate it by ``weights`` and by those ``positions`` that hold a Tensor.
+
+    Keyword arguments are numbered after the positional ones. ``sens`` is the outputs' gradient, by default ones.
+    """
+    arguments = [*args, *kwargs.values()]
+    slots = [index for index, value in enumerate(arguments) if index in positions and isinstance(value, rk.Tensor)]
+    for slot in slots:
+        arguments[slot] = _as_variable(arguments[slot], arguments[:slot] + arguments[slot + 1 :])
+    trainable = [weight for weight in weights if _tracing.guarded(vars(weight), "_requires_grad")]
+    variables = [*(arguments[slot] for slot in slots), *trainable]
+
+    def call() -> Any:
+        return fn(*arguments[: len(args)], **dict(zip(kwargs, arguments[len(args) :], strict=True)))
+
+    with _tracing.differentiating() as sparse_tables:
+        outputs, pullback = rk.vjp(call, variables)
+    gradients = translating_bad_ids(pullback, _output_gradients(outputs, sens, has_aux))
+    found = {
+        id(variable): _present(gradient, variable, any(table is variable for table in sparse_tables))
+        for variable, gradient in zip(variables, gradients, strict=True)
+    }
+    return Derivatives(
+        outputs,
+        {slot: found[id(arguments[slot])] for slot in slots},
+        tuple(found[id(weight)] if weight.requires_grad else wrap(Tensor, rk.zeros_like(weight)) for weight in weights),
+    )
+
+
+def _as_variable(tensor: rk.Tensor, others: list[Any]) -> rk.Tensor:
+    """Give an input a handle of its own, so that its gradient leaves out other uses of the same tensor."""
+    # A Parameter keeps its handle where it can, because it may be written in place or be among the weights.
+    if isinstance(tensor, rk.Parameter) and not any(other is tensor for other in others):
+        return tensor
+    return wrap(Tensor, rk.Tensor.__getitem__(tensor, ...))
+
+
+def _output_gradients(outputs: Any, sens: Any, has_aux: bool) -> Any:
+    if not has_aux:
+        return map_leaves(_ones, outputs) if sens is None else _match(outputs, sens)
+    if not isinstance(outputs, tuple | list) or len(outputs) < 2:
+        raise ValueError("with has_aux, the function must return more than one output")
+    return (_output_gradients(outputs[0], sens, False), *map_leaves(lambda _: None, outputs[1:]))
+
+
+def _ones(output: object) -> rk.Tensor | None:
+    if isinstance(output, rk.RowTensor):
+        output = output.values
+    return rk.ones_like(output) if isinstance(output, rk.Tensor) else None
+
+
+def _match(outputs: Any, sens: Any) -> Any:
+    """Return ``sens`` in the structure of ``outputs``."""
+    if isinstance(outputs, tuple | list):
+        if not isinstance(sens, tuple | list) or len(sens) != len(outputs):
+            raise ValueError(f"sens must be a tuple with a gradient for each of the {len(outputs)} outputs")
+        return tuple(map(_match, outputs, sens))
+    if isinstance(outputs, dict):
+        if not isinstance(sens, dict) or sens.keys() != outputs.keys():
+            raise ValueError(f"sens must be a dict with a gradient for each of the outputs {list(outputs)}")
+        return {key: _match(output, sens[key]) for key, output in outputs.items()}
+    if not isinstance(outputs, rk.Tensor | rk.RowTensor):
+        return None
+    return sens.values if isinstance(sens, rk.RowTensor) else sens
+
+
+def _present(gradient: rk.Tensor | rk.RowTensor, variable: rk.Tensor, was_looked_up: bool) -> Gradient:
+    if not isinstance(gradient, rk.RowTensor):
+        return wrap(Tensor, gradient)
+    # rowkit gives an empty RowTensor where MindSpore gives zeros. Its length cannot tell the two cases apart:
+    # an empty batch gives one too, and reading a length would stop a graph from replaying.
+    if not was_looked_up:
+        return wrap(Tensor, gradient.to_dense())
+    return wrap(RowTensorInner, gradient if gradient.dtype == variable.dtype else gradient.astype(variable.dtype))

@@ -1,0 +1,59 @@
+"""Row-sparse tensors."""
+
+from typing import Any, Self
+
+import rowkit as rk
+from rowkit._core import wrap
+
+from .. import _checks
+from .tensor import Tensor, _snapshot
+
+__all__ = ["RowTensor", "RowTensorInner"]
+
+
+class RowTensorInner(rk.RowTensor):
+    """Rows ``indices`` of a zero tensor of ``shape``, holding ``values``; or the same rows as ``row_tensor``.
+
+    Sparse gradients have this type.
+    """
+
+    def __new__(
+        cls,
+        indices: Tensor | None = None,
+        values: Tensor | None = None,
+        shape: tuple[int, ...] | None = None,
+        row_tensor: "RowTensorInner | None" = None,
+    ) -> Self:
+        if row_tensor is not None:
+            if indices is not None or values is not None or shape is not None:
+                raise TypeError(f"{cls.__name__}: row_tensor cannot be given with indices, values or shape")
+            if not isinstance(row_tensor, rk.RowTensor):
+                raise TypeError(f"{cls.__name__}: row_tensor must be a RowTensor, not {type(row_tensor).__name__}")
+            return wrap(cls, row_tensor)
+        _checks.tensors(cls.__name__, indices=indices, values=values)
+        if not isinstance(shape, tuple | list):
+            raise TypeError(f"{cls.__name__}: shape must be a tuple, not {type(shape).__name__}")
+        return wrap(cls, rk.RowTensor(_snapshot(indices), _snapshot(values), shape))
+
+    @property
+    def indices(self) -> Tensor:
+        """The row that each of the values belongs to."""
+        return wrap(Tensor, super().indices)
+
+    @property
+    def values(self) -> Tensor:
+        """The listed rows."""
+        return wrap(Tensor, super().values)
+
+    def __repr__(self) -> str:
+        details = (
+            f"shape={list(self.dense_shape)}, dtype={self.dtype}, indices={self.indices!r}, values={self.values!r}"
+        )
+        return f"RowTensor({details})"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.indices, self.values, self.dense_shape)
+
+
+class RowTensor(RowTensorInner):
+    """The public name of :class:`RowTensorInner`, and a subclass of it."""

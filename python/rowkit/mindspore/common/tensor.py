@@ -1,0 +1,212 @@
+"""MindSpore's Tensor, as a subclass of rowkit's."""
+
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any, Self, overload
+
+import numpy as np
+from numpy.typing import NDArray
+
+import rowkit as rk
+from rowkit._core import wrap
+
+from .._errors import not_provided, translating_bad_ids
+
+__all__ = ["Tensor"]
+
+_Axes = int | tuple[int, ...] | None
+
+
+def _operator(method: Callable[..., Any]) -> Callable[..., "Tensor"]:
+    """Return one of rowkit's operators with its result wrapped."""
+
+    @functools.wraps(method)
+    def operator(self: rk.Tensor, *operands: object) -> Any:
+        result = method(self, *operands)
+        return wrap(Tensor, result) if isinstance(result, rk.Tensor) else result
+
+    return operator
+
+
+class Tensor(rk.Tensor):
+    """A copy of ``input_data``: a tensor, an array, a nested list or a number.
+
+    Without ``dtype``, Python floats become float32 and ints int64. ``Tensor(shape=[None, 3], dtype=float32)`` is a
+    placeholder for ``Cell.set_inputs``.
+    """
+
+    def __new__(cls, input_data: Any = None, dtype: Any = None, shape: Sequence[int | None] | None = None) -> Self:
+        if input_data is not None:
+            if shape is not None:
+                raise ValueError("Tensor: give input_data or shape, not both")
+            return wrap(cls, _copy_of(input_data, dtype))
+        if dtype is None:
+            raise TypeError("Tensor: give input_data, or shape and dtype")
+        sizes = None if shape is None else tuple(-1 if size is None else size for size in shape)
+        if sizes is not None and -1 not in sizes:
+            return wrap(cls, rk.zeros(sizes, dtype=dtype))
+        placeholder: Any = wrap(_Placeholder, rk.zeros([0 if size == -1 else size for size in sizes or [0]], dtype))
+        placeholder._declared_shape = _Placeholder.ANY_RANK if sizes is None else sizes
+        return placeholder  # type: ignore[no-any-return]
+
+    @staticmethod
+    def from_numpy(array: NDArray[Any]) -> "Tensor":
+        """Return a Tensor that shares the array's memory."""
+        if not isinstance(array, np.ndarray):
+            raise TypeError(f"from_numpy: array must be a NumPy array, not {type(array).__name__}")
+        return wrap(Tensor, rk.asarray(array))
+
+    def asnumpy(self) -> NDArray[Any]:
+        """Return the values as a NumPy array that shares their memory."""
+        return self.numpy()
+
+    def astype(self, dtype: Any, copy: bool = True) -> "Tensor":
+        """Return the values converted to ``dtype``."""
+        return self._view(super().astype(dtype))
+
+    def to(self, dtype: Any) -> "Tensor":
+        """Return the values converted to a dtype or, as in rowkit, moved to a device."""
+        return self.astype(dtype) if isinstance(dtype, rk.DType) else self._view(super().to(dtype))
+
+    def copy(self) -> "Tensor":
+        """Return a copy of the values."""
+        return wrap(Tensor, super().copy())
+
+    def reshape(self, *shape: Any) -> "Tensor":
+        """Return the values in another shape, given as a tuple or as separate sizes."""
+        return self._view(rk.reshape(self, shape[0] if len(shape) == 1 else shape))
+
+    def sum(self, axis: _Axes = None, dtype: Any = None, keepdims: bool = False) -> "Tensor":
+        """Return the sum over ``axis``, converting to ``dtype`` first."""
+        return wrap(Tensor, rk.sum(self if dtype is None else self.astype(dtype), axis, keepdims=keepdims))
+
+    def mean(self, axis: _Axes = None, keep_dims: bool = False) -> "Tensor":  # type: ignore[override]
+        """Return the mean over ``axis``."""
+        return wrap(Tensor, rk.mean(self, axis, keepdims=keep_dims))
+
+    def max(self, axis: _Axes = None, keepdims: bool = False) -> "Tensor":
+        """Return the largest values along ``axis``."""
+        return wrap(Tensor, rk.max(self, axis, keepdims=keepdims))
+
+    def argmax(self, axis: int | None = None, keepdims: bool = False) -> "Tensor":
+        """Return the positions of the largest values along ``axis``."""
+        return wrap(Tensor, rk.argmax(self, axis, keepdims=keepdims))
+
+    def gather(self, input_indices: "Tensor", axis: "int | Tensor", batch_dims: int = 0) -> "Tensor":
+        """Return ``ops.gather(self, input_indices, axis, batch_dims)``."""
+        from ..ops import gather  # The operators import this module.
+
+        return gather(self, input_indices, axis, batch_dims)
+
+    @overload
+    def index_add(
+        self, indices: "Tensor", y: "Tensor", axis: int, use_lock: bool = True, check_index_bound: bool = True
+    ) -> "Tensor": ...
+    @overload
+    def index_add(self, dim: int, index: "Tensor", source: "Tensor", *, alpha: float = 1) -> "Tensor": ...
+    def index_add(self, *args: Any, **kwargs: Any) -> "Tensor":
+        """Add slices by index, in either of MindSpore's two forms.
+
+        ``index_add(indices, y, axis)`` is ``ops.index_add``, which adds in place. ``index_add(dim, index, source,
+        alpha=1)`` returns the sum with ``alpha * source`` and leaves this tensor alone.
+        """
+        from ..ops import index_add  # The operators import this module.
+
+        def to_a_copy(dim: int, index: Tensor, source: Tensor, *, alpha: float = 1) -> Tensor:
+            return index_add(Tensor.copy(self), index, source if alpha == 1 else source * alpha, dim)
+
+        if "dim" in kwargs or (args and isinstance(args[0], int)):
+            return to_a_copy(*args, **kwargs)
+        return index_add(self, *args, **kwargs)
+
+    def _view(self, result: rk.Tensor) -> "Tensor":
+        """Wrap a result that may share this tensor's memory."""
+        return wrap(Tensor, result)
+
+    def __getitem__(self, key: Any) -> "Tensor":
+        result = translating_bad_ids(super().__getitem__, key)
+        return wrap(Tensor, result) if isinstance(key, rk.Tensor) else self._view(result)
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        translating_bad_ids(super().__setitem__, key, value)
+
+    def __iter__(self) -> Iterator["Tensor"]:
+        return (self[row] for row in range(len(self)))
+
+    # MindSpore's `x += y` rebinds x and leaves the old tensor alone, whereas rowkit's writes in place.
+    __add__ = __iadd__ = _operator(rk.Tensor.__add__)
+    __sub__ = __isub__ = _operator(rk.Tensor.__sub__)
+    __mul__ = __imul__ = _operator(rk.Tensor.__mul__)
+    __truediv__ = __itruediv__ = _operator(rk.Tensor.__truediv__)
+    __radd__ = _operator(rk.Tensor.__radd__)
+    __rsub__ = _operator(rk.Tensor.__rsub__)
+    __rmul__ = _operator(rk.Tensor.__rmul__)
+    __rtruediv__ = _operator(rk.Tensor.__rtruediv__)
+    __pow__ = _operator(rk.Tensor.__pow__)
+    __neg__ = _operator(rk.Tensor.__neg__)
+    __abs__ = _operator(rk.abs)
+    __lt__ = _operator(rk.Tensor.__lt__)
+    __le__ = _operator(rk.Tensor.__le__)
+    __gt__ = _operator(rk.Tensor.__gt__)
+    __ge__ = _operator(rk.Tensor.__ge__)
+    __eq__ = _operator(rk.Tensor.__eq__)
+    __ne__ = _operator(rk.Tensor.__ne__)
+    __hash__ = object.__hash__
+
+    def __str__(self) -> str:
+        return str(self.numpy())
+
+    def __format__(self, spec: str) -> str:
+        return format(self.item(), spec) if spec else str(self)
+
+    def __repr__(self) -> str:
+        separator = "\n" if self.ndim > 1 else " "
+        return f"Tensor(shape={list(self.shape)}, dtype={self.dtype}, value={separator}{self.numpy()})"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.numpy(),), vars(self)
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any:
+            raise AttributeError(not_provided(f"mindspore.{type(self).__name__}.{name}"))
+
+
+class _Placeholder(Tensor):
+    """A dtype and a shape, with -1 for each unknown size, and no values."""
+
+    ANY_RANK = (-2,)
+    _declared_shape: tuple[int, ...]
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self._declared_shape
+
+    def asnumpy(self) -> NDArray[Any]:
+        raise ValueError("asnumpy: a placeholder for set_inputs holds no data")
+
+    def __repr__(self) -> str:
+        return f"Tensor(shape={list(self.shape)}, dtype={self.dtype})"
+
+    __str__ = __repr__
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Tensor, (None, self.dtype, None if self.shape == self.ANY_RANK else self.shape)
+
+
+def _copy_of(data: object, dtype: Any) -> rk.Tensor:
+    if isinstance(data, rk.Tensor | np.ndarray | np.generic):
+        return rk.Tensor(data, dtype)
+    if not isinstance(data, list | tuple | int | float):
+        raise TypeError(f"Tensor: input_data must be a tensor, an array, a list or a number, not {type(data).__name__}")
+    # NumPy reads the list because MindSpore casts its items, which may be arrays or tensors, to any dtype.
+    try:
+        array = np.array(data)
+    except ValueError:
+        raise TypeError("Tensor: the nested lists of input_data differ in length") from None
+    return rk.Tensor(array, rk.float32 if dtype is None and array.dtype == np.float64 else dtype)
+
+
+def _snapshot(value: Any) -> Any:
+    """Return a Parameter's present values, which later updates leave alone, and anything else as it is."""
+    return wrap(Tensor, rk.Tensor.copy(value)) if isinstance(value, rk.Parameter) else value

@@ -1,0 +1,5 @@
+"""Ready-made Cells."""
+
+from .basic import OneHot
+
+__all__ = ["OneHot"]

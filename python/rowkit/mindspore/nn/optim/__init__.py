@@ -1,0 +1,1 @@
+"""The path of MindSpore's optimizers, none of which rowkit provides."""

@@ -1,0 +1,5 @@
+"""Operators on functions."""
+
+from .base import GradOperation
+
+__all__ = ["GradOperation"]

@@ -1,0 +1,3 @@
+"""The older path of :mod:`.function`."""
+
+from .function import *  # noqa: F403

@@ -1,0 +1,20 @@
+"""Primitives that MindSpore keeps for its own tests."""
+
+from ... import _checks
+from ...common import Tensor
+from ...common.tensor import _snapshot
+from ..primitive import Primitive
+
+__all__ = ["GpuConvertToDynamicShape"]
+
+
+class GpuConvertToDynamicShape(Primitive):
+    """The identity: every shape in a rowkit graph is dynamic already."""
+
+    def __init__(self) -> None:
+        super().__init__("GpuConvertToDynamicShape")
+
+    def __call__(self, input: Tensor) -> Tensor:
+        _checks.tensors(self.name, input=input)
+        result: Tensor = _snapshot(input)
+        return result

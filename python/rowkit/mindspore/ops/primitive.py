@@ -1,0 +1,31 @@
+"""The base class of operators."""
+
+from typing import Any, Self
+
+from ..context import _TARGETS
+
+__all__ = ["Primitive"]
+
+
+class Primitive:
+    """An operator with its attributes. Calling it runs the operator."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.attrs: dict[str, Any] = {}
+
+    def add_prim_attr(self, name: str, value: Any) -> Self:
+        """Set an attribute. Those that the operator's constructor takes have their effect; others are only kept."""
+        self.attrs[name] = value
+        setattr(self, name, value)
+        return self
+
+    def set_device(self, device_target: str) -> Self:
+        """Set the attribute ``primitive_target``. The operator still follows the context's ``device_target``."""
+        if device_target not in _TARGETS:
+            raise ValueError(f"set_device: device_target must be one of {_TARGETS}, not {device_target!r}")
+        return self.add_prim_attr("primitive_target", device_target)
+
+    def __repr__(self) -> str:
+        attributes = ", ".join(f"{name}={value}" for name, value in self.attrs.items())
+        return f"Prim[{self.name}]<{attributes}>" if attributes else f"Prim[{self.name}]"

@@ -1,0 +1,51 @@
+/* What a tape holds: record.c fills it, and backward.c walks it. */
+#ifndef ROWKIT_AUTOGRAD_TAPE_H
+#define ROWKIT_AUTOGRAD_TAPE_H
+
+#include "ops/op.h"
+#include "rowkit/grad.h"
+
+/* In place of a variable's index: a value that depends on none of `wrt`. */
+#define RKI_CONSTANT (-1)
+
+typedef enum rki_variable_kind {
+    RKI_LEAF,     /* one of `wrt`, as it was on entry */
+    RKI_COMPUTED, /* the result of a step */
+    RKI_DETACHED, /* a constant in memory that a variable also uses */
+    RKI_UNKNOWN,  /* written through another handle, so the tape cannot say what it depends on */
+} rki_variable_kind;
+
+/* What a handle held between two writes. */
+typedef struct rki_variable {
+    rk_tensor *tensor; /* retained */
+    uint64_t version;  /* of its storage */
+    rki_variable_kind kind;
+    bool is_view; /* of another variable */
+} rki_variable;
+
+/* A call that a gradient flows through. It is one allocation, with the arrays and the attributes at its end. */
+typedef struct rki_step {
+    rki_backward backward; /* without dout; the inputs are retained */
+    const int *sources;    /* each input's variable */
+    int result;
+} rki_step;
+
+typedef struct rki_tape_output {
+    rk_tensor *tensor; /* retained; the values of a row tensor */
+    int variable;
+} rki_tape_output;
+
+struct rk_tape {
+    rki_observer observer;
+    RKI_ARRAY(rki_variable) variables;
+    RKI_ARRAY(rki_step *) steps;
+    RKI_ARRAY(int) wrt;
+    RKI_ARRAY(rki_tape_output) outputs;
+    rki_map current; /* a handle's identity -> its latest variable */
+    rki_map written; /* a storage's id -> the latest variable that was written into it */
+    bool has_ended;
+    bool is_out_of_memory;
+    const char *wrote_through_view; /* the name of the op that did */
+};
+
+#endif

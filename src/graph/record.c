@@ -1,0 +1,181 @@
+/* Recording a graph, while its ops run eagerly. */
+#include "graph/graph.h"
+
+#include <limits.h>
+#include <stdlib.h>
+#include <string.h>
+
+static int add_slot(rk_graph *graph, const rk_tensor *tensor, unsigned follows) {
+    const int index = graph->slots.count;
+    const rki_slot slot = {rki_spec_of(tensor), NULL, tensor->ndim > 0 ? follows : 0, graph->nodes.count};
+    if (RKI_PUSH(graph->slots, slot) && rki_map_set(&graph->slot_by_id, tensor->id, index))
+        return index;
+    graph->is_out_of_memory = true;
+    return RKI_NO_SLOT;
+}
+
+/* Captures a tensor that the graph has not met. */
+static int slot_of(rk_graph *graph, rk_tensor *tensor) {
+    int index = tensor ? rki_map_get(&graph->slot_by_id, tensor->id) : RKI_NO_SLOT;
+    if (tensor && index == RKI_NO_SLOT && (index = add_slot(graph, tensor, 0)) != RKI_NO_SLOT) {
+        graph->slots.items[index].captured = rk_tensor_retain(tensor);
+        graph->is_out_of_memory |= !rki_map_set(&graph->captured_identities, tensor->identity, index);
+    }
+    return index;
+}
+
+static rki_node *new_node(const rki_call *call) {
+    const size_t attrs_offset = (sizeof(rki_node) + (size_t)(call->num_inputs + 1) * sizeof(int) + 7) / 8 * 8;
+    rki_node *node = malloc(attrs_offset + call->op->attrs_bytes);
+    if (!node)
+        return NULL;
+    *node = (rki_node){call->op, (char *)node + attrs_offset, RKI_NO_SLOT, call->num_inputs};
+    if (call->op->attrs_bytes)
+        memcpy((char *)node + attrs_offset, call->attrs, call->op->attrs_bytes);
+    return node;
+}
+
+static void on_call(rki_observer *observer, const rki_call *call, rk_tensor *result) {
+    rk_graph *graph = (rk_graph *)observer;
+    if (graph->obstacle || graph->is_out_of_memory)
+        return;
+    rki_node *node = new_node(call);
+    unsigned follows = call->op->flags & RKI_SIZED_BY_DATA ? RKI_FOLLOWS_DATA : 0;
+    for (int i = 0; node && i <= call->num_inputs; i++) {
+        const int index = node->operands[i] = slot_of(graph, i < call->num_inputs ? call->inputs[i] : call->out);
+        if (index == RKI_NO_SLOT)
+            continue;
+        graph->slots.items[index].last_use = graph->nodes.count;
+        if (i == 0 || !(call->op->flags & RKI_SHAPED_BY_FIRST))
+            follows |= graph->slots.items[index].follows;
+    }
+    if (node && result && !call->out)
+        node->result = add_slot(graph, result, follows);
+    if (!node || !RKI_PUSH(graph->nodes, node)) {
+        graph->is_out_of_memory = true;
+        free(node);
+    }
+    if (call->num_inputs >= graph->most_operands)
+        graph->most_operands = call->num_inputs + 1;
+}
+
+static void on_event(rki_observer *observer, rki_event event, rk_tensor *tensor) {
+    rk_graph *graph = (rk_graph *)observer;
+    if (graph->obstacle)
+        return;
+    if (event == RKI_VALUE_READ) {
+        graph->obstacle = "a tensor's value was read";
+    } else if (event == RKI_OP_FAILED) {
+        graph->obstacle = "an op failed and the program went on";
+    } else if (event == RKI_WATCHED) {
+        graph->has_tape = true;
+        slot_of(graph, tensor);
+    } else {
+        const int index = rki_map_get(&graph->slot_by_id, tensor->id);
+        const unsigned follows = index < 0 ? 0 : graph->slots.items[index].follows;
+        graph->read_a_size |= follows & RKI_FOLLOWS_INPUTS;
+        if (follows & RKI_FOLLOWS_DATA)
+            graph->obstacle = "a size that depends on the data was read";
+    }
+}
+
+static void add_kinship(rk_graph *graph, uint64_t identity) {
+    int first = 0;
+    while (first < graph->kinships.count && graph->kinships.items[first].identity != identity)
+        first++;
+    graph->is_out_of_memory |= !RKI_PUSH(graph->kinships, (rki_kinship){identity, first});
+}
+
+/* The stand-in is a handle of its own, so that the graph can tell an input from the same tensor captured. */
+static rk_status add_input(rk_graph *graph, rk_tensor *input, rk_tensor **stand_in) {
+    rki_port port = {.num_parts = rki_count_parts(input)};
+    rk_tensor *parts[RKI_NUM_PARTS] = {0};
+    rki_scope scope;
+    rki_scope_open(&scope);
+    for (int i = 0; i < port.num_parts && (parts[i] = RKI_DO(&scope, rki_tensor_alias, rki_part(input, i))); i++) {
+        parts[i]->identity = rki_part(input, i)->identity;
+        port.slots[i] = add_slot(graph, parts[i], RKI_FOLLOWS_INPUTS);
+        add_kinship(graph, parts[i]->identity);
+    }
+    if (graph->is_out_of_memory || !RKI_PUSH(graph->inputs, port))
+        RKI_STEP(&scope, RKI_OUT_OF_MEMORY());
+    rk_tensor *whole = rki_is_rows(input) ? RKI_DO(&scope, rki_tensor_from_parts, parts) : parts[0];
+    return rki_scope_return(&scope, whole, stand_in);
+}
+
+rk_status rk_graph_begin(rk_tensor *const *inputs, int num_inputs, rk_tensor **stand_ins, rk_graph **result) {
+    RKI_TRY(rki_require_all("graph", "inputs", inputs, num_inputs));
+    if (!result || (num_inputs > 0 && !stand_ins))
+        return RKI_FAIL(RK_ERROR_VALUE, "graph: a result pointer is NULL");
+    if (rki_is_recording_with(on_call))
+        return RKI_FAIL(RK_ERROR_STATE, "graph: another graph is recording on this thread");
+    rk_graph *graph = calloc(1, sizeof *graph);
+    rk_tensor **made = calloc((size_t)num_inputs + 1, sizeof(rk_tensor *));
+    rk_status status = graph && made ? RK_OK : RKI_OUT_OF_MEMORY();
+    for (int i = 0; i < num_inputs && status == RK_OK; i++)
+        status = add_input(graph, inputs[i], &made[i]);
+    for (int i = 0; made && i < num_inputs; i++) {
+        if (status == RK_OK)
+            stand_ins[i] = made[i];
+        else
+            rk_tensor_release(made[i]);
+    }
+    free(made);
+    if (status != RK_OK) {
+        rk_graph_free(graph);
+        return status;
+    }
+    graph->observer = (rki_observer){.on_call = on_call, .on_event = on_event};
+    rki_attach(&graph->observer);
+    *result = graph;
+    return RK_OK;
+}
+
+static void add_output(rk_graph *graph, rk_tensor *output) {
+    rki_port port = {.num_parts = rki_count_parts(output)};
+    for (int i = 0; i < port.num_parts; i++)
+        if ((port.slots[i] = slot_of(graph, rki_part(output, i))) != RKI_NO_SLOT)
+            graph->slots.items[port.slots[i]].last_use = INT_MAX;
+    graph->is_out_of_memory |= !RKI_PUSH(graph->outputs, port);
+}
+
+static void drop_nodes(rk_graph *graph) {
+    for (int i = 0; i < graph->nodes.count; i++)
+        free(graph->nodes.items[i]);
+    for (int i = graph->kinships.count; i < graph->slots.count; i++)
+        rk_tensor_release(graph->slots.items[i].captured);
+    graph->nodes.count = 0;
+    graph->slots.count = graph->kinships.count;
+}
+
+rk_status rk_graph_end(rk_graph *graph, rk_tensor *const *outputs, int num_outputs) {
+    RKI_TRY(rki_require_all("graph", "outputs", outputs, num_outputs));
+    if (!graph || !rki_detach(&graph->observer))
+        return RKI_FAIL(RK_ERROR_STATE, "graph: it is not recording on this thread");
+    if (graph->obstacle)
+        drop_nodes(graph);
+    for (int i = 0; i < num_outputs && !graph->obstacle; i++)
+        add_output(graph, outputs[i]);
+    rki_map_clear(&graph->slot_by_id);
+    graph->has_ended = !graph->is_out_of_memory;
+    return graph->has_ended ? RK_OK : RKI_OUT_OF_MEMORY();
+}
+
+const char *rk_graph_obstacle(const rk_graph *graph) {
+    return graph->obstacle;
+}
+
+void rk_graph_free(rk_graph *graph) {
+    if (!graph)
+        return;
+    rki_detach(&graph->observer);
+    drop_nodes(graph);
+    free(graph->slots.items);
+    free(graph->nodes.items);
+    free(graph->inputs.items);
+    free(graph->outputs.items);
+    free(graph->kinships.items);
+    rki_map_clear(&graph->slot_by_id);
+    rki_map_clear(&graph->captured_identities);
+    free(graph);
+}

@@ -1,0 +1,73 @@
+import json
+import random
+import re
+import zlib
+
+import numpy as np
+import pytest
+import text_classifier
+
+import rowkit as rk
+
+KEYWORDS = {"weather": "forecast", "alarm": "wake", "music": "play", "oos": "penguin"}
+FILLER = ["please", "can", "you", "the", "my", "now", "for", "me"]
+
+
+def examples(labels, count, ending=""):
+    rng = random.Random(count)
+    return [
+        [" ".join([*rng.sample(FILLER, rng.randint(0, 5)), KEYWORDS[label] + ending]), label]
+        for label in labels
+        for _ in range(count)
+    ]
+
+
+def test_accuracy_counts_the_test_queries_that_were_learnt(run_example, tmp_path):
+    intents = ["weather", "alarm", "music"]
+    # Only character n-grams connect "playing" to "play", and no model can get the mislabelled query right.
+    test = [*examples(intents, 10, ending="ing"), *examples(["oos"], 9), ["forecast", "music"]]
+    data = {"train": examples(intents, 100), "oos_train": examples(["oos"], 50), "test": test}
+    (tmp_path / "data.json").write_text(json.dumps(data), encoding="utf-8-sig")
+    result = run_example("text_classifier.py", tmp_path / "data.json")
+    assert result.returncode == 0, result.stderr
+    assert result.stdout == "350 training queries in 4 classes\nTest accuracy: 97.5% (39 of 40 queries)\n"
+
+
+def test_features_are_words_pairs_and_character_grams_under_a_stable_hash():
+    names = ["word go", "word on", "pair go on", "<go", "go>", "<go>", "<on", "on>", "<on>"]
+    assert text_classifier.features("Go on!").tolist() == [zlib.crc32(name.encode()) % 2**18 for name in names]
+
+
+def test_one_graph_serves_every_batch_and_empty_queries():
+    step = text_classifier.compile_step(rk.Parameter(rk.zeros((text_classifier.NUM_ROWS, 2))))
+
+    def loss(queries, labels):
+        return float(step(*text_classifier.pack([text_classifier.features(q) for q in queries]), np.array(labels)))
+
+    assert loss(["good day", "bad night", "?"], [0, 1, 0]) == pytest.approx(np.log(2))
+    assert loss(["good day"], [0]) < 0.1
+    assert step.traces == 1
+
+
+@pytest.mark.parametrize(
+    ("data", "cause"),
+    [
+        (b"", "empty"),
+        (b"query,label\n", "not JSON.*line 1"),
+        ('{"train": [["café", "food"]]}'.encode("latin-1"), "not UTF-8"),
+        (b"[1, 2]", 'no "train" examples'),
+        (b'{"train": [["a", "b"]], "test": []}', 'no "test" examples'),
+        (b'{"train": "text", "test": [["a", "b"]]}', '"train" is not a list'),
+        (b'{"train": [["a", "b"]], "test": [["a", "b"], ["a", 3]]}', r"test\[1\] is not a \[query, label\] pair"),
+    ],
+)
+def test_a_bad_file_is_refused_with_its_cause(tmp_path, data, cause):
+    (tmp_path / "data.json").write_bytes(data)
+    with pytest.raises(text_classifier.DataError, match=cause):
+        text_classifier.read_data(tmp_path / "data.json")
+
+
+def test_a_missing_file_gets_one_line(run_example, tmp_path):
+    result = run_example("text_classifier.py", tmp_path / "absent.json")
+    assert (result.returncode, result.stdout) == (1, "")
+    assert re.fullmatch(r"error: .*absent\.json: No such file or directory\n", result.stderr)

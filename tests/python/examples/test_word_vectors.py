@@ -1,0 +1,109 @@
+import random
+import re
+import signal
+import subprocess
+import sys
+
+import corpus
+import numpy as np
+import pytest
+import word_vectors
+
+import rowkit as rk
+
+SYNONYMS = [
+    ("sofa", "couch"),
+    ("дорога", "путь"),
+    ("σπίτι", "οικία"),
+    ("पानी", "नीर"),
+    ("வீடு", "இல்லம்"),
+    ("사람", "인간"),
+    ("بيت", "منزل"),
+    ("can't", "cannot"),
+]
+
+
+@pytest.fixture
+def text_file(tmp_path):
+    """Sentences in which the two words of a pair, and no others, stand in the same slot."""
+    rng = random.Random(0)
+    sentences = []
+    for _ in range(1500):
+        topic = rng.randrange(len(SYNONYMS))
+        word = rng.choice(SYNONYMS[topic])
+        sentences.append(f"The big{topic} old{topic} {word} runs{topic} far{topic}.\n")
+    path = tmp_path / "text.txt"
+    path.write_text("".join(sentences), encoding="utf-8")
+    return path
+
+
+def neighbours(output):
+    lines = output.split("Nearest neighbours:\n")[1].splitlines()
+    return {word.strip(): others.strip().split(", ") for word, others in (line.split(":") for line in lines)}
+
+
+def test_planted_synonyms_are_nearest_neighbours(run_example, text_file):
+    result = run_example("word_vectors.py", text_file, "--words", *(word.upper() for word, _ in SYNONYMS))
+    assert result.returncode == 0, result.stderr
+    assert [(word, others[0]) for word, others in neighbours(result.stdout).items()] == SYNONYMS
+    assert re.search(r"100%.*loss \d\.\d+", result.stderr)
+    assert re.search(r"[\d,]+ pairs per second", result.stdout)
+    assert re.search(rf"Instruction set: {rk.info()['isa']}, threads: \d+, device: cpu", result.stdout)
+
+
+def test_two_runs_choose_the_same_words_and_neighbours(run_example, text_file):
+    first, second = (neighbours(run_example("word_vectors.py", text_file, "--pairs", "50000").stdout) for _ in range(2))
+    assert len(first) >= 3
+    assert first == second
+
+
+def test_the_default_text_is_the_standard_library(run_example):
+    result = run_example("word_vectors.py", "--pairs", "2000000")
+    assert result.returncode == 0, result.stderr
+    found = neighbours(result.stdout)
+    assert list(found) == word_vectors.LIBRARY_QUERIES
+    assert {"stderr", "stdin"} & set(found["stdout"])
+    assert {"day", "year", "week"} & set(found["month"])
+
+
+def test_one_graph_serves_every_batch_length(text_file):
+    text = corpus.encode(corpus.read_file(text_file))
+    words, contexts = (rk.Parameter(rk.uniform((len(text.words), 8), -0.1, 0.1, seed=seed)) for seed in (0, 1))
+    step = word_vectors.compile_step(words, contexts)
+    batches = list(word_vectors.batches(text, 20_000))
+    lengths = [len(centres) for centres, _ in batches]
+    losses = [float(step(*batch)) for batch in batches]
+    assert sum(lengths) == 20_000
+    assert len(set(lengths)) > 1
+    assert step.traces == 1
+    assert losses[0] / lengths[0] == pytest.approx((1 + word_vectors.NEGATIVES) * np.log(2), rel=0.01)
+    assert losses[-1] / lengths[-1] < 0.6 * losses[0] / lengths[0]
+
+
+def test_a_missing_file_gets_one_line(run_example, tmp_path):
+    result = run_example("word_vectors.py", tmp_path / "absent.txt")
+    assert (result.returncode, result.stdout) == (1, "")
+    assert result.stderr == f"error: {tmp_path / 'absent.txt'}: No such file or directory\n"
+
+
+def test_an_unknown_word_is_refused_before_training(run_example, text_file):
+    result = run_example("word_vectors.py", text_file, "--words", "sofa", "zebra")
+    assert (result.returncode, result.stdout) == (1, "")
+    assert re.fullmatch(r"error: .*absent or too rare.*: zebra\n", result.stderr)
+
+
+def test_ctrl_c_leaves_no_traceback(text_file):
+    command = [sys.executable, word_vectors.__file__, text_file, "--pairs", "1000000000"]
+    # A program started in the background inherits an ignored SIGINT, but a handled one is reset to the default.
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE)
+    signal.signal(signal.SIGINT, previous)
+    with process:
+        try:
+            process.stderr.read(len("\rTraining"))
+            process.send_signal(signal.SIGINT)
+            _, errors = process.communicate(timeout=30)
+        finally:
+            process.kill()
+    assert process.returncode == 130
+    assert b"Traceback" not in errors

@@ -1,0 +1,141 @@
+import gc
+import weakref
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+from rowkit import mindspore as ms
+from rowkit.mindspore import Parameter, Tensor, nn, ops
+
+LENGTHS = (2, 5, 0, 1, 300)
+
+
+class Everything(nn.Cell):
+    def __init__(self):
+        super().__init__()
+        self.table = Parameter(np.arange(4, dtype=np.float32).reshape(4, 1))
+        self.counts = Parameter(np.zeros((4, 1), np.float32))
+        self.one_hot = nn.OneHot(depth=4)
+        self.runs = 0
+
+    def construct(self, ids):
+        self.runs += 1
+        rows = ops.EmbeddingLookup()(self.table, ids, 0) + ops.SparseGatherV2()(self.table, ids, 0)
+        return self.table.gather(ids, 0), self.one_hot(ids), ops.index_add(self.counts, ids, rows, 0)
+
+
+def test_construct_runs_once_for_batches_of_any_length_in_graph_mode_only(mode):
+    net, counts = Everything(), np.zeros((4, 1))
+    for length in LENGTHS:
+        ids = np.arange(length) % 4
+        rows, encoded, total = net(Tensor(ids))
+        np.add.at(counts, ids, 2 * ids[:, None])
+        assert_array_equal(rows.asnumpy(), ids[:, None])
+        assert_array_equal(encoded.asnumpy(), np.eye(4)[ids])
+        assert_array_equal(total.asnumpy(), counts)
+    assert net.runs == (1 if mode == ms.GRAPH_MODE else len(LENGTHS))
+
+
+def test_the_mode_is_read_at_call_time(cell):
+    net = cell(lambda x: x + 1)
+    for mode, runs in ((ms.GRAPH_MODE, 1), (ms.GRAPH_MODE, 1), (ms.PYNATIVE_MODE, 2), (ms.GRAPH_MODE, 2)):
+        ms.set_context(mode=mode)
+        net(Tensor(1))
+        assert net.runs == runs
+
+
+def test_gradients_replay_on_batches_of_any_length(graph_mode, cell):
+    table, operation = Parameter(np.ones((4, 1), np.float32)), ops.GradOperation(get_all=True, get_by_list=True)
+    net = cell(lambda ids, scale, unused: ops.EmbeddingLookup()(table, ids, 0) * scale)
+    for length in LENGTHS:
+        ids, scale = np.arange(length) % 4, np.full((length, 1), 3, np.float32)
+        (by_ids, by_scale, by_unused), (rows,) = operation(net, [table])(Tensor(ids), Tensor(scale), Tensor(scale))
+        assert_array_equal(by_ids.asnumpy(), np.zeros_like(ids), strict=True)
+        assert_array_equal(by_scale.asnumpy(), np.ones_like(scale), strict=True)
+        assert_array_equal(by_unused.asnumpy(), np.zeros_like(scale), strict=True)
+        assert_array_equal(rows.indices.asnumpy(), ids)
+        assert_array_equal(rows.values.asnumpy(), scale, strict=True)
+    assert net.runs == 1
+
+
+@pytest.mark.parametrize("decorate", [ms.jit, ms.ms_function, ms.jit(), ms.jit(jit_level="O1")])
+def test_jit_records_in_either_mode(mode, cell, decorate):
+    net = cell(lambda x: x * 2)
+    double = decorate(lambda x: net(x))
+    for length in LENGTHS:
+        assert double(Tensor(np.ones(length))).asnumpy().tolist() == [2] * length
+    assert net.runs == 1
+
+
+def test_jit_refuses_an_unknown_option():
+    with pytest.raises(TypeError, match="colour"):
+        ms.jit(colour=1)
+
+
+class Scale(nn.Cell):
+    def __init__(self, factor):
+        super().__init__()
+        self.factor = Parameter(factor)
+        self.runs = 0
+
+    @ms.jit
+    def construct(self, x):
+        self.runs += 1
+        return x * self.factor if self.training else x
+
+
+def test_a_jit_method_has_graphs_for_each_cell_and_training_state(mode):
+    nets = Scale(2.0), Scale(3.0)
+    results = [net.set_train(training)(Tensor(1.0)).item() for training in (True, False) * 2 for net in nets]
+    assert results == [2, 3, 1, 1] * 2
+    assert [net.runs for net in nets] == [2, 2]
+
+
+def test_a_jit_function_follows_set_train_of_a_cell_that_it_captures(mode):
+    net = Scale(2.0)
+    step = ms.jit(lambda x: net(x))
+    for training, expected in [(True, 2), (False, 1)] * 2:
+        net.set_train(training)
+        assert step(Tensor(1.0)).item() == expected
+
+
+def test_graphs_do_not_keep_a_cell_or_an_input_alive(mode):
+    net, array = Scale(2.0), np.ones(2, np.float32)
+    net.set_train()(Tensor.from_numpy(array))
+    array_reference, net_reference = weakref.ref(array), weakref.ref(net)
+    del array
+    gc.collect()
+    assert array_reference() is None
+    del net
+    gc.collect()
+    assert net_reference() is None
+
+
+def test_arguments_other_than_tensors_are_constants():
+    show = ms.jit(repr)
+    for value in (1, 1.0, True, 0.0, -0.0, None, [1, 2], (1, 2), [1, 3], {"a": 1}, np.ones(1), np.zeros(1)):
+        assert show(value) == repr(value)
+
+
+def test_tensors_inside_containers_and_keywords_are_inputs(graph_mode, cell):
+    net = cell(lambda pair, named: {"sum": pair[0] + pair[1][0] * named["x"]})
+    for value in (2, 3):
+        assert net((Tensor(1), [Tensor(10)]), named={"x": Tensor(value)})["sum"].item() == 1 + 10 * value
+    assert net.runs == 1
+
+
+def test_a_graph_returns_a_snapshot_of_a_parameter(graph_mode, cell):
+    parameter = Parameter(1.0)
+    net = cell(lambda: parameter)
+    first = net()
+    parameter.set_data(2)
+    second = net()
+    parameter.set_data(3)
+    assert (first.item(), second.item()) == (1, 2)
+
+
+def test_a_programs_own_index_error_is_left_as_it_is(graph_mode, cell):
+    with pytest.raises(IndexError) as caught:
+        cell(lambda x: [x][1])(Tensor(1))
+    assert type(caught.value) is IndexError

@@ -1,0 +1,111 @@
+"""`embedding_bag` on worked examples, and its offsets."""
+
+import arrays
+import numpy as np
+import pytest
+from support import assert_holds, assert_rows, grad, raises
+
+import rowkit as rk
+
+MODES = ["sum", "mean", "sqrtn", "max"]
+
+
+@pytest.fixture
+def table():
+    return rk.Tensor([[1.0, -8.0], [3.0, -4.0], [5.0, -2.0], [7.0, -6.0]])
+
+
+@pytest.mark.parametrize(
+    ("mode", "want"), [("sum", [16, -20]), ("mean", [4, -5]), ("sqrtn", [8, -10]), ("max", [7, -2])]
+)
+def test_empty_bags_keep_their_place_and_give_zeros(table, mode, want):
+    got = rk.embedding_bag(table, [0, 1, 2, 3], [0, 0, 0, 0, 4, 4], mode=mode)
+    assert_holds(got, [[0, 0], [0, 0], [0, 0], want, [0, 0]])
+
+
+@pytest.mark.parametrize(("mode", "divisor"), [("sum", 1), ("mean", -1), ("sqrtn", 5)])
+def test_weights_set_the_divisor(table, mode, divisor):
+    got = rk.embedding_bag(table, [[0, 1]], weights=[[3, -4]], mode=mode)
+    assert_holds(got, [[-9 / divisor, -8 / divisor]])
+
+
+@pytest.mark.parametrize(("mode", "weights"), [("mean", [[2.0, -2.0]]), ("sqrtn", [[0.0, 0.0]])])
+def test_a_zero_divisor_gives_zeros_and_zero_gradients(table, mode, weights):
+    weights = rk.Tensor(weights)
+    out, pullback = rk.vjp(lambda: rk.embedding_bag(table, [[0, 1]], weights=weights, mode=mode), [table, weights])
+    assert_holds(out, [[0, 0]])
+    dtable, dweights = pullback(rk.ones((1, 2)))
+    assert not dtable.to_dense().numpy().any()
+    assert dweights.tolist() == [[0, 0]]
+
+
+@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("padding_id", [2, -1, 4, 2**40])
+def test_padding_is_left_out_even_if_out_of_range(table, mode, padding_id):
+    got = rk.embedding_bag(table, [[padding_id, 1], [padding_id, padding_id]], mode=mode, padding_id=padding_id)
+    assert_holds(got, [[3, -4], [0, 0]])
+
+
+def test_padding_is_compared_by_value_not_by_bits(table):
+    for dtype in ("uint8", "uint64"):
+        with raises(IndexError, np.iinfo(dtype).max):
+            rk.embedding_bag(table, np.array([[np.iinfo(dtype).max]], dtype), padding_id=-1)
+    assert_holds(rk.embedding_bag(table, np.array([[1]], "int8"), padding_id=257), [[3, -4]])
+
+
+def test_the_weight_of_padding_is_ignored_and_gets_no_gradient(table):
+    weights = rk.Tensor([[np.nan, 2.0]])
+    out, pullback = rk.vjp(lambda: rk.embedding_bag(table, [[0, 1]], weights=weights, padding_id=0), weights)
+    assert_holds(out, [[6, -8]])
+    assert pullback(rk.ones((1, 2))).tolist() == [[0, -1]]
+
+
+def test_a_mean_of_16_bit_rows_is_divided_in_float32():
+    table = rk.full((1, 1), 60000, "float16")
+    assert_holds(rk.embedding_bag(table, [[0] * 2049], mode="mean"), [[60000]], "float16")
+
+
+def test_max_propagates_nan_and_keeps_the_first_zero():
+    table = rk.Tensor([[np.nan, 1.0, -0.0, 0.0, -np.inf], [1.0, np.nan, 0.0, -0.0, -np.inf]])
+    assert_holds(rk.embedding_bag(table, [[0, 1]], mode="max"), [[np.nan, np.nan, -0.0, 0.0, -np.inf]])
+
+
+def test_each_id_gets_its_own_count_as_gradient(table):
+    assert_rows(grad(lambda: rk.sum(rk.embedding_bag(table, [[1, 1, 3]])), table), [1, 3], [[2, 2], [1, 1]])
+
+
+@pytest.mark.parametrize(
+    ("offsets", "position"),
+    [
+        ([0, 3, 2, 5], 2),
+        ([0, 2, 4], 2),
+        ([0, 2, 6], 2),
+        ([1, 2, 5], 0),
+        ([-1, 2, 5], 0),
+        ([0, -1, 5], 1),
+        ([0, -(2**63), 5], 1),
+        ([0], 0),
+    ],
+)
+def test_malformed_offsets_are_named_and_nothing_is_written(table, offsets, position):
+    out = arrays.guarded((len(offsets) - 1, 2), "float32")
+    with raises(ValueError, "embedding_bag", f"offsets[{position}]", offsets[position]):
+        rk.embedding_bag(table, [0, 1, 2, 3, 0], offsets, out=out)
+    assert (out.base == arrays.GUARD_BYTE).all()
+
+
+@pytest.mark.parametrize(
+    "offsets",
+    [[], [0, 9, 5], [0, 2**63 - 1, 5], np.array([0, 2**64 - 1, 5], "uint64"), [0, 2**32 + 5], [[0, 5]], 5],
+    ids=str,
+)
+def test_other_bad_offsets(table, offsets):
+    with raises(ValueError, "embedding_bag", "offsets"):
+        rk.embedding_bag(table, [0, 1, 2, 3, 0], offsets)
+
+
+def test_one_bad_offset_among_many_is_found(table):
+    offsets = np.arange(200_001)
+    offsets[150_000] -= 2
+    with raises(ValueError, "offsets[150000]"):
+        rk.embedding_bag(table, np.zeros(200_000, "int64"), offsets)
