@@ -7,6 +7,7 @@ project(rowkit VERSION ${version} DESCRIPTION "Deep-learning operations that tak
 
 option(ROWKIT_TESTS "Build the C tests and the C example" OFF)
 option(ROWKIT_BINDING "Also build the Python extension, for development" OFF)
+option(ROWKIT_EMULATE_AVX512 "For tests: run the AVX-512 kernels on plain C in place of those instructions" OFF)
 option(ROWKIT_WERROR "Treat warnings as errors" OFF)
 set(ROWKIT_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
 
@@ -51,7 +52,12 @@ add_kernels(portable)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|amd64|AMD64)$")
   set(avx2 -mavx2 -mbmi2 -mf16c -mpopcnt)
   add_kernels(avx2 -DRKI_AVX2 ${avx2})
-  add_kernels(avx512 -DRKI_AVX512 ${avx2} -mavx512f -mavx512bw -mavx512dq -mavx512vl)
+  if(ROWKIT_EMULATE_AVX512)
+    add_kernels(avx512 -DRKI_AVX512 -I${PROJECT_SOURCE_DIR}/tests/c/emulated_avx512 -Wno-psabi)
+    target_compile_definitions(rowkit_common PRIVATE RKI_EMULATED_AVX512)
+  else()
+    add_kernels(avx512 -DRKI_AVX512 ${avx2} -mavx512f -mavx512bw -mavx512dq -mavx512vl)
+  endif()
   target_compile_definitions(rowkit_common PRIVATE RKI_HAS_X86_KERNELS)
 endif()
 

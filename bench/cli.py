@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
-import rowkit as rk
 from tqdm import tqdm
 
+import rowkit as rk
 from bench import allocator, contest, floor, libraries, report
 from bench.contest import Outcome
 from bench.workloads import WORKLOADS, Workload

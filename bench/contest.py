@@ -6,7 +6,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import rowkit as rk
-
 from bench import allocator, timing
 from bench.case import CHECKED_CALLS, Call, Case, Spelling
 from bench.floor import Traffic

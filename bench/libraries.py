@@ -9,9 +9,9 @@ import jax
 import numpy as np
 import onnx
 import onnxruntime
-import rowkit as rk
 import torch
 
+import rowkit as rk
 from bench.case import Batch, Call, Spelling
 from bench.data import Array
 

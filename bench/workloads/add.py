@@ -5,10 +5,10 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-import rowkit as rk
 import torch
 from numpy.typing import DTypeLike
 
+import rowkit as rk
 from bench import data
 from bench.case import CHECKED_CALLS, Batch, Call, Case, Spelling, matches
 from bench.data import Array, Shape

@@ -6,10 +6,10 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-import rowkit as rk
 import torch
 import torch.nn.functional as F
 
+import rowkit as rk
 from bench import data
 from bench.case import LAST_CHECKED, Case, matches
 from bench.data import Array, Shape

@@ -6,9 +6,9 @@ from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
-import rowkit as rk
 import torch
 
+import rowkit as rk
 from bench import data
 from bench.case import LAST_CHECKED, Batch, Case, Spelling, matches
 from bench.data import Shape

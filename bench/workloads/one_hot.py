@@ -4,9 +4,9 @@ from functools import partial
 
 import jax
 import numpy as np
-import rowkit as rk
 import torch
 
+import rowkit as rk
 from bench import data
 from bench.case import LAST_CHECKED, Case, Spelling, matches
 from bench.data import Array

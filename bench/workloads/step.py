@@ -10,10 +10,10 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-import rowkit as rk
 import torch
 import torch.nn.functional as F
 
+import rowkit as rk
 from bench import data
 from bench.case import CHECKED_CALLS, Batch, Call, Case, Spelling, matches
 from bench.data import Array, Shape

@@ -50,7 +50,7 @@ typedef struct rkpy_call {
 #define RKPY_PARAMETERS PyObject *self, PyObject *const *args, Py_ssize_t nargs, PyObject *kwnames
 #define RKPY_ARGUMENTS self, args, nargs, kwnames
 #define RKPY_FUNCTION(name, function, doc)                                                                             \
-    { name, (PyCFunction)(void (*)(void))(function), METH_FASTCALL | METH_KEYWORDS, doc }
+    {name, (PyCFunction)(void (*)(void))(function), METH_FASTCALL | METH_KEYWORDS, doc}
 #define RKPY_PUBLIC(name, function, parameters, doc) RKPY_FUNCTION(name, function, name parameters "\n--\n\n" doc)
 
 /* Matches the arguments to the signature. `self` is not among them. */

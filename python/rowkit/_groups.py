@@ -16,11 +16,15 @@ class Group:
         self._keys: tuple[Hashable, ...] | None = tuple(given) if isinstance(given, Mapping) else None
         if isinstance(given, Mapping):
             given = given.values()
-        is_many = isinstance(given, Iterable) and not isinstance(given, Tensor | str) and not hasattr(given, "__dlpack__")
+        is_many = (
+            isinstance(given, Iterable) and not isinstance(given, Tensor | str) and not hasattr(given, "__dlpack__")
+        )
         self.tensors: tuple[Tensor, ...] = tuple(given) if is_many else (given,)  # type: ignore[arg-type, assignment]
         for tensor in self.tensors:
             if not isinstance(tensor, Tensor):
-                raise TypeError(f"{role} must be a Tensor, or a sequence or dict of them, but has a {type(tensor).__name__}")
+                raise TypeError(
+                    f"{role} must be a Tensor, or a sequence or dict of them, but has a {type(tensor).__name__}"
+                )
 
     def mirror(self, items: tuple[Any, ...]) -> Any:
         """Return one item for each tensor, in the form that the tensors came in."""

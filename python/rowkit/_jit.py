@@ -101,7 +101,9 @@ class Compiled(Generic[_T]):
         try:
             candidates = self._cache.get(key, ())
         except TypeError as error:
-            raise TypeError(f"jit: an argument that is not a tensor is a constant, and must be hashable: {error}") from None
+            raise TypeError(
+                f"jit: an argument that is not a tensor is a constant, and must be hashable: {error}"
+            ) from None
         for recording in candidates:
             if recording.graph.accepts(inputs):
                 recording.last_used = next(_clock)

@@ -137,7 +137,9 @@ class Tensor(_core.Dense):
         if method == "__call__" and ufunc in _OPERATORS and not kwargs:
             is_second = inputs[0] is not self
             return getattr(self, _OPERATORS[ufunc][is_second])(inputs[not is_second])
-        options = {name: tuple(map(_as_numpy, value)) if name == "out" else _as_numpy(value) for name, value in kwargs.items()}
+        options = {
+            name: tuple(map(_as_numpy, value)) if name == "out" else _as_numpy(value) for name, value in kwargs.items()
+        }
         return getattr(ufunc, method)(*map(_as_numpy, inputs), **options)
 
     def __dlpack__(
@@ -231,7 +233,9 @@ class RowTensor(_core.Handle):
         return _core.astype(self, dtype)
 
     def __repr__(self) -> str:
-        return f"{type(self).__name__}(indices={self.indices!r}, values={self.values!r}, dense_shape={self.dense_shape})"
+        return (
+            f"{type(self).__name__}(indices={self.indices!r}, values={self.values!r}, dense_shape={self.dense_shape})"
+        )
 
     def __reduce__(self) -> tuple[Callable[..., Any], tuple[Any, ...]]:
         return type(self), (self.indices, self.values, self.dense_shape)

@@ -53,13 +53,12 @@ typedef struct patch {
 static void convert_patch(patch out, patch in, int64_t rows, int64_t columns) {
     if (rows > columns && columns < 8) {
         for (int64_t i = 0; i < columns; i++)
-            ISA(convert)
-            (out.data + i * out.step, out.dtype, out.row_stride, in.data + i * in.step, in.dtype, in.row_stride, rows);
+            ISA(convert)(out.data + i * out.step, out.dtype, out.row_stride, in.data + i * in.step, in.dtype,
+                         in.row_stride, rows);
     } else {
         for (int64_t i = 0; i < rows; i++)
-            ISA(convert)
-            (out.data + i * out.row_stride, out.dtype, out.step, in.data + i * in.row_stride, in.dtype, in.step,
-             columns);
+            ISA(convert)(out.data + i * out.row_stride, out.dtype, out.step, in.data + i * in.row_stride, in.dtype,
+                         in.step, columns);
     }
 }
 

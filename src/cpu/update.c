@@ -61,9 +61,8 @@ static void update_range(void *context, int64_t begin, int64_t end) {
     const updating *work = context;
     const int64_t offset = begin * rki_itemsize(work->param->dtype);
     char *state = work->update->state.data;
-    ISA(update_elements)
-    (work->update, work->param->dtype, work->param->data + offset, state ? state + offset : NULL, work->grad + offset,
-     end - begin);
+    ISA(update_elements)(work->update, work->param->dtype, work->param->data + offset, state ? state + offset : NULL,
+                         work->grad + offset, end - begin);
 }
 
 rk_status ISA(update_dense)(const rki_update *update, const rki_slab *param, const void *grad) {

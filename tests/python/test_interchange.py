@@ -262,13 +262,14 @@ def test_a_deleter_may_run_on_another_thread_without_the_gil(versioned):
 
 
 def test_shared_memory_may_outlive_the_interpreter():
-    assert "done" == run_script("""
+    source = """
         import numpy as np, rowkit as rk
-        cycle = [np.from_dlpack(rk.asarray(np.ones(9))), rk.from_dlpack(rk.ones((9,)).numpy()), rk.ones((9,)).__dlpack__()]
-        cycle.append(cycle)
+        cycle = [np.from_dlpack(rk.asarray(np.ones(9))), rk.from_dlpack(rk.ones((9,)).numpy())]
+        cycle += [rk.ones((9,)).__dlpack__(), cycle]
         np.kept = cycle
         print("done")
-    """)
+    """
+    assert run_script(source) == "done"
 
 
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])

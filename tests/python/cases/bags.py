@@ -18,7 +18,9 @@ MODES_AND_WEIGHTS = [(mode, None) for mode in MODES] + [(mode, "float32") for mo
 
 def bag(shape, ids_shape, data="float32", id_dtype="int64", kind="normal", pattern=None, weights=None, **options):
     """1-D ids are cut into `bags` uneven bags. `weights` is a dtype."""
-    name = label("embedding_bag", data, shape, id_dtype, ids_shape, kind, pattern, weights and f"weights={weights}", **options)
+    name = label(
+        "embedding_bag", data, shape, id_dtype, ids_shape, kind, pattern, weights and f"weights={weights}", **options
+    )
     num_bags = options.pop("bags", 7)
     mode = options.get("mode", "sum")
 

@@ -1,4 +1,6 @@
 import sysconfig
+
+# ruff: noqa: RUF001
 import unicodedata
 from pathlib import Path
 

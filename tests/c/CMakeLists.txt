@@ -1,0 +1,22 @@
+# Each test is a program that uses the public API alone. It runs once for each instruction set that the machine has.
+file(GLOB tests CONFIGURE_DEPENDS test_*.c)
+foreach(source ${tests} ${PROJECT_SOURCE_DIR}/examples/c/train_table.c)
+  get_filename_component(name ${source} NAME_WE)
+  add_executable(${name} ${source})
+  target_link_libraries(${name} PRIVATE rowkit::rowkit Threads::Threads m)
+  target_compile_definitions(${name} PRIVATE _POSIX_C_SOURCE=200809L)
+  target_compile_options(${name} PRIVATE -ffp-contract=off)
+  foreach(isa portable avx2 avx512)
+    add_test(NAME ${name}.${isa} COMMAND ${name})
+    set_tests_properties(${name}.${isa} PROPERTIES ENVIRONMENT "ROWKIT_ISA=${isa};ROWKIT_NUM_THREADS=3"
+                                                   SKIP_REGULAR_EXPRESSION "this machine offers only" TIMEOUT 300)
+  endforeach()
+endforeach()
+
+include(CheckLanguage)
+check_language(CXX)
+if(CMAKE_CXX_COMPILER)
+  add_test(NAME headers_compile_as_cxx17
+           COMMAND ${CMAKE_CXX_COMPILER} -std=c++17 -Wall -Wextra -Wpedantic -Werror -fsyntax-only -x c++
+                   -I${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/include/rowkit/rowkit.h)
+endif()

@@ -1,0 +1,77 @@
+/* Tapes and optimizer updates. */
+#include "check.h"
+
+static rk_status sum_of_lookups(void *context, rk_tensor **loss) {
+    rk_tensor *table = context;
+    rk_tensor *bag = MAKE(rk_embedding_bag, table, IDS(2, 0, 2), IDS(0, 3), NULL);
+    rk_tensor *looked_up = MAKE(rk_embedding_lookup, table, IDS(3, 3), NULL);
+    return rk_reduce(RK_SUM, MAKE(rk_binary, RK_MULTIPLY, bag, looked_up), NULL, loss);
+}
+
+static void test_lookups_give_rows_in_forward_order(void) {
+    rk_tensor *wrt[] = {FLOATS(1, 2, 3, 4), FLOATS(5)}, *value, *grads[2];
+    OK(rk_value_and_grad(sum_of_lookups, wrt[0], wrt, 2, &value, grads));
+    CHECK(same(keep(value), MAKE(rk_scalar, 56, RK_FLOAT32)));
+    CHECK(same(rk_rows_indices(keep(grads[0])), IDS(0, 2, 3, 3)));
+    CHECK(same(rk_rows_values(grads[0]), FLOATS(8, 16, 7, 7)));
+    CHECK(rk_tensor_size(rk_rows_indices(keep(grads[1]))) == 0);
+}
+
+static rk_status bad_lookup(void *context, rk_tensor **loss) {
+    return rk_embedding_lookup(context, IDS(9), NULL, loss);
+}
+
+static void test_a_failing_function_ends_the_tape(void) {
+    rk_tensor *table = FLOATS(1), *value = NULL, *grad = NULL;
+    FAILS(RK_ERROR_INDEX, "is 9", rk_value_and_grad(bad_lookup, table, &table, 1, &value, &grad));
+    CHECK(!value && !grad && !rk_is_recording());
+}
+
+static void test_a_backward_pass_can_be_repeated_until_a_value_is_overwritten(void) {
+    rk_tensor *x = FLOATS(1, 2), *dout = FLOATS(1, 10), *grad;
+    rk_tape *tape;
+    OK(rk_tape_begin(&x, 1, &tape));
+    rk_tensor *y = MAKE(rk_unary, RK_SQUARE, x);
+    FAILS(RK_ERROR_STATE, "not ended", rk_tape_backward(tape, &dout, &grad));
+    OK(rk_tape_end(tape, &y, 1));
+    for (int i = 0; i < 2; i++)
+        CHECK(same(MAKE(rk_tape_backward, tape, &dout), FLOATS(2, 40)));
+    FAILS(RK_ERROR_VALUE, "one element", rk_tape_backward(tape, NULL, &grad));
+    OK(rk_assign(x, 0, NULL, dout));
+    FAILS(RK_ERROR_STATE, "overwritten", rk_tape_backward(tape, &dout, &grad));
+    rk_tape_free(tape);
+}
+
+static void test_nested_tapes_give_a_second_derivative(void) {
+    rk_tensor *x = FLOATS(3);
+    rk_tape *outer, *inner;
+    OK(rk_tape_begin(&x, 1, &outer));
+    OK(rk_tape_begin(&x, 1, &inner));
+    rk_tensor *cube = MAKE(rk_power, x, 3);
+    OK(rk_tape_end(inner, &cube, 1));
+    rk_tensor *slope = MAKE(rk_tape_backward, inner, NULL);
+    OK(rk_tape_end(outer, &slope, 1));
+    CHECK(same(slope, FLOATS(27)) && same(MAKE(rk_tape_backward, outer, NULL), FLOATS(18)));
+    rk_tape_free(inner);
+    rk_tape_free(outer);
+}
+
+static void test_an_update_sums_duplicates_and_checks_first(void) {
+    rk_tensor *params[] = {FLOATS(0, 0), FLOATS(0, 0)}, *states[] = {FLOATS(9, 9), FLOATS(9, 9)};
+    rk_tensor *lr = MAKE(rk_scalar, 2, RK_FLOAT64), *good = MAKE(rk_rows, IDS(1, 1), FLOATS(1, 3), 1, (int64_t[]){2});
+    rk_tensor *bad = MAKE(rk_rows, IDS(2), FLOATS(1), 1, (int64_t[]){2});
+    const rk_adagrad_options options = {.eps = MAKE(rk_scalar, 3, RK_FLOAT64)};
+    FAILS(RK_ERROR_INDEX, "is 2", rk_adagrad_update(params, states, (rk_tensor *[]){good, bad}, 2, lr, &options));
+    OK(rk_adagrad_update(params, states, (rk_tensor *[]){good, NULL}, 2, lr, &options));
+    CHECK(same(params[0], FLOATS(0, -1)) && same(states[0], FLOATS(9, 25)) && same(params[1], FLOATS(0, 0)));
+    OK(rk_sgd_update(params, (rk_tensor *[]){FLOATS(1, 2), good}, 2, lr, NULL));
+    CHECK(same(params[0], FLOATS(-2, -5)) && same(params[1], FLOATS(0, -8)));
+}
+
+int main(void) {
+    run(test_lookups_give_rows_in_forward_order);
+    run(test_a_failing_function_ends_the_tape);
+    run(test_a_backward_pass_can_be_repeated_until_a_value_is_overwritten);
+    run(test_nested_tapes_give_a_second_derivative);
+    run(test_an_update_sums_duplicates_and_checks_first);
+}
