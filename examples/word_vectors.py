@@ -108,9 +108,9 @@ def train(text: corpus.Corpus, num_pairs: int) -> Vectors:
 
 def normalise(rows: Vectors) -> Vectors:
     """Rows of length 1, without the direction that all share and that would make every word look close to the rest."""
-    rows = rows - rows.mean(axis=0)
-    rows /= np.linalg.norm(rows, axis=1, keepdims=True)
-    return rows
+    centred: Vectors = rows - rows.mean(axis=0)
+    centred /= np.linalg.norm(centred, axis=1, keepdims=True)
+    return centred
 
 
 def nearest(vectors: Vectors, word: int) -> list[int]:

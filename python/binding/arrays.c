@@ -55,9 +55,9 @@ static const char *why_not(const Py_buffer *view, int flags) {
         return "the tensor is read-only";
     const bool needs_rows =
         (flags & PyBUF_STRIDES) != PyBUF_STRIDES || (flags & PyBUF_C_CONTIGUOUS) == PyBUF_C_CONTIGUOUS;
-    const char order = needs_rows ? 'C' : (flags & PyBUF_F_CONTIGUOUS) == PyBUF_F_CONTIGUOUS ? 'F' : 'A';
+    const int order = needs_rows ? 'C' : (flags & PyBUF_F_CONTIGUOUS) == PyBUF_F_CONTIGUOUS ? 'F' : 'A';
     const bool needs_order = order != 'A' || (flags & PyBUF_ANY_CONTIGUOUS) == PyBUF_ANY_CONTIGUOUS;
-    return needs_order && !PyBuffer_IsContiguous(view, order) ? "the tensor is not contiguous" : NULL;
+    return needs_order && !PyBuffer_IsContiguous(view, (char)order) ? "the tensor is not contiguous" : NULL;
 }
 
 int rkpy_get_buffer(PyObject *self, Py_buffer *view, int flags) {

@@ -137,7 +137,7 @@ int rkpy_choice(rkpy_call *call, int index, const char *const *choices);
 rk_dtype rkpy_dtype(rkpy_call *call, int index, rk_dtype fallback);
 rk_device rkpy_device(rkpy_call *call, int index);
 
-/* ---- operands.c, literals.c, arrays.c: every tensor they give is held by the call ---- */
+/* ---- operands.c, literals.c, arrays.c: a tensor that they give lasts while both the call and the object do ---- */
 
 /* Python's numbers have a kind, but no dtype until they meet one. */
 typedef enum rkpy_kind { RKPY_TYPED, RKPY_NO_NUMBERS, RKPY_BOOLS, RKPY_INTS, RKPY_FLOATS } rkpy_kind;

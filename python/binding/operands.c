@@ -3,12 +3,11 @@
 
 #define WANTED "a tensor, an array, a list or a number"
 
-static rkpy_operand from_handle(rkpy_call *call, const rkpy_handle *handle) {
-    rk_tensor *tensor = rkpy_hold(call, handle->tensor);
+static rkpy_operand from_handle(const rkpy_handle *handle) {
     /* Once it has been written to, it is no longer the list that was passed. */
     if (handle->kind != RKPY_TYPED && handle->tensor->storage->version == 0)
-        return (rkpy_operand){handle->kind, tensor, rkpy_hold(call, handle->wide), NULL};
-    return (rkpy_operand){.tensor = tensor};
+        return (rkpy_operand){handle->kind, handle->tensor, handle->wide, NULL};
+    return (rkpy_operand){.tensor = handle->tensor};
 }
 
 static rkpy_operand from_other(rkpy_call *call, PyObject *object, const char *role) {
@@ -40,7 +39,7 @@ rkpy_operand rkpy_operand_of(rkpy_call *call, PyObject *object, const char *role
     if (PyLong_CheckExact(object) || PyBool_Check(object))
         return (rkpy_operand){PyBool_Check(object) ? RKPY_BOOLS : RKPY_INTS, .number = object};
     if (rkpy_is_handle(object))
-        return from_handle(call, (rkpy_handle *)object);
+        return from_handle((rkpy_handle *)object);
     if (PyList_Check(object) || PyTuple_Check(object) || PyRange_Check(object))
         return rkpy_read_list(call, object, role);
     return from_other(call, object, role);

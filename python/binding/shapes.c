@@ -50,8 +50,9 @@ static PyObject *concat(RKPY_PARAMETERS) {
     const rk_dtype common = rkpy_common_dtype(c, operands, (int)count);
     for (int i = 0; i < count && rkpy_ok(c); i++)
         tensors[i] = rkpy_typed(c, &operands[i], common);
+    PyObject *result = rkpy_return(c, RKPY_DO(c, rk_concat, tensors, (int)count, axis));
     Py_XDECREF(tuple);
-    return rkpy_return(c, RKPY_DO(c, rk_concat, tensors, (int)count, axis));
+    return result;
 }
 
 PyMethodDef rkpy_shape_functions[] = {

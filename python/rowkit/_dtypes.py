@@ -35,7 +35,7 @@ class DType:
         if self is bfloat16:
             import ml_dtypes  # Here, to keep it out of the time that importing rowkit takes.
 
-            return np.dtype(ml_dtypes.bfloat16)
+            return np.dtype(ml_dtypes.bfloat16)  # type: ignore[no-any-return]
         return np.dtype(self._name)
 
     def __eq__(self, other: object) -> bool:

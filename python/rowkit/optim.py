@@ -32,12 +32,12 @@ class _Optimizer:
 
     @property
     def lr(self) -> float:
-        """The learning rate. It may be set to a number or a 0-d tensor; compiled steps follow without recording again."""
+        """The learning rate. It may be set to a number or a 0-d tensor, and compiled steps follow."""
         return float(self._lr)
 
     @lr.setter
     def lr(self, value: _types.Scalar) -> None:
-        self._lr.copy_from(value if isinstance(value, _tensors.Tensor) else _not_negative("lr", float(value)))  # type: ignore[arg-type]
+        self._lr.copy_from(value if isinstance(value, _tensors.Tensor) else _not_negative("lr", float(value)))
 
     def step(self, grads: _Any) -> None:
         """Update the parameters. ``grads`` has their form, with a tensor, a RowTensor or None for each.

@@ -5,7 +5,7 @@
 #include <string.h>
 
 /* From now on, `variable.tensor` stands for a new variable. */
-static int bind(rk_tape *tape, rki_variable variable) {
+static int add_variable(rk_tape *tape, rki_variable variable) {
     const int index = tape->variables.count;
     if (!RKI_PUSH(tape->variables, variable)) {
         tape->is_out_of_memory = true;
@@ -26,7 +26,8 @@ static int variable_of(rk_tape *tape, rk_tensor *tensor) {
     } else if (tape->variables.items[index].version == version) {
         return index;
     }
-    return bind(tape, (rki_variable){tensor, version, RKI_UNKNOWN, index >= 0 && tape->variables.items[index].is_view});
+    return add_variable(
+        tape, (rki_variable){tensor, version, RKI_UNKNOWN, index >= 0 && tape->variables.items[index].is_view});
 }
 
 static int source_of(rk_tape *tape, const rki_call *call, int input) {
@@ -65,7 +66,7 @@ static rki_step *new_step(rk_tape *tape, const rki_call *call, rk_tensor *result
 static void add_step(rk_tape *tape, const rki_call *call, rki_variable result) {
     rki_step *step = new_step(tape, call, result.tensor, result.version);
     if (step && RKI_PUSH(tape->steps, step)) {
-        step->result = bind(tape, result);
+        step->result = add_variable(tape, result);
         tape->is_out_of_memory |= call->out && !rki_map_set(&tape->written, call->out->storage->id, step->result);
         return;
     }
@@ -100,7 +101,7 @@ static void on_call(rki_observer *observer, const rki_call *call, rk_tensor *res
     variable.kind = RKI_DETACHED;
     if (variable.is_view || rki_map_get(&tape->current, result->identity) >= 0 ||
         rki_map_get(&tape->written, result->storage->id) >= 0)
-        bind(tape, variable);
+        add_variable(tape, variable);
 }
 
 rk_status rk_tape_begin(rk_tensor *const *wrt, int num_wrt, rk_tape **result) {
@@ -115,7 +116,7 @@ rk_status rk_tape_begin(rk_tensor *const *wrt, int num_wrt, rk_tape **result) {
     for (int i = 0; i < num_wrt; i++) {
         int index = rki_map_get(&tape->current, wrt[i]->identity);
         if (index < 0)
-            index = bind(tape, (rki_variable){wrt[i], wrt[i]->storage->version, RKI_LEAF, false});
+            index = add_variable(tape, (rki_variable){wrt[i], wrt[i]->storage->version, RKI_LEAF, false});
         tape->is_out_of_memory |= !RKI_PUSH(tape->wrt, index);
         rki_notify(RKI_WATCHED, wrt[i]);
     }

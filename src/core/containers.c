@@ -14,10 +14,10 @@ bool rki_grow(void *items, int *capacity, int index, size_t item_bytes) {
     const int larger = *capacity ? 2 * *capacity : FIRST_CAPACITY;
     void *memory;
     memcpy(&memory, items, sizeof memory);
-    memory = realloc(memory, (size_t)larger * item_bytes);
-    if (!memory)
+    void *moved = realloc(memory, (size_t)larger * item_bytes);
+    if (!moved)
         return false;
-    memcpy(items, &memory, sizeof memory);
+    memcpy(items, &moved, sizeof moved);
     *capacity = larger;
     return true;
 }

@@ -13,7 +13,7 @@
 /* Appends an item. Evaluates to false, with the array unchanged, if memory runs out. */
 #define RKI_PUSH(array, ...)                                                                                           \
     (rki_grow(&(array).items, &(array).capacity, (array).count, sizeof *(array).items) &&                              \
-     ((array).items[(array).count] = (__VA_ARGS__), ++(array).count))
+     ((array).items[(array).count] = (__VA_ARGS__), (array).count += 1))
 
 /* Makes room for item `index` in the array that the pointer at `items` refers to. */
 bool rki_grow(void *items, int *capacity, int index, size_t item_bytes);

@@ -126,11 +126,13 @@ static void start_workers(int wanted) {
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &saved);
     pthread_t thread;
+    // NOLINTBEGIN(performance-no-int-to-ptr): the argument is the worker's rank.
     while (pool.num_workers < wanted &&
            pthread_create(&thread, NULL, work, (void *)(intptr_t)(pool.num_workers + 1)) == 0) {
         pthread_detach(thread);
         pool.num_workers++;
     }
+    // NOLINTEND(performance-no-int-to-ptr)
     pthread_sigmask(SIG_SETMASK, &saved, NULL);
 }
 

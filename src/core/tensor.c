@@ -22,6 +22,12 @@ static bool drop_last_reference(_Atomic int64_t *references) {
            atomic_fetch_sub_explicit(references, 1, memory_order_acq_rel) == 1;
 }
 
+/* A storage is one allocation with its first handle, and frees both. */
+typedef struct owner {
+    rki_storage storage;
+    rk_tensor handle;
+} owner;
+
 static void release_storage(rki_storage *storage) {
     if (!drop_last_reference(&storage->references))
         return;
@@ -40,12 +46,13 @@ rk_tensor *rk_tensor_retain(rk_tensor *tensor) {
 void rk_tensor_release(rk_tensor *tensor) {
     if (!tensor || !drop_last_reference(&tensor->references))
         return;
-    if (tensor->storage)
-        release_storage(tensor->storage);
-    else
-        for (int i = 0; i < RKI_NUM_PARTS; i++)
-            rk_tensor_release(tensor->parts[i]);
-    free(tensor);
+    rki_storage *storage = tensor->storage;
+    for (int i = 0; !storage && i < RKI_NUM_PARTS; i++)
+        rk_tensor_release(tensor->parts[i]);
+    if (!storage || storage->id != tensor->id)
+        free(tensor);
+    if (storage)
+        release_storage(storage);
 }
 
 rki_spec rki_spec_of(const rk_tensor *tensor) {
@@ -67,9 +74,8 @@ rk_status rki_check_spec(const char *name, const rki_spec *spec) {
     return RK_OK;
 }
 
-/* A handle with no storage yet. */
-static rk_tensor *new_handle(const rki_spec *spec, const int64_t *strides) {
-    rk_tensor *tensor = malloc(sizeof *tensor);
+/* Makes `tensor` a handle with no storage yet. NULL gives NULL. */
+static rk_tensor *set_up_handle(rk_tensor *tensor, const rki_spec *spec, const int64_t *strides) {
     if (!tensor)
         return NULL;
     atomic_init(&tensor->references, 1);
@@ -94,15 +100,12 @@ static rk_tensor *new_handle(const rki_spec *spec, const int64_t *strides) {
 
 /* A handle with a storage of its own that holds no memory yet. */
 static rk_tensor *new_owner(const rki_spec *spec, const int64_t *strides) {
-    rk_tensor *tensor = new_handle(spec, strides);
-    rki_storage *storage = malloc(sizeof *storage);
-    if (!tensor || !storage) {
-        free(tensor);
-        free(storage);
+    owner *both = malloc(sizeof *both);
+    if (!both)
         return NULL;
-    }
-    *storage = (rki_storage){.references = 1, .id = tensor->id, .backend = spec->backend};
-    tensor->storage = storage;
+    rk_tensor *tensor = set_up_handle(&both->handle, spec, strides);
+    both->storage = (rki_storage){.references = 1, .id = tensor->id, .backend = spec->backend};
+    tensor->storage = &both->storage;
     return tensor;
 }
 
@@ -136,7 +139,7 @@ rk_status rki_tensor_borrow(const rki_spec *spec, void *data, const rk_wrap_opti
 
 rk_status rki_tensor_view(const rk_tensor *base, const rki_spec *spec, const int64_t *strides, int64_t offset,
                           rk_tensor **result) {
-    rk_tensor *view = new_handle(spec, strides);
+    rk_tensor *view = set_up_handle(malloc(sizeof *view), spec, strides);
     if (!view)
         return RKI_OUT_OF_MEMORY();
     atomic_fetch_add_explicit(&base->storage->references, 1, memory_order_relaxed);
@@ -156,7 +159,7 @@ rk_status rki_tensor_from_parts(rk_tensor *const parts[RKI_NUM_PARTS], rk_tensor
     rki_spec spec = rki_spec_of(parts[RKI_OUTLINE]);
     spec.backend = parts[RKI_VALUES]->backend;
     spec.dtype = parts[RKI_VALUES]->dtype;
-    rk_tensor *rows = new_handle(&spec, parts[RKI_OUTLINE]->strides);
+    rk_tensor *rows = set_up_handle(malloc(sizeof *rows), &spec, parts[RKI_OUTLINE]->strides);
     if (!rows)
         return RKI_OUT_OF_MEMORY();
     rows->read_only = true;

@@ -3,26 +3,19 @@
 
 /* With this many matrices to share the ids, counting their repeats costs little beside the adding. */
 #define SHARED_ID_MATRICES 4
-
-/* ---- Straight into the target, which is exact while no row gets more than one run ---- */
+/* Every owner reads every id, so with more threads than this, grouping once is the better deal. */
+#define MAX_OWNERS 8
+/* Few enough buckets to stay in the cache, and enough that ids which seldom repeat do not fill one. */
+#define IDS_PER_BUCKET 16
+/* How many terms ahead rows are prefetched, and how much of each. */
+#define AHEAD 16
+#define PREFETCHED_ROW_BYTES 512
 
 typedef struct adding {
     const rki_slab *source, *target;
     const int64_t *rows;
+    int64_t num_owners; /* 0 if threads split the matrices instead */
 } adding;
-
-RKI_INLINE void add_scalar(char *sum, const char *term, rk_dtype dtype) {
-    rki_element a, b;
-    memcpy(&a, sum, (size_t)rki_itemsize(dtype));
-    memcpy(&b, term, (size_t)rki_itemsize(dtype));
-    switch (dtype) {
-    case RK_FLOAT32: a.f32 += b.f32; break;
-    case RK_FLOAT64: a.f64 += b.f64; break;
-    case RK_UINT32: a.u32 += b.u32; break;
-    default: a.u64 += b.u64; break;
-    }
-    memcpy(sum, &a, (size_t)rki_itemsize(dtype));
-}
 
 RKI_INLINE void add_row(char *sum, const char *term, int64_t bytes, rk_dtype dtype) {
     int64_t i = 0;
@@ -33,6 +26,8 @@ RKI_INLINE void add_row(char *sum, const char *term, int64_t bytes, rk_dtype dty
         vec_store_part(sum + i, rest, bytes - i);
     }
 }
+
+/* ---- Several matrices, or few ids: each thread adds all the terms of its matrices ---- */
 
 RKI_INLINE void add_matrices_of(const adding *work, int64_t begin, int64_t end, rk_dtype dtype) {
     const rki_slab source = *work->source, target = *work->target;
@@ -66,147 +61,106 @@ static void add_matrices(void *context, int64_t begin, int64_t end) {
         add_matrices_of(work, begin, end, RK_UINT64);
 }
 
-/* `repeats` is zeroed scratch with a counter for each row. */
-static bool has_long_list(const int64_t *rows, int64_t count, uint16_t *repeats) {
+/* ---- One matrix: each thread reads all the ids, and adds the terms of the rows that are its own ---- */
+
+/* Rows are owned by the page, so that threads share no lines but at the pages' edges. */
+static int64_t owner_of(uint64_t offset, uint64_t num_owners) {
+    return (int64_t)((uint64_t)((uint32_t)(offset >> 12) * 0x9e3779b1u) * num_owners >> 32);
+}
+
+RKI_INLINE void add_owned_of(const adding *work, int64_t owner, rk_dtype dtype, int64_t bytes) {
+    const rki_slab source = *work->source, target = *work->target;
+    const int64_t *rows = work->rows;
+    const int64_t near_bytes = rki_min(bytes, PREFETCHED_ROW_BYTES);
+    int64_t queue[ID_BLOCK + AHEAD + 1], queued = 0;
+    for (int64_t begin = 0; begin < source.rows; begin += ID_BLOCK) {
+        const int64_t end = rki_min(begin + ID_BLOCK, source.rows);
+        for (int64_t i = begin; i < end; i++) {
+            queue[queued] = i;
+            queued += (rows[i] != RKI_SKIPPED) &
+                      (owner_of((uint64_t)(rows[i] * target.row_stride), (uint64_t)work->num_owners) == owner);
+        }
+        const int64_t ready = end == source.rows ? queued : rki_max(queued - AHEAD, 0);
+        for (int64_t i = 0; i < ready; i++) {
+            const int64_t later = queue[rki_min(i + AHEAD, queued - 1)];
+            prefetch_bytes(target.data + rows[later] * target.row_stride, near_bytes);
+            prefetch_bytes(source.data + later * source.row_stride, near_bytes);
+            add_row(target.data + rows[queue[i]] * target.row_stride, source.data + queue[i] * source.row_stride, bytes,
+                    dtype);
+        }
+        queued -= ready;
+        memmove(queue, queue + ready, (size_t)queued * sizeof *queue);
+    }
+}
+
+static void add_owned(void *context, int64_t begin, int64_t end) {
+    const adding *work = context;
+    const rk_dtype dtype = work->source->dtype;
+    const int64_t bytes = work->source->width * rki_itemsize(dtype);
+    for (int64_t owner = begin; owner < end; owner++) {
+        /* With no loop over a row, more rows fit in the processor's window, and their cache misses overlap. */
+        switch (dtype == RK_FLOAT32 ? bytes : 0) {
+        case 0: add_owned_of(work, owner, dtype, bytes); break;
+        case 64: add_owned_of(work, owner, RK_FLOAT32, 64); break;
+        case 128: add_owned_of(work, owner, RK_FLOAT32, 128); break;
+        case 256: add_owned_of(work, owner, RK_FLOAT32, 256); break;
+        case 512: add_owned_of(work, owner, RK_FLOAT32, 512); break;
+        default: add_owned_of(work, owner, RK_FLOAT32, bytes); break;
+        }
+    }
+}
+
+/* ---- Choosing ---- */
+
+/* Counts the ids in 2^bits zeroed buckets. Rows that share a bucket only make it err towards yes. */
+static bool may_have_long_list(const int64_t *rows, int64_t count, uint16_t *repeats, int bits) {
     for (int64_t i = 0; i < count; i++)
-        if (rows[i] != RKI_SKIPPED && ++repeats[rows[i]] > RKI_RUN)
+        if (rows[i] != RKI_SKIPPED && ++repeats[(uint64_t)rows[i] * 0x9e3779b97f4a7c15u >> (64 - bits)] > RKI_RUN)
             return true;
     return false;
 }
 
-static rk_status add_directly(const rki_ids *ids, const rki_slab *source, const rki_slab *target, bool *done) {
-    const int64_t num_counters = ids->count > RKI_RUN && rki_is_float(source->dtype) ? ids->limit : 0;
+/* Straight into the target, which is exact while no row gets more than one run. */
+static rk_status add_directly(const rki_ids *ids, adding work, bool *done) {
+    const rki_slab *source = work.source;
+    const bool must_count = ids->count > RKI_RUN && rki_is_float(source->dtype);
+    const int bits = must_count ? 64 - __builtin_clzll((uint64_t)ids->count / IDS_PER_BUCKET) : 0;
     rki_block scratch;
-    RKI_TRY(rki_host_allocate((size_t)(ids->count * 8 + num_counters * 2), &scratch));
+    RKI_TRY(rki_host_allocate((size_t)ids->count * 8 + ((size_t)2 << bits), &scratch));
     int64_t *rows = scratch.data;
-    uint16_t *repeats = memset(rows + ids->count, 0, (size_t)num_counters * 2);
+    uint16_t *repeats = memset(rows + ids->count, 0, (size_t)2 << bits);
     const rk_status status = ISA(resolve_ids)(ids, rows);
-    *done = status == RK_OK && !(num_counters && has_long_list(rows, ids->count, repeats));
-    if (*done) {
-        const int64_t matrix_bytes = ids->count * (source->width * rki_itemsize(source->dtype) + 8);
-        rki_parallel(source->outer, grain_for(matrix_bytes), add_matrices, &(adding){source, target, rows});
-    }
+    const int64_t matrix_bytes = ids->count * (source->width * rki_itemsize(source->dtype) + 8);
+    work.rows = rows;
+    *done = status == RK_OK && !(must_count && may_have_long_list(rows, ids->count, repeats, bits));
+    if (*done && work.num_owners)
+        rki_parallel(work.num_owners, 1, add_owned, &work);
+    else if (*done)
+        rki_parallel(source->outer, grain_for(matrix_bytes), add_matrices, &work);
     rki_host_release(&scratch);
     return status;
 }
 
-/* ---- Scalars into fewer slots than there are ids: one pass, with each slot's current run kept in scratch ---- */
-
-typedef struct slots {
-    const rki_ids *ids;
-    const rki_slab *source, *target;
-    double *totals;   /* the sum of the finished runs */
-    char *sums;       /* the current run, in the accumulator type */
-    uint8_t *lengths; /* of the current run; it wraps when the run is full */
-    bool *has_total;
-    fault_tracker fault;
-} slots;
-
-_Static_assert(RKI_RUN == UINT8_MAX + 1, "a run's length is counted in a byte");
-
-RKI_INLINE void finish_run(const slots *work, int64_t slot, rk_dtype type) {
-    char *sum = work->sums + slot * rki_itemsize(type);
-    const double value = rki_load_double(sum, type);
-    work->totals[slot] = work->has_total[slot] ? work->totals[slot] + value : value;
-    work->has_total[slot] = true;
-    rki_store_double(sum, type, 0);
-}
-
-RKI_INLINE void add_to_slots(const slots *work, const int64_t *rows, const char *terms, int64_t count, rk_dtype type) {
-    const int64_t size = rki_itemsize(type);
-    char *sums = work->sums;
-    uint8_t *lengths = work->lengths;
-#pragma GCC unroll 4
-    for (int64_t i = 0; i < count; i++) {
-        const int64_t slot = rows[i]; /* the arrays have a spare element at RKI_SKIPPED */
-        add_scalar(sums + slot * size, terms + i * size, type);
-        if (rki_is_float(type) && __builtin_expect(++lengths[slot] == 0, 0))
-            finish_run(work, slot, type);
-    }
-}
-
-/* The type that add_scalar works in. */
-static rk_dtype slot_type(rk_dtype dtype) {
-    if (rki_is_float(dtype))
-        return rki_accumulator(dtype);
-    return rki_itemsize(dtype) == 8 ? RK_UINT64 : RK_UINT32;
-}
-
-static bool fill_slots(slots *work, rk_dtype type) {
-    const rki_slab *source = work->source;
-    const bool in_place = source->dtype == type && source->row_stride == rki_itemsize(type);
-    int64_t rows[ID_BLOCK];
-    _Alignas(VEC_BYTES) char converted[ID_BLOCK * 8];
-    for (int64_t begin = 0; begin < source->rows; begin += ID_BLOCK) {
-        const int64_t count = rki_min(ID_BLOCK, source->rows - begin);
-        const char *terms = source->data + begin * source->row_stride;
-        if (!ISA(resolve_block)(work->ids, begin, count, rows, &work->fault))
-            return false;
-        if (!in_place) {
-            ISA(convert)(converted, type, rki_itemsize(type), terms, source->dtype, source->row_stride, count);
-            terms = converted;
-        }
-        switch (type) {
-        case RK_FLOAT32: add_to_slots(work, rows, terms, count, RK_FLOAT32); break;
-        case RK_FLOAT64: add_to_slots(work, rows, terms, count, RK_FLOAT64); break;
-        case RK_UINT32: add_to_slots(work, rows, terms, count, RK_UINT32); break;
-        default: add_to_slots(work, rows, terms, count, RK_UINT64); break;
-        }
-    }
-    return true;
-}
-
-static void add_through_slots(void *context, int64_t begin, int64_t end) {
-    (void)begin, (void)end;
-    slots *work = context;
-    const rki_slab *target = work->target;
-    const rk_dtype type = slot_type(target->dtype);
-    const int64_t size = rki_itemsize(type);
-    ISA(convert)(work->sums, type, size, target->data, target->dtype, target->row_stride, target->rows);
-    if (!fill_slots(work, type))
-        return;
-    for (int64_t slot = 0; slot < target->rows; slot++) {
-        if (!work->has_total[slot])
-            continue;
-        if (work->lengths[slot])
-            finish_run(work, slot, type);
-        rki_store_double(work->sums + slot * size, type, work->totals[slot]);
-    }
-    ISA(convert)(target->data, target->dtype, target->row_stride, work->sums, type, size, target->rows);
-}
-
-static rk_status add_scalars(const rki_ids *ids, const rki_slab *source, const rki_slab *target) {
-    const int64_t count = target->rows + 1, size = rki_itemsize(slot_type(target->dtype));
-    rki_block scratch;
-    RKI_TRY(rki_host_allocate((size_t)(count * (8 + size + 2)), &scratch));
-    char *sums = (char *)scratch.data + count * 8, *lengths = sums + count * size;
-    memset(sums, 0, (size_t)size);
-    memset(lengths, 0, (size_t)count * 2);
-    slots work = {ids,
-                  source,
-                  target,
-                  (double *)scratch.data + 1,
-                  sums + size,
-                  (uint8_t *)lengths + 1,
-                  (bool *)lengths + count + 1,
-                  NO_FAULT};
-    rki_parallel(1, 1, add_through_slots, &work);
-    rki_host_release(&scratch);
-    return report_fault(ids, &work.fault);
-}
-
 rk_status ISA(try_add_rows)(const rki_ids *ids, const rki_slab *source, const rki_slab *target, bool *done) {
     const rk_dtype dtype = source->dtype;
+    const int64_t row_bytes = source->width * rki_itemsize(dtype), threads = rk_get_num_threads();
     *done = false;
     if (source->outer == 0 || source->width == 0 || dtype == RK_BOOL)
         return RK_OK;
     if (source->outer == 1 && source->width == 1 && ids->limit <= ids->count && ids->count > RKI_RUN) {
         *done = true;
-        return add_scalars(ids, source, target);
+        return ISA(add_scalars)(ids, source, target);
     }
-    const bool is_small = ids->count <= RKI_RUN && ids->count * source->width * rki_itemsize(dtype) <= TASK_BYTES;
-    const bool shares_ids = source->outer >= SHARED_ID_MATRICES && ids->limit <= source->outer * ids->count;
-    if (rki_itemsize(dtype) >= 4 && (is_small || shares_ids))
-        return add_directly(ids, source, target, done);
+    if (rki_itemsize(dtype) < 4)
+        return RK_OK;
+    if (source->outer >= SHARED_ID_MATRICES || (ids->count <= RKI_RUN && ids->count * row_bytes <= TASK_BYTES))
+        return add_directly(ids, (adding){source, target}, done);
+    /* With more terms than rows, summing each row's terms in registers saves more than grouping costs. */
+    if (source->outer == 1 && ids->count <= ids->limit && threads <= MAX_OWNERS) {
+        const bool is_long = ids->count * (row_bytes + LINE_BYTES) >= 2 * TASK_BYTES;
+        if (is_long)
+            rki_announce_long_job();
+        return add_directly(ids, (adding){source, target, .num_owners = is_long ? threads : 1}, done);
+    }
     return RK_OK;
 }

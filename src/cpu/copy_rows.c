@@ -2,18 +2,23 @@
 #include "cpu/kernels.h"
 
 /* How far ahead rows are prefetched: enough bytes to cover the latency of memory, within these numbers of rows. */
-#define AHEAD_BYTES 8192
+#define AHEAD_BYTES 4096
 #define AHEAD_MAX_ROWS 64
 /* Past this much of a row, the processor's own prefetcher has picked up the stream. */
 #define PREFETCHED_ROW_BYTES 512
 /* Rows that are not whole lines are gathered in a buffer of this size, which is then streamed out. */
 #define STAGE_BYTES 4096
+/* Where rows narrower than a line are picked so densely that nearly all of a matrix is read, the next matrix is
+ * prefetched from end to end, a piece for each so many rows. */
+#define SWEEP_ROWS 8
 
 typedef struct copying {
     const rki_copy_rows_job *job;
     const int64_t *rows; /* resolved in advance if several matrices share them, else NULL */
     int64_t row_bytes, ids_per_batch, outer_per_batch;
     int64_t ahead; /* in rows; 0 if prefetching does not pay */
+    int64_t
+        sweep; /* if not 0, the next matrix is prefetched in order instead, this many bytes for each SWEEP_ROWS rows */
     bool stream;
     fault_tracker fault;
 } copying;
@@ -24,7 +29,8 @@ typedef struct stretch {
     const char *source;
     const int64_t *rows;
     int64_t count;
-    int64_t known; /* how many of `rows` may be looked at; at least `count` */
+    int64_t known;     /* how many of `rows` may be looked at; at least `count` */
+    const char *swept; /* where the sweep goes on */
 } stretch;
 
 RKI_INLINE void copy_row(char *out, const char *row, int64_t bytes, bool stream) {
@@ -42,18 +48,30 @@ RKI_INLINE void copy_row(char *out, const char *row, int64_t bytes, bool stream)
     }
 }
 
+RKI_INLINE void copy_item(stretch s, int64_t i, int64_t stride, int64_t bytes, bool stream) {
+    if (__builtin_expect(s.rows[i] == RKI_SKIPPED, 0))
+        memset(s.out + i * bytes, 0, (size_t)bytes);
+    else
+        copy_row(s.out + i * bytes, s.source + s.rows[i] * stride, bytes, stream);
+}
+
 RKI_INLINE void copy_sized(const copying *work, stretch s, int64_t bytes, bool stream) {
-    const int64_t stride = work->job->source.row_stride, ahead = work->ahead;
-    const int64_t last_with_prefetch = ahead ? rki_min(s.count, s.known - ahead) : 0;
+    const int64_t stride = work->job->source.row_stride, ahead = work->ahead, sweep = work->sweep;
     int64_t i = 0;
-    for (; i < s.count; i++) {
-        if (i < last_with_prefetch)
-            prefetch_bytes(s.source + rki_max(s.rows[i + ahead], 0) * stride, rki_min(bytes, PREFETCHED_ROW_BYTES));
-        if (__builtin_expect(s.rows[i] == RKI_SKIPPED, 0))
-            memset(s.out + i * bytes, 0, (size_t)bytes);
-        else
-            copy_row(s.out + i * bytes, s.source + s.rows[i] * stride, bytes, stream);
+    for (const int64_t end = ahead ? rki_min(s.count, s.known - ahead) : 0; i < end; i++) {
+        prefetch_bytes(s.source + rki_max(s.rows[i + ahead], 0) * stride, rki_min(bytes, PREFETCHED_ROW_BYTES));
+        copy_item(s, i, stride, bytes, stream);
     }
+    for (; bytes < LINE_BYTES && i + SWEEP_ROWS <= s.count; i += SWEEP_ROWS) {
+        for (int64_t offset = 0; offset < sweep; offset += LINE_BYTES)
+            prefetch(s.swept + offset);
+        s.swept += sweep;
+#pragma GCC unroll 8
+        for (int j = 0; j < SWEEP_ROWS; j++)
+            copy_item(s, i + j, stride, bytes, stream);
+    }
+    for (; i < s.count; i++)
+        copy_item(s, i, stride, bytes, stream);
 }
 
 static void copy_cached(const copying *work, stretch s) {
@@ -81,7 +99,8 @@ static void copy_streamed(const copying *work, stretch s) {
     _Alignas(LINE_BYTES) char stage[STAGE_BYTES];
     for (int64_t done = 0, step = STAGE_BYTES / bytes; done < s.count; done += step) {
         const int64_t count = rki_min(step, s.count - done);
-        copy_cached(work, (stretch){stage, s.source, s.rows + done, count, s.known - done});
+        copy_cached(work, (stretch){stage, s.source, s.rows + done, count, s.known - done,
+                                    s.swept + done / SWEEP_ROWS * work->sweep});
         ISA(stream_bytes)(s.out + done * bytes, stage, count * bytes);
     }
 }
@@ -102,7 +121,8 @@ static void copy_from_table(void *context, int64_t begin, int64_t end) {
         const int64_t count = rki_min(ID_BLOCK, end - begin), known = rki_min(count + work->ahead, end - begin);
         if (!ISA(resolve_block)(&job->ids, begin, known, rows, &work->fault))
             break;
-        copy_stretch(work, (stretch){(char *)job->out + begin * work->row_bytes, job->source.data, rows, count, known});
+        copy_stretch(work, (stretch){(char *)job->out + begin * work->row_bytes, job->source.data, rows, count, known,
+                                     job->source.data});
     }
     if (work->stream)
         vec_stream_fence();
@@ -116,9 +136,11 @@ static void copy_from_matrices(void *context, int64_t begin, int64_t end) {
     for (; begin < end; matrix++, first = 0) {
         const int64_t count = rki_min(work->ids_per_batch - first, end - begin);
         const int64_t batch = work->outer_per_batch == 1 ? matrix : matrix / work->outer_per_batch;
-        copy_stretch(work, (stretch){(char *)job->out + begin * work->row_bytes,
-                                     job->source.data + matrix * job->source.outer_stride,
-                                     work->rows + batch * work->ids_per_batch + first, count, count});
+        const char *source = job->source.data + matrix * job->source.outer_stride;
+        const char *next = matrix + 1 < job->source.outer ? source + job->source.outer_stride : source;
+        copy_stretch(work, (stretch){(char *)job->out + begin * work->row_bytes, source,
+                                     work->rows + batch * work->ids_per_batch + first, count, count,
+                                     next + first / SWEEP_ROWS * work->sweep});
         begin += count;
     }
     if (work->stream)
@@ -138,6 +160,16 @@ static rk_status copy_with_shared_ids(copying *work, int64_t num_rows) {
     return status;
 }
 
+static void plan_prefetching(copying *work) {
+    const rki_slab *source = &work->job->source;
+    const int64_t span = source->rows * source->row_stride;
+    const bool is_dense = span > 0 && span <= CACHED_TABLE_BYTES / 2 && span <= work->ids_per_batch * LINE_BYTES;
+    if (source->outer > 1 && work->row_bytes < LINE_BYTES && is_dense)
+        work->sweep = span * SWEEP_ROWS / work->ids_per_batch;
+    else
+        work->ahead = rki_min(rki_ceil_div(AHEAD_BYTES, work->row_bytes), AHEAD_MAX_ROWS);
+}
+
 rk_status ISA(copy_rows)(const rki_copy_rows_job *job) {
     const rki_slab *source = &job->source;
     if (job->ids.count == 0 || source->outer == 0 || source->width == 0)
@@ -147,7 +179,7 @@ rk_status ISA(copy_rows)(const rki_copy_rows_job *job) {
     const int64_t num_rows = source->outer * work.ids_per_batch;
     work.stream = num_rows * work.row_bytes > STREAMED_OUTPUT_BYTES;
     if (source->outer * source->rows * work.row_bytes > CACHED_TABLE_BYTES)
-        work.ahead = rki_min(rki_ceil_div(AHEAD_BYTES, work.row_bytes), AHEAD_MAX_ROWS);
+        plan_prefetching(&work);
     if (source->outer > 1)
         return copy_with_shared_ids(&work, num_rows);
     if (job->check_first)

@@ -66,6 +66,9 @@ void ISA(stream_bytes)(char *out, const char *in, int64_t bytes);
 void ISA(update_elements)(const rki_update *update, rk_dtype dtype, char *param, char *state, const char *grad,
                           int64_t count);
 
+/* try_add_rows for one matrix of width 1, with scratch in proportion to the target. */
+rk_status ISA(add_scalars)(const rki_ids *ids, const rki_slab *source, const rki_slab *target);
+
 /* Rows of an element-wise op's operand, in the compute type. */
 typedef struct map_rows {
     char *data;

@@ -81,6 +81,18 @@ RKI_INLINE void vec_store_part(void *address, vec v, int64_t bytes) {
 #endif
 }
 
+/* Part of a vector, or the whole if `bytes` is 0. */
+RKI_INLINE vec vec_load_some(const void *address, int64_t bytes) {
+    return bytes ? vec_load_part(address, bytes) : vec_load(address);
+}
+
+RKI_INLINE void vec_store_some(void *address, vec v, int64_t bytes) {
+    if (bytes)
+        vec_store_part(address, v, bytes);
+    else
+        vec_store(address, v);
+}
+
 /* Stores to an aligned address without reading its line into the cache. Follow with vec_stream_fence. */
 RKI_INLINE void vec_stream(void *address, vec v) {
 #if defined(RKI_AVX512)
@@ -269,6 +281,20 @@ RKI_INLINE vec vec_sqrt(vec v, rk_dtype type) {
         return (vec)(vec_f32){sqrtf(f[0]), sqrtf(f[1]), sqrtf(f[2]), sqrtf(f[3])};
     return (vec)(vec_f64){sqrt(d[0]), sqrt(d[1])};
 #endif
+}
+
+/* One element of float32, float64, uint32 or uint64, in memory. */
+RKI_INLINE void add_scalar(char *sum, const char *term, rk_dtype dtype) {
+    rki_element a, b;
+    memcpy(&a, sum, (size_t)rki_itemsize(dtype));
+    memcpy(&b, term, (size_t)rki_itemsize(dtype));
+    switch (dtype) {
+    case RK_FLOAT32: a.f32 += b.f32; break;
+    case RK_FLOAT64: a.f64 += b.f64; break;
+    case RK_UINT32: a.u32 += b.u32; break;
+    default: a.u64 += b.u64; break;
+    }
+    memcpy(sum, &a, (size_t)rki_itemsize(dtype));
 }
 
 /* ---- Comparisons, which give all ones in the lanes where they hold ---- */

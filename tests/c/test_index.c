@@ -5,12 +5,31 @@
 
 typedef struct sizes {
     int64_t rows, width, count;
+    bool is_even; /* no row is named often enough to need a second run */
 } sizes;
 
-static const sizes all_sizes[] = {{1, 1, 1},         {5, 3, 0},         {7, 0, 9},       {9, 1, 3000},
-                                  {50, 7, 200},      {50, 16, 900},     {300, 33, 5000}, {9000, 64, 700},
-                                  {3, 129, 2000},    {40000, 5, 70000}, {20, 1030, 300}, {4000, 100, 40000},
-                                  {70000, 1, 50000}, {5000, 64, 60000}};
+static const sizes all_sizes[] = {{1, 1, 1},
+                                  {5, 3, 0},
+                                  {7, 0, 9},
+                                  {9, 1, 3000},
+                                  {50, 7, 200},
+                                  {50, 16, 900},
+                                  {300, 33, 5000},
+                                  {9000, 64, 700},
+                                  {3, 129, 2000},
+                                  {40000, 5, 70000},
+                                  {20, 1030, 300},
+                                  {4000, 100, 40000},
+                                  {70000, 1, 50000},
+                                  {5000, 64, 60000},
+                                  {3000, 16, 2500, true},
+                                  {3000, 32, 2500, true},
+                                  {3000, 64, 300, true},
+                                  {3000, 128, 2500, true},
+                                  {9000, 19, 9000, true},
+                                  {900, 300, 700, true},
+                                  {300000, 32, 200000, true},
+                                  {700, 2100, 1600}};
 
 static const rk_dtype dtypes[] = {RK_BOOL,    RK_INT8,     RK_UINT16,  RK_INT64,
                                   RK_FLOAT16, RK_BFLOAT16, RK_FLOAT32, RK_FLOAT64};
@@ -26,8 +45,15 @@ static void for_all_sizes(void (*test)(sizes, rk_dtype)) {
     }
 }
 
+static rk_tensor *ids_for(sizes s, int64_t limit) {
+    const rk_tensor_spec spec = {RK_FLOAT64, 1, {s.count}};
+    if (!s.is_even)
+        return random_ids(3, s.count, limit);
+    return MAKE(rk_astype, MAKE(rk_uniform, &spec, 0, (double)limit, MAKE(rk_scalar_int, 3, RK_INT64)), RK_INT64);
+}
+
 static void gather_copies_rows(sizes s, rk_dtype dtype) {
-    rk_tensor *table = random_rows(1, dtype, s.rows, s.width), *ids = random_ids(2, s.count, s.rows + 2);
+    rk_tensor *table = random_rows(1, dtype, s.rows, s.width), *ids = ids_for(s, s.rows + 2);
     rk_tensor *want = MAKE(rk_zeros, &(rk_tensor_spec){dtype, 2, {s.count, s.width}});
     const int64_t *id = rk_tensor_data(ids), bytes = s.width * (int64_t)rk_dtype_size(dtype);
     for (int64_t i = 0; i < s.count; i++)
@@ -71,9 +97,10 @@ static bool sums_in_float32(rk_dtype dtype) {
 
 static void index_add_follows_the_order_of_sums(sizes s, rk_dtype dtype) {
     rk_tensor *x = random_rows(1, dtype, s.rows, s.width), *y = random_rows(2, dtype, s.count, s.width);
-    rk_tensor *ids = random_ids(3, s.count, s.rows), *got = MAKE(rk_index_add, x, ids, y, NULL);
+    rk_tensor *ids = ids_for(s, s.rows), *got = MAKE(rk_index_add, x, ids, y, NULL);
     if (sums_in_float32(dtype))
         CHECK(same(got, plain_add(x, rk_tensor_data(ids), y, s)));
+    CHECK(same(MAKE(rk_index_add, x, MAKE(rk_astype, ids, RK_INT32), y, NULL), got));
     rk_tensor *columns = MAKE(rk_astype, MAKE(rk_transpose, x, 0, NULL), dtype);
     OK(rk_index_add(columns, ids, MAKE(rk_transpose, y, 0, NULL), &(rk_index_add_options){.axis = 1, .out = columns},
                     NULL));
@@ -82,7 +109,7 @@ static void index_add_follows_the_order_of_sums(sizes s, rk_dtype dtype) {
 
 static void coalescing_keeps_the_dense_tensor(sizes s, rk_dtype dtype) {
     rk_tensor *values = random_rows(2, dtype, s.count, s.width);
-    rk_tensor *rows = MAKE(rk_rows, random_ids(3, s.count, s.rows), values, 2, (int64_t[]){s.rows, s.width});
+    rk_tensor *rows = MAKE(rk_rows, ids_for(s, s.rows), values, 2, (int64_t[]){s.rows, s.width});
     rk_tensor *merged = MAKE(rk_rows_coalesce, rows);
     const int64_t *indices = rk_tensor_data(rk_rows_indices(merged));
     for (int64_t i = 1; i < rk_tensor_size(rk_rows_indices(merged)); i++)
@@ -93,7 +120,7 @@ static void coalescing_keeps_the_dense_tensor(sizes s, rk_dtype dtype) {
 static void a_bag_is_an_add_of_gathered_rows(sizes s, rk_dtype dtype) {
     enum { BAGS = 6 };
     const int64_t offsets[BAGS + 1] = {0, 0, s.count / 100, s.count / 7, s.count / 7, s.count / 2, s.count};
-    rk_tensor *table = random_rows(1, dtype, s.rows, s.width), *ids = random_ids(2, s.count, s.rows);
+    rk_tensor *table = random_rows(1, dtype, s.rows, s.width), *ids = ids_for(s, s.rows);
     rk_tensor *labels = MAKE(rk_empty, &(rk_tensor_spec){RK_INT64, 1, {s.count}});
     for (int bag = 0; bag < BAGS; bag++)
         for (int64_t i = offsets[bag]; i < offsets[bag + 1]; i++)
@@ -104,7 +131,7 @@ static void a_bag_is_an_add_of_gathered_rows(sizes s, rk_dtype dtype) {
 }
 
 static void one_hot_marks_each_id(sizes s, rk_dtype dtype) {
-    rk_tensor *ids = random_ids(1, s.count, s.width + 1);
+    rk_tensor *ids = ids_for(s, s.width + 1);
     rk_tensor *want = MAKE(rk_zeros, &(rk_tensor_spec){RK_UINT8, 2, {s.count, s.width}});
     const int64_t *id = rk_tensor_data(ids);
     for (int64_t i = 0; i < s.count; i++)

@@ -1,6 +1,6 @@
 """Runs functions through ``rowkit.jit``, with MindSpore's idea of what is an input and when to record again."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -20,7 +20,7 @@ def _is_input(value: object) -> bool:
     return isinstance(value, rk.Tensor | rk.RowTensor) and not isinstance(value, rk.Parameter)
 
 
-def _describe(value: Any, inputs: list[object]) -> Hashable:
+def _describe(value: Any, inputs: list[object]) -> object:
     """Return the part of a cache key that stands for ``value``, and append its tensors to ``inputs``."""
     if _is_input(value):
         inputs.append(value)

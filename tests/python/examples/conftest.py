@@ -14,7 +14,7 @@ sys.path.insert(0, str(EXAMPLES))
 
 @pytest.fixture
 def run_example() -> Callable[..., subprocess.CompletedProcess[str]]:
-    """Runs `python examples/NAME ARGS...`. Each run hashes strings differently, whatever the tests were started with."""
+    """Runs `python examples/NAME ARGS...`. Each run hashes strings differently, however the tests were started."""
 
     def run(name: str, *args: str | Path) -> subprocess.CompletedProcess[str]:
         environment = os.environ | {"PYTHONHASHSEED": "random", "PYTHONIOENCODING": "utf-8"}

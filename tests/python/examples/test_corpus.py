@@ -1,6 +1,5 @@
-import sysconfig
-
 # ruff: noqa: RUF001
+import sysconfig
 import unicodedata
 from pathlib import Path
 

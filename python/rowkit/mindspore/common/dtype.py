@@ -50,7 +50,7 @@ bfloat16 = rk.bfloat16
 
 def dtype_to_nptype(type_: rk.DType) -> type[np.generic]:
     """Return the NumPy scalar type of a dtype."""
-    return type_.dtype.type  # type: ignore[no-any-return]
+    return type_.dtype.type
 
 
 def pytype_to_dtype(obj: type | np.dtype[np.generic] | rk.DType) -> rk.DType:

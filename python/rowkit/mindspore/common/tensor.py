@@ -2,19 +2,20 @@
 
 import functools
 from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, Self, overload
+from typing import TYPE_CHECKING, Any, Self, SupportsIndex, overload
 
 import numpy as np
 from numpy.typing import NDArray
 
 import rowkit as rk
 from rowkit._core import wrap
+from rowkit._types import Ints
 
 from .._errors import not_provided, translating_bad_ids
 
 __all__ = ["Tensor"]
 
-_Axes = int | tuple[int, ...] | None
+_Axes = Ints | None
 
 
 def _operator(method: Callable[..., Any]) -> Callable[..., "Tensor"]:
@@ -88,7 +89,7 @@ class Tensor(rk.Tensor):
         """Return the largest values along ``axis``."""
         return wrap(Tensor, rk.max(self, axis, keepdims=keepdims))
 
-    def argmax(self, axis: int | None = None, keepdims: bool = False) -> "Tensor":
+    def argmax(self, axis: SupportsIndex | None = None, keepdims: bool = False) -> "Tensor":
         """Return the positions of the largest values along ``axis``."""
         return wrap(Tensor, rk.argmax(self, axis, keepdims=keepdims))
 
@@ -149,8 +150,8 @@ class Tensor(rk.Tensor):
     __le__ = _operator(rk.Tensor.__le__)
     __gt__ = _operator(rk.Tensor.__gt__)
     __ge__ = _operator(rk.Tensor.__ge__)
-    __eq__ = _operator(rk.Tensor.__eq__)
-    __ne__ = _operator(rk.Tensor.__ne__)
+    __eq__ = _operator(rk.Tensor.__eq__)  # type: ignore[assignment]
+    __ne__ = _operator(rk.Tensor.__ne__)  # type: ignore[assignment]
     __hash__ = object.__hash__
 
     def __str__(self) -> str:

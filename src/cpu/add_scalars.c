@@ -1,0 +1,136 @@
+/* Adds scalars into fewer slots than there are ids, in one pass, with each slot's current run kept in scratch. It runs
+ * on one thread, because where a run ends depends on all the ids before it. */
+#include "cpu/kernels.h"
+
+/* How far ahead of their use the ids and terms are prefetched, and how many are added for each prefetch. */
+#define AHEAD 256
+#define GROUP 8
+
+/* A slot is two words of its type's size: the current run's sum, and how many more terms the run takes. */
+typedef struct slots {
+    const rki_ids *ids;
+    const rki_slab *source, *target;
+    char *data;
+    double *totals; /* the sum of each slot's finished runs */
+    bool *has_total;
+    fault_tracker fault;
+} slots;
+
+RKI_INLINE uint32_t *room_in(char *slot, rk_dtype type) {
+    return (uint32_t *)(slot + rki_itemsize(type));
+}
+
+RKI_INLINE void finish_run(const slots *work, int64_t index, rk_dtype type) {
+    char *slot = work->data + index * 2 * rki_itemsize(type);
+    const double value = rki_load_double(slot, type);
+    work->totals[index] = work->has_total[index] ? work->totals[index] + value : value;
+    work->has_total[index] = true;
+    rki_store_double(slot, type, 0);
+    *room_in(slot, type) = RKI_RUN;
+}
+
+RKI_INLINE void add_term(const slots *work, char *data, int64_t index, const char *term, rk_dtype type) {
+    char *slot = data + index * 2 * rki_itemsize(type);
+    add_scalar(slot, term, type);
+    if (rki_is_float(type) && __builtin_expect(--*room_in(slot, type) == 0, 0))
+        finish_run(work, index, type);
+}
+
+/* Adds whole groups of terms from `begin` on, with their ids checked as they are read, and stops at the first id that
+ * is not simply a row. Returns how many it added. */
+RKI_INLINE int64_t add_plain(const slots *work, int64_t begin, const char *terms, int64_t count, rk_dtype id_type,
+                             rk_dtype type) {
+    const int64_t size = rki_itemsize(type), id_size = rki_itemsize(id_type);
+    const char *ids = (const char *)work->ids->data + begin * id_size;
+    const uint64_t limit = (uint64_t)work->ids->limit;
+    char *data = work->data;
+    int64_t i = 0;
+    for (; i + GROUP <= count; i += GROUP) {
+        __builtin_prefetch(ids + (i + AHEAD) * id_size);
+        __builtin_prefetch(terms + (i + AHEAD) * size);
+#pragma GCC unroll 8
+        for (int64_t j = i; j < i + GROUP; j++) {
+            const int64_t id =
+                id_type == RK_INT64 ? ((const volatile int64_t *)ids)[j] : ((const volatile int32_t *)ids)[j];
+            if (__builtin_expect((uint64_t)id >= limit, 0))
+                return j;
+            add_term(work, data, id, terms + j * size, type);
+        }
+    }
+    return i;
+}
+
+RKI_INLINE bool add_block(slots *work, int64_t begin, const char *terms, int64_t count, rk_dtype type) {
+    const rki_ids *ids = work->ids;
+    int64_t done = 0, rows[ID_BLOCK];
+    if (ids->rule.offset == 0 && !ids->rule.has_padding && ids->dtype == RK_INT64)
+        done = add_plain(work, begin, terms, count, RK_INT64, type);
+    else if (ids->rule.offset == 0 && !ids->rule.has_padding && ids->dtype == RK_INT32)
+        done = add_plain(work, begin, terms, count, RK_INT32, type);
+    if (done < count && !ISA(resolve_block)(ids, begin + done, count - done, rows + done, &work->fault))
+        return false;
+    /* The arrays have a spare slot at RKI_SKIPPED. */
+    for (char *data = work->data; done < count; done++)
+        add_term(work, data, rows[done], terms + done * rki_itemsize(type), type);
+    return true;
+}
+
+RKI_INLINE void add_all(slots *work, rk_dtype type) {
+    const rki_slab *source = work->source, *target = work->target;
+    const int64_t size = rki_itemsize(type);
+    const bool needs_converting = source->row_stride != size || rki_itemsize(source->dtype) != size;
+    _Alignas(VEC_BYTES) char converted[(ID_BLOCK + AHEAD) * 8];
+    memset(work->data - 2 * size, 0, (size_t)size);
+    ISA(convert)(work->data, type, 2 * size, target->data, target->dtype, target->row_stride, target->rows);
+    for (int64_t index = RKI_SKIPPED; index < target->rows; index++)
+        *room_in(work->data + index * 2 * size, type) = RKI_RUN;
+    for (int64_t begin = 0; begin < source->rows; begin += ID_BLOCK) {
+        const int64_t count = rki_min(ID_BLOCK, source->rows - begin);
+        const char *terms = source->data + begin * source->row_stride;
+        if (needs_converting)
+            ISA(convert)(converted, type, size, terms, source->dtype, source->row_stride, count);
+        if (!add_block(work, begin, needs_converting ? converted : terms, count, type))
+            return;
+    }
+    for (int64_t index = 0; index < target->rows; index++) {
+        char *slot = work->data + index * 2 * size;
+        if (work->has_total[index] && *room_in(slot, type) < RKI_RUN)
+            finish_run(work, index, type);
+        if (work->has_total[index])
+            rki_store_double(slot, type, work->totals[index]);
+    }
+    ISA(convert)(target->data, target->dtype, target->row_stride, work->data, type, 2 * size, target->rows);
+}
+
+/* The type that add_scalar works in. */
+static rk_dtype slot_type(rk_dtype dtype) {
+    if (rki_is_float(dtype))
+        return rki_accumulator(dtype);
+    return rki_itemsize(dtype) == 8 ? RK_UINT64 : RK_UINT32;
+}
+
+static void add_through_slots(void *context, int64_t begin, int64_t end) {
+    (void)begin, (void)end;
+    slots *work = context;
+    switch (slot_type(work->target->dtype)) {
+    case RK_FLOAT32: add_all(work, RK_FLOAT32); break;
+    case RK_FLOAT64: add_all(work, RK_FLOAT64); break;
+    case RK_UINT32: add_all(work, RK_UINT32); break;
+    default: add_all(work, RK_UINT64); break;
+    }
+}
+
+rk_status ISA(add_scalars)(const rki_ids *ids, const rki_slab *source, const rki_slab *target) {
+    const int64_t count = target->rows + 1, slot_bytes = 2 * rki_itemsize(slot_type(target->dtype));
+    rki_block scratch;
+    RKI_TRY(rki_host_allocate((size_t)(count * (slot_bytes + 8 + 1)), &scratch));
+    char *data = scratch.data;
+    double *totals = (double *)(data + count * slot_bytes);
+    bool *has_total = memset(totals + count, 0, (size_t)count);
+    slots work = {ids, source, target, data + slot_bytes, totals + 1, has_total + 1, NO_FAULT};
+    if (ids->count > grain_for(sizeof(int64_t)))
+        rki_announce_long_job();
+    rki_parallel(1, 1, add_through_slots, &work);
+    rki_host_release(&scratch);
+    return report_fault(ids, &work.fault);
+}
