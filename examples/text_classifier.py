@@ -15,6 +15,7 @@ import itertools
 import json
 import re
 import sys
+import unicodedata
 import zlib
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -117,7 +118,12 @@ def read_data(path: Path) -> tuple[list[Example], list[Example]]:
     for name in ("train", "test"):
         if not isinstance(data, dict) or not data.get(name):
             raise DataError(f'no "{name}" examples; expected {{"train": [[query, label], ...], "test": [...]}}')
-    return read_split(data, "train") + read_split(data, "oos_train"), read_split(data, "test")
+    training, test = read_split(data, "train") + read_split(data, "oos_train"), read_split(data, "test")
+    labels = {label for _, label in training}
+    for position, (_, label) in enumerate(test):
+        if label not in labels:
+            raise DataError(f"no training query has the label of test[{position}], {label!r}; pairs are [query, label]")
+    return training, test
 
 
 def read_split(data: dict[str, object], name: str) -> list[Example]:
@@ -128,7 +134,8 @@ def read_split(data: dict[str, object], name: str) -> list[Example]:
     for position, example in enumerate(split):
         match example:
             case [str(query), str(label)]:
-                examples.append((query, label))
+                # An accent may be saved as part of its letter or after it, and the two would hash apart.
+                examples.append((unicodedata.normalize("NFKC", query), unicodedata.normalize("NFKC", label)))
             case _:
                 raise DataError(f"{name}[{position}] is not a [query, label] pair of strings")
     return examples

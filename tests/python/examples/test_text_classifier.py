@@ -49,6 +49,13 @@ def test_one_graph_serves_every_batch_and_empty_queries():
     assert step.traces == 1
 
 
+def test_accents_read_the_same_however_they_were_saved(tmp_path):
+    data = {"train": [["th\u00e9", "caf\u00e9"]], "test": [["the\u0301", "cafe\u0301"]]}
+    (tmp_path / "data.json").write_text(json.dumps(data))
+    training, test = text_classifier.read_data(tmp_path / "data.json")
+    assert training == test == [("th\u00e9", "caf\u00e9")]
+
+
 @pytest.mark.parametrize(
     ("data", "cause"),
     [
@@ -59,6 +66,7 @@ def test_one_graph_serves_every_batch_and_empty_queries():
         (b'{"train": [["a", "b"]], "test": []}', 'no "test" examples'),
         (b'{"train": "text", "test": [["a", "b"]]}', '"train" is not a list'),
         (b'{"train": [["a", "b"]], "test": [["a", "b"], ["a", 3]]}', r"test\[1\] is not a \[query, label\] pair"),
+        (b'{"train": [["alarm", "wake me"]], "test": [["alarm", "ring"]]}', r"label of test\[0\], 'ring'; pairs are"),
     ],
 )
 def test_a_bad_file_is_refused_with_its_cause(tmp_path, data, cause):
