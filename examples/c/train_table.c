@@ -1,6 +1,7 @@
 /* Trains a small table through the C API alone: each of 10 rows learns to be its own one-hot vector.
  *
- *     cc train_table.c $(pkg-config --cflags --libs rowkit) -o train_table
+ *     export PKG_CONFIG_PATH=PREFIX/lib/pkgconfig
+ *     cc train_table.c $(pkg-config --cflags --libs rowkit) -Wl,-rpath,PREFIX/lib -o train_table
  */
 #include <rowkit/rowkit.h>
 
