@@ -1,15 +1,23 @@
 # Each target sets up what it needs. They use a C compiler, and Python 3.11 or later with its headers.
 PYTHON ?= python3
 SANITIZE ?= address,undefined
+# More options for pytest in test-stand-in, test-sanitized and test-gpu, and for the benchmarks.
+ARGS ?=
 
 BIN := .venv/bin
 PIP := -m pip install --quiet --disable-pip-version-check
 WITH_TOOLS := PATH="$(CURDIR)/$(BIN):$$PATH"
-C_FILES := $(shell find include src python/binding tests/c examples/c -name '*.[ch]')
-PACKAGE_FILES := CMakeLists.txt pyproject.toml cmake/python.cmake $(filter include/% src/% python/%,$(C_FILES)) \
+PROCESSORS := $(shell getconf _NPROCESSORS_ONLN)
+C_FILES := $(shell find include src python/binding tests/c tests/stand_in examples/c \
+	-name '*.[ch]' -o -name '*.cu' -o -name '*.cuh' -o -name '*.cpp')
+PACKAGE_FILES := CMakeLists.txt pyproject.toml $(wildcard cmake/*.cmake) $(filter include/% src/% python/%,$(C_FILES)) \
 	$(shell find python/rowkit -name '*.py')
 
-.PHONY: demo test test-c test-python test-sanitized lint format bench clean
+# The environments here get the CUDA back end only on a machine with a GPU, and only for that GPU.
+HAS_GPU = $(shell nvidia-smi --list-gpus 2>/dev/null | grep '^GPU')
+FOR_THIS_MACHINE = $(if $(HAS_GPU),ROWKIT_CUDA_ARCHITECTURES=native,ROWKIT_CUDA=OFF)
+
+.PHONY: demo test test-c test-python test-stand-in test-sanitized cuda test-gpu lint format bench bench-gpu clean
 
 demo: .venv/.rowkit
 	@$(BIN)/python examples/word_vectors.py $(if $(value TEXT),-- '$(subst ','\'',$(value TEXT))')
@@ -17,30 +25,68 @@ demo: .venv/.rowkit
 test: test-c test-python
 
 test-python: .venv/.rowkit .venv/.test
-	$(BIN)/python -m pytest
+	$(BIN)/python -m pytest --ignore tests/python/gpu
+
+# $(call configure,folder,options)
+configure = $(WITH_TOOLS) cmake -S . -B $(1) -G Ninja --log-level=WARNING -DROWKIT_WERROR=ON $(2)
 
 # $(call c-tests,folder,options)
 define c-tests
-	$(WITH_TOOLS) cmake -S . -B $(1) -G Ninja --log-level=WARNING -DROWKIT_TESTS=ON -DROWKIT_WERROR=ON $(2)
+	$(call configure,$(1),-DROWKIT_TESTS=ON -DROWKIT_CUDA=OFF $(2))
 	$(WITH_TOOLS) cmake --build $(1)
-	$(WITH_TOOLS) ctest --test-dir $(1) --output-on-failure
+	$(WITH_TOOLS) ctest --test-dir $(1) --output-on-failure --parallel $(PROCESSORS)
 endef
 
 test-c: .venv/.build
 	$(call c-tests,build/c)
 
-test-sanitized: .venv/.build
-	$(call c-tests,build/sanitized,-DCMAKE_BUILD_TYPE=RelWithDebInfo -DROWKIT_SANITIZE=$(SANITIZE) \
-		-DROWKIT_EMULATE_AVX512=ON)
+# ---- The CUDA back end without a GPU. The stand-in needs a C++ compiler, and `cuda` needs nvcc. ----
 
+test-stand-in: test-c .venv/.rowkit .venv/.test
+	ROWKIT_CUDA_LIBRARY="$(CURDIR)/build/c/librowkit_stand_in.so" $(BIN)/python -m pytest tests/python/gpu \
+		tests/python/mindspore tests/python/examples/test_word_vectors.py $(ARGS)
+
+test-sanitized: .venv/.rowkit .venv/.test
+	$(call c-tests,build/sanitized,-DCMAKE_BUILD_TYPE=RelWithDebInfo -DROWKIT_SANITIZE=$(SANITIZE) \
+		-DROWKIT_EMULATE_AVX512=ON -DROWKIT_BINDING=ON -DPython_EXECUTABLE="$(CURDIR)/$(BIN)/python")
+	$(if $(findstring address,$(SANITIZE)),tests/sanitized-python -m pytest tests/python/gpu $(ARGS))
+
+cuda: .venv/.build
+	$(call configure,build/cuda,-DROWKIT_CUDA=ON)
+	$(WITH_TOOLS) cmake --build build/cuda --target rowkit_cuda
+
+# ---- On a GPU. These need no network, and use the packages that $(PYTHON) has. ----
+
+ON_GPU := env -u ROWKIT_CUDA_LIBRARY PYTHONPATH="$(CURDIR)/build/gpu/site" ROWKIT_STRICT_DEVICE=1
+UNDER_COMPUTE_SANITIZER := tests/python/gpu/test_kernels.py tests/python/gpu/test_errors.py
+
+build/gpu/site: $(PACKAGE_FILES)
+	@test -n "$(HAS_GPU)" || { echo "error: this needs a GPU, and nvidia-smi lists none" >&2; exit 1; }
+	rm -rf $@
+	CMAKE_BUILD_PARALLEL_LEVEL=$(PROCESSORS) $(PYTHON) $(PIP) --no-index --no-deps --no-build-isolation --target $@ \
+		--config-settings=build-dir=build/gpu/cmake --config-settings=cmake.define.ROWKIT_CUDA=ON \
+		--config-settings=cmake.define.ROWKIT_CUDA_ARCHITECTURES=native .
+
+test-gpu: build/gpu/site
+	$(ON_GPU) $(PYTHON) -c 'import rowkit; rowkit.zeros(1, device="cuda").item(); print(rowkit.info())'
+	$(ON_GPU) $(PYTHON) -m pytest tests/python/gpu $(ARGS)
+	$(ON_GPU) compute-sanitizer --error-exitcode 1 --report-api-errors no --track-stream-ordered-races all \
+		$(PYTHON) -m pytest $(UNDER_COMPUTE_SANITIZER) -k 'not tickets'
+
+bench-gpu: build/gpu/site
+	$(ON_GPU) $(PYTHON) -m bench.gpu $(ARGS)
+
+# ---- The rest ----
+
+# clang-tidy reads the CUDA sources as the stand-in compiles them.
 lint: .venv/.lint .venv/.rowkit
 	@$(BIN)/clang-format --dry-run --Werror $(C_FILES)
 	$(BIN)/ruff format --check --quiet
 	$(BIN)/ruff check --quiet
 	$(BIN)/mypy
-	$(WITH_TOOLS) cmake -S . -B build/lint -G Ninja --log-level=WARNING -DROWKIT_TESTS=ON -DROWKIT_BINDING=ON \
-		-DCMAKE_EXPORT_COMPILE_COMMANDS=ON
-	@printf '%s\n' $(filter %.c,$(C_FILES)) | xargs -n 4 -P "$$(getconf _NPROCESSORS_ONLN)" \
+	$(call configure,build/lint,-DROWKIT_TESTS=ON -DROWKIT_BINDING=ON -DROWKIT_CUDA=OFF -DROWKIT_WERROR=OFF \
+		-DROWKIT_SANITIZE=undefined -DCMAKE_EXPORT_COMPILE_COMMANDS=ON)
+	@printf '%s\n' $(filter %.c %.cu %.cpp,$(C_FILES)) | xargs -n 4 -P $(PROCESSORS) \
 		$(BIN)/clang-tidy -p build/lint --quiet
 
 format: .venv/.lint
@@ -65,7 +111,8 @@ clean:
 %/.rowkit: %/.build $(PACKAGE_FILES)
 	@echo "Building rowkit in $*"
 	@PATH="$(CURDIR)/$*/bin:$$PATH" $*/bin/python $(PIP) --no-build-isolation \
-		--config-settings=build-dir=build/python$(subst .venv,,$*) --editable '.[examples]'
+		--config-settings=build-dir=build/python$(subst .venv,,$*) \
+		--config-settings=cmake.define.$(FOR_THIS_MACHINE) --editable '.[examples]'
 	@touch $@
 
 .venv/.test: .venv/.build tests/requirements.txt

@@ -1,1 +1,1 @@
-"""rowkit against PyTorch, NumPy, JAX and ONNX Runtime on the CPU. Run `python -m bench --help`."""
+"""rowkit against its peers. Run `python -m bench --help` for the CPU, and `python -m bench.gpu --help` for a GPU."""

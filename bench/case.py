@@ -1,7 +1,9 @@
 """What a workload hands to the harness: its inputs, the ways to compute it, and the right answer."""
 
-from collections.abc import Callable, Sequence
+import itertools
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,6 +12,7 @@ from bench.data import Array
 from bench.floor import Traffic
 
 Call = Callable[[], Any]
+Function = Callable[..., Any]
 Batch = tuple[Array, ...]
 
 # A compiled function records its first call, so only the second shows what will be timed.
@@ -40,6 +43,26 @@ class Case:
     is_right: Callable[[Any], bool]
     traffic: Traffic | None
     reset: Callable[[], None] = lambda: None
+
+
+def bind(function: Function, convert: Function, batches: Sequence[Batch]) -> list[Call]:
+    return [partial(function, *map(convert, batch)) for batch in batches]
+
+
+def checked_calls(case: Case, spelling: Spelling) -> Iterator[Call] | None:
+    """The spelling's endless rotation of calls, or None if its result is wrong."""
+    case.reset()
+    calls = itertools.cycle(spelling.bind(case.batches))
+    for call in itertools.islice(calls, CHECKED_CALLS - 1):
+        call()
+    return calls if case.is_right(next(calls)()) else None
+
+
+def require_right(case: Case, spelling: Spelling) -> Iterator[Call]:
+    calls = checked_calls(case, spelling)
+    if calls is None:
+        raise RuntimeError(f"{spelling.library} {spelling.name} differs from the reference")
+    return calls
 
 
 def matches(result: Any, expected: Array, tolerance: float = 0.0) -> bool:

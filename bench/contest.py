@@ -1,13 +1,12 @@
 """Measures one workload: checks every spelling, probes the peers, and times the fastest against rowkit."""
 
 import gc
-import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import rowkit as rk
 from bench import allocator, timing
-from bench.case import CHECKED_CALLS, Call, Case, Spelling
+from bench.case import Call, Case, Spelling, checked_calls, require_right
 from bench.floor import Traffic
 from bench.timing import Time
 from bench.workloads import Workload
@@ -57,7 +56,7 @@ class _Probe:
 def measure(workload: Workload, rounds: int) -> Outcome:
     release_memory()
     case = workload.build()
-    ours = _require_right(case, case.rowkit)
+    ours = require_right(case, case.rowkit)
     probes, wrong = _probe_peers(case)
     finalists = [probe for group in workload.rivals for probe in _finalists(probes, group)]
     rowkit, control, *medians = timing.median_times([ours, ours, *(probe.calls for probe in finalists)], rounds)
@@ -72,7 +71,7 @@ def measure_everyday(workload: Workload, libraries: Sequence[str], rounds: int) 
     release_memory()
     case = workload.build()
     spellings = [case.rowkit, *(next(peer for peer in case.peers if peer.library == name) for name in libraries)]
-    medians = timing.median_times([_require_right(case, spelling) for spelling in spellings], rounds)
+    medians = timing.median_times([require_right(case, spelling) for spelling in spellings], rounds)
     return {spelling.library: median.seconds for spelling, median in zip(spellings, medians, strict=True)}
 
 
@@ -82,27 +81,11 @@ def release_memory() -> None:
     allocator.release_free_memory()
 
 
-def _checked_calls(case: Case, spelling: Spelling) -> Iterator[Call] | None:
-    """The spelling's endless rotation of calls, or None if its result is wrong."""
-    case.reset()
-    calls = itertools.cycle(spelling.bind(case.batches))
-    for call in itertools.islice(calls, CHECKED_CALLS - 1):
-        call()
-    return calls if case.is_right(next(calls)()) else None
-
-
-def _require_right(case: Case, spelling: Spelling) -> Iterator[Call]:
-    calls = _checked_calls(case, spelling)
-    if calls is None:
-        raise RuntimeError(f"{spelling.library} {spelling.name} differs from the NumPy reference")
-    return calls
-
-
 def _probe_peers(case: Case) -> tuple[list[_Probe], list[str]]:
     probes: list[_Probe] = []
     wrong: list[str] = []
     for spelling in case.peers:
-        calls = _checked_calls(case, spelling)
+        calls = checked_calls(case, spelling)
         if calls is None:
             wrong.append(f"{spelling.library} {spelling.name}")
         else:

@@ -12,10 +12,8 @@ import onnxruntime
 import torch
 
 import rowkit as rk
-from bench.case import Batch, Call, Spelling
+from bench.case import Batch, Call, Function, Spelling, bind
 from bench.data import Array
-
-Function = Callable[..., Any]
 
 ROWKIT, TORCH, NUMPY, JAX, ONNX = "rowkit", "PyTorch", "NumPy", "JAX", "ONNX Runtime"
 PEERS = (TORCH, NUMPY, JAX, ONNX)
@@ -51,10 +49,6 @@ def configure() -> None:
 
 def share_with_jax(array: Array) -> Any:
     return jax.dlpack.from_dlpack(array, copy=False)
-
-
-def bind(function: Function, convert: Function, batches: Sequence[Batch]) -> list[Call]:
-    return [partial(function, *map(convert, batch)) for batch in batches]
 
 
 def with_rowkit(name: str, function: Function) -> Spelling:

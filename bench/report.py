@@ -6,8 +6,8 @@ from bench import machine
 from bench.contest import Outcome, PeerTime
 from bench.floor import Bandwidth
 from bench.libraries import PEERS, ROWKIT
+from bench.markdown import Row, duration, table
 
-Row = dict[str, str]
 # Seconds a call with default settings, by workload and then by library.
 Defaults = Mapping[str, Mapping[str, float]]
 
@@ -25,11 +25,11 @@ def render(outcomes: Sequence[Outcome], defaults: Defaults, bandwidth: Bandwidth
     wrong = [f"{outcome.workload.name}: {name}" for outcome in outcomes for name in outcome.wrong]
     sections = [
         "\n".join(f"- {line}" for line in setting),
-        _table(ratios),
-        _table([_library_row(outcome, defaults) for outcome in outcomes]),
+        table(ratios),
+        table([_library_row(outcome, defaults) for outcome in outcomes]),
     ]
     if verbose:
-        sections.append(_table([row for outcome in outcomes for row in _spelling_rows(outcome)]))
+        sections.append(table([row for outcome in outcomes for row in _spelling_rows(outcome)]))
     sections.append("\n".join([LEGEND, *(f"- Left out for a wrong result in {line}." for line in wrong)]))
     return "\n\n".join(sections) + "\n"
 
@@ -46,22 +46,22 @@ def _ratio_row(outcome: Outcome, rival: PeerTime, defaults: Defaults, bandwidth:
     ratio = rival.seconds / outcome.rowkit.seconds
     return {
         "workload": workload.name,
-        "rowkit": _duration(outcome.rowkit.seconds),
+        "rowkit": duration(outcome.rowkit.seconds),
         "best peer": f"{rival.library} {rival.name}",
-        "tuned": _duration(rival.seconds),
-        **({"defaults": _duration(defaults[workload.name][rival.library])} if defaults else {}),
+        "tuned": duration(rival.seconds),
+        **({"defaults": duration(defaults[workload.name][rival.library])} if defaults else {}),
         "ratio": f"{ratio:.2f}",
         "required": f"{workload.required:.1f} {'met' if ratio >= workload.required else 'missed'}",
         "control": f"{outcome.control.seconds / outcome.rowkit.seconds:.2f}",
-        "floor": _duration(bandwidth.floor(outcome.traffic)) if outcome.traffic else "-",
+        "floor": duration(bandwidth.floor(outcome.traffic)) if outcome.traffic else "-",
         "cores": " / ".join(f"{median.cores:.1f}" for median in (outcome.rowkit, rival.median) if median),
     }
 
 
 def _library_row(outcome: Outcome, defaults: Defaults) -> Row:
-    row = {"workload": outcome.workload.name, ROWKIT: _duration(outcome.rowkit.seconds)}
+    row = {"workload": outcome.workload.name, ROWKIT: duration(outcome.rowkit.seconds)}
     if defaults:
-        row[f"{ROWKIT}, defaults"] = _duration(defaults[outcome.workload.name][ROWKIT])
+        row[f"{ROWKIT}, defaults"] = duration(defaults[outcome.workload.name][ROWKIT])
     for library in PEERS:
         ranked = [peer for peer in outcome.peers if peer.library == library]
         row[library] = _peer_duration(ranked[0]) if ranked else "-"
@@ -76,20 +76,4 @@ def _spelling_rows(outcome: Outcome) -> list[Row]:
 
 
 def _peer_duration(peer: PeerTime) -> str:
-    return ("" if peer.median else "~") + _duration(peer.seconds)
-
-
-def _duration(seconds: float) -> str:
-    value, unit = (seconds * 1e3, "ms") if seconds >= 1e-4 else (seconds * 1e6, "µs")
-    decimals = 2 if value < 10 else 1 if value < 100 else 0
-    return f"{value:.{decimals}f} {unit}"
-
-
-def _table(rows: Sequence[Row]) -> str:
-    widths = {column: max(len(column), *(len(row[column]) for row in rows)) for column in rows[0]}
-    header = {column: column for column in widths}
-    rule = {column: "-" * width for column, width in widths.items()}
-    return "\n".join(
-        "| " + " | ".join(row[column].ljust(width) for column, width in widths.items()) + " |"
-        for row in [header, rule, *rows]
-    )
+    return ("" if peer.median else "~") + duration(peer.seconds)

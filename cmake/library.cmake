@@ -8,7 +8,7 @@ foreach(library rowkit rowkit_static)
   add_library(rowkit::${library} ALIAS ${library})
   target_include_directories(${library} PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
                                                $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
-  target_link_libraries(${library} PRIVATE Threads::Threads m)
+  target_link_libraries(${library} PRIVATE Threads::Threads m ${CMAKE_DL_LIBS})
 endforeach()
 set_target_properties(rowkit PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0)
 set_target_properties(rowkit_static PROPERTIES OUTPUT_NAME rowkit)

@@ -2,6 +2,7 @@
 
     python examples/word_vectors.py                               the prose in Python's standard library
     python examples/word_vectors.py book.txt --words king river   any UTF-8 text with spaces between its words
+    python examples/word_vectors.py --device cpu                  on the CPU even if there is a GPU
 
 Each word has a row in two tables. Training pulls a word's row in the first towards the rows in the second of the words
 around it, and pushes it away from those of random words, so words that are used alike end up with similar rows.
@@ -30,6 +31,7 @@ BATCH_SIZE = 1024
 LEARNING_RATE = 0.3
 PAIRS_PER_WORD = 60
 MAX_PAIRS = 14_000_000
+REPORT_SECONDS = 0.5
 
 LIBRARY_QUERIES = ["error", "directory", "dictionary", "arguments", "socket", "lock", "zip", "stdout", "month"]
 NUM_QUERIES = 10
@@ -44,7 +46,7 @@ def compile_step(words: rk.Tensor, contexts: rk.Tensor) -> Callable[[Ids, Ids], 
     # Starting the accumulator at 1 keeps a rare word's first few pairs from throwing its row far out.
     optimizer = rk.optim.Adagrad([words, contexts], LEARNING_RATE, initial_accumulator=1.0)
     # softplus(-score) is the loss of the real context, in column 0, and softplus(score) that of a random word.
-    signs = rk.Tensor([-1.0] + [1.0] * NEGATIVES)
+    signs = rk.Tensor([-1.0] + [1.0] * NEGATIVES, device=words.device)
 
     def loss_of(centres: Ids, candidates: Ids) -> rk.Tensor:
         centre_rows = rk.embedding_lookup(words, centres)  # (batch, 1, WIDTH)
@@ -84,24 +86,38 @@ def batches(text: corpus.Corpus, num_pairs: int) -> Iterator[tuple[Ids, Ids]]:
             yield ids[positions, None], candidates
 
 
-def train(text: corpus.Corpus, num_pairs: int) -> Vectors:
+def default_device() -> str:
+    """The first GPU, or else the CPU. The tests' stand-in for CUDA is far slower than either."""
+    names = rk.info()["gpu_names"]
+    return next((device for device, name in names.items() if "stand-in" not in name), "cpu")
+
+
+def train(text: corpus.Corpus, num_pairs: int, device: str) -> Vectors:
     """A vector of length 1 for each word."""
     shape = (len(text.words), WIDTH)
-    words = rk.Parameter(rk.uniform(shape, -0.5 / WIDTH, 0.5 / WIDTH, seed=0), "words")
-    contexts = rk.Parameter(rk.zeros(shape), "contexts")
+    words = rk.Parameter(rk.uniform(shape, -0.5 / WIDTH, 0.5 / WIDTH, seed=0, device=device), "words")
+    contexts = rk.Parameter(rk.zeros(shape, device=device), "contexts")
     step = compile_step(words, contexts)
 
-    start = time.perf_counter()
-    with tqdm(total=num_pairs, desc="Training", unit=" pairs", unit_scale=True, mininterval=0.5) as progress:
+    start = next_report = time.perf_counter()
+    with tqdm(total=num_pairs, desc="Training", unit=" pairs", unit_scale=True, mininterval=REPORT_SECONDS) as progress:
         for centres, candidates in batches(text, num_pairs):
             loss = step(centres, candidates)
-            progress.set_postfix_str(f"loss {float(loss) / len(centres):.3f}", refresh=False)
+            # Reading a value makes the host wait for a GPU, so the loss is read only as often as it is shown.
+            if time.perf_counter() >= next_report:
+                progress.set_postfix_str(f"loss {float(loss) / len(centres):.3f}", refresh=False)
+                next_report = time.perf_counter() + REPORT_SECONDS
             progress.update(len(centres))
+        # This read also makes the clock include the work that is still queued.
+        progress.set_postfix_str(f"loss {float(loss) / len(centres):.3f}", refresh=False)
     seconds = time.perf_counter() - start
 
     info = rk.info()
     print(f"Trained on {num_pairs:,} pairs in {seconds:.1f} s: {num_pairs / seconds:,.0f} pairs per second")
-    print(f"Instruction set: {info['isa']}, threads: {info['threads']}, device: {words.device}")
+    if words.device == "cpu":
+        print(f"Instruction set: {info['isa']}, threads: {info['threads']}, device: cpu")
+    else:
+        print(f"Device: {words.device}, {info['gpu_names'][words.device]}")
     # Each table is a noisy view of a word, and side by side they give better neighbours than either does.
     return normalise(np.hstack([normalise(words.numpy()), normalise(contexts.numpy())]))
 
@@ -157,9 +173,14 @@ def main() -> None:
         metavar="N",
         help=f"train on N pairs (default: {PAIRS_PER_WORD} for each word of the text, at most {MAX_PAIRS:,})",
     )
+    parser.add_argument("--device", help="cpu, cuda or cuda:N (default: a GPU if there is one)")
     args = parser.parse_args()
     if args.pairs is not None and args.pairs < 1:
         parser.error("--pairs must be at least 1")
+    try:
+        device = rk.empty(0, device=args.device or default_device()).device
+    except (RuntimeError, ValueError) as error:
+        sys.exit(f"error: --device: {error}")
     if isinstance(sys.stdout, io.TextIOWrapper):
         # The words come from UTF-8 text, and an ASCII locale could not print them.
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
@@ -172,7 +193,7 @@ def main() -> None:
         sys.exit(f"error: {source}: {error}")
     print(f"Read {source}: {len(text.ids):,} words to train on, {len(text.words):,} different ones", flush=True)
 
-    vectors = train(text, args.pairs or min(PAIRS_PER_WORD * len(text.ids), MAX_PAIRS))
+    vectors = train(text, args.pairs or min(PAIRS_PER_WORD * len(text.ids), MAX_PAIRS), device)
 
     if not queries and not args.file:
         queries = [text.words.index(word) for word in LIBRARY_QUERIES if word in text.words]

@@ -10,13 +10,12 @@ from numpy.typing import DTypeLike
 
 import rowkit as rk
 from bench import data
-from bench.case import CHECKED_CALLS, Batch, Call, Case, Spelling, matches
+from bench.case import CHECKED_CALLS, Batch, Call, Case, Spelling, bind, matches
 from bench.data import Array, Shape
 from bench.floor import Traffic, touched_bytes
 from bench.libraries import (
     JAX,
     Donated,
-    bind,
     onnx_node,
     share_with_jax,
     with_numpy,

@@ -6,11 +6,8 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-import torch
-import torch.nn.functional as F
 
-import rowkit as rk
-from bench import data
+from bench import data, programs
 from bench.case import LAST_CHECKED, Case, matches
 from bench.data import Array, Shape
 from bench.floor import Traffic
@@ -30,11 +27,11 @@ def case(dense_shape: Shape, num_ids: int) -> Case:
     rows, sums = numpy_coalesce(ids, values)
     return Case(
         batches,
-        with_rowkit("coalesce", partial(_rowkit_coalesce, dense_shape)),
+        with_rowkit("coalesce", partial(programs.rowkit_coalesce, dense_shape)),
         [
-            with_torch("sparse coalesce", partial(_torch_sparse, dense_shape)),
-            with_torch("unique + index_add_", _torch_index_add),
-            with_torch("sort + embedding_bag", _torch_bags),
+            with_torch("sparse coalesce", partial(programs.torch_coalesce, dense_shape)),
+            with_torch("unique + index_add_", programs.torch_coalesce_by_adding),
+            with_torch("sort + embedding_bag", programs.torch_coalesce_by_bags),
             with_numpy("unique + add.at", numpy_coalesce),
             with_jax("unique + segment_sum", jax_coalesce),
         ],
@@ -53,35 +50,7 @@ def jax_coalesce(ids: Any, values: Any) -> tuple[Any, Any]:
     return rows, jax.ops.segment_sum(values, inverse, len(ids))
 
 
-def torch_group(ids: Any) -> tuple[Any, Any, Any]:
-    """The distinct ids, the positions in order of id, and where each id's positions start."""
-    # The radix sort is faster on 32-bit keys.
-    ordered, positions = torch.sort(ids.int())
-    rows, counts = torch.unique_consecutive(ordered, return_counts=True)
-    return rows.long(), positions, counts.cumsum(0) - counts
-
-
 def _is_right(rows: Array, sums: Array, result: tuple[Any, Any]) -> bool:
     found_rows, found_sums = map(np.asarray, result)
     count = np.count_nonzero(found_rows != PADDING_ROW)
     return matches(found_rows[:count], rows) and matches(found_sums[:count], sums)
-
-
-def _rowkit_coalesce(dense_shape: Shape, ids: Any, values: Any) -> tuple[Any, Any]:
-    result = rk.RowTensor(ids, values, dense_shape).coalesce()
-    return result.indices, result.values
-
-
-def _torch_sparse(dense_shape: Shape, ids: Any, values: Any) -> tuple[Any, Any]:
-    result = torch.sparse_coo_tensor(ids[None], values, dense_shape).coalesce()
-    return result.indices()[0], result.values()
-
-
-def _torch_index_add(ids: Any, values: Any) -> tuple[Any, Any]:
-    rows, inverse = torch.unique(ids, return_inverse=True)
-    return rows, values.new_zeros(len(rows), values.shape[1]).index_add_(0, inverse, values)
-
-
-def _torch_bags(ids: Any, values: Any) -> tuple[Any, Any]:
-    rows, positions, offsets = torch_group(ids)
-    return rows, F.embedding_bag(positions, values, offsets, mode="sum")

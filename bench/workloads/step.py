@@ -11,23 +11,18 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import torch
-import torch.nn.functional as F
 
 import rowkit as rk
-from bench import data
-from bench.case import CHECKED_CALLS, Batch, Call, Case, Spelling, matches
+from bench import data, programs
+from bench.case import CHECKED_CALLS, Batch, Call, Case, Function, Spelling, bind, matches
 from bench.data import Array, Shape
 from bench.floor import Traffic, touched_bytes
-from bench.libraries import JAX, NUMPY, ROWKIT, TORCH, Donated, Function, bind, share_with_jax
+from bench.libraries import JAX, NUMPY, ROWKIT, TORCH, Donated, share_with_jax
+from bench.programs import EPS, LEARNING_RATE, TOLERANCE
 from bench.workloads.bag import jax_bag, numpy_bag
-from bench.workloads.coalesce import jax_coalesce, numpy_coalesce, torch_group
+from bench.workloads.coalesce import jax_coalesce, numpy_coalesce
 
 NUM_BATCHES = 16
-# A power of two keeps SGD's products exact, whether it scales the terms or their sum.
-LEARNING_RATE = 2.0**-6
-EPS = 1e-10
-# Adagrad's quotients round differently in each library. A missed first update is over a hundred times larger.
-TOLERANCE = 1e-4
 # The check reads every row that the ids name, and of the others one in this many.
 UNTOUCHED_STRIDE = 64
 
@@ -40,8 +35,8 @@ MakeStep = Callable[[Any, Any], Function]
 def sgd(shape: Shape, ids_shape: Shape) -> Case:
     problem = _Problem(shape, ids_shape)
     peers = [
-        problem.spell(TORCH, "optim.SGD", partial(_torch_step, torch.optim.SGD)),
-        problem.spell(TORCH, "SGD by hand", _torch_sgd),
+        problem.spell(TORCH, "optim.SGD", partial(programs.torch_step, torch.optim.SGD)),
+        problem.spell(TORCH, "SGD by hand", programs.torch_sgd),
         problem.spell(NUMPY, "SGD by hand", _numpy_sgd),
         problem.spell(JAX, "SGD by hand", _jax_sgd),
     ]
@@ -51,8 +46,8 @@ def sgd(shape: Shape, ids_shape: Shape) -> Case:
 def adagrad(shape: Shape, ids_shape: Shape) -> Case:
     problem = _Problem(shape, ids_shape)
     peers = [
-        problem.spell(TORCH, "optim.Adagrad", partial(_torch_step, torch.optim.Adagrad)),
-        problem.spell(TORCH, "Adagrad by hand", _torch_adagrad),
+        problem.spell(TORCH, "optim.Adagrad", partial(programs.torch_step, torch.optim.Adagrad)),
+        problem.spell(TORCH, "Adagrad by hand", programs.torch_adagrad),
         problem.spell(NUMPY, "Adagrad by hand", _numpy_adagrad),
         problem.spell(JAX, "Adagrad by hand", _jax_adagrad),
     ]
@@ -93,64 +88,8 @@ class _Problem:
         ids = self.id_sets[0]
         updated_bytes = updated_tables * touched_bytes(self.table, ids)
         traffic = Traffic(read=ids.nbytes + self.upstream.nbytes, written=sums.nbytes, updated=updated_bytes)
-        ours = self.spell(ROWKIT, "jit", partial(_rowkit_step, optimizer))
+        ours = self.spell(ROWKIT, "jit", partial(programs.rowkit_step, optimizer))
         return Case([(ids,) for ids in self.id_sets], ours, peers, is_right, traffic, reset)
-
-
-def _rowkit_step(make_optimizer: Function, weights: Any, upstream: Any) -> Function:
-    table = rk.Parameter(weights, copy=False)
-    optimizer = make_optimizer([table], LEARNING_RATE)
-
-    def step(ids: Any) -> Any:
-        sums, pullback = rk.vjp(lambda: rk.embedding_bag(table, ids), [table])
-        optimizer.step(pullback(upstream))
-        return sums
-
-    compiled = rk.jit(step)
-    return lambda ids: (compiled(ids), table)
-
-
-def _torch_step(make_optimizer: Function, weights: Any, upstream: Any) -> Function:
-    table = torch.nn.Parameter(weights)
-    optimizer = make_optimizer([table], LEARNING_RATE)
-
-    def step(ids: Any) -> tuple[Any, Any]:
-        sums = F.embedding_bag(ids, table, mode="sum", sparse=True)
-        sums.backward(upstream)
-        optimizer.step()
-        optimizer.zero_grad()
-        return sums.detach(), weights
-
-    return step
-
-
-def _torch_gradient(ids: Any, upstream: Any) -> tuple[Any, Any]:
-    """A bag's gradient is itself a bag, of upstream rows, which spares a gradient row per id."""
-    rows, positions, offsets = torch_group(ids.view(-1))
-    return rows, F.embedding_bag(positions // ids.shape[1], upstream, offsets, mode="sum")
-
-
-def _torch_sgd(table: Any, upstream: Any) -> Function:
-    def step(ids: Any) -> tuple[Any, Any]:
-        sums = F.embedding_bag(ids, table, mode="sum")
-        rows, gradient = _torch_gradient(ids, upstream * -LEARNING_RATE)
-        return sums, table.index_add_(0, rows, gradient)
-
-    return step
-
-
-def _torch_adagrad(table: Any, upstream: Any) -> Function:
-    accumulator = torch.zeros_like(table)
-
-    def step(ids: Any) -> tuple[Any, Any]:
-        sums = F.embedding_bag(ids, table, mode="sum")
-        rows, gradient = _torch_gradient(ids, upstream)
-        squares = accumulator.index_select(0, rows).addcmul_(gradient, gradient)
-        accumulator.index_copy_(0, rows, squares)
-        updated = table.index_select(0, rows).addcdiv_(gradient, squares.sqrt_().add_(EPS), value=-LEARNING_RATE)
-        return sums, table.index_copy_(0, rows, updated)
-
-    return step
 
 
 def _numpy_gradient(ids: Array, upstream: Array) -> tuple[Array, Array]:

@@ -58,6 +58,25 @@ typedef int32_t rk_device;
 #define RK_CPU 0
 #define RK_CUDA(index) (1 + (index))
 
+/* How many GPUs can be used: 0 if the library was built without CUDA, or the machine has no driver. The first call
+ * loads the CUDA back end, from beside this library or from the path in the environment variable ROWKIT_CUDA_LIBRARY.
+ */
+RK_API int rk_cuda_count(void);
+
+/* A GPU's model, or the CPU's instruction set. The string is static. */
+RK_API rk_status rk_device_name(rk_device device, const char **name);
+
+/* Sets the calling thread's cudaStream_t, for the GPU that it belongs to; NULL, the default, is the legacy stream. An
+ * op on a GPU is queued there, after all the library's earlier work on that GPU, and waits only if it can fail on an id
+ * or if its result's size depends on the data. */
+RK_API void rk_set_stream(void *stream);
+
+/* What rk_set_stream was last given on this thread. */
+RK_API void *rk_get_stream(void);
+
+/* Waits until the library's work on a device is done. */
+RK_API rk_status rk_synchronize(rk_device device);
+
 /* The version of the library in use, which may be later than RK_VERSION. */
 RK_API const char *rk_version(void);
 
@@ -74,14 +93,15 @@ RK_API rk_status rk_set_num_threads(int count);
 RK_API int rk_get_num_threads(void);
 
 typedef struct rk_memory_stats {
-    int64_t allocated_bytes;    /* held by live tensors and running ops */
-    int64_t peak_bytes;         /* the most allocated at once since rk_empty_cache() */
-    int64_t cached_bytes;       /* released, and kept for reuse */
-    int64_t system_allocations; /* how many large blocks have been taken from the system */
+    int64_t allocated_bytes;     /* held by live tensors and running ops */
+    int64_t peak_bytes;          /* the most allocated at once since rk_empty_cache() */
+    int64_t cached_bytes;        /* released, and kept for reuse */
+    int64_t system_allocations;  /* how many large blocks have been taken from the system */
+    int64_t gpu_allocated_bytes; /* held by live tensors and running ops on all GPUs; the others count the host's */
     int64_t reserved[8];
 } rk_memory_stats;
 
-/* Reports the library's use of host memory. */
+/* Reports the library's use of memory. */
 RK_API void rk_get_memory_stats(rk_memory_stats *stats);
 
 /* Returns all cached memory to the system and restarts the peak. */

@@ -20,7 +20,8 @@ RK_API void rk_tensor_release(rk_tensor *tensor);
 
 typedef struct rk_wrap_options {
     const int64_t *strides; /* in bytes, of any sign and alignment; NULL means row-major */
-    /* Called with `context`, on any thread, once the memory is no longer used. Not called if wrapping fails. */
+    /* Called with `context`, on any thread, once the memory is no longer used, even by work queued on a GPU. Not called
+     * if wrapping fails. */
     void (*release)(void *context);
     void *context;
     rk_device device;
@@ -65,6 +66,10 @@ RK_API bool rk_tensor_is_read_only(const rk_tensor *tensor);
  * reads a value. */
 RK_API void *rk_tensor_data(const rk_tensor *tensor);
 
+/* Makes a cudaStream_t wait for the work queued on the tensor's GPU, so that other code may use the memory there. The
+ * memory is then not reused before that code's work is done. Does nothing on the CPU. */
+RK_API rk_status rk_tensor_share(rk_tensor *tensor, void *stream);
+
 /* Copies the elements, in row-major order, to a host buffer of exactly their size. To a graph being recorded, this
  * reads a value. */
 RK_API rk_status rk_tensor_read(rk_tensor *tensor, void *buffer, size_t bytes);
@@ -104,7 +109,7 @@ RK_API rk_status rk_uniform(const rk_tensor_spec *spec, double low, double high,
  * saturate and NaN gives 0; between integers they wrap. A row tensor has its values converted. */
 RK_API rk_status rk_astype(rk_tensor *x, rk_dtype dtype, rk_tensor **result);
 
-/* `x` itself if it is on `device`. */
+/* A row-major copy on `device`, or `x` itself if it is there. */
 RK_API rk_status rk_to_device(rk_tensor *x, rk_device device, rk_tensor **result);
 
 /* The same elements in another shape, of which one length may be -1. A view if `x` is row-major, else a copy. */
@@ -131,7 +136,7 @@ typedef struct rk_slice_item {
 /* The view that NumPy's basic indexing gives for `items`. */
 RK_API rk_status rk_slice(rk_tensor *x, int num_items, const rk_slice_item *items, rk_tensor **result);
 
-/* Writes `y`, broadcast and converted, to that slice of `x`; with no items, to all of it. */
+/* Writes `y`, from any device, broadcast and converted, to that slice of `x`; with no items, to all of it. */
 RK_API rk_status rk_assign(rk_tensor *x, int num_items, const rk_slice_item *items, rk_tensor *y);
 
 /* Joins tensors along `axis`. Their dtypes are promoted as in rk_binary. */

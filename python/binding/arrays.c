@@ -48,7 +48,9 @@ rk_tensor *rkpy_borrow_array(rkpy_call *call, PyObject *array) {
     return tensor;
 }
 
-static const char *why_not(const Py_buffer *view, int flags) {
+static const char *why_not(const rk_tensor *tensor, const Py_buffer *view, int flags) {
+    if (tensor->backend->queue)
+        return "the tensor is on a GPU; numpy() copies it";
     if (!view->format[0])
         return "bfloat16 has no buffer format; use numpy()";
     if (view->readonly && flags & PyBUF_WRITABLE)
@@ -70,12 +72,13 @@ int rkpy_get_buffer(PyObject *self, Py_buffer *view, int flags) {
                         .format = (char *)formats[tensor->dtype],
                         .shape = tensor->ndim ? (Py_ssize_t *)tensor->shape : NULL,
                         .strides = tensor->ndim ? (Py_ssize_t *)tensor->strides : NULL};
-    const char *problem = why_not(view, flags);
+    const char *problem = why_not(tensor, view, flags);
     if (problem) {
         PyErr_SetString(PyExc_BufferError, problem);
         return -1;
     }
     view->obj = Py_NewRef(self);
+    view->internal = rk_tensor_retain(tensor);
     view->format = flags & PyBUF_FORMAT ? view->format : NULL;
     view->strides = (flags & PyBUF_STRIDES) == PyBUF_STRIDES ? view->strides : NULL;
     if (!(flags & PyBUF_ND)) {
@@ -83,4 +86,9 @@ int rkpy_get_buffer(PyObject *self, Py_buffer *view, int flags) {
         view->ndim = 1;
     }
     return 0;
+}
+
+void rkpy_release_buffer(PyObject *self, Py_buffer *view) {
+    (void)self;
+    rk_tensor_release(view->internal);
 }

@@ -7,6 +7,7 @@
 
 #include <Python.h>
 
+#include "core/gpus.h"
 #include "ops/compose.h"
 #include "rowkit/rowkit.h"
 
@@ -43,6 +44,7 @@ typedef struct rkpy_call {
     const rkpy_signature *signature;
     PyObject *args[RKPY_MAX_PARAMETERS]; /* NULL where one was not given */
     struct rkpy_buffer *buffers;
+    rk_device device;         /* where lists go: that of the latest operand on a GPU */
     PyThreadState *suspended; /* set while the GIL is released */
     rki_scope scope;
 } rkpy_call;
@@ -159,7 +161,8 @@ static inline rkpy_operand rkpy_operand_at(rkpy_call *call, int index) {
 /* The dtype that an operand has on meeting `other`, which is RK_DTYPE_DEFAULT if it meets none. */
 rk_dtype rkpy_dtype_beside(const rkpy_operand *operand, rk_dtype other);
 
-/* The operand's tensor. Numbers take `dtype`, or by default their own; an int that does not fit is refused. */
+/* The operand's tensor. Numbers take `dtype`, or by default their own; an int that does not fit is refused. A
+ * list goes to the device of the operands before it. */
 rk_tensor *rkpy_typed(rkpy_call *call, const rkpy_operand *operand, rk_dtype dtype);
 
 /* The dtype that the numbers among some operands take. */
@@ -196,6 +199,7 @@ rkpy_operand rkpy_read_list(rkpy_call *call, PyObject *list, const char *role);
 rk_tensor *rkpy_borrow_array(rkpy_call *call, PyObject *array);
 
 int rkpy_get_buffer(PyObject *self, Py_buffer *view, int flags);
+void rkpy_release_buffer(PyObject *self, Py_buffer *view);
 
 /* ---- handle.c ---- */
 
@@ -213,6 +217,11 @@ static inline bool rkpy_is_handle(PyObject *object) {
 
 static inline rk_tensor *rkpy_tensor_in(PyObject *handle) {
     return ((rkpy_handle *)handle)->tensor;
+}
+
+/* A handle's tensor, for the length of a call. Once there is a GPU, `move` may replace it on another thread. */
+static inline rk_tensor *rkpy_use(rkpy_call *call, PyObject *handle) {
+    return rki_num_gpus > 0 ? rkpy_hold(call, rkpy_tensor_in(handle)) : rkpy_tensor_in(handle);
 }
 
 /* Makes a tensor that stands for a list an ordinary one, before it is written to or differentiated. */
@@ -233,6 +242,7 @@ int rkpy_set_item(PyObject *self, PyObject *key, PyObject *value);
 
 extern PyType_Spec rkpy_handle_spec, rkpy_dense_spec, rkpy_tape_spec, rkpy_graph_spec;
 extern PyMethodDef rkpy_indexing_functions[], rkpy_dense_functions[], rkpy_shape_functions[], rkpy_making_functions[],
-    rkpy_handle_functions[], rkpy_dlpack_functions[], rkpy_training_functions[], rkpy_graph_functions[];
+    rkpy_handle_functions[], rkpy_device_functions[], rkpy_dlpack_functions[], rkpy_training_functions[],
+    rkpy_graph_functions[];
 
 #endif

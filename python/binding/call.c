@@ -9,6 +9,7 @@ struct rkpy_buffer {
 void rkpy_begin(rkpy_call *call, const rkpy_signature *signature) {
     call->signature = signature;
     call->buffers = NULL;
+    call->device = RK_CPU;
     call->suspended = NULL;
     rki_scope_open(&call->scope);
 }

@@ -45,7 +45,8 @@ static rk_dtype dtype_of(rkpy_call *call, const dl_tensor *described) {
 static void borrow(rkpy_call *call, const dl_tensor *described, rk_wrap_options options, rk_tensor **result) {
     const rk_dtype dtype = dtype_of(call, described);
     int64_t strides[RK_MAX_NDIM];
-    if (described->device_type == DL_CUDA && described->device_id >= 0 && described->device_id < INT32_MAX)
+    const bool is_on_a_gpu = described->device_type == DL_CUDA || described->device_type == DL_CUDA_MANAGED;
+    if (is_on_a_gpu && described->device_id >= 0 && described->device_id < INT32_MAX)
         options.device = RK_CUDA(described->device_id);
     else if (described->device_type != DL_CPU && described->device_type != DL_CUDA_HOST)
         rkpy_fail(call, PyExc_RuntimeError, "rowkit cannot use DLPack's device type %d", described->device_type);
@@ -122,8 +123,17 @@ static PyObject *new_capsule(rk_tensor *tensor, bool is_versioned, bool is_copy)
         e->shape[axis] = tensor->shape[axis];
         e->strides[axis] = tensor->strides[axis] / itemsize;
     }
-    const dl_tensor described = {rk_tensor_data(tensor),  DL_CPU, 0,        tensor->ndim, code_of(tensor->dtype),
-                                 (uint8_t)(8 * itemsize), 1,      e->shape, e->strides,   0};
+    const rk_device device = rk_tensor_device(tensor);
+    const dl_tensor described = {rk_tensor_data(tensor),
+                                 device == RK_CPU ? DL_CPU : DL_CUDA,
+                                 device == RK_CPU ? 0 : device - RK_CUDA(0),
+                                 tensor->ndim,
+                                 code_of(tensor->dtype),
+                                 (uint8_t)(8 * itemsize),
+                                 1,
+                                 e->shape,
+                                 e->strides,
+                                 0};
     const uint64_t flags = (tensor->read_only ? DL_READ_ONLY : 0) | (is_copy ? DL_IS_COPIED : 0);
     if (is_versioned)
         e->versioned = (dl_versioned){DL_MAJOR, DL_MINOR, e, free_versioned, flags, described};
@@ -143,8 +153,8 @@ static const char *why_copy(const rk_tensor *tensor, bool is_versioned) {
 }
 
 static PyObject *to_capsule(RKPY_PARAMETERS) {
-    enum { TENSOR, VERSIONED_FLAG, COPY };
-    static const rkpy_signature signature = {"__dlpack__", 3, 3, {"tensor", "versioned", "copy"}};
+    enum { TENSOR, VERSIONED_FLAG, COPY, STREAM };
+    static const rkpy_signature signature = {"__dlpack__", 4, 4, {"tensor", "versioned", "copy", "stream"}};
     rkpy_call call;
     rkpy_open(&call, &signature, RKPY_ARGUMENTS);
     rk_tensor *tensor = rkpy_tensor(&call, TENSOR);
@@ -154,6 +164,9 @@ static PyObject *to_capsule(RKPY_PARAMETERS) {
         rkpy_fail(&call, PyExc_BufferError, "the tensor cannot be shared without a copy, because %s", reason);
     if (reason || asked_for_copy)
         tensor = RKPY_DO(&call, rk_astype, tensor, RK_DTYPE_DEFAULT);
+    const int64_t stream = rkpy_int(&call, STREAM, DL_NO_STREAM);
+    if (stream != DL_NO_STREAM) // NOLINTNEXTLINE(performance-no-int-to-ptr): DLPack passes a stream as an int.
+        RKI_STEP(&call.scope, rk_tensor_share(tensor, (void *)(intptr_t)stream));
     return rkpy_finish(&call, rkpy_ok(&call) ? new_capsule(tensor, is_versioned, reason || asked_for_copy) : NULL);
 }
 

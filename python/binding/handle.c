@@ -119,6 +119,7 @@ static PyType_Slot dense_slots[] = {
     {Py_mp_subscript, rkpy_get_item},
     {Py_mp_ass_subscript, rkpy_set_item},
     {Py_bf_getbuffer, rkpy_get_buffer},
+    {Py_bf_releasebuffer, rkpy_release_buffer},
     {Py_tp_dealloc, dealloc},
     {0},
 };

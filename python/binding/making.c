@@ -98,15 +98,6 @@ static PyObject *astype(RKPY_PARAMETERS) {
     return rkpy_return(&call, RKPY_DO(&call, rk_astype, x, dtype));
 }
 
-static PyObject *to_device(RKPY_PARAMETERS) {
-    static const rkpy_signature signature = {"to", 2, 2, {"x", "device"}};
-    rkpy_call call;
-    rkpy_open(&call, &signature, RKPY_ARGUMENTS);
-    rk_tensor *x = rkpy_tensor(&call, 0);
-    const rk_device device = rkpy_device(&call, 1);
-    return rkpy_return(&call, RKPY_DO(&call, rk_to_device, x, device));
-}
-
 /* ---- Row tensors ---- */
 
 static PyObject *rows(RKPY_PARAMETERS) {
@@ -141,17 +132,10 @@ static PyObject *to_dense(PyObject *module, PyObject *object) {
 }
 
 PyMethodDef rkpy_making_functions[] = {
-    RKPY_FUNCTION("empty", empty, NULL),
-    RKPY_FUNCTION("zeros", zeros, NULL),
-    RKPY_FUNCTION("full", full, NULL),
-    RKPY_FUNCTION("full_like", full_like, NULL),
-    RKPY_FUNCTION("normal", normal, NULL),
-    RKPY_FUNCTION("uniform", uniform, NULL),
-    RKPY_FUNCTION("convert", convert, NULL),
-    RKPY_FUNCTION("astype", astype, NULL),
-    RKPY_FUNCTION("to_device", to_device, NULL),
-    RKPY_FUNCTION("rows", rows, NULL),
-    {"coalesce", coalesce, METH_O, NULL},
-    {"to_dense", to_dense, METH_O, NULL},
-    {0},
+    RKPY_FUNCTION("empty", empty, NULL),     RKPY_FUNCTION("zeros", zeros, NULL),
+    RKPY_FUNCTION("full", full, NULL),       RKPY_FUNCTION("full_like", full_like, NULL),
+    RKPY_FUNCTION("normal", normal, NULL),   RKPY_FUNCTION("uniform", uniform, NULL),
+    RKPY_FUNCTION("convert", convert, NULL), RKPY_FUNCTION("astype", astype, NULL),
+    RKPY_FUNCTION("rows", rows, NULL),       {"coalesce", coalesce, METH_O, NULL},
+    {"to_dense", to_dense, METH_O, NULL},    {0},
 };

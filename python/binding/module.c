@@ -37,9 +37,10 @@ static PyObject *memory_stats(PyObject *module, PyObject *unused) {
     (void)module, (void)unused;
     rk_memory_stats stats;
     rk_get_memory_stats(&stats);
-    return Py_BuildValue("{sLsLsLsL}", "allocated_bytes", (long long)stats.allocated_bytes, "peak_bytes",
+    return Py_BuildValue("{sLsLsLsLsL}", "allocated_bytes", (long long)stats.allocated_bytes, "peak_bytes",
                          (long long)stats.peak_bytes, "cached_bytes", (long long)stats.cached_bytes,
-                         "system_allocations", (long long)stats.system_allocations);
+                         "system_allocations", (long long)stats.system_allocations, "gpu_allocated_bytes",
+                         (long long)stats.gpu_allocated_bytes);
 }
 
 static PyObject *empty_cache(PyObject *module, PyObject *unused) {
@@ -55,7 +56,8 @@ static PyMethodDef runtime_functions[] = {
     {"get_num_threads", get_num_threads, METH_NOARGS,
      "get_num_threads()\n--\n\nReturn how many threads an op may use."},
     {"memory_stats", memory_stats, METH_NOARGS,
-     "memory_stats()\n--\n\nReturn a dict of allocated_bytes, peak_bytes, cached_bytes and system_allocations."},
+     "memory_stats()\n--\n\nReturn a dict of the host's allocated_bytes, peak_bytes, cached_bytes and\n"
+     "system_allocations, and of gpu_allocated_bytes."},
     {"empty_cache", empty_cache, METH_NOARGS,
      "empty_cache()\n--\n\nReturn cached memory to the system, and restart peak_bytes."},
     {0},
@@ -69,7 +71,7 @@ static bool add_class(PyObject *module, PyType_Spec *spec, PyTypeObject *base, P
 static bool fill(PyObject *module) {
     PyMethodDef *const tables[] = {rkpy_indexing_functions, rkpy_dense_functions,  rkpy_shape_functions,
                                    rkpy_making_functions,   rkpy_handle_functions, rkpy_dlpack_functions,
-                                   rkpy_training_functions, rkpy_graph_functions};
+                                   rkpy_training_functions, rkpy_graph_functions,  rkpy_device_functions};
     const char *isa;
     if (rk_isa(&isa) != RK_OK) {
         PyErr_Format(PyExc_RuntimeError, "%s", rk_last_error());

@@ -3,11 +3,17 @@
 
 #define WANTED "a tensor, an array, a list or a number"
 
-static rkpy_operand from_handle(const rkpy_handle *handle) {
+static rkpy_operand typed_operand(rkpy_call *call, rk_tensor *tensor) {
+    if (tensor && tensor->backend->queue)
+        call->device = tensor->backend->device;
+    return (rkpy_operand){.tensor = tensor};
+}
+
+static rkpy_operand from_handle(rkpy_call *call, rkpy_handle *handle) {
     /* Once it has been written to, it is no longer the list that was passed. */
     if (handle->kind != RKPY_TYPED && handle->tensor->storage->version == 0)
         return (rkpy_operand){handle->kind, handle->tensor, handle->wide, NULL};
-    return (rkpy_operand){.tensor = handle->tensor};
+    return typed_operand(call, rkpy_use(call, &handle->ob_base));
 }
 
 static rkpy_operand from_other(rkpy_call *call, PyObject *object, const char *role) {
@@ -16,7 +22,7 @@ static rkpy_operand from_other(rkpy_call *call, PyObject *object, const char *ro
     if (!rkpy_check(call))
         return operand;
     if (rkpy_is_handle(adapted))
-        operand.tensor = rkpy_hold(call, rkpy_tensor_in(adapted));
+        operand = typed_operand(call, rkpy_hold(call, rkpy_tensor_in(adapted)));
     else if (Py_IS_TYPE(adapted, rkpy.ndarray_class))
         operand.tensor = rkpy_borrow_array(call, adapted);
     else if (PyLong_Check(object) || PyFloat_Check(object))
@@ -39,7 +45,7 @@ rkpy_operand rkpy_operand_of(rkpy_call *call, PyObject *object, const char *role
     if (PyLong_CheckExact(object) || PyBool_Check(object))
         return (rkpy_operand){PyBool_Check(object) ? RKPY_BOOLS : RKPY_INTS, .number = object};
     if (rkpy_is_handle(object))
-        return from_handle((rkpy_handle *)object);
+        return from_handle(call, (rkpy_handle *)object);
     if (PyList_Check(object) || PyTuple_Check(object) || PyRange_Check(object))
         return rkpy_read_list(call, object, role);
     return from_other(call, object, role);
@@ -77,12 +83,7 @@ static rk_tensor *typed_number(rkpy_call *call, PyObject *number, rk_dtype dtype
     return RKI_DO(&call->scope, rk_scalar, value, dtype);
 }
 
-rk_tensor *rkpy_typed(rkpy_call *call, const rkpy_operand *operand, rk_dtype dtype) {
-    if (!rkpy_ok(call) || operand->kind == RKPY_TYPED)
-        return operand->tensor;
-    dtype = dtype ? dtype : rkpy_dtype_beside(operand, RK_DTYPE_DEFAULT);
-    if (operand->number)
-        return typed_number(call, operand->number, dtype);
+static rk_tensor *typed_list(rkpy_call *call, const rkpy_operand *operand, rk_dtype dtype) {
     if (operand->tensor && operand->tensor->dtype == dtype)
         return operand->tensor;
     if (operand->wide->dtype == dtype)
@@ -92,6 +93,16 @@ rk_tensor *rkpy_typed(rkpy_call *call, const rkpy_operand *operand, rk_dtype dty
     if (rki_is_float(operand->wide->dtype))
         return rkpy_fail(call, PyExc_ValueError, "a list holds ints that fit in no integer dtype");
     return RKPY_DO(call, rki_narrow, operand->wide, dtype);
+}
+
+rk_tensor *rkpy_typed(rkpy_call *call, const rkpy_operand *operand, rk_dtype dtype) {
+    if (!rkpy_ok(call) || operand->kind == RKPY_TYPED)
+        return operand->tensor;
+    dtype = dtype ? dtype : rkpy_dtype_beside(operand, RK_DTYPE_DEFAULT);
+    if (operand->number)
+        return typed_number(call, operand->number, dtype);
+    rk_tensor *list = typed_list(call, operand, dtype);
+    return call->device == RK_CPU ? list : RKPY_DO(call, rk_to_device, list, call->device);
 }
 
 rk_dtype rkpy_common_dtype(rkpy_call *call, const rkpy_operand *operands, int count) {
@@ -144,8 +155,10 @@ rkpy_tensors rkpy_tensor_tuple(rkpy_call *call, int index, const rkpy_tensors *o
     rkpy_tensors tensors = {0, rkpy_allocate(call, (size_t)count, sizeof(rk_tensor *))};
     for (; tensors.count < count && rkpy_ok(call); tensors.count++) {
         PyObject *item = PyTuple_GetItem(tuple, tensors.count);
-        tensors.items[tensors.count] = rkpy_tensor_beside(call, item == Py_None ? NULL : item, "a gradient",
-                                                          others ? others->items[tensors.count] : NULL);
+        const rk_tensor *other = others ? others->items[tensors.count] : NULL;
+        call->device = other ? other->backend->device : RK_CPU;
+        tensors.items[tensors.count] = rkpy_tensor_beside(call, item == Py_None ? NULL : item, "a gradient", other);
     }
+    call->device = RK_CPU;
     return tensors;
 }

@@ -116,7 +116,7 @@ PyObject *rkpy_power(PyObject *x, PyObject *exponent, PyObject *modulus) {
     rkpy_begin(&call, &signature);
     call.args[0] = exponent;
     const double value = rkpy_float(&call, 0, 0);
-    rk_tensor *base = rkpy_tensor_in(x);
+    rk_tensor *base = rkpy_use(&call, x);
     if (!PyIndex_Check(exponent) && !rki_is_float(base->dtype))
         base = RKPY_DO(&call, rk_astype, base, RK_FLOAT32);
     return rkpy_return(&call, RKPY_DO(&call, rk_power, base, value));
@@ -125,7 +125,8 @@ PyObject *rkpy_power(PyObject *x, PyObject *exponent, PyObject *modulus) {
 static PyObject *unary(rk_unary_op op, PyObject *x) {
     rkpy_call call;
     rkpy_begin(&call, NULL);
-    return rkpy_return(&call, RKPY_DO(&call, rk_unary, op, rkpy_tensor_in(x)));
+    rk_tensor *tensor = rkpy_use(&call, x);
+    return rkpy_return(&call, RKPY_DO(&call, rk_unary, op, tensor));
 }
 
 PyObject *rkpy_negative(PyObject *x) {

@@ -43,21 +43,22 @@ static void read_key(rkpy_call *call, PyObject *key, key_items *k) {
 PyObject *rkpy_get_item(PyObject *self, PyObject *key) {
     rkpy_call call;
     rkpy_begin(&call, &signature);
+    rk_tensor *x = rkpy_use(&call, self);
     if (holds_ids(key)) {
         rk_tensor *ids = rkpy_ids(&call, key, "the key");
         const rk_gather_options options = {.bounds = RK_BOUNDS_SIGNED};
-        return rkpy_return(&call, RKPY_DO(&call, rk_gather, rkpy_tensor_in(self), ids, &options));
+        return rkpy_return(&call, RKPY_DO(&call, rk_gather, x, ids, &options));
     }
     key_items k;
     read_key(&call, key, &k);
-    return rkpy_return(&call, RKPY_DO(&call, rk_slice, rkpy_tensor_in(self), k.count, k.items));
+    return rkpy_return(&call, RKPY_DO(&call, rk_slice, x, k.count, k.items));
 }
 
 int rkpy_set_item(PyObject *self, PyObject *key, PyObject *value) {
-    rk_tensor *target = rkpy_tensor_in(self);
     key_items k;
     rkpy_call call;
     rkpy_begin(&call, &signature);
+    rk_tensor *target = rkpy_use(&call, self);
     if (!value)
         rkpy_fail(&call, PyExc_TypeError, "a tensor's elements cannot be deleted");
     read_key(&call, key, &k);

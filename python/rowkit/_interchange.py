@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from . import _core, _dtypes
+from . import _core, _dlpack, _dtypes
 from ._dtypes import DTypeLike
 from ._tensors import RowTensor, Tensor
 from ._types import SupportsDLPack, TensorLike
@@ -23,14 +23,9 @@ def asarray(obj: TensorLike, dtype: DTypeLike | None = None) -> Tensor:
 
 def from_dlpack(obj: SupportsDLPack) -> Tensor:
     """Return a Tensor that shares the memory of any object with a ``__dlpack__`` method."""
-    export: Any = getattr(obj, "__dlpack__", None)
-    if export is None:
+    if not hasattr(obj, "__dlpack__"):
         raise TypeError(f"from_dlpack: needs an object with a __dlpack__ method, not {type(obj).__name__}")
-    try:
-        capsule = export(stream=None, max_version=(1, 0))
-    except TypeError:  # A producer from before DLPack 1.0.
-        capsule = export(stream=None)
-    return _core.from_capsule(capsule)
+    return _dlpack.consume(obj)
 
 
 def _adapt(obj: object) -> Tensor | np.ndarray[Any, np.dtype[Any]] | None:

@@ -1,15 +1,14 @@
 """Tensor, Parameter and RowTensor. Their attributes and operators come from the base classes in C."""
 
+import copy
 from collections.abc import Callable, Iterator
 from typing import Any, Self, SupportsIndex
 
 import numpy as np
 
-from . import _core, _dtypes
+from . import _core, _dlpack, _dtypes
 from ._dtypes import DTypeLike
 from ._types import Ints, TensorLike
-
-_DLPACK_CPU = (1, 0)
 
 # NumPy hands `array * tensor` to __array_ufunc__. These are the tensor's methods for its being first, and second.
 _OPERATORS: dict[np.ufunc, tuple[str, str]] = {
@@ -42,8 +41,11 @@ class Tensor(_core.Dense):
     __slots__ = ("__weakref__",)
 
     def __new__(cls, data: TensorLike, dtype: DTypeLike | None = None, device: str | None = None) -> Self:
-        tensor = _core.convert(data, dtype, True)
-        return _core.wrap(cls, tensor if device is None else tensor.to(device))
+        if device is None:
+            return _core.wrap(cls, _core.convert(data, dtype, True))
+        source = _core.convert(data, dtype, False)
+        moved = source.to(device)
+        return _core.wrap(cls, moved.copy() if moved.device == source.device else moved)
 
     def to(self, device: str) -> "Tensor":
         """Return the tensor on a device. If it is there already, the result shares its memory."""
@@ -83,7 +85,9 @@ class Tensor(_core.Dense):
         return _core.argmax(self, axis, keepdims=keepdims)
 
     def numpy(self) -> np.ndarray[Any, np.dtype[Any]]:
-        """Return a NumPy array that shares the tensor's memory."""
+        """Return a NumPy array that shares the tensor's memory or, from a GPU, a copy."""
+        if self.device != "cpu":
+            return _core.to_device(self, "cpu").numpy()
         if self.dtype is _dtypes.bfloat16:
             return _core.reinterpret(self, _dtypes.uint16).numpy().view(self.dtype.dtype)
         return np.asarray(memoryview(self))  # type: ignore[arg-type]
@@ -125,12 +129,21 @@ class Tensor(_core.Dense):
     def _describe(self, details: str) -> str:
         prefix, array = f"{type(self).__name__}(", self.numpy()
         shape = f"shape={array.shape}, " if array.size == 0 or array.size > np.get_printoptions()["threshold"] else ""
-        return f"{prefix}{np.array2string(array, separator=', ', prefix=prefix)}, {shape}{details})"
+        device = "" if self.device == "cpu" else f", device={self.device!r}"
+        return f"{prefix}{np.array2string(array, separator=', ', prefix=prefix)}, {shape}{details}{device})"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _restore, (type(self), self.numpy()), getattr(self, "__dict__", None)
+        return _restore, (type(self), self.numpy(), self.device), getattr(self, "__dict__", None)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        duplicate = memo[id(self)] = _core.wrap(type(self), Tensor.copy(self))
+        if hasattr(self, "__dict__"):
+            vars(duplicate).update(copy.deepcopy(vars(self), memo))
+        return duplicate
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray[Any, np.dtype[Any]]:
+        if copy is False and self.device != "cpu":
+            raise ValueError(f"a tensor on {self.device} cannot become a NumPy array without a copy")
         return np.array(self.numpy(), dtype) if copy else np.asarray(self.numpy(), dtype)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
@@ -145,26 +158,30 @@ class Tensor(_core.Dense):
     def __dlpack__(
         self,
         *,
-        stream: object = None,
+        stream: int | None = None,
         max_version: tuple[int, int] | None = None,
         dl_device: tuple[int, int] | None = None,
         copy: bool | None = None,
     ) -> Any:
-        if dl_device is not None and tuple(dl_device) != _DLPACK_CPU:
-            raise BufferError(f"__dlpack__: cannot export a tensor on {self.device} to DLPack's device {dl_device}")
-        return _core.to_capsule(self, max_version is not None and max_version[0] >= 1, copy)
+        return _dlpack.export(self, stream, max_version, dl_device, copy)
 
     def __dlpack_device__(self) -> tuple[int, int]:
-        return _DLPACK_CPU
+        return _dlpack.device_of(self)
 
 
 def _as_numpy(value: object) -> object:
-    return value.numpy() if isinstance(value, Tensor) else value
+    if not isinstance(value, Tensor):
+        return value
+    array = value.numpy()
+    if value.device != "cpu":
+        # A write to this copy would be lost, so it must be refused.
+        array.flags.writeable = False
+    return array
 
 
-def _restore(cls: type[Tensor], array: np.ndarray[Any, np.dtype[Any]]) -> Tensor:
+def _restore(cls: type[Tensor], array: np.ndarray[Any, np.dtype[Any]], device: str) -> Tensor:
     """Rebuild a pickled tensor. Pickles refer to this function by its name and module."""
-    return _core.wrap(cls, _core.convert(array, None, True))
+    return _core.wrap(cls, Tensor(array, None, device))
 
 
 class Parameter(Tensor):
@@ -227,6 +244,10 @@ class RowTensor(_core.Handle):
     def to_dense(self) -> Tensor:
         """Return the tensor that it stands for."""
         return _core.to_dense(self)
+
+    def to(self, device: str) -> "RowTensor":
+        """Return the RowTensor on a device. If it is there already, the result shares its memory."""
+        return _core.to_device(self, device)
 
     def astype(self, dtype: DTypeLike) -> "RowTensor":
         """Return the RowTensor with its values converted."""

@@ -1,5 +1,6 @@
 /* The backward pass. It is made of ordinary ops, so a graph or another tape can record it. */
 #include "autograd/tape.h"
+#include "ops/checks.h"
 #include "ops/compose.h"
 
 #include <stdlib.h>
@@ -36,6 +37,8 @@ static void contribute(rki_scope *scope, const rki_variable *variable, tally *t,
     if (scope->status)
         return;
     if (!rki_is_rows(gradient)) {
+        if (gradient->backend != variable->tensor->backend)
+            gradient = RKI_DO(scope, rk_to_device, gradient, variable->tensor->backend->device);
         gradient = rki_as(scope, gradient, variable->tensor->dtype);
         replace(&t->dense, t->dense ? rki_binary(scope, RK_ADD, t->dense, gradient) : gradient);
     } else if (RKI_PUSH(t->rows, gradient)) {
@@ -52,7 +55,7 @@ static rk_tensor *join_in_forward_order(rki_scope *scope, tally *t) {
         rows[i] = rows[j];
         rows[j] = first;
     }
-    return rki_join_rows(scope, rows, t->rows.count);
+    return rki_join_rows(scope, rows, t->rows.count, true);
 }
 
 /* The gradient of a variable that was reached, in its dtype. */
@@ -185,7 +188,8 @@ rk_status rk_tape_backward(const rk_tape *tape, rk_tensor *const *douts, rk_tens
     if (!tallies)
         return RKI_OUT_OF_MEMORY();
     tally *results = tallies + num_variables;
-    rk_status status = walk(tape, douts, tallies);
+    const bool deferred = rki_defer_checks();
+    rk_status status = rki_resume_checks(deferred, walk(tape, douts, tallies));
     for (int i = 0; i < num_wrt; i++)
         results[i].dense = rk_tensor_retain(tallies[tape->wrt.items[i]].dense);
     for (int i = 0; i < num_variables; i++)

@@ -13,6 +13,9 @@
 #define RKI_LANES 16
 /* The row of an id that is skipped. */
 #define RKI_SKIPPED (-1)
+#define RKI_BAD_ROW (-2)
+/* A back end that queues its work tells this many checks apart between two waits. */
+#define RKI_MAX_TICKETS 4095
 
 /* ---- What jobs are made of ---- */
 
@@ -25,7 +28,8 @@ typedef struct rki_id_rule {
 } rki_id_rule;
 
 /* Contiguous ids in memory that another thread may be changing: a kernel reads each once and bounds that copy. A kernel
- * that meets bad ones returns RK_ERROR_INDEX, without a message, and sets the host's *fault to the first position. */
+ * that meets bad ones returns RK_ERROR_INDEX, without a message, and sets the host's *fault to the first position. One
+ * that is only queued notes that position under the ticket instead; see collect_fault. */
 typedef struct rki_ids {
     const void *data;
     rk_dtype dtype;
@@ -33,7 +37,24 @@ typedef struct rki_ids {
     int64_t limit; /* the number of rows */
     rki_id_rule rule;
     int64_t *fault;
+    int ticket; /* 0 if no id can be bad */
 } rki_ids;
+
+/* The row that an id names, RKI_SKIPPED or RKI_BAD_ROW, in arithmetic that cannot overflow. A uint64 keeps its bits. */
+RKI_INLINE int64_t rki_row_of(const rki_ids *ids, int64_t bits) {
+    __extension__ const __int128 id = ids->dtype == RK_UINT64 ? (__int128)(uint64_t)bits : (__int128)bits;
+    __extension__ const __int128 row = id - ids->rule.offset;
+    if (ids->rule.has_padding && id == ids->rule.padding)
+        return RKI_SKIPPED;
+    if (row >= 0 && row < ids->limit)
+        return (int64_t)row;
+    switch (ids->rule.bounds) {
+    case RK_BOUNDS_SIGNED: return row < 0 && row >= -ids->limit ? (int64_t)row + ids->limit : RKI_BAD_ROW;
+    case RK_BOUNDS_SKIP: return RKI_SKIPPED;
+    case RK_BOUNDS_CLIP: return ids->limit == 0 ? RKI_BAD_ROW : row < 0 ? 0 : ids->limit - 1;
+    default: return RKI_BAD_ROW;
+    }
+}
 
 /* `outer` matrices of `rows` contiguous rows of `width` elements. Strides are in bytes. */
 typedef struct rki_slab {
@@ -50,6 +71,22 @@ typedef struct rki_lists {
     const int64_t *live_count; /* the true count, or NULL if it is `count` */
     const int64_t *starts;     /* list i is [starts[i], starts[i + 1]); NULL if all have num_terms / count terms */
 } rki_lists;
+
+/* These two read the device's memory, so they are for kernels alone. */
+RKI_INLINE int64_t live_lists(const rki_lists *lists) {
+    return lists->live_count ? *lists->live_count : lists->count;
+}
+
+RKI_INLINE int64_t list_start(const rki_lists *lists, int64_t list) {
+    return lists->starts ? lists->starts[list] : list * (lists->num_terms / lists->count);
+}
+
+/* How many windows of RKI_RUN terms a reduction needs for the lists that are longer than that. At most one such list
+ * starts in a window, and at most one later run. */
+RKI_INLINE int64_t count_windows(const rki_lists *lists) {
+    const int64_t longest = lists->starts || lists->count == 0 ? lists->num_terms : lists->num_terms / lists->count;
+    return longest > RKI_RUN ? (lists->num_terms + RKI_RUN - 1) / RKI_RUN : 0;
+}
 
 /* Lists of a slab's rows, the same in each of its matrices. */
 typedef struct rki_terms {
@@ -73,7 +110,7 @@ typedef struct rki_copy_rows_job {
 /* Each array has room for one more than the number of ids. Skipped ids are in no group. */
 typedef struct rki_groups {
     int64_t *count;
-    int64_t *rows;      /* ascending and distinct */
+    int64_t *rows;      /* ascending and distinct; a back end that queues its work fills the rest with RKI_SKIPPED */
     int64_t *starts;    /* group i has positions[starts[i]:starts[i + 1]] */
     int64_t *positions; /* ascending within a group; zero after the last group */
 } rki_groups;
@@ -161,13 +198,15 @@ typedef enum rki_map_op {
 
 /* Of any alignment. Strides are in bytes, and 0 where it is broadcast. */
 typedef struct rki_operand {
-    char *data;
+    char *data; /* NULL for a host scalar given to a GPU */
     rk_dtype dtype;
     int64_t strides[RK_MAX_NDIM];
+    uint64_t bits; /* of that scalar */
 } rki_operand;
 
 /* Converts the inputs to `compute`, applies `op`, and converts to the output. RKI_MAP_COPY converts directly. An input
- * overlaps the output only by being the very same elements. */
+ * overlaps the output only by being the very same elements. Every axis is longer than 1, and none could be merged
+ * with the next. */
 typedef struct rki_map_job {
     rki_map_op op;
     rk_dtype compute;
@@ -202,9 +241,29 @@ typedef struct rki_random_job {
     void *out;
 } rki_random_job;
 
+/* What a back end has if its kernels run after their calls have returned. All of a device's work is in one order,
+ * whichever streams it is on. */
+typedef struct rki_queue {
+    /* Once a kernel has noted a fault, the calling thread's later kernels do nothing. This gives the lowest ticket's
+     * first position, or ticket 0, and lets kernels run again. It waits, unless a download has since the last check. */
+    rk_status (*collect_fault)(int *ticket, int64_t *position);
+    /* Copies from the host or from another GPU. The source may be changed or released once this returns. */
+    rk_status (*fetch)(void *data, const void *source, rk_device source_device, size_t bytes);
+    /* The stream that the calling thread's work goes on, now made the device's latest. */
+    rk_status (*join_stream)(void **stream);
+    /* Makes another library's stream wait for the work so far, before it uses the block. */
+    rk_status (*share)(rki_block *block, void *stream);
+    /* Calls `fn`, on some thread that is in the library, once the work so far is done. */
+    void (*when_done)(void (*fn)(void *context), void *context);
+    rk_status (*wait)(void);
+    void (*empty_cache)(void);
+    int64_t (*allocated_bytes)(void);
+} rki_queue;
+
 typedef struct rki_backend {
     rk_device device;
-    const char *isa;
+    const char *name;       /* the CPU's instruction set, or the GPU's model */
+    const rki_queue *queue; /* NULL on the CPU */
 
     rk_status (*allocate)(size_t bytes, rki_block *block);
     void (*release)(const rki_block *block);
@@ -222,8 +281,9 @@ typedef struct rki_backend {
 
     /* Gives each id's row, or RKI_SKIPPED. */
     rk_status (*resolve_ids)(const rki_ids *ids, int64_t *rows);
-    /* Sets the host's *fault to the first position at which `starts` fails to rise from 0 to num_terms, or to -1. */
-    rk_status (*check_lists)(const rki_lists *lists, int64_t *fault);
+    /* Sets the host's *fault to the first position at which `starts` fails to rise from 0 to num_terms, or to -1. If it
+     * is only queued, it notes that position under the ticket instead. */
+    rk_status (*check_lists)(const rki_lists *lists, int ticket, int64_t *fault);
     /* Gives the list that each term is in; terms after the last list get 0. */
     rk_status (*label_terms)(const rki_lists *lists, int64_t *labels);
     rk_status (*compact)(const rki_compact_job *job);

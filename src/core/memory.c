@@ -1,5 +1,7 @@
 #include "core/memory.h"
 
+#include "core/gpus.h"
+
 #include <pthread.h>
 #include <stdatomic.h>
 #include <stdlib.h>
@@ -179,9 +181,13 @@ void rk_get_memory_stats(rk_memory_stats *stats) {
                                .cached_bytes = (int64_t)cache.bytes,
                                .system_allocations = system_allocations};
     unlock_cache();
+    for (int i = 0; i < rki_num_gpus; i++)
+        stats->gpu_allocated_bytes += rki_gpu(i)->queue->allocated_bytes();
 }
 
 void rk_empty_cache(void) {
+    for (int i = 0; i < rki_num_gpus; i++)
+        rki_gpu(i)->queue->empty_cache();
     drop_cached();
     atomic_store(&peak_bytes, atomic_load(&allocated_bytes));
 }

@@ -7,34 +7,31 @@
 #include <math.h>
 #include <string.h>
 
-/* For functions that are written once and specialised by constant arguments. */
-#define RKI_INLINE static inline __attribute__((always_inline))
-
-static inline int64_t rki_min(int64_t a, int64_t b) {
+RKI_INLINE int64_t rki_min(int64_t a, int64_t b) {
     return a < b ? a : b;
 }
 
-static inline int64_t rki_max(int64_t a, int64_t b) {
+RKI_INLINE int64_t rki_max(int64_t a, int64_t b) {
     return a > b ? a : b;
 }
 
-static inline int64_t rki_ceil_div(int64_t a, int64_t b) {
+RKI_INLINE int64_t rki_ceil_div(int64_t a, int64_t b) {
     return a / b + (a % b != 0);
 }
 
-static inline uint32_t rki_float_bits(float value) {
+RKI_INLINE uint32_t rki_float_bits(float value) {
     uint32_t bits;
     memcpy(&bits, &value, sizeof bits);
     return bits;
 }
 
-static inline float rki_bits_float(uint32_t bits) {
+RKI_INLINE float rki_bits_float(uint32_t bits) {
     float value;
     memcpy(&value, &bits, sizeof value);
     return value;
 }
 
-static inline float rki_from_float16(uint16_t half) {
+RKI_INLINE float rki_from_float16(uint16_t half) {
     const uint32_t sign = (uint32_t)(half & 0x8000u) << 16, magnitude = half & 0x7fffu;
     if (magnitude < 0x400u)
         return rki_bits_float(sign | rki_float_bits((float)magnitude * 0x1p-24f));
@@ -42,7 +39,7 @@ static inline float rki_from_float16(uint16_t half) {
     return rki_bits_float(sign | ((magnitude << 13) + (rebias << 23)));
 }
 
-static inline uint16_t rki_to_float16(float value) {
+RKI_INLINE uint16_t rki_to_float16(float value) {
     const uint32_t sign = (rki_float_bits(value) >> 16) & 0x8000u, magnitude = rki_float_bits(value) & 0x7fffffffu;
     if (isnan(value))
         return (uint16_t)(sign | 0x7e00u);
@@ -55,7 +52,7 @@ static inline uint16_t rki_to_float16(float value) {
     return (uint16_t)(sign | ((rounded - ((127u - 15u) << 23)) >> 13));
 }
 
-static inline uint16_t rki_to_bfloat16(float value) {
+RKI_INLINE uint16_t rki_to_bfloat16(float value) {
     const uint32_t bits = rki_float_bits(value);
     if (isnan(value))
         return (uint16_t)((bits >> 16) | 0x40u);
@@ -63,7 +60,7 @@ static inline uint16_t rki_to_bfloat16(float value) {
 }
 
 /* Rounds to an odd last bit when inexact, so that rounding again to 16 bits is like rounding once. */
-static inline float rki_round_to_odd(double value) {
+RKI_INLINE float rki_round_to_odd(double value) {
     const float nearest = (float)value;
     if ((double)nearest == value || isnan(value))
         return nearest;
@@ -84,9 +81,7 @@ typedef union rki_element {
 } rki_element;
 
 /* An integer or bool. A uint64 keeps its bits. */
-RKI_INLINE int64_t rki_load_integer(const void *address, rk_dtype dtype) {
-    rki_element e = {.u64 = 0};
-    memcpy(&e, address, (size_t)rki_itemsize(dtype));
+RKI_INLINE int64_t rki_integer_in(rki_element e, rk_dtype dtype) {
     switch (dtype) {
     case RK_BOOL: return e.u8 != 0;
     case RK_INT8: return e.i8;
@@ -100,29 +95,27 @@ RKI_INLINE int64_t rki_load_integer(const void *address, rk_dtype dtype) {
 }
 
 /* Any element, exactly unless it is an integer beyond 2^53. */
-RKI_INLINE double rki_load_double(const void *address, rk_dtype dtype) {
-    rki_element e = {.u64 = 0};
-    memcpy(&e, address, (size_t)rki_itemsize(dtype));
+RKI_INLINE double rki_double_in(rki_element e, rk_dtype dtype) {
     switch (dtype) {
     case RK_FLOAT16: return rki_from_float16(e.u16);
     case RK_BFLOAT16: return rki_bits_float((uint32_t)e.u16 << 16);
     case RK_FLOAT32: return e.f32;
     case RK_FLOAT64: return e.f64;
     case RK_UINT64: return (double)e.u64;
-    default: return (double)rki_load_integer(address, dtype);
+    default: return (double)rki_integer_in(e, dtype);
     }
 }
 
 /* The low bits of `value`, in an integer dtype. */
-RKI_INLINE void rki_store_wrapped(void *address, rk_dtype dtype, uint64_t value) {
-    rki_element e;
+RKI_INLINE rki_element rki_wrapped(rk_dtype dtype, uint64_t value) {
+    rki_element e = {.u64 = 0};
     switch (rki_itemsize(dtype)) {
     case 1: e.u8 = (uint8_t)value; break;
     case 2: e.u16 = (uint16_t)value; break;
     case 4: e.u32 = (uint32_t)value; break;
     default: e.u64 = value; break;
     }
-    memcpy(address, &e, (size_t)rki_itemsize(dtype));
+    return e;
 }
 
 RKI_INLINE uint64_t rki_saturate(double value, rk_dtype dtype) {
@@ -137,29 +130,67 @@ RKI_INLINE uint64_t rki_saturate(double value, rk_dtype dtype) {
     return isnan(value) ? 0 : (uint64_t)(int64_t)value;
 }
 
-RKI_INLINE void rki_store_double(void *address, rk_dtype dtype, double value) {
-    rki_element e;
+RKI_INLINE rki_element rki_from_double(rk_dtype dtype, double value) {
+    rki_element e = {.u64 = 0};
     switch (dtype) {
     case RK_BOOL: e.u8 = value != 0; break;
     case RK_FLOAT16: e.u16 = rki_to_float16(rki_round_to_odd(value)); break;
     case RK_BFLOAT16: e.u16 = rki_to_bfloat16(rki_round_to_odd(value)); break;
     case RK_FLOAT32: e.f32 = (float)value; break;
     case RK_FLOAT64: e.f64 = value; break;
-    default: rki_store_wrapped(address, dtype, rki_saturate(value, dtype)); return;
+    default: return rki_wrapped(dtype, rki_saturate(value, dtype));
     }
-    memcpy(address, &e, (size_t)rki_itemsize(dtype));
+    return e;
 }
 
 /* `value` holds a uint64 if `is_unsigned`. */
+RKI_INLINE rki_element rki_from_integer(rk_dtype dtype, int64_t value, bool is_unsigned) {
+    rki_element e = {.u64 = 0};
+    if (dtype == RK_FLOAT32)
+        e.f32 = is_unsigned ? (float)(uint64_t)value : (float)value;
+    else if (rki_is_float(dtype))
+        e = rki_from_double(dtype, is_unsigned ? (double)(uint64_t)value : (double)value);
+    else
+        e = rki_wrapped(dtype, dtype == RK_BOOL ? value != 0 : (uint64_t)value);
+    return e;
+}
+
+RKI_INLINE rki_element rki_converted(rk_dtype to, rki_element e, rk_dtype from) {
+    if (rki_is_float(from))
+        return rki_from_double(to, rki_double_in(e, from));
+    return rki_from_integer(to, rki_integer_in(e, from), from == RK_UINT64);
+}
+
+/* ---- The same in host memory, of any alignment ---- */
+
+RKI_INLINE rki_element rki_load(const void *address, rk_dtype dtype) {
+    rki_element e = {.u64 = 0};
+    memcpy(&e, address, (size_t)rki_itemsize(dtype));
+    return e;
+}
+
+RKI_INLINE void rki_store(void *address, rk_dtype dtype, rki_element e) {
+    memcpy(address, &e, (size_t)rki_itemsize(dtype));
+}
+
+RKI_INLINE int64_t rki_load_integer(const void *address, rk_dtype dtype) {
+    return rki_integer_in(rki_load(address, dtype), dtype);
+}
+
+RKI_INLINE double rki_load_double(const void *address, rk_dtype dtype) {
+    return rki_double_in(rki_load(address, dtype), dtype);
+}
+
+RKI_INLINE void rki_store_wrapped(void *address, rk_dtype dtype, uint64_t value) {
+    rki_store(address, dtype, rki_wrapped(dtype, value));
+}
+
+RKI_INLINE void rki_store_double(void *address, rk_dtype dtype, double value) {
+    rki_store(address, dtype, rki_from_double(dtype, value));
+}
+
 RKI_INLINE void rki_store_integer(void *address, rk_dtype dtype, int64_t value, bool is_unsigned) {
-    if (dtype == RK_FLOAT32) {
-        const float rounded = is_unsigned ? (float)(uint64_t)value : (float)value;
-        memcpy(address, &rounded, sizeof rounded);
-    } else if (rki_is_float(dtype)) {
-        rki_store_double(address, dtype, is_unsigned ? (double)(uint64_t)value : (double)value);
-    } else {
-        rki_store_wrapped(address, dtype, dtype == RK_BOOL ? value != 0 : (uint64_t)value);
-    }
+    rki_store(address, dtype, rki_from_integer(dtype, value, is_unsigned));
 }
 
 #endif

@@ -31,7 +31,9 @@ typedef struct owner {
 static void release_storage(rki_storage *storage) {
     if (!drop_last_reference(&storage->references))
         return;
-    if (storage->release)
+    if (storage->release && storage->backend->queue)
+        storage->backend->queue->when_done(storage->release, storage->context);
+    else if (storage->release)
         storage->release(storage->context);
     storage->backend->release(&storage->block);
     free(storage);
@@ -85,7 +87,7 @@ static rk_tensor *set_up_handle(rk_tensor *tensor, const rki_spec *spec, const i
     tensor->data = NULL;
     tensor->dtype = spec->dtype;
     tensor->ndim = spec->ndim;
-    tensor->read_only = false;
+    tensor->read_only = tensor->is_padded = false;
     tensor->size = 1;
     memset(tensor->shape, 0, sizeof tensor->shape);
     memset(tensor->strides, 0, sizeof tensor->strides);

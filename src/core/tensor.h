@@ -30,6 +30,7 @@ struct rk_tensor {
     rk_dtype dtype;
     int ndim;
     bool read_only;
+    bool is_padded; /* a row tensor's part at its capacity, whose unused indices are RKI_SKIPPED; see rki_call */
     int64_t size;
     int64_t shape[RK_MAX_NDIM];
     int64_t strides[RK_MAX_NDIM]; /* in bytes */

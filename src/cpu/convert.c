@@ -46,10 +46,7 @@ RKI_INLINE void convert_vectors(strided s, rk_dtype out_dtype, rk_dtype in_dtype
 }
 
 RKI_INLINE void convert_element(char *out, rk_dtype out_dtype, const char *in, rk_dtype in_dtype) {
-    if (rki_is_float(in_dtype))
-        rki_store_double(out, out_dtype, rki_load_double(in, in_dtype));
-    else
-        rki_store_integer(out, out_dtype, rki_load_integer(in, in_dtype), in_dtype == RK_UINT64);
+    rki_store(out, out_dtype, rki_converted(out_dtype, rki_load(in, in_dtype), in_dtype));
 }
 
 RKI_INLINE void convert_elements(strided s, rk_dtype out_dtype, rk_dtype in_dtype) {

@@ -1,8 +1,6 @@
 /* Turns ids of any dtype into checked rows. Every kernel that takes ids goes through resolve_block. */
 #include "cpu/kernels.h"
 
-#define BAD_ROW (-2)
-
 /* Copies ids less `offset`, wrapping, and tells whether any lands outside [0, limit). */
 RKI_INLINE bool copy_shifted(const char *restrict data, rk_dtype dtype, int64_t count, uint64_t offset, uint64_t limit,
                              int64_t *restrict rows) {
@@ -35,23 +33,6 @@ static bool wrapping_is_harmless(const rki_ids *ids) {
     return ids->dtype == RK_UINT64 ? ids->rule.offset >= 0 : ids->rule.offset <= INT64_MAX - ids->limit;
 }
 
-/* The general rule, in arithmetic that cannot overflow. */
-static int64_t exact_row(const rki_ids *ids, int64_t wrapped) {
-    const uint64_t bits = (uint64_t)wrapped + (uint64_t)ids->rule.offset;
-    __extension__ const __int128 id = ids->dtype == RK_UINT64 ? (__int128)bits : (__int128)(int64_t)bits;
-    __extension__ const __int128 row = id - ids->rule.offset;
-    if (ids->rule.has_padding && id == ids->rule.padding)
-        return RKI_SKIPPED;
-    if (row >= 0 && row < ids->limit)
-        return (int64_t)row;
-    switch (ids->rule.bounds) {
-    case RK_BOUNDS_SIGNED: return row < 0 && row >= -ids->limit ? (int64_t)row + ids->limit : BAD_ROW;
-    case RK_BOUNDS_SKIP: return RKI_SKIPPED;
-    case RK_BOUNDS_CLIP: return ids->limit == 0 ? BAD_ROW : row < 0 ? 0 : ids->limit - 1;
-    default: return BAD_ROW;
-    }
-}
-
 /* Skipping is everyday work for shards and padded bags, so it has a loop without branches. */
 static void skip_rows(const rki_ids *ids, int64_t count, int64_t *rows) {
     const uint64_t limit = (uint64_t)ids->limit;
@@ -68,8 +49,8 @@ bool ISA(resolve_block)(const rki_ids *ids, int64_t begin, int64_t count, int64_
         return true;
     }
     for (int64_t i = 0; i < count; i++) {
-        rows[i] = exact_row(ids, rows[i]);
-        if (rows[i] == BAD_ROW) {
+        rows[i] = rki_row_of(ids, (int64_t)((uint64_t)rows[i] + (uint64_t)ids->rule.offset));
+        if (rows[i] == RKI_BAD_ROW) {
             int64_t first = *fault;
             while (begin + i < first && !atomic_compare_exchange_weak(fault, &first, begin + i))
                 continue;

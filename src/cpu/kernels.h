@@ -34,14 +34,6 @@ static inline int64_t grain_for(int64_t bytes) {
     return rki_max(1, TASK_BYTES / rki_max(bytes, 1));
 }
 
-static inline int64_t live_lists(const rki_lists *lists) {
-    return lists->live_count ? *lists->live_count : lists->count;
-}
-
-static inline int64_t list_start(const rki_lists *lists, int64_t list) {
-    return lists->starts ? lists->starts[list] : list * (lists->num_terms / lists->count);
-}
-
 /* The first bad id that any of a job's threads has met. */
 typedef _Atomic int64_t fault_tracker;
 #define NO_FAULT INT64_MAX
@@ -86,7 +78,7 @@ size_t ISA(reduce_rows_workspace)(const rki_reduce_rows_job *job);
 rk_status ISA(try_add_rows)(const rki_ids *ids, const rki_slab *source, const rki_slab *target, bool *done);
 rk_status ISA(check_ids)(const rki_ids *ids);
 rk_status ISA(resolve_ids)(const rki_ids *ids, int64_t *rows);
-rk_status ISA(check_lists)(const rki_lists *lists, int64_t *fault);
+rk_status ISA(check_lists)(const rki_lists *lists, int ticket, int64_t *fault);
 rk_status ISA(label_terms)(const rki_lists *lists, int64_t *labels);
 rk_status ISA(compact)(const rki_compact_job *job);
 rk_status ISA(route_max)(const rki_route_max_job *job);

@@ -1,7 +1,8 @@
 /* Bookkeeping on lists of terms. */
 #include "cpu/kernels.h"
 
-rk_status ISA(check_lists)(const rki_lists *lists, int64_t *fault) {
+rk_status ISA(check_lists)(const rki_lists *lists, int ticket, int64_t *fault) {
+    (void)ticket;
     const int64_t *starts = lists->starts;
     int64_t position = 0;
     if (starts[0] == 0)

@@ -6,41 +6,24 @@
 /* The elements in a tile: every converted operand's buffer stays in the first-level cache. */
 #define TILE_COUNT 1024
 
-/* The job with its axes merged where the strides allow. The last two axes are cut into tiles. */
+/* The last two axes are cut into tiles. */
 typedef struct mapping {
     rki_map_job job;
     int64_t tile_rows, tile_columns;
     int64_t tiles_down, tiles_across;
 } mapping;
 
-static bool can_merge(const rki_map_job *merged, const rki_map_job *job, int axis) {
-    for (int i = 0; i < job->num_operands; i++)
-        if (merged->operands[i].strides[merged->ndim - 1] != job->operands[i].strides[axis] * job->shape[axis])
-            return false;
-    return true;
-}
-
-static void merge_axes(const rki_map_job *job, rki_map_job *merged) {
-    merged->ndim = 0;
-    for (int axis = 0; axis < job->ndim; axis++) {
-        if (job->shape[axis] == 1)
-            continue;
-        if (merged->ndim == 0 || !can_merge(merged, job, axis))
-            merged->shape[merged->ndim++] = 1;
-        merged->shape[merged->ndim - 1] *= job->shape[axis];
-        for (int i = 0; i < job->num_operands; i++)
-            merged->operands[i].strides[merged->ndim - 1] = job->operands[i].strides[axis];
+static void give_two_axes(rki_map_job *job) {
+    if (job->ndim >= 2)
+        return;
+    job->shape[1] = job->ndim ? job->shape[0] : 1;
+    job->shape[0] = 1;
+    for (int i = 0; i < job->num_operands; i++) {
+        rki_operand *operand = &job->operands[i];
+        operand->strides[1] = job->ndim ? operand->strides[0] : rki_itemsize(operand->dtype);
+        operand->strides[0] = 0;
     }
-    for (; merged->ndim < 2; merged->ndim++) {
-        merged->shape[1] = merged->ndim ? merged->shape[0] : 1;
-        merged->shape[0] = 1;
-        for (int i = 0; i < job->num_operands; i++) {
-            rki_operand *operand = &merged->operands[i];
-            operand->strides[1] =
-                merged->ndim && merged->shape[1] > 1 ? operand->strides[0] : rki_itemsize(operand->dtype);
-            operand->strides[0] = 0;
-        }
-    }
+    job->ndim = 2;
 }
 
 /* A tile of one operand. */
@@ -126,11 +109,8 @@ static int64_t widest_tile(const rki_map_job *job) {
 }
 
 rk_status ISA(map)(const rki_map_job *job) {
-    for (int axis = 0; axis < job->ndim; axis++)
-        if (job->shape[axis] == 0)
-            return RK_OK;
     mapping work = {.job = *job};
-    merge_axes(job, &work.job);
+    give_two_axes(&work.job);
     const int64_t rows = work.job.shape[work.job.ndim - 2], columns = work.job.shape[work.job.ndim - 1];
     work.tile_columns = rki_min(columns, widest_tile(&work.job));
     work.tile_rows = rki_min(rows, TILE_COUNT / work.tile_columns);

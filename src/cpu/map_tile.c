@@ -2,17 +2,6 @@
 #include "cpu/kernels.h"
 #include "cpu/vec_math.h"
 
-static double libm_function(rki_map_op op, double x, double exponent) {
-    switch (op) {
-    case RKI_MAP_EXP: return exp(x);
-    case RKI_MAP_LOG: return log(x);
-    case RKI_MAP_TANH: return tanh(x);
-    case RKI_MAP_SIGMOID: return (x < 0 ? exp(x) : 1) / (1 + exp(-fabs(x)));
-    case RKI_MAP_SOFTPLUS: return (x > 0 ? x : 0) + log1p(exp(-fabs(x)));
-    default: return pow(x, exponent);
-    }
-}
-
 static vec through_libm(rki_map_op op, vec x, double exponent, rk_dtype type) {
     vec_f32 narrow = (vec_f32)x;
     vec_f64 wide = (vec_f64)x;
@@ -32,7 +21,7 @@ RKI_INLINE vec power(vec x, double exponent, rk_dtype type) {
     vec result = one;
     if (rki_is_float(type) && magnitude == 0.5) {
         result = vec_sqrt(x, type);
-    } else if (rki_is_float(type) && exponent != 0 && magnitude != 1 && exponent != 2 && exponent != 3) {
+    } else if (rki_is_float(type) && power_needs_libm(exponent)) {
         return through_libm(RKI_MAP_POWER, x, exponent, type);
     } else {
         for (uint64_t bits = (uint64_t)magnitude; bits; bits >>= 1, x = vec_multiply(x, x, type))

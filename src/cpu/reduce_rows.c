@@ -121,11 +121,6 @@ static void join_windows(void *context, int64_t begin, int64_t end) {
                       rki_min(step, source->width - column));
 }
 
-static int64_t count_windows(const rki_lists *lists) {
-    const int64_t longest = lists->starts || lists->count == 0 ? lists->num_terms : list_start(lists, 1);
-    return longest > RKI_RUN ? rki_ceil_div(lists->num_terms, RKI_RUN) : 0;
-}
-
 size_t ISA(reduce_rows_workspace)(const rki_reduce_rows_job *job) {
     const rki_slab *source = &job->terms.source;
     const int64_t per_window = (int64_t)sizeof(int64_t) + 2 * accumulator_row_bytes(source);

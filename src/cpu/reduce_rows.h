@@ -13,7 +13,6 @@ typedef struct reducing {
     int64_t num_lists, num_terms;
     bool prefetch_source, prefetch_target;
     bool stream; /* the target is too large for the cache, and its rows are whole lines */
-    /* Terms are cut into windows of RKI_RUN. At most one long list starts in a window, and at most one later run. */
     int64_t num_windows;
     int64_t *long_lists; /* [matrix, window] */
     char *partials;      /* [matrix, window, 2, width] */

@@ -41,7 +41,7 @@ static rk_status choose(const rki_backend **result) {
 #endif
     const char *asked = getenv("ROWKIT_ISA");
     for (int i = count - 1; i >= 0; i--) {
-        if (!asked || !*asked || strcmp(asked, available[i]->isa) == 0) {
+        if (!asked || !*asked || strcmp(asked, available[i]->name) == 0) {
             *result = available[i];
             return RK_OK;
         }
@@ -66,6 +66,6 @@ rk_status rk_isa(const char **name) {
     if (!name)
         return RKI_FAIL(RK_ERROR_VALUE, "isa: name is NULL");
     RKI_TRY(rki_cpu_backend(&backend));
-    *name = backend->isa;
+    *name = backend->name;
     return RK_OK;
 }

@@ -8,7 +8,7 @@ static rk_status download(void *host, const void *data, size_t bytes) {
 
 const rki_backend ISA(backend) = {
     .device = RK_CPU,
-    .isa = ISA_NAME,
+    .name = ISA_NAME,
     .allocate = rki_host_allocate,
     .release = rki_host_release,
     .download = download,

@@ -14,7 +14,8 @@ typedef struct rki_slot {
     rki_spec spec;       /* as it was recorded */
     rk_tensor *captured; /* retained; NULL for an input or a node's result */
     unsigned follows;
-    int last_use; /* the last node that needs it; past them all for an output */
+    int last_use;         /* the last node that needs it; past them all for an output */
+    bool needs_true_size; /* it reaches an output, or an op that takes no padding */
 } rki_slot;
 
 /* One allocation, with the attributes at its end. */
@@ -22,6 +23,7 @@ typedef struct rki_node {
     const rki_op *op;
     const void *attrs;
     int result; /* RKI_NO_SLOT if it has none, or writes it to `out` */
+    bool may_pad;
     int num_inputs;
     int operands[]; /* the slots of the inputs and then of `out`, or RKI_NO_SLOT */
 } rki_node;

@@ -29,7 +29,7 @@ static rki_node *new_node(const rki_call *call) {
     rki_node *node = malloc(attrs_offset + call->op->attrs_bytes);
     if (!node)
         return NULL;
-    *node = (rki_node){call->op, (char *)node + attrs_offset, RKI_NO_SLOT, call->num_inputs};
+    *node = (rki_node){call->op, (char *)node + attrs_offset, RKI_NO_SLOT, false, call->num_inputs};
     if (call->op->attrs_bytes)
         memcpy((char *)node + attrs_offset, call->attrs, call->op->attrs_bytes);
     return node;
@@ -46,6 +46,8 @@ static void on_call(rki_observer *observer, const rki_call *call, rk_tensor *res
         if (index == RKI_NO_SLOT)
             continue;
         graph->slots.items[index].last_use = graph->nodes.count;
+        graph->slots.items[index].needs_true_size |=
+            i == call->num_inputs || !call->op->takes_padding || !call->op->takes_padding(call, i);
         if (i == 0 || !(call->op->flags & RKI_SHAPED_BY_FIRST))
             follows |= graph->slots.items[index].follows;
     }
@@ -139,6 +141,21 @@ static void add_output(rk_graph *graph, rk_tensor *output) {
     graph->is_out_of_memory |= !RKI_PUSH(graph->outputs, port);
 }
 
+/* A GPU need not tell the host a size that only ops which take padding will see. */
+static void allow_padding(rk_graph *graph) {
+    for (int i = graph->nodes.count - 1; i >= 0; i--) {
+        rki_node *node = graph->nodes.items[i];
+        if (node->result == RKI_NO_SLOT)
+            continue;
+        const rki_slot result = graph->slots.items[node->result];
+        const bool needs_true_size = result.needs_true_size || result.last_use == INT_MAX;
+        node->may_pad = !needs_true_size && result.spec.backend->queue;
+        for (int input = 0; input < node->num_inputs; input++)
+            if (node->operands[input] != RKI_NO_SLOT)
+                graph->slots.items[node->operands[input]].needs_true_size |= needs_true_size;
+    }
+}
+
 static void drop_nodes(rk_graph *graph) {
     for (int i = 0; i < graph->nodes.count; i++)
         free(graph->nodes.items[i]);
@@ -156,6 +173,8 @@ rk_status rk_graph_end(rk_graph *graph, rk_tensor *const *outputs, int num_outpu
         drop_nodes(graph);
     for (int i = 0; i < num_outputs && !graph->obstacle; i++)
         add_output(graph, outputs[i]);
+    if (!graph->is_out_of_memory)
+        allow_padding(graph);
     rki_map_clear(&graph->slot_by_id);
     graph->has_ended = !graph->is_out_of_memory;
     return graph->has_ended ? RK_OK : RKI_OUT_OF_MEMORY();

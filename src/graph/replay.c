@@ -1,5 +1,6 @@
 /* Replaying a graph. Each node goes through its op's checks again, so it behaves as the eager call would. */
 #include "graph/graph.h"
+#include "ops/checks.h"
 
 #include <stdlib.h>
 
@@ -48,6 +49,7 @@ bool rk_graph_accepts(const rk_graph *graph, rk_tensor *const *inputs, int num_i
 typedef struct frame {
     const rk_graph *graph;
     rk_tensor **slots, **operands, **outputs;
+    bool is_observed; /* a tape or a graph would keep padded tensors */
 } frame;
 
 static rk_tensor *tensor_in(const frame *f, int slot) {
@@ -69,7 +71,12 @@ static rk_status run_node(const frame *f, int index) {
         f->operands[i] = rk_tensor_retain(tensor_in(f, node->operands[i]));
     for (int i = 0; i <= node->num_inputs; i++)
         drop_if_last_use(f, node->operands[i], index);
-    const rki_call call = {node->op, node->attrs, f->operands, node->num_inputs, f->operands[node->num_inputs]};
+    const rki_call call = {node->op,
+                           node->attrs,
+                           f->operands,
+                           node->num_inputs,
+                           f->operands[node->num_inputs],
+                           node->may_pad && !f->is_observed};
     const rk_status status = rki_apply(&call, node->result == RKI_NO_SLOT ? NULL : &f->slots[node->result]);
     for (int i = 0; i <= node->num_inputs; i++)
         rk_tensor_release(f->operands[i]);
@@ -112,8 +119,10 @@ rk_status rk_graph_replay(const rk_graph *graph, rk_tensor *const *inputs, int n
         calloc((size_t)num_slots + (size_t)num_outputs + (size_t)graph->most_operands + 1, sizeof(rk_tensor *));
     if (!references)
         return RKI_OUT_OF_MEMORY();
-    const frame f = {graph, references, references + num_slots + num_outputs, references + num_slots};
-    const rk_status status = run(&f, inputs);
+    const frame f = {graph, references, references + num_slots + num_outputs, references + num_slots,
+                     rk_is_recording()};
+    const bool deferred = rki_defer_checks();
+    const rk_status status = rki_resume_checks(deferred, run(&f, inputs));
     for (int i = 0; i < num_slots; i++)
         rk_tensor_release(f.slots[i]);
     for (int i = 0; i < num_outputs; i++) {

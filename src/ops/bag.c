@@ -69,13 +69,13 @@ static rk_status check(const rki_call *call, rki_spec *spec) {
     return rki_lookup_dtype(NAME, table, attrs->dtype, &spec->dtype);
 }
 
-static rk_status explain_offsets(const rki_backend *backend, const rki_lists *lists, int64_t fault) {
+static rk_status explain_offsets(const rki_check *check, int64_t fault) {
     int64_t value;
-    RKI_TRY(backend->download(&value, lists->starts + fault, sizeof value));
+    RKI_TRY(rki_download(check->tensor->backend, &value, (int64_t *)check->tensor->data + fault, sizeof value));
     return RKI_FAIL(RK_ERROR_VALUE,
                     NAME ": offsets[%" PRId64 "] is %" PRId64
                          ", but offsets must start at 0, never decrease, and end at the number of ids, %" PRId64,
-                    fault, value, lists->num_terms);
+                    fault, value, check->limit);
 }
 
 /* ---- Running ---- */
@@ -86,11 +86,14 @@ static rk_status cut_into_bags(rki_scope *scope, const rki_call *call, rki_lists
     *lists = (rki_lists){count_bags(call), call->inputs[IDS]->size, NULL, NULL};
     if (!offsets)
         return RK_OK;
-    int64_t fault;
-    lists->starts = rki_data(rki_copy_of(scope, offsets, RK_INT64));
+    const rki_check check = {rki_copy_of(scope, offsets, RK_INT64), lists->num_terms, .explain = explain_offsets};
+    int64_t fault = -1;
+    int ticket;
     RKI_TRY(scope->status);
-    RKI_TRY(offsets->backend->check_lists(lists, &fault));
-    return fault < 0 ? RK_OK : explain_offsets(offsets->backend, lists, fault);
+    lists->starts = rki_data(check.tensor);
+    RKI_TRY(rki_queue_check(&check, &ticket));
+    RKI_TRY(offsets->backend->check_lists(lists, ticket, &fault));
+    return fault < 0 ? RK_OK : explain_offsets(&check, fault);
 }
 
 /* Finds each bag's rows and weights. If ids may be left out, *positions says where each term was among them. */
@@ -259,5 +262,6 @@ rk_status rk_embedding_bag(rk_tensor *table, rk_tensor *ids, rk_tensor *offsets,
     const rki_id_rule rule = {options->bounds, options->has_padding_id, options->padding_id, 0};
     const bag_attrs attrs = {{NAME, "ids", .rule = rule}, options->mode, options->dtype};
     rk_tensor *const inputs[] = {table, ids, offsets, options->weights};
-    return rki_apply(&(rki_call){&bag_op, &attrs, inputs, RKI_COUNT(inputs), options->out}, result);
+    return rki_apply_with_ids(&(rki_call){&bag_op, &attrs, inputs, RKI_COUNT(inputs), options->out},
+                              RKI_INPUT(IDS) | RKI_INPUT(OFFSETS), result);
 }

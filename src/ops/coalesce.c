@@ -4,7 +4,7 @@
  * computed once for the rows and their sums, and its count stays with it on the device. */
 #include "ops/ids.h"
 
-enum { GROUPS, VALUES, LABELS, WEIGHTS };
+enum { GROUPS, ROWS, VALUES, LABELS, WEIGHTS };
 
 static rki_spec groups_spec(const rk_tensor *ids) {
     return (rki_spec){ids->backend, RK_INT64, 2, {3, ids->size + 2}};
@@ -22,8 +22,8 @@ static rki_groups unpack(const rk_tensor *groups) {
 }
 
 static rk_tensor *new_groups(rki_scope *scope, const rki_id_reader *reader) {
-    const rki_spec spec = groups_spec(reader->tensor);
-    rk_tensor *packed = RKI_DO(scope, rki_tensor_new, reader->indexing->name, &spec);
+    const rki_spec spec = groups_spec(reader->check.tensor);
+    rk_tensor *packed = RKI_DO(scope, rki_tensor_new, reader->check.indexing.name, &spec);
     if (!packed)
         return NULL;
     const rki_groups groups = unpack(packed);
@@ -48,9 +48,15 @@ static rk_tensor *make_groups(rki_scope *scope, const rki_call *call, const rki_
 static const rki_op group_op = {"group", sizeof(rki_indexing), RKI_SHAPED_BY_FIRST, .make = make_groups};
 
 static rk_tensor *make_group_rows(rki_scope *scope, const rki_call *call, const rki_spec *spec) {
-    rki_spec rows = {spec->backend, RK_INT64, 1, {0}};
-    RKI_STEP(scope, spec->backend->download(&rows.shape[0], unpack(call->inputs[GROUPS]).count, sizeof(int64_t)));
-    return rki_copy_of(scope, RKI_DO(scope, rki_tensor_view, call->inputs[GROUPS], &rows, NULL, 0), RK_INT64);
+    rki_spec size = {spec->backend, RK_INT64, 1, {num_ids(call->inputs[GROUPS])}};
+    if (!call->may_pad)
+        RKI_STEP(scope,
+                 rki_download(spec->backend, &size.shape[0], unpack(call->inputs[GROUPS]).count, sizeof(int64_t)));
+    rk_tensor *rows =
+        rki_copy_of(scope, RKI_DO(scope, rki_tensor_view, call->inputs[GROUPS], &size, NULL, 0), RK_INT64);
+    if (rows)
+        rows->is_padded = call->may_pad;
+    return rows;
 }
 
 static const rki_op group_rows_op = {"group_rows", 0, RKI_SIZED_BY_DATA, .make = make_group_rows};
@@ -61,7 +67,7 @@ static rk_tensor *make_group_sums(rki_scope *scope, const rki_call *call, const 
     rk_tensor *values = call->inputs[VALUES], *labels = call->inputs[LABELS];
     rk_tensor *weights = rki_contiguous(scope, call->inputs[WEIGHTS], rki_accumulator(values->dtype));
     rki_spec sums_spec = rki_spec_of(values);
-    RKI_STEP(scope, spec->backend->download(&sums_spec.shape[0], groups.count, sizeof(int64_t)));
+    sums_spec.shape[0] = call->inputs[ROWS]->size;
     rk_tensor *sums = RKI_DO(scope, rki_tensor_new, call->op->name, &sums_spec);
     rki_reduce_rows_job job = {.terms.lists = rki_group_lists(&groups, count)};
     job.terms.rows = labels ? rki_data(rki_permuted(scope, labels, groups.positions, count)) : groups.positions;
@@ -92,23 +98,32 @@ static rk_tensor *gradient(rki_scope *scope, const rki_backward *backward, int i
     return rki_take(scope, backward->dout, RKI_EMIT(scope, &group_inverse_op, NULL, backward->call.inputs[GROUPS]));
 }
 
-static const rki_op coalesce_op = {"coalesce",        0,
-                                   RKI_SIZED_BY_DATA, RKI_INPUT(LABELS) | RKI_INPUT(WEIGHTS),
-                                   RKI_INPUT(VALUES), .make = make_group_sums,
-                                   gradient};
+static bool rows_take_padding(const rki_call *call, int input) {
+    (void)call;
+    return input == ROWS;
+}
+
+#define OPTIONAL (RKI_INPUT(LABELS) | RKI_INPUT(WEIGHTS))
+
+static const rki_op coalesce_op = {
+    "coalesce", 0, 0, OPTIONAL, RKI_INPUT(VALUES), .make = make_group_sums, gradient, rows_take_padding};
 
 static const rki_op group_sums_op = {"group_sums",
                                      0,
-                                     RKI_SIZED_BY_DATA,
-                                     RKI_INPUT(LABELS) | RKI_INPUT(WEIGHTS),
+                                     0,
+                                     OPTIONAL,
                                      RKI_INPUT(VALUES) | RKI_INPUT(WEIGHTS),
-                                     .make = make_group_sums};
+                                     .make = make_group_sums,
+                                     .takes_padding = rows_take_padding};
 
 rk_tensor *rki_sum_by_id(rki_scope *scope, const rki_indexing *indexing, rk_tensor *ids, rk_tensor *table,
                          rk_tensor *values, rk_tensor *labels, rk_tensor *weights) {
     const bool is_plain = !labels && !weights && !indexing->rule.has_padding && indexing->rule.bounds != RK_BOUNDS_SKIP;
+    const bool deferred = rki_defer_checks();
     rk_tensor *groups = RKI_EMIT(scope, &group_op, indexing, ids, table);
     rk_tensor *rows = RKI_EMIT(scope, &group_rows_op, NULL, groups);
-    rk_tensor *sums = RKI_EMIT(scope, is_plain ? &coalesce_op : &group_sums_op, NULL, groups, values, labels, weights);
+    rki_scope_check(scope, rki_resume_checks(deferred, RK_OK));
+    rk_tensor *sums =
+        RKI_EMIT(scope, is_plain ? &coalesce_op : &group_sums_op, NULL, groups, rows, values, labels, weights);
     return rki_rows_like(scope, rows, sums, table);
 }

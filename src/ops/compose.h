@@ -68,6 +68,11 @@ rk_status rki_own(rk_tensor *x, rk_tensor **result);
 /* Refuses differing shapes, with the message "<problem>: (a) and (b)". `problem` must be static. */
 rk_status rki_check_same_shape(const char *problem, rk_tensor *a, rk_tensor *b);
 
+/* ---- concat.c ---- */
+
+/* rk_concat on axis 0, which passes padding on if `may_be_padded`. */
+rk_status rki_stack_rows(rk_tensor *const *tensors, int count, bool may_be_padded, rk_tensor **result);
+
 /* ---- narrow.c ---- */
 
 /* Like rk_astype from int64 or uint64 to an integer dtype, but refuses a value that would wrap. */
@@ -91,8 +96,11 @@ rk_tensor *rki_sum_like(rki_scope *scope, rk_tensor *x, rk_tensor *like);
 /* A row tensor of like's shape, from parts that are known to fit it. */
 rk_tensor *rki_rows_like(rki_scope *scope, rk_tensor *indices, rk_tensor *values, rk_tensor *like);
 
-/* Joins the rows of row tensors that are known to have one shape. */
-rk_tensor *rki_join_rows(rki_scope *scope, rk_tensor *const *rows, int count);
+/* Joins the rows of row tensors that are known to have one shape. Only if their indices are all known to be valid may
+ * padding pass through, since it could not be told from a bad index. */
+rk_tensor *rki_join_rows(rki_scope *scope, rk_tensor *const *rows, int count, bool are_valid);
+
+rk_tensor *rki_rows_to_device(rki_scope *scope, rk_tensor *rows, rk_device device);
 
 /* `dense` plus `rows`, in a new tensor or in `out`. */
 rk_status rki_add_rows(const char *name, rk_tensor *dense, rk_tensor *rows, rk_tensor *out, rk_tensor **result);

@@ -76,3 +76,11 @@ rk_status rk_concat(rk_tensor *const *tensors, int count, int64_t axis, rk_tenso
         return RKI_FAIL(RK_ERROR_VALUE, "concat: needs at least one tensor");
     return rki_apply(&(rki_call){&op, &axis, tensors, count, NULL}, result);
 }
+
+rk_status rki_stack_rows(rk_tensor *const *tensors, int count, bool may_be_padded, rk_tensor **result) {
+    static const int64_t axis = 0;
+    static const rki_op op = {"concat", sizeof axis,          .differentiable = RKI_EVERY_INPUT, check,
+                              run,      .gradient = gradient, rki_always_takes_padding};
+    return may_be_padded ? rki_apply(&(rki_call){&op, &axis, tensors, count, NULL}, result)
+                         : rk_concat(tensors, count, axis, result);
+}

@@ -53,8 +53,8 @@ static rk_tensor *full_gradient(rki_scope *scope, const rki_backward *backward, 
 }
 
 static const rki_op zeros_op = {"zeros", sizeof(create_attrs), 0, RKI_EVERY_INPUT, .check = check_full, run_full};
-static const rki_op full_op = {"full",           sizeof(create_attrs), 0,        RKI_INPUT(LIKE),
-                               RKI_INPUT(VALUE), check_full,           run_full, .gradient = full_gradient};
+static const rki_op full_op = {"full",           sizeof(create_attrs), RKI_ANY_DEVICES, RKI_INPUT(LIKE),
+                               RKI_INPUT(VALUE), check_full,           run_full,        .gradient = full_gradient};
 
 rk_status rk_zeros(const rk_tensor_spec *spec, rk_tensor **result) {
     return create(&zeros_op, spec, (create_attrs){0}, NULL, NULL, result);
@@ -91,7 +91,7 @@ static rk_status run_random(rki_scope *scope, const rki_call *call, rk_tensor *r
     job.count = result->size;
     job.out = result->data;
     RKI_TRY(scope->status);
-    RKI_TRY(seed->backend->download(&job.seed, seed->data, sizeof job.seed));
+    RKI_TRY(rki_download(seed->backend, &job.seed, seed->data, sizeof job.seed));
     return result->backend->random(&job);
 }
 

@@ -2,6 +2,9 @@
 #include "ops/operands.h"
 #include "rowkit/graph.h"
 
+/* Only concat has more, and it takes no 0-d tensors. */
+#define MAX_INPUTS_WITH_SCALARS 8
+
 static _Thread_local rki_observer *observers;
 
 void rki_attach(rki_observer *observer) {
@@ -75,12 +78,47 @@ static rk_status check_out(const char *name, const rk_tensor *out, const rki_spe
     return rki_check_writable(name, "the tensor to write to", out);
 }
 
-static rk_status check_call(const rki_call *call, rki_spec *spec) {
+bool rki_always_takes_padding(const rki_call *call, int input) {
+    (void)call, (void)input;
+    return true;
+}
+
+/* Sets the device on which a call with a tensor on a GPU runs. */
+static rk_status check_devices(const rki_call *call, const rk_tensor *leader, rki_spec *spec) {
+    for (int i = 0; i < call->num_inputs; i++) {
+        const rk_tensor *input = call->inputs[i];
+        if (input && (input->ndim > 0 || input->backend->queue))
+            RKI_TRY(rki_check_same_device(call->op->name, leader, input));
+    }
+    spec->backend = leader->backend;
+    return call->out ? rki_check_same_device(call->op->name, leader, call->out) : RK_OK;
+}
+
+static const rk_tensor *first_on_a_gpu(const rki_call *call) {
+    for (int i = 0; i < call->num_inputs; i++)
+        if (call->inputs[i] && call->inputs[i]->backend->queue)
+            return call->inputs[i];
+    return call->out && call->out->backend->queue ? call->out : NULL;
+}
+
+/* The call with its host scalars copied to a GPU. */
+static rk_status move_scalars(rki_scope *scope, const rki_backend *backend, rki_call *call, rk_tensor **inputs) {
+    if (call->num_inputs > MAX_INPUTS_WITH_SCALARS || call->op->flags & RKI_HOST_SCALARS)
+        return RK_OK;
+    for (int i = 0; i < call->num_inputs; i++)
+        inputs[i] = rki_on(scope, call->inputs[i], backend);
+    call->inputs = inputs;
+    return scope->status;
+}
+
+static rk_status check_call(const rki_call *call, const rk_tensor *leader, rki_spec *spec) {
     const rki_op *op = call->op;
     for (int i = 0; i < call->num_inputs; i++)
         if (call->inputs[i] || !rki_has_input(op->optional, i))
             RKI_TRY(rki_require_dense(op->name, call->inputs[i]));
     *spec = call->num_inputs > 0 && call->inputs[0] ? rki_spec_of(call->inputs[0]) : (rki_spec){0};
+    if (leader)
+        RKI_TRY(check_devices(call, leader, spec));
     if (op->check)
         RKI_TRY(op->check(call, spec));
     return call->out ? check_out(op->name, call->out, spec) : RK_OK;
@@ -114,8 +152,18 @@ static rk_status run_into_out(rki_scope *scope, const rki_call *call, const rki_
 /* May set *made even if it fails. */
 static rk_status execute(rki_scope *scope, const rki_call *call, rk_tensor **made) {
     const rki_op *op = call->op;
+    const rk_tensor *leader = op->flags & RKI_ANY_DEVICES ? NULL : first_on_a_gpu(call);
+    rk_tensor *inputs[MAX_INPUTS_WITH_SCALARS];
+    rki_call moved;
     rki_spec spec;
-    RKI_TRY(check_call(call, &spec));
+    RKI_TRY(check_call(call, leader, &spec));
+    if (leader) {
+        moved = *call;
+        call = &moved;
+        RKI_TRY(move_scalars(scope, leader->backend, &moved, inputs));
+    }
+    if (call->out)
+        RKI_TRY(rki_before_writing_on(call->out->backend));
     if (op->flags & RKI_NO_RESULT)
         return op->run ? op->run(scope, call, NULL) : RK_OK;
     if (op->make) {
@@ -138,13 +186,16 @@ rk_status rki_apply(const rki_call *call, rk_tensor **result) {
     rki_scope scope;
     rki_scope_open(&scope);
     *list = NULL;
-    const rk_status status = rki_scope_close(&scope, execute(&scope, call, &made));
+    const bool deferred = rki_defer_checks();
+    const rk_status status = rki_resume_checks(deferred, rki_scope_close(&scope, execute(&scope, call, &made)));
     *list = first;
     if (status != RK_OK) {
         rk_tensor_release(made);
         rki_notify(RKI_OP_FAILED, NULL);
         return status;
     }
+    for (int i = 0; made && call->op->takes_padding && i < call->num_inputs; i++)
+        made->is_padded |= call->inputs[i] && call->inputs[i]->is_padded;
     for (rki_observer *observer = first; observer; observer = observer->next)
         if (observer->on_call)
             observer->on_call(observer, call, made);

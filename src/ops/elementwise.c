@@ -142,7 +142,7 @@ static rk_tensor *binary_gradient(rki_scope *s, const rki_backward *backward, in
 /* ---- The table ---- */
 
 #define MAP_OP(name, differentiable, gradient)                                                                         \
-    {name, sizeof(map_attrs), RKI_IN_PLACE, 0, differentiable, check, run, NULL, gradient}
+    {name, sizeof(map_attrs), RKI_IN_PLACE | RKI_HOST_SCALARS, 0, differentiable, check, run, NULL, gradient}
 #define UNARY(name) MAP_OP(name, RKI_EVERY_INPUT, unary_gradient)
 #define BINARY(name) MAP_OP(name, RKI_EVERY_INPUT, binary_gradient)
 #define COMPARISON(name) MAP_OP(name, 0, NULL)

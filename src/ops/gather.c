@@ -63,17 +63,20 @@ static rk_status run_batched_backward(rki_scope *scope, const rki_call *call, rk
 static const rki_op batched_backward_op = {"gather_backward", sizeof(rki_indexing), RKI_SHAPED_BY_FIRST,
                                            .differentiable = RKI_INPUT(DOUT), .run = run_batched_backward};
 
+static const rki_op keep_op;
+
 /* A row for each id that is not skipped. */
 static rk_tensor *sparse_gradient(rki_scope *scope, const rki_indexing *indexing, rk_tensor *x, rk_tensor *ids,
                                   rk_tensor *dout) {
     rk_tensor *rows = rki_resolve(scope, indexing, ids, x);
-    rk_tensor *values = rki_merge_leading(scope, dout, ids->ndim);
+    rk_tensor *values = rki_as(scope, rki_merge_leading(scope, dout, ids->ndim), rki_accumulator(x->dtype));
     if (indexing->rule.bounds == RK_BOUNDS_SKIP) {
+        const gather_attrs attrs = {{keep_op.name, "ids", {.bounds = RK_BOUNDS_SKIP}}};
         rk_tensor *kept = rki_kept_positions(scope, rows);
-        rows = rki_take(scope, rows, kept);
-        values = rki_take(scope, values, kept);
+        rows = RKI_EMIT(scope, &keep_op, &attrs, rows, kept);
+        values = RKI_EMIT(scope, &keep_op, &attrs, values, kept);
     }
-    return rki_rows_like(scope, rows, rki_as(scope, values, rki_accumulator(x->dtype)), x);
+    return rki_rows_like(scope, rows, values, x);
 }
 
 static rk_tensor *gradient(rki_scope *scope, const rki_backward *backward, int input) {
@@ -96,6 +99,9 @@ static const rki_op gather_op = {"gather", sizeof(gather_attrs), .differentiable
 static const rki_op lookup_op = {"embedding_lookup",  sizeof(gather_attrs), .differentiable = RKI_INPUT(X), check, run,
                                  .gradient = gradient};
 
+static const rki_op keep_op = {"keep", sizeof(gather_attrs), .differentiable = RKI_INPUT(X), check,
+                               run,    .gradient = gradient, rki_always_takes_padding};
+
 rk_status rk_gather(rk_tensor *x, rk_tensor *ids, const rk_gather_options *options, rk_tensor **result) {
     static const rk_gather_options defaults;
     options = options ? options : &defaults;
@@ -103,7 +109,8 @@ rk_status rk_gather(rk_tensor *x, rk_tensor *ids, const rk_gather_options *optio
     const gather_attrs attrs = {
         {gather_op.name, "ids", {.bounds = options->bounds}, options->axis, options->batch_dims},
         .sparse_grad = options->sparse_grad};
-    return rki_apply(&(rki_call){&gather_op, &attrs, (rk_tensor *[]){x, ids}, 2, options->out}, result);
+    return rki_apply_with_ids(&(rki_call){&gather_op, &attrs, (rk_tensor *[]){x, ids}, 2, options->out}, RKI_INPUT(IDS),
+                              result);
 }
 
 rk_status rk_embedding_lookup(rk_tensor *table, rk_tensor *ids, const rk_embedding_lookup_options *options,
@@ -113,5 +120,6 @@ rk_status rk_embedding_lookup(rk_tensor *table, rk_tensor *ids, const rk_embeddi
     RKI_TRY(RKI_CHECK_RESERVED(lookup_op.name, options));
     const gather_attrs attrs = {
         {lookup_op.name, "ids", .rule = {.bounds = options->bounds, .offset = options->offset}}, options->dtype, true};
-    return rki_apply(&(rki_call){&lookup_op, &attrs, (rk_tensor *[]){table, ids}, 2, options->out}, result);
+    return rki_apply_with_ids(&(rki_call){&lookup_op, &attrs, (rk_tensor *[]){table, ids}, 2, options->out},
+                              RKI_INPUT(IDS), result);
 }

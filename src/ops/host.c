@@ -36,13 +36,20 @@ rk_status rk_tensor_wrap(void *data, rk_dtype dtype, int ndim, const int64_t *sh
     static const rk_wrap_options defaults;
     options = options ? options : &defaults;
     RKI_TRY(RKI_CHECK_RESERVED("tensor", options));
+    const rki_backend *backend;
+    void *stream;
+    RKI_TRY(rki_find_backend("tensor", options->device, &backend));
+    /* Work on other streams must come after whatever the caller has queued on this one to fill the memory. */
+    if (backend->queue)
+        RKI_TRY(backend->queue->join_stream(&stream));
     return wrap("tensor", data, dtype, ndim, shape, options, result);
 }
 
-rk_status rki_new_outline(const char *name, int ndim, const int64_t *shape, rk_tensor **result) {
+/* Its memory is never read, so any address serves on any device. */
+rk_status rki_new_outline(const char *name, rk_device device, int ndim, const int64_t *shape, rk_tensor **result) {
     static const int64_t no_strides[RK_MAX_NDIM];
-    static const rk_wrap_options options = {.strides = no_strides, .read_only = true};
     static char element;
+    const rk_wrap_options options = {.strides = no_strides, .device = device, .read_only = true};
     return wrap(name, &element, RK_UINT8, ndim, shape, &options, result);
 }
 
@@ -117,16 +124,6 @@ rk_status rk_tensor_read(rk_tensor *tensor, void *buffer, size_t bytes) {
     rki_scope_open(&scope);
     const void *data = rki_data(rki_contiguous(&scope, tensor, tensor->dtype));
     if (bytes)
-        RKI_STEP(&scope, tensor->backend->download(buffer, data, bytes));
+        RKI_STEP(&scope, rki_download(tensor->backend, buffer, data, bytes));
     return rki_scope_close(&scope, RK_OK);
-}
-
-rk_status rk_to_device(rk_tensor *x, rk_device device, rk_tensor **result) {
-    const rki_backend *backend;
-    RKI_TRY(rki_require("to", x));
-    RKI_TRY(rki_find_backend("to", device, &backend));
-    if (!result)
-        return RKI_FAIL(RK_ERROR_VALUE, "to: the result pointer is NULL");
-    *result = rk_tensor_retain(x);
-    return RK_OK;
 }

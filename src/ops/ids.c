@@ -52,36 +52,58 @@ rk_status rki_lookup_dtype(const char *name, const rk_tensor *table, rk_dtype as
     return RK_OK;
 }
 
+rk_status rki_apply_with_ids(const rki_call *call, uint32_t ids, rk_tensor **result) {
+    const rk_tensor *data = call->out ? call->out : call->inputs[0];
+    if (!data || !data->backend->queue)
+        return rki_apply(call, result);
+    rk_tensor *inputs[RKI_MAX_OPERANDS];
+    rki_scope scope;
+    rki_scope_open(&scope);
+    for (int i = 0; i < call->num_inputs; i++) {
+        rk_tensor *input = call->inputs[i];
+        const bool moves = input && rki_has_input(ids, i) && !input->backend->queue;
+        inputs[i] = moves ? RKI_DO(&scope, rk_to_device, input, data->backend->device) : input;
+    }
+    RKI_STEP(&scope, rki_apply(&(rki_call){call->op, call->attrs, inputs, call->num_inputs, call->out}, result));
+    return rki_scope_close(&scope, RK_OK);
+}
+
+static rk_status explain_id(const rki_check *check, int64_t position) {
+    const rk_tensor *ids = check->tensor;
+    const rki_indexing *indexing = &check->indexing;
+    const int64_t size = rki_itemsize(ids->dtype);
+    rki_element element;
+    RKI_TRY(rki_download(ids->backend, &element, ids->data + position * size, (size_t)size));
+    const int64_t id = rki_load_integer(&element, ids->dtype);
+    const bool is_negative = id < 0 && ids->dtype != RK_UINT64;
+    char offset[64] = "";
+    if (indexing->rule.offset)
+        snprintf(offset, sizeof offset, " once the offset %" PRId64 " is subtracted", indexing->rule.offset);
+    return RKI_FAIL(RK_ERROR_INDEX, "%s: %s%s is %s%" PRIu64 ", outside [%" PRId64 ", %" PRId64 ") for axis %d%s",
+                    indexing->name, indexing->noun, rki_position_text(ids, position).text, is_negative ? "-" : "",
+                    is_negative ? -(uint64_t)id : (uint64_t)id,
+                    indexing->rule.bounds == RK_BOUNDS_SIGNED ? -check->limit : 0, check->limit, (int)indexing->axis,
+                    offset);
+}
+
 rk_status rki_open_ids(rki_scope *scope, const rki_indexing *indexing, rk_tensor *ids, int axis, int64_t limit,
                        rki_id_reader *reader) {
-    reader->indexing = indexing;
-    reader->tensor = rki_contiguous(scope, ids, ids->dtype);
-    reader->axis = axis;
-    reader->ids = (rki_ids){rki_data(reader->tensor), ids->dtype, ids->size, limit, indexing->rule, &reader->fault};
+    const rk_bounds bounds = indexing->rule.bounds;
+    reader->check = (rki_check){rki_contiguous(scope, ids, ids->dtype), limit, *indexing, explain_id};
+    reader->check.indexing.axis = axis;
+    reader->ids =
+        (rki_ids){rki_data(reader->check.tensor), ids->dtype, ids->size, limit, indexing->rule, &reader->fault};
+    if (ids->backend->queue && ids->size > 0 && bounds != RK_BOUNDS_SKIP && (bounds != RK_BOUNDS_CLIP || limit == 0))
+        RKI_STEP(scope, rki_queue_check(&reader->check, &reader->ids.ticket));
     return scope->status;
 }
 
 rk_status rki_explain_ids(const rki_id_reader *reader, rk_status status) {
-    if (status != RK_ERROR_INDEX)
-        return status;
-    const rk_tensor *ids = reader->tensor;
-    const rki_id_rule rule = reader->ids.rule;
-    const int64_t size = rki_itemsize(ids->dtype), limit = reader->ids.limit;
-    rki_element element;
-    RKI_TRY(ids->backend->download(&element, ids->data + reader->fault * size, (size_t)size));
-    const int64_t id = rki_load_integer(&element, ids->dtype);
-    const bool is_negative = id < 0 && ids->dtype != RK_UINT64;
-    char offset[64] = "";
-    if (rule.offset)
-        snprintf(offset, sizeof offset, " once the offset %" PRId64 " is subtracted", rule.offset);
-    return RKI_FAIL(RK_ERROR_INDEX, "%s: %s%s is %s%" PRIu64 ", outside [%" PRId64 ", %" PRId64 ") for axis %d%s",
-                    reader->indexing->name, reader->indexing->noun, rki_position_text(ids, reader->fault).text,
-                    is_negative ? "-" : "", is_negative ? -(uint64_t)id : (uint64_t)id,
-                    rule.bounds == RK_BOUNDS_SIGNED ? -limit : 0, limit, reader->axis, offset);
+    return status == RK_ERROR_INDEX ? explain_id(&reader->check, reader->fault) : status;
 }
 
 rk_tensor *rki_resolved(rki_scope *scope, const rki_id_reader *reader) {
-    const rki_backend *backend = reader->tensor->backend;
+    const rki_backend *backend = reader->check.tensor->backend;
     rk_tensor *rows = rki_vector(scope, backend, RK_INT64, reader->ids.count);
     RKI_STEP(scope, rki_explain_ids(reader, backend->resolve_ids(&reader->ids, rki_data(rows))));
     return scope->status ? NULL : rows;
@@ -117,13 +139,18 @@ rk_tensor *rki_resolve(rki_scope *scope, const rki_indexing *indexing, rk_tensor
 static rk_tensor *make_kept_positions(rki_scope *scope, const rki_call *call, const rki_spec *spec) {
     const rki_backend *backend = spec->backend;
     rk_tensor *positions = rki_temporary(scope, call->inputs[0], RK_INT64);
+    if (positions && call->may_pad) {
+        positions->is_padded = true;
+        RKI_STEP(scope, backend->label_terms(&(rki_lists){positions->size, positions->size}, rki_data(positions)));
+        return positions;
+    }
     const rki_compact_job job = {.lists = {.count = 1, .num_terms = call->inputs[0]->size},
                                  .rows = rki_data(rki_copy_of(scope, call->inputs[0], RK_INT64)),
                                  .starts = rki_data(rki_vector(scope, backend, RK_INT64, 2)),
                                  .positions = rki_data(positions)};
     rki_spec kept = *spec;
     RKI_STEP(scope, backend->compact(&job));
-    RKI_STEP(scope, backend->download(&kept.shape[0], job.starts + 1, sizeof(int64_t)));
+    RKI_STEP(scope, rki_download(backend, &kept.shape[0], job.starts + 1, sizeof(int64_t)));
     return RKI_DO(scope, rki_tensor_view, positions, &kept, NULL, 0);
 }
 

@@ -5,14 +5,6 @@
 #include "ops/compose.h"
 #include "ops/operands.h"
 
-/* How an op reads its ids. */
-typedef struct rki_indexing {
-    const char *name; /* the op, for messages */
-    const char *noun; /* what it calls its ids */
-    rki_id_rule rule;
-    int64_t axis, batch_dims;
-} rki_indexing;
-
 /* Refuses ids that are not integers, and a `bounds` that is not one. */
 rk_status rki_check_ids(const rki_indexing *indexing, const rk_tensor *ids);
 
@@ -27,14 +19,15 @@ static inline int rki_axis_of(const rki_indexing *indexing, const rk_tensor *x) 
 /* The dtype of a lookup or a bag of `table`, given the `dtype` option. */
 rk_status rki_lookup_dtype(const char *name, const rk_tensor *table, rk_dtype asked, rk_dtype *result);
 
+/* rki_apply, after the inputs in the mask `ids` have been copied from the host if the others are on a GPU. */
+rk_status rki_apply_with_ids(const rki_call *call, uint32_t ids, rk_tensor **result);
+
 /* ---- For `run` functions ---- */
 
 /* Ids ready for a kernel. It refers to itself, so it must not be moved. */
 typedef struct rki_id_reader {
     rki_ids ids;
-    const rki_indexing *indexing;
-    const rk_tensor *tensor;
-    int axis;
+    rki_check check;
     int64_t fault;
 } rki_id_reader;
 
@@ -62,7 +55,7 @@ rk_tensor *rki_permuted(rki_scope *scope, const rk_tensor *values, const int64_t
 /* An int64 vector of each id's row on axis 0 of `table`, or RKI_SKIPPED. */
 rk_tensor *rki_resolve(rki_scope *scope, const rki_indexing *indexing, rk_tensor *ids, rk_tensor *table);
 
-/* The positions in such a vector that are not skipped. */
+/* The positions in such a vector that are not skipped; when padded, all of them. */
 rk_tensor *rki_kept_positions(rki_scope *scope, rk_tensor *rows);
 
 /* x[ids] on axis 0, with zeros for a skipped id. */

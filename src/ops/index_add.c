@@ -26,7 +26,7 @@ static rk_status prepare(rki_scope *scope, const rki_id_reader *reader, rki_redu
     job->terms.lists = rki_group_lists(&groups, reader->ids.count);
     job->terms.rows = groups.positions;
     job->target_rows = groups.rows;
-    rki_prepare_reduce(scope, reader->tensor->backend, job);
+    rki_prepare_reduce(scope, reader->check.tensor->backend, job);
     return scope->status;
 }
 
@@ -75,7 +75,8 @@ static const rki_op index_add_op = {"index_add",
 
 rk_status rki_index_add(const rki_indexing *indexing, rk_tensor *x, rk_tensor *ids, rk_tensor *y, rk_tensor *out,
                         rk_tensor **result) {
-    return rki_apply(&(rki_call){&index_add_op, indexing, (rk_tensor *[]){x, ids, y}, 3, out}, result);
+    return rki_apply_with_ids(&(rki_call){&index_add_op, indexing, (rk_tensor *[]){x, ids, y}, 3, out}, RKI_INPUT(IDS),
+                              result);
 }
 
 rk_status rk_index_add(rk_tensor *x, rk_tensor *ids, rk_tensor *y, const rk_index_add_options *options,

@@ -21,11 +21,11 @@ static rk_status run(rki_scope *s, const rki_call *call, rk_tensor *result) {
     rk_tensor *first = RKI_DO(s, rk_reduce, RK_ARGMAX, wrapped, NULL);
     int64_t position = 0, value;
     uint8_t has_wrapped = 0;
-    RKI_STEP(s, x->backend->download(&position, rki_data(first), sizeof position));
-    RKI_STEP(s, x->backend->download(&has_wrapped, (char *)rki_data(wrapped) + position, sizeof has_wrapped));
+    RKI_STEP(s, rki_download(x->backend, &position, rki_data(first), sizeof position));
+    RKI_STEP(s, rki_download(x->backend, &has_wrapped, (char *)rki_data(wrapped) + position, sizeof has_wrapped));
     if (s->status || !has_wrapped)
         return s->status;
-    RKI_TRY(x->backend->download(&value, x->data + position * (int64_t)sizeof value, sizeof value));
+    RKI_TRY(rki_download(x->backend, &value, x->data + position * (int64_t)sizeof value, sizeof value));
     const bool is_negative = value < 0 && x->dtype == RK_INT64;
     return RKI_FAIL(RK_ERROR_VALUE, "%s%" PRIu64 " does not fit in %s", is_negative ? "-" : "",
                     is_negative ? -(uint64_t)value : (uint64_t)value, rk_dtype_name(result->dtype));

@@ -32,7 +32,7 @@ static rk_status check(const rki_call *call, rki_spec *spec) {
 
 static const void *value_of(rki_scope *scope, rk_tensor *given, double fallback, const rk_tensor *result) {
     rk_tensor *value = given ? given : RKI_DO(scope, rk_scalar, fallback, result->dtype);
-    return rki_data(rki_contiguous(scope, value, result->dtype));
+    return rki_data(rki_contiguous(scope, rki_on(scope, value, result->backend), result->dtype));
 }
 
 static rk_status run(rki_scope *scope, const rki_call *call, rk_tensor *result) {
@@ -65,5 +65,6 @@ rk_status rk_one_hot(rk_tensor *ids, int64_t depth, const rk_one_hot_options *op
                                  depth,
                                  options->dtype == RK_DTYPE_DEFAULT ? RK_FLOAT32 : options->dtype};
     rk_tensor *const inputs[] = {ids, options->on_value, options->off_value};
-    return rki_apply(&(rki_call){&one_hot_op, &attrs, inputs, RKI_COUNT(inputs), options->out}, result);
+    return rki_apply_with_ids(&(rki_call){&one_hot_op, &attrs, inputs, RKI_COUNT(inputs), options->out}, RKI_INPUT(IDS),
+                              result);
 }

@@ -12,6 +12,9 @@ typedef struct rki_call {
     rk_tensor *const *inputs;
     int num_inputs;
     rk_tensor *out; /* where the caller wants the result, or NULL */
+    /* All that will use the result takes padding. An op whose size depends on the data may then give its capacity, and
+     * not wait for a GPU to count. */
+    bool may_pad;
 } rki_call;
 
 /* What a gradient rule works from. */
@@ -31,6 +34,10 @@ enum {
     RKI_SIZED_BY_DATA = 4,
     /* The result's shape depends on that of input 0 alone. */
     RKI_SHAPED_BY_FIRST = 8,
+    /* Its inputs may be on any devices. Other ops need one, to which 0-d tensors on the host are copied. */
+    RKI_ANY_DEVICES = 16,
+    /* It takes such 0-d tensors where they are. */
+    RKI_HOST_SCALARS = 32,
 };
 
 #define RKI_INPUT(index) (1u << (index))
@@ -58,7 +65,11 @@ struct rki_op {
     rk_tensor *(*make)(rki_scope *scope, const rki_call *call, const rki_spec *spec);
     /* The gradient for one input, dense or rows, in any dtype. NULL if the op cannot be differentiated. */
     rk_tensor *(*gradient)(rki_scope *scope, const rki_backward *backward, int input);
+    /* Whether that input may be padded, and with it the result. NULL means none. */
+    bool (*takes_padding)(const rki_call *call, int input);
 };
+
+bool rki_always_takes_padding(const rki_call *call, int input);
 
 /* Checks and runs a call, and tells the observers. `result` may be NULL if there is an `out` or no result. */
 rk_status rki_apply(const rki_call *call, rk_tensor **result);

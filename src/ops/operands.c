@@ -1,31 +1,44 @@
 #include "ops/operands.h"
 
 #include "core/number.h"
-#include "cpu/select.h"
 
-rk_status rki_find_backend(const char *name, rk_device device, const rki_backend **result) {
-    if (device < RK_CPU)
-        return RKI_FAIL(RK_ERROR_VALUE, "%s: %d is not a device", name, device);
-    if (device != RK_CPU)
-        return RKI_FAIL(RK_ERROR_DEVICE, "%s: cuda:%d is not available: this build of rowkit has no CUDA back end",
-                        name, device - RK_CUDA(0));
-    return rki_cpu_backend(result);
-}
-
-static void describe(const rk_tensor *tensor, int ndim, rki_operand *operand) {
-    operand->data = tensor->data;
-    operand->dtype = tensor->dtype;
-    rki_broadcast_strides(tensor, ndim, operand->strides);
+/* Leaves out the axes of length 1, and merges neighbours where every operand's strides allow. */
+static void merge_axes(const rk_tensor *out, rki_map_job *job) {
+    for (int axis = 0; axis < out->ndim; axis++) {
+        if (out->shape[axis] == 1)
+            continue;
+        bool merges = job->ndim > 0;
+        for (int i = 0; i < job->num_operands && merges; i++)
+            merges = job->operands[i].strides[job->ndim - 1] == job->operands[i].strides[axis] * out->shape[axis];
+        if (!merges)
+            job->shape[job->ndim++] = 1;
+        job->shape[job->ndim - 1] *= out->shape[axis];
+        for (int i = 0; i < job->num_operands; i++)
+            job->operands[i].strides[job->ndim - 1] = job->operands[i].strides[axis];
+    }
 }
 
 rk_status rki_map_into(rk_tensor *out, rki_map_op op, rk_dtype compute, double exponent, rk_tensor *const *inputs,
                        int num_inputs) {
-    rki_map_job job = {op, compute, exponent, out->ndim, num_inputs + 1, {0}, {{0}}};
-    memcpy(job.shape, out->shape, sizeof job.shape);
-    describe(out, out->ndim, &job.operands[0]);
-    for (int i = 0; i < num_inputs; i++)
-        describe(inputs[i], out->ndim, &job.operands[i + 1]);
-    return out->backend->map(&job);
+    if (out->size == 0)
+        return RK_OK;
+    rki_map_job job = {op, compute, exponent, .num_operands = num_inputs + 1};
+    rki_scope scope;
+    rki_scope_open(&scope);
+    for (int i = 0; i <= num_inputs; i++) {
+        rk_tensor *tensor = i == 0 ? out : inputs[i - 1];
+        rki_operand *operand = &job.operands[i];
+        operand->dtype = tensor->dtype;
+        if (out->backend->queue && !tensor->backend->queue && tensor->size == 1) {
+            operand->bits = rki_load(tensor->data, tensor->dtype).u64;
+        } else if ((tensor = rki_on(&scope, tensor, out->backend))) {
+            operand->data = tensor->data;
+            rki_broadcast_strides(tensor, out->ndim, operand->strides);
+        }
+    }
+    merge_axes(out, &job);
+    RKI_STEP(&scope, out->backend->map(&job));
+    return rki_scope_close(&scope, RK_OK);
 }
 
 rk_status rki_copy(rk_tensor *target, rk_tensor *source) {
@@ -44,7 +57,7 @@ rk_status rki_zero_new(rk_tensor *tensor) {
 
 rk_status rki_read_number(const rk_tensor *tensor, double *value) {
     rki_element element;
-    RKI_TRY(tensor->backend->download(&element, tensor->data, (size_t)rki_itemsize(tensor->dtype)));
+    RKI_TRY(rki_download(tensor->backend, &element, tensor->data, (size_t)rki_itemsize(tensor->dtype)));
     *value = rki_load_double(&element, tensor->dtype);
     return RK_OK;
 }

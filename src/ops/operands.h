@@ -2,17 +2,27 @@
 #ifndef ROWKIT_OPS_OPERANDS_H
 #define ROWKIT_OPS_OPERANDS_H
 
-#include "ops/op.h"
+#include "ops/checks.h"
+
+/* ---- devices.c ---- */
 
 rk_status rki_find_backend(const char *name, rk_device device, const rki_backend **result);
 
+/* `tensor` if it is on that back end, or else a contiguous copy there. */
+rk_tensor *rki_on(rki_scope *scope, rk_tensor *tensor, const rki_backend *backend);
+
+/* Refuses tensors on two devices. */
+rk_status rki_check_same_device(const char *name, const rk_tensor *a, const rk_tensor *b);
+
+/* ---- Elsewhere ---- */
+
 /* A tensor of that shape that occupies no memory (host.c). */
-rk_status rki_new_outline(const char *name, int ndim, const int64_t *shape, rk_tensor **result);
+rk_status rki_new_outline(const char *name, rk_device device, int ndim, const int64_t *shape, rk_tensor **result);
 
 /* The `check` of an op whose result has the shape of input 1 (views.c). */
 rk_status rki_take_second_shape(const rki_call *call, rki_spec *spec);
 
-/* Applies an element-wise kernel, broadcasting the inputs to `out`. */
+/* Applies an element-wise kernel, broadcasting the inputs, from any devices, to `out`. */
 rk_status rki_map_into(rk_tensor *out, rki_map_op op, rk_dtype compute, double exponent, rk_tensor *const *inputs,
                        int num_inputs);
 

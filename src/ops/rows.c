@@ -31,9 +31,13 @@ static rk_tensor *assemble(rki_scope *scope, rk_tensor *indices, rk_tensor *valu
 }
 
 rk_status rk_rows(rk_tensor *indices, rk_tensor *values, int ndim, const int64_t *dense_shape, rk_tensor **result) {
+    RKI_TRY(rki_require_dense(NAME, indices));
+    RKI_TRY(rki_require_dense(NAME, values));
     rki_scope scope;
     rki_scope_open(&scope);
-    rk_tensor *outline = RKI_DO(&scope, rki_new_outline, NAME, ndim, dense_shape);
+    if (!indices->backend->queue)
+        indices = RKI_DO(&scope, rk_to_device, indices, values->backend->device);
+    rk_tensor *outline = RKI_DO(&scope, rki_new_outline, NAME, values->backend->device, ndim, dense_shape);
     RKI_STEP(&scope, rki_apply(RKI_CALL(&check_op, NULL, indices, values, outline), NULL));
     return rki_scope_return(&scope, assemble(&scope, indices, values, outline), result);
 }
@@ -55,7 +59,21 @@ rk_tensor *rki_rows_like(rki_scope *scope, rk_tensor *indices, rk_tensor *values
 }
 
 rk_tensor *rki_with_values(rki_scope *scope, rk_tensor *rows, rk_tensor *values) {
+    if (values)
+        RKI_STEP(scope, rki_check_same_device(NAME, rows, values));
     return assemble(scope, rows->parts[RKI_INDICES], values, rows->parts[RKI_OUTLINE]);
+}
+
+/* An outline has no elements to move. */
+static rk_tensor *make_moved_outline(rki_scope *scope, const rki_call *call, const rki_spec *spec) {
+    return RKI_DO(scope, rki_new_outline, NAME, *(const rk_device *)call->attrs, spec->ndim, spec->shape);
+}
+
+rk_tensor *rki_rows_to_device(rki_scope *scope, rk_tensor *rows, rk_device device) {
+    static const rki_op outline_op = {"outline", sizeof device, .make = make_moved_outline};
+    rk_tensor *indices = RKI_DO(scope, rk_to_device, rows->parts[RKI_INDICES], device);
+    rk_tensor *values = RKI_DO(scope, rk_to_device, rows->parts[RKI_VALUES], device);
+    return assemble(scope, indices, values, RKI_EMIT(scope, &outline_op, &device, rows->parts[RKI_OUTLINE]));
 }
 
 static rk_status require_rows(const char *name, const rk_tensor *rows) {
@@ -88,7 +106,7 @@ rk_status rk_rows_to_dense(rk_tensor *rows, rk_tensor **result) {
     return rki_scope_return(&scope, RKI_DO(&scope, rki_add_rows, "to_dense", zeros, rows, zeros), result);
 }
 
-rk_tensor *rki_join_rows(rki_scope *scope, rk_tensor *const *rows, int count) {
+rk_tensor *rki_join_rows(rki_scope *scope, rk_tensor *const *rows, int count, bool are_valid) {
     if (scope->status || count == 1)
         return scope->status ? NULL : rows[0];
     rk_tensor **indices = malloc(2 * (size_t)count * sizeof(rk_tensor *));
@@ -104,8 +122,8 @@ rk_tensor *rki_join_rows(rki_scope *scope, rk_tensor *const *rows, int count) {
         indices[i] = same_dtype ? rows[i]->parts[RKI_INDICES] : rki_as(scope, rows[i]->parts[RKI_INDICES], RK_INT64);
         values[i] = rows[i]->parts[RKI_VALUES];
     }
-    rk_tensor *all_indices = RKI_DO(scope, rk_concat, indices, count, 0);
-    rk_tensor *all_values = RKI_DO(scope, rk_concat, values, count, 0);
+    rk_tensor *all_indices = RKI_DO(scope, rki_stack_rows, indices, count, are_valid);
+    rk_tensor *all_values = RKI_DO(scope, rki_stack_rows, values, count, are_valid);
     free(indices);
     return assemble(scope, all_indices, all_values, rows[0]->parts[RKI_OUTLINE]);
 }
@@ -120,7 +138,7 @@ static rk_tensor *add(rki_scope *scope, rk_tensor *a, rk_tensor *b, rk_tensor *o
     if (scope->status)
         return NULL;
     if (rki_is_rows(a) && rki_is_rows(b))
-        return rki_join_rows(scope, (rk_tensor *[]){a, b}, 2);
+        return rki_join_rows(scope, (rk_tensor *[]){a, b}, 2, false);
     return rki_is_rows(b) ? RKI_DO(scope, rki_add_rows, "add", a, b, out)
                           : RKI_DO(scope, rki_add_rows, "add", b, a, NULL);
 }

@@ -162,7 +162,7 @@ static rk_tensor *assign_gradient(rki_scope *scope, const rki_backward *backward
 rk_status rk_assign(rk_tensor *x, int num_items, const rk_slice_item *items, rk_tensor *y) {
     static const rki_op op = {"assign",
                               sizeof(slice_attrs),
-                              RKI_IN_PLACE | RKI_SHAPED_BY_FIRST,
+                              RKI_IN_PLACE | RKI_SHAPED_BY_FIRST | RKI_ANY_DEVICES,
                               .differentiable = RKI_EVERY_INPUT,
                               .run = run_assign,
                               .gradient = assign_gradient};

@@ -22,6 +22,7 @@ static rk_status check_like_param(const char *name, const char *role, int index,
     if (dtype != param->dtype)
         return RKI_FAIL(RK_ERROR_TYPE, "%s: parameter %d is %s, but its %s is %s", name, index,
                         rk_dtype_name(param->dtype), role, rk_dtype_name(dtype));
+    RKI_TRY(rki_check_same_device(name, param, shaped));
     if (!RKI_SAME_SHAPE(shaped, param))
         return RKI_FAIL(RK_ERROR_VALUE, "%s: parameter %d has shape %s, but its %s has %s", name, index,
                         RKI_SHAPE_TEXT(param), role, RKI_SHAPE_TEXT(shaped));
@@ -79,7 +80,8 @@ static rk_status make_plan(rki_scope *scope, const rki_call *call, rk_tensor *co
         p->dense_grad = rki_data(rki_contiguous(scope, values, param->dtype));
         return scope->status;
     }
-    const rki_indexing indexing = {.name = call->op->name, .noun = "a gradient's indices"};
+    const rki_indexing indexing = {
+        call->op->name, "a gradient's indices", {.has_padding = own[INDICES]->is_padded, RKI_SKIPPED}};
     rki_id_reader reader;
     rki_groups groups;
     RKI_TRY(rki_open_ids(scope, &indexing, own[INDICES], 0, param->shape[0], &reader));
@@ -95,6 +97,7 @@ static rk_status make_plan(rki_scope *scope, const rki_call *call, rk_tensor *co
 
 static rk_status carry_out(rk_tensor *const *own, const plan *p) {
     const rki_backend *backend = own[PARAM]->backend;
+    RKI_TRY(rki_before_writing_on(backend));
     RKI_TRY(own[INDICES] ? backend->reduce_rows(&p->job)
                          : backend->update_dense(&p->job.update, &p->job.target, p->dense_grad));
     for (int role = PARAM; role <= STATE && own[role]; role++) {
@@ -132,6 +135,11 @@ static rk_status run(rki_scope *scope, const rki_call *call, rk_tensor *result) 
             RKI_STEP(scope, carry_out(inputs_of(call, index), &plans[index]));
     free(plans);
     return scope->status;
+}
+
+static bool takes_padding(const rki_call *call, int input) {
+    const int role = (input - NUM_SCALARS) % PER_PARAM;
+    return role == INDICES || (role == VALUES && call->inputs[input - VALUES + INDICES]);
 }
 
 typedef struct step {
@@ -178,7 +186,9 @@ static rk_status apply_step(const step *s) {
 
 rk_status rk_sgd_update(rk_tensor *const *params, rk_tensor *const *grads, int count, rk_tensor *lr,
                         const rk_sgd_options *options) {
-    static const rki_op op = {"sgd", sizeof(rki_update_rule), RKI_NO_RESULT, ~RKI_INPUT(LR), .check = check, run};
+    static const rki_op op = {
+        "sgd", sizeof(rki_update_rule),       RKI_NO_RESULT | RKI_ANY_DEVICES, ~RKI_INPUT(LR), .check = check,
+        run,   .takes_padding = takes_padding};
     if (options)
         RKI_TRY(RKI_CHECK_RESERVED(op.name, options));
     return apply_step(&(step){&op, RKI_SGD, params, NULL, grads, count, lr, NULL});
@@ -186,7 +196,9 @@ rk_status rk_sgd_update(rk_tensor *const *params, rk_tensor *const *grads, int c
 
 rk_status rk_adagrad_update(rk_tensor *const *params, rk_tensor *const *accumulators, rk_tensor *const *grads,
                             int count, rk_tensor *lr, const rk_adagrad_options *options) {
-    static const rki_op op = {"adagrad", sizeof(rki_update_rule), RKI_NO_RESULT, ~RKI_INPUT(LR), .check = check, run};
+    static const rki_op op = {
+        "adagrad", sizeof(rki_update_rule),       RKI_NO_RESULT | RKI_ANY_DEVICES, ~RKI_INPUT(LR), .check = check,
+        run,       .takes_padding = takes_padding};
     if (options)
         RKI_TRY(RKI_CHECK_RESERVED(op.name, options));
     return apply_step(&(step){&op, RKI_ADAGRAD, params, accumulators, grads, count, lr, options ? options->eps : NULL});

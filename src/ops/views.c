@@ -185,7 +185,7 @@ rk_status rk_stop_gradient(rk_tensor *x, rk_tensor **result) {
 
 static rk_tensor *make_outline(rki_scope *scope, const rki_call *call, const rki_spec *spec) {
     (void)call;
-    return RKI_DO(scope, rki_new_outline, "outline", spec->ndim, spec->shape);
+    return RKI_DO(scope, rki_new_outline, "outline", spec->backend->device, spec->ndim, spec->shape);
 }
 
 rk_tensor *rki_outline(rki_scope *scope, rk_tensor *x) {
@@ -201,7 +201,8 @@ static rk_tensor *make_owned(rki_scope *scope, const rki_call *call, const rki_s
 }
 
 rk_status rki_own(rk_tensor *x, rk_tensor **result) {
-    static const rki_op op = {"own", .differentiable = RKI_INPUT(0), .make = make_owned, pass_through};
+    static const rki_op op = {"own", .differentiable = RKI_INPUT(0), .make = make_owned, pass_through,
+                              rki_always_takes_padding};
     return rki_apply(RKI_CALL(&op, NULL, x), result);
 }
 
@@ -213,6 +214,7 @@ static rk_status check_same_shape(const rki_call *call, rki_spec *spec) {
 }
 
 rk_status rki_check_same_shape(const char *problem, rk_tensor *a, rk_tensor *b) {
-    static const rki_op op = {"check_same_shape", sizeof problem, RKI_NO_RESULT, .check = check_same_shape};
+    static const rki_op op = {"check_same_shape", sizeof problem, RKI_NO_RESULT | RKI_ANY_DEVICES,
+                              .check = check_same_shape};
     return rki_apply(RKI_CALL(&op, &problem, a, b), NULL);
 }

@@ -13,8 +13,13 @@ foreach(source ${tests} ${PROJECT_SOURCE_DIR}/examples/c/train_table.c)
   endforeach()
 endforeach()
 
-include(CheckLanguage)
-check_language(CXX)
+add_executable(on_a_gpu on_a_gpu.c)
+target_link_libraries(on_a_gpu PRIVATE rowkit::rowkit)
+if(TARGET rowkit_stand_in)
+  add_test(NAME on_the_stand_in COMMAND on_a_gpu)
+  set_tests_properties(on_the_stand_in PROPERTIES ENVIRONMENT ROWKIT_CUDA_LIBRARY=$<TARGET_FILE:rowkit_stand_in>)
+endif()
+
 if(CMAKE_CXX_COMPILER)
   add_test(NAME headers_compile_as_cxx17
            COMMAND ${CMAKE_CXX_COMPILER} -std=c++17 -Wall -Wextra -Wpedantic -Werror -fsyntax-only -x c++

@@ -1,8 +1,7 @@
 """Random data, ids and memory layouts for tests."""
 
-import ml_dtypes
 import numpy as np
-from reference import is_float
+from reference import finfo, is_float
 
 FLOATS = ("float16", "bfloat16", "float32", "float64")
 INTEGERS = ("int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64")
@@ -32,7 +31,7 @@ def values(rng, shape, dtype="float32", kind="normal"):
         return np.asarray(rng.integers(np.iinfo(dtype).min, np.iinfo(dtype).max, shape, dtype, endpoint=True))
     if kind == "zeros":
         return np.where(rng.random(shape) < 0.8, -0.0, 0.0).astype(dtype)
-    limits = ml_dtypes.finfo(dtype)
+    limits = finfo(dtype)
     data = np.asarray(rng.standard_normal(shape, "float64" if dtype.itemsize == 8 else "float32"))
     if kind == "subnormal":
         data = data * float(limits.smallest_normal) / 8

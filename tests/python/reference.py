@@ -6,11 +6,15 @@ op's own arguments, and returns a gradient for each input that has one.
 
 from collections import Counter, namedtuple
 
-import ml_dtypes
 import numpy as np
 
+try:
+    from ml_dtypes import finfo
+except ImportError:  # `make test-gpu` cannot install it, and then leaves out the cases that need it.
+    from numpy import finfo
+
 RUN = 256
-BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
+HAS_BFLOAT16 = finfo is not np.finfo
 
 Rows = namedtuple("Rows", "indices values dense_shape")
 
@@ -35,7 +39,7 @@ def cast(x, dtype):
         low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
         values = [0 if np.isnan(v) else int(min(max(v, low), high)) for v in x.astype("float64").ravel().tolist()]
         return np.array(values, dtype).reshape(x.shape)
-    if dtype == BFLOAT16 and x.dtype.name not in ("bfloat16", "float32"):
+    if np.dtype(dtype).name == "bfloat16" and x.dtype.name not in ("bfloat16", "float32"):
         # ml_dtypes goes through float32, which rounds twice, so round to bfloat16's 8 bits first.
         x = x.astype("float64")
         step = np.ldexp(1.0, np.maximum(np.frexp(x)[1] - 8, -133))

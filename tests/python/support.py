@@ -8,10 +8,9 @@ import sys
 import textwrap
 from pathlib import Path
 
-import ml_dtypes
 import numpy as np
 import pytest
-from reference import accumulator, is_float
+from reference import accumulator, finfo, is_float
 
 import rowkit as rk
 
@@ -44,7 +43,7 @@ def differences(got, want, slack):
         return bits(got) != bits(want)
     tolerance = slack * float(np.finfo(accumulator(want.dtype)).eps)
     if want.itemsize == 2:
-        tolerance += float(ml_dtypes.finfo(want.dtype).eps)
+        tolerance += float(finfo(want.dtype).eps)
     with np.errstate(all="ignore"):
         return ~np.isclose(got.astype("float64"), want.astype("float64"), tolerance, tolerance, equal_nan=True)
 
@@ -125,8 +124,8 @@ class Compiled:
 
 
 def python(*arguments, **environment):
-    """Runs a new interpreter that can import these modules, with rowkit's variables set only as given."""
-    inherited = {name: value for name, value in os.environ.items() if not name.startswith("ROWKIT_")}
+    """Runs a new interpreter that can import these modules, with the instruction set and threads set only as given."""
+    inherited = {name: value for name, value in os.environ.items() if name not in ("ROWKIT_ISA", "ROWKIT_NUM_THREADS")}
     path = os.pathsep.join(filter(None, [str(Path(__file__).parent), os.environ.get("PYTHONPATH")]))
     return subprocess.run(
         [sys.executable, *arguments],

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import rowkit as rk
 from rowkit._core import wrap
 
-from . import _tracing
+from . import _devices, _tracing
 from ._errors import translating_bad_ids
 from ._graphs import Graphs, in_graph_mode
 from ._tree import map_leaves
@@ -61,10 +61,11 @@ def differentiate(
 
     Keyword arguments are numbered after the positional ones. ``sens`` is the outputs' gradient, by default ones.
     """
+    device = _devices.prepare_target()
     arguments = [*args, *kwargs.values()]
     slots = [index for index, value in enumerate(arguments) if index in positions and isinstance(value, rk.Tensor)]
     for slot in slots:
-        arguments[slot] = _as_variable(arguments[slot], arguments[:slot] + arguments[slot + 1 :])
+        arguments[slot] = _as_variable(arguments[slot], arguments[:slot] + arguments[slot + 1 :], device)
     trainable = [weight for weight in weights if _tracing.guarded(vars(weight), "_requires_grad")]
     variables = [*(arguments[slot] for slot in slots), *trainable]
 
@@ -85,12 +86,13 @@ def differentiate(
     )
 
 
-def _as_variable(tensor: rk.Tensor, others: list[Any]) -> rk.Tensor:
+def _as_variable(tensor: rk.Tensor, others: list[Any], device: str) -> rk.Tensor:
     """Give an input a handle of its own, so that its gradient leaves out other uses of the same tensor."""
     # A Parameter keeps its handle where it can, because it may be written in place or be among the weights.
     if isinstance(tensor, rk.Parameter) and not any(other is tensor for other in others):
         return tensor
-    return wrap(Tensor, rk.Tensor.__getitem__(tensor, ...))
+    # The copy is made outside the tape, because a table that is copied inside it gets a dense gradient.
+    return wrap(Tensor, rk.Tensor.__getitem__(_devices.on(device, tensor), ...))
 
 
 def _output_gradients(outputs: Any, sens: Any, has_aux: bool) -> Any:
@@ -119,7 +121,7 @@ def _match(outputs: Any, sens: Any) -> Any:
         return {key: _match(output, sens[key]) for key, output in outputs.items()}
     if not isinstance(outputs, rk.Tensor | rk.RowTensor):
         return None
-    return sens.values if isinstance(sens, rk.RowTensor) else sens
+    return _devices.on(outputs.device, sens.values if isinstance(sens, rk.RowTensor) else sens)
 
 
 def _present(gradient: rk.Tensor | rk.RowTensor, variable: rk.Tensor, was_looked_up: bool) -> Gradient:

@@ -7,7 +7,7 @@ import numpy as np
 
 import rowkit as rk
 
-from . import _tracing, context
+from . import _devices, _tracing, context
 from ._errors import BadIdError
 from ._tree import map_leaves
 from .common.tensor import _snapshot
@@ -48,7 +48,8 @@ class _Call:
         self.guards: _tracing.Guards | None = None
         self._fn = fn
         self._arguments: tuple[Any, ...] = (args, kwargs)
-        self._key = (context.get_context("device_target"), _describe((fn, args, kwargs), self.inputs))
+        target = context.get_context("device_target"), context._device()
+        self._key = (target, _describe((fn, args, kwargs), self.inputs))
         self._hash = hash(self._key)
 
     def __hash__(self) -> int:
@@ -100,6 +101,7 @@ class Graphs:
 
     def __init__(self) -> None:
         self._variants: list[_Variant] = []
+        self._generation = _devices.parameters.generation
 
     def __reduce__(self) -> tuple[type["Graphs"], tuple[()]]:
         return Graphs, ()
@@ -108,6 +110,10 @@ class Graphs:
         """Replay ``fn(*args, **kwargs)``, recording it first if no graph serves."""
         if _tracing.is_active():
             return fn(*args, **kwargs)
+        _devices.prepare_target()
+        if self._generation != _devices.parameters.generation:
+            # The graphs refer to the memory that the Parameters have left.
+            self._variants, self._generation = [], _devices.parameters.generation
         return self._current_variant().run(_Call(fn, args, kwargs))
 
     def _current_variant(self) -> _Variant:

@@ -1,8 +1,11 @@
 """The execution mode and the device target of the process."""
 
+import functools
 import os
 import warnings
 from typing import Any
+
+import rowkit as rk
 
 __all__ = ["GRAPH_MODE", "PYNATIVE_MODE", "get_context", "set_context"]
 
@@ -10,7 +13,6 @@ GRAPH_MODE = 0
 PYNATIVE_MODE = 1
 
 _TARGETS = ("CPU", "GPU", "Ascend")
-_DEVICE_IN_USE = "CPU"
 
 _settings: dict[str, Any] = {
     "mode": PYNATIVE_MODE,
@@ -60,13 +62,15 @@ def set_context(**kwargs: Any) -> None:
     """Change the context; a call that raises changes nothing.
 
     ``mode`` is ``GRAPH_MODE`` or ``PYNATIVE_MODE``. ``device_target`` is ``"CPU"``, ``"GPU"`` or ``"Ascend"``, and
-    decides what a bad id means. A target whose device is absent gives a ``RuntimeWarning``, once, or a
-    ``RuntimeError`` if the environment has ``ROWKIT_STRICT_DEVICE=1``.
+    decides what a bad id means. ``"GPU"`` runs on the CUDA device ``device_id``. A target whose device is absent runs
+    on the best one present and gives a ``RuntimeWarning``, once, or a ``RuntimeError`` if the environment has
+    ``ROWKIT_STRICT_DEVICE=1``.
     """
     for key, value in kwargs.items():
         _check_setting(key, value)
-    if "device_target" in kwargs:
-        _report_absent_device(kwargs["device_target"])
+    if "device_target" in kwargs or "device_id" in kwargs:
+        settings = _settings | kwargs
+        _report_absent_device(settings["device_target"], settings["device_id"])
     _settings.update(kwargs)
 
 
@@ -91,12 +95,32 @@ def _check_setting(key: str, value: object) -> None:
             raise ValueError(f"set_context: device_id must not be negative, but is {value}")
 
 
-def _report_absent_device(target: str) -> None:
-    if target == _DEVICE_IN_USE:
+@functools.cache
+def _gpus() -> tuple[str, ...]:
+    return tuple(device for device in rk.info()["devices"] if device != "cpu")
+
+
+def _device_for(target: str, device_id: int) -> str:
+    """Return the device that a target runs on: the one that it names or, failing that, the best one present."""
+    if target == "CPU" or not _gpus():
+        return "cpu"
+    named = f"cuda:{device_id:d}"
+    return named if named in _gpus() else _gpus()[0]
+
+
+def _device() -> str:
+    return _device_for(_settings["device_target"], _settings["device_id"])
+
+
+def _report_absent_device(target: str, device_id: int) -> None:
+    device = _device_for(target, device_id)
+    if target == "CPU" or (target == "GPU" and device == f"cuda:{device_id:d}"):
         return
-    problem = f"device_target is {target!r}, but rowkit has no such device"
+    asked = f"{target!r} with device_id {device_id}" if target == "GPU" and _gpus() else repr(target)
+    problem = f"device_target is {asked}, but rowkit has no such device"
+    substitute = "the CPU" if device == "cpu" else device
     if os.environ.get("ROWKIT_STRICT_DEVICE") == "1":
-        raise RuntimeError(f"{problem}, and ROWKIT_STRICT_DEVICE=1 forbids running on the {_DEVICE_IN_USE} instead")
+        raise RuntimeError(f"{problem}, and ROWKIT_STRICT_DEVICE=1 forbids running on {substitute} instead")
     if target not in _warned_targets:
-        warnings.warn(f"{problem}; running on the {_DEVICE_IN_USE} instead", RuntimeWarning, stacklevel=3)
+        warnings.warn(f"{problem}; running on {substitute} instead", RuntimeWarning, stacklevel=3)
         _warned_targets.add(target)

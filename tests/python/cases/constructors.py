@@ -15,9 +15,13 @@ from cases.case import Case, label
 def filled(shape, dtype):
     return Case(
         label("filled", dtype, shape),
-        lambda rng: [],
-        lambda: (rk.zeros(shape, dtype), rk.ones(shape, dtype), rk.full(shape, dtype == "bool" or 7, dtype)),
-        lambda: (np.zeros(shape, dtype), np.ones(shape, dtype), np.full(shape, 7).astype(dtype)),
+        lambda rng: [0],
+        lambda beside: (
+            rk.zeros(shape, dtype, beside.device),
+            rk.ones(shape, dtype, beside.device),
+            rk.full(shape, dtype == "bool" or 7, dtype, beside.device),
+        ),
+        lambda beside: (np.zeros(shape, dtype), np.ones(shape, dtype), np.full(shape, 7).astype(dtype)),
     )
 
 
@@ -25,7 +29,7 @@ def random(name, shape, dtype):
     return Case(
         label(f"random_{name}", dtype, shape),
         lambda rng: [rng.integers(2**62)],
-        lambda seed: getattr(rk, name)(shape, -0.3, 1.7, seed=seed, dtype=dtype),
+        lambda seed: getattr(rk, name)(shape, -0.3, 1.7, seed=seed, dtype=dtype, device=seed.device),
         None,
     )
 

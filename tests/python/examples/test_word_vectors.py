@@ -43,7 +43,7 @@ def neighbours(output):
 
 
 def test_planted_synonyms_are_nearest_neighbours(run_example, text_file):
-    result = run_example("word_vectors.py", text_file, "--words", *(word.upper() for word, _ in SYNONYMS))
+    result = run_example("word_vectors.py", text_file, "--device", "cpu", "--words", *(w.upper() for w, _ in SYNONYMS))
     assert result.returncode == 0, result.stderr
     assert [(word, others[0]) for word, others in neighbours(result.stdout).items()] == SYNONYMS
     assert re.search(r"100%.*loss \d\.\d+", result.stderr)
@@ -78,6 +78,38 @@ def test_one_graph_serves_every_batch_length(text_file):
     assert step.traces == 1
     assert losses[0] / lengths[0] == pytest.approx((1 + word_vectors.NEGATIVES) * np.log(2), rel=0.01)
     assert losses[-1] / lengths[-1] < 0.6 * losses[0] / lengths[0]
+
+
+@pytest.mark.parametrize(
+    ("gpus", "expected"),
+    [({}, "cpu"), ({"cuda:0": "CUDA stand-in"}, "cpu"), ({"cuda:0": "NVIDIA H100", "cuda:1": "NVIDIA H100"}, "cuda:0")],
+)
+def test_the_default_device_is_the_first_real_gpu(monkeypatch, gpus, expected):
+    monkeypatch.setattr(rk, "info", lambda: {"gpu_names": gpus})
+    assert word_vectors.default_device() == expected
+
+
+@pytest.mark.skipif("cuda:0" not in rk.info()["devices"], reason="needs a cuda device")
+def test_a_gpu_finds_the_same_neighbours(run_example, text_file):
+    cpu, gpu = (run_example("word_vectors.py", text_file, "--pairs", "2500", "--device", on) for on in ("cpu", "cuda"))
+    assert gpu.returncode == 0, gpu.stderr
+    assert "Device: cuda:0" in gpu.stdout
+    assert neighbours(gpu.stdout) == neighbours(cpu.stdout)
+
+
+def test_the_loss_is_not_read_at_every_step(monkeypatch, text_file):
+    reads = []
+    monkeypatch.setattr(word_vectors, "REPORT_SECONDS", 1000)
+    monkeypatch.setattr(rk.Tensor, "__float__", lambda loss: reads.append(loss) or 0.0)
+    word_vectors.train(corpus.encode(corpus.read_file(text_file)), 20_000, "cpu")
+    assert len(reads) == 2
+
+
+@pytest.mark.parametrize("device", ["cuda:99", "abacus"])
+def test_an_absent_device_gets_one_line(run_example, text_file, device):
+    result = run_example("word_vectors.py", text_file, "--device", device)
+    assert (result.returncode, result.stdout) == (1, "")
+    assert re.fullmatch(r"error: --device: .+\n", result.stderr)
 
 
 def test_a_missing_file_gets_one_line(run_example, tmp_path):

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 import rowkit as rk
 from rowkit._core import wrap
 
-from .. import _checks
+from .. import _checks, _devices
 from .tensor import Tensor, _copy_of
 
 __all__ = ["Parameter", "ParameterTuple"]
@@ -19,7 +19,8 @@ _UNNAMED = "Parameter"
 class Parameter(Tensor, rk.Parameter):
     """A named copy of ``default_input`` that operators update in place. A Cell names it if ``name`` is not given.
 
-    What is read from it (``asnumpy()``, a slice, a reshape) is a snapshot that later updates leave alone.
+    What is read from it (``asnumpy()``, a slice, a reshape) is a snapshot that later updates leave alone. It
+    follows the context's target from device to device.
     """
 
     name: str
@@ -39,6 +40,7 @@ class Parameter(Tensor, rk.Parameter):
         parameter = wrap(cls, _copy_of(default_input, rk.int32 if type(default_input) is int else None))
         parameter.name = name or _UNNAMED
         parameter.requires_grad = requires_grad
+        _devices.parameters.add(parameter)
         return parameter
 
     @property

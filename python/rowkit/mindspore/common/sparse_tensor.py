@@ -1,14 +1,26 @@
 """Row-sparse tensors."""
 
+import functools
+from collections.abc import Callable
 from typing import Any, Self
 
 import rowkit as rk
 from rowkit._core import wrap
 
-from .. import _checks
+from .. import _checks, _devices
 from .tensor import Tensor, _snapshot
 
 __all__ = ["RowTensor", "RowTensorInner"]
+
+
+def _operator(method: Callable[..., Any]) -> Callable[..., Any]:
+    """Return one of rowkit's binary operators, run on the target."""
+
+    @functools.wraps(method)
+    def operator(self: rk.RowTensor, other: object) -> Any:
+        return method(*_devices.on_target(self, other))
+
+    return operator
 
 
 class RowTensorInner(rk.RowTensor):
@@ -33,6 +45,7 @@ class RowTensorInner(rk.RowTensor):
         _checks.tensors(cls.__name__, indices=indices, values=values)
         if not isinstance(shape, tuple | list):
             raise TypeError(f"{cls.__name__}: shape must be a tuple, not {type(shape).__name__}")
+        indices, values = _devices.on_target(indices, values)
         return wrap(cls, rk.RowTensor(_snapshot(indices), _snapshot(values), shape))
 
     @property
@@ -44,6 +57,14 @@ class RowTensorInner(rk.RowTensor):
     def values(self) -> Tensor:
         """The listed rows."""
         return wrap(Tensor, super().values)
+
+    __add__ = _operator(rk.RowTensor.__add__)
+    __sub__ = _operator(rk.RowTensor.__sub__)
+    __mul__ = _operator(rk.RowTensor.__mul__)
+    __truediv__ = _operator(rk.RowTensor.__truediv__)
+    __radd__ = _operator(rk.RowTensor.__radd__)
+    __rsub__ = _operator(rk.RowTensor.__rsub__)
+    __rmul__ = _operator(rk.RowTensor.__rmul__)
 
     def __repr__(self) -> str:
         details = (

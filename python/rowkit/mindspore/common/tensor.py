@@ -11,6 +11,7 @@ import rowkit as rk
 from rowkit._core import wrap
 from rowkit._types import Ints
 
+from .. import _devices, context
 from .._errors import not_provided, translating_bad_ids
 
 __all__ = ["Tensor"]
@@ -19,18 +20,18 @@ _Axes = Ints | None
 
 
 def _operator(method: Callable[..., Any]) -> Callable[..., "Tensor"]:
-    """Return one of rowkit's operators with its result wrapped."""
+    """Return one of rowkit's operators, run on the target and with its result wrapped."""
 
     @functools.wraps(method)
     def operator(self: rk.Tensor, *operands: object) -> Any:
-        result = method(self, *operands)
+        result = method(*_devices.on_target(self, *operands))
         return wrap(Tensor, result) if isinstance(result, rk.Tensor) else result
 
     return operator
 
 
 class Tensor(rk.Tensor):
-    """A copy of ``input_data``: a tensor, an array, a nested list or a number.
+    """A copy, on the target's device, of ``input_data``: a tensor, an array, a nested list or a number.
 
     Without ``dtype``, Python floats become float32 and ints int64. ``Tensor(shape=[None, 3], dtype=float32)`` is a
     placeholder for ``Cell.set_inputs``.
@@ -45,20 +46,20 @@ class Tensor(rk.Tensor):
             raise TypeError("Tensor: give input_data, or shape and dtype")
         sizes = None if shape is None else tuple(-1 if size is None else size for size in shape)
         if sizes is not None and -1 not in sizes:
-            return wrap(cls, rk.zeros(sizes, dtype=dtype))
+            return wrap(cls, rk.zeros(sizes, dtype, context._device()))
         placeholder: Any = wrap(_Placeholder, rk.zeros([0 if size == -1 else size for size in sizes or [0]], dtype))
         placeholder._declared_shape = _Placeholder.ANY_RANK if sizes is None else sizes
         return placeholder  # type: ignore[no-any-return]
 
     @staticmethod
     def from_numpy(array: NDArray[Any]) -> "Tensor":
-        """Return a Tensor that shares the array's memory."""
+        """Return a Tensor that shares the array's memory, and so is on the CPU whatever the target."""
         if not isinstance(array, np.ndarray):
             raise TypeError(f"from_numpy: array must be a NumPy array, not {type(array).__name__}")
         return wrap(Tensor, rk.asarray(array))
 
     def asnumpy(self) -> NDArray[Any]:
-        """Return the values as a NumPy array that shares their memory."""
+        """Return the values as a NumPy array, which shares their memory if they are on the CPU."""
         return self.numpy()
 
     def astype(self, dtype: Any, copy: bool = True) -> "Tensor":
@@ -125,8 +126,9 @@ class Tensor(rk.Tensor):
         return wrap(Tensor, result)
 
     def __getitem__(self, key: Any) -> "Tensor":
-        result = translating_bad_ids(super().__getitem__, key)
-        return wrap(Tensor, result) if isinstance(key, rk.Tensor) else self._view(result)
+        if isinstance(key, rk.Tensor):
+            return wrap(Tensor, translating_bad_ids(rk.Tensor.__getitem__, *_devices.on_target(self, key)))
+        return self._view(translating_bad_ids(super().__getitem__, key))
 
     def __setitem__(self, key: Any, value: Any) -> None:
         translating_bad_ids(super().__setitem__, key, value)
@@ -167,6 +169,9 @@ class Tensor(rk.Tensor):
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.numpy(),), vars(self)
 
+    # A copy is made through __reduce__, so that it lands on the target and a Parameter follows that.
+    __deepcopy__ = None  # type: ignore[assignment]
+
     if not TYPE_CHECKING:
 
         def __getattr__(self, name: str) -> Any:
@@ -196,6 +201,11 @@ class _Placeholder(Tensor):
 
 
 def _copy_of(data: object, dtype: Any) -> rk.Tensor:
+    copy: rk.Tensor = _devices.on(context._device(), _read(data, dtype))
+    return copy
+
+
+def _read(data: object, dtype: Any) -> rk.Tensor:
     if isinstance(data, rk.Tensor | np.ndarray | np.generic):
         return rk.Tensor(data, dtype)
     if not isinstance(data, list | tuple | int | float):

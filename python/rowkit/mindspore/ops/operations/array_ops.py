@@ -3,7 +3,7 @@
 import rowkit as rk
 from rowkit._core import wrap
 
-from ... import _checks, _tracing, context
+from ... import _checks, _devices, _tracing, context
 from ..._errors import translating_bad_ids
 from ...common import Tensor
 from ..primitive import Primitive
@@ -14,6 +14,7 @@ __all__ = ["EmbeddingLookup", "Gather", "GatherV2", "SparseGatherV2"]
 def _gather(name: str, params: Tensor, indices: Tensor, axis: int | Tensor, batch_dims: int, sparse: bool) -> Tensor:
     _checks.tensors(name, input_params=params, input_indices=indices)
     axis = _checks.integer_or_tensor(name, "axis", axis)
+    params, indices = _devices.on_target(params, indices)
     sparse = sparse and axis in (0, -params.ndim)
     if sparse:
         _tracing.note_sparse_read(params)
@@ -74,5 +75,6 @@ class EmbeddingLookup(Primitive):
         offset = _checks.integer_or_tensor(self.name, "offset", offset)
         if input_params.ndim not in (1, 2):
             raise ValueError(f"{self.name}: input_params must have 1 or 2 dimensions, not {input_params.ndim}")
-        _tracing.note_sparse_read(input_params)
-        return wrap(Tensor, rk.embedding_lookup(input_params, input_indices, offset=offset, bounds="skip"))
+        params, indices = _devices.on_target(input_params, input_indices)
+        _tracing.note_sparse_read(params)
+        return wrap(Tensor, rk.embedding_lookup(params, indices, offset=offset, bounds="skip"))

@@ -3,7 +3,7 @@
 import rowkit as rk
 from rowkit._core import wrap
 
-from ... import _checks
+from ... import _checks, _devices
 from ..._errors import translating_bad_ids
 from ...common import Tensor
 from ..primitive import Primitive
@@ -31,5 +31,8 @@ class IndexAdd(Primitive):
         _checks.tensors(self.name, x=x, indices=indices, y=y)
         if indices.ndim != 1:
             raise ValueError(f"{self.name}: indices must have 1 dimension, not {indices.ndim}")
+        target = _devices.prepare_target()
+        # The write must reach x itself, so a Tensor that is not on the target is updated where it is.
+        indices, y = _devices.on(x.device, indices), _devices.on(x.device, y)
         updated = translating_bad_ids(rk.index_add, x, indices, y, self.axis, out=x)
-        return wrap(Tensor, rk.Tensor.copy(updated))
+        return wrap(Tensor, rk.Tensor.copy(updated) if x.device == target else rk.Tensor.to(updated, target))

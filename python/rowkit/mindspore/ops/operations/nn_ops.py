@@ -3,7 +3,7 @@
 import rowkit as rk
 from rowkit._core import wrap
 
-from ... import _checks
+from ... import _checks, _devices
 from ...common import Tensor
 from ..primitive import Primitive
 
@@ -29,5 +29,6 @@ class OneHot(Primitive):
             raise TypeError(f"{self.name}: on_value is {on_value.dtype}, but off_value is {off_value.dtype}")
         if not -1 <= self.axis <= indices.ndim:
             raise ValueError(f"{self.name}: axis is {self.axis}, outside [-1, {indices.ndim}]")
+        indices, on_value, off_value = _devices.on_target(indices, on_value, off_value)
         on, off = (value.reshape(()) if value.ndim else value for value in (on_value, off_value))
         return wrap(Tensor, rk.one_hot(indices, depth, on, off, axis=self.axis, dtype=on.dtype, bounds="skip"))

@@ -1,0 +1,41 @@
+# The CUDA back end: a shared library of its own, with the CUDA runtime linked in, which the library loads on first use.
+set(ROWKIT_CUDA AUTO CACHE STRING "Build the CUDA back end: ON, OFF, or AUTO to do so if nvcc is found")
+set(ROWKIT_CUDA_ARCHITECTURES "80-real;90" CACHE STRING "The GPUs to compile for, such as 90-real or native")
+set(oldest_cuda 12.8)
+
+if(ROWKIT_CUDA STREQUAL "AUTO")
+  include(CheckLanguage)
+  check_language(CUDA)
+endif()
+if(NOT ROWKIT_CUDA OR (ROWKIT_CUDA STREQUAL "AUTO" AND NOT CMAKE_CUDA_COMPILER))
+  return()
+endif()
+set(CMAKE_CUDA_ARCHITECTURES ${ROWKIT_CUDA_ARCHITECTURES})
+enable_language(CUDA)
+if(CMAKE_CUDA_COMPILER_VERSION VERSION_LESS oldest_cuda)
+  set(problem "The CUDA back end needs CUDA ${oldest_cuda} or later, and nvcc is ${CMAKE_CUDA_COMPILER_VERSION}")
+  if(NOT ROWKIT_CUDA STREQUAL "AUTO")
+    message(FATAL_ERROR "${problem}")
+  endif()
+  message(WARNING "${problem}; building without it")
+  return()
+endif()
+
+add_library(rowkit_cuda MODULE ${cuda_sources})
+set_target_properties(rowkit_cuda PROPERTIES CUDA_STANDARD 20 CUDA_RUNTIME_LIBRARY Static CUDA_VISIBILITY_PRESET hidden
+                                             COMPILE_OPTIONS "" LINK_OPTIONS "")
+target_include_directories(rowkit_cuda PRIVATE include src)
+target_compile_definitions(rowkit_cuda PRIVATE CUB_WRAPPED_NAMESPACE=rowkit_cub)
+target_compile_options(rowkit_cuda PRIVATE --fmad=false --ftz=false --prec-div=true --prec-sqrt=true --extended-lambda
+                                           -Xfatbin=-compress-all $<$<BOOL:${ROWKIT_WERROR}>:-Werror=all-warnings>)
+target_link_options(rowkit_cuda PRIVATE LINKER:-z,nodelete LINKER:--exclude-libs,ALL)
+# With ROWKIT_WERROR, a primitive whose registers spill fails the build.
+set_source_files_properties(src/cuda/copy_rows.cu src/cuda/group.cu src/cuda/reduce_rows.cu
+                            PROPERTIES COMPILE_OPTIONS "-Xptxas=--warn-on-spills,--warn-on-local-memory-usage")
+
+if(SKBUILD)
+  install(TARGETS rowkit_cuda DESTINATION rowkit)
+else()
+  include(GNUInstallDirs)
+  install(TARGETS rowkit_cuda DESTINATION ${CMAKE_INSTALL_LIBDIR})
+endif()

@@ -1,0 +1,18 @@
+/* Finds the GPUs. */
+#ifndef ROWKIT_CORE_GPUS_H
+#define ROWKIT_CORE_GPUS_H
+
+#include "core/backend.h"
+
+#include <stdatomic.h>
+
+/* 0 until the CUDA back end has been loaded, so that work on the CPU pays nothing for it. */
+extern _Atomic int rki_num_gpus;
+
+/* The back end of a GPU below rki_num_gpus. */
+const rki_backend *rki_gpu(int index);
+
+/* Loads the CUDA back end if need be, and says what is missing if the GPU cannot be used. */
+rk_status rki_find_gpu(const char *name, int index, const rki_backend **result);
+
+#endif

@@ -1,0 +1,61 @@
+/* Counter-based random numbers: a hash of (seed, index), shaped with IEEE arithmetic alone.
+ *
+ * The including file first defines what a lane is: the types vec_f64 and vec_u64, f64_splat, f64_bits, f64_of_bits and
+ * f64_sqrt, and UNROLLED, the pragma for a short loop. */
+#ifndef ROWKIT_CORE_RANDOM_MATH_H
+#define ROWKIT_CORE_RANDOM_MATH_H
+
+#define GOLDEN_RATIO 0x9e3779b97f4a7c15u
+#define ONE_BITS 0x3ff0000000000000u
+
+/* The finaliser of SplitMix64, a bijection in which every input bit reaches every output bit. */
+RKI_INLINE vec_u64 mix(vec_u64 x) {
+    x = (x ^ x >> 30) * 0xbf58476d1ce4e5b9u;
+    x = (x ^ x >> 27) * 0x94d049bb133111ebu;
+    return x ^ x >> 31;
+}
+
+/* Multiples of 2^-52 in [0, 1). The key enters between two rounds, so no seed's stream is a shift of another's. */
+RKI_INLINE vec_f64 uniform(vec_u64 scrambled_index, vec_u64 key) {
+    return f64_of_bits(mix(scrambled_index ^ key) >> 12 | ONE_BITS) - 1.0;
+}
+
+/* For x in [2^-52, 1]: with x = 2^e m and m near 1, log m = 2 atanh((m - 1) / (m + 1)). */
+RKI_INLINE vec_f64 logarithm(vec_f64 x) {
+    const uint64_t sqrt_half_bits = 0x3fe6a09e667f3bcdu;
+    const vec_u64 biased = (f64_bits(x) + (ONE_BITS - sqrt_half_bits)) >> 52;
+    const vec_f64 m = f64_of_bits(f64_bits(x) - (biased << 52) + ONE_BITS);
+    const vec_f64 e = f64_of_bits(biased | 0x4330000000000000u) - (0x1p52 + 1023);
+    const vec_f64 s = (m - 1.0) / (m + 1.0), z = s * s;
+    vec_f64 series = f64_splat(0);
+    UNROLLED
+    for (int odd = 19; odd > 0; odd -= 2)
+        series = series * z + 2.0 / odd;
+    return e * 0x1.62e42fefa39efp-1 + s * series;
+}
+
+/* Taylor's series, for |x| <= pi / 2. */
+RKI_INLINE vec_f64 sine(vec_f64 x) {
+    const vec_f64 z = x * x;
+    vec_f64 series = f64_splat(1);
+    UNROLLED
+    for (int odd = 21; odd > 1; odd -= 2)
+        series = 1.0 - series * z * (1.0 / (odd * (odd - 1)));
+    return x * series;
+}
+
+/* Box and Muller's transform. Half a turn is enough, since it gives the sine every value. */
+RKI_INLINE vec_f64 normal(vec_f64 for_radius, vec_f64 for_angle) {
+    const vec_f64 radius = f64_sqrt(0.0 - 2.0 * logarithm(1.0 - for_radius));
+    return radius * sine((for_angle - 0.5) * 0x1.921fb54442d18p+1);
+}
+
+/* The elements at `index`, before they are clamped. Every lane of `seed` is the job's. */
+RKI_INLINE vec_f64 draw(const rki_random_job *job, vec_u64 seed, vec_u64 index) {
+    const vec_u64 key = mix(seed + GOLDEN_RATIO), scrambled = mix(index * GOLDEN_RATIO);
+    const vec_f64 first = uniform(scrambled, key);
+    return job->shift +
+           job->scale * (job->is_normal ? normal(first, uniform(scrambled, mix(key + GOLDEN_RATIO))) : first);
+}
+
+#endif

@@ -1,0 +1,187 @@
+/* Keeps each GPU's work in one order, and learns when it is done. */
+#include "cuda/call.cuh"
+
+#include <new>
+
+namespace rowkit {
+
+const rki_cuda_services *services;
+Device devices[RKI_MAX_GPUS];
+
+static bool is_forked;
+
+static void run_due_callbacks(Device &device);
+
+void refuse_calls_after_fork() {
+    is_forked = true;
+}
+
+rk_status to_status(cudaError_t error) {
+    if (error == cudaSuccess)
+        return RK_OK;
+    /* CUB would take the runtime's record of this error for its own. */
+    cudaGetLastError();
+    services->set_error("CUDA failed: %s", cudaGetErrorString(error));
+    return error == cudaErrorMemoryAllocation ? RK_ERROR_MEMORY : RK_ERROR_DEVICE;
+}
+
+/* The pool is our own, so that keeping what is released changes nothing for other libraries. */
+static rk_status set_up(Device &device) {
+    cudaMemPoolProps properties = {};
+    properties.allocType = cudaMemAllocationTypePinned;
+    properties.location.type = cudaMemLocationTypeDevice;
+    properties.location.id = device.index;
+    uint64_t keep_everything = UINT64_MAX;
+    if (!device.pool)
+        CUDA_TRY(cudaMemPoolCreate(&device.pool, &properties));
+    CUDA_TRY(cudaMemPoolSetAttribute(device.pool, cudaMemPoolAttrReleaseThreshold, &keep_everything));
+    CUDA_TRY(cudaEventCreateWithFlags(&device.last_event, cudaEventDisableTiming));
+    device.last_stream = cudaStreamLegacy;
+    return RK_OK;
+}
+
+/* The thread's stream, if it is one of this device's. */
+static rk_status find_stream(const Device &device, cudaStream_t *result) {
+    const cudaStream_t asked = static_cast<cudaStream_t>(services->get_stream());
+    int owner = device.index;
+    if (asked && asked != cudaStreamLegacy && asked != cudaStreamPerThread)
+        CUDA_TRY(cudaStreamGetDevice(asked, &owner));
+    *result = asked && owner == device.index ? asked : cudaStreamLegacy;
+    return RK_OK;
+}
+
+Call::Call(int index) : device(devices[index]) {
+    status = begin();
+}
+
+rk_status Call::begin() {
+    if (is_forked) {
+        services->set_error("CUDA cannot be used in a forked process; start it with \"spawn\" instead");
+        return RK_ERROR_DEVICE;
+    }
+    CUDA_TRY(cudaGetDevice(&previous_device));
+    CUDA_TRY(cudaSetDevice(device.index));
+    RKI_TRY(find_stream(device, &stream));
+    std::unique_lock held(device.lock);
+    if (!device.last_stream)
+        RKI_TRY(set_up(device));
+    /* One handle stands for a different stream on each thread. */
+    if (stream != device.last_stream || stream == cudaStreamPerThread) {
+        if (device.last_stream == cudaStreamLegacy)
+            CUDA_TRY(cudaEventRecord(device.last_event, cudaStreamLegacy));
+        CUDA_TRY(cudaStreamWaitEvent(stream, device.last_event, 0));
+        device.last_stream = stream;
+    }
+    held.release();
+    is_locked = true;
+    return RK_OK;
+}
+
+void Call::unlock() {
+    if (!is_locked)
+        return;
+    /* By the time that another stream needs this event, the program may have destroyed this one. */
+    if (stream != cudaStreamLegacy)
+        cudaEventRecord(device.last_event, stream);
+    num_queued_before_unlock = device.num_queued;
+    is_locked = false;
+    device.lock.unlock();
+}
+
+rk_status Call::wait() {
+    unlock();
+    CUDA_TRY(cudaStreamSynchronize(stream));
+    has_waited = true;
+    const std::lock_guard held(device.lock);
+    if (device.num_finished < num_queued_before_unlock)
+        device.num_finished = num_queued_before_unlock;
+    return RK_OK;
+}
+
+Call::~Call() {
+    unlock();
+    if (previous_device >= 0 && previous_device != device.index)
+        cudaSetDevice(previous_device);
+    if (has_waited && !has_pending_checks())
+        run_due_callbacks(device);
+}
+
+/* ---- Marks ---- */
+
+Mark::~Mark() {
+    if (event)
+        cudaEventDestroy(event);
+}
+
+rk_status Mark::set(cudaStream_t stream) {
+    CUDA_TRY(cudaEventCreateWithFlags(&event, cudaEventDisableTiming));
+    return to_status(cudaEventRecord(event, stream));
+}
+
+rk_status Mark::hold_back(cudaStream_t stream) const {
+    return to_status(cudaStreamWaitEvent(stream, event, 0));
+}
+
+bool Mark::is_passed() const {
+    const cudaError_t error = cudaEventQuery(event);
+    cudaGetLastError();
+    return error != cudaErrorNotReady;
+}
+
+rk_status order(cudaStream_t earlier, cudaStream_t later) {
+    Mark mark;
+    RKI_TRY(mark.set(earlier));
+    return mark.hold_back(later);
+}
+
+/* ---- Callbacks ---- */
+
+struct Callback {
+    void (*fn)(void *context);
+    void *context;
+    Callback *next;
+    Mark mark;
+};
+
+static Callback *take_due_callback(Device &device) {
+    const std::lock_guard held(device.lock);
+    Callback *first = device.first_callback;
+    if (!first || !first->mark.is_passed())
+        return nullptr;
+    device.first_callback = first->next;
+    return first;
+}
+
+/* A callback may call the library, or wait for Python's lock, so the device is not locked. */
+static void run_due_callbacks(Device &device) {
+    while (Callback *due = take_due_callback(device)) {
+        due->fn(due->context);
+        delete due;
+    }
+}
+
+/* False if no work is left to wait for. */
+static bool queue_callback(int index, void (*fn)(void *context), void *context) {
+    Call call(index);
+    Device &device = call.device;
+    if (call.status != RK_OK || device.num_finished == device.num_queued)
+        return false;
+    Callback *callback = new (std::nothrow) Callback{fn, context};
+    if (!callback || callback->mark.set(call.stream) != RK_OK) {
+        delete callback;
+        call.wait();
+        return false;
+    }
+    (device.first_callback ? device.last_callback->next : device.first_callback) = callback;
+    device.last_callback = callback;
+    return true;
+}
+
+void when_done(int index, void (*fn)(void *context), void *context) {
+    if (!queue_callback(index, fn, context))
+        fn(context);
+    else if (!has_pending_checks())
+        run_due_callbacks(devices[index]);
+}
+
+} // namespace rowkit

@@ -1,0 +1,149 @@
+/* A GPU, and one use of it. All of a GPU's work is kept in one order, whichever streams and threads it comes from, so
+ * memory may be released on any of them. */
+#ifndef ROWKIT_CUDA_CALL_CUH
+#define ROWKIT_CUDA_CALL_CUH
+
+#include <cuda_runtime.h>
+
+#include "core/cuda_library.h"
+#include "core/number.h"
+
+#include <atomic>
+#include <mutex>
+
+namespace rowkit {
+
+extern const rki_cuda_services *services;
+
+/* Sets the message for any error but cudaSuccess. */
+rk_status to_status(cudaError_t error);
+#define CUDA_TRY(...) RKI_TRY(to_status(__VA_ARGS__))
+
+struct Callback;
+
+struct Device {
+    int index, multiprocessors;
+    char name[256];
+    std::atomic<int64_t> allocated_bytes;
+
+    std::mutex lock; /* for all that follows */
+    cudaMemPool_t pool;
+    cudaStream_t last_stream; /* NULL until the device is first used */
+    cudaEvent_t last_event;   /* follows all the work, unless the last stream is the legacy one */
+    uint64_t num_queued, num_finished;
+    Callback *first_callback, *last_callback;
+};
+
+extern Device devices[RKI_MAX_GPUS];
+
+/* Makes the device current, locks it, and puts the thread's stream after the device's earlier work. */
+class Call {
+  public:
+    explicit Call(int index);
+    ~Call();
+    Call(const Call &) = delete;
+    Call &operator=(const Call &) = delete;
+
+    /* Lets other threads queue work. What this call queues afterwards is not ordered before theirs. */
+    void unlock();
+    /* Unlocks, and waits for the stream. */
+    rk_status wait();
+
+    Device &device;
+    cudaStream_t stream = cudaStreamLegacy;
+    rk_status status;
+
+  private:
+    rk_status begin();
+
+    int previous_device = -1;
+    bool is_locked = false, has_waited = false;
+    uint64_t num_queued_before_unlock = 0;
+};
+
+/* The point that a stream has reached, for streams of any device to wait for. */
+class Mark {
+  public:
+    Mark() = default;
+    ~Mark();
+    Mark(const Mark &) = delete;
+    Mark &operator=(const Mark &) = delete;
+
+    /* At most once, on a stream of the current device. */
+    rk_status set(cudaStream_t stream);
+    rk_status hold_back(cudaStream_t stream) const;
+    bool is_passed() const;
+
+  private:
+    cudaEvent_t event = nullptr;
+};
+
+/* Makes `later` wait for `earlier`, a stream of the current device. */
+rk_status order(cudaStream_t earlier, cudaStream_t later);
+
+/* Queues `fn`, and runs the earlier ones that are due. */
+void when_done(int index, void (*fn)(void *context), void *context);
+
+/* CUDA cannot be used in a child of a process that has used it. */
+void refuse_calls_after_fork();
+
+/* ---- faults.cu ---- */
+
+/* A kernel's view of its thread's checks. The word holds the least (ticket, position) that was found bad. */
+struct Guard {
+    static constexpr int POSITION_BITS = 48;
+    static constexpr unsigned long long NO_FAULT = ~0ULL;
+
+    unsigned long long *word; /* NULL if no check is pending */
+    unsigned long long first; /* the least value that this kernel may note, or NO_FAULT */
+
+    __device__ bool has_earlier_fault() const { return word && *word < first; }
+    __device__ void note(int64_t position) const { atomicMin(word, first | (unsigned long long)position); }
+};
+
+/* The guard for a kernel that checks under `ticket`, or that checks nothing if that is 0. */
+rk_status open_guard(Call &call, int ticket, Guard *guard);
+
+/* Queues a copy of the pending checks' result to the host, so that the wait that follows serves them too. */
+rk_status bring_faults(Call &call);
+
+bool has_pending_checks();
+rk_status collect_fault(int index, int *ticket, int64_t *position);
+
+/* ---- memory.cu ---- */
+
+rk_status allocate(int index, size_t bytes, rki_block *block);
+void release(int index, const rki_block *block);
+rk_status share(Call &call, rki_block *block, void *stream);
+void empty_cache(int index);
+
+/* Memory for the length of a call. */
+class Scratch {
+  public:
+    explicit Scratch(Call &call) : call(call) {}
+    ~Scratch();
+    Scratch(const Scratch &) = delete;
+    Scratch &operator=(const Scratch &) = delete;
+
+    /* At most once. */
+    template <class T> rk_status take(int64_t count, T **result) {
+        const rk_status status = take_bytes((size_t)count * sizeof(T));
+        *result = static_cast<T *>(data);
+        return status;
+    }
+
+  private:
+    rk_status take_bytes(size_t bytes);
+
+    Call &call;
+    void *data = nullptr;
+};
+
+/* ---- transfer.cu ---- */
+
+rk_status download(Call &call, void *host, const void *data, size_t bytes);
+rk_status fetch(int index, void *data, const void *source, rk_device source_device, size_t bytes);
+
+} // namespace rowkit
+
+#endif

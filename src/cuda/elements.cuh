@@ -1,0 +1,181 @@
+/* Single elements in a kernel: reading, writing, and the arithmetic that must match the CPU's bit for bit.
+ *
+ * A Number is one of the compute types: float, double, int64_t or uint64_t. */
+#ifndef ROWKIT_CUDA_ELEMENTS_CUH
+#define ROWKIT_CUDA_ELEMENTS_CUH
+
+#include "cuda/launch.cuh"
+
+#include <type_traits>
+
+namespace rowkit {
+
+template <class Number> constexpr bool is_float = std::is_floating_point_v<Number>;
+
+template <class Number>
+constexpr rk_dtype dtype_of = std::is_same_v<Number, float>     ? RK_FLOAT32
+                              : std::is_same_v<Number, double>  ? RK_FLOAT64
+                              : std::is_same_v<Number, int64_t> ? RK_INT64
+                                                                : RK_UINT64;
+
+/* Calls `fn` with a value of the Number in which `dtype` is computed. */
+template <class Fn> rk_status with_number(rk_dtype dtype, const Fn &fn) {
+    switch (rki_compute_type(dtype)) {
+    case RK_FLOAT32: return fn(float{});
+    case RK_FLOAT64: return fn(double{});
+    case RK_INT64: return fn(int64_t{});
+    default: return fn(uint64_t{});
+    }
+}
+
+/* Calls `fn` with a value of a type that has that size and alignment. */
+template <class Fn> rk_status with_unit(int64_t bytes, const Fn &fn) {
+    switch (bytes) {
+    case 1: return fn(uint8_t{});
+    case 2: return fn(uint16_t{});
+    case 4: return fn(uint32_t{});
+    default: return fn(uint64_t{});
+    }
+}
+
+template <class T> DEVICE_INLINE T load(const void *address) {
+    return *static_cast<const T *>(address);
+}
+
+template <class T> DEVICE_INLINE void store(void *address, T value) {
+    *static_cast<T *>(address) = value;
+}
+
+/* These two need an aligned address. An element lies in the low bytes of its union. */
+DEVICE_INLINE rki_element load_element(const void *address, rk_dtype dtype) {
+    switch (rki_itemsize(dtype)) {
+    case 1: return {.u64 = load<uint8_t>(address)};
+    case 2: return {.u64 = load<uint16_t>(address)};
+    case 4: return {.u64 = load<uint32_t>(address)};
+    default: return {.u64 = load<uint64_t>(address)};
+    }
+}
+
+DEVICE_INLINE void store_element(void *address, rk_dtype dtype, rki_element e) {
+    switch (rki_itemsize(dtype)) {
+    case 1: return store(address, e.u8);
+    case 2: return store(address, e.u16);
+    case 4: return store(address, e.u32);
+    default: return store(address, e.u64);
+    }
+}
+
+/* These two are rki_converted, without its detour through float64, which most GPUs are slow at. */
+template <class Number> DEVICE_INLINE Number to_number(rki_element e, rk_dtype dtype) {
+    if constexpr (std::is_same_v<Number, float>) {
+        if (dtype == RK_FLOAT32)
+            return e.f32;
+        if (rki_is_half(dtype))
+            return dtype == RK_FLOAT16 ? rki_from_float16(e.u16) : rki_bits_float((uint32_t)e.u16 << 16);
+        return rki_converted(RK_FLOAT32, e, dtype).f32;
+    } else if constexpr (is_float<Number>) {
+        return rki_double_in(e, dtype);
+    } else {
+        return (Number)rki_integer_in(e, dtype);
+    }
+}
+
+template <class Number> DEVICE_INLINE rki_element to_element(Number value, rk_dtype dtype) {
+    if constexpr (std::is_same_v<Number, float>) {
+        if (dtype == RK_FLOAT32)
+            return {.u64 = rki_float_bits(value)};
+        if (rki_is_half(dtype))
+            return {.u64 = dtype == RK_FLOAT16 ? rki_to_float16(value) : rki_to_bfloat16(value)};
+    }
+    if constexpr (is_float<Number>)
+        return rki_from_double(dtype, value);
+    else
+        return rki_from_integer(dtype, (int64_t)value, std::is_unsigned_v<Number>);
+}
+
+template <class Number> DEVICE_INLINE Number load_number(const void *array, int64_t index, rk_dtype dtype) {
+    return to_number<Number>(load_element(static_cast<const char *>(array) + index * rki_itemsize(dtype), dtype),
+                             dtype);
+}
+
+template <class Number> DEVICE_INLINE void store_number(void *array, int64_t index, rk_dtype dtype, Number value) {
+    store_element(static_cast<char *>(array) + index * rki_itemsize(dtype), dtype, to_element(value, dtype));
+}
+
+/* ---- Arithmetic. Integers wrap. ---- */
+
+template <class Number> using Wrapping = std::conditional_t<is_float<Number>, Number, uint64_t>;
+
+template <class Number> DEVICE_INLINE Number plus(Number a, Number b) {
+    return (Number)((Wrapping<Number>)a + (Wrapping<Number>)b);
+}
+
+template <class Number> DEVICE_INLINE Number minus(Number a, Number b) {
+    return (Number)((Wrapping<Number>)a - (Wrapping<Number>)b);
+}
+
+template <class Number> DEVICE_INLINE Number times(Number a, Number b) {
+    return (Number)((Wrapping<Number>)a * (Wrapping<Number>)b);
+}
+
+DEVICE_INLINE float root(float x) {
+    return sqrtf(x);
+}
+
+DEVICE_INLINE double root(double x) {
+    return sqrt(x);
+}
+
+template <class Number> DEVICE_INLINE bool is_nan(Number x) {
+    if constexpr (is_float<Number>)
+        return isnan(x);
+    else
+        return false;
+}
+
+/* `a`, unless `b` is larger or NaN. */
+template <class Number> DEVICE_INLINE Number maximum(Number a, Number b) {
+    return a < b || is_nan(b) ? b : a;
+}
+
+template <class Number> DEVICE_INLINE Number minimum(Number a, Number b) {
+    return b < a || is_nan(b) ? b : a;
+}
+
+/* Whether `later` replaces `best` in the search for the first largest, or the first NaN. */
+template <class Number> DEVICE_INLINE bool beats(Number later, Number best) {
+    return !is_nan(best) && !(later <= best);
+}
+
+/* ---- Ids and lists ---- */
+
+/* The row of the id at a position, or a negative number if it is skipped or bad. A bad one is noted. */
+DEVICE_INLINE int64_t resolve(const rki_ids &ids, const Guard &guard, int64_t position) {
+    const int64_t row = rki_row_of(&ids, load_number<int64_t>(ids.data, position, ids.dtype));
+    if (row == RKI_BAD_ROW)
+        guard.note(position);
+    return row;
+}
+
+DEVICE_INLINE int64_t live_terms(const rki_lists &lists) {
+    return lists.starts ? lists.starts[live_lists(&lists)] : lists.num_terms;
+}
+
+/* The list that holds one of the live terms. */
+DEVICE_INLINE int64_t list_of(const rki_lists &lists, int64_t term) {
+    if (!lists.starts)
+        return term / (lists.num_terms / lists.count);
+    int64_t low = 0;
+    for (int64_t high = live_lists(&lists); high - low > 1;) {
+        const int64_t middle = low + (high - low) / 2;
+        if (lists.starts[middle] <= term)
+            low = middle;
+        else
+            high = middle;
+    }
+    return low;
+}
+
+} // namespace rowkit
+
+#endif

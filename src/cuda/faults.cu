@@ -1,0 +1,94 @@
+/* Where kernels note a bad id, and how the host learns of it. A thread's checks are all on one device. */
+#include "cuda/call.cuh"
+
+#include <new>
+
+namespace rowkit {
+
+/* A word on the device, and a pinned copy of it. A thread borrows one from its first check until it collects. */
+struct Watch {
+    unsigned long long *word, *copy;
+    int index;
+    bool is_clear;  /* the word holds NO_FAULT, or will by the time that a kernel sees it */
+    bool is_copied; /* no check has been queued since the copy was */
+    Watch *next;
+};
+
+static Watch *spare_watches[RKI_MAX_GPUS]; /* under the device's lock */
+static thread_local Watch *watch;
+
+static rk_status borrow_watch(const Call &call) {
+    Watch *&spare = spare_watches[call.device.index];
+    if (!spare)
+        spare = new (std::nothrow) Watch{.index = call.device.index};
+    if (!spare)
+        return to_status(cudaErrorMemoryAllocation);
+    if (!spare->copy)
+        CUDA_TRY(cudaMallocHost(&spare->copy, sizeof *spare->copy));
+    if (!spare->word)
+        CUDA_TRY(cudaMalloc(&spare->word, sizeof *spare->word));
+    if (!spare->is_clear)
+        CUDA_TRY(cudaMemsetAsync(spare->word, 0xff, sizeof *spare->word, call.stream));
+    watch = spare;
+    spare = watch->next;
+    watch->is_clear = false;
+    return RK_OK;
+}
+
+bool has_pending_checks() {
+    return watch != nullptr;
+}
+
+static bool is_watching(const Call &call) {
+    return watch && watch->index == call.device.index;
+}
+
+rk_status open_guard(Call &call, int ticket, Guard *guard) {
+    if (ticket && !watch)
+        RKI_TRY(borrow_watch(call));
+    if (ticket)
+        watch->is_copied = false;
+    *guard = {is_watching(call) ? watch->word : nullptr,
+              ticket ? (unsigned long long)ticket << Guard::POSITION_BITS : Guard::NO_FAULT};
+    return RK_OK;
+}
+
+rk_status bring_faults(Call &call) {
+    if (!is_watching(call))
+        return RK_OK;
+    CUDA_TRY(cudaMemcpyAsync(watch->copy, watch->word, sizeof *watch->word, cudaMemcpyDeviceToHost, call.stream));
+    watch->is_copied = true;
+    return RK_OK;
+}
+
+static rk_status wait_for_faults(Call &call) {
+    RKI_TRY(call.status);
+    RKI_TRY(bring_faults(call));
+    return call.wait();
+}
+
+static void return_watch(rk_status status, int *ticket, int64_t *position) {
+    const unsigned long long fault = status == RK_OK ? *watch->copy : Guard::NO_FAULT;
+    *ticket = fault == Guard::NO_FAULT ? 0 : (int)(fault >> Guard::POSITION_BITS);
+    *position = (int64_t)(fault & ((1ULL << Guard::POSITION_BITS) - 1));
+    watch->is_clear = status == RK_OK && fault == Guard::NO_FAULT;
+    const std::lock_guard held(devices[watch->index].lock);
+    watch->next = spare_watches[watch->index];
+    spare_watches[watch->index] = watch;
+    watch = nullptr;
+}
+
+rk_status collect_fault(int index, int *ticket, int64_t *position) {
+    *ticket = 0;
+    if (watch && watch->is_copied)
+        return_watch(RK_OK, ticket, position);
+    if (!watch)
+        return RK_OK;
+    Call call(index);
+    const rk_status status = wait_for_faults(call);
+    call.unlock();
+    return_watch(status, ticket, position);
+    return status;
+}
+
+} // namespace rowkit

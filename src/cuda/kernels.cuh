@@ -1,0 +1,42 @@
+/* The entries of the back-end table, which core/backend.h describes, and the CUB algorithms under them. */
+#ifndef ROWKIT_CUDA_KERNELS_CUH
+#define ROWKIT_CUDA_KERNELS_CUH
+
+#include "cuda/elements.cuh"
+
+namespace rowkit {
+
+rk_status copy_rows(Call &call, const rki_copy_rows_job *job);
+rk_status group(Call &call, const rki_ids *ids, const rki_groups *groups);
+rk_status reduce_rows(Call &call, const rki_reduce_rows_job *job);
+size_t reduce_rows_workspace(const rki_reduce_rows_job *job);
+
+/* With NULL `rows`, it only checks. */
+rk_status resolve_ids(Call &call, const rki_ids *ids, int64_t *rows);
+rk_status check_lists(Call &call, const rki_lists *lists, int ticket, int64_t *fault);
+rk_status label_terms(Call &call, const rki_lists *lists, int64_t *labels);
+rk_status compact(Call &call, const rki_compact_job *job);
+rk_status route_max(Call &call, const rki_route_max_job *job);
+rk_status one_hot(Call &call, const rki_one_hot_job *job);
+rk_status update_dense(Call &call, const rki_update *update, const rki_slab *param, const void *grad);
+
+rk_status map(Call &call, const rki_map_job *job);
+rk_status reduce_flat(Call &call, const rki_reduce_flat_job *job);
+rk_status fill_random(Call &call, const rki_random_job *job);
+
+/* ---- sort.cu, for uint32_t and uint64_t. They ignore faults, so they may only write scratch. ---- */
+
+/* An array, and a spare one of its length. */
+template <class T> struct Buffers {
+    T *current, *spare;
+};
+
+/* A stable sort by the low `bits` of the keys, which may swap the buffers. */
+template <class T> rk_status sort_pairs(Call &call, Buffers<T> &keys, Buffers<T> &values, int64_t count, int bits);
+
+/* Replaces each value by the sum of those before it. */
+template <class T> rk_status exclusive_sum(Call &call, T *values, int64_t count);
+
+} // namespace rowkit
+
+#endif

@@ -1,0 +1,82 @@
+/* GPU memory. CUDA's stream-ordered pool does the caching; this adds what happens when it runs out, and when another
+ * library may still be using a block. */
+#include "cuda/call.cuh"
+
+namespace rowkit {
+
+/* A block's `base` says where other libraries were told that they may use it. */
+static char on_legacy_stream, on_any_stream;
+
+static rk_status take_from_pool(Call &call, size_t bytes, void **result) {
+    const Device &device = call.device;
+    void *data;
+    cudaError_t error = cudaMallocFromPoolAsync(&data, bytes, device.pool, call.stream);
+    if (error == cudaErrorMemoryAllocation) {
+        /* The pool can merge only the blocks whose release it has seen happen. */
+        CUDA_TRY(cudaStreamSynchronize(call.stream));
+        CUDA_TRY(cudaMemPoolTrimTo(device.pool, 0));
+        cudaGetLastError();
+        error = cudaMallocFromPoolAsync(&data, bytes, device.pool, call.stream);
+    }
+    const rk_status status = to_status(error);
+    if (status == RK_ERROR_MEMORY)
+        services->set_error("out of memory: cannot allocate %zu bytes on cuda:%d", bytes, device.index);
+    if (status == RK_OK)
+        *result = data;
+    return status;
+}
+
+rk_status allocate(int index, size_t bytes, rki_block *block) {
+    Call call(index);
+    RKI_TRY(call.status);
+    void *data;
+    RKI_TRY(take_from_pool(call, bytes ? bytes : 1, &data));
+    *block = {.data = data, .capacity = bytes};
+    call.device.allocated_bytes += (int64_t)bytes;
+    return RK_OK;
+}
+
+void release(int index, const rki_block *block) {
+    if (!block->data)
+        return;
+    Call call(index);
+    call.device.allocated_bytes -= (int64_t)block->capacity;
+    if (call.status != RK_OK)
+        return;
+    const bool needs_order = block->base == &on_legacy_stream && call.stream != cudaStreamLegacy;
+    /* Any other stream may have been destroyed since, so it cannot be asked. */
+    if (block->base == &on_any_stream || (needs_order && order(cudaStreamLegacy, call.stream) != RK_OK))
+        cudaDeviceSynchronize();
+    cudaFreeAsync(block->data, call.stream);
+}
+
+rk_status share(Call &call, rki_block *block, void *stream) {
+    const cudaStream_t other = stream ? static_cast<cudaStream_t>(stream) : cudaStreamLegacy;
+    block->base = other == cudaStreamLegacy && block->base != &on_any_stream ? &on_legacy_stream : &on_any_stream;
+    return other == call.stream ? RK_OK : order(call.stream, other);
+}
+
+static bool was_used(Device &device) {
+    const std::lock_guard held(device.lock);
+    return device.last_stream != nullptr;
+}
+
+void empty_cache(int index) {
+    /* A call would set up an idle GPU, which takes memory. */
+    if (!was_used(devices[index]))
+        return;
+    Call call(index);
+    if (call.status == RK_OK && call.wait() == RK_OK)
+        cudaMemPoolTrimTo(call.device.pool, 0);
+}
+
+rk_status Scratch::take_bytes(size_t bytes) {
+    return take_from_pool(call, bytes ? bytes : 1, &data);
+}
+
+Scratch::~Scratch() {
+    if (data)
+        cudaFreeAsync(data, call.stream);
+}
+
+} // namespace rowkit

@@ -1,0 +1,247 @@
+/* The third primitive: reduces lists of rows, and stores, adds or applies each result.
+ *
+ * A thread takes a pack of columns through one run, in order, so neighbouring threads read a row together. A list of
+ * one run is finished at once. The runs of a longer list are found by the window of terms that they start in, which
+ * spreads a hot row over the whole GPU; they go to the workspace, and a last kernel joins them. */
+#include "cuda/kernels.cuh"
+#include "cuda/update.cuh"
+
+namespace rowkit {
+
+/* The rows that a thread loads before it adds any, and the same for the runs that it joins. */
+constexpr int ROWS_IN_FLIGHT = 4;
+constexpr int RUNS_IN_FLIGHT = 16;
+
+/* `Count` columns of a dtype, accumulated as Numbers. RK_DTYPE_DEFAULT stands for whichever dtype the source has. */
+template <class NumberType, rk_dtype Dtype, class Stored, int Count> struct Columns {
+    using Number = NumberType;
+    using Raw = Pack<Stored, Count>;
+    using Single = Columns<Number, Dtype, Stored, 1>;
+    static constexpr int COUNT = Count;
+
+    static DEVICE_INLINE rk_dtype dtype(const rki_reduce_rows_job &job) {
+        return Dtype == RK_DTYPE_DEFAULT ? job.terms.source.dtype : Dtype;
+    }
+
+    static DEVICE_INLINE Raw read(const rki_reduce_rows_job &job, const char *row, int64_t column) {
+        const char *address = row + column * rki_itemsize(dtype(job));
+        if constexpr (Dtype == RK_DTYPE_DEFAULT)
+            return {load_element(address, dtype(job)).u64};
+        else
+            return load<Raw>(address);
+    }
+
+    static DEVICE_INLINE Number number(const rki_reduce_rows_job &job, const Raw &raw, int i) {
+        return to_number<Number>({.u64 = raw.items[i]}, dtype(job));
+    }
+
+    static DEVICE_INLINE void write(const rki_reduce_rows_job &job, char *row, int64_t column,
+                                    const Number (&values)[Count]) {
+        if constexpr (Count == 1) {
+            store_number(row, column, job.target.dtype, values[0]);
+        } else {
+            Raw raw;
+#pragma unroll
+            for (int i = 0; i < Count; i++)
+                raw.items[i] = (Stored)to_element(values[i], Dtype).u64;
+            store(row + column * (int64_t)sizeof(Stored), raw);
+        }
+    }
+};
+
+/* Some terms of one list, and the columns that a thread takes. */
+struct Run {
+    int64_t matrix, list, column;
+    int64_t begin, end;
+    bool is_first;
+};
+
+DEVICE_INLINE char *row_of_list(const rki_reduce_rows_job &job, const rki_slab &slab, const Run &run) {
+    const int64_t row = job.target_rows ? job.target_rows[run.list] : run.list;
+    return slab.data + run.matrix * slab.outer_stride + row * slab.row_stride;
+}
+
+template <class C>
+DEVICE_INLINE void fold_run(const rki_reduce_rows_job &job, const Run &run, typename C::Number (&sums)[C::COUNT]) {
+    using Number = typename C::Number;
+    const rki_terms &terms = job.terms;
+    const char *matrix = terms.source.data + run.matrix * terms.source.outer_stride;
+    const bool adds = job.sink == RKI_SINK_ADD && run.is_first;
+    const typename C::Raw start =
+        adds ? C::read(job, row_of_list(job, job.target, run), run.column) : typename C::Raw{};
+#pragma unroll
+    for (int i = 0; i < C::COUNT; i++)
+        sums[i] = C::number(job, start, i);
+    for (int64_t first = run.begin; first < run.end; first += ROWS_IN_FLIGHT) {
+        typename C::Raw rows[ROWS_IN_FLIGHT] = {};
+#pragma unroll
+        for (int step = 0; step < ROWS_IN_FLIGHT; step++) {
+            const int64_t term = first + step;
+            if (term < run.end)
+                rows[step] =
+                    C::read(job, matrix + (terms.rows ? terms.rows[term] : term) * terms.source.row_stride, run.column);
+        }
+#pragma unroll
+        for (int step = 0; step < ROWS_IN_FLIGHT; step++) {
+            const int64_t term = first + step;
+            if (term >= run.end)
+                break;
+            const Number weight =
+                terms.weights ? load_number<Number>(terms.weights, term, rki_accumulator(C::dtype(job))) : 1;
+#pragma unroll
+            for (int i = 0; i < C::COUNT; i++) {
+                const Number value = C::number(job, rows[step], i);
+                if (job.take_max)
+                    sums[i] = term == run.begin && !adds ? value : maximum(sums[i], value);
+                else
+                    sums[i] = plus(sums[i], times(value, weight));
+            }
+        }
+    }
+}
+
+/* Sends a list's result to the job's sink. */
+template <class C>
+DEVICE_INLINE void finish(const rki_reduce_rows_job &job, const Run &run, typename C::Number (&sums)[C::COUNT]) {
+    using Number = typename C::Number;
+    char *target = row_of_list(job, job.target, run);
+    if constexpr (is_float<Number>) {
+        if (job.divisors) {
+            const Number divisor = static_cast<const Number *>(job.divisors)[run.list];
+#pragma unroll
+            for (int i = 0; i < C::COUNT; i++)
+                sums[i] = divisor == 0 ? 0 : sums[i] / divisor;
+        }
+        if constexpr (sizeof sums == sizeof(typename C::Raw)) {
+            if (job.sink == RKI_SINK_UPDATE) {
+                const int64_t offset = run.column * (int64_t)sizeof(Number);
+                char *state = job.update.state.data ? row_of_list(job, job.update.state, run) + offset : nullptr;
+                return update_pack(job.update, target + offset, state, sums);
+            }
+        }
+    }
+    C::write(job, target, run.column, sums);
+}
+
+/* The run of a long list that starts in a window: the list's first, or a later one. It is empty if there is none. */
+DEVICE_INLINE Run find_run(const rki_lists &lists, int64_t window, bool is_first) {
+    const int64_t base = window * RKI_RUN, probe = is_first ? base + RKI_RUN - 1 : base;
+    if (probe >= live_terms(lists))
+        return {};
+    const int64_t list = list_of(lists, probe), start = list_start(&lists, list), stop = list_start(&lists, list + 1);
+    if (stop - start <= RKI_RUN || (start >= base) != is_first)
+        return {};
+    const int64_t begin = base + start % RKI_RUN;
+    return {.list = list, .begin = begin, .end = rki_min(begin + RKI_RUN, stop), .is_first = is_first};
+}
+
+template <class C> static rk_status reduce_short_lists(Call &call, const rki_reduce_rows_job job) {
+    const rki_lists lists = job.terms.lists;
+    const Divisor lanes(job.terms.source.width / C::COUNT), capacity(rki_min(lists.count, job.target.rows));
+    const int64_t length = lists.num_terms / lists.count;
+    return launch(call, job.terms.source.outer * capacity.value * lanes.value, [=] __device__(int64_t item) {
+        const auto [slice, lane] = lanes.split(item);
+        const auto [matrix, list] = capacity.split(slice);
+        if (list >= live_lists(&lists))
+            return;
+        const int64_t begin = lists.starts ? lists.starts[list] : list * length;
+        const Run run = {matrix, list, lane * C::COUNT, begin, lists.starts ? lists.starts[list + 1] : begin + length,
+                         true};
+        if (run.end - run.begin > RKI_RUN)
+            return;
+        typename C::Number sums[C::COUNT];
+        fold_run<C>(job, run, sums);
+        finish<C>(job, run, sums);
+    });
+}
+
+/* The workspace is [matrix, later or first, window, column]. */
+template <class C> static rk_status reduce_runs(Call &call, const rki_reduce_rows_job job) {
+    using Number = typename C::Number;
+    const Divisor lanes(job.terms.source.width / C::COUNT), windows(count_windows(&job.terms.lists));
+    return launch(call, job.terms.source.outer * 2 * windows.value * lanes.value, [=] __device__(int64_t item) {
+        const auto [slice, lane] = lanes.split(item);
+        const auto [half, window] = windows.split(slice);
+        Run run = find_run(job.terms.lists, window, half % 2);
+        if (run.begin >= run.end)
+            return;
+        run.matrix = half / 2;
+        run.column = lane * C::COUNT;
+        Number sums[C::COUNT];
+        fold_run<C>(job, run, sums);
+#pragma unroll
+        for (int i = 0; i < C::COUNT; i++)
+            static_cast<Number *>(job.workspace)[item * C::COUNT + i] = sums[i];
+    });
+}
+
+template <class C> static rk_status join_runs(Call &call, const rki_reduce_rows_job job) {
+    using Number = typename C::Number;
+    using Total = std::conditional_t<is_float<Number>, double, Number>;
+    const Divisor width(job.terms.source.width), windows(count_windows(&job.terms.lists));
+    return launch(call, job.terms.source.outer * windows.value * width.value, [=] __device__(int64_t item) {
+        const auto [slice, column] = width.split(item);
+        const auto [matrix, window] = windows.split(slice);
+        Run run = find_run(job.terms.lists, window, true);
+        if (run.begin >= run.end)
+            return;
+        run.matrix = matrix;
+        run.column = column;
+        const int64_t num_runs = rki_ceil_div(list_start(&job.terms.lists, run.list + 1) - run.begin, RKI_RUN);
+        const Number *runs =
+            static_cast<const Number *>(job.workspace) + (2 * matrix * windows.value + window) * width.value + column;
+        Total total = runs[windows.value * width.value];
+        for (int64_t first = 1; first < num_runs; first += RUNS_IN_FLIGHT) {
+            Number loaded[RUNS_IN_FLIGHT];
+#pragma unroll
+            for (int i = 0; i < RUNS_IN_FLIGHT; i++)
+                loaded[i] = runs[rki_min(first + i, num_runs - 1) * width.value];
+#pragma unroll
+            for (int i = 0; i < RUNS_IN_FLIGHT; i++)
+                if (first + i < num_runs)
+                    total = job.take_max ? maximum<Total>(total, loaded[i]) : plus<Total>(total, loaded[i]);
+        }
+        Number sums[] = {(Number)total};
+        finish<C>(job, run, sums);
+    });
+}
+
+template <class C> static rk_status reduce_columns(Call &call, const rki_reduce_rows_job &job) {
+    RKI_TRY(reduce_short_lists<C>(call, job));
+    if (count_windows(&job.terms.lists) == 0)
+        return RK_OK;
+    RKI_TRY(reduce_runs<C>(call, job));
+    return join_runs<typename C::Single>(call, job);
+}
+
+template <class Number, rk_dtype Dtype, class Stored>
+static rk_status reduce_floats(Call &call, const rki_reduce_rows_job &job) {
+    const int alignment = common_alignment(slab_alignment(job.terms.source), slab_alignment(job.target),
+                                           slab_alignment(job.update.state));
+    if (alignment == PACK_BYTES && job.target.dtype == Dtype)
+        return reduce_columns<Columns<Number, Dtype, Stored, PACK_BYTES / sizeof(Stored)>>(call, job);
+    return reduce_columns<Columns<Number, Dtype, Stored, 1>>(call, job);
+}
+
+rk_status reduce_rows(Call &call, const rki_reduce_rows_job *job) {
+    if (job->terms.lists.count == 0 || job->terms.source.width == 0 || job->target.rows == 0)
+        return RK_OK;
+    switch (job->terms.source.dtype) {
+    case RK_FLOAT16: return reduce_floats<float, RK_FLOAT16, uint16_t>(call, *job);
+    case RK_BFLOAT16: return reduce_floats<float, RK_BFLOAT16, uint16_t>(call, *job);
+    case RK_FLOAT32: return reduce_floats<float, RK_FLOAT32, uint32_t>(call, *job);
+    case RK_FLOAT64: return reduce_floats<double, RK_FLOAT64, uint64_t>(call, *job);
+    case RK_UINT64: return reduce_columns<Columns<uint64_t, RK_UINT64, uint64_t, 1>>(call, *job);
+    default: return reduce_columns<Columns<int64_t, RK_DTYPE_DEFAULT, uint64_t, 1>>(call, *job);
+    }
+}
+
+size_t reduce_rows_workspace(const rki_reduce_rows_job *job) {
+    const rki_slab &source = job->terms.source;
+    const int64_t per_window = 2 * source.width * rki_itemsize(rki_compute_type(source.dtype));
+    size_t bytes;
+    return __builtin_mul_overflow(source.outer * count_windows(&job->terms.lists), per_window, &bytes) ? SIZE_MAX
+                                                                                                       : bytes;
+}
+
+} // namespace rowkit

@@ -1,0 +1,123 @@
+/* The library's entry: a back-end table for each GPU. */
+#include "cuda/kernels.cuh"
+
+#include <pthread.h>
+#include <stdio.h>
+#include <utility>
+
+namespace rowkit {
+
+/* A table's functions are not told their device, so each device has its own, which pass it on. */
+template <int Index, auto Function> struct Bound;
+
+template <int Index, class... Arguments, rk_status (*Function)(Call &, Arguments...)> struct Bound<Index, Function> {
+    static rk_status run(Arguments... arguments) {
+        Call call(Index);
+        RKI_TRY(call.status);
+        return Function(call, arguments...);
+    }
+};
+
+template <int Index, class Result, class... Arguments, Result (*Function)(int, Arguments...)>
+struct Bound<Index, Function> {
+    static Result run(Arguments... arguments) { return Function(Index, arguments...); }
+};
+
+static rk_status join_stream(Call &call, void **stream) {
+    *stream = call.stream;
+    return RK_OK;
+}
+
+static rk_status wait(Call &call) {
+    return call.wait();
+}
+
+static int64_t allocated_bytes(int index) {
+    return devices[index].allocated_bytes;
+}
+
+template <int Index> static rki_backend table_of() {
+    static const rki_queue queue = {
+        .collect_fault = Bound<Index, collect_fault>::run,
+        .fetch = Bound<Index, fetch>::run,
+        .join_stream = Bound<Index, join_stream>::run,
+        .share = Bound<Index, share>::run,
+        .when_done = Bound<Index, when_done>::run,
+        .wait = Bound<Index, wait>::run,
+        .empty_cache = Bound<Index, empty_cache>::run,
+        .allocated_bytes = Bound<Index, allocated_bytes>::run,
+    };
+    return {
+        .device = RK_CUDA(Index),
+        .name = devices[Index].name,
+        .queue = &queue,
+        .allocate = Bound<Index, allocate>::run,
+        .release = Bound<Index, release>::run,
+        .download = Bound<Index, download>::run,
+        .copy_rows = Bound<Index, copy_rows>::run,
+        .group = Bound<Index, group>::run,
+        .reduce_rows = Bound<Index, reduce_rows>::run,
+        .reduce_rows_workspace = reduce_rows_workspace,
+        .resolve_ids = Bound<Index, resolve_ids>::run,
+        .check_lists = Bound<Index, check_lists>::run,
+        .label_terms = Bound<Index, label_terms>::run,
+        .compact = Bound<Index, compact>::run,
+        .route_max = Bound<Index, route_max>::run,
+        .one_hot = Bound<Index, one_hot>::run,
+        .update_dense = Bound<Index, update_dense>::run,
+        .map = Bound<Index, map>::run,
+        .reduce_flat = Bound<Index, reduce_flat>::run,
+        .random = Bound<Index, fill_random>::run,
+    };
+}
+
+template <int... Indices> static const rki_backend *tables_of(std::integer_sequence<int, Indices...>) {
+    static const rki_backend tables[] = {table_of<Indices>()...};
+    return tables;
+}
+
+static rk_status count_devices(int *count) {
+    int driver = 0;
+    const cudaError_t error = cudaGetDeviceCount(count);
+    if (error == cudaSuccess && *count > 0)
+        return RK_OK;
+    cudaDriverGetVersion(&driver);
+    if (driver == 0)
+        services->set_error("no NVIDIA driver is installed");
+    else if (error == cudaErrorInsufficientDriver)
+        services->set_error("the NVIDIA driver supports CUDA %d.%d, and this build needs CUDA %d", driver / 1000,
+                            driver % 1000 / 10, CUDART_VERSION / 1000);
+    else
+        services->set_error("CUDA finds no GPU: %s",
+                            cudaGetErrorString(error == cudaSuccess ? cudaErrorNoDevice : error));
+    return RK_ERROR_DEVICE;
+}
+
+static rk_status describe_devices(int *count) {
+    RKI_TRY(count_devices(count));
+    *count = (int)rki_min(*count, RKI_MAX_GPUS);
+    for (int index = 0; index < *count; index++) {
+        cudaDeviceProp properties;
+        CUDA_TRY(cudaGetDeviceProperties(&properties, index));
+        devices[index].index = index;
+        devices[index].multiprocessors = properties.multiProcessorCount;
+        snprintf(devices[index].name, sizeof devices[index].name, "%s", properties.name);
+    }
+    return RK_OK;
+}
+
+} // namespace rowkit
+
+extern "C" __attribute__((visibility("default"))) rk_status rk_cuda_library_open(const rki_cuda_services *services,
+                                                                                 const rki_backend **backends,
+                                                                                 int *count) {
+    if (strcmp(services->version, RK_VERSION) != 0) {
+        services->set_error("the CUDA back end is of version " RK_VERSION ", and the library of %s", services->version);
+        return RK_ERROR_DEVICE;
+    }
+    rowkit::services = services;
+    RKI_TRY(rowkit::describe_devices(count));
+    pthread_atfork(nullptr, nullptr, rowkit::refuse_calls_after_fork);
+    *backends = rowkit::tables_of(std::make_integer_sequence<int, RKI_MAX_GPUS>());
+    return RK_OK;
+}
