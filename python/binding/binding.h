@@ -192,7 +192,7 @@ typedef struct rkpy_tensors {
 /* A tuple of tensor arguments. An item that is a number or a list meets `others`' item; None gives NULL. */
 rkpy_tensors rkpy_tensor_tuple(rkpy_call *call, int index, const rkpy_tensors *others);
 
-/* A nested list of numbers. */
+/* A nested list of numbers. Gives no tensor, without failing, if it holds arrays. */
 rkpy_operand rkpy_read_list(rkpy_call *call, PyObject *list, const char *role);
 
 /* A tensor over a NumPy array. Gives NULL without failing if the array has no buffer that the library can read. */
@@ -209,10 +209,16 @@ typedef struct rkpy_handle {
     /* For a list that is a compiled function's input, so that it meets dtypes as the list would. */
     rkpy_kind kind;
     rk_tensor *wide;
+    bool is_scalar; /* likewise for a NumPy scalar, which as an index or an exponent is a number */
 } rkpy_handle;
 
 static inline bool rkpy_is_handle(PyObject *object) {
     return Py_IS_TYPE(object, rkpy.tensor_class) || PyType_IsSubtype(Py_TYPE(object), rkpy.handle_type);
+}
+
+/* Whether the object is a tensor, and does not stand for a number. */
+static inline bool rkpy_is_true_handle(PyObject *object) {
+    return rkpy_is_handle(object) && !((rkpy_handle *)object)->is_scalar;
 }
 
 static inline rk_tensor *rkpy_tensor_in(PyObject *handle) {

@@ -198,11 +198,23 @@ static PyObject *like_list(RKPY_PARAMETERS) {
     return rkpy_finish(&call, (PyObject *)handle);
 }
 
+/* A Tensor that serves as an index or an exponent as a NumPy scalar would. */
+static PyObject *like_scalar(RKPY_PARAMETERS) {
+    static const rkpy_signature signature = {"jit", 1, 1, {"tensor"}};
+    rkpy_call call;
+    rkpy_open(&call, &signature, RKPY_ARGUMENTS);
+    rkpy_handle *handle = (rkpy_handle *)rkpy_return(&call, rkpy_tensor(&call, 0));
+    if (handle)
+        handle->is_scalar = true;
+    return (PyObject *)handle;
+}
+
 PyMethodDef rkpy_handle_functions[] = {
     RKPY_FUNCTION("wrap", wrap, NULL),
     RKPY_FUNCTION("parts", parts, NULL),
     RKPY_FUNCTION("reinterpret", reinterpret, NULL),
     RKPY_FUNCTION("read_list", read_list, NULL),
     RKPY_FUNCTION("like_list", like_list, NULL),
+    RKPY_FUNCTION("like_scalar", like_scalar, NULL),
     {0},
 };

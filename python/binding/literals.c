@@ -10,20 +10,21 @@ typedef struct reader {
     rki_spec spec;
     rki_element *next;
     rkpy_kind kind;
-    bool needs_wider;
+    bool needs_wider, holds_arrays;
 } reader;
 
 static bool is_list(PyObject *object) {
     return PyList_Check(object) || PyTuple_Check(object) || PyRange_Check(object);
 }
 
-/* A new reference to a list or a number. NumPy's scalars, arrays and tensors say what they hold through `tolist`. */
+/* A new reference to a list or a number, or NULL at an array. NumPy's scalars say what they hold through `tolist`. */
 static PyObject *item_of(reader *r, PyObject *list, Py_ssize_t index) {
     PyObject *item = PySequence_GetItem(list, index);
     if (item && !PyLong_Check(item) && !PyFloat_Check(item) && !is_list(item) &&
         PyObject_HasAttrString(item, "tolist")) {
         PyObject *holder = item;
-        item = PyObject_CallMethod(holder, "tolist", NULL);
+        r->holds_arrays = PyObject_HasAttrString(holder, "__dlpack__");
+        item = r->holds_arrays ? NULL : PyObject_CallMethod(holder, "tolist", NULL);
         Py_DECREF(holder);
     }
     if (!item)
@@ -70,7 +71,8 @@ static void read_items(reader *r, PyObject *object, int depth) {
     } else if (depth == r->spec.ndim) {
         read_number(r, object);
     } else {
-        for (Py_ssize_t i = 0; i < r->spec.shape[depth] && rkpy_ok(r->call) && !r->needs_wider; i++) {
+        for (Py_ssize_t i = 0; i < r->spec.shape[depth] && rkpy_ok(r->call) && !r->needs_wider && !r->holds_arrays;
+             i++) {
             PyObject *item = item_of(r, object, i);
             if (item)
                 read_items(r, item, depth + 1);
@@ -84,7 +86,7 @@ rkpy_operand rkpy_read_list(rkpy_call *call, PyObject *list, const char *role) {
     find_shape(&r, list);
     RKI_STEP(&call->scope, rki_cpu_backend(&r.spec.backend));
     rk_tensor *wide = RKI_DO(&call->scope, rki_tensor_new, call->signature->name, &r.spec);
-    while (rkpy_ok(call)) {
+    while (rkpy_ok(call) && !r.holds_arrays) {
         r.next = (rki_element *)wide->data;
         r.needs_wider = false;
         read_items(&r, list, 0);
@@ -92,5 +94,5 @@ rkpy_operand rkpy_read_list(rkpy_call *call, PyObject *list, const char *role) {
             break;
         wide->dtype = r.spec.dtype = r.spec.dtype == RK_INT64 && r.kind != RKPY_FLOATS ? RK_UINT64 : RK_FLOAT64;
     }
-    return (rkpy_operand){r.kind, .wide = wide};
+    return r.holds_arrays ? (rkpy_operand){0} : (rkpy_operand){r.kind, .wide = wide};
 }

@@ -46,8 +46,11 @@ rkpy_operand rkpy_operand_of(rkpy_call *call, PyObject *object, const char *role
         return (rkpy_operand){PyBool_Check(object) ? RKPY_BOOLS : RKPY_INTS, .number = object};
     if (rkpy_is_handle(object))
         return from_handle(call, (rkpy_handle *)object);
-    if (PyList_Check(object) || PyTuple_Check(object) || PyRange_Check(object))
-        return rkpy_read_list(call, object, role);
+    if (PyList_Check(object) || PyTuple_Check(object) || PyRange_Check(object)) {
+        const rkpy_operand list = rkpy_read_list(call, object, role);
+        if (list.wide || !rkpy_ok(call))
+            return list;
+    }
     return from_other(call, object, role);
 }
 
@@ -140,8 +143,9 @@ rk_tensor *rkpy_ids(rkpy_call *call, PyObject *object, const char *role) {
 }
 
 rk_tensor *rkpy_out(rkpy_call *call, int index) {
-    const rkpy_operand operand = rkpy_operand_of(call, rkpy_optional(call, index), "out");
-    if (operand.kind != RKPY_TYPED && !operand.tensor)
+    PyObject *object = rkpy_optional(call, index);
+    const rkpy_operand operand = rkpy_operand_of(call, object, "out");
+    if (object && (!operand.tensor || PyList_Check(object) || PyTuple_Check(object)))
         rkpy_wrong_type(call, "out", "a tensor or an array", call->args[index]);
     return operand.tensor;
 }

@@ -110,14 +110,16 @@ PyObject *rkpy_compare(PyObject *a, PyObject *b, int comparison) {
 
 PyObject *rkpy_power(PyObject *x, PyObject *exponent, PyObject *modulus) {
     static const rkpy_signature signature = {"power", .parameters = {"the exponent"}};
-    if (!rkpy_is_handle(x) || rkpy_is_handle(exponent) || modulus != Py_None)
+    if (!rkpy_is_handle(x) || rkpy_is_true_handle(exponent) || modulus != Py_None)
         return Py_NewRef(Py_NotImplemented);
     rkpy_call call;
     rkpy_begin(&call, &signature);
     call.args[0] = exponent;
     const double value = rkpy_float(&call, 0, 0);
     rk_tensor *base = rkpy_use(&call, x);
-    if (!PyIndex_Check(exponent) && !rki_is_float(base->dtype))
+    const bool is_whole =
+        rkpy_is_handle(exponent) ? rki_is_integer(rkpy_tensor_in(exponent)->dtype) : PyIndex_Check(exponent);
+    if (!is_whole && !rki_is_float(base->dtype))
         base = RKPY_DO(&call, rk_astype, base, RK_FLOAT32);
     return rkpy_return(&call, RKPY_DO(&call, rk_power, base, value));
 }

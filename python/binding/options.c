@@ -41,7 +41,8 @@ rkpy_ints rkpy_int_list(rkpy_call *call, int index) {
     rkpy_ints ints = {0};
     if (!object)
         return ints;
-    const Py_ssize_t count = PySequence_Check(object) ? PySequence_Size(object) : -1;
+    const bool is_sequence = PySequence_Check(object) || rkpy_is_handle(object);
+    const Py_ssize_t count = is_sequence ? PyObject_Size(object) : -1;
     if (count < 0) {
         PyErr_Clear();
         return (rkpy_ints){1, {to_int(call, object, name_of(call, index))}};
@@ -50,7 +51,8 @@ rkpy_ints rkpy_int_list(rkpy_call *call, int index) {
         rkpy_fail(call, PyExc_ValueError, "%s has %zd items, but the rank is at most %d", name_of(call, index), count,
                   RK_MAX_NDIM);
     for (; ints.count < count && rkpy_ok(call); ints.count++) {
-        PyObject *item = PySequence_GetItem(object, ints.count);
+        PyObject *item = rkpy_is_handle(object) ? PyObject_CallMethod(object, "__getitem__", "i", ints.count)
+                                                : PySequence_GetItem(object, ints.count);
         if (rkpy_check(call))
             ints.values[ints.count] = to_int(call, item, name_of(call, index));
         Py_XDECREF(item);

@@ -30,6 +30,8 @@ def from_dlpack(obj: SupportsDLPack) -> Tensor:
 
 def _adapt(obj: object) -> Tensor | np.ndarray[Any, np.dtype[Any]] | None:
     """Return a tensor argument that the binding cannot read as one that it can, or None if it is no array."""
+    if isinstance(obj, list | tuple):
+        return _core.concat([[item] if isinstance(item, int | float) else asarray(item)[None] for item in obj])
     if isinstance(obj, np.ndarray | np.generic) or (_is_buffer(obj) and not hasattr(obj, "__dlpack__")):
         array = np.asarray(obj)
     elif hasattr(obj, "__dlpack__"):

@@ -83,6 +83,9 @@ class Compiled(Generic[_T]):
         texts = [f"graph {number}: {recording.explain()}" for number, recording in enumerate(self._recordings(), 1)]
         return "\n".join(texts) or "nothing has been recorded yet"
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Compiled, (self._fn,)
+
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
 

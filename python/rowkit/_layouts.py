@@ -16,7 +16,7 @@ from ._tensors import RowTensor, Tensor
 Layout: TypeAlias = tuple[Any, ...]
 Leaf: TypeAlias = Tensor | RowTensor
 
-TENSOR, NUMBERS, SEQUENCE, DICT, CONSTANT = range(5)
+TENSOR, SCALAR, NUMBERS, SEQUENCE, DICT, CONSTANT = range(6)
 
 _NUMBER = (bool, int, float, np.number, np.bool_)
 _IMMUTABLE = (type(None), bool, int, float, complex, str, bytes, range, frozenset, type, enum.Enum, DType, np.dtype)
@@ -54,7 +54,7 @@ def split_arguments(value: Any, leaves: list[Leaf]) -> Layout:
         return TENSOR, Tensor
     if isinstance(value, np.generic) and not isinstance(value, str | bytes):
         leaves.append(_core.convert(value, None, True))
-        return TENSOR, Tensor
+        return (SCALAR,)
     if kind is list and _holds_numbers(value):
         numbers_kind, numbers = _core.read_list(value)
         leaves.append(numbers)
@@ -111,6 +111,8 @@ def join_arguments(layout: Layout, original: Any, leaves: Iterator[Leaf]) -> Any
     tag = layout[0]
     if tag == TENSOR:
         return dressed(next(leaves), layout[1], getattr(original, "__dict__", {}))
+    if tag == SCALAR:
+        return _core.like_scalar(next(leaves))
     if tag == NUMBERS:
         return _core.like_list(layout[1], next(leaves))
     if tag == SEQUENCE:

@@ -150,10 +150,10 @@ class Tensor(_core.Dense):
         if method == "__call__" and ufunc in _OPERATORS and not kwargs:
             is_second = inputs[0] is not self
             return getattr(self, _OPERATORS[ufunc][is_second])(inputs[not is_second])
-        options = {
-            name: tuple(map(_as_numpy, value)) if name == "out" else _as_numpy(value) for name, value in kwargs.items()
-        }
-        return getattr(ufunc, method)(*map(_as_numpy, inputs), **options)
+        return self.__array_function__(getattr(ufunc, method), (), inputs, kwargs)
+
+    def __array_function__(self, function: Any, types: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        return function(*map(_as_numpy, args), **{name: _as_numpy(value) for name, value in kwargs.items()})
 
     def __dlpack__(
         self,
@@ -170,6 +170,8 @@ class Tensor(_core.Dense):
 
 
 def _as_numpy(value: object) -> object:
+    if isinstance(value, list | tuple):
+        return (list if isinstance(value, list) else tuple)(map(_as_numpy, value))
     if not isinstance(value, Tensor):
         return value
     array = value.numpy()

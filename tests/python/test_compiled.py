@@ -1,5 +1,6 @@
 """What a replay computes and writes."""
 
+import copy
 import gc
 
 import arrays
@@ -398,3 +399,27 @@ def test_explain_lists_the_nodes():
     assert isinstance(step.explain(), str)
     step(*batch(4))
     assert [op for op in ("embedding_bag", "tanh", "softplus", "adagrad") if op not in step.explain().lower()] == []
+
+
+def test_a_numpy_integer_indexes_and_raises_as_it_does_eagerly():
+    def fn(x, i):
+        row = x[i]
+        row += 1
+        x[i, 0] = 5
+        return x**i
+
+    step = rk.jit(fn)
+    for i in map(np.int64, (2, 1)):
+        assert_same(step(rk.ones((3, 2), "int32"), i), fn(rk.ones((3, 2), "int32"), i))
+
+
+def test_a_list_may_be_a_shape():
+    step = rk.jit(rk.reshape)
+    assert [step([1, 2, 3, 4], shape).shape for shape in ([2, 2], [4, 1])] == [(2, 2), (4, 1)]
+
+
+def test_a_copy_of_a_compiled_function_records_for_itself():
+    step = rk.jit(lambda x: x + 1)
+    step([1])
+    duplicate = copy.deepcopy(step)
+    assert (duplicate.traces, duplicate([2]).item()) == (0, 3)

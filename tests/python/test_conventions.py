@@ -212,3 +212,16 @@ def test_public_names_are_documented_and_none_is_a_stray_import():
     modules = {value.__name__ for value in public.values() if inspect.ismodule(value)}
     assert modules <= {"rowkit.optim", "rowkit.mindspore", "rowkit.torch"}
     assert [name for name, value in public.items() if callable(value) and not value.__doc__] == []
+
+
+def test_a_list_of_arrays_keeps_their_dtype_and_shape():
+    assert_holds(rk.Tensor([np.array([0.1]), rk.Tensor([0.2], "float64")]), [[0.1], [0.2]], "float64")
+    assert rk.Tensor([np.zeros((0, 3))]).shape == (1, 0, 3)
+    with raises(TypeError, "out"):
+        rk.gather([[1.0]], [0], out=[rk.zeros(1)])
+
+
+def test_numpys_functions_see_an_array():
+    x = rk.Tensor([1.0, 3.0])
+    assert (np.sum(x), np.mean(x), np.max(x), np.argmax(x)) == (4, 2, 3, 1)
+    assert np.concatenate([x, x]).tolist() == [1, 3, 1, 3]

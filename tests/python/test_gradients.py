@@ -318,3 +318,9 @@ def test_a_whole_model_matches_its_gradient_by_hand():
     np.add.at(dwords, center, np.einsum("bk,bkd->bd", dscores, contexts[others]))
     np.add.at(dcontexts, others, dscores[..., None] * words[center, None])
     assert_same([rows.to_dense() for rows in grad(loss, tables)], [dwords, dcontexts], slack=16)
+
+
+def test_gradients_flow_through_a_list_of_tensors():
+    w = rk.Parameter([1.0, 2.0])
+    assert_holds(grad(lambda: rk.mean([rk.sum(w * w), rk.sum(w)]), w), [1.5, 2.5])
+    assert_holds(grad(lambda: rk.sum(rk.Tensor([[w[1], 3], w]) * [[1, 2], [4, 8]]), w), [4, 9])

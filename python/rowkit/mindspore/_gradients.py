@@ -127,8 +127,10 @@ def _match(outputs: Any, sens: Any) -> Any:
 def _present(gradient: rk.Tensor | rk.RowTensor, variable: rk.Tensor, was_looked_up: bool) -> Gradient:
     if not isinstance(gradient, rk.RowTensor):
         return wrap(Tensor, gradient)
+    if gradient.dtype != variable.dtype:
+        gradient = gradient.astype(variable.dtype)
     # rowkit gives an empty RowTensor where MindSpore gives zeros. Its length cannot tell the two cases apart:
     # an empty batch gives one too, and reading a length would stop a graph from replaying.
     if not was_looked_up:
         return wrap(Tensor, gradient.to_dense())
-    return wrap(RowTensorInner, gradient if gradient.dtype == variable.dtype else gradient.astype(variable.dtype))
+    return wrap(RowTensorInner, gradient)

@@ -60,7 +60,14 @@ class _Call:
 
     def run(self, *inputs: object) -> Any:
         remaining = iter(inputs)
-        args, kwargs = map_leaves(lambda leaf: next(remaining) if _is_input(leaf) else leaf, self._arguments)
+
+        def stand_in(leaf: object) -> object:
+            if _is_input(leaf):
+                return next(remaining)
+            # The key holds an array's present values, and the graph would capture its memory.
+            return leaf.copy() if isinstance(leaf, np.ndarray) else leaf
+
+        args, kwargs = map_leaves(stand_in, self._arguments)
         self.guards = _tracing.Guards()
         with _tracing.recording(self.guards):
             return map_leaves(_snapshot, self._fn(*args, **kwargs))

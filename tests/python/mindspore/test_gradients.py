@@ -231,3 +231,12 @@ def test_a_custom_bprop_is_refused_rather_than_ignored():
     assert plain(Custom()(A, B)) == 30
     with pytest.raises(NotImplementedError, match="bprop"):
         ms.grad(Custom())(A, B)
+
+
+def test_an_unreached_input_gets_zeros_of_its_own_dtype():
+    unreached, _ = ms.grad(lambda x, y: y * 2, (0, 1))(Tensor([1, 2], ms.float16), Tensor([1.0]))
+    assert (unreached.dtype, unreached.asnumpy().tolist()) == (ms.float16, [0, 0])
+
+
+def test_gradients_flow_through_a_list_of_tensors():
+    assert ms.grad(lambda x: Tensor([x[1], x[1]]).sum())(Tensor([1.0, 2.0])).asnumpy().tolist() == [0, 2]

@@ -139,3 +139,10 @@ def test_a_programs_own_index_error_is_left_as_it_is(graph_mode, cell):
     with pytest.raises(IndexError) as caught:
         cell(lambda x: [x][1])(Tensor(1))
     assert type(caught.value) is IndexError
+
+
+def test_a_graph_does_not_follow_an_array_that_was_an_argument():
+    scale, array = ms.jit(lambda x, by: x * by), np.array([2], "float32")
+    scale(Tensor([1.0]), array)
+    array[0] = 7
+    assert scale(Tensor([1.0]), np.array([2], "float32")).asnumpy().tolist() == [2]

@@ -205,12 +205,18 @@ def _copy_of(data: object, dtype: Any) -> rk.Tensor:
     return copy
 
 
+def _holds_tensors(data: object) -> bool:
+    return isinstance(data, rk.Tensor) or (isinstance(data, list | tuple) and any(map(_holds_tensors, data)))
+
+
 def _read(data: object, dtype: Any) -> rk.Tensor:
     if isinstance(data, rk.Tensor | np.ndarray | np.generic):
         return rk.Tensor(data, dtype)
     if not isinstance(data, list | tuple | int | float):
         raise TypeError(f"Tensor: input_data must be a tensor, an array, a list or a number, not {type(data).__name__}")
-    # NumPy reads the list because MindSpore casts its items, which may be arrays or tensors, to any dtype.
+    if _holds_tensors(data):
+        return rk.Tensor(data, dtype)
+    # NumPy reads the list because MindSpore casts its items, which may be arrays, to any dtype.
     try:
         array = np.array(data)
     except ValueError:
