@@ -47,7 +47,7 @@ static rk_graph *record_step(model *m, rk_tensor *ids) {
     rk_tensor *loss, *grad;
     must(rk_graph_begin(&ids, 1, &m->ids, &graph));
     must(rk_value_and_grad(loss_of, m, &m->table, 1, &loss, &grad));
-    must(rk_adagrad_update(&m->table, &m->squares, &grad, 1, m->lr, NULL));
+    must(rk_update(RK_ADAGRAD, &m->table, &grad, 1, m->lr, &(rk_update_options){.states = {&m->squares}}));
     must(rk_graph_end(graph, &loss, 1));
     rk_tensor_release(m->ids);
     rk_tensor_release(loss);

@@ -32,6 +32,29 @@ typedef struct rk_gather_options {
 /* The slices of `x` that `ids` name, in the shape x.shape[:axis] + ids.shape[batch_dims:] + x.shape[axis + 1:]. */
 RK_API rk_status rk_gather(rk_tensor *x, rk_tensor *ids, const rk_gather_options *options, rk_tensor **result);
 
+typedef struct rk_gather_elements_options {
+    int64_t axis;
+    rk_bounds bounds;
+    rk_tensor *out;
+    int64_t reserved[8];
+} rk_gather_elements_options;
+
+/* For each index of `ids`, the element of `x` at that index with its place on `axis` replaced by the id. `ids` has x's
+ * rank, and on the other axes is no longer than x. */
+RK_API rk_status rk_gather_elements(rk_tensor *x, rk_tensor *ids, const rk_gather_elements_options *options,
+                                    rk_tensor **result);
+
+typedef struct rk_gather_nd_options {
+    int64_t batch_dims; /* leading axes that x and ids share */
+    rk_bounds bounds;
+    rk_tensor *out;
+    int64_t reserved[8];
+} rk_gather_nd_options;
+
+/* The last axis of `ids` holds tuples of k ids, each of which names a slice of `x` on the k axes after the batch axes.
+ * The shape is ids.shape[:-1] + x.shape[batch_dims + k:]. A tuple is skipped if any of its ids is. */
+RK_API rk_status rk_gather_nd(rk_tensor *x, rk_tensor *ids, const rk_gather_nd_options *options, rk_tensor **result);
+
 typedef struct rk_embedding_lookup_options {
     int64_t offset; /* the id of the table's first row */
     rk_bounds bounds;
@@ -91,6 +114,66 @@ typedef struct rk_index_add_options {
 /* `x` with the slices of `y` added at `ids`. `y` has the shape that rk_gather would give. For bools, adding is "or". */
 RK_API rk_status rk_index_add(rk_tensor *x, rk_tensor *ids, rk_tensor *y, const rk_index_add_options *options,
                               rk_tensor **result);
+
+/* What becomes of the values for one place. In all but RK_SCATTER_SET, x's own value takes part, first. */
+typedef enum rk_scatter_mode {
+    RK_SCATTER_SET = 0, /* the last one stays */
+    RK_SCATTER_SUM,
+    RK_SCATTER_PROD, /* from left to right, in float32 for 16-bit floats */
+    RK_SCATTER_MIN,  /* these two propagate NaN, and keep the first of equal values */
+    RK_SCATTER_MAX,
+} rk_scatter_mode;
+
+typedef struct rk_scatter_options {
+    int64_t axis; /* rk_scatter_nd has none, and needs 0 */
+    rk_scatter_mode reduce;
+    rk_bounds bounds;
+    bool broadcast; /* `y` is broadcast to the shape that it must have */
+    rk_tensor *out; /* x itself, to work in place */
+    int64_t reserved[8];
+} rk_scatter_options;
+
+/* `x` with the slices of `y` written at `ids`. `y` has the shape that rk_gather would give. */
+RK_API rk_status rk_scatter(rk_tensor *x, rk_tensor *ids, rk_tensor *y, const rk_scatter_options *options,
+                            rk_tensor **result);
+
+/* The same, as the mirror of rk_gather_elements. */
+RK_API rk_status rk_scatter_elements(rk_tensor *x, rk_tensor *ids, rk_tensor *y, const rk_scatter_options *options,
+                                     rk_tensor **result);
+
+/* The same, as the mirror of rk_gather_nd without batch axes. */
+RK_API rk_status rk_scatter_nd(rk_tensor *x, rk_tensor *ids, rk_tensor *y, const rk_scatter_options *options,
+                               rk_tensor **result);
+
+typedef enum rk_segment_mode {
+    RK_SEGMENT_SUM = 0,
+    RK_SEGMENT_MEAN, /* floats only */
+    RK_SEGMENT_MIN,
+    RK_SEGMENT_MAX,
+} rk_segment_mode;
+
+typedef struct rk_segment_reduce_options {
+    rk_segment_mode reduce;
+    rk_bounds bounds;
+    rk_tensor *out;
+    int64_t reserved[8];
+} rk_segment_reduce_options;
+
+/* Reduces the slices of `y` that have the same id. The shape of `ids` begins that of `y`, and the result has
+ * `num_segments` slices. An empty segment gives zeros. */
+RK_API rk_status rk_segment_reduce(rk_tensor *y, rk_tensor *ids, int64_t num_segments,
+                                   const rk_segment_reduce_options *options, rk_tensor **result);
+
+typedef struct rk_unique_options {
+    bool keep_order;     /* that of first occurrence, instead of ascending */
+    rk_tensor **inverse; /* if not NULL, receives each element's place in the result, as int64 of x's shape */
+    rk_tensor **counts;  /* if not NULL, receives how often each value occurs, as int64 */
+    int64_t reserved[8];
+} rk_unique_options;
+
+/* The distinct elements of `x`, of any dtype, in one axis. The two zeros are one value, and so are all NaNs, which sort
+ * last. */
+RK_API rk_status rk_unique(rk_tensor *x, const rk_unique_options *options, rk_tensor **result);
 
 #ifdef __cplusplus
 }

@@ -32,7 +32,7 @@ extern rkpy_registry rkpy;
 
 /* The status of a failure whose Python exception is already set. */
 #define RKPY_RAISED ((rk_status)(RK_ERROR_DEVICE + 1))
-#define RKPY_MAX_PARAMETERS 10
+#define RKPY_MAX_PARAMETERS 11
 
 typedef struct rkpy_signature {
     const char *name;
@@ -116,7 +116,7 @@ PyObject *rkpy_finish(rkpy_call *call, PyObject *result);
 /* Ends the call with a tensor. */
 PyObject *rkpy_return(rkpy_call *call, rk_tensor *tensor);
 
-/* A tuple of tensors, whose references it takes over. */
+/* A tuple of tensors, whose references it takes over, with None for NULL. */
 PyObject *rkpy_tuple(rkpy_call *call, rk_tensor **tensors, int count);
 
 /* ---- options.c: each converts argument `index`, or gives the default ---- */
@@ -136,6 +136,7 @@ rkpy_ints rkpy_int_list(rkpy_call *call, int index);
 /* The place of a string among `choices`, which end with NULL. The first is the default. */
 int rkpy_choice(rkpy_call *call, int index, const char *const *choices);
 
+rk_bounds rkpy_bounds(rkpy_call *call, int index);
 rk_dtype rkpy_dtype(rkpy_call *call, int index, rk_dtype fallback);
 rk_device rkpy_device(rkpy_call *call, int index);
 
@@ -247,8 +248,8 @@ PyObject *rkpy_get_item(PyObject *self, PyObject *key);
 int rkpy_set_item(PyObject *self, PyObject *key, PyObject *value);
 
 extern PyType_Spec rkpy_handle_spec, rkpy_dense_spec, rkpy_tape_spec, rkpy_graph_spec;
-extern PyMethodDef rkpy_indexing_functions[], rkpy_dense_functions[], rkpy_shape_functions[], rkpy_making_functions[],
-    rkpy_handle_functions[], rkpy_device_functions[], rkpy_dlpack_functions[], rkpy_training_functions[],
-    rkpy_graph_functions[];
+extern PyMethodDef rkpy_indexing_functions[], rkpy_scatter_functions[], rkpy_dense_functions[], rkpy_shape_functions[],
+    rkpy_making_functions[], rkpy_handle_functions[], rkpy_device_functions[], rkpy_dlpack_functions[],
+    rkpy_training_functions[], rkpy_graph_functions[];
 
 #endif

@@ -159,7 +159,7 @@ PyObject *rkpy_tuple(rkpy_call *call, rk_tensor **tensors, int count) {
         return NULL;
     PyObject *tuple = PyTuple_New(count);
     for (int i = 0; i < count; i++) {
-        PyObject *item = tuple ? rkpy_wrap(tensors[i]) : NULL;
+        PyObject *item = !tuple ? NULL : tensors[i] ? rkpy_wrap(tensors[i]) : Py_NewRef(Py_None);
         if (!item || PyTuple_SetItem(tuple, i, item) < 0)
             Py_CLEAR(tuple);
         rk_tensor_release(tensors[i]);

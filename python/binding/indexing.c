@@ -1,10 +1,5 @@
-/* The ops that take ids. */
+/* The ops that read by id. */
 #include "binding.h"
-
-static rk_bounds bounds_at(rkpy_call *call, int index) {
-    static const char *const names[] = {"raise", "signed", "skip", "clip", NULL};
-    return (rk_bounds)rkpy_choice(call, index, names);
-}
 
 PyDoc_STRVAR(gather_doc,
              "gather(x, ids, axis=0, *, batch_dims=0, bounds='raise', sparse_grad=False, out=None)\n--\n\n"
@@ -23,7 +18,7 @@ static PyObject *gather(RKPY_PARAMETERS) {
     rk_tensor *x = rkpy_tensor(c, X), *ids = rkpy_ids(c, rkpy_arg(c, IDS), "ids");
     const rk_gather_options options = {.axis = rkpy_int(c, AXIS, 0),
                                        .batch_dims = rkpy_int(c, BATCH_DIMS, 0),
-                                       .bounds = bounds_at(c, BOUNDS),
+                                       .bounds = rkpy_bounds(c, BOUNDS),
                                        .sparse_grad = rkpy_flag(c, SPARSE_GRAD),
                                        .out = rkpy_out(c, OUT)};
     return rkpy_return(c, RKPY_DO(c, rk_gather, x, ids, &options));
@@ -44,7 +39,7 @@ static PyObject *embedding_lookup(RKPY_PARAMETERS) {
     rkpy_open(c, &signature, RKPY_ARGUMENTS);
     rk_tensor *table = rkpy_tensor(c, TABLE), *ids = rkpy_ids(c, rkpy_arg(c, IDS), "ids");
     const rk_embedding_lookup_options options = {.offset = rkpy_int(c, OFFSET, 0),
-                                                 .bounds = bounds_at(c, BOUNDS),
+                                                 .bounds = rkpy_bounds(c, BOUNDS),
                                                  .dtype = rkpy_dtype(c, DTYPE, RK_DTYPE_DEFAULT),
                                                  .out = rkpy_out(c, OUT)};
     return rkpy_return(c, RKPY_DO(c, rk_embedding_lookup, table, ids, &options));
@@ -73,7 +68,7 @@ static PyObject *embedding_bag(RKPY_PARAMETERS) {
     const rk_embedding_bag_options options = {.weights =
                                                   rkpy_tensor_beside(c, rkpy_optional(c, WEIGHTS), "weights", table),
                                               .mode = (rk_bag_mode)rkpy_choice(c, MODE, modes),
-                                              .bounds = bounds_at(c, BOUNDS),
+                                              .bounds = rkpy_bounds(c, BOUNDS),
                                               .dtype = rkpy_dtype(c, DTYPE, RK_DTYPE_DEFAULT),
                                               .has_padding_id = has_padding_id,
                                               .padding_id = has_padding_id ? rkpy_int(c, PADDING_ID, 0) : 0,
@@ -103,30 +98,67 @@ static PyObject *one_hot(RKPY_PARAMETERS) {
                                         .has_axis = true,
                                         .axis = rkpy_int(c, AXIS, -1),
                                         .dtype = dtype,
-                                        .bounds = bounds_at(c, BOUNDS),
+                                        .bounds = rkpy_bounds(c, BOUNDS),
                                         .out = rkpy_out(c, OUT)};
     return rkpy_return(c, RKPY_DO(c, rk_one_hot, ids, depth, &options));
 }
 
-PyDoc_STRVAR(
-    index_add_doc,
-    "index_add(x, ids, y, axis=0, *, bounds='raise', out=None)\n--\n\n"
-    "Return x with the slices of y added at ids. y has the shape that gather would give; out=x works in place.\n\n"
-    ">>> rk.index_add([0, 0, 0], [2, 0, 2], [1, 10, 100]).tolist()\n"
-    "[10, 0, 101]");
+PyDoc_STRVAR(gather_elements_doc,
+             "gather_elements(x, ids, axis=0, *, bounds='raise', out=None)\n--\n\n"
+             "Return, for each index of ids, the element of x there with its place on the axis replaced by the id.\n\n"
+             "ids has the rank of x, and on the other axes is no longer than x.\n\n"
+             ">>> rk.gather_elements([[1, 2], [3, 4]], [[1], [0]], axis=1).tolist()\n"
+             "[[2], [3]]");
 
-static PyObject *index_add(RKPY_PARAMETERS) {
-    enum { X, IDS, Y, AXIS, BOUNDS, OUT };
-    static const rkpy_signature signature = {"index_add", 3, 4, {"x", "ids", "y", "axis", "bounds", "out"}};
+static PyObject *gather_elements(RKPY_PARAMETERS) {
+    enum { X, IDS, AXIS, BOUNDS, OUT };
+    static const rkpy_signature signature = {"gather_elements", 2, 3, {"x", "ids", "axis", "bounds", "out"}};
     rkpy_call call, *c = &call;
     rkpy_open(c, &signature, RKPY_ARGUMENTS);
-    const rkpy_operand data[] = {rkpy_operand_at(c, X), rkpy_operand_at(c, Y)};
-    const rk_dtype common = rkpy_common_dtype(c, data, 2);
-    rk_tensor *x = rkpy_typed(c, &data[0], common), *y = rkpy_typed(c, &data[1], common);
-    rk_tensor *ids = rkpy_ids(c, rkpy_arg(c, IDS), "ids");
-    const rk_index_add_options options = {
-        .axis = rkpy_int(c, AXIS, 0), .bounds = bounds_at(c, BOUNDS), .out = rkpy_out(c, OUT)};
-    return rkpy_return(c, RKPY_DO(c, rk_index_add, x, ids, y, &options));
+    rk_tensor *x = rkpy_tensor(c, X), *ids = rkpy_ids(c, rkpy_arg(c, IDS), "ids");
+    const rk_gather_elements_options options = {
+        .axis = rkpy_int(c, AXIS, 0), .bounds = rkpy_bounds(c, BOUNDS), .out = rkpy_out(c, OUT)};
+    return rkpy_return(c, RKPY_DO(c, rk_gather_elements, x, ids, &options));
+}
+
+PyDoc_STRVAR(gather_nd_doc, "gather_nd(x, ids, *, batch_dims=0, bounds='raise', out=None)\n--\n\n"
+                            "Return the slices of x that the tuples in the last axis of ids name.\n\n"
+                            "With tuples of k, the shape is ids.shape[:-1] + x.shape[batch_dims + k:].\n\n"
+                            ">>> rk.gather_nd([[1, 2], [3, 4]], [[1, 0], [0, 1]]).tolist()\n"
+                            "[3, 2]");
+
+static PyObject *gather_nd(RKPY_PARAMETERS) {
+    enum { X, IDS, BATCH_DIMS, BOUNDS, OUT };
+    static const rkpy_signature signature = {"gather_nd", 2, 2, {"x", "ids", "batch_dims", "bounds", "out"}};
+    rkpy_call call, *c = &call;
+    rkpy_open(c, &signature, RKPY_ARGUMENTS);
+    rk_tensor *x = rkpy_tensor(c, X), *ids = rkpy_ids(c, rkpy_arg(c, IDS), "ids");
+    const rk_gather_nd_options options = {
+        .batch_dims = rkpy_int(c, BATCH_DIMS, 0), .bounds = rkpy_bounds(c, BOUNDS), .out = rkpy_out(c, OUT)};
+    return rkpy_return(c, RKPY_DO(c, rk_gather_nd, x, ids, &options));
+}
+
+PyDoc_STRVAR(unique_doc,
+             "unique(x, *, return_inverse=False, return_counts=False, sorted=True)\n--\n\n"
+             "Return the distinct elements of x, ascending or else in the order of their first occurrence.\n\n"
+             "If asked, a tuple also holds each element's place among them, and their counts. NaNs are one value.\n\n"
+             ">>> [part.tolist() for part in rk.unique([7, 2, 7], return_inverse=True, return_counts=True)]\n"
+             "[[2, 7], [1, 0, 1], [1, 2]]");
+
+static PyObject *unique(RKPY_PARAMETERS) {
+    enum { X, RETURN_INVERSE, RETURN_COUNTS, SORTED };
+    static const rkpy_signature signature = {"unique", 1, 1, {"x", "return_inverse", "return_counts", "sorted"}};
+    rkpy_call call, *c = &call;
+    rkpy_open(c, &signature, RKPY_ARGUMENTS);
+    rk_tensor *x = rkpy_tensor(c, X), *results[3];
+    int count = 1;
+    rk_unique_options options = {.keep_order = rkpy_arg(c, SORTED) && !rkpy_flag(c, SORTED)};
+    options.inverse = rkpy_flag(c, RETURN_INVERSE) ? &results[count++] : NULL;
+    options.counts = rkpy_flag(c, RETURN_COUNTS) ? &results[count++] : NULL;
+    if (count == 1)
+        return rkpy_return(c, RKPY_DO(c, rk_unique, x, &options));
+    RKPY_STEP(c, rk_unique(x, &options, &results[0]));
+    return rkpy_finish(c, rkpy_tuple(c, results, count));
 }
 
 PyMethodDef rkpy_indexing_functions[] = {
@@ -134,6 +166,8 @@ PyMethodDef rkpy_indexing_functions[] = {
     RKPY_FUNCTION("embedding_lookup", embedding_lookup, embedding_lookup_doc),
     RKPY_FUNCTION("embedding_bag", embedding_bag, embedding_bag_doc),
     RKPY_FUNCTION("one_hot", one_hot, one_hot_doc),
-    RKPY_FUNCTION("index_add", index_add, index_add_doc),
+    RKPY_FUNCTION("gather_elements", gather_elements, gather_elements_doc),
+    RKPY_FUNCTION("gather_nd", gather_nd, gather_nd_doc),
+    RKPY_FUNCTION("unique", unique, unique_doc),
     {0},
 };

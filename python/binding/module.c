@@ -69,9 +69,10 @@ static bool add_class(PyObject *module, PyType_Spec *spec, PyTypeObject *base, P
 }
 
 static bool fill(PyObject *module) {
-    PyMethodDef *const tables[] = {rkpy_indexing_functions, rkpy_dense_functions,  rkpy_shape_functions,
-                                   rkpy_making_functions,   rkpy_handle_functions, rkpy_dlpack_functions,
-                                   rkpy_training_functions, rkpy_graph_functions,  rkpy_device_functions};
+    PyMethodDef *const tables[] = {rkpy_indexing_functions, rkpy_scatter_functions,  rkpy_dense_functions,
+                                   rkpy_shape_functions,    rkpy_making_functions,   rkpy_handle_functions,
+                                   rkpy_dlpack_functions,   rkpy_training_functions, rkpy_graph_functions,
+                                   rkpy_device_functions};
     const char *isa;
     if (rk_isa(&isa) != RK_OK) {
         PyErr_Format(PyExc_RuntimeError, "%s", rk_last_error());

@@ -78,6 +78,11 @@ int rkpy_choice(rkpy_call *call, int index, const char *const *choices) {
     return 0;
 }
 
+rk_bounds rkpy_bounds(rkpy_call *call, int index) {
+    static const char *const names[] = {"raise", "signed", "skip", "clip", NULL};
+    return (rk_bounds)rkpy_choice(call, index, names);
+}
+
 static rk_dtype code_of(const PyObject *object) {
     rk_dtype dtype = RK_FLOAT64;
     while (dtype != RK_DTYPE_DEFAULT && rkpy.dtypes[dtype] != object)

@@ -25,7 +25,7 @@ static rk_slice_item item_of(rkpy_call *call, PyObject *key) {
     if (PySlice_Check(key))
         PySlice_Unpack(key, &start, &stop, &step);
     else if (holds_ids(key))
-        rkpy_fail(call, PyExc_TypeError, "ids can only be read, as the whole key; see gather and index_add");
+        rkpy_fail(call, PyExc_TypeError, "ids must be the whole key; see gather and scatter");
     else if (PyIndex_Check(key) && !PyBool_Check(key))
         start = PyNumber_AsSsize_t(key, PyExc_IndexError);
     else
@@ -56,6 +56,15 @@ PyObject *rkpy_get_item(PyObject *self, PyObject *key) {
     return rkpy_return(&call, RKPY_DO(&call, rk_slice, x, k.count, k.items));
 }
 
+static void assign_by_ids(rkpy_call *call, rk_tensor *target, PyObject *key, rk_tensor *source) {
+    rk_tensor *ids = rkpy_ids(call, key, "the key");
+    if (rkpy_ok(call) && source->dtype != target->dtype)
+        source = RKPY_DO(call, rk_astype, source, target->dtype);
+    source = RKPY_DO(call, rk_to_device, source, target->backend->device);
+    const rk_scatter_options options = {.bounds = RK_BOUNDS_SIGNED, .broadcast = true, .out = target};
+    RKPY_STEP(call, rk_scatter(target, ids, source, &options, NULL));
+}
+
 int rkpy_set_item(PyObject *self, PyObject *key, PyObject *value) {
     key_items k;
     rkpy_call call;
@@ -63,10 +72,15 @@ int rkpy_set_item(PyObject *self, PyObject *key, PyObject *value) {
     rk_tensor *target = rkpy_use(&call, self);
     if (!value)
         rkpy_fail(&call, PyExc_TypeError, "a tensor's elements cannot be deleted");
-    read_key(&call, key, &k);
+    const bool is_by_ids = holds_ids(key);
+    if (!is_by_ids)
+        read_key(&call, key, &k);
     const rkpy_operand operand = rkpy_operand_of(&call, value, "the value");
     rk_tensor *source = rkpy_typed(&call, &operand, target->dtype);
-    RKPY_STEP(&call, rk_assign(target, k.count, k.items, source));
+    if (is_by_ids)
+        assign_by_ids(&call, target, key, source);
+    else
+        RKPY_STEP(&call, rk_assign(target, k.count, k.items, source));
     const int result = rkpy_ok(&call) ? 0 : -1;
     rkpy_finish(&call, NULL);
     return result;

@@ -81,33 +81,95 @@ PyType_Spec rkpy_tape_spec = {"rowkit._core.Tape", sizeof(tape_object), 0,
 
 /* ---- Updates ---- */
 
-enum { PARAMS, GRADS, LR, STATES, EPS };
+/* Reads the items of a dict of scalars. Numbers are float64, or int64 if they are ints. */
+static void read_scalars(rkpy_call *call, PyObject *dict, rk_tensor **lr, rk_update_options *o) {
+    const struct {
+        const char *name;
+        rk_tensor **tensor;
+    } scalars[] = {{"lr", lr},
+                   {"step", &o->step},
+                   {"seed", &o->seed},
+                   {"weight_decay", &o->weight_decay},
+                   {"momentum", &o->momentum},
+                   {"dampening", &o->dampening},
+                   {"eps", &o->eps},
+                   {"beta1", &o->beta1},
+                   {"beta2", &o->beta2},
+                   {"l1", &o->l1},
+                   {"l2", &o->l2},
+                   {"lr_power", &o->lr_power}};
+    PyObject *key, *value;
+    if (dict && !PyDict_Check(dict))
+        rkpy_wrong_type(call, "scalars", "a dict", dict);
+    for (Py_ssize_t at = 0; rkpy_ok(call) && PyDict_Next(dict, &at, &key, &value);) {
+        int i = 0;
+        while (i < RKI_COUNT(scalars) &&
+               !(PyUnicode_Check(key) && PyUnicode_CompareWithASCIIString(key, scalars[i].name) == 0))
+            i++;
+        if (i == RKI_COUNT(scalars)) {
+            rkpy_fail(call, PyExc_TypeError, "has no scalar named %R", key);
+        } else {
+            const rkpy_operand operand = rkpy_operand_of(call, value, scalars[i].name);
+            *scalars[i].tensor =
+                rkpy_typed(call, &operand, operand.kind == RKPY_FLOATS ? RK_FLOAT64 : RK_DTYPE_DEFAULT);
+        }
+    }
+}
 
-static PyObject *sgd_update(RKPY_PARAMETERS) {
-    static const rkpy_signature signature = {"step", 3, 3, {"params", "gradients", "lr"}};
+static PyObject *update(RKPY_PARAMETERS) {
+    enum {
+        RULE,
+        PARAMS,
+        GRADS,
+        SCALARS,
+        FIRST_STATES,
+        SECOND_STATES,
+        DECOUPLED,
+        NESTEROV,
+        ROWWISE,
+        KEEP_ACCUMULATOR,
+        BOUNDS
+    };
+    static const rkpy_signature signature = {"step",
+                                             4,
+                                             6,
+                                             {"rule", "params", "gradients", "scalars", "first_states", "second_states",
+                                              "decoupled", "nesterov", "rowwise", "keep_accumulator", "bounds"}};
+    static const char *const rules[] = {"sgd", "adagrad", "adam", "ftrl", "proximal_adagrad", NULL};
     rkpy_call call, *c = &call;
     rkpy_open(c, &signature, RKPY_ARGUMENTS);
+    const rk_optimizer rule = (rk_optimizer)rkpy_choice(c, RULE, rules);
     const rkpy_tensors params = rkpy_tensor_tuple(c, PARAMS, NULL), grads = rkpy_tensor_tuple(c, GRADS, &params);
-    rk_tensor *lr = rkpy_tensor(c, LR);
-    RKPY_STEP(c, rk_sgd_update(params.items, grads.items, params.count, lr, NULL));
+    rk_update_options options = {.decoupled_weight_decay = rkpy_flag(c, DECOUPLED),
+                                 .nesterov = rkpy_flag(c, NESTEROV),
+                                 .rowwise = rkpy_flag(c, ROWWISE),
+                                 .keep_accumulator = rkpy_flag(c, KEEP_ACCUMULATOR),
+                                 .bounds = rkpy_bounds(c, BOUNDS)};
+    for (int i = 0; i < 2 && rkpy_arg(c, FIRST_STATES + i); i++)
+        options.states[i] = rkpy_tensor_tuple(c, FIRST_STATES + i, &params).items;
+    rk_tensor *lr = NULL;
+    read_scalars(c, rkpy_arg(c, SCALARS), &lr, &options);
+    RKPY_STEP(c, rk_update(rule, params.items, grads.items, params.count, lr, &options));
     return rkpy_finish(c, Py_NewRef(Py_None));
 }
 
-static PyObject *adagrad_update(RKPY_PARAMETERS) {
-    static const rkpy_signature signature = {"step", 5, 5, {"params", "gradients", "lr", "accumulators", "eps"}};
+/* Gives the clipped gradients and, last, the norm. */
+static PyObject *clip_by_global_norm(RKPY_PARAMETERS) {
+    enum { GRADS, MAX_NORM };
+    static const rkpy_signature signature = {"clip_by_global_norm", 2, 2, {"grads", "max_norm"}};
     rkpy_call call, *c = &call;
     rkpy_open(c, &signature, RKPY_ARGUMENTS);
-    const rkpy_tensors params = rkpy_tensor_tuple(c, PARAMS, NULL), grads = rkpy_tensor_tuple(c, GRADS, &params);
-    const rkpy_tensors states = rkpy_tensor_tuple(c, STATES, &params);
-    rk_tensor *lr = rkpy_tensor(c, LR);
-    const rk_adagrad_options options = {.eps = rkpy_tensor(c, EPS)};
-    RKPY_STEP(c, rk_adagrad_update(params.items, states.items, grads.items, params.count, lr, &options));
-    return rkpy_finish(c, Py_NewRef(Py_None));
+    const rkpy_tensors grads = rkpy_tensor_tuple(c, GRADS, NULL);
+    const rkpy_operand limit = rkpy_operand_at(c, MAX_NORM);
+    rk_tensor *max_norm = rkpy_typed(c, &limit, RK_FLOAT64);
+    rk_tensor **results = rkpy_allocate(c, (size_t)grads.count + 1, sizeof(rk_tensor *));
+    RKPY_STEP(c, rk_clip_by_global_norm(grads.items, grads.count, max_norm, results, results + grads.count));
+    return rkpy_finish(c, rkpy_tuple(c, results, grads.count + 1));
 }
 
 PyMethodDef rkpy_training_functions[] = {
     RKPY_FUNCTION("begin_tape", begin_tape, NULL),
-    RKPY_FUNCTION("sgd_update", sgd_update, NULL),
-    RKPY_FUNCTION("adagrad_update", adagrad_update, NULL),
+    RKPY_FUNCTION("update", update, NULL),
+    RKPY_FUNCTION("clip_by_global_norm", clip_by_global_norm, NULL),
     {0},
 };

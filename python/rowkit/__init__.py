@@ -19,6 +19,8 @@ from ._core import (
     empty_cache,
     exp,
     gather,
+    gather_elements,
+    gather_nd,
     get_num_threads,
     index_add,
     log,
@@ -31,6 +33,10 @@ from ._core import (
     one_hot,
     relu,
     reshape,
+    scatter,
+    scatter_elements,
+    scatter_nd,
+    segment_reduce,
     set_num_threads,
     sigmoid,
     softplus,
@@ -40,6 +46,7 @@ from ._core import (
     sum,
     tanh,
     transpose,
+    unique,
     where,
 )
 from ._dtypes import (
@@ -69,9 +76,10 @@ __version__ = _core.version
 __all__ = [
     "DType", "Parameter", "RowTensor", "Tensor", "abs", "argmax", "asarray", "bfloat16", "bool", "clip", "concat",
     "embedding_bag", "embedding_lookup", "empty", "empty_cache", "exp", "float16", "float32", "float64", "from_dlpack",
-    "full", "full_like", "gather", "get_num_threads", "index_add", "info", "int8", "int16", "int32", "int64", "jit",
-    "log", "log_softmax", "max", "maximum", "mean", "memory_stats", "minimum", "normal", "one_hot", "ones", "ones_like",
-    "optim", "relu", "reshape", "set_num_threads", "sigmoid", "softplus", "sqrt", "square", "stop_gradient",
-    "stream", "sum", "tanh", "transpose", "uint8", "uint16", "uint32", "uint64", "uniform", "value_and_grad",
-    "vjp", "where", "zeros", "zeros_like",
+    "full", "full_like", "gather", "gather_elements", "gather_nd", "get_num_threads", "index_add", "info", "int8",
+    "int16", "int32", "int64", "jit", "log", "log_softmax", "max", "maximum", "mean", "memory_stats", "minimum",
+    "normal", "one_hot", "ones", "ones_like", "optim", "relu", "reshape", "scatter", "scatter_elements", "scatter_nd",
+    "segment_reduce", "set_num_threads", "sigmoid", "softplus", "sqrt", "square", "stop_gradient", "stream", "sum",
+    "tanh", "transpose", "uint8", "uint16", "uint32", "uint64", "uniform", "unique", "value_and_grad", "vjp", "where",
+    "zeros", "zeros_like",
 ]  # fmt: skip

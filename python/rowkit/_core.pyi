@@ -1,5 +1,5 @@
-from collections.abc import Callable, Iterable
-from typing import Any, Literal, Self, SupportsFloat, SupportsIndex, TypeVar, overload
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, Literal, Self, SupportsFloat, SupportsIndex, TypeAlias, TypeVar, overload
 
 from ._dtypes import DType, DTypeLike
 from ._tensors import RowTensor, Tensor
@@ -72,6 +72,8 @@ class Dense:
 
 # Public
 
+_Reduce: TypeAlias = Literal["set", "sum", "prod", "min", "max", "add", "mul"]
+
 def gather(
     x: TensorLike,
     ids: TensorLike,
@@ -123,6 +125,69 @@ def index_add(
     bounds: Bounds = "raise",
     out: TensorLike | None = None,
 ) -> Tensor: ...
+def gather_elements(
+    x: TensorLike, ids: TensorLike, axis: SupportsIndex = 0, *, bounds: Bounds = "raise", out: TensorLike | None = None
+) -> Tensor: ...
+def gather_nd(
+    x: TensorLike,
+    ids: TensorLike,
+    *,
+    batch_dims: SupportsIndex = 0,
+    bounds: Bounds = "raise",
+    out: TensorLike | None = None,
+) -> Tensor: ...
+def scatter(
+    x: TensorLike,
+    ids: TensorLike,
+    y: TensorLike,
+    axis: SupportsIndex = 0,
+    *,
+    reduce: _Reduce = "set",
+    bounds: Bounds = "raise",
+    out: TensorLike | None = None,
+) -> Tensor: ...
+def scatter_elements(
+    x: TensorLike,
+    ids: TensorLike,
+    y: TensorLike,
+    axis: SupportsIndex = 0,
+    *,
+    reduce: _Reduce = "set",
+    bounds: Bounds = "raise",
+    out: TensorLike | None = None,
+) -> Tensor: ...
+def scatter_nd(
+    x: TensorLike,
+    ids: TensorLike,
+    y: TensorLike,
+    *,
+    reduce: _Reduce = "set",
+    bounds: Bounds = "raise",
+    out: TensorLike | None = None,
+) -> Tensor: ...
+def segment_reduce(
+    y: TensorLike,
+    ids: TensorLike,
+    num_segments: SupportsIndex,
+    *,
+    reduce: Literal["sum", "mean", "min", "max"] = "sum",
+    bounds: Bounds = "raise",
+    out: TensorLike | None = None,
+) -> Tensor: ...
+@overload
+def unique(
+    x: TensorLike, *, return_inverse: Literal[False] = False, return_counts: Literal[False] = False, sorted: bool = True
+) -> Tensor: ...
+@overload
+def unique(
+    x: TensorLike, *, return_inverse: Literal[True], return_counts: bool = False, sorted: bool = True
+) -> tuple[Tensor, ...]: ...
+@overload
+def unique(
+    x: TensorLike, *, return_inverse: bool = False, return_counts: Literal[True], sorted: bool = True
+) -> tuple[Tensor, ...]: ...
+@overload
+def unique(x: TensorLike, *, return_inverse: bool = False, return_counts: bool = False, sorted: bool = True) -> Any: ...
 def abs(x: TensorLike) -> Tensor: ...
 def square(x: TensorLike) -> Tensor: ...
 def relu(x: TensorLike) -> Tensor: ...
@@ -203,10 +268,19 @@ def rows(indices: TensorLike, values: TensorLike, dense_shape: Ints) -> RowTenso
 def coalesce(rows: RowTensor, /) -> RowTensor: ...
 def to_dense(rows: RowTensor, /) -> Tensor: ...
 def begin_tape(wrt: tuple[Tensor, ...]) -> Tape: ...
-def sgd_update(params: tuple[Tensor, ...], gradients: tuple[Any, ...], lr: Tensor) -> None: ...
-def adagrad_update(
-    params: tuple[Tensor, ...], gradients: tuple[Any, ...], lr: Tensor, accumulators: tuple[Tensor, ...], eps: Tensor
+def update(
+    rule: str,
+    params: tuple[Tensor, ...],
+    gradients: tuple[Any, ...],
+    scalars: Mapping[str, Scalar],
+    *states: tuple[Tensor, ...],
+    decoupled: bool = False,
+    nesterov: bool = False,
+    rowwise: bool = False,
+    keep_accumulator: bool = False,
+    bounds: Bounds = "raise",
 ) -> None: ...
+def clip_by_global_norm(grads: tuple[Any, ...], max_norm: Scalar) -> tuple[Any, ...]: ...
 def begin_graph(
     inputs: tuple[Gradient, ...], on_obstacle: Callable[[], None]
 ) -> tuple[Graph, tuple[Gradient, ...]]: ...

@@ -26,6 +26,10 @@ class Group:
                     f"{role} must be a Tensor, or a sequence or dict of them, but has a {type(tensor).__name__}"
                 )
 
+    def names(self) -> list[str]:
+        """Return each tensor's key, or its place if they did not come in a dict."""
+        return [str(key) for key in (range(len(self.tensors)) if self._keys is None else self._keys)]
+
     def mirror(self, items: tuple[Any, ...]) -> Any:
         """Return one item for each tensor, in the form that the tensors came in."""
         if self._keys is not None:

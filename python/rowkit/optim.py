@@ -1,57 +1,25 @@
 """Optimizers that update tables in place, at a cost that follows the rows in the gradient and not the table.
 
-``params`` is a float32 or float64 Tensor, or a sequence or dict of them.
+``params`` is a float Tensor, or a sequence or dict of them. Float16 and bfloat16 parameters keep float32 state, and
+are rounded stochastically: by ``seed``, the step, the parameter's place and the element, so a run can be repeated.
+
+``weight_decay * w`` is added to the gradient or, with ``decoupled_weight_decay``, ``w`` is first scaled by
+``1 - lr * weight_decay``. Like the rest of a step, that reaches only the rows in the gradient.
 """
 
-import math as _math
+from collections.abc import Mapping as _Mapping
+from collections.abc import Sequence as _Sequence
 from typing import Any as _Any
 
-from . import _constructors, _core, _dtypes, _groups, _tensors, _types
+from . import _core, _optimizer, _tensors
+from ._groups import Tensors as _Tensors
+from ._types import Scalar as _Scalar
 
-__all__ = ["SGD", "Adagrad"]
-
-
-def _not_negative(name: str, value: float) -> float:
-    if not (_math.isfinite(value) and value >= 0):
-        raise ValueError(f"{name} is {value}, but must be finite and not negative")
-    return value
+__all__ = ["FTRL", "SGD", "Adagrad", "Adam", "ProximalAdagrad", "clip_by_global_norm"]
 
 
-class _Optimizer:
-    def __init__(self, params: _groups.Tensors, lr: _types.Scalar) -> None:
-        name = type(self).__name__
-        self._params = _groups.Group(params, f"{name}: params")
-        for param in self._params.tensors:
-            if param.dtype is not _dtypes.float32 and param.dtype is not _dtypes.float64:
-                raise TypeError(f"{name}: params must be float32 or float64, not {param.dtype}")
-        if len(set(map(id, self._params.tensors))) < len(self._params.tensors):
-            raise ValueError(f"{name}: params lists a tensor twice, which would update it twice")
-        # In a tensor, so that a compiled step follows changes to it.
-        self._lr = _constructors.zeros((), _dtypes.float64)
-        self.lr = lr
-
-    @property
-    def lr(self) -> float:
-        """The learning rate. It may be set to a number or a 0-d tensor, and compiled steps follow."""
-        return float(self._lr)
-
-    @lr.setter
-    def lr(self, value: _types.Scalar) -> None:
-        self._lr.copy_from(value if isinstance(value, _tensors.Tensor) else _not_negative("lr", float(value)))
-
-    def step(self, grads: _Any) -> None:
-        """Update the parameters. ``grads`` has their form, with a tensor, a RowTensor or None for each.
-
-        All are checked before any is written. Duplicate rows are summed first, and absent rows are not touched.
-        """
-        self._update(self._params.match(grads, "step: grads"))
-
-    def _update(self, grads: tuple[_Any, ...]) -> None:
-        raise NotImplementedError
-
-
-class SGD(_Optimizer):
-    """Gradient descent: ``w -= lr * g``.
+class SGD(_optimizer.Optimizer):
+    """Gradient descent: ``b = momentum * b + g; w -= lr * b``.
 
     >>> w = rk.Parameter([1.0, 1.0])
     >>> rk.optim.SGD([w], lr=0.25).step([rk.RowTensor([1], [2.0], (2,))])
@@ -59,12 +27,25 @@ class SGD(_Optimizer):
     [1.0, 0.5]
     """
 
-    def _update(self, grads: tuple[_Any, ...]) -> None:
-        _core.sgd_update(self._params.tensors, grads, self._lr)
+    def __init__(
+        self,
+        params: _Tensors,
+        lr: _Scalar,
+        *,
+        momentum: float = 0.0,
+        weight_decay: float = 0.0,
+        decoupled_weight_decay: bool = False,
+        seed: int = 0,
+    ) -> None:
+        numbers = {"weight_decay": weight_decay} | ({"momentum": momentum} if momentum else {})
+        states = {"momentum": 0.0} if momentum else {}
+        super().__init__("sgd", params, lr, seed, numbers, states, decoupled=decoupled_weight_decay)
 
 
-class Adagrad(_Optimizer):
+class Adagrad(_optimizer.Optimizer):
     """``s += g * g; w -= lr * g / (sqrt(s) + eps)``, with ``s`` starting at ``initial_accumulator``.
+
+    With ``rowwise``, each row has one ``s``, which gains the row's mean of ``g * g``.
 
     >>> w = rk.Parameter([1.0, 1.0])
     >>> rk.optim.Adagrad([w], lr=0.25).step([rk.RowTensor([1], [2.0], (2,))])
@@ -73,15 +54,109 @@ class Adagrad(_Optimizer):
     """
 
     def __init__(
-        self, params: _groups.Tensors, lr: _types.Scalar, *, eps: float = 1e-10, initial_accumulator: float = 0.0
+        self,
+        params: _Tensors,
+        lr: _Scalar,
+        *,
+        eps: float = 1e-10,
+        initial_accumulator: float = 0.0,
+        rowwise: bool = False,
+        weight_decay: float = 0.0,
+        decoupled_weight_decay: bool = False,
+        seed: int = 0,
     ) -> None:
-        super().__init__(params, lr)
-        self._eps = _constructors.full((), _not_negative("eps", eps), _dtypes.float64)
-        start = _not_negative("initial_accumulator", initial_accumulator)
-        self._accumulators = tuple(
-            _constructors.full_like(param, start) if start else _constructors.zeros_like(param)
-            for param in self._params.tensors
-        )
+        numbers = {"eps": eps, "weight_decay": weight_decay}
+        states = {"row_accumulator" if rowwise else "accumulator": initial_accumulator}
+        super().__init__("adagrad", params, lr, seed, numbers, states, decoupled_weight_decay, rowwise)
 
-    def _update(self, grads: tuple[_Any, ...]) -> None:
-        _core.adagrad_update(self._params.tensors, grads, self._lr, self._accumulators, self._eps)
+
+class Adam(_optimizer.Optimizer):
+    """Adam, with PyTorch's formula. A row that is absent from a gradient keeps its moments and does not move.
+
+    >>> w = rk.Parameter([1.0, 1.0])
+    >>> rk.optim.Adam([w], lr=0.25, betas=(0.5, 0.75)).step([rk.RowTensor([1], [2.0], (2,))])
+    >>> w.tolist()
+    [1.0, 0.75]
+    """
+
+    def __init__(
+        self,
+        params: _Tensors,
+        lr: _Scalar = 1e-3,
+        *,
+        betas: tuple[float, float] = (0.9, 0.999),
+        eps: float = 1e-8,
+        weight_decay: float = 0.0,
+        decoupled_weight_decay: bool = False,
+        seed: int = 0,
+    ) -> None:
+        if not isinstance(betas, _Sequence) or len(betas) != 2:
+            raise ValueError(f"Adam: betas must be a pair of numbers, not {betas!r}")
+        numbers = {"beta1": betas[0], "beta2": betas[1], "eps": eps, "weight_decay": weight_decay}
+        states = {"first_moment": 0.0, "second_moment": 0.0}
+        super().__init__("adam", params, lr, seed, numbers, states, decoupled_weight_decay)
+
+
+class FTRL(_optimizer.Optimizer):
+    """Follow the regularised leader. ``l1`` holds a weight at exactly 0 until its gradients add up to more than that.
+
+    >>> w = rk.Parameter([0.0, 0.0])
+    >>> rk.optim.FTRL(w, lr=1.0, l1=1.0, initial_accumulator=0.0).step([0.5, -2.0])
+    >>> w.tolist()
+    [0.0, 0.5]
+    """
+
+    def __init__(
+        self,
+        params: _Tensors,
+        lr: _Scalar,
+        *,
+        l1: float = 0.0,
+        l2: float = 0.0,
+        lr_power: float = -0.5,
+        initial_accumulator: float = 0.1,
+        seed: int = 0,
+    ) -> None:
+        numbers = {"l1": l1, "l2": l2, "lr_power": lr_power}
+        super().__init__("ftrl", params, lr, seed, numbers, {"accumulator": initial_accumulator, "linear": 0.0})
+
+
+class ProximalAdagrad(_optimizer.Optimizer):
+    """Adagrad, after which ``l1`` moves each weight towards 0 and ``l2`` scales it, both by the step's own rate.
+
+    >>> w = rk.Parameter([1.0, 0.25])
+    >>> rk.optim.ProximalAdagrad(w, lr=0.25, l1=1.0, initial_accumulator=0.0).step([1.0, 1.0])
+    >>> w.tolist()
+    [0.5, 0.0]
+    """
+
+    def __init__(
+        self,
+        params: _Tensors,
+        lr: _Scalar,
+        *,
+        l1: float = 0.0,
+        l2: float = 0.0,
+        initial_accumulator: float = 0.1,
+        seed: int = 0,
+    ) -> None:
+        numbers = {"l1": l1, "l2": l2}
+        super().__init__("proximal_adagrad", params, lr, seed, numbers, {"accumulator": initial_accumulator})
+
+
+def clip_by_global_norm(grads: _Any, max_norm: _Scalar) -> tuple[_Any, _tensors.Tensor]:
+    """Return the gradients scaled so that their joint L2 norm is at most ``max_norm``, and that norm before scaling.
+
+    ``grads`` is a tensor or a RowTensor, or a sequence or dict of them and of None, and comes back in the same form.
+    A row that is listed twice counts as its sum.
+
+    >>> clipped, norm = rk.optim.clip_by_global_norm(rk.RowTensor([0, 0], [3.0, 5.0], (2,)), 2)
+    >>> clipped.to_dense().tolist(), norm.item()
+    ([2.0, 0.0], 8.0)
+    """
+    is_many = isinstance(grads, _Mapping | _Sequence)
+    given = tuple(grads.values() if isinstance(grads, _Mapping) else grads if is_many else [grads])
+    *clipped, norm = _core.clip_by_global_norm(given, max_norm)
+    if isinstance(grads, _Mapping):
+        return dict(zip(grads, clipped, strict=True)), norm
+    return tuple(clipped) if is_many else clipped[0], norm

@@ -6,6 +6,7 @@
 #include "core/dtype.h"
 #include "core/memory.h"
 #include "rowkit/index.h"
+#include "rowkit/optim.h"
 
 /* The terms of a sum are cut into runs of this many. */
 #define RKI_RUN 256
@@ -40,18 +41,19 @@ typedef struct rki_ids {
     int ticket; /* 0 if no id can be bad */
 } rki_ids;
 
-/* The row that an id names, RKI_SKIPPED or RKI_BAD_ROW, in arithmetic that cannot overflow. A uint64 keeps its bits. */
-RKI_INLINE int64_t rki_row_of(const rki_ids *ids, int64_t bits) {
+/* Which of `limit` rows an id names, or RKI_SKIPPED or RKI_BAD_ROW, in arithmetic that cannot overflow. A uint64 keeps
+ * its bits. */
+RKI_INLINE int64_t rki_row_of(const rki_ids *ids, int64_t limit, int64_t bits) {
     __extension__ const __int128 id = ids->dtype == RK_UINT64 ? (__int128)(uint64_t)bits : (__int128)bits;
     __extension__ const __int128 row = id - ids->rule.offset;
     if (ids->rule.has_padding && id == ids->rule.padding)
         return RKI_SKIPPED;
-    if (row >= 0 && row < ids->limit)
+    if (row >= 0 && row < limit)
         return (int64_t)row;
     switch (ids->rule.bounds) {
-    case RK_BOUNDS_SIGNED: return row < 0 && row >= -ids->limit ? (int64_t)row + ids->limit : RKI_BAD_ROW;
+    case RK_BOUNDS_SIGNED: return row < 0 && row >= -limit ? (int64_t)row + limit : RKI_BAD_ROW;
     case RK_BOUNDS_SKIP: return RKI_SKIPPED;
-    case RK_BOUNDS_CLIP: return ids->limit == 0 ? RKI_BAD_ROW : row < 0 ? 0 : ids->limit - 1;
+    case RK_BOUNDS_CLIP: return limit == 0 ? RKI_BAD_ROW : row < 0 ? 0 : limit - 1;
     default: return RKI_BAD_ROW;
     }
 }
@@ -81,13 +83,6 @@ RKI_INLINE int64_t list_start(const rki_lists *lists, int64_t list) {
     return lists->starts ? lists->starts[list] : list * (lists->num_terms / lists->count);
 }
 
-/* How many windows of RKI_RUN terms a reduction needs for the lists that are longer than that. At most one such list
- * starts in a window, and at most one later run. */
-RKI_INLINE int64_t count_windows(const rki_lists *lists) {
-    const int64_t longest = lists->starts || lists->count == 0 ? lists->num_terms : lists->num_terms / lists->count;
-    return longest > RKI_RUN ? (lists->num_terms + RKI_RUN - 1) / RKI_RUN : 0;
-}
-
 /* Lists of a slab's rows, the same in each of its matrices. */
 typedef struct rki_terms {
     rki_lists lists;
@@ -115,24 +110,40 @@ typedef struct rki_groups {
     int64_t *positions; /* ascending within a group; zero after the last group */
 } rki_groups;
 
-typedef enum rki_update_rule { RKI_SGD, RKI_ADAGRAD } rki_update_rule;
-
+/* One parameter's update, with its scalar factors worked out; core/update_math.h has the formulas. The parameter is
+ * any float, and its gradient is in its accumulator type. */
 typedef struct rki_update {
-    rki_update_rule rule;
+    rk_optimizer rule;
+    bool is_rowwise, is_nesterov, keeps_accumulator;
+    bool rounds_randomly; /* to a 16-bit parameter, by `key` and the element's row-major index */
+    uint64_t key;
     double lr, eps;
-    rki_slab state; /* of the parameter's shape and dtype, if the rule has any */
+    double decay, shrink;      /* the gradient gains decay * w, and then w is multiplied by shrink */
+    double keeps[2], gains[2]; /* a moment becomes keep * moment + gain * its term */
+    double root;               /* Adam divides the root of its second moment by this */
+    double l1, l2, power;
+    rki_slab states[2]; /* with NULL data where the rule has fewer; of the parameter's shape, or width 1 if row-wise */
 } rki_update;
+
+/* How a list's terms become one. Only a sum has weights. */
+typedef enum rki_fold {
+    RKI_FOLD_SUM,     /* in the order that include/rowkit/index.h states */
+    RKI_FOLD_MAX,     /* the first largest, or NaN */
+    RKI_FOLD_MIN,     /* likewise */
+    RKI_FOLD_PRODUCT, /* from left to right in the accumulator type; RKI_SINK_ADD only */
+    RKI_FOLD_LAST,
+} rki_fold;
 
 typedef enum rki_sink {
     RKI_SINK_STORE,  /* target = result, converted to the target's dtype */
-    RKI_SINK_ADD,    /* the same, with the sum starting from the target, which has the source's dtype */
-    RKI_SINK_UPDATE, /* the result is the gradient of the target, which has the source's dtype */
+    RKI_SINK_ADD,    /* the same, with the fold starting from the target, which has the source's dtype */
+    RKI_SINK_UPDATE, /* the result is the gradient of the target, and the rule is not row-wise */
 } rki_sink;
 
-/* Reduces each list to a row, in the order that include/rowkit/index.h states. An empty list gives zeros. */
+/* Reduces each list to a row. An empty list gives zeros. */
 typedef struct rki_reduce_rows_job {
     rki_terms terms;
-    bool take_max;        /* the first largest, or NaN, instead of the sum */
+    rki_fold fold;
     const void *divisors; /* one for each list, in the accumulator type, where zero gives zeros; or NULL */
     rki_sink sink;
     rki_slab target;
@@ -141,13 +152,57 @@ typedef struct rki_reduce_rows_job {
     void *workspace; /* of reduce_rows_workspace() bytes, so that a write never fails half done */
 } rki_reduce_rows_job;
 
-/* The gradient of a maximum: in each list and column, `dout` goes to the first largest term and zero to the others. */
-typedef struct rki_route_max_job {
+/* How many windows of RKI_RUN terms a job needs for the lists that it cuts into runs: those longer than one, if the
+ * fold gains by it. At most one such list starts in a window, and at most one later run. */
+RKI_INLINE int64_t count_windows(const rki_reduce_rows_job *job) {
+    const rki_lists *lists = &job->terms.lists;
+    const int64_t longest = lists->starts || lists->count == 0 ? lists->num_terms : lists->num_terms / lists->count;
+    return longest > RKI_RUN && job->fold <= RKI_FOLD_MIN ? (lists->num_terms + RKI_RUN - 1) / RKI_RUN : 0;
+}
+
+/* The gradient of any fold but a sum. In each list and column, a product's term gets (the product of those before it)
+ * * (dout * the terms after it, taken from the right). Otherwise the term that won gets dout, and the others zero. */
+typedef struct rki_route_job {
     rki_terms terms;
-    const void *dout;         /* [outer, lists, width], in the accumulator type */
-    void *out;                /* [outer, terms, width], likewise */
+    rki_fold fold;
+    rki_slab dout;            /* in the accumulator type; with a `start`, each list's row is replaced by its share */
+    rki_slab start;           /* what each fold began with, in the source's dtype; or NULL data, as for the last */
+    const int64_t *list_rows; /* each list's row in those two; NULL if list i has row i */
+    void *out;                /* [outer, terms, width], in the accumulator type */
     const int64_t *positions; /* the row of `out` for each term; NULL if term i goes to row i */
-} rki_route_max_job;
+} rki_route_job;
+
+/* Updates rows of a parameter of one matrix. */
+typedef struct rki_update_rows_job {
+    rki_update update;
+    rki_slab param;
+    int64_t count;
+    const int64_t *live_count; /* as in rki_lists */
+    const int64_t *rows;       /* distinct; NULL if gradient i is for row i */
+    const void *grads;         /* [count, width] */
+} rki_update_rows_job;
+
+/* Turns tuples of `depth` ids into rows: that of the tuple at index i of `shape` is the sum of i[a] * strides[a] over
+ * the axes and of row * steps[c] over its ids, or RKI_SKIPPED if any is skipped. Id c has limits[c] in place of
+ * ids.limit. */
+typedef struct rki_locate_job {
+    rki_ids ids;
+    int depth, ndim;
+    int64_t limits[RK_MAX_NDIM], steps[RK_MAX_NDIM];
+    int64_t shape[RK_MAX_NDIM], strides[RK_MAX_NDIM];
+    int64_t count; /* of tuples */
+    int64_t *rows;
+} rki_locate_job;
+
+/* Finds the distinct values of contiguous elements that another thread may be changing; see rki_sort_key. */
+typedef struct rki_unique_job {
+    const void *data;
+    rk_dtype dtype;
+    int64_t count;
+    int64_t *num_values;
+    void *values;     /* ascending, each with the bits of its first occurrence; room for `count` */
+    int64_t *inverse; /* each element's place among them */
+} rki_unique_job;
 
 /* Drops the terms whose row is RKI_SKIPPED. */
 typedef struct rki_compact_job {
@@ -287,10 +342,11 @@ typedef struct rki_backend {
     /* Gives the list that each term is in; terms after the last list get 0. */
     rk_status (*label_terms)(const rki_lists *lists, int64_t *labels);
     rk_status (*compact)(const rki_compact_job *job);
-    rk_status (*route_max)(const rki_route_max_job *job);
+    rk_status (*locate)(const rki_locate_job *job);
+    rk_status (*unique)(const rki_unique_job *job);
+    rk_status (*route)(const rki_route_job *job);
     rk_status (*one_hot)(const rki_one_hot_job *job);
-    /* Updates a parameter of one row from a contiguous gradient of the same dtype. */
-    rk_status (*update_dense)(const rki_update *update, const rki_slab *param, const void *grad);
+    rk_status (*update_rows)(const rki_update_rows_job *job);
 
     rk_status (*map)(const rki_map_job *job);
     rk_status (*reduce_flat)(const rki_reduce_flat_job *job);

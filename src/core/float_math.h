@@ -79,6 +79,21 @@ RKI_INLINE vec_f32 f32_softplus(vec_f32 x) {
     return f32_select(x > 0.0f, x, f32_splat(0.0f)) + log_one_plus;
 }
 
+/* Rounds to one of the two nearest values of a 16-bit dtype, with odds that make the expected result x. The choice
+ * depends only on the key and on the element's index, of which the low 32 bits count. */
+RKI_INLINE vec_f32 f32_round_randomly(vec_f32 x, rk_dtype dtype, uint64_t key, vec_u32 index) {
+    vec_u32 noise = (index ^ (uint32_t)key) * 0x9e3779b1u;
+    noise = ((noise ^ noise >> 16) + (uint32_t)(key >> 32)) * 0x85ebca6bu;
+    noise = (noise ^ noise >> 13) * 0xc2b2ae35u;
+    const int dropped_bits = dtype == RK_FLOAT16 ? 13 : 16;
+    /* Float16's subnormals are spaced like its smallest normal numbers, so they are rounded as those. */
+    const float smallest_normal = dtype == RK_FLOAT16 ? 0x1p-14f : 0.0f;
+    const vec_f32 lift = f32_select(f32_abs(x) < smallest_normal, f32_splat(smallest_normal), f32_splat(0.0f));
+    const vec_u32 lifted = f32_bits(f32_abs(x) + lift) + (noise >> (32 - dropped_bits));
+    const vec_f32 magnitude = f32_of_bits(lifted >> dropped_bits << dropped_bits) - lift;
+    return f32_select(f32_abs(x) < INFINITY, f32_of_bits(f32_bits(magnitude) | (f32_bits(x) & 0x80000000u)), x);
+}
+
 /* ---- What comes from libm, and so may differ between platforms: float64, and uncommon powers ---- */
 
 RKI_INLINE double libm_function(rki_map_op op, double x, double exponent) {

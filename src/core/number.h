@@ -161,6 +161,19 @@ RKI_INLINE rki_element rki_converted(rk_dtype to, rki_element e, rk_dtype from) 
     return rki_from_integer(to, rki_integer_in(e, from), from == RK_UINT64);
 }
 
+/* A number that orders elements as their values do, and fits in their size. Both zeros are one, and so are all NaNs,
+ * which come last. `bits` holds the element and zeros above it. */
+RKI_INLINE uint64_t rki_sort_key(uint64_t bits, rk_dtype dtype) {
+    const uint64_t sign = UINT64_C(1) << (8 * rki_itemsize(dtype) - 1), magnitude = bits & (sign - 1);
+    if (!rki_is_float(dtype))
+        return dtype == RK_BOOL ? bits != 0 : rki_is_signed(dtype) ? bits ^ sign : bits;
+    const uint64_t infinity = dtype == RK_FLOAT16    ? 0x7c00u
+                              : dtype == RK_BFLOAT16 ? 0x7f80u
+                              : dtype == RK_FLOAT32  ? 0x7f800000u
+                                                     : 0x7ff0000000000000u;
+    return magnitude > infinity ? sign + infinity + 1 : bits & sign ? sign - magnitude : sign + magnitude;
+}
+
 /* ---- The same in host memory, of any alignment ---- */
 
 RKI_INLINE rki_element rki_load(const void *address, rk_dtype dtype) {

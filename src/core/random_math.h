@@ -20,7 +20,7 @@ RKI_INLINE vec_f64 uniform(vec_u64 scrambled_index, vec_u64 key) {
     return f64_of_bits(mix(scrambled_index ^ key) >> 12 | ONE_BITS) - 1.0;
 }
 
-/* For x in [2^-52, 1]: with x = 2^e m and m near 1, log m = 2 atanh((m - 1) / (m + 1)). */
+/* For a positive normal x: with x = 2^e m and m near 1, log m = 2 atanh((m - 1) / (m + 1)). */
 RKI_INLINE vec_f64 logarithm(vec_f64 x) {
     const uint64_t sqrt_half_bits = 0x3fe6a09e667f3bcdu;
     const vec_u64 biased = (f64_bits(x) + (ONE_BITS - sqrt_half_bits)) >> 52;

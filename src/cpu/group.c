@@ -48,10 +48,6 @@ static void for_each_part(sorting *work, part_fn fn) {
     rki_parallel(work->num_parts, 1, run_parts, &(phase){work, fn});
 }
 
-static int bit_length(uint64_t value) {
-    return value ? 64 - __builtin_clzll(value) : 0;
-}
-
 static void make_keys(sorting *work, int index) {
     part *own = &work->parts[index];
     const uint64_t skipped = (uint64_t)work->ids->limit;

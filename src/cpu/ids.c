@@ -49,11 +49,9 @@ bool ISA(resolve_block)(const rki_ids *ids, int64_t begin, int64_t count, int64_
         return true;
     }
     for (int64_t i = 0; i < count; i++) {
-        rows[i] = rki_row_of(ids, (int64_t)((uint64_t)rows[i] + (uint64_t)ids->rule.offset));
+        rows[i] = rki_row_of(ids, ids->limit, (int64_t)((uint64_t)rows[i] + (uint64_t)ids->rule.offset));
         if (rows[i] == RKI_BAD_ROW) {
-            int64_t first = *fault;
-            while (begin + i < first && !atomic_compare_exchange_weak(fault, &first, begin + i))
-                continue;
+            note_fault(fault, begin + i);
             return false;
         }
     }

@@ -24,6 +24,8 @@
 #define TASK_BYTES ((int64_t)64 << 10)
 /* Rows from a table smaller than this are taken to be in a core's own cache, and are not prefetched. */
 #define CACHED_TABLE_BYTES ((int64_t)512 << 10)
+/* Rows of more bytes than this would leave the cache again between prefetch and use. */
+#define WIDEST_PREFETCHED_ROW 16384
 /* An output larger than this is taken to leave the cache before it is read, and is written past it. */
 #define STREAMED_OUTPUT_BYTES ((int64_t)12 << 20)
 /* Ids are checked this many at a time, in a buffer that stays in the first-level cache. */
@@ -34,9 +36,58 @@ static inline int64_t grain_for(int64_t bytes) {
     return rki_max(1, TASK_BYTES / rki_max(bytes, 1));
 }
 
+static inline bool is_worth_prefetching(const rki_slab *slab, const int64_t *rows) {
+    const int64_t row_bytes = slab->width * rki_itemsize(slab->dtype);
+    return rows && row_bytes <= WIDEST_PREFETCHED_ROW && slab->outer * slab->rows * row_bytes > CACHED_TABLE_BYTES;
+}
+
+static inline bool is_worth_streaming(const rki_slab *slab) {
+    const int64_t row_bytes = slab->width * rki_itemsize(slab->dtype);
+    const int64_t offsets = (int64_t)(intptr_t)slab->data | slab->outer_stride | slab->row_stride | row_bytes;
+    return offsets % LINE_BYTES == 0 && slab->outer * slab->rows * row_bytes > STREAMED_OUTPUT_BYTES;
+}
+
+static inline int bit_length(uint64_t value) {
+    return value ? 64 - __builtin_clzll(value) : 0;
+}
+
+/* Flipping these bits of two numbers reverses their order, and so makes a minimum of a maximum. */
+RKI_INLINE vec reversal_for(rki_fold fold, rk_dtype type) {
+    return fold != RKI_FOLD_MIN ? VEC_ZERO : rki_is_float(type) ? vec_constant(-0.0, type) : ~VEC_ZERO;
+}
+
+/* The RKI_LANES sums along contiguous elements. */
+typedef union lane_sums {
+    vec vecs[RKI_LANES * 8 / VEC_BYTES];
+    float f32[RKI_LANES];
+    double f64[RKI_LANES];
+    uint64_t u64[RKI_LANES];
+} lane_sums;
+
+/* Leaves their total in the first. */
+RKI_INLINE void join_lanes(lane_sums *sums, rk_dtype type) {
+#pragma GCC unroll 4
+    for (int half = RKI_LANES / 2; half > 0; half /= 2) {
+        for (int lane = 0; lane < half; lane++) {
+            if (type == RK_FLOAT32)
+                sums->f32[lane] += sums->f32[lane + half];
+            else if (type == RK_FLOAT64)
+                sums->f64[lane] += sums->f64[lane + half];
+            else
+                sums->u64[lane] += sums->u64[lane + half];
+        }
+    }
+}
+
 /* The first bad id that any of a job's threads has met. */
 typedef _Atomic int64_t fault_tracker;
 #define NO_FAULT INT64_MAX
+
+static inline void note_fault(fault_tracker *fault, int64_t position) {
+    int64_t first = *fault;
+    while (position < first && !atomic_compare_exchange_weak(fault, &first, position))
+        continue;
+}
 
 /* Turns what the threads found into the kernel's result. */
 static inline rk_status report_fault(const rki_ids *ids, const fault_tracker *fault) {
@@ -54,9 +105,9 @@ void ISA(convert)(char *out, rk_dtype out_dtype, int64_t out_step, const char *i
 /* Copies bytes with streaming stores, for the caller to fence. */
 void ISA(stream_bytes)(char *out, const char *in, int64_t bytes);
 
-/* Applies an optimizer to `count` elements of a parameter and of its state. */
-void ISA(update_elements)(const rki_update *update, rk_dtype dtype, char *param, char *state, const char *grad,
-                          int64_t count);
+/* Applies an optimizer to `count` elements of a parameter's row, from `column` on. */
+void ISA(update_elements)(const rki_update *update, const rki_slab *param, int64_t row, int64_t column,
+                          const char *grad, int64_t count);
 
 /* try_add_rows for one matrix of width 1, with scratch in proportion to the target. */
 rk_status ISA(add_scalars)(const rki_ids *ids, const rki_slab *source, const rki_slab *target);
@@ -81,9 +132,11 @@ rk_status ISA(resolve_ids)(const rki_ids *ids, int64_t *rows);
 rk_status ISA(check_lists)(const rki_lists *lists, int ticket, int64_t *fault);
 rk_status ISA(label_terms)(const rki_lists *lists, int64_t *labels);
 rk_status ISA(compact)(const rki_compact_job *job);
-rk_status ISA(route_max)(const rki_route_max_job *job);
+rk_status ISA(locate)(const rki_locate_job *job);
+rk_status ISA(unique)(const rki_unique_job *job);
+rk_status ISA(route)(const rki_route_job *job);
 rk_status ISA(one_hot)(const rki_one_hot_job *job);
-rk_status ISA(update_dense)(const rki_update *update, const rki_slab *param, const void *grad);
+rk_status ISA(update_rows)(const rki_update_rows_job *job);
 rk_status ISA(map)(const rki_map_job *job);
 rk_status ISA(reduce_flat)(const rki_reduce_flat_job *job);
 rk_status ISA(random)(const rki_random_job *job);

@@ -2,14 +2,6 @@
 #include "cpu/kernels.h"
 
 #define BLOCK ((int64_t)RKI_LANES * RKI_RUN)
-#define MAX_LANE_VECS (RKI_LANES * 8 / VEC_BYTES)
-
-typedef union lanes {
-    vec vecs[MAX_LANE_VECS];
-    float f32[RKI_LANES];
-    double f64[RKI_LANES];
-    uint64_t u64[RKI_LANES];
-} lanes;
 
 typedef struct flattening {
     const rki_reduce_flat_job *job;
@@ -20,7 +12,7 @@ typedef struct flattening {
 /* Missing elements count as +0, which changes no sum that began at +0. */
 RKI_INLINE void sum_block(const char *data, int64_t count, char *out, rk_dtype type) {
     const int64_t size = rki_itemsize(type), bytes = count * size, num_vecs = RKI_LANES * size / VEC_BYTES;
-    lanes sums;
+    lane_sums sums;
     for (int64_t i = 0; i < num_vecs; i++)
         sums.vecs[i] = VEC_ZERO;
     int64_t at = 0;
@@ -29,17 +21,7 @@ RKI_INLINE void sum_block(const char *data, int64_t count, char *out, rk_dtype t
             sums.vecs[i] = vec_add(sums.vecs[i], vec_load(data + at + i * VEC_BYTES), type);
     for (int64_t i = 0; i < num_vecs && at < bytes; i++, at += VEC_BYTES)
         sums.vecs[i] = vec_add(sums.vecs[i], vec_load_part(data + at, rki_min(VEC_BYTES, bytes - at)), type);
-#pragma GCC unroll 4
-    for (int half = RKI_LANES / 2; half > 0; half /= 2) {
-        for (int lane = 0; lane < half; lane++) {
-            if (type == RK_FLOAT32)
-                sums.f32[lane] += sums.f32[lane + half];
-            else if (type == RK_FLOAT64)
-                sums.f64[lane] += sums.f64[lane + half];
-            else
-                sums.u64[lane] += sums.u64[lane + half];
-        }
-    }
+    join_lanes(&sums, type);
     memcpy(out, &sums, (size_t)size);
 }
 

@@ -12,7 +12,8 @@
 /* Rows of several tiles are walked in blocks of this many lists, whose lines stay cached from one tile to the next. */
 #define BLOCK_LISTS 4
 
-typedef enum fold { SUM, WEIGHTED_SUM, MAXIMUM } fold;
+/* A minimum is a MAXIMUM of reversed numbers, and so is the last term, with the others left out. */
+typedef enum fold { SUM, WEIGHTED_SUM, MAXIMUM, PRODUCT } fold;
 
 /* Where a result goes. All but the last go straight from registers. */
 typedef enum route { TO_TARGET, TO_STREAM, TO_PARTIAL, TO_UPDATE, TO_FINISH } route;
@@ -38,9 +39,7 @@ void ISA(finish_tile)(const rki_reduce_rows_job *job, int64_t matrix, int64_t li
         ISA(convert)(target, job->target.dtype, target_size, sums, type, size, count);
         return;
     }
-    const rki_slab *state = &job->update.state;
-    char *state_row = state->data ? row_of_list(state, job->target_rows, matrix, list) + column * size : NULL;
-    ISA(update_elements)(&job->update, type, target, state_row, sums, count);
+    ISA(update_elements)(&job->update, &job->target, job->target_rows[list], column, sums, count);
 }
 
 /* Columns from `column` on: `vecs` whole vectors or, if `part` is not 0, that many elements of one. */
@@ -91,15 +90,25 @@ RKI_INLINE char *fetch(strip s, int64_t item, int64_t bytes) {
     return s.data + (s.rows ? s.rows[item] : item) * s.stride;
 }
 
-RKI_INLINE void fold_row(vec *sums, const char *row, vec weight, tile t, rk_dtype dtype, fold how) {
+/* `factor` is the weight, or a maximum's reversal. */
+RKI_INLINE void fold_row(vec *sums, const char *row, vec factor, tile t, rk_dtype dtype, fold how) {
     const rk_dtype type = rki_accumulator(dtype);
 #pragma GCC unroll 8
     for (int index = 0; index < t.vecs; index++) {
         const vec value = read_tile(row, t, index, dtype);
         if (how == MAXIMUM)
-            sums[index] = vec_maximum(sums[index], value, type);
+            sums[index] = vec_maximum(sums[index], value ^ factor, type);
+        else if (how == PRODUCT)
+            sums[index] = vec_multiply(sums[index], value, type);
         else
-            sums[index] = vec_add(sums[index], how == SUM ? value : vec_multiply(value, weight, type), type);
+            sums[index] = vec_add(sums[index], how == SUM ? value : vec_multiply(value, factor, type), type);
+    }
+}
+
+static void prefetch_states(const rki_reduce_rows_job *job, int64_t list, int64_t column, int64_t count) {
+    for (const rki_slab *state = job->update.states; state < job->update.states + 2 && state->data; state++) {
+        const int64_t size = rki_itemsize(state->dtype);
+        prefetch_bytes(row_of_list(state, job->target_rows, 0, list) + column * size, count * size);
     }
 }
 
@@ -111,7 +120,7 @@ RKI_INLINE route route_of(const reducing *work, const share *own, rk_dtype dtype
         return TO_FINISH;
     if (job->sink != RKI_SINK_UPDATE)
         return work->stream && !rki_is_half(dtype) ? TO_STREAM : TO_TARGET;
-    return how == SUM && (dtype == RK_FLOAT32 || dtype == RK_FLOAT64) ? TO_UPDATE : TO_FINISH;
+    return how == SUM && (dtype == RK_FLOAT32 || dtype == RK_FLOAT64) && is_plain(&job->update) ? TO_UPDATE : TO_FINISH;
 }
 
 RKI_INLINE void reduce_tile(const reducing *work, const share *own, tile t, rk_dtype dtype, fold how) {
@@ -122,9 +131,11 @@ RKI_INLINE void reduce_tile(const reducing *work, const share *own, tile t, rk_d
     const strip source = strip_of(&job->terms.source, own->matrix, t, job->terms.rows,
                                   work->prefetch_source ? work->num_terms - AHEAD : 0);
     const strip target = strip_of(&job->target, own->matrix, t, job->target_rows, lists_to_prefetch);
-    const strip state = strip_of(&job->update.state, own->matrix, t, job->target_rows, lists_to_prefetch);
+    const strip state = strip_of(&job->update.states[0], own->matrix, t, job->target_rows, lists_to_prefetch);
     const route to = route_of(work, own, dtype, how);
-    const update_factors factors = to == TO_UPDATE ? factors_of(&job->update, type) : (update_factors){0};
+    const rki_update plain = plain_update(job->update.lr, job->update.eps);
+    const vec reversal = how == MAXIMUM ? reversal_for(job->fold, type) : VEC_ZERO;
+    const bool takes_last = how == MAXIMUM && job->fold == RKI_FOLD_LAST;
     const bool adds = job->sink == RKI_SINK_ADD && own->run_begin == list_start(&job->terms.lists, own->first);
     const char *weights = job->terms.weights;
     const int64_t *starts = own->partial ? NULL : job->terms.lists.starts;
@@ -132,14 +143,18 @@ RKI_INLINE void reduce_tile(const reducing *work, const share *own, tile t, rk_d
     for (int64_t list = own->first, last = own->last, term = own->run_begin; list < last; list++) {
         const int64_t end = starts ? starts[list + 1] : term + length;
         char *row = fetch(target, list, bytes);
+        term = takes_last ? rki_max(term, end - 1) : term;
         const char *start = adds ? row : how == MAXIMUM && term < end ? fetch(source, term++, bytes) : NULL;
         vec sums[TILE_VECS];
 #pragma GCC unroll 8
         for (int index = 0; index < t.vecs; index++)
-            sums[index] = start ? read_tile(start, t, index, dtype) : VEC_ZERO;
+            sums[index] = (start ? read_tile(start, t, index, dtype) : VEC_ZERO) ^ reversal;
         for (; term < end; term++)
             fold_row(sums, fetch(source, term, bytes),
-                     how == WEIGHTED_SUM ? vec_splat(weights + term * size, size) : VEC_ZERO, t, dtype, how);
+                     how == WEIGHTED_SUM ? vec_splat(weights + term * size, size) : reversal, t, dtype, how);
+#pragma GCC unroll 8
+        for (int index = 0; index < t.vecs; index++)
+            sums[index] ^= reversal;
         if (to == TO_TARGET) {
             write_tile(row, t, sums, dtype);
         } else if (to == TO_STREAM) {
@@ -152,16 +167,18 @@ RKI_INLINE void reduce_tile(const reducing *work, const share *own, tile t, rk_d
             char *state_row = state.data ? fetch(state, list, bytes) : NULL;
 #pragma GCC unroll 8
             for (int index = 0; index < t.vecs; index++)
-                update_vector(&factors, row, state_row, (int64_t)index * VEC_BYTES, t.part * size, sums[index], type);
+                update_plainly(&plain, row, state_row, (int64_t)index * VEC_BYTES, t.part * size, sums[index], type);
         } else {
             _Alignas(VEC_BYTES) char spilled[TILE_BYTES];
+            if (list < lists_to_prefetch && state.data)
+                prefetch_states(job, list + AHEAD, t.column, count);
             write_tile(spilled, (tile){0, t.vecs, 0}, sums, type);
             ISA(finish_tile)(job, own->matrix, list, t.column, spilled, count);
         }
     }
 }
 
-/* ---- The specialisations: every tile of every fold of every float, and two tiles for all else ---- */
+/* ---- The specialisations: every tile of the common folds of every float, and two tiles for all else ---- */
 
 RKI_INLINE void reduce_tiles(const reducing *work, const share *own, rk_dtype dtype, fold how, bool unroll) {
     const int64_t lanes = vec_lanes(dtype), width = work->job->terms.source.width;
@@ -185,7 +202,7 @@ RKI_INLINE void reduce_tiles(const reducing *work, const share *own, rk_dtype dt
 }
 
 RKI_INLINE void reduce_floats(const reducing *work, const share *own, rk_dtype dtype) {
-    if (work->job->take_max)
+    if (work->job->fold != RKI_FOLD_SUM)
         reduce_tiles(work, own, dtype, MAXIMUM, true);
     else if (work->job->terms.weights)
         reduce_tiles(work, own, dtype, WEIGHTED_SUM, true);
@@ -214,7 +231,11 @@ static void reduce_integers(const reducing *work, const share *own) {
     const fold how = terms->weights ? WEIGHTED_SUM : SUM;
     if (rki_is_float(terms->source.dtype))
         __builtin_unreachable();
-    reduce_tiles(work, own, terms->source.dtype, work->job->take_max ? MAXIMUM : how, false);
+    reduce_tiles(work, own, terms->source.dtype, work->job->fold != RKI_FOLD_SUM ? MAXIMUM : how, false);
+}
+
+static void reduce_products(const reducing *work, const share *own) {
+    reduce_tiles(work, own, work->job->terms.source.dtype, PRODUCT, false);
 }
 
 void ISA(reduce_share)(const reducing *work, const share *own) {
@@ -229,6 +250,8 @@ void ISA(reduce_share)(const reducing *work, const share *own) {
     for (; block.first < own->last; block.first = block.last) {
         block.last = is_one_tile ? own->last : rki_min(block.first + BLOCK_LISTS, own->last);
         block.run_begin = own->partial ? own->run_begin : list_start(&terms->lists, block.first);
-        (rki_is_float(dtype) ? for_floats[dtype - RK_FLOAT16] : reduce_integers)(work, &block);
+        (work->job->fold == RKI_FOLD_PRODUCT ? reduce_products
+         : rki_is_float(dtype)               ? for_floats[dtype - RK_FLOAT16]
+                                             : reduce_integers)(work, &block);
     }
 }

@@ -4,8 +4,6 @@
  * runs of a longer list belong to the threads in whose shares they start, go to the workspace, and are joined after. */
 #include "cpu/reduce_rows.h"
 
-/* Rows wider than this would leave the cache again between prefetch and use. */
-#define PREFETCHED_ROW_BYTES 16384
 #define NO_LIST (-1)
 
 static int64_t accumulator_row_bytes(const rki_slab *source) {
@@ -69,7 +67,7 @@ static int64_t next_long_list(const reducing *work, int64_t list, int64_t last) 
 static void reduce_matrix(const reducing *work, int64_t matrix, int64_t begin, int64_t end) {
     const rki_lists *lists = &work->job->terms.lists;
     int64_t list = list_from(work, begin);
-    if (list > 0 && is_long(lists, list - 1))
+    if (work->num_windows && list > 0 && is_long(lists, list - 1))
         reduce_long_list(work, matrix, list - 1, begin, end);
     for (const int64_t last = list_from(work, end); list < last;) {
         const int64_t stop = next_long_list(work, list, last);
@@ -95,7 +93,7 @@ static void reduce_places(void *context, int64_t begin, int64_t end) {
 static void join_tile(const reducing *work, int64_t matrix, int64_t list, int64_t column, int64_t count) {
     const rki_reduce_rows_job *job = work->job;
     const rk_dtype type = rki_accumulator(job->terms.source.dtype);
-    const rk_dtype wide = type == RK_FLOAT32 && !job->take_max ? RK_FLOAT64 : type;
+    const rk_dtype wide = type == RK_FLOAT32 && job->fold == RKI_FOLD_SUM ? RK_FLOAT64 : type;
     const int64_t size = rki_itemsize(type), wide_size = rki_itemsize(wide);
     const int64_t start = list_start(&job->terms.lists, list), stop = list_start(&job->terms.lists, list + 1);
     _Alignas(VEC_BYTES) char totals[2 * TILE_BYTES] = {0}, next[2 * TILE_BYTES] = {0};
@@ -104,7 +102,9 @@ static void join_tile(const reducing *work, int64_t matrix, int64_t list, int64_
         ISA(convert)(next, wide, wide_size, partial_of(work, matrix, term, false) + column * size, type, size, count);
         for (int64_t i = 0; i < count * wide_size; i += VEC_BYTES) {
             const vec a = vec_load(totals + i), b = vec_load(next + i);
-            vec_store(totals + i, job->take_max ? vec_maximum(a, b, wide) : vec_add(a, b, wide));
+            vec_store(totals + i, job->fold == RKI_FOLD_SUM   ? vec_add(a, b, wide)
+                                  : job->fold == RKI_FOLD_MAX ? vec_maximum(a, b, wide)
+                                                              : vec_minimum(a, b, wide));
         }
     }
     ISA(convert)(next, type, size, totals, wide, wide_size, count);
@@ -125,20 +125,9 @@ size_t ISA(reduce_rows_workspace)(const rki_reduce_rows_job *job) {
     const rki_slab *source = &job->terms.source;
     const int64_t per_window = (int64_t)sizeof(int64_t) + 2 * accumulator_row_bytes(source);
     size_t bytes;
-    if (__builtin_mul_overflow(source->outer * count_windows(&job->terms.lists), per_window, &bytes))
+    if (__builtin_mul_overflow(source->outer * count_windows(job), per_window, &bytes))
         return SIZE_MAX;
     return bytes;
-}
-
-static bool is_worth_prefetching(const rki_slab *slab, const int64_t *rows) {
-    const int64_t row_bytes = slab->width * rki_itemsize(slab->dtype);
-    return rows && row_bytes <= PREFETCHED_ROW_BYTES && slab->outer * slab->rows * row_bytes > CACHED_TABLE_BYTES;
-}
-
-static bool is_worth_streaming(const rki_slab *slab) {
-    const int64_t row_bytes = slab->width * rki_itemsize(slab->dtype);
-    const int64_t offsets = (int64_t)(intptr_t)slab->data | slab->outer_stride | slab->row_stride | row_bytes;
-    return offsets % LINE_BYTES == 0 && slab->outer * slab->rows * row_bytes > STREAMED_OUTPUT_BYTES;
 }
 
 rk_status ISA(reduce_rows)(const rki_reduce_rows_job *job) {
@@ -147,10 +136,11 @@ rk_status ISA(reduce_rows)(const rki_reduce_rows_job *job) {
     if (work.num_lists == 0 || source->width == 0 || source->outer == 0)
         return RK_OK;
     work.num_terms = list_start(&job->terms.lists, work.num_lists);
-    work.prefetch_source = is_worth_prefetching(source, job->terms.rows);
+    work.prefetch_source = is_worth_prefetching(source, job->terms.rows) &&
+                           (job->fold != RKI_FOLD_LAST || work.num_terms < 2 * work.num_lists);
     work.prefetch_target = is_worth_prefetching(&job->target, job->target_rows) && job->sink != RKI_SINK_STORE;
     work.stream = job->sink == RKI_SINK_STORE && is_worth_streaming(&job->target);
-    work.num_windows = count_windows(&job->terms.lists);
+    work.num_windows = count_windows(job);
 
     const int64_t all_windows = source->outer * work.num_windows, row_bytes = accumulator_row_bytes(source);
     if (all_windows) {

@@ -1,28 +1,39 @@
-/* The optimizers' arithmetic, on one vector. */
+/* The optimizers' formulas, on vectors. */
 #ifndef ROWKIT_CPU_UPDATE_H
 #define ROWKIT_CPU_UPDATE_H
 
 #include "cpu/kernels.h"
+#include "cpu/vec_math.h"
 
-typedef struct update_factors {
-    rki_update_rule rule;
-    vec lr, eps;
-} update_factors;
-
-RKI_INLINE update_factors factors_of(const rki_update *update, rk_dtype type) {
-    return (update_factors){update->rule, vec_constant(update->lr, type), vec_constant(update->eps, type)};
+static __attribute__((noinline, unused)) vec vec_power(vec x, double exponent, rk_dtype type) {
+    return type == RK_FLOAT32 ? (vec)f32_power((vec_f32)x, exponent) : (vec)f64_power((vec_f64)x, exponent);
 }
 
-/* Updates the `bytes` at offset `at` of a parameter and its state: a whole vector if that is 0, else part of one. */
-RKI_INLINE void update_vector(const update_factors *factors, char *param, char *state, int64_t at, int64_t bytes,
-                              vec grad, rk_dtype type) {
-    vec change = vec_multiply(factors->lr, grad, type);
-    if (factors->rule == RKI_ADAGRAD) {
-        const vec squares = vec_add(vec_load_some(state + at, bytes), vec_multiply(grad, grad, type), type);
-        vec_store_some(state + at, squares, bytes);
-        change = vec_divide(change, vec_add(vec_sqrt(squares, type), factors->eps, type), type);
+#include "core/update_math.h"
+
+/* SGD and Adagrad with no options, which are short enough to apply straight from a reduction's registers. */
+RKI_INLINE bool is_plain(const rki_update *update) {
+    const bool is_short = update->rule == RK_ADAGRAD || (update->rule == RK_SGD && !update->states[0].data);
+    return is_short && update->decay == 0 && update->shrink == 1;
+}
+
+RKI_INLINE rki_update plain_update(double lr, double eps) {
+    return (rki_update){.lr = lr, .eps = eps, .shrink = 1};
+}
+
+/* Updates the `bytes` at offset `at` of a parameter and, for Adagrad, its state: a whole vector if that is 0, else part
+ * of one. */
+RKI_INLINE void update_plainly(const rki_update *plain, char *param, char *state, int64_t at, int64_t bytes, vec grad,
+                               rk_dtype type) {
+    update_lanes own = {vec_load_some(param + at, bytes)};
+    if (state) {
+        own.states[0] = vec_load_some(state + at, bytes);
+        apply_rule(plain, RK_ADAGRAD, &own, grad, type);
+        vec_store_some(state + at, own.states[0], bytes);
+    } else {
+        apply_rule(plain, RK_SGD, &own, grad, type);
     }
-    vec_store_some(param + at, vec_subtract(vec_load_some(param + at, bytes), change, type), bytes);
+    vec_store_some(param + at, own.weight, bytes);
 }
 
 #endif

@@ -5,7 +5,7 @@
 #include "core/backend.h"
 #include "cpu/vec.h"
 
-#define UNROLLED _Pragma("GCC unroll 10")
+#define UNROLLED _Pragma("GCC unroll 14")
 
 RKI_INLINE vec_f32 f32_splat(float value) {
     return (vec_f32)vec_splat(&value, sizeof value);
@@ -43,7 +43,13 @@ RKI_INLINE vec_f64 f64_sqrt(vec_f64 x) {
     return (vec_f64)vec_sqrt((vec)x, RK_FLOAT64);
 }
 
+RKI_INLINE vec_f64 f64_select(vec_i64 mask, vec_f64 if_set, vec_f64 otherwise) {
+    return (vec_f64)vec_select((vec)mask, (vec)if_set, (vec)otherwise);
+}
+
 #include "core/float_math.h"
 #include "core/random_math.h"
+
+#include "core/power_math.h"
 
 #endif

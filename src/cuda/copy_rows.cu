@@ -26,7 +26,7 @@ template <class Unit> static rk_status copy_units(Call &call, const rki_copy_row
         const auto [slice, lane] = lanes.split(item);
         const auto [any_stack, place] = batch_ids.split(slice);
         const auto [batch, stack] = stacks.split(any_stack);
-        const int64_t row = resolve(ids, guard, batch * batch_ids.value + place);
+        const int64_t row = resolve(ids, ids.limit, guard, batch * batch_ids.value + place);
         const int64_t first = goes_down ? stack * DEPTH : stack, matrix = batch * matrices + first;
         const int64_t room = goes_down ? matrices - first : units - lane, stride = goes_down ? 1 : lanes.value;
         const int64_t from = matrix * source.outer_stride + row * source.row_stride + lane * (int64_t)sizeof(Unit);

@@ -118,15 +118,15 @@ template <class Number> DEVICE_INLINE Number times(Number a, Number b) {
     return (Number)((Wrapping<Number>)a * (Wrapping<Number>)b);
 }
 
-DEVICE_INLINE float root(float x) {
+RKI_INLINE float root(float x) {
     return sqrtf(x);
 }
 
-DEVICE_INLINE double root(double x) {
+RKI_INLINE double root(double x) {
     return sqrt(x);
 }
 
-template <class Number> DEVICE_INLINE bool is_nan(Number x) {
+template <class Number> RKI_INLINE bool is_nan(Number x) {
     if constexpr (is_float<Number>)
         return isnan(x);
     else
@@ -134,7 +134,7 @@ template <class Number> DEVICE_INLINE bool is_nan(Number x) {
 }
 
 /* `a`, unless `b` is larger or NaN. */
-template <class Number> DEVICE_INLINE Number maximum(Number a, Number b) {
+template <class Number> RKI_INLINE Number maximum(Number a, Number b) {
     return a < b || is_nan(b) ? b : a;
 }
 
@@ -147,11 +147,26 @@ template <class Number> DEVICE_INLINE bool beats(Number later, Number best) {
     return !is_nan(best) && !(later <= best);
 }
 
+/* Leaves the total of a block's lanes in the first; see rki_reduce_flat_job. */
+template <class Number> DEVICE_INLINE void join_lanes(Number (&lanes)[RKI_LANES]) {
+#pragma unroll
+    for (int half = RKI_LANES / 2; half > 0; half /= 2) {
+#pragma unroll
+        for (int lane = 0; lane < RKI_LANES / 2; lane++)
+            if (lane < half)
+                lanes[lane] += lanes[lane + half];
+    }
+}
+
+DEVICE_INLINE char *row_in(const rki_slab &slab, int64_t matrix, int64_t row) {
+    return slab.data + matrix * slab.outer_stride + row * slab.row_stride;
+}
+
 /* ---- Ids and lists ---- */
 
 /* The row of the id at a position, or a negative number if it is skipped or bad. A bad one is noted. */
-DEVICE_INLINE int64_t resolve(const rki_ids &ids, const Guard &guard, int64_t position) {
-    const int64_t row = rki_row_of(&ids, load_number<int64_t>(ids.data, position, ids.dtype));
+DEVICE_INLINE int64_t resolve(const rki_ids &ids, int64_t limit, const Guard &guard, int64_t position) {
+    const int64_t row = rki_row_of(&ids, limit, load_number<int64_t>(ids.data, position, ids.dtype));
     if (row == RKI_BAD_ROW)
         guard.note(position);
     return row;

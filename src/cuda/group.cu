@@ -13,7 +13,7 @@ template <class Key> static rk_status group_by(Call &call, const rki_ids ids, co
     RKI_TRY(scratch.take(4 * length, &arrays));
     RKI_TRY(open_guard(call, ids.ticket, &guard));
     RKI_TRY(launch(call, guard, count, [=] __device__(int64_t position) {
-        const int64_t row = resolve(ids, guard, position);
+        const int64_t row = resolve(ids, ids.limit, guard, position);
         arrays[position] = row < 0 ? skipped : (Key)row;
         arrays[2 * length + position] = (Key)position;
     }));

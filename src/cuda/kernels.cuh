@@ -16,9 +16,11 @@ rk_status resolve_ids(Call &call, const rki_ids *ids, int64_t *rows);
 rk_status check_lists(Call &call, const rki_lists *lists, int ticket, int64_t *fault);
 rk_status label_terms(Call &call, const rki_lists *lists, int64_t *labels);
 rk_status compact(Call &call, const rki_compact_job *job);
-rk_status route_max(Call &call, const rki_route_max_job *job);
+rk_status locate(Call &call, const rki_locate_job *job);
+rk_status unique(Call &call, const rki_unique_job *job);
+rk_status route(Call &call, const rki_route_job *job);
 rk_status one_hot(Call &call, const rki_one_hot_job *job);
-rk_status update_dense(Call &call, const rki_update *update, const rki_slab *param, const void *grad);
+rk_status update_rows(Call &call, const rki_update_rows_job *job);
 
 rk_status map(Call &call, const rki_map_job *job);
 rk_status reduce_flat(Call &call, const rki_reduce_flat_job *job);

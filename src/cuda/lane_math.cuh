@@ -50,8 +50,14 @@ RKI_INLINE double f64_sqrt(double x) {
     return sqrt(x);
 }
 
+RKI_INLINE double f64_select(bool mask, double if_set, double otherwise) {
+    return mask ? if_set : otherwise;
+}
+
 #include "core/float_math.h"
 #include "core/random_math.h"
+
+#include "core/power_math.h"
 
 } // namespace rowkit
 

@@ -69,6 +69,16 @@ struct Divisor {
     int shift;
 };
 
+/* One for each axis of a shape. */
+struct Divisors {
+    Divisors(int ndim, const int64_t *shape) {
+        for (int axis = 0; axis < RK_MAX_NDIM; axis++)
+            of[axis] = Divisor(axis < ndim ? shape[axis] : 1);
+    }
+
+    Divisor of[RK_MAX_NDIM];
+};
+
 /* Elements that move in one instruction. */
 template <class T, int Count> struct alignas(sizeof(T) * Count) Pack {
     T items[Count];

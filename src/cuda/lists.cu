@@ -8,9 +8,30 @@ rk_status resolve_ids(Call &call, const rki_ids *given, int64_t *rows) {
     Guard guard;
     RKI_TRY(open_guard(call, ids.ticket, &guard));
     return launch(call, guard, ids.count, [=] __device__(int64_t position) {
-        const int64_t row = resolve(ids, guard, position);
+        const int64_t row = resolve(ids, ids.limit, guard, position);
         if (rows)
             rows[position] = row;
+    });
+}
+
+rk_status locate(Call &call, const rki_locate_job *given) {
+    const rki_locate_job job = *given;
+    const Divisors lengths(job.ndim, job.shape);
+    Guard guard;
+    RKI_TRY(open_guard(call, job.ids.ticket, &guard));
+    return launch(call, guard, job.count, [=] __device__(int64_t tuple) {
+        int64_t sum = 0, skipped = 0;
+        for (int part = 0; part < job.depth; part++) {
+            const int64_t row = resolve(job.ids, job.limits[part], guard, tuple * job.depth + part);
+            skipped |= row;
+            sum += row * job.steps[part];
+        }
+        Split split = {tuple, 0};
+        for (int axis = job.ndim - 1; axis >= 0; axis--) {
+            split = lengths.of[axis].split(split.quotient);
+            sum += split.remainder * job.strides[axis];
+        }
+        job.rows[tuple] = skipped < 0 ? RKI_SKIPPED : sum;
     });
 }
 

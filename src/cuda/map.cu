@@ -6,7 +6,7 @@ namespace rowkit {
 
 struct Mapping {
     rki_map_job job;
-    Divisor lengths[RK_MAX_NDIM];
+    Divisors lengths;
     bool is_aligned;
 };
 
@@ -17,7 +17,7 @@ struct Offsets {
 DEVICE_INLINE Offsets offsets_of(const Mapping &work, int64_t item) {
     Offsets offsets = {};
     for (int axis = work.job.ndim - 1; axis >= 0; axis--) {
-        const Split split = axis == 0 ? Split{0, item} : work.lengths[axis].split(item);
+        const Split split = axis == 0 ? Split{0, item} : work.lengths.of[axis].split(item);
         item = split.quotient;
 #pragma unroll
         for (int i = 0; i < RKI_MAX_OPERANDS; i++)
@@ -152,12 +152,10 @@ static rk_status move_packs(Call &call, const rki_map_job &job) {
 rk_status map(Call &call, const rki_map_job *job) {
     if (moves_in_packs(*job))
         return move_packs(call, *job);
-    Mapping work = {.job = *job, .is_aligned = true};
+    Mapping work = {*job, Divisors(job->ndim, job->shape), true};
     int64_t size = 1;
-    for (int axis = 0; axis < job->ndim; axis++) {
-        work.lengths[axis] = Divisor(job->shape[axis]);
+    for (int axis = 0; axis < job->ndim; axis++)
         size *= job->shape[axis];
-    }
     for (int i = 0; i < job->num_operands; i++) {
         const rki_operand &operand = job->operands[i];
         int alignment = common_alignment(operand.data);

@@ -20,13 +20,7 @@ static rk_status sum_in_registers(Call &call, const Number *data, int64_t count,
                 if (first + lane < length)
                     lanes[lane] += data[row * length + first + lane];
         }
-#pragma unroll
-        for (int half = RKI_LANES / 2; half > 0; half /= 2) {
-#pragma unroll
-            for (int lane = 0; lane < RKI_LANES / 2; lane++)
-                if (lane < half)
-                    lanes[lane] += lanes[lane + half];
-        }
+        join_lanes(lanes);
         out[row] = lanes[0];
     });
 }

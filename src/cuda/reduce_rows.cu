@@ -13,11 +13,13 @@ constexpr int ROWS_IN_FLIGHT = 4;
 constexpr int RUNS_IN_FLIGHT = 16;
 
 /* `Count` columns of a dtype, accumulated as Numbers. RK_DTYPE_DEFAULT stands for whichever dtype the source has. */
-template <class NumberType, rk_dtype Dtype, class Stored, int Count> struct Columns {
+template <class NumberType, rk_dtype Dtype, class Stored, int Count, bool Updates = false> struct Columns {
     using Number = NumberType;
     using Raw = Pack<Stored, Count>;
-    using Single = Columns<Number, Dtype, Stored, 1>;
+    using Single = Columns<Number, Dtype, Stored, 1, Updates>;
     static constexpr int COUNT = Count;
+    /* An optimizer needs many registers, so the other sinks get kernels without one. */
+    static constexpr bool UPDATES = Updates;
 
     static DEVICE_INLINE rk_dtype dtype(const rki_reduce_rows_job &job) {
         return Dtype == RK_DTYPE_DEFAULT ? job.terms.source.dtype : Dtype;
@@ -56,9 +58,17 @@ struct Run {
     bool is_first;
 };
 
-DEVICE_INLINE char *row_of_list(const rki_reduce_rows_job &job, const rki_slab &slab, const Run &run) {
-    const int64_t row = job.target_rows ? job.target_rows[run.list] : run.list;
-    return slab.data + run.matrix * slab.outer_stride + row * slab.row_stride;
+DEVICE_INLINE int64_t row_of_list(const rki_reduce_rows_job &job, const Run &run) {
+    return job.target_rows ? job.target_rows[run.list] : run.list;
+}
+
+/* The last term is a fold of itself alone. */
+template <class Number> DEVICE_INLINE Number folded(rki_fold fold, Number so_far, Number term) {
+    if (fold == RKI_FOLD_SUM)
+        return plus(so_far, term);
+    return fold == RKI_FOLD_PRODUCT ? times(so_far, term)
+           : fold == RKI_FOLD_MAX   ? maximum(so_far, term)
+                                    : minimum(so_far, term);
 }
 
 template <class C>
@@ -68,7 +78,7 @@ DEVICE_INLINE void fold_run(const rki_reduce_rows_job &job, const Run &run, type
     const char *matrix = terms.source.data + run.matrix * terms.source.outer_stride;
     const bool adds = job.sink == RKI_SINK_ADD && run.is_first;
     const typename C::Raw start =
-        adds ? C::read(job, row_of_list(job, job.target, run), run.column) : typename C::Raw{};
+        adds ? C::read(job, row_in(job.target, run.matrix, row_of_list(job, run)), run.column) : typename C::Raw{};
 #pragma unroll
     for (int i = 0; i < C::COUNT; i++)
         sums[i] = C::number(job, start, i);
@@ -91,10 +101,10 @@ DEVICE_INLINE void fold_run(const rki_reduce_rows_job &job, const Run &run, type
 #pragma unroll
             for (int i = 0; i < C::COUNT; i++) {
                 const Number value = C::number(job, rows[step], i);
-                if (job.take_max)
-                    sums[i] = term == run.begin && !adds ? value : maximum(sums[i], value);
-                else
+                if (job.fold == RKI_FOLD_SUM)
                     sums[i] = plus(sums[i], times(value, weight));
+                else
+                    sums[i] = term == run.begin && !adds ? value : folded(job.fold, sums[i], value);
             }
         }
     }
@@ -104,7 +114,6 @@ DEVICE_INLINE void fold_run(const rki_reduce_rows_job &job, const Run &run, type
 template <class C>
 DEVICE_INLINE void finish(const rki_reduce_rows_job &job, const Run &run, typename C::Number (&sums)[C::COUNT]) {
     using Number = typename C::Number;
-    char *target = row_of_list(job, job.target, run);
     if constexpr (is_float<Number>) {
         if (job.divisors) {
             const Number divisor = static_cast<const Number *>(job.divisors)[run.list];
@@ -112,15 +121,11 @@ DEVICE_INLINE void finish(const rki_reduce_rows_job &job, const Run &run, typena
             for (int i = 0; i < C::COUNT; i++)
                 sums[i] = divisor == 0 ? 0 : sums[i] / divisor;
         }
-        if constexpr (sizeof sums == sizeof(typename C::Raw)) {
-            if (job.sink == RKI_SINK_UPDATE) {
-                const int64_t offset = run.column * (int64_t)sizeof(Number);
-                char *state = job.update.state.data ? row_of_list(job, job.update.state, run) + offset : nullptr;
-                return update_pack(job.update, target + offset, state, sums);
-            }
-        }
     }
-    C::write(job, target, run.column, sums);
+    if constexpr (C::UPDATES)
+        update_pack(job.update, job.target, row_of_list(job, run), run.column, sums);
+    else
+        C::write(job, row_in(job.target, run.matrix, row_of_list(job, run)), run.column, sums);
 }
 
 /* The run of a long list that starts in a window: the list's first, or a later one. It is empty if there is none. */
@@ -139,16 +144,18 @@ template <class C> static rk_status reduce_short_lists(Call &call, const rki_red
     const rki_lists lists = job.terms.lists;
     const Divisor lanes(job.terms.source.width / C::COUNT), capacity(rki_min(lists.count, job.target.rows));
     const int64_t length = lists.num_terms / lists.count;
+    const bool has_runs = count_windows(&job) > 0;
     return launch(call, job.terms.source.outer * capacity.value * lanes.value, [=] __device__(int64_t item) {
         const auto [slice, lane] = lanes.split(item);
         const auto [matrix, list] = capacity.split(slice);
         if (list >= live_lists(&lists))
             return;
         const int64_t begin = lists.starts ? lists.starts[list] : list * length;
-        const Run run = {matrix, list, lane * C::COUNT, begin, lists.starts ? lists.starts[list + 1] : begin + length,
-                         true};
-        if (run.end - run.begin > RKI_RUN)
+        Run run = {matrix, list, lane * C::COUNT, begin, lists.starts ? lists.starts[list + 1] : begin + length, true};
+        if (has_runs && run.end - run.begin > RKI_RUN)
             return;
+        if (job.fold == RKI_FOLD_LAST)
+            run.begin = rki_max(run.begin, run.end - 1);
         typename C::Number sums[C::COUNT];
         fold_run<C>(job, run, sums);
         finish<C>(job, run, sums);
@@ -158,7 +165,7 @@ template <class C> static rk_status reduce_short_lists(Call &call, const rki_red
 /* The workspace is [matrix, later or first, window, column]. */
 template <class C> static rk_status reduce_runs(Call &call, const rki_reduce_rows_job job) {
     using Number = typename C::Number;
-    const Divisor lanes(job.terms.source.width / C::COUNT), windows(count_windows(&job.terms.lists));
+    const Divisor lanes(job.terms.source.width / C::COUNT), windows(count_windows(&job));
     return launch(call, job.terms.source.outer * 2 * windows.value * lanes.value, [=] __device__(int64_t item) {
         const auto [slice, lane] = lanes.split(item);
         const auto [half, window] = windows.split(slice);
@@ -178,7 +185,7 @@ template <class C> static rk_status reduce_runs(Call &call, const rki_reduce_row
 template <class C> static rk_status join_runs(Call &call, const rki_reduce_rows_job job) {
     using Number = typename C::Number;
     using Total = std::conditional_t<is_float<Number>, double, Number>;
-    const Divisor width(job.terms.source.width), windows(count_windows(&job.terms.lists));
+    const Divisor width(job.terms.source.width), windows(count_windows(&job));
     return launch(call, job.terms.source.outer * windows.value * width.value, [=] __device__(int64_t item) {
         const auto [slice, column] = width.split(item);
         const auto [matrix, window] = windows.split(slice);
@@ -199,7 +206,7 @@ template <class C> static rk_status join_runs(Call &call, const rki_reduce_rows_
 #pragma unroll
             for (int i = 0; i < RUNS_IN_FLIGHT; i++)
                 if (first + i < num_runs)
-                    total = job.take_max ? maximum<Total>(total, loaded[i]) : plus<Total>(total, loaded[i]);
+                    total = folded<Total>(job.fold, total, loaded[i]);
         }
         Number sums[] = {(Number)total};
         finish<C>(job, run, sums);
@@ -208,7 +215,7 @@ template <class C> static rk_status join_runs(Call &call, const rki_reduce_rows_
 
 template <class C> static rk_status reduce_columns(Call &call, const rki_reduce_rows_job &job) {
     RKI_TRY(reduce_short_lists<C>(call, job));
-    if (count_windows(&job.terms.lists) == 0)
+    if (count_windows(&job) == 0)
         return RK_OK;
     RKI_TRY(reduce_runs<C>(call, job));
     return join_runs<typename C::Single>(call, job);
@@ -217,7 +224,13 @@ template <class C> static rk_status reduce_columns(Call &call, const rki_reduce_
 template <class Number, rk_dtype Dtype, class Stored>
 static rk_status reduce_floats(Call &call, const rki_reduce_rows_job &job) {
     const int alignment = common_alignment(slab_alignment(job.terms.source), slab_alignment(job.target),
-                                           slab_alignment(job.update.state));
+                                           slab_alignment(job.update.states[0]), slab_alignment(job.update.states[1]));
+    if (job.sink == RKI_SINK_UPDATE) {
+        if constexpr (sizeof(Stored) == sizeof(Number))
+            if (alignment == PACK_BYTES && job.target.dtype == Dtype)
+                return reduce_columns<Columns<Number, Dtype, Stored, PACK_BYTES / sizeof(Stored), true>>(call, job);
+        return reduce_columns<Columns<Number, Dtype, Stored, 1, true>>(call, job);
+    }
     if (alignment == PACK_BYTES && job.target.dtype == Dtype)
         return reduce_columns<Columns<Number, Dtype, Stored, PACK_BYTES / sizeof(Stored)>>(call, job);
     return reduce_columns<Columns<Number, Dtype, Stored, 1>>(call, job);
@@ -240,8 +253,7 @@ size_t reduce_rows_workspace(const rki_reduce_rows_job *job) {
     const rki_slab &source = job->terms.source;
     const int64_t per_window = 2 * source.width * rki_itemsize(rki_compute_type(source.dtype));
     size_t bytes;
-    return __builtin_mul_overflow(source.outer * count_windows(&job->terms.lists), per_window, &bytes) ? SIZE_MAX
-                                                                                                       : bytes;
+    return __builtin_mul_overflow(source.outer * count_windows(job), per_window, &bytes) ? SIZE_MAX : bytes;
 }
 
 } // namespace rowkit

@@ -1,32 +1,72 @@
-/* The optimizers' arithmetic, on one element. */
+/* The optimizers' formulas, on scalars. */
 #ifndef ROWKIT_CUDA_UPDATE_CUH
 #define ROWKIT_CUDA_UPDATE_CUH
 
-#include "cuda/elements.cuh"
+#include "cuda/lane_math.cuh"
 
 namespace rowkit {
 
-template <class Number>
-DEVICE_INLINE void update_element(const rki_update &update, Number &param, Number &state, Number grad) {
-    Number change = (Number)update.lr * grad;
-    if (update.rule == RKI_ADAGRAD) {
-        state += grad * grad;
-        change /= root(state) + (Number)update.eps;
+template <class vec> struct Formulas {
+    RKI_INLINE vec vec_constant(double value, rk_dtype /*type*/) { return (vec)value; }
+    RKI_INLINE vec vec_add(vec a, vec b, rk_dtype /*type*/) { return a + b; }
+    RKI_INLINE vec vec_subtract(vec a, vec b, rk_dtype /*type*/) { return a - b; }
+    RKI_INLINE vec vec_multiply(vec a, vec b, rk_dtype /*type*/) { return a * b; }
+    RKI_INLINE vec vec_divide(vec a, vec b, rk_dtype /*type*/) { return a / b; }
+    RKI_INLINE vec vec_sqrt(vec x, rk_dtype /*type*/) { return root(x); }
+    RKI_INLINE vec vec_maximum(vec a, vec b, rk_dtype /*type*/) { return maximum(a, b); }
+    RKI_INLINE bool vec_less(vec a, vec b, rk_dtype /*type*/) { return a < b; }
+    RKI_INLINE vec vec_select(bool mask, vec if_set, vec otherwise) { return mask ? if_set : otherwise; }
+
+    RKI_INLINE vec vec_power(vec x, double exponent, rk_dtype type) {
+        return type == RK_FLOAT32 ? f32_power((float)x, exponent) : (vec)f64_power(x, exponent);
     }
-    param -= change;
+
+#include "core/update_math.h"
+};
+
+/* `Count` elements of a row, which are aligned as one if they are Numbers. */
+template <class Number, int Count>
+DEVICE_INLINE Pack<Number, Count> read_pack(const rki_slab &slab, int64_t row, int64_t column) {
+    if (!slab.data)
+        return {};
+    if constexpr (Count == 1)
+        return {load_number<Number>(row_in(slab, 0, row), column, slab.dtype)};
+    else
+        return load<Pack<Number, Count>>(row_in(slab, 0, row) + column * (int64_t)sizeof(Number));
 }
 
-/* Updates `Count` aligned elements. `state` is NULL if the rule has none. */
 template <class Number, int Count>
-DEVICE_INLINE void update_pack(const rki_update &update, void *param, void *state, const Number (&grads)[Count]) {
-    using Numbers = Pack<Number, Count>;
-    Numbers params = load<Numbers>(param), states = state ? load<Numbers>(state) : Numbers{};
+DEVICE_INLINE void write_pack(const rki_slab &slab, int64_t row, int64_t column, Pack<Number, Count> pack) {
+    if constexpr (Count == 1)
+        store_number(row_in(slab, 0, row), column, slab.dtype, pack.items[0]);
+    else
+        store(row_in(slab, 0, row) + column * (int64_t)sizeof(Number), pack);
+}
+
+/* With a Count above 1, the parameter is of Numbers and the rule is not row-wise. */
+template <class Number, int Count>
+DEVICE_INLINE void update_pack(const rki_update &update, const rki_slab &param, int64_t row, int64_t column,
+                               const Number (&grads)[Count]) {
+    auto weights = read_pack<Number, Count>(param, row, column);
+    auto firsts = read_pack<Number, Count>(update.states[0], row, update.is_rowwise ? 0 : column);
+    auto seconds = read_pack<Number, Count>(update.states[1], row, column);
 #pragma unroll
-    for (int i = 0; i < Count; i++)
-        update_element(update, params.items[i], states.items[i], grads[i]);
-    store(param, params);
-    if (state)
-        store(state, states);
+    for (int i = 0; i < Count; i++) {
+        typename Formulas<Number>::update_lanes own = {weights.items[i], {firsts.items[i], seconds.items[i]}};
+        Formulas<Number>::apply_rule(&update, update.rule, &own, grads[i], dtype_of<Number>);
+        weights.items[i] = own.weight;
+        firsts.items[i] = own.states[0];
+        seconds.items[i] = own.states[1];
+    }
+    if constexpr (Count == 1 && std::is_same_v<Number, float>)
+        if (rki_is_half(param.dtype) && update.rounds_randomly)
+            weights.items[0] =
+                f32_round_randomly(weights.items[0], param.dtype, update.key, (uint32_t)(row * param.width + column));
+    write_pack(param, row, column, weights);
+    if (update.states[0].data && !update.is_rowwise)
+        write_pack(update.states[0], row, column, firsts);
+    if (update.states[1].data)
+        write_pack(update.states[1], row, column, seconds);
 }
 
 } // namespace rowkit

@@ -16,6 +16,7 @@ typedef struct rki_slot {
     unsigned follows;
     int last_use;         /* the last node that needs it; past them all for an output */
     bool needs_true_size; /* it reaches an output, or an op that takes no padding */
+    bool has_fixed_depth; /* an input whose last axis must keep its length */
 } rki_slot;
 
 /* One allocation, with the attributes at its end. */

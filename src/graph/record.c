@@ -61,6 +61,14 @@ static void on_call(rki_observer *observer, const rki_call *call, rk_tensor *res
         graph->most_operands = call->num_inputs + 1;
 }
 
+/* The ids are an input, or most likely are computed from one that is like them. If not, the op refuses another depth.
+ */
+static void fix_depth(rk_graph *graph, const rk_tensor *ids) {
+    for (rki_slot *slot = graph->slots.items; slot < graph->slots.items + graph->kinships.count; slot++)
+        slot->has_fixed_depth |=
+            slot->spec.ndim == ids->ndim && slot->spec.shape[ids->ndim - 1] == ids->shape[ids->ndim - 1];
+}
+
 static void on_event(rki_observer *observer, rki_event event, rk_tensor *tensor) {
     rk_graph *graph = (rk_graph *)observer;
     if (graph->obstacle)
@@ -69,6 +77,8 @@ static void on_event(rki_observer *observer, rki_event event, rk_tensor *tensor)
         graph->obstacle = "a tensor's value was read";
     } else if (event == RKI_OP_FAILED) {
         graph->obstacle = "an op failed and the program went on";
+    } else if (event == RKI_DEPTH_READ) {
+        fix_depth(graph, tensor);
     } else if (event == RKI_WATCHED) {
         graph->has_tape = true;
         slot_of(graph, tensor);
@@ -150,7 +160,7 @@ static void allow_padding(rk_graph *graph) {
         const rki_slot result = graph->slots.items[node->result];
         const bool needs_true_size = result.needs_true_size || result.last_use == INT_MAX;
         node->may_pad = !needs_true_size && result.spec.backend->queue;
-        for (int input = 0; input < node->num_inputs; input++)
+        for (int input = 0; input < node->num_inputs && !(node->op->flags & RKI_ABSORBS_PADDING); input++)
             if (node->operands[input] != RKI_NO_SLOT)
                 graph->slots.items[node->operands[input]].needs_true_size |= needs_true_size;
     }

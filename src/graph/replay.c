@@ -8,6 +8,9 @@ static bool fits(const rk_graph *graph, const rk_tensor *tensor, int slot) {
     const rki_spec *recorded = &graph->slots.items[slot].spec;
     if (tensor->dtype != recorded->dtype || tensor->ndim != recorded->ndim || tensor->backend != recorded->backend)
         return false;
+    if (graph->slots.items[slot].has_fixed_depth &&
+        tensor->shape[tensor->ndim - 1] != recorded->shape[tensor->ndim - 1])
+        return false;
     if (!graph->read_a_size || graph->obstacle)
         return true;
     rki_notify(RKI_SIZE_READ, tensor);

@@ -143,7 +143,7 @@ static rk_tensor *find_divisors(rki_scope *scope, const rki_call *call, const rk
 
 static rk_status run(rki_scope *scope, const rki_call *call, rk_tensor *result) {
     const rk_bag_mode mode = ((const bag_attrs *)call->attrs)->mode;
-    rki_reduce_rows_job job = {.take_max = mode == RK_BAG_MAX};
+    rki_reduce_rows_job job = {.fold = mode == RK_BAG_MAX ? RKI_FOLD_MAX : RKI_FOLD_SUM};
     const int64_t *positions;
     RKI_TRY(find_terms(scope, call, &job.terms, &positions));
     if (divides(mode))
@@ -177,10 +177,10 @@ static rk_tensor *make_max_shares(rki_scope *scope, const rki_call *call, const 
     shares_spec.dtype = rki_accumulator(spec->dtype);
     shares_spec.shape[0] = call->inputs[IDS]->size;
     rk_tensor *shares = RKI_DO(scope, rki_tensor_new, NAME, &shares_spec);
-    rki_route_max_job job = {.dout = rki_data(rki_contiguous(scope, call->inputs[DOUT], shares_spec.dtype)),
-                             .out = rki_data(shares)};
+    rki_route_job job = {.fold = RKI_FOLD_MAX, .out = rki_data(shares)};
+    rki_with_slab(scope, rki_contiguous(scope, call->inputs[DOUT], shares_spec.dtype), 0, 1, &job.dout);
     RKI_STEP(scope, find_terms(scope, call, &job.terms, &job.positions));
-    RKI_STEP(scope, spec->backend->route_max(&job));
+    RKI_STEP(scope, spec->backend->route(&job));
     return shares;
 }
 

@@ -1,14 +1,20 @@
 #include "ops/checks.h"
 
+#include "core/number.h"
 #include "core/pool.h"
 
 #include <stdlib.h>
 
-/* All are on one device, and check i has ticket i + 1. Their tensors are retained. */
+/* All are on one device, and check i has ticket i + 1. Their tensors are retained. An entry without `explain` is a
+ * counter that was raised after the checks before it. */
 typedef RKI_ARRAY(rki_check) check_list;
 
 static _Thread_local check_list queued;
 static _Thread_local int depth;
+
+static void add_to(const rk_tensor *counter, int64_t change) {
+    rki_store_wrapped(counter->data, RK_INT64, (uint64_t)rki_load_integer(counter->data, RK_INT64) + (uint64_t)change);
+}
 
 /* A queued check came before whatever gave `status`, so its failure takes precedence. */
 static rk_status settle(rk_status status) {
@@ -28,8 +34,11 @@ static rk_status settle(rk_status status) {
     if (earlier != RK_OK)
         scope.status = RK_OK;
     rki_scope_check(&scope, earlier);
-    for (int i = 0; i < checks.count; i++)
+    for (int i = 0; i < checks.count; i++) {
+        if (!checks.items[i].explain && ticket > 0 && i >= ticket)
+            add_to(checks.items[i].tensor, -1);
         rk_tensor_release(checks.items[i].tensor);
+    }
     free(checks.items);
     return rki_scope_close(&scope, RK_OK);
 }
@@ -43,11 +52,21 @@ rk_status rki_queue_check(const rki_check *check, int *ticket) {
     *ticket = 0;
     if (!check->tensor->backend->queue)
         return RK_OK;
-    RKI_TRY(queued.count == RKI_MAX_TICKETS ? settle(RK_OK) : rki_before_writing_on(check->tensor->backend));
+    RKI_TRY(queued.count >= RKI_MAX_TICKETS ? settle(RK_OK) : rki_before_writing_on(check->tensor->backend));
     if (!RKI_PUSH(queued, *check))
         return RKI_OUT_OF_MEMORY();
     rk_tensor_retain(check->tensor);
     *ticket = queued.count;
+    return RK_OK;
+}
+
+rk_status rki_count_unless_failed(rk_tensor *counter) {
+    if (queued.count > 0 && RKI_PUSH(queued, (rki_check){.tensor = counter}))
+        rk_tensor_retain(counter);
+    else
+        RKI_TRY(settle(RK_OK));
+    add_to(counter, 1);
+    rki_touch(counter);
     return RK_OK;
 }
 

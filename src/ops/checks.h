@@ -6,12 +6,17 @@
 #include "core/gpus.h"
 #include "ops/op.h"
 
+/* What an id names: a slice on `axis`, one element on that axis, or, with the others of its tuple, a slice. */
+typedef enum rki_form { RKI_ON_AXIS, RKI_BY_ELEMENT, RKI_BY_TUPLE } rki_form;
+
 /* How an op reads its ids. */
 typedef struct rki_indexing {
     const char *name; /* the op, for messages */
     const char *noun; /* what it calls its ids */
     rki_id_rule rule;
     int64_t axis, batch_dims;
+    rki_form form;
+    int depth; /* the ids in a tuple */
 } rki_indexing;
 
 /* A check of contiguous integers against a limit. */
@@ -21,10 +26,14 @@ typedef struct rki_check {
     rki_indexing indexing; /* with its axis resolved */
     /* Fails, with the message for a fault at that position. */
     rk_status (*explain)(const struct rki_check *check, int64_t position);
+    int64_t limits[RK_MAX_NDIM]; /* in place of `limit`, for each id of a tuple */
 } rki_check;
 
 /* Sets the ticket for a check that is about to be queued. On the CPU it is 0. */
 rk_status rki_queue_check(const rki_check *check, int *ticket);
+
+/* Adds 1 to an int64 on the host, and takes it back if a check that is already queued turns out to have failed. */
+rk_status rki_count_unless_failed(rk_tensor *counter);
 
 /* Between these two, nothing waits only to see a check's result. The second gives the earliest failure. They nest. */
 bool rki_begin_deferring(void);

@@ -37,6 +37,15 @@ rk_status rki_group(rki_scope *scope, const rki_id_reader *reader, rki_groups *g
     return scope->status;
 }
 
+rk_status rki_group_terms(rki_scope *scope, const rki_id_reader *reader, rki_reduce_rows_job *job) {
+    rki_groups groups;
+    RKI_TRY(rki_group(scope, reader, &groups));
+    job->terms.lists = rki_group_lists(&groups, reader->ids.count);
+    job->terms.rows = groups.positions;
+    job->target_rows = groups.rows;
+    return RK_OK;
+}
+
 static rk_tensor *make_groups(rki_scope *scope, const rki_call *call, const rki_spec *spec) {
     (void)spec;
     rki_id_reader reader;

@@ -194,7 +194,8 @@ rk_status rki_apply(const rki_call *call, rk_tensor **result) {
         rki_notify(RKI_OP_FAILED, NULL);
         return status;
     }
-    for (int i = 0; made && call->op->takes_padding && i < call->num_inputs; i++)
+    const bool passes_padding = made && call->op->takes_padding && !(call->op->flags & RKI_ABSORBS_PADDING);
+    for (int i = 0; passes_padding && i < call->num_inputs; i++)
         made->is_padded |= call->inputs[i] && call->inputs[i]->is_padded;
     for (rki_observer *observer = first; observer; observer = observer->next)
         if (observer->on_call)

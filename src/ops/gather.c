@@ -1,5 +1,5 @@
-/* gather and embedding_lookup. */
-#include "ops/ids.h"
+/* The gathers, and embedding_lookup. */
+#include "ops/places.h"
 
 enum { X, IDS, DOUT };
 
@@ -18,17 +18,17 @@ static rk_status check(const rki_call *call, rki_spec *spec) {
 static rk_status run(rki_scope *scope, const rki_call *call, rk_tensor *result) {
     const rki_indexing *indexing = &((const gather_attrs *)call->attrs)->indexing;
     rk_tensor *x = call->inputs[X];
-    const int axis = rki_axis_of(indexing, x);
     rk_tensor *rows = result->dtype == x->dtype ? result : rki_temporary(scope, result, x->dtype);
-    rki_id_reader reader;
+    rki_places places;
     rki_copy_rows_job job;
-    rki_with_slab(scope, x, axis, axis + 1, &job.source);
-    RKI_TRY(rki_open_ids(scope, indexing, call->inputs[IDS], axis, x->shape[axis], &reader));
-    job.ids = reader.ids;
-    job.batches = rki_product(x->shape, 0, (int)indexing->batch_dims);
+    RKI_TRY(rki_open_places(scope, indexing, x, call->inputs[IDS], &places));
+    rki_with_slab(scope, x, places.begin, places.end, &job.source);
+    RKI_TRY(scope->status);
+    job.ids = places.reader.ids;
+    job.batches = indexing->form != RKI_ON_AXIS ? 1 : rki_product(x->shape, 0, (int)indexing->batch_dims);
     job.out = rki_data(rows);
     job.check_first = rows == call->out;
-    RKI_TRY(rki_explain_ids(&reader, x->backend->copy_rows(&job)));
+    RKI_TRY(rki_explain_ids(&places.reader, x->backend->copy_rows(&job)));
     return rows == result ? RK_OK : rki_copy(result, rows);
 }
 
@@ -87,30 +87,60 @@ static rk_tensor *gradient(rki_scope *scope, const rki_backward *backward, int i
         return NULL;
     if (attrs->sparse_grad && rki_axis_of(indexing, x) == 0)
         return sparse_gradient(scope, indexing, x, ids, backward->dout);
-    if (indexing->batch_dims > 0)
+    if (indexing->form == RKI_ON_AXIS && indexing->batch_dims > 0)
         return RKI_EMIT(scope, &batched_backward_op, indexing, x, ids, backward->dout);
     rk_tensor *zeros = rki_zeros_like(scope, x, x->dtype);
     return RKI_DO(scope, rki_index_add, indexing, zeros, ids, backward->dout, zeros);
 }
 
-static const rki_op gather_op = {"gather", sizeof(gather_attrs), .differentiable = RKI_INPUT(X), check,
-                                 run,      .gradient = gradient};
+#define GATHER_OP(name, takes_padding)                                                                                 \
+    {name, sizeof(gather_attrs), 0, 0, RKI_INPUT(X), check, run, NULL, gradient, takes_padding}
 
-static const rki_op lookup_op = {"embedding_lookup",  sizeof(gather_attrs), .differentiable = RKI_INPUT(X), check, run,
-                                 .gradient = gradient};
+static const rki_op ops[] = {
+    [RKI_ON_AXIS] = GATHER_OP("gather", NULL),
+    [RKI_BY_ELEMENT] = GATHER_OP("gather_elements", NULL),
+    [RKI_BY_TUPLE] = GATHER_OP("gather_nd", NULL),
+};
+static const rki_op lookup_op = GATHER_OP("embedding_lookup", NULL);
+static const rki_op keep_op = GATHER_OP("keep", rki_always_takes_padding);
 
-static const rki_op keep_op = {"keep", sizeof(gather_attrs), .differentiable = RKI_INPUT(X), check,
-                               run,    .gradient = gradient, rki_always_takes_padding};
+static rk_status apply(const rki_op *op, const gather_attrs *attrs, rk_tensor *x, rk_tensor *ids, rk_tensor *out,
+                       rk_tensor **result) {
+    return rki_apply_with_ids(&(rki_call){op, attrs, (rk_tensor *[]){x, ids}, 2, out}, RKI_INPUT(IDS), result);
+}
+
+rk_status rki_gather(const rki_indexing *indexing, rk_tensor *x, rk_tensor *ids, rk_tensor **result) {
+    return apply(&ops[indexing->form], &(gather_attrs){*indexing}, x, ids, NULL, result);
+}
 
 rk_status rk_gather(rk_tensor *x, rk_tensor *ids, const rk_gather_options *options, rk_tensor **result) {
     static const rk_gather_options defaults;
+    const rki_op *op = &ops[RKI_ON_AXIS];
     options = options ? options : &defaults;
-    RKI_TRY(RKI_CHECK_RESERVED(gather_op.name, options));
+    RKI_TRY(RKI_CHECK_RESERVED(op->name, options));
+    const gather_attrs attrs = {{op->name, "ids", {.bounds = options->bounds}, options->axis, options->batch_dims},
+                                .sparse_grad = options->sparse_grad};
+    return apply(op, &attrs, x, ids, options->out, result);
+}
+
+rk_status rk_gather_elements(rk_tensor *x, rk_tensor *ids, const rk_gather_elements_options *options,
+                             rk_tensor **result) {
+    static const rk_gather_elements_options defaults;
+    const rki_op *op = &ops[RKI_BY_ELEMENT];
+    options = options ? options : &defaults;
+    RKI_TRY(RKI_CHECK_RESERVED(op->name, options));
+    const gather_attrs attrs = {{op->name, "ids", {.bounds = options->bounds}, options->axis, 0, RKI_BY_ELEMENT}};
+    return apply(op, &attrs, x, ids, options->out, result);
+}
+
+rk_status rk_gather_nd(rk_tensor *x, rk_tensor *ids, const rk_gather_nd_options *options, rk_tensor **result) {
+    static const rk_gather_nd_options defaults;
+    const rki_op *op = &ops[RKI_BY_TUPLE];
+    options = options ? options : &defaults;
+    RKI_TRY(RKI_CHECK_RESERVED(op->name, options));
     const gather_attrs attrs = {
-        {gather_op.name, "ids", {.bounds = options->bounds}, options->axis, options->batch_dims},
-        .sparse_grad = options->sparse_grad};
-    return rki_apply_with_ids(&(rki_call){&gather_op, &attrs, (rk_tensor *[]){x, ids}, 2, options->out}, RKI_INPUT(IDS),
-                              result);
+        {op->name, "ids", {.bounds = options->bounds}, 0, options->batch_dims, RKI_BY_TUPLE, rki_read_depth(ids)}};
+    return apply(op, &attrs, x, ids, options->out, result);
 }
 
 rk_status rk_embedding_lookup(rk_tensor *table, rk_tensor *ids, const rk_embedding_lookup_options *options,
@@ -120,6 +150,5 @@ rk_status rk_embedding_lookup(rk_tensor *table, rk_tensor *ids, const rk_embeddi
     RKI_TRY(RKI_CHECK_RESERVED(lookup_op.name, options));
     const gather_attrs attrs = {
         {lookup_op.name, "ids", .rule = {.bounds = options->bounds, .offset = options->offset}}, options->dtype, true};
-    return rki_apply_with_ids(&(rki_call){&lookup_op, &attrs, (rk_tensor *[]){table, ids}, 2, options->out},
-                              RKI_INPUT(IDS), result);
+    return apply(&lookup_op, &attrs, table, ids, options->out, result);
 }

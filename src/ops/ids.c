@@ -14,35 +14,6 @@ rk_status rki_check_ids(const rki_indexing *indexing, const rk_tensor *ids) {
     return RK_OK;
 }
 
-static rk_status check_batch(const rki_indexing *indexing, const rk_tensor *x, const rk_tensor *ids, int axis) {
-    const int64_t batch_dims = indexing->batch_dims;
-    if (batch_dims < 0 || batch_dims > axis || batch_dims > ids->ndim)
-        return RKI_FAIL(RK_ERROR_VALUE,
-                        "%s: batch_dims is %" PRId64
-                        ", but must be from 0 to the lesser of axis (%d) and the rank of ids (%d)",
-                        indexing->name, batch_dims, axis, ids->ndim);
-    if (!rki_same_lengths(x->shape, ids->shape, (int)batch_dims))
-        return RKI_FAIL(RK_ERROR_VALUE, "%s: with batch_dims %" PRId64 ", shapes %s and %s must begin alike",
-                        indexing->name, batch_dims, RKI_SHAPE_TEXT(x), RKI_SHAPE_TEXT(ids));
-    return RK_OK;
-}
-
-rk_status rki_gather_shape(const rki_indexing *indexing, const rk_tensor *x, const rk_tensor *ids, rki_spec *spec) {
-    int axis;
-    RKI_TRY(rki_check_ids(indexing, ids));
-    RKI_TRY(rki_resolve_axis(indexing->name, indexing->axis, x->ndim, &axis));
-    RKI_TRY(check_batch(indexing, x, ids, axis));
-    RKI_TRY(rki_check_ndim(indexing->name, x->ndim - 1 + ids->ndim - indexing->batch_dims));
-    spec->ndim = 0;
-    for (int i = 0; i < axis; i++)
-        spec->shape[spec->ndim++] = x->shape[i];
-    for (int i = (int)indexing->batch_dims; i < ids->ndim; i++)
-        spec->shape[spec->ndim++] = ids->shape[i];
-    for (int i = axis + 1; i < x->ndim; i++)
-        spec->shape[spec->ndim++] = x->shape[i];
-    return RK_OK;
-}
-
 rk_status rki_lookup_dtype(const char *name, const rk_tensor *table, rk_dtype asked, rk_dtype *result) {
     *result = asked == RK_DTYPE_DEFAULT ? table->dtype : asked;
     RKI_TRY(rki_check_dtype(name, *result));
@@ -75,22 +46,28 @@ static rk_status explain_id(const rki_check *check, int64_t position) {
     rki_element element;
     RKI_TRY(rki_download(ids->backend, &element, ids->data + position * size, (size_t)size));
     const int64_t id = rki_load_integer(&element, ids->dtype);
+    const int part = indexing->form == RKI_BY_TUPLE ? (int)(position % indexing->depth) : 0;
+    const int64_t limit = indexing->form == RKI_BY_TUPLE ? check->limits[part] : check->limit;
     const bool is_negative = id < 0 && ids->dtype != RK_UINT64;
     char offset[64] = "";
     if (indexing->rule.offset)
         snprintf(offset, sizeof offset, " once the offset %" PRId64 " is subtracted", indexing->rule.offset);
     return RKI_FAIL(RK_ERROR_INDEX, "%s: %s%s is %s%" PRIu64 ", outside [%" PRId64 ", %" PRId64 ") for axis %d%s",
                     indexing->name, indexing->noun, rki_position_text(ids, position).text, is_negative ? "-" : "",
-                    is_negative ? -(uint64_t)id : (uint64_t)id,
-                    indexing->rule.bounds == RK_BOUNDS_SIGNED ? -check->limit : 0, check->limit, (int)indexing->axis,
-                    offset);
+                    is_negative ? -(uint64_t)id : (uint64_t)id, indexing->rule.bounds == RK_BOUNDS_SIGNED ? -limit : 0,
+                    limit, (int)indexing->axis + part, offset);
 }
 
-rk_status rki_open_ids(rki_scope *scope, const rki_indexing *indexing, rk_tensor *ids, int axis, int64_t limit,
-                       rki_id_reader *reader) {
+rk_status rki_open_tuples(rki_scope *scope, const rki_indexing *indexing, rk_tensor *ids, int axis,
+                          const int64_t *limits, int depth, rki_id_reader *reader) {
     const rk_bounds bounds = indexing->rule.bounds;
+    int64_t limit = INT64_MAX;
+    for (int part = 0; part < depth; part++)
+        limit = rki_min(limit, limits[part]);
     reader->check = (rki_check){rki_contiguous(scope, ids, ids->dtype), limit, *indexing, explain_id};
     reader->check.indexing.axis = axis;
+    for (int part = 0; part < depth; part++)
+        reader->check.limits[part] = limits[part];
     reader->ids =
         (rki_ids){rki_data(reader->check.tensor), ids->dtype, ids->size, limit, indexing->rule, &reader->fault};
     if (ids->backend->queue && ids->size > 0 && bounds != RK_BOUNDS_SKIP && (bounds != RK_BOUNDS_CLIP || limit == 0))

@@ -8,9 +8,6 @@
 /* Refuses ids that are not integers, and a `bounds` that is not one. */
 rk_status rki_check_ids(const rki_indexing *indexing, const rk_tensor *ids);
 
-/* Checks the ids, the axis and the batch axes, and sets spec's shape to that of a gather. */
-rk_status rki_gather_shape(const rki_indexing *indexing, const rk_tensor *x, const rk_tensor *ids, rki_spec *spec);
-
 /* The checked axis of `x`. */
 static inline int rki_axis_of(const rki_indexing *indexing, const rk_tensor *x) {
     return (int)(indexing->axis < 0 ? indexing->axis + x->ndim : indexing->axis);
@@ -31,8 +28,14 @@ typedef struct rki_id_reader {
     int64_t fault;
 } rki_id_reader;
 
-rk_status rki_open_ids(rki_scope *scope, const rki_indexing *indexing, rk_tensor *ids, int axis, int64_t limit,
-                       rki_id_reader *reader);
+/* For tuples of `depth` ids, which lie on the axes from `axis` on. */
+rk_status rki_open_tuples(rki_scope *scope, const rki_indexing *indexing, rk_tensor *ids, int axis,
+                          const int64_t *limits, int depth, rki_id_reader *reader);
+
+static inline rk_status rki_open_ids(rki_scope *scope, const rki_indexing *indexing, rk_tensor *ids, int axis,
+                                     int64_t limit, rki_id_reader *reader) {
+    return rki_open_tuples(scope, indexing, ids, axis, &limit, 1, reader);
+}
 
 /* Passes on a kernel's status, with the message for a bad id. */
 rk_status rki_explain_ids(const rki_id_reader *reader, rk_status status);
@@ -46,6 +49,9 @@ rk_status rki_group(rki_scope *scope, const rki_id_reader *reader, rki_groups *g
 static inline rki_lists rki_group_lists(const rki_groups *groups, int64_t num_ids) {
     return (rki_lists){num_ids, num_ids, groups->count, groups->starts};
 }
+
+/* Groups the ids, and gives the job a list of its source's rows for each row of its target that they name. */
+rk_status rki_group_terms(rki_scope *scope, const rki_id_reader *reader, rki_reduce_rows_job *job);
 
 /* A new vector of values[positions[i]] for i below `count`, from contiguous values. */
 rk_tensor *rki_permuted(rki_scope *scope, const rk_tensor *values, const int64_t *positions, int64_t count);
@@ -68,7 +74,15 @@ static inline rk_tensor *rki_take(rki_scope *scope, rk_tensor *x, rk_tensor *ids
 rk_tensor *rki_sum_by_id(rki_scope *scope, const rki_indexing *indexing, rk_tensor *ids, rk_tensor *table,
                          rk_tensor *values, rk_tensor *labels, rk_tensor *weights);
 
-/* rk_index_add under another name (index_add.c). */
+/* A gather of any form, under the indexing's name (gather.c). */
+rk_status rki_gather(const rki_indexing *indexing, rk_tensor *x, rk_tensor *ids, rk_tensor **result);
+
+/* The gradient for `y`, or for `x` if `is_for_x`, of a scatter with any fold but a sum. `x` is NULL if its values took
+ * no part (scatter_shares.c). */
+rk_tensor *rki_scatter_shares(rki_scope *scope, const rki_indexing *indexing, rki_fold fold, rk_tensor *dout,
+                              rk_tensor *ids, rk_tensor *y, rk_tensor *x, bool is_for_x);
+
+/* A scatter that sums, of any form, under the indexing's name (scatter.c). */
 rk_status rki_index_add(const rki_indexing *indexing, rk_tensor *x, rk_tensor *ids, rk_tensor *y, rk_tensor *out,
                         rk_tensor **result);
 

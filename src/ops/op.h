@@ -38,6 +38,8 @@ enum {
     RKI_ANY_DEVICES = 16,
     /* It takes such 0-d tensors where they are. */
     RKI_HOST_SCALARS = 32,
+    /* Its result is the same whether or not the inputs that take padding are padded. */
+    RKI_ABSORBS_PADDING = 64,
 };
 
 #define RKI_INPUT(index) (1u << (index))
@@ -94,6 +96,7 @@ rk_status rki_require_all(const char *name, const char *role, rk_tensor *const *
 
 typedef enum rki_event {
     RKI_SIZE_READ,  /* the program looked at the tensor's shape */
+    RKI_DEPTH_READ, /* an op took the rank of its result from the length of the last axis */
     RKI_VALUE_READ, /* the program looked at its elements */
     RKI_WATCHED,    /* a tape began to follow it */
     RKI_OP_FAILED,  /* no tensor */

@@ -45,14 +45,16 @@ rk_status rki_copy(rk_tensor *target, rk_tensor *source) {
     return rki_map_into(target, RKI_MAP_COPY, target->dtype, 0, &source, 1);
 }
 
-rk_status rki_zero_new(rk_tensor *tensor) {
-    if (tensor->storage->block.is_zero)
-        return RK_OK;
+rk_status rki_zero(rk_tensor *tensor) {
     rk_tensor *zero;
     RKI_TRY(rk_scalar_int(0, tensor->dtype, &zero));
     const rk_status status = rki_copy(tensor, zero);
     rk_tensor_release(zero);
     return status;
+}
+
+rk_status rki_zero_new(rk_tensor *tensor) {
+    return tensor->storage->block.is_zero ? RK_OK : rki_zero(tensor);
 }
 
 rk_status rki_read_number(const rk_tensor *tensor, double *value) {

@@ -29,6 +29,8 @@ rk_status rki_map_into(rk_tensor *out, rki_map_op op, rk_dtype compute, double e
 /* Writes `source`, broadcast and converted, to `target`. */
 rk_status rki_copy(rk_tensor *target, rk_tensor *source);
 
+rk_status rki_zero(rk_tensor *tensor);
+
 /* Zeroes a tensor that has just been allocated, without touching memory that the system has zeroed. */
 rk_status rki_zero_new(rk_tensor *tensor);
 

@@ -62,7 +62,7 @@ static rk_status reduce_into(rki_scope *scope, rk_reduce_op op, rk_tensor *x, un
         const rki_reduce_flat_job job = {flat, type, a.outer, a.length, rki_data(source), rki_data(reduced)};
         RKI_STEP(scope, x->backend->reduce_flat(&job));
     } else {
-        rki_reduce_rows_job job = {terms_of(&a, source, terms_type), op == RK_MAX,
+        rki_reduce_rows_job job = {terms_of(&a, source, terms_type), op == RK_MAX ? RKI_FOLD_MAX : RKI_FOLD_SUM,
                                    .target = rki_matrix(rki_data(reduced), type, a.outer, a.inner)};
         RKI_STEP(scope, rki_reduce_rows(scope, x->backend, &job));
     }
@@ -113,9 +113,11 @@ static rk_status run_max_backward(rki_scope *scope, const rki_call *call, rk_ten
     const rk_dtype type = rki_accumulator(x->dtype);
     rk_tensor *target = RKI_DO(scope, rk_transpose, result, x->ndim, a.axes),
               *shares = rki_temporary(scope, target, type);
-    const rki_route_max_job job = {terms_of(&a, arranged(scope, x, &a, x->dtype), x->dtype),
-                                   rki_data(rki_contiguous(scope, call->inputs[1], type)), rki_data(shares), NULL};
-    RKI_STEP(scope, x->backend->route_max(&job));
+    const rki_route_job job = {
+        terms_of(&a, arranged(scope, x, &a, x->dtype), x->dtype), RKI_FOLD_MAX,
+        rki_matrix(rki_data(rki_contiguous(scope, call->inputs[1], type)), type, a.outer, a.inner),
+        .out = rki_data(shares)};
+    RKI_STEP(scope, x->backend->route(&job));
     RKI_STEP(scope, rki_copy(target, shares));
     return scope->status;
 }

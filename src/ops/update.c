@@ -1,106 +1,144 @@
-/* The optimizer updates. One op serves all of a step's parameters, so that it can check them all before it writes. */
-#include "ops/ids.h"
-#include "rowkit/optim.h"
+/* The optimizer update. One op serves all of a step's parameters, so that it can check them all before it writes. */
+#include "ops/update.h"
 
-#include <math.h>
+#include "core/number.h"
+
 #include <stdlib.h>
 
-/* The inputs are the scalars, and then these for each parameter. A dense gradient has VALUES alone. */
-enum { LR, EPS, NUM_SCALARS };
-enum { PARAM, STATE, INDICES, VALUES, OUTLINE, PER_PARAM };
+/* After the scalars, the inputs are these for each parameter. A dense gradient has VALUES alone. */
+enum { PARAM, FIRST_STATE, SECOND_STATE, INDICES, VALUES, OUTLINE, PER_PARAM };
+#define NUM_WRITTEN (SECOND_STATE + 1)
 
 static int count_params(const rki_call *call) {
-    return (call->num_inputs - NUM_SCALARS) / PER_PARAM;
+    return (call->num_inputs - RKI_NUM_SCALARS) / PER_PARAM;
 }
 
 static rk_tensor *const *inputs_of(const rki_call *call, int index) {
-    return call->inputs + NUM_SCALARS + (ptrdiff_t)index * PER_PARAM;
+    return call->inputs + RKI_NUM_SCALARS + (ptrdiff_t)index * PER_PARAM;
 }
 
-static rk_status check_like_param(const char *name, const char *role, int index, const rk_tensor *param, rk_dtype dtype,
-                                  const rk_tensor *shaped) {
-    if (dtype != param->dtype)
+/* ---- Checks ---- */
+
+/* Something that goes with a parameter. */
+typedef struct companion {
+    const char *role;
+    rk_dtype dtype;
+    bool has_right_dtype;
+    const rk_tensor *shaped;
+    int ndim; /* how many of the parameter's axes it has */
+} companion;
+
+static rk_status check_companion(const char *name, int index, const rk_tensor *param, companion c) {
+    if (!c.has_right_dtype)
         return RKI_FAIL(RK_ERROR_TYPE, "%s: parameter %d is %s, but its %s is %s", name, index,
-                        rk_dtype_name(param->dtype), role, rk_dtype_name(dtype));
-    RKI_TRY(rki_check_same_device(name, param, shaped));
-    if (!RKI_SAME_SHAPE(shaped, param))
+                        rk_dtype_name(param->dtype), c.role, rk_dtype_name(c.dtype));
+    RKI_TRY(rki_check_same_device(name, param, c.shaped));
+    if (c.shaped->ndim != c.ndim || !rki_same_lengths(c.shaped->shape, param->shape, c.ndim))
         return RKI_FAIL(RK_ERROR_VALUE, "%s: parameter %d has shape %s, but its %s has %s", name, index,
-                        RKI_SHAPE_TEXT(param), role, RKI_SHAPE_TEXT(shaped));
+                        RKI_SHAPE_TEXT(param), c.role, RKI_SHAPE_TEXT(c.shaped));
     return RK_OK;
 }
 
-static rk_status check_param(const char *name, int index, rk_tensor *const *own) {
-    const rk_tensor *param = own[PARAM], *state = own[STATE];
-    if (param->dtype != RK_FLOAT32 && param->dtype != RK_FLOAT64)
-        return RKI_FAIL(RK_ERROR_TYPE, "%s: parameter %d is %s, not float32 or float64", name, index,
-                        rk_dtype_name(param->dtype));
+static rk_status check_param(const rki_call *call, int index) {
+    const char *name = call->op->name;
+    const bool is_rowwise = ((const rki_update_attrs *)call->attrs)->is_rowwise;
+    rk_tensor *const *own = inputs_of(call, index);
+    const rk_tensor *param = own[PARAM], *values = own[VALUES];
+    const rk_dtype type = rki_accumulator(param->dtype);
+    if (!rki_is_float(param->dtype))
+        return RKI_FAIL(RK_ERROR_TYPE, "%s: parameter %d is %s, not a float", name, index, rk_dtype_name(param->dtype));
     RKI_TRY(rki_check_writable(name, "a parameter", param));
-    if (state) {
-        RKI_TRY(check_like_param(name, "state", index, param, state->dtype, state));
-        RKI_TRY(rki_check_writable(name, "a parameter's state", state));
+    for (int role = FIRST_STATE; role <= SECOND_STATE && own[role]; role++) {
+        const rk_dtype dtype = own[role]->dtype;
+        const bool fits = (dtype == type || (dtype == param->dtype && !is_rowwise)) && dtype == own[FIRST_STATE]->dtype;
+        RKI_TRY(
+            check_companion(name, index, param,
+                            (companion){"state", dtype, fits, own[role], is_rowwise ? param->ndim > 0 : param->ndim}));
+        RKI_TRY(rki_check_writable(name, "a parameter's state", own[role]));
     }
-    if (!own[VALUES])
+    if (!values)
         return RK_OK;
-    return check_like_param(name, "gradient", index, param, own[VALUES]->dtype,
-                            own[INDICES] ? own[OUTLINE] : own[VALUES]);
+    const bool fits = rki_is_half(param->dtype) ? rki_accumulator(values->dtype) == type : values->dtype == type;
+    return check_companion(
+        name, index, param,
+        (companion){"gradient", values->dtype, fits, own[INDICES] ? own[OUTLINE] : values, param->ndim});
 }
 
 static rk_status check(const rki_call *call, rki_spec *spec) {
     (void)spec;
-    RKI_TRY(rki_check_0d(call->op->name, "lr", call->inputs[LR]));
-    RKI_TRY(rki_check_0d(call->op->name, "eps", call->inputs[EPS]));
+    RKI_TRY(rki_check_update_options(call));
     for (int index = 0; index < count_params(call); index++)
-        RKI_TRY(check_param(call->op->name, index, inputs_of(call, index)));
+        RKI_TRY(check_param(call, index));
     return RK_OK;
 }
 
+/* ---- Running ---- */
+
 /* One parameter's update, with nothing left that can fail. */
 typedef struct plan {
-    rki_reduce_rows_job job;
-    const void *dense_grad;
-    rk_tensor *written[2]; /* for PARAM and STATE: the tensor itself, or a copy that a kernel can write */
+    rki_reduce_rows_job sums;        /* for a row tensor */
+    rki_update_rows_job rows;        /* unless the sums go straight to the update */
+    rk_tensor *written[NUM_WRITTEN]; /* the tensor itself, or a copy that a kernel can write */
 } plan;
 
 /* A gradient that shares memory with something that the step writes is read first. */
 static rk_tensor *out_of_the_way(rki_scope *scope, const rki_call *call, rk_tensor *values) {
-    for (int index = 0; index < count_params(call); index++) {
-        rk_tensor *const *other = inputs_of(call, index);
-        if (rki_may_overlap(values, other[PARAM]) || (other[STATE] && rki_may_overlap(values, other[STATE])))
-            return rki_copy_of(scope, values, values->dtype);
-    }
+    for (int index = 0; index < count_params(call); index++)
+        for (rk_tensor *const *other = inputs_of(call, index); other < inputs_of(call, index) + NUM_WRITTEN; other++)
+            if (*other && rki_may_overlap(values, *other))
+                return rki_copy_of(scope, values, values->dtype);
     return values;
 }
 
-static rk_status make_plan(rki_scope *scope, const rki_call *call, rk_tensor *const *own, plan *p) {
-    rk_tensor *param = own[PARAM], *values = out_of_the_way(scope, call, own[VALUES]);
-    const int row_axes = own[INDICES] ? 1 : 0;
-    p->written[PARAM] = rki_with_slab(scope, param, 0, row_axes, &p->job.target);
-    p->written[STATE] = rki_with_slab(scope, own[STATE], 0, row_axes, &p->job.update.state);
-    if (!own[INDICES]) {
-        p->dense_grad = rki_data(rki_contiguous(scope, values, param->dtype));
-        return scope->status;
-    }
-    const rki_indexing indexing = {
-        call->op->name, "a gradient's indices", {.has_padding = own[INDICES]->is_padded, RKI_SKIPPED}};
+/* A row-wise rule needs a whole row's gradient before it changes any of it, so that goes through scratch. */
+static rk_status plan_sums(rki_scope *scope, const rki_call *call, rk_tensor *const *own, plan *p) {
+    const rki_backend *backend = own[PARAM]->backend;
+    const rki_id_rule rule = {((const rki_update_attrs *)call->attrs)->bounds, own[INDICES]->is_padded, RKI_SKIPPED};
+    const rki_indexing indexing = {call->op->name, "a gradient's indices", rule};
     rki_id_reader reader;
-    rki_groups groups;
-    RKI_TRY(rki_open_ids(scope, &indexing, own[INDICES], 0, param->shape[0], &reader));
-    RKI_TRY(rki_group(scope, &reader, &groups));
-    rki_with_slab(scope, values, 0, 1, &p->job.terms.source);
-    p->job.terms.lists = rki_group_lists(&groups, reader.ids.count);
-    p->job.terms.rows = groups.positions;
-    p->job.sink = RKI_SINK_UPDATE;
-    p->job.target_rows = groups.rows;
-    rki_prepare_reduce(scope, param->backend, &p->job);
+    rki_with_slab(scope, out_of_the_way(scope, call, own[VALUES]), 0, 1, &p->sums.terms.source);
+    RKI_TRY(rki_open_ids(scope, &indexing, own[INDICES], 0, own[PARAM]->shape[0], &reader));
+    RKI_TRY(rki_group_terms(scope, &reader, &p->sums));
+    if (p->rows.update.is_rowwise) {
+        const rki_spec spec = {backend,
+                               rki_accumulator(own[PARAM]->dtype),
+                               2,
+                               {rki_min(reader.ids.count, reader.ids.limit), p->rows.param.width}};
+        void *grads = rki_data(RKI_DO(scope, rki_tensor_new, call->op->name, &spec));
+        p->rows = (rki_update_rows_job){
+            p->rows.update, p->rows.param, spec.shape[0], p->sums.terms.lists.live_count, p->sums.target_rows, grads};
+        p->sums.target = rki_matrix(grads, spec.dtype, spec.shape[0], spec.shape[1]);
+        p->sums.target_rows = NULL;
+    } else {
+        p->sums.sink = RKI_SINK_UPDATE;
+        p->sums.target = p->rows.param;
+        p->sums.update = p->rows.update;
+    }
+    rki_prepare_reduce(scope, backend, &p->sums);
+    return scope->status;
+}
+
+static rk_status make_plan(rki_scope *scope, const rki_call *call, rk_tensor *const *own, plan *p) {
+    const int row_axes = own[PARAM]->ndim > 0 && (own[INDICES] || p->rows.update.is_rowwise);
+    for (int role = PARAM; role < NUM_WRITTEN; role++)
+        p->written[role] = rki_with_slab(scope, own[role], 0, row_axes,
+                                         role == PARAM ? &p->rows.param : &p->rows.update.states[role - FIRST_STATE]);
+    if (own[INDICES])
+        return plan_sums(scope, call, own, p);
+    p->rows.count = p->rows.param.rows;
+    p->rows.grads =
+        rki_data(rki_contiguous(scope, out_of_the_way(scope, call, own[VALUES]), rki_accumulator(own[PARAM]->dtype)));
     return scope->status;
 }
 
 static rk_status carry_out(rk_tensor *const *own, const plan *p) {
     const rki_backend *backend = own[PARAM]->backend;
     RKI_TRY(rki_before_writing_on(backend));
-    RKI_TRY(own[INDICES] ? backend->reduce_rows(&p->job)
-                         : backend->update_dense(&p->job.update, &p->job.target, p->dense_grad));
-    for (int role = PARAM; role <= STATE && own[role]; role++) {
+    if (own[INDICES])
+        RKI_TRY(backend->reduce_rows(&p->sums));
+    if (p->sums.sink != RKI_SINK_UPDATE)
+        RKI_TRY(backend->update_rows(&p->rows));
+    for (int role = PARAM; role < NUM_WRITTEN && own[role]; role++) {
         if (p->written[role] != own[role])
             RKI_TRY(rki_copy(own[role], p->written[role]));
         rki_touch(own[role]);
@@ -108,98 +146,106 @@ static rk_status carry_out(rk_tensor *const *own, const plan *p) {
     return RK_OK;
 }
 
-static rk_status read_rate(const char *name, const char *role, const rk_tensor *tensor, double *value) {
-    if (tensor)
-        RKI_TRY(rki_read_number(tensor, value));
-    if (!isfinite(*value) || *value < 0)
-        return RKI_FAIL(RK_ERROR_VALUE, "%s: %s is %g, but must be finite and not negative", name, role, *value);
-    return RK_OK;
-}
-
 static rk_status run(rki_scope *scope, const rki_call *call, rk_tensor *result) {
     (void)result;
     const int count = count_params(call);
-    rki_update update = {.rule = *(const rki_update_rule *)call->attrs, .eps = 1e-10};
-    RKI_TRY(read_rate(call->op->name, "lr", call->inputs[LR], &update.lr));
-    RKI_TRY(read_rate(call->op->name, "eps", call->inputs[EPS], &update.eps));
+    rki_update update;
+    RKI_TRY(rki_read_update_factors(call, &update));
     plan *plans = malloc((size_t)(count + 1) * sizeof *plans);
     if (!plans)
         return RKI_OUT_OF_MEMORY();
     for (int index = 0; index < count; index++) {
-        plans[index] = (plan){.job.update = update};
+        plans[index] = (plan){.rows.update = update};
+        plans[index].rows.update.key = rki_mix_key(update.key, (uint64_t)index);
         if (inputs_of(call, index)[VALUES])
             RKI_STEP(scope, make_plan(scope, call, inputs_of(call, index), &plans[index]));
     }
     for (int index = 0; index < count; index++)
         if (inputs_of(call, index)[VALUES])
             RKI_STEP(scope, carry_out(inputs_of(call, index), &plans[index]));
+    if (call->inputs[RKI_STEP_COUNT])
+        RKI_STEP(scope, rki_count_unless_failed(call->inputs[RKI_STEP_COUNT]));
     free(plans);
     return scope->status;
 }
 
 static bool takes_padding(const rki_call *call, int input) {
-    const int role = (input - NUM_SCALARS) % PER_PARAM;
+    const int role = (input - RKI_NUM_SCALARS) % PER_PARAM;
     return role == INDICES || (role == VALUES && call->inputs[input - VALUES + INDICES]);
 }
 
-typedef struct step {
-    const rki_op *op;
-    rki_update_rule rule;
-    rk_tensor *const *params, *const *states, *const *grads;
-    int count;
-    rk_tensor *lr, *eps;
-} step;
+/* ---- The public function ---- */
 
-static rk_status list_inputs(const step *s, rk_tensor **inputs) {
-    inputs[LR] = s->lr;
-    inputs[EPS] = s->eps;
-    for (int index = 0; index < s->count; index++) {
-        rk_tensor **own = inputs + NUM_SCALARS + (ptrdiff_t)index * PER_PARAM, *grad = s->grads[index];
-        RKI_TRY(rki_require(s->op->name, own[PARAM] = s->params[index]));
-        if (s->states)
-            RKI_TRY(rki_require(s->op->name, own[STATE] = s->states[index]));
-        own[VALUES] = grad;
-        if (grad && rki_is_rows(grad)) {
-            own[INDICES] = grad->parts[RKI_INDICES];
-            own[VALUES] = grad->parts[RKI_VALUES];
-            own[OUTLINE] = grad->parts[RKI_OUTLINE];
-        }
+#define UPDATE_OP(name)                                                                                                \
+    {name,                                                                                                             \
+     sizeof(rki_update_attrs),                                                                                         \
+     RKI_NO_RESULT | RKI_ANY_DEVICES,                                                                                  \
+     ~RKI_INPUT(RKI_LR),                                                                                               \
+     0,                                                                                                                \
+     check,                                                                                                            \
+     run,                                                                                                              \
+     NULL,                                                                                                             \
+     NULL,                                                                                                             \
+     takes_padding}
+
+static const rki_op ops[] = {
+    [RK_SGD] = UPDATE_OP("sgd"),
+    [RK_ADAGRAD] = UPDATE_OP("adagrad"),
+    [RK_ADAM] = UPDATE_OP("adam"),
+    [RK_FTRL] = UPDATE_OP("ftrl"),
+    [RK_PROXIMAL_ADAGRAD] = UPDATE_OP("proximal_adagrad"),
+};
+
+static rk_status check_arrays(rk_optimizer optimizer, rk_tensor *const *params, rk_tensor *const *grads, int count,
+                              const rk_update_options *options) {
+    const char *name = ops[optimizer].name;
+    const bool has_momentum = options->states[0] || options->momentum || options->dampening || options->nesterov;
+    const int num_states = optimizer == RK_SGD ? has_momentum : optimizer == RK_ADAM || optimizer == RK_FTRL ? 2 : 1;
+    if (count > INT32_MAX / (2 * PER_PARAM) || (count > 0 && !grads))
+        return RKI_FAIL(RK_ERROR_VALUE, "%s: grads is not an array of %d tensors", name, count);
+    RKI_TRY(rki_require_all(name, "params", params, count));
+    for (int i = 0; i < 2; i++) {
+        if (i < num_states)
+            RKI_TRY(rki_require_all(name, i ? "states[1]" : "states[0]", options->states[i], count));
+        else if (options->states[i])
+            return RKI_FAIL(RK_ERROR_VALUE, "%s: has no use for states[%d]", name, i);
     }
     return RK_OK;
 }
 
-static rk_status apply_step(const step *s) {
-    if (s->count < 0 || s->count > INT32_MAX / (2 * PER_PARAM))
-        return RKI_FAIL(RK_ERROR_VALUE, "%s: %d is not a number of parameters", s->op->name, s->count);
-    if (s->count > 0 && (!s->params || !s->grads || (s->rule != RKI_SGD && !s->states)))
-        return RKI_FAIL(RK_ERROR_VALUE, "%s: an array of tensors is NULL", s->op->name);
-    const int num_inputs = NUM_SCALARS + s->count * PER_PARAM;
+static void list_param(rk_tensor *param, rk_tensor *grad, const rk_update_options *options, int index,
+                       rk_tensor **own) {
+    own[PARAM] = param;
+    for (int i = 0; i < 2; i++)
+        own[FIRST_STATE + i] = options->states[i] ? options->states[i][index] : NULL;
+    own[VALUES] = grad;
+    if (grad && rki_is_rows(grad)) {
+        own[INDICES] = grad->parts[RKI_INDICES];
+        own[VALUES] = grad->parts[RKI_VALUES];
+        own[OUTLINE] = grad->parts[RKI_OUTLINE];
+    }
+}
+
+rk_status rk_update(rk_optimizer optimizer, rk_tensor *const *params, rk_tensor *const *grads, int count, rk_tensor *lr,
+                    const rk_update_options *options) {
+    static const rk_update_options defaults;
+    const rk_update_options *o = options ? options : &defaults;
+    if ((unsigned)optimizer > RK_PROXIMAL_ADAGRAD)
+        return RKI_FAIL(RK_ERROR_VALUE, "update: %d is not an optimizer", (int)optimizer);
+    RKI_TRY(RKI_CHECK_RESERVED(ops[optimizer].name, o));
+    RKI_TRY(check_arrays(optimizer, params, grads, count, o));
+    const rki_update_attrs attrs = {optimizer,  o->decoupled_weight_decay, o->nesterov,
+                                    o->rowwise, o->keep_accumulator,       o->bounds};
+    rk_tensor *const scalars[RKI_NUM_SCALARS] = {lr,     o->step,  o->seed,  o->weight_decay, o->momentum, o->dampening,
+                                                 o->eps, o->beta1, o->beta2, o->l1,           o->l2,       o->lr_power};
+    const int num_inputs = RKI_NUM_SCALARS + count * PER_PARAM;
     rk_tensor **inputs = calloc((size_t)num_inputs, sizeof(rk_tensor *));
     if (!inputs)
         return RKI_OUT_OF_MEMORY();
-    rk_status status = list_inputs(s, inputs);
-    if (status == RK_OK)
-        status = rki_apply(&(rki_call){s->op, &s->rule, inputs, num_inputs, NULL}, NULL);
+    memcpy(inputs, scalars, sizeof scalars);
+    for (int index = 0; index < count; index++)
+        list_param(params[index], grads[index], o, index, inputs + RKI_NUM_SCALARS + (ptrdiff_t)index * PER_PARAM);
+    const rk_status status = rki_apply(&(rki_call){&ops[optimizer], &attrs, inputs, num_inputs, NULL}, NULL);
     free(inputs);
     return status;
-}
-
-rk_status rk_sgd_update(rk_tensor *const *params, rk_tensor *const *grads, int count, rk_tensor *lr,
-                        const rk_sgd_options *options) {
-    static const rki_op op = {
-        "sgd", sizeof(rki_update_rule),       RKI_NO_RESULT | RKI_ANY_DEVICES, ~RKI_INPUT(LR), .check = check,
-        run,   .takes_padding = takes_padding};
-    if (options)
-        RKI_TRY(RKI_CHECK_RESERVED(op.name, options));
-    return apply_step(&(step){&op, RKI_SGD, params, NULL, grads, count, lr, NULL});
-}
-
-rk_status rk_adagrad_update(rk_tensor *const *params, rk_tensor *const *accumulators, rk_tensor *const *grads,
-                            int count, rk_tensor *lr, const rk_adagrad_options *options) {
-    static const rki_op op = {
-        "adagrad", sizeof(rki_update_rule),       RKI_NO_RESULT | RKI_ANY_DEVICES, ~RKI_INPUT(LR), .check = check,
-        run,       .takes_padding = takes_padding};
-    if (options)
-        RKI_TRY(RKI_CHECK_RESERVED(op.name, options));
-    return apply_step(&(step){&op, RKI_ADAGRAD, params, accumulators, grads, count, lr, options ? options->eps : NULL});
 }

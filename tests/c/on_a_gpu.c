@@ -17,7 +17,7 @@ static void training_gives_the_cpus_bits(void) {
         rk_tensor *loss = MAKE(rk_reduce, RK_MEAN, MAKE(rk_unary, RK_SQUARE, bags), NULL);
         OK(rk_tape_end(tape, &loss, 1));
         rk_tensor *grad = MAKE(rk_tape_backward, tape, NULL);
-        OK(rk_sgd_update(&tables[i], &grad, 1, MAKE(rk_scalar, 0.5, RK_FLOAT32), NULL));
+        OK(rk_update(RK_SGD, &tables[i], &grad, 1, MAKE(rk_scalar, 0.5, RK_FLOAT32), NULL));
         rk_tape_free(tape);
     }
     CHECK(rk_tensor_device(tables[1]) == GPU && same(tables[0], tables[1]));

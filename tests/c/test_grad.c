@@ -60,11 +60,11 @@ static void test_an_update_sums_duplicates_and_checks_first(void) {
     rk_tensor *params[] = {FLOATS(0, 0), FLOATS(0, 0)}, *states[] = {FLOATS(9, 9), FLOATS(9, 9)};
     rk_tensor *lr = MAKE(rk_scalar, 2, RK_FLOAT64), *good = MAKE(rk_rows, IDS(1, 1), FLOATS(1, 3), 1, (int64_t[]){2});
     rk_tensor *bad = MAKE(rk_rows, IDS(2), FLOATS(1), 1, (int64_t[]){2});
-    const rk_adagrad_options options = {.eps = MAKE(rk_scalar, 3, RK_FLOAT64)};
-    FAILS(RK_ERROR_INDEX, "is 2", rk_adagrad_update(params, states, (rk_tensor *[]){good, bad}, 2, lr, &options));
-    OK(rk_adagrad_update(params, states, (rk_tensor *[]){good, NULL}, 2, lr, &options));
+    const rk_update_options options = {.states = {states}, .eps = MAKE(rk_scalar, 3, RK_FLOAT64)};
+    FAILS(RK_ERROR_INDEX, "is 2", rk_update(RK_ADAGRAD, params, (rk_tensor *[]){good, bad}, 2, lr, &options));
+    OK(rk_update(RK_ADAGRAD, params, (rk_tensor *[]){good, NULL}, 2, lr, &options));
     CHECK(same(params[0], FLOATS(0, -1)) && same(states[0], FLOATS(9, 25)) && same(params[1], FLOATS(0, 0)));
-    OK(rk_sgd_update(params, (rk_tensor *[]){FLOATS(1, 2), good}, 2, lr, NULL));
+    OK(rk_update(RK_SGD, params, (rk_tensor *[]){FLOATS(1, 2), good}, 2, lr, NULL));
     CHECK(same(params[0], FLOATS(-2, -5)) && same(params[1], FLOATS(0, -8)));
 }
 

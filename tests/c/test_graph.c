@@ -34,7 +34,7 @@ static rk_tensor *train(model *m, rk_tensor *ids) {
     rk_tensor *loss, *grad;
     m->ids = ids;
     OK(rk_value_and_grad(loss_of, m, &m->table, 1, &loss, &grad));
-    OK(rk_adagrad_update(&m->table, &m->squares, &grad, 1, m->lr, NULL));
+    OK(rk_update(RK_ADAGRAD, &m->table, &grad, 1, m->lr, &(rk_update_options){.states = {&m->squares}}));
     keep(grad);
     return keep(loss);
 }

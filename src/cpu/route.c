@@ -1,0 +1,157 @@
+/* The gradient of a fold: sends each list's gradient to its terms. */
+#include "cpu/kernels.h"
+
+/* The columns that are taken together, so that a row's lines are read and written whole. */
+#define TILE_VECS 8
+#define AHEAD 16
+
+typedef struct routing {
+    const rki_route_job *job;
+    int64_t num_lists, prefetch_end;
+    rki_slab out;
+    bool stream;
+} routing;
+
+/* Some columns of one list. Each address is that of the first column. */
+typedef struct tile {
+    int64_t begin, end, count;
+    const char *source, *start;
+    char *dout, *out;
+} tile;
+
+RKI_INLINE int64_t count_in(const tile *t, int64_t index, rk_dtype dtype) {
+    return rki_min(vec_lanes(dtype), t->count - index * vec_lanes(dtype));
+}
+
+/* `dtype` is the one in memory. */
+RKI_INLINE vec read_vector(const tile *t, const char *row, int64_t index, rk_dtype dtype) {
+    const char *address = row + index * vec_lanes(dtype) * rki_itemsize(dtype);
+    const int64_t count = count_in(t, index, dtype);
+    return count == vec_lanes(dtype) ? vec_read(address, dtype) : vec_read_part(address, dtype, count);
+}
+
+RKI_INLINE void write_vector(const tile *t, char *row, int64_t index, vec v, rk_dtype type) {
+    vec_store_part(row + index * VEC_BYTES, v, count_in(t, index, type) * rki_itemsize(type));
+}
+
+RKI_INLINE const char *term_row(const routing *work, const tile *t, int64_t term) {
+    const rki_terms *terms = &work->job->terms;
+    return t->source + (terms->rows ? terms->rows[term] : term) * terms->source.row_stride;
+}
+
+RKI_INLINE char *out_row(const routing *work, const tile *t, int64_t term) {
+    return t->out + (work->job->positions ? work->job->positions[term] : term) * work->out.row_stride;
+}
+
+RKI_INLINE void route_extreme(const routing *work, const tile *t, rk_dtype dtype) {
+    const rk_dtype type = rki_accumulator(dtype);
+    const int64_t vecs = rki_ceil_div(t->count, vec_lanes(dtype));
+    const vec reversal = reversal_for(work->job->fold, type);
+    vec best[TILE_VECS], unsent[TILE_VECS];
+    for (int64_t i = 0; i < vecs; i++) {
+        best[i] = read_vector(t, t->start ? t->start : term_row(work, t, t->begin), i, dtype) ^ reversal;
+        unsent[i] = read_vector(t, t->dout, i, type);
+    }
+    for (int64_t term = t->begin; term < t->end; term++) {
+        if (term < work->prefetch_end)
+            prefetch_bytes(term_row(work, t, term + AHEAD), t->count * rki_itemsize(dtype));
+        const char *row = term_row(work, t, term);
+        for (int64_t i = 0; i < vecs; i++)
+            best[i] = vec_maximum(best[i], read_vector(t, row, i, dtype) ^ reversal, type);
+    }
+    for (int64_t term = t->begin - (t->start != NULL); term < t->end; term++) {
+        const bool is_start = term < t->begin;
+        if (term >= t->begin + AHEAD && term + AHEAD < t->end)
+            prefetch_bytes(term_row(work, t, term + AHEAD), t->count * rki_itemsize(dtype));
+        const char *row = is_start ? t->start : term_row(work, t, term);
+        char *out = is_start ? t->dout : out_row(work, t, term);
+        for (int64_t i = 0; i < vecs; i++) {
+            const vec value = read_vector(t, row, i, dtype) ^ reversal;
+            const vec wins = vec_equal(value, best[i], type) | vec_is_nan(value, type);
+            if (work->stream && !is_start)
+                vec_stream(out + i * VEC_BYTES, unsent[i] & wins);
+            else
+                write_vector(t, out, i, unsent[i] & wins, type);
+            unsent[i] &= ~wins;
+        }
+    }
+}
+
+static void route_product(const routing *work, const tile *t, rk_dtype dtype) {
+    const rk_dtype type = rki_accumulator(dtype);
+    for (int64_t i = 0; i * vec_lanes(dtype) < t->count; i++) {
+        vec before = read_vector(t, t->start, i, dtype), after = read_vector(t, t->dout, i, type);
+        for (int64_t term = t->begin; term < t->end; term++) {
+            write_vector(t, out_row(work, t, term), i, before, type);
+            before = vec_multiply(before, read_vector(t, term_row(work, t, term), i, dtype), type);
+        }
+        for (int64_t term = t->end - 1; term >= t->begin; term--) {
+            char *out = out_row(work, t, term);
+            write_vector(t, out, i, vec_multiply(read_vector(t, out, i, type), after, type), type);
+            after = vec_multiply(after, read_vector(t, term_row(work, t, term), i, dtype), type);
+        }
+        write_vector(t, t->dout, i, after, type);
+    }
+}
+
+static void route_last(const routing *work, const tile *t) {
+    const size_t bytes = (size_t)(t->count * rki_itemsize(work->out.dtype));
+    for (int64_t term = t->begin; term < t->end - 1; term++)
+        memset(out_row(work, t, term), 0, bytes);
+    memcpy(out_row(work, t, t->end - 1), t->dout, bytes);
+}
+
+static char *address_in(const rki_slab *slab, int64_t matrix, int64_t row, int64_t column) {
+    return slab->data
+               ? slab->data + matrix * slab->outer_stride + row * slab->row_stride + column * rki_itemsize(slab->dtype)
+               : NULL;
+}
+
+static void route_lists(void *context, int64_t begin, int64_t end) {
+    const routing *work = context;
+    const rki_route_job *job = work->job;
+    const rki_slab *source = &job->terms.source;
+    const int64_t step = TILE_VECS * vec_lanes(source->dtype);
+    for (int64_t item = begin; item < end; item++) {
+        const int64_t matrix = item / work->num_lists, list = item % work->num_lists;
+        const int64_t row = job->list_rows ? job->list_rows[list] : list;
+        const int64_t first = list_start(&job->terms.lists, list), stop = list_start(&job->terms.lists, list + 1);
+        for (int64_t column = 0; column < source->width && first < stop; column += step) {
+            const tile t = {first,
+                            stop,
+                            rki_min(step, source->width - column),
+                            address_in(source, matrix, 0, column),
+                            address_in(&job->start, matrix, row, column),
+                            address_in(&job->dout, matrix, row, column),
+                            address_in(&work->out, matrix, 0, column)};
+            if (job->fold == RKI_FOLD_LAST)
+                route_last(work, &t);
+            else if (job->fold == RKI_FOLD_PRODUCT)
+                route_product(work, &t, source->dtype);
+            else if (source->dtype == RK_FLOAT32)
+                route_extreme(work, &t, RK_FLOAT32);
+            else
+                route_extreme(work, &t, source->dtype);
+        }
+    }
+    vec_stream_fence();
+}
+
+rk_status ISA(route)(const rki_route_job *job) {
+    const rki_terms *terms = &job->terms;
+    const rki_slab *source = &terms->source;
+    const rk_dtype type = rki_accumulator(source->dtype);
+    const int64_t row_bytes = source->width * rki_itemsize(type), capacity = terms->lists.num_terms;
+    routing work = {job,
+                    live_lists(&terms->lists),
+                    0,
+                    {job->out, type, source->outer, capacity, source->width, capacity * row_bytes, row_bytes}};
+    if (work.num_lists == 0)
+        return RK_OK;
+    const int64_t num_terms = list_start(&terms->lists, work.num_lists);
+    work.prefetch_end = is_worth_prefetching(source, terms->rows) ? num_terms - AHEAD : 0;
+    work.stream = is_worth_streaming(&work.out);
+    rki_parallel(source->outer * work.num_lists, grain_for(num_terms / work.num_lists * (2 * row_bytes + 16)),
+                 route_lists, &work);
+    return RK_OK;
+}

@@ -1,0 +1,181 @@
+/* Finds distinct values: in a bitmap if they are integers that lie close together, and else by grouping their keys. */
+#include "cpu/kernels.h"
+
+/* A bitmap is used if it is no larger than the keys. */
+#define BITS_PER_ELEMENT 64
+/* Each of these threads marks a bitmap of its own. */
+#define MAX_PARTS 8
+#define ELEMENTS_PER_PART 65536
+
+typedef struct finding {
+    const rki_unique_job *job;
+    uint64_t *keys; /* in the place of the inverse */
+    int64_t num_parts, num_words;
+    uint64_t lowest, highest;
+    uint64_t part_lowest[MAX_PARTS], part_highest[MAX_PARTS];
+    uint64_t *bitmaps; /* [part, word]; the first becomes their union */
+    int64_t *ranks;    /* the bits that are set before each of its words */
+} finding;
+
+static int64_t part_start(const finding *work, int64_t part) {
+    return work->job->count / work->num_parts * part +
+           (part == work->num_parts ? work->job->count % work->num_parts : 0);
+}
+
+RKI_INLINE void make_keys_of(finding *work, int64_t part, rk_dtype dtype) {
+    const char *data = work->job->data;
+    const int64_t begin = part_start(work, part), end = part_start(work, part + 1);
+    uint64_t *restrict keys = work->keys, lowest = UINT64_MAX, highest = 0;
+    for (int64_t first = begin; first < end; first += ID_BLOCK) {
+        const int64_t stop = rki_min(first + ID_BLOCK, end);
+        for (int64_t i = first; i < stop; i++)
+            keys[i] = rki_sort_key(rki_load(data + i * rki_itemsize(dtype), dtype).u64, dtype);
+        /* From here on the compiler must use the copy, not read the caller's elements again. */
+        __asm__ volatile("" : : "r"(keys) : "memory");
+        for (int64_t i = first; i < stop; i++) {
+            lowest = keys[i] < lowest ? keys[i] : lowest;
+            highest = keys[i] > highest ? keys[i] : highest;
+        }
+    }
+    work->part_lowest[part] = lowest;
+    work->part_highest[part] = highest;
+}
+
+static void make_keys(void *context, int64_t begin, int64_t end) {
+    finding *work = context;
+    for (int64_t part = begin; part < end; part++) {
+        switch (work->job->dtype) {
+        case RK_INT32: make_keys_of(work, part, RK_INT32); break;
+        case RK_INT64: make_keys_of(work, part, RK_INT64); break;
+        case RK_FLOAT32: make_keys_of(work, part, RK_FLOAT32); break;
+        default: make_keys_of(work, part, work->job->dtype); break;
+        }
+    }
+}
+
+/* ---- In a bitmap ---- */
+
+static void mark_parts(void *context, int64_t begin, int64_t end) {
+    const finding *work = context;
+    const uint64_t *keys = work->keys, lowest = work->lowest;
+    for (int64_t part = begin; part < end; part++) {
+        uint64_t *restrict bitmap = memset(work->bitmaps + part * work->num_words, 0, (size_t)work->num_words * 8);
+        for (int64_t i = part_start(work, part), stop = part_start(work, part + 1); i < stop; i++)
+            bitmap[(keys[i] - lowest) / 64] |= UINT64_C(1) << (keys[i] - lowest) % 64;
+    }
+}
+
+RKI_INLINE void list_words_of(const finding *work, int64_t begin, int64_t end, rk_dtype unsigned_dtype) {
+    /* An integer's key differs from its bits by the key of zero. */
+    const uint64_t first = work->lowest - rki_sort_key(0, work->job->dtype), *bitmap = work->bitmaps;
+    const int64_t size = rki_itemsize(unsigned_dtype);
+    char *value = (char *)work->job->values + work->ranks[begin] * size;
+    for (int64_t word = begin; word < end; word++)
+        for (uint64_t bits = bitmap[word]; bits; bits &= bits - 1, value += size)
+            rki_store_wrapped(value, unsigned_dtype, first + (uint64_t)word * 64 + (uint64_t)__builtin_ctzll(bits));
+}
+
+static void list_words(void *context, int64_t begin, int64_t end) {
+    const finding *work = context;
+    switch (rki_itemsize(work->job->dtype)) {
+    case 1: list_words_of(work, begin, end, RK_UINT8); break;
+    case 2: list_words_of(work, begin, end, RK_UINT16); break;
+    case 4: list_words_of(work, begin, end, RK_UINT32); break;
+    default: list_words_of(work, begin, end, RK_UINT64); break;
+    }
+}
+
+static void rank_keys(void *context, int64_t begin, int64_t end) {
+    const finding *work = context;
+    const uint64_t *bitmap = work->bitmaps, *ranks = (const uint64_t *)work->ranks, lowest = work->lowest;
+    uint64_t *restrict keys = work->keys;
+    for (int64_t i = begin; i < end; i++) {
+        const uint64_t bit = keys[i] - lowest;
+        keys[i] = ranks[bit / 64] + (uint64_t)__builtin_popcountll(bitmap[bit / 64] & ~(UINT64_MAX << bit % 64));
+    }
+}
+
+static rk_status find_in_bitmap(finding *work) {
+    work->num_words = (int64_t)((work->highest - work->lowest) / 64 + 1);
+    rki_block scratch;
+    RKI_TRY(rki_host_allocate((size_t)((work->num_parts + 1) * work->num_words) * 8, &scratch));
+    work->bitmaps = scratch.data;
+    work->ranks = (int64_t *)work->bitmaps + work->num_parts * work->num_words;
+    rki_parallel(work->num_parts, 1, mark_parts, work);
+    int64_t count = 0;
+    for (int64_t word = 0; word < work->num_words; word++) {
+        for (int64_t part = 1; part < work->num_parts; part++)
+            work->bitmaps[word] |= work->bitmaps[part * work->num_words + word];
+        work->ranks[word] = count;
+        count += __builtin_popcountll(work->bitmaps[word]);
+    }
+    *work->job->num_values = count;
+    rki_parallel(work->num_words, grain_for(LINE_BYTES), list_words, work);
+    rki_parallel(work->job->count, grain_for(16), rank_keys, work);
+    rki_host_release(&scratch);
+    return RK_OK;
+}
+
+/* ---- By grouping ---- */
+
+/* Orders the positions by key. `group` takes as many of a key's bits at a time as fit beside a position. */
+static rk_status sort_positions(const finding *work, int64_t *order, int64_t *digits, const rki_groups *groups) {
+    const int64_t count = work->job->count;
+    const int bits = bit_length(work->highest - work->lowest), step = 62 - bit_length((uint64_t)count);
+    int64_t fault;
+    const rki_ids ids = {digits, RK_INT64, count, INT64_C(1) << step, .fault = &fault};
+    for (int64_t i = 0; i < count; i++)
+        order[i] = i;
+    for (int shift = 0; shift < bits; shift += step) {
+        for (int64_t i = 0; i < count; i++)
+            digits[i] = (int64_t)((work->keys[order[i]] - work->lowest) >> shift & (uint64_t)(ids.limit - 1));
+        RKI_TRY(ISA(group)(&ids, groups));
+        for (int64_t i = 0; i < count; i++)
+            digits[i] = order[groups->positions[i]];
+        memcpy(order, digits, (size_t)count * sizeof *order);
+    }
+    return RK_OK;
+}
+
+static void list_in_order(const finding *work, const int64_t *order) {
+    const rki_unique_job *job = work->job;
+    const int64_t size = rki_itemsize(job->dtype);
+    int64_t count = 0;
+    uint64_t previous = 0;
+    for (int64_t i = 0; i < job->count; i++) {
+        const uint64_t key = work->keys[order[i]];
+        if (i == 0 || key != previous)
+            memcpy((char *)job->values + count++ * size, (const char *)job->data + order[i] * size, (size_t)size);
+        work->keys[order[i]] = (uint64_t)count - 1;
+        previous = key;
+    }
+    *job->num_values = count;
+}
+
+static rk_status find_by_grouping(const finding *work) {
+    const int64_t length = work->job->count + 1;
+    rki_block scratch;
+    RKI_TRY(rki_host_allocate((size_t)(5 * length) * sizeof(int64_t), &scratch));
+    int64_t *order = scratch.data, num_groups;
+    const rki_groups groups = {&num_groups, order + length, order + 2 * length, order + 3 * length};
+    const rk_status status = sort_positions(work, order, order + 4 * length, &groups);
+    if (status == RK_OK)
+        list_in_order(work, order);
+    rki_host_release(&scratch);
+    return status;
+}
+
+rk_status ISA(unique)(const rki_unique_job *job) {
+    finding work = {job, (uint64_t *)job->inverse, .lowest = UINT64_MAX};
+    *job->num_values = 0;
+    if (job->count == 0)
+        return RK_OK;
+    work.num_parts = rki_max(1, rki_min(job->count / ELEMENTS_PER_PART, rki_min(rk_get_num_threads(), MAX_PARTS)));
+    rki_parallel(work.num_parts, 1, make_keys, &work);
+    for (int64_t part = 0; part < work.num_parts; part++) {
+        work.lowest = work.part_lowest[part] < work.lowest ? work.part_lowest[part] : work.lowest;
+        work.highest = work.part_highest[part] > work.highest ? work.part_highest[part] : work.highest;
+    }
+    const bool is_dense = (work.highest - work.lowest) / BITS_PER_ELEMENT < (uint64_t)job->count;
+    return is_dense && rki_is_integer(job->dtype) ? find_in_bitmap(&work) : find_by_grouping(&work);
+}
