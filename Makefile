@@ -17,7 +17,8 @@ PACKAGE_FILES := CMakeLists.txt pyproject.toml $(wildcard cmake/*.cmake) $(filte
 HAS_GPU = $(shell nvidia-smi --list-gpus 2>/dev/null | grep '^GPU')
 FOR_THIS_MACHINE = $(if $(HAS_GPU),ROWKIT_CUDA_ARCHITECTURES=native,ROWKIT_CUDA=OFF)
 
-.PHONY: demo test test-c test-python test-stand-in test-sanitized cuda test-gpu lint format bench bench-gpu clean
+.PHONY: demo test test-c test-python test-stand-in test-sanitized cuda test-gpu lint format bench bench-gpu clean \
+	compare-mindspore torch
 
 demo: .venv/.rowkit
 	@$(BIN)/python examples/word_vectors.py $(if $(value TEXT),-- '$(subst ','\'',$(value TEXT))')
@@ -26,6 +27,10 @@ test: test-c test-python
 
 test-python: .venv/.rowkit .venv/.test
 	$(BIN)/python -m pytest --ignore tests/python/gpu
+
+# Adds PyTorch, without which the tests that compare with it skip.
+torch: .venv/.build
+	$(BIN)/python $(PIP) torch
 
 # $(call configure,folder,options)
 configure = $(WITH_TOOLS) cmake -S . -B $(1) -G Ninja --log-level=WARNING -DROWKIT_WERROR=ON $(2)
@@ -94,11 +99,15 @@ format: .venv/.lint
 	$(BIN)/ruff check --quiet --select I --fix
 	$(BIN)/ruff format --quiet
 
+# Runs the same programs through MindSpore itself and through the front.
+compare-mindspore: .venv/.rowkit .venv-mindspore/.peer
+	$(BIN)/python tests/mindspore_peer/compare.py .venv-mindspore/bin/python
+
 bench: .venv-bench/.rowkit .venv-bench/.peers
 	.venv-bench/bin/python -m bench $(ARGS)
 
 clean:
-	rm -rf build .venv .venv-bench
+	rm -rf build .venv .venv-bench .venv-mindspore
 
 # A file in an environment marks each thing that has been installed there.
 .PRECIOUS: %/.build
@@ -125,4 +134,9 @@ clean:
 
 .venv-bench/.peers: .venv-bench/.build bench/requirements.txt
 	.venv-bench/bin/python $(PIP) -r bench/requirements.txt
+	@touch $@
+
+.venv-mindspore/.peer: tests/mindspore_peer/requirements.txt
+	$(PYTHON) -m venv .venv-mindspore
+	.venv-mindspore/bin/python $(PIP) -r tests/mindspore_peer/requirements.txt
 	@touch $@

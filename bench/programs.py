@@ -3,6 +3,7 @@
 A step is made from a table and a fixed upstream gradient. It takes ids, and gives the bags' sums and the updated table.
 """
 
+import itertools
 from typing import Any
 
 import torch
@@ -15,6 +16,7 @@ from bench.data import Shape
 # A power of two keeps SGD's products exact, whether it scales the terms or their sum.
 LEARNING_RATE = 2.0**-6
 EPS = 1e-10
+BETAS, ADAM_EPS = (0.9, 0.999), 1e-8
 # Adagrad's quotients round differently in each library. A missed first update is over a hundred times larger.
 TOLERANCE = 1e-4
 
@@ -24,7 +26,7 @@ def rowkit_coalesce(dense_shape: Shape, ids: Any, values: Any) -> tuple[Any, Any
     return result.indices, result.values
 
 
-def _group(ids: Any) -> tuple[Any, Any, Any]:
+def torch_group(ids: Any) -> tuple[Any, Any, Any]:
     """The distinct ids, the positions in order of id, and where each id's positions start."""
     # The radix sort is faster on 32-bit keys.
     ordered, positions = torch.sort(ids.int())
@@ -43,7 +45,7 @@ def torch_coalesce_by_adding(ids: Any, values: Any) -> tuple[Any, Any]:
 
 
 def torch_coalesce_by_bags(ids: Any, values: Any) -> tuple[Any, Any]:
-    rows, positions, offsets = _group(ids)
+    rows, positions, offsets = torch_group(ids)
     return rows, F.embedding_bag(positions, values, offsets, mode="sum")
 
 
@@ -76,7 +78,7 @@ def torch_step(make_optimizer: Function, weights: Any, upstream: Any) -> Functio
 
 def _torch_gradient(ids: Any, upstream: Any) -> tuple[Any, Any]:
     """A bag's gradient is itself a bag, of upstream rows, which spares a gradient row per id."""
-    rows, positions, offsets = _group(ids.view(-1))
+    rows, positions, offsets = torch_group(ids.view(-1))
     return rows, F.embedding_bag(positions // ids.shape[1], upstream, offsets, mode="sum")
 
 
@@ -98,6 +100,28 @@ def torch_adagrad(table: Any, upstream: Any) -> Function:
         squares = accumulator.index_select(0, rows).addcmul_(gradient, gradient)
         accumulator.index_copy_(0, rows, squares)
         updated = table.index_select(0, rows).addcdiv_(gradient, squares.sqrt_().add_(EPS), value=-LEARNING_RATE)
+        return sums, table.index_copy_(0, rows, updated)
+
+    return step
+
+
+def adam_factors(steps: Any) -> tuple[Any, Any]:
+    """The rate, and what divides the root of the second moment."""
+    return LEARNING_RATE / (1 - BETAS[0] ** steps), (1 - BETAS[1] ** steps) ** 0.5
+
+
+def torch_adam(table: Any, upstream: Any) -> Function:
+    moments, steps = (torch.zeros_like(table), torch.zeros_like(table)), itertools.count(1)
+
+    def step(ids: Any) -> tuple[Any, Any]:
+        sums = F.embedding_bag(ids, table, mode="sum")
+        rows, gradient = _torch_gradient(ids, upstream)
+        first = moments[0].index_select(0, rows).lerp_(gradient, 1 - BETAS[0])
+        second = moments[1].index_select(0, rows).mul_(BETAS[1]).addcmul_(gradient, gradient, value=1 - BETAS[1])
+        moments[0].index_copy_(0, rows, first)
+        moments[1].index_copy_(0, rows, second)
+        rate, root = adam_factors(next(steps))
+        updated = table.index_select(0, rows).addcdiv_(first, second.sqrt_().add_(ADAM_EPS * root), value=-rate * root)
         return sums, table.index_copy_(0, rows, updated)
 
     return step

@@ -1,6 +1,7 @@
 """Trains an intent classifier on a CLINC150 file and prints its test accuracy.
 
     python examples/text_classifier.py data_full.json
+    python examples/text_classifier.py data_full.json --dtype bfloat16      a table of half the size
 
 The whole model is one table, with a row for each hashed feature of a query and a column for each class. A query's
 scores are the scaled sum of its features' rows, which is one embedding_bag.
@@ -58,7 +59,7 @@ def pack(bags: Sequence[Ids]) -> tuple[Ids, Ids]:
 
 def class_scores(table: rk.Tensor, ids: Ids, offsets: Ids) -> rk.Tensor:
     """Each bag's sum of rows, divided by the root of its length so that long queries do not dominate."""
-    return rk.embedding_bag(table, ids, offsets, mode="sqrtn")
+    return rk.embedding_bag(table, ids, offsets, mode="sqrtn", dtype="float32")
 
 
 def compile_step(table: rk.Tensor) -> Callable[[Ids, Ids, Ids], rk.Tensor]:
@@ -79,11 +80,11 @@ def compile_step(table: rk.Tensor) -> Callable[[Ids, Ids, Ids], rk.Tensor]:
     return rk.jit(step)
 
 
-def train(examples: list[Example], classes: list[str]) -> rk.Tensor:
+def train(examples: list[Example], classes: list[str], dtype: str) -> rk.Tensor:
     """A table whose column `i` scores `classes[i]`."""
     bags = [features(query) for query, _ in examples]
     labels = np.array([classes.index(label) for _, label in examples], np.int64)
-    table = rk.Parameter(rk.zeros((NUM_ROWS, len(classes))), "table", copy=False)
+    table = rk.Parameter(rk.zeros((NUM_ROWS, len(classes)), dtype), "table", copy=False)
     step = compile_step(table)
 
     rng = np.random.default_rng(0)
@@ -144,7 +145,9 @@ def read_split(data: dict[str, object], name: str) -> list[Example]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("path", type=Path, help="a CLINC150 JSON file, such as data_full.json")
-    path = parser.parse_args().path
+    parser.add_argument("--dtype", choices=["float32", "bfloat16", "float16"], default="float32", help="of the table")
+    args = parser.parse_args()
+    path = args.path
     try:
         training, test = read_data(path)
     except DataError as error:
@@ -152,7 +155,7 @@ def main() -> None:
 
     classes = sorted({label for _, label in training})
     print(f"{len(training):,} training queries in {len(classes)} classes", flush=True)
-    table = train(training, classes)
+    table = train(training, classes, args.dtype)
     predictions = predict(table, [query for query, _ in test], classes)
     correct = sum(predicted == label for predicted, (_, label) in zip(predictions, test, strict=True))
     print(f"Test accuracy: {100 * correct / len(test):.1f}% ({correct:,} of {len(test):,} queries)")

@@ -123,14 +123,25 @@ def coalesce(source: Source, shape: Shape, num_ids: int) -> Case:
     )
 
 
+def unique(source: Source, num_ids: int, limit: int) -> Case:
+    id_sets = source.id_sets(NUM_BATCHES, (num_ids,), limit)
+    ours = with_rowkit("unique", partial(rk.unique, return_inverse=True))
+    peers = [with_torch("unique", partial(torch.unique, return_inverse=True))]
+    return _case([(ids,) for ids in id_sets], ours, peers, Traffic(read=id_sets[0].nbytes, written=id_sets[0].nbytes))
+
+
 def step(source: Source, optimizer: str, shape: Shape, ids_shape: Shape, pattern: Pattern = "zipf") -> Case:
-    """A step on bags, with the optimizer that both libraries call `optimizer`."""
+    """A step on bags, with the optimizer that rowkit calls `optimizer`."""
     table, upstream = source.values(shape), source.values((ids_shape[0], shape[1]))
     id_sets = source.id_sets(NUM_BATCHES, ids_shape, shape[0], pattern)
-    by_hand, updated_tables = {"SGD": (programs.torch_sgd, 1), "Adagrad": (programs.torch_adagrad, 2)}[optimizer]
+    name, by_hand, updated_tables = {
+        "SGD": ("SGD", programs.torch_sgd, 1),
+        "Adagrad": ("Adagrad", programs.torch_adagrad, 2),
+        "Adam": ("SparseAdam", programs.torch_adam, 3),
+    }[optimizer]
     spell = partial(_spell_step, (table, upstream))
     peers = [
-        spell(TORCH, f"optim.{optimizer}", partial(programs.torch_step, getattr(torch.optim, optimizer))),
+        spell(TORCH, f"optim.{name}", partial(programs.torch_step, getattr(torch.optim, name))),
         spell(TORCH, f"{optimizer} by hand", by_hand),
     ]
     updated = updated_tables * touched_bytes(table, id_sets[0])

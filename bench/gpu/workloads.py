@@ -69,8 +69,10 @@ WORKLOADS = (
     _copying("one-hot-wide", partial(cases.one_hot, num_ids=16 * 65_536, depth=1_000)),
     _copying("one-hot-narrow", partial(cases.one_hot, num_ids=16 * MEGA, depth=16)),
     Workload("coalesce", partial(cases.coalesce, shape=(4 * MEGA, 64), num_ids=16 * 262_144), _against_peers(None)),
+    Workload("unique", partial(cases.unique, num_ids=16 * MEGA, limit=4 * MEGA), _against_peers(None)),
     Workload("step-sgd", partial(_step, optimizer="SGD"), _against_peers(3.0)),
     Workload("step-adagrad", partial(_step, optimizer="Adagrad"), _against_peers(3.0)),
+    Workload("step-adam", partial(_step, optimizer="Adam"), _against_peers(3.0)),
     Workload(
         "step-small",
         partial(cases.small_step, num_rows=(50_000, 10_000), width=32, batch_size=16 * 1_024),

@@ -9,7 +9,7 @@ import numpy as np
 from bench.case import Case
 from bench.data import MEGA
 from bench.libraries import NUMPY, PEERS, TORCH
-from bench.workloads import add, bag, coalesce, gather, one_hot, step
+from bench.workloads import add, bag, coalesce, gather, graph, one_hot, step, unique
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,12 @@ WORKLOADS = (
     Workload("one-hot-wide", partial(one_hot.case, 65_536, 1_000)),
     Workload("one-hot-narrow", partial(one_hot.case, MEGA, 16)),
     Workload("coalesce", partial(coalesce.case, (4 * MEGA, 64), 262_144)),
+    Workload("unique", partial(unique.case, MEGA, 4 * MEGA)),
     Workload("step-sgd", partial(step.sgd, (4 * MEGA, 64), (8_192, 32))),
     Workload("step-adagrad", partial(step.adagrad, (4 * MEGA, 64), (8_192, 32)), required=3.0),
+    Workload("step-adam", partial(step.adam, (4 * MEGA, 64), (8_192, 32))),
+    Workload("graph-sum", partial(graph.case, "sum", 2 * MEGA, 200_000, 64)),
+    Workload("graph-mean", partial(graph.case, "mean", 2 * MEGA, 200_000, 64)),
+    Workload("graph-max", partial(graph.case, "max", 2 * MEGA, 200_000, 64)),
     Workload("tiny", gather.tiny, rivals=((TORCH,), (NUMPY,))),
 )

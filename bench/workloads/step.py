@@ -3,6 +3,7 @@
 Every spelling gives the bags' sums and the updated table.
 """
 
+import itertools
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -18,7 +19,7 @@ from bench.case import CHECKED_CALLS, Batch, Call, Case, Function, Spelling, bin
 from bench.data import Array, Shape
 from bench.floor import Traffic, touched_bytes
 from bench.libraries import JAX, NUMPY, ROWKIT, TORCH, Donated, share_with_jax
-from bench.programs import EPS, LEARNING_RATE, TOLERANCE
+from bench.programs import ADAM_EPS, BETAS, EPS, LEARNING_RATE, TOLERANCE
 from bench.workloads.bag import jax_bag, numpy_bag
 from bench.workloads.coalesce import jax_coalesce, numpy_coalesce
 
@@ -52,6 +53,17 @@ def adagrad(shape: Shape, ids_shape: Shape) -> Case:
         problem.spell(JAX, "Adagrad by hand", _jax_adagrad),
     ]
     return problem.case(rk.optim.Adagrad, peers, _numpy_adagrad, updated_tables=2)
+
+
+def adam(shape: Shape, ids_shape: Shape) -> Case:
+    problem = _Problem(shape, ids_shape)
+    peers = [
+        problem.spell(TORCH, "optim.SparseAdam", partial(programs.torch_step, torch.optim.SparseAdam)),
+        problem.spell(TORCH, "Adam by hand", programs.torch_adam),
+        problem.spell(NUMPY, "Adam by hand", _numpy_adam),
+        problem.spell(JAX, "Adam by hand", _jax_adam),
+    ]
+    return problem.case(rk.optim.Adam, peers, _numpy_adam, updated_tables=3)
 
 
 class _Problem:
@@ -119,6 +131,22 @@ def _numpy_adagrad(table: Array, upstream: Array) -> Function:
     return step
 
 
+def _numpy_adam(table: Array, upstream: Array) -> Function:
+    firsts, seconds = np.zeros((2, *table.shape), table.dtype)
+    steps = itertools.count(1)
+
+    def step(ids: Array) -> tuple[Array, Array]:
+        sums = numpy_bag(table, ids)
+        rows, gradient = _numpy_gradient(ids, upstream)
+        firsts[rows] = first = BETAS[0] * firsts[rows] + (1 - BETAS[0]) * gradient
+        seconds[rows] = second = BETAS[1] * seconds[rows] + (1 - BETAS[1]) * gradient * gradient
+        rate, root = programs.adam_factors(next(steps))
+        table[rows] -= rate * first / (np.sqrt(second) / root + ADAM_EPS)
+        return sums, table
+
+    return step
+
+
 def _jax_step(state: tuple[Any, ...], update: Function, upstream: Any) -> Function:
     """Two programs, because XLA copies a table that one program both reads and updates."""
     forward, donated = jax.jit(jax_bag), Donated(state, update)
@@ -145,3 +173,17 @@ def _jax_adagrad(weights: Any, upstream: Any) -> Function:
         return table.at[rows].add(-LEARNING_RATE * gradient / (jnp.sqrt(accumulator[rows]) + EPS)), accumulator
 
     return _jax_step((weights.copy(), jnp.zeros_like(weights)), update, upstream)
+
+
+def _jax_adam(weights: Any, upstream: Any) -> Function:
+    def update(state: tuple[Any, ...], ids: Any, upstream: Any) -> tuple[Any, ...]:
+        table, firsts, seconds, steps = state
+        rows, gradient = jax_coalesce(ids.ravel(), jnp.repeat(upstream, ids.shape[1], axis=0))
+        firsts = firsts.at[rows].multiply(BETAS[0]).at[rows].add((1 - BETAS[0]) * gradient)
+        seconds = seconds.at[rows].multiply(BETAS[1]).at[rows].add((1 - BETAS[1]) * gradient * gradient)
+        rate, root = programs.adam_factors(steps)
+        change = rate * firsts[rows] / (jnp.sqrt(seconds[rows]) / root + ADAM_EPS)
+        return table.at[rows].add(-change), firsts, seconds, steps + 1
+
+    state = weights.copy(), jnp.zeros_like(weights), jnp.zeros_like(weights), jnp.ones((), weights.dtype)
+    return _jax_step(state, update, upstream)

@@ -10,8 +10,7 @@
  *  - An option `out` names a writable tensor of the result's shape and dtype, with any strides that do not make it
  *    overlap itself. The result is then `out`, and `result` may be NULL. If `out` overlaps an input, the inputs are
  *    read first.
- *  - An op's tensors must be on one device. Ids, offsets and 0-d tensors on the host are copied to a GPU that needs
- * them.
+ *  - An op's tensors must be on one device. Ids, offsets and 0-d tensors on the host are copied to a GPU.
  *  - Any number of threads may call at once, provided that none writes what another uses. */
 #ifndef ROWKIT_ROWKIT_H
 #define ROWKIT_ROWKIT_H

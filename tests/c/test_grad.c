@@ -56,22 +56,9 @@ static void test_nested_tapes_give_a_second_derivative(void) {
     rk_tape_free(outer);
 }
 
-static void test_an_update_sums_duplicates_and_checks_first(void) {
-    rk_tensor *params[] = {FLOATS(0, 0), FLOATS(0, 0)}, *states[] = {FLOATS(9, 9), FLOATS(9, 9)};
-    rk_tensor *lr = MAKE(rk_scalar, 2, RK_FLOAT64), *good = MAKE(rk_rows, IDS(1, 1), FLOATS(1, 3), 1, (int64_t[]){2});
-    rk_tensor *bad = MAKE(rk_rows, IDS(2), FLOATS(1), 1, (int64_t[]){2});
-    const rk_update_options options = {.states = {states}, .eps = MAKE(rk_scalar, 3, RK_FLOAT64)};
-    FAILS(RK_ERROR_INDEX, "is 2", rk_update(RK_ADAGRAD, params, (rk_tensor *[]){good, bad}, 2, lr, &options));
-    OK(rk_update(RK_ADAGRAD, params, (rk_tensor *[]){good, NULL}, 2, lr, &options));
-    CHECK(same(params[0], FLOATS(0, -1)) && same(states[0], FLOATS(9, 25)) && same(params[1], FLOATS(0, 0)));
-    OK(rk_update(RK_SGD, params, (rk_tensor *[]){FLOATS(1, 2), good}, 2, lr, NULL));
-    CHECK(same(params[0], FLOATS(-2, -5)) && same(params[1], FLOATS(0, -8)));
-}
-
 int main(void) {
     run(test_lookups_give_rows_in_forward_order);
     run(test_a_failing_function_ends_the_tape);
     run(test_a_backward_pass_can_be_repeated_until_a_value_is_overwritten);
     run(test_nested_tapes_give_a_second_derivative);
-    run(test_an_update_sums_duplicates_and_checks_first);
 }

@@ -22,13 +22,14 @@ def examples(labels, count, ending=""):
     ]
 
 
-def test_accuracy_counts_the_test_queries_that_were_learnt(run_example, tmp_path):
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_accuracy_counts_the_test_queries_that_were_learnt(run_example, tmp_path, dtype):
     intents = ["weather", "alarm", "music"]
     # Only character n-grams connect "playing" to "play", and no model can get the mislabelled query right.
     test = [*examples(intents, 10, ending="ing"), *examples(["oos"], 9), ["forecast", "music"]]
     data = {"train": examples(intents, 100), "oos_train": examples(["oos"], 50), "test": test}
     (tmp_path / "data.json").write_text(json.dumps(data), encoding="utf-8-sig")
-    result = run_example("text_classifier.py", tmp_path / "data.json")
+    result = run_example("text_classifier.py", tmp_path / "data.json", "--dtype", dtype)
     assert result.returncode == 0, result.stderr
     assert result.stdout == "350 training queries in 4 classes\nTest accuracy: 97.5% (39 of 40 queries)\n"
 
