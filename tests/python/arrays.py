@@ -33,6 +33,8 @@ def values(rng, shape, dtype="float32", kind="normal"):
         return np.where(rng.random(shape) < 0.8, -0.0, 0.0).astype(dtype)
     limits = finfo(dtype)
     data = np.asarray(rng.standard_normal(shape, "float64" if dtype.itemsize == 8 else "float32"))
+    if kind == "near-one":
+        data = 1 + data / 16
     if kind == "subnormal":
         data = data * float(limits.smallest_normal) / 8
     if kind == "special":
@@ -51,6 +53,14 @@ def ids(rng, shape, n, bounds="raise", dtype="int64"):
     if bounds in ("skip", "clip") and drawn.size > 4:
         drawn.flat[rng.choice(drawn.size, 2, replace=False)] = [limits.min, limits.max]
     return drawn
+
+
+def id_tuples(rng, shape, lengths, bounds="raise", dtype="int64"):
+    """Ids whose last axis holds one for each of the first axes of `lengths`."""
+    tuples = np.empty(shape, dtype)
+    for part in range(shape[-1]):
+        tuples[..., part] = ids(rng, shape[:-1], lengths[part], bounds, dtype)
+    return tuples
 
 
 def hot_ids(rng, n, terms):

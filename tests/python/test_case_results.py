@@ -57,7 +57,7 @@ def test_out_receives_the_result_and_nothing_else_is_written(case):
     large = max(array.nbytes for array in [want, *inputs]) > 2**19
     for layout in ("contiguous", "columns", "unaligned") if large else arrays.WRITABLE_LAYOUTS:
         check_separate_out(case, inputs, want, layout)
-        if case.name.startswith("index_add"):
+        if case.name.startswith(("index_add", "scatter")):
             check_in_place(case, inputs, want, layout)
     for position in range(len(inputs)):
         check_overlapping_out(case, inputs, want, position)

@@ -10,7 +10,10 @@ import rowkit as rk
 from rowkit.optim import SGD, Adagrad
 
 both = pytest.mark.parametrize("optimizer", [SGD, Adagrad])
-REFERENCE = {SGD: reference.sgd, Adagrad: reference.adagrad}
+
+
+def expected(optimizer, start, grads):
+    return reference.train(optimizer.__name__, start, grads, 0.1)[0]
 
 
 def test_sgd_by_hand():
@@ -55,7 +58,7 @@ def test_none_leaves_a_parameter_and_its_state_alone(optimizer):
     opt.step([None, g])
     assert_holds(a, [1])
     opt.step([g, g])
-    assert_same([a, b], [REFERENCE[optimizer](np.ones(1, "float32"), [g] * n, 0.1) for n in (1, 2)])
+    assert_same([a, b], [expected(optimizer, np.ones(1, "float32"), [g] * n) for n in (1, 2)])
 
 
 @both
@@ -90,7 +93,7 @@ def test_shared_memory_is_updated_in_place_whatever_its_strides(optimizer, layou
     start, g = arrays.values(rng, (6, 19)), arrays.values(rng, (6, 19))
     memory, ids = arrays.lay_out(start, layout), np.array([5, 0, 5, 2, 2, 2])
     optimizer([rk.Parameter(memory, copy=False)], 0.1).step([rk.RowTensor(ids, g, g.shape) if sparse else g])
-    assert_same(memory, REFERENCE[optimizer](start, [reference.Rows(ids, g, g.shape) if sparse else g], 0.1))
+    assert_same(memory, expected(optimizer, start, [reference.Rows(ids, g, g.shape) if sparse else g]))
     assert arrays.guards_intact(memory)
 
 
@@ -132,7 +135,7 @@ def test_every_gradient_is_checked_before_anything_is_written(optimizer, bad, er
         opt.step([good, bad])
     assert_same(params, [start, start])
     opt.step([good, good])
-    assert_same(params, [REFERENCE[optimizer](start, [good], 0.1)] * 2)
+    assert_same(params, [expected(optimizer, start, [good])] * 2)
 
 
 @both

@@ -2,11 +2,20 @@
 
 from reference import HAS_BFLOAT16
 
-from cases import adds, bags, constructors, dense, gathers, one_hots, row_tensors, steps
+from cases import (
+    adds,
+    bags,
+    constructors,
+    dense,
+    gathers,
+    one_hots,
+    places,
+    row_tensors,
+    scatters,
+    segments,
+    steps,
+    uniques,
+)
 
-CASES = [
-    case
-    for module in (gathers, bags, one_hots, adds, row_tensors, steps, dense, constructors)
-    for case in module.cases()
-    if HAS_BFLOAT16 or "bfloat16" not in case.name
-]
+MODULES = (gathers, places, bags, one_hots, adds, scatters, segments, uniques, row_tensors, steps, dense, constructors)
+CASES = [case for module in MODULES for case in module.cases() if HAS_BFLOAT16 or "bfloat16" not in case.name]
