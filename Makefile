@@ -103,11 +103,14 @@ format: .venv/.lint
 compare-mindspore: .venv/.rowkit .venv-mindspore/.peer
 	$(BIN)/python tests/mindspore_peer/compare.py .venv-mindspore/bin/python
 
+# The workloads and then the sweep, or what ARGS asks for. The report names a peer that did not install.
 bench: .venv-bench/.rowkit .venv-bench/.peers
+	$(if $(filter --quick --sweep,$(ARGS)),,-$(MAKE) --keep-going .venv-fbgemm/.peer .venv-mindspore/.peer)
 	.venv-bench/bin/python -m bench $(ARGS)
+	$(if $(ARGS),,.venv-bench/bin/python -m bench --sweep)
 
 clean:
-	rm -rf build .venv .venv-bench .venv-mindspore
+	rm -rf build .venv .venv-bench .venv-fbgemm .venv-mindspore
 
 # A file in an environment marks each thing that has been installed there.
 .PRECIOUS: %/.build
@@ -134,6 +137,11 @@ clean:
 
 .venv-bench/.peers: .venv-bench/.build bench/requirements.txt
 	.venv-bench/bin/python $(PIP) -r bench/requirements.txt
+	@touch $@
+
+.venv-fbgemm/.peer: bench/outside/fbgemm-requirements.txt
+	$(PYTHON) -m venv .venv-fbgemm
+	.venv-fbgemm/bin/python $(PIP) -r $<
 	@touch $@
 
 .venv-mindspore/.peer: tests/mindspore_peer/requirements.txt

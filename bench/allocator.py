@@ -1,6 +1,7 @@
 """The allocator settings that the peers run best with. They are read only when a process starts."""
 
 import ctypes
+import gc
 import os
 import sys
 
@@ -33,6 +34,7 @@ def untune_children() -> None:
 
 def release_free_memory() -> None:
     """Returns the heap's free pages to the system, where the C library can."""
+    gc.collect()
     libc = ctypes.CDLL(None)
     if hasattr(libc, "malloc_trim"):
         libc.malloc_trim(0)

@@ -20,6 +20,10 @@ CHECKED_CALLS = 2
 LAST_CHECKED = CHECKED_CALLS - 1
 
 
+class WrongResultError(RuntimeError):
+    """A spelling's result failed the check."""
+
+
 @dataclass(frozen=True)
 class Spelling:
     """One way to compute a workload in one library. `bind` gives a call for each batch."""
@@ -27,6 +31,15 @@ class Spelling:
     library: str
     name: str
     bind: Callable[[Sequence[Batch]], list[Call]]
+
+
+@dataclass(frozen=True)
+class Request:
+    """Asks a peer in another environment for the spellings that `function(*arguments)` gives in its module."""
+
+    library: str
+    function: str
+    arguments: tuple[Any, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -43,26 +56,31 @@ class Case:
     is_right: Callable[[Any], bool]
     traffic: Traffic | None
     reset: Callable[[], None] = lambda: None
+    requests: Sequence[Request] = ()
 
 
 def bind(function: Function, convert: Function, batches: Sequence[Batch]) -> list[Call]:
     return [partial(function, *map(convert, batch)) for batch in batches]
 
 
-def checked_calls(case: Case, spelling: Spelling) -> Iterator[Call] | None:
-    """The spelling's endless rotation of calls, or None if its result is wrong."""
-    case.reset()
-    calls = itertools.cycle(spelling.bind(case.batches))
+def start(spelling: Spelling, batches: Sequence[Batch]) -> tuple[Iterator[Call], Any]:
+    """The spelling's endless rotation of calls, and the result to check."""
+    calls = itertools.cycle(spelling.bind(batches))
     for call in itertools.islice(calls, CHECKED_CALLS - 1):
         call()
-    return calls if case.is_right(next(calls)()) else None
+    return calls, next(calls)()
 
 
 def require_right(case: Case, spelling: Spelling) -> Iterator[Call]:
-    calls = checked_calls(case, spelling)
-    if calls is None:
-        raise RuntimeError(f"{spelling.library} {spelling.name} differs from the reference")
+    case.reset()
+    calls, result = start(spelling, case.batches)
+    if not case.is_right(result):
+        raise WrongResultError(f"{spelling.library} {spelling.name} differs from the reference")
     return calls
+
+
+def first_line(error: Exception) -> str:
+    return f"{type(error).__name__}: {error}".splitlines()[0]
 
 
 def matches(result: Any, expected: Array, tolerance: float = 0.0) -> bool:

@@ -2,31 +2,45 @@
 
 import argparse
 import multiprocessing
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ProcessPoolExecutor
-from pathlib import Path
 
 from tqdm import tqdm
 
 import rowkit as rk
-from bench import allocator, contest, floor, libraries, report
+from bench import allocator, contest, floor, libraries, report, shortlist
 from bench.contest import Outcome
+from bench.entrants import Filter
+from bench.options import parse, publish
+from bench.outside import ENVIRONMENTS
+from bench.outside.client import Worker
 from bench.workloads import WORKLOADS, Workload
 
+ROUNDS, QUICK_ROUNDS = 9, 5
 # No ratio depends on the default-settings column, and its calls are the slowest.
 MAX_DEFAULT_ROUNDS = 3
 
 
 def main() -> None:
     options = _parse_arguments()
+    rounds = options.rounds or (QUICK_ROUNDS if options.quick else ROUNDS)
     libraries.configure()
     bandwidth = floor.measure_bandwidth(rk.get_num_threads())
-    outcomes = _measure_tuned(_select(options.workloads), options.rounds)
-    defaults = {} if options.no_defaults else _measure_defaults(outcomes, min(options.rounds, MAX_DEFAULT_ROUNDS))
-    text = report.render(outcomes, defaults, bandwidth, options.rounds, verbose=options.verbose)
-    print(text, end="")
-    if options.markdown:
-        options.markdown.write_text(text, encoding="utf-8")
+    workers = {} if options.quick else {library: Worker(library, rk.get_num_threads()) for library in ENVIRONMENTS}
+    try:
+        outcomes = _measure_tuned(_select(options.workloads), rounds, workers, quick=options.quick)
+    finally:
+        for worker in workers.values():
+            worker.close()
+    skips_defaults = options.quick or options.no_defaults
+    defaults = {} if skips_defaults else _measure_defaults(outcomes, min(rounds, MAX_DEFAULT_ROUNDS))
+    versions = [worker.versions for worker in workers.values() if worker.versions]
+    publish(report.render(outcomes, defaults, bandwidth, versions, rounds, verbose=options.verbose), options)
+    if options.plots:
+        # Only this option needs matplotlib.
+        from bench import chart
+
+        chart.draw(outcomes, options.plots / "ratios.svg")
 
 
 def _parse_arguments() -> argparse.Namespace:
@@ -34,20 +48,20 @@ def _parse_arguments() -> argparse.Namespace:
         prog="python -m bench",
         description="Times rowkit against its peers on the CPU. ROWKIT_NUM_THREADS sets the threads of all of them.",
         epilog=f"workloads: {', '.join(workload.name for workload in WORKLOADS)}",
+        allow_abbrev=False,
     )
     parser.add_argument("workloads", nargs="*", help="names or prefixes of names (default: all)")
-    parser.add_argument("--rounds", type=int, default=9, metavar="N", help="take the median of N rounds (default: 9)")
-    parser.add_argument("--markdown", type=Path, metavar="FILE", help="also write the report to FILE")
+    parser.add_argument("--sweep", action="store_true", help="run the sweep instead; see --sweep --help")
+    parser.add_argument(
+        "--quick",
+        action="store_true",
+        help="time only the spellings in PyTorch, NumPy, JAX and ONNX Runtime that were finalists in an earlier run",
+    )
     parser.add_argument("--no-defaults", action="store_true", help="skip the default-settings column")
-    parser.add_argument("-v", "--verbose", action="store_true", help="also list every spelling's time")
-    options = parser.parse_args()
+    options = parse(parser, f"default: {ROUNDS}, or {QUICK_ROUNDS} with --quick")
     for prefix in options.workloads:
         if not _select([prefix]):
             parser.error(f"no workload starts with {prefix!r}; --help lists them")
-    if options.rounds < 1:
-        parser.error("--rounds must be at least 1")
-    if options.markdown and not options.markdown.parent.is_dir():
-        parser.error(f"--markdown: there is no folder {options.markdown.parent}")
     return options
 
 
@@ -55,12 +69,16 @@ def _select(prefixes: Sequence[str]) -> list[Workload]:
     return [workload for workload in WORKLOADS if not prefixes or workload.name.startswith(tuple(prefixes))]
 
 
-def _measure_tuned(workloads: Sequence[Workload], rounds: int) -> list[Outcome]:
+def _measure_tuned(
+    workloads: Sequence[Workload], rounds: int, workers: Mapping[str, Worker], *, quick: bool
+) -> list[Outcome]:
     outcomes = []
     with tqdm(workloads, desc="tuned", unit="workload") as progress:
         for workload in progress:
             progress.set_postfix_str(workload.name)
-            outcomes.append(contest.measure(workload, rounds))
+            is_wanted: Filter = shortlist.quick_filter(workload) if quick else lambda library, name: True
+            outcomes.append(contest.measure(workload, rounds, workers, is_wanted))
+            shortlist.remember(outcomes[-1], replace=not quick)
     return outcomes
 
 

@@ -1,13 +1,16 @@
 """Measures one workload: checks every spelling, probes the peers, and times the fastest against rowkit."""
 
-import gc
-from collections.abc import Iterator, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import rowkit as rk
 from bench import allocator, timing
-from bench.case import Call, Case, Spelling, checked_calls, require_right
+from bench.case import require_right
+from bench.entrants import Entrant, Field, Filter
 from bench.floor import Traffic
+from bench.outside import ENVIRONMENTS
+from bench.outside.client import PeerError, Worker
 from bench.timing import Time
 from bench.workloads import Workload
 
@@ -18,7 +21,7 @@ MAX_FINALISTS = 3
 
 @dataclass(frozen=True)
 class PeerTime:
-    """A peer spelling's times. Only the fastest probes go on to the rounds and get a median."""
+    """A peer spelling's times. Only the finalists go on to the rounds and get a median."""
 
     library: str
     name: str
@@ -32,67 +35,72 @@ class PeerTime:
 
 @dataclass(frozen=True)
 class Outcome:
-    """`peers` is ranked: those with a median come first, fastest first. `wrong` names those that failed the check."""
+    """`peers` is ranked: those with a median come first, fastest first. `left_out` says which failed, and how."""
 
     workload: Workload
     rowkit: Time
     control: Time
     peers: list[PeerTime]
-    wrong: list[str]
+    left_out: list[str]
     traffic: Traffic | None
 
+    def fastest(self, libraries: Sequence[str]) -> PeerTime | None:
+        return next((peer for peer in self.peers if peer.library in libraries), None)
+
     def rivals(self) -> list[PeerTime]:
-        """The fastest spelling of each group of libraries that the workload compares rowkit with."""
-        return [next(peer for peer in self.peers if peer.library in group) for group in self.workload.rivals]
+        """The fastest spelling of each group of libraries that rowkit is compared with. The first is the headline."""
+        return [rival for group in self.workload.rivals if (rival := self.fastest(group))]
+
+    def named(self) -> PeerTime | None:
+        """The fastest of the spellings that the target was set against, if any ran."""
+        return next((peer for peer in self.peers if self.workload.target.names(peer.library, peer.name)), None)
+
+    def ratio(self, peer: PeerTime) -> float:
+        return peer.seconds / self.rowkit.seconds
 
 
-@dataclass(frozen=True, eq=False)
-class _Probe:
-    spelling: Spelling
-    calls: Iterator[Call]
-    seconds: float
-
-
-def measure(workload: Workload, rounds: int) -> Outcome:
+def measure(workload: Workload, rounds: int, workers: Mapping[str, Worker], is_wanted: Filter) -> Outcome:
     release_memory()
     case = workload.build()
-    ours = require_right(case, case.rowkit)
-    probes, wrong = _probe_peers(case)
-    finalists = [probe for group in workload.rivals for probe in _finalists(probes, group)]
-    rowkit, control, *medians = timing.median_times([ours, ours, *(probe.calls for probe in finalists)], rounds)
+    ours = partial(timing.time_block, require_right(case, case.rowkit))
+    field = Field(case, workers, is_wanted)
+    while True:
+        finalists = _finalists(workload, field.entrants)
+        try:
+            rowkit, control, *medians = timing.median_times([ours, ours, *(f.time_block for f in finalists)], rounds)
+            break
+        except PeerError as error:
+            field.withdraw(error)
+    for worker in workers.values():
+        worker.unload()
     final = dict(zip(finalists, medians, strict=True))
-    peers = [PeerTime(probe.spelling.library, probe.spelling.name, probe.seconds, final.get(probe)) for probe in probes]
+    peers = [PeerTime(one.library, one.name, one.probe_seconds, final.get(one)) for one in field.entrants]
     peers.sort(key=lambda peer: (peer.median is None, peer.seconds))
-    return Outcome(workload, rowkit, control, peers, wrong, case.traffic)
+    return Outcome(workload, rowkit, control, peers, field.left_out, case.traffic)
 
 
 def measure_everyday(workload: Workload, libraries: Sequence[str], rounds: int) -> dict[str, float]:
-    """Seconds a call for rowkit and for the everyday spelling of each of `libraries`."""
+    """Seconds a call for rowkit and for the everyday spelling of each of `libraries` that runs in this process."""
     release_memory()
     case = workload.build()
-    spellings = [case.rowkit, *(next(peer for peer in case.peers if peer.library == name) for name in libraries)]
-    medians = timing.median_times([require_right(case, spelling) for spelling in spellings], rounds)
+    everyday = {peer.library: peer for peer in reversed(case.peers)}
+    spellings = [case.rowkit, *(everyday[library] for library in libraries if library in everyday)]
+    medians = timing.median_times([partial(timing.time_block, require_right(case, one)) for one in spellings], rounds)
     return {spelling.library: median.seconds for spelling, median in zip(spellings, medians, strict=True)}
 
 
 def release_memory() -> None:
-    gc.collect()
-    rk.empty_cache()
     allocator.release_free_memory()
+    rk.empty_cache()
 
 
-def _probe_peers(case: Case) -> tuple[list[_Probe], list[str]]:
-    probes: list[_Probe] = []
-    wrong: list[str] = []
-    for spelling in case.peers:
-        calls = checked_calls(case, spelling)
-        if calls is None:
-            wrong.append(f"{spelling.library} {spelling.name}")
-        else:
-            probes.append(_Probe(spelling, calls, timing.probe(calls)))
-    return probes, wrong
-
-
-def _finalists(probes: Sequence[_Probe], libraries: Sequence[str]) -> list[_Probe]:
-    ranked = sorted((probe for probe in probes if probe.spelling.library in libraries), key=lambda probe: probe.seconds)
-    return [probe for probe in ranked[:MAX_FINALISTS] if probe.seconds <= FINALIST_SLOWDOWN * ranked[0].seconds]
+def _finalists(workload: Workload, ranked: Sequence[Entrant]) -> list[Entrant]:
+    """Those that might be the fastest of a group, the one that the target names, and each outside peer's best."""
+    chosen = []
+    for libraries in workload.rivals:
+        group = [one for one in ranked if one.library in libraries][:MAX_FINALISTS]
+        chosen += [one for one in group if one.probe_seconds <= FINALIST_SLOWDOWN * group[0].probe_seconds]
+    chosen += [one for one in ranked if workload.target.names(one.library, one.name)][:1]
+    for library in ENVIRONMENTS:
+        chosen += [one for one in ranked if one.library == library][:1]
+    return list(dict.fromkeys(chosen))

@@ -3,6 +3,7 @@
 import contextlib
 import math
 import mmap
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -33,6 +34,11 @@ def copy(source: Array) -> Array:
     return result
 
 
+def join_offsets(offsets: Sequence[Array]) -> Array:
+    """The offsets of several lists of bags, once their ids are joined end to end."""
+    return copy(np.concatenate([[0], *map(np.diff, offsets)]).cumsum())
+
+
 class Source:
     """The same random inputs in every process."""
 
@@ -53,3 +59,10 @@ class Source:
         cumulative = np.cumsum(np.arange(1, limit + 1) ** -ZIPF_EXPONENT)
         ranks = np.searchsorted(cumulative, self._random.random((count, *shape)) * cumulative[-1])
         return [copy(ids) for ids in self._random.permutation(limit)[ranks]]
+
+    def bag_sets(self, count: int, num_bags: int, max_length: int, limit: int) -> list[tuple[Array, Array]]:
+        """`count` pairs of Zipf ids and offsets, for bags of 1 to `max_length` ids."""
+        offsets = empty((count, num_bags + 1), np.int64)
+        offsets[:, 1:] = self._random.integers(1, max_length + 1, (count, num_bags)).cumsum(1)
+        (ids,) = self.id_sets(1, (int(offsets[:, -1].sum()),), limit, zipf=True)
+        return list(zip(np.split(ids, offsets[:-1, -1].cumsum()), offsets, strict=True))

@@ -14,9 +14,12 @@ import torch
 import rowkit as rk
 from bench.case import Batch, Call, Function, Spelling, bind
 from bench.data import Array
+from bench.outside import ENVIRONMENTS
 
 ROWKIT, TORCH, NUMPY, JAX, ONNX = "rowkit", "PyTorch", "NumPy", "JAX", "ONNX Runtime"
-PEERS = (TORCH, NUMPY, JAX, ONNX)
+COMPILED = "torch.compile"
+QUICK_PEERS = (TORCH, NUMPY, JAX, ONNX)
+PEERS = (*QUICK_PEERS, COMPILED, *ENVIRONMENTS)
 
 ONNX_OPSET = 18
 
@@ -41,6 +44,8 @@ def configure() -> None:
     threads = rk.get_num_threads()
     torch.set_num_threads(threads)
     torch.sparse.check_sparse_tensor_invariants.disable()
+    # A pool of compiling processes would compete with what is timed.
+    os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"
     os.environ["PJRT_NPROC"] = str(threads)
     jax.config.update("jax_platforms", "cpu")
     jax.config.update("jax_enable_x64", True)
@@ -51,12 +56,28 @@ def share_with_jax(array: Array) -> Any:
     return jax.dlpack.from_dlpack(array, copy=False)
 
 
+def with_step(library: str, name: str, make_step: Function, *arrays: Array) -> Spelling:
+    """`make_step(*arrays)` gives a function of a batch. Each binding makes a new one, with a fresh optimizer."""
+    converters: dict[str, Function] = {ROWKIT: rk.asarray, NUMPY: np.asarray, JAX: share_with_jax}
+    convert = converters.get(library, torch.from_numpy)
+    return Spelling(library, name, lambda batches: bind(make_step(*map(convert, arrays)), convert, batches))
+
+
 def with_rowkit(name: str, function: Function) -> Spelling:
     return Spelling(ROWKIT, name, partial(bind, function, rk.asarray))
 
 
 def with_torch(name: str, function: Function) -> Spelling:
     return Spelling(TORCH, name, partial(bind, function, torch.from_numpy))
+
+
+def compile_torch(function: Function) -> Function:
+    compiled: Function = torch.compile(function, fullgraph=True, dynamic=False)
+    return compiled
+
+
+def with_compiled_torch(name: str, function: Function) -> Spelling:
+    return Spelling(COMPILED, name, lambda batches: bind(compile_torch(function), torch.from_numpy, batches))
 
 
 def with_numpy(name: str, function: Function) -> Spelling:

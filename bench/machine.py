@@ -2,18 +2,17 @@
 
 import os
 import platform
+from collections.abc import Sequence
 from importlib import metadata
 from pathlib import Path
 
 import rowkit as rk
 
-PACKAGES = ("torch", "numpy", "jax", "onnxruntime")
 
-
-def describe() -> list[str]:
+def describe(packages: Sequence[str]) -> list[str]:
     info = rk.info()
     memory_bytes = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-    versions = ", ".join(f"{package} {metadata.version(package)}" for package in PACKAGES)
+    versions = ", ".join(f"{package} {metadata.version(package)}" for package in packages)
     return [
         f"Hardware: {_processor()}, {os.cpu_count()} logical CPUs, {memory_bytes / 2**30:.0f} GiB",
         f"System: {platform.system()} {platform.machine()}, huge pages {_huge_pages()}",

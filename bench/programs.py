@@ -1,6 +1,7 @@
 """The longer spellings in rowkit and PyTorch, which run on whichever device holds their inputs.
 
-A step is made from a table and a fixed upstream gradient. It takes ids, and gives the bags' sums and the updated table.
+A step on bags is made from a table and a fixed upstream gradient. It takes ids, and gives the bags' sums and
+the updated table. A small step is made from two tables. It takes their ids and the ratings, and gives the tables.
 """
 
 import itertools
@@ -19,6 +20,8 @@ EPS = 1e-10
 BETAS, ADAM_EPS = (0.9, 0.999), 1e-8
 # Adagrad's quotients round differently in each library. A missed first update is over a hundred times larger.
 TOLERANCE = 1e-4
+# With an accumulator of 0, a gradient that rounds to either side of 0 would move a weight a whole step either way.
+SMALL_STEP_ACCUMULATOR = 1.0
 
 
 def rowkit_coalesce(dense_shape: Shape, ids: Any, values: Any) -> tuple[Any, Any]:
@@ -125,3 +128,34 @@ def torch_adam(table: Any, upstream: Any) -> Function:
         return sums, table.index_copy_(0, rows, updated)
 
     return step
+
+
+def rowkit_small_step(*weights: Any) -> Function:
+    tables = tuple(rk.Parameter(table, copy=False) for table in weights)
+    optimizer = rk.optim.Adagrad(tables, LEARNING_RATE, initial_accumulator=SMALL_STEP_ACCUMULATOR)
+
+    def loss(users: Any, items: Any, ratings: Any) -> Any:
+        scores = (rk.embedding_lookup(tables[0], users) * rk.embedding_lookup(tables[1], items)).sum(1)
+        return rk.square(scores - ratings).sum()
+
+    compiled = rk.jit(lambda *batch: optimizer.step(rk.value_and_grad(loss, tables)(*batch)[1]))
+
+    def train(*batch: Any) -> Any:
+        compiled(*batch)
+        return tables
+
+    return train
+
+
+def torch_small_step(*weights: Any) -> Function:
+    tables = [torch.nn.Parameter(table) for table in weights]
+    optimizer = torch.optim.Adagrad(tables, LEARNING_RATE, initial_accumulator_value=SMALL_STEP_ACCUMULATOR)
+
+    def train(users: Any, items: Any, ratings: Any) -> Any:
+        scores = (F.embedding(users, tables[0], sparse=True) * F.embedding(items, tables[1], sparse=True)).sum(1)
+        (scores - ratings).square().sum().backward()
+        optimizer.step()
+        optimizer.zero_grad()
+        return weights
+
+    return train

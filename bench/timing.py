@@ -6,16 +6,13 @@ import math
 import random
 import statistics
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from bench.case import Call
 
-WARM_SECONDS = 0.05
-BLOCK_SECONDS = 0.06
-MIN_BLOCK_CALLS = 2
 PROBE_SAMPLES = 4
-PROBE_TIMEOUT_SECONDS = 0.7
+PROBE_TIMEOUT_SECONDS = 0.4
 # The kernel counts other threads' time at its ticks, which can be 10 ms apart.
 QUIET_SECONDS = 0.012
 QUIET_LOAD = 0.1
@@ -28,6 +25,20 @@ class Time:
 
     seconds: float
     cores: float
+
+
+@dataclass(frozen=True)
+class Pace:
+    """How long a block warms up, and how long it is then timed."""
+
+    warm_seconds: float
+    block_seconds: float
+
+
+FULL_PACE = Pace(warm_seconds=0.05, block_seconds=0.06)
+
+# Times one block of a contender's calls, in this process or another.
+Block = Callable[[], Time]
 
 
 def wait_until_quiet() -> None:
@@ -52,31 +63,30 @@ def time_calls(calls: Iterator[Call], count: int) -> float:
     return elapsed / count
 
 
-def probe(calls: Iterator[Call]) -> float:
+def probe(calls: Iterator[Call], pace: Pace = FULL_PACE) -> float:
     """A quick estimate of the seconds a call. It takes the best sample, since early calls may still grow the heap."""
-    wait_until_quiet()
     deadline = time.perf_counter() + PROBE_TIMEOUT_SECONDS
-    count = math.ceil(BLOCK_SECONDS / PROBE_SAMPLES / _warm(calls))
+    count = math.ceil(pace.block_seconds / PROBE_SAMPLES / _warm(calls, pace))
     samples = [time_calls(calls, count)]
     while len(samples) < PROBE_SAMPLES and time.perf_counter() < deadline:
         samples.append(time_calls(calls, count))
     return min(samples)
 
 
-def time_block(calls: Iterator[Call]) -> Time:
+def time_block(calls: Iterator[Call], pace: Pace = FULL_PACE) -> Time:
     wait_until_quiet()
-    count = max(MIN_BLOCK_CALLS, math.ceil(BLOCK_SECONDS / _warm(calls)))
+    count = math.ceil(pace.block_seconds / _warm(calls, pace))
     before = time.process_time()
     seconds = time_calls(calls, count)
     return Time(seconds, (time.process_time() - before) / (seconds * count))
 
 
-def median_times(contenders: Sequence[Iterator[Call]], rounds: int) -> list[Time]:
+def median_times(contenders: Sequence[Block], rounds: int) -> list[Time]:
     """Each contender's median. A round times one block of each, in a new order."""
     samples: list[list[Time]] = [[] for _ in contenders]
     for _ in range(rounds):
         for place in random.sample(range(len(contenders)), len(contenders)):
-            samples[place].append(time_block(contenders[place]))
+            samples[place].append(contenders[place]())
     return [_median(blocks) for blocks in samples]
 
 
@@ -86,9 +96,9 @@ def _median(blocks: Sequence[Time]) -> Time:
     )
 
 
-def _warm(calls: Iterator[Call]) -> float:
-    """Calls for `WARM_SECONDS` and estimates the seconds a call."""
-    deadline = time.perf_counter() + WARM_SECONDS
+def _warm(calls: Iterator[Call], pace: Pace) -> float:
+    """Warms up, and estimates the seconds a call."""
+    deadline = time.perf_counter() + pace.warm_seconds
     seconds = time_calls(calls, 1)
     while (left := deadline - time.perf_counter()) > 0:
         seconds = time_calls(calls, math.ceil(left / seconds))

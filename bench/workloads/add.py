@@ -10,7 +10,7 @@ from numpy.typing import DTypeLike
 
 import rowkit as rk
 from bench import data
-from bench.case import CHECKED_CALLS, Batch, Call, Case, Spelling, bind, matches
+from bench.case import CHECKED_CALLS, Batch, Call, Case, Request, Spelling, bind, matches
 from bench.data import Array, Shape
 from bench.floor import Traffic, touched_bytes
 from bench.libraries import (
@@ -23,6 +23,7 @@ from bench.libraries import (
     with_rowkit,
     with_torch,
 )
+from bench.outside import MINDSPORE
 
 NUM_BATCHES = 4
 
@@ -49,6 +50,7 @@ def case(shape: Shape, num_ids: int, axis: int = 0, *, zipf: bool = False, dtype
         partial(matches, expected=expected),
         Traffic(read=ids.nbytes + y.nbytes, updated=touched_bytes(x, ids, axis)),
         reset=partial(np.copyto, x, initial),
+        requests=[Request(MINDSPORE, "add", (initial, axis))],
     )
 
 

@@ -10,10 +10,11 @@ import torch.nn.functional as F
 
 import rowkit as rk
 from bench import data
-from bench.case import LAST_CHECKED, Case, Spelling, matches
+from bench.case import LAST_CHECKED, Case, Request, Spelling, matches
 from bench.data import Array, Shape
 from bench.floor import Traffic, touched_bytes
-from bench.libraries import onnx_node, with_jax, with_numpy, with_onnx, with_rowkit, with_torch
+from bench.libraries import onnx_node, with_compiled_torch, with_jax, with_numpy, with_onnx, with_rowkit, with_torch
+from bench.outside import FBGEMM
 
 NUM_BATCHES = 16
 
@@ -30,6 +31,7 @@ def case(shape: Shape, ids_shape: Shape) -> Case:
         _peers(ids_shape, data.empty(expected.shape)),
         partial(matches, expected=expected),
         Traffic(read=touched_bytes(table, ids) + ids.nbytes, written=expected.nbytes),
+        requests=[Request(FBGEMM, "bag")],
     )
 
 
@@ -56,6 +58,7 @@ def _peers(ids_shape: Shape, out: Array) -> list[Spelling]:
             "embedding_bag(offsets)",
             lambda table, ids: F.embedding_bag(ids.view(-1), table, offsets, mode="sum", include_last_offset=True),
         ),
+        with_compiled_torch("index + sum", lambda table, ids: table[ids].sum(1)),
         with_numpy("take by column", numpy_bag),
         with_jax("take by column", jax_bag),
         with_onnx(

@@ -1,6 +1,7 @@
 """Gathers along one axis."""
 
 import math
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -10,24 +11,28 @@ import torch
 
 import rowkit as rk
 from bench import data
-from bench.case import LAST_CHECKED, Batch, Case, Spelling, matches
+from bench.case import LAST_CHECKED, Batch, Case, Request, Spelling, matches
 from bench.data import Shape
 from bench.floor import Traffic, touched_bytes
-from bench.libraries import onnx_node, with_jax, with_numpy, with_onnx, with_rowkit, with_torch
+from bench.libraries import onnx_node, with_compiled_torch, with_jax, with_numpy, with_onnx, with_rowkit, with_torch
+from bench.outside import MINDSPORE
 
 NUM_BATCHES = 16
 # Smaller tables are rotated until together they are this large, so that they do not stay in the cache.
 MIN_TABLE_BYTES = 256 * data.MEGA
 
 
-def case(shape: Shape, num_ids: int, axis: int = 0, *, zipf: bool = False) -> Case:
+def case(shape: Shape, num_ids: int, axis: int = 0, *, zipf: bool = False, compiled: bool = False) -> Case:
+    """`compiled` adds `torch.compile`, which can win where eager PyTorch copies short slices one by one."""
     source = data.Source()
     tables = [source.values(shape) for _ in range(math.ceil(MIN_TABLE_BYTES / (4 * math.prod(shape))))]
     id_sets = source.id_sets(NUM_BATCHES, (num_ids,), shape[axis], zipf=zipf)
     batches: list[Batch] = [(tables[place % len(tables)], ids) for place, ids in enumerate(id_sets)]
     table, ids = batches[0]
     written = table.nbytes // shape[axis] * num_ids
-    return _case(batches, axis, Traffic(read=touched_bytes(table, ids, axis) + ids.nbytes, written=written))
+    plain = _case(batches, axis, Traffic(read=touched_bytes(table, ids, axis) + ids.nbytes, written=written))
+    fused = [with_compiled_torch("index_select", lambda x, ids: torch.index_select(x, axis, ids))] if compiled else []
+    return replace(plain, peers=[*plain.peers, *fused], requests=[Request(MINDSPORE, "gather", (axis,))])
 
 
 def tiny() -> Case:

@@ -8,10 +8,11 @@ import torch
 
 import rowkit as rk
 from bench import data
-from bench.case import LAST_CHECKED, Case, Spelling, matches
+from bench.case import LAST_CHECKED, Case, Request, Spelling, matches
 from bench.data import Array
 from bench.floor import Traffic
-from bench.libraries import onnx_node, with_jax, with_numpy, with_onnx, with_rowkit, with_torch
+from bench.libraries import onnx_node, with_compiled_torch, with_jax, with_numpy, with_onnx, with_rowkit, with_torch
+from bench.outside import MINDSPORE
 
 NUM_BATCHES = 16
 
@@ -26,6 +27,7 @@ def case(num_ids: int, depth: int) -> Case:
         _peers(depth, data.empty(expected.shape)),
         partial(matches, expected=expected),
         Traffic(read=ids.nbytes, written=expected.nbytes),
+        requests=[Request(MINDSPORE, "one_hot", (depth,))],
     )
 
 
@@ -45,6 +47,7 @@ def _peers(depth: int, out: Array) -> list[Spelling]:
         with_torch("one_hot", lambda ids: torch.nn.functional.one_hot(ids, depth).float()),
         with_torch("zero_ + scatter_", lambda ids: torch_out.zero_().scatter_(1, ids[:, None], 1.0)),
         with_torch("index_select(eye)", lambda ids: torch.index_select(torch_identity, 0, ids, out=torch_out)),
+        with_compiled_torch("eq", lambda ids: (ids.int()[:, None] == torch.arange(depth, dtype=torch.int32)).float()),
         with_numpy("eye[ids]", lambda ids: identity[ids]),
         with_numpy("take(eye, out=)", lambda ids: identity.take(ids, 0, out, "clip")),
         with_numpy("fill + put", numpy_put),

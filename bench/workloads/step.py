@@ -15,10 +15,11 @@ import torch
 
 import rowkit as rk
 from bench import data, programs
-from bench.case import CHECKED_CALLS, Batch, Call, Case, Function, Spelling, bind, matches
+from bench.case import CHECKED_CALLS, Case, Function, Request, Spelling, matches
 from bench.data import Array, Shape
 from bench.floor import Traffic, touched_bytes
-from bench.libraries import JAX, NUMPY, ROWKIT, TORCH, Donated, share_with_jax
+from bench.libraries import JAX, NUMPY, ROWKIT, TORCH, Donated, with_step
+from bench.outside import FBGEMM
 from bench.programs import ADAM_EPS, BETAS, EPS, LEARNING_RATE, TOLERANCE
 from bench.workloads.bag import jax_bag, numpy_bag
 from bench.workloads.coalesce import jax_coalesce, numpy_coalesce
@@ -26,8 +27,6 @@ from bench.workloads.coalesce import jax_coalesce, numpy_coalesce
 NUM_BATCHES = 16
 # The check reads every row that the ids name, and of the others one in this many.
 UNTOUCHED_STRIDE = 64
-
-CONVERTERS: dict[str, Function] = {ROWKIT: rk.asarray, TORCH: torch.from_numpy, NUMPY: np.asarray, JAX: share_with_jax}
 
 # Takes the table and the upstream gradient, and gives the step as a function of the ids.
 MakeStep = Callable[[Any, Any], Function]
@@ -76,12 +75,7 @@ class _Problem:
         self.id_sets = source.id_sets(NUM_BATCHES, ids_shape, shape[0], zipf=True)
 
     def spell(self, library: str, name: str, make_step: MakeStep) -> Spelling:
-        convert = CONVERTERS[library]
-
-        def bind_step(batches: Sequence[Batch]) -> list[Call]:
-            return bind(make_step(convert(self.table), convert(self.upstream)), convert, batches)
-
-        return Spelling(library, name, bind_step)
+        return with_step(library, name, make_step, self.table, self.upstream)
 
     def case(self, optimizer: Function, peers: list[Spelling], reference: MakeStep, updated_tables: int) -> Case:
         checked_ids = self.id_sets[:CHECKED_CALLS]
@@ -101,7 +95,8 @@ class _Problem:
         updated_bytes = updated_tables * touched_bytes(self.table, ids)
         traffic = Traffic(read=ids.nbytes + self.upstream.nbytes, written=sums.nbytes, updated=updated_bytes)
         ours = self.spell(ROWKIT, "jit", partial(programs.rowkit_step, optimizer))
-        return Case([(ids,) for ids in self.id_sets], ours, peers, is_right, traffic, reset)
+        fused = Request(FBGEMM, "step", (optimizer.__name__, LEARNING_RATE, EPS, self.table, self.upstream))
+        return Case([(ids,) for ids in self.id_sets], ours, peers, is_right, traffic, reset, [fused])
 
 
 def _numpy_gradient(ids: Array, upstream: Array) -> tuple[Array, Array]:
