@@ -32,6 +32,16 @@ OPS = {
     "index_add last axis": lambda ids, **options: rk.index_add(ones(3, 10), ids, ones(3, *ids.shape), 1, **options),
     "index_add scalars": lambda ids, **options: rk.index_add(ones(10), ids, ones(*ids.shape), **options),
     "index_add empty rows": lambda ids, **options: rk.index_add(ones(10, 0), ids, ones(*ids.shape, 0), **options),
+    "gather_elements": lambda ids, **options: rk.gather_elements(ones(len(ids), 10), ids, 1, **options),
+    "scatter": lambda ids, **options: rk.scatter(ones(10, 3), ids, -ones(*ids.shape, 3), **options),
+    "scatter product": lambda ids, **options: rk.scatter(ones(10), ids, -ones(*ids.shape), reduce="prod", **options),
+    "scatter_elements": lambda ids, **options: rk.scatter_elements(
+        ones(len(ids), 10), ids, ones(*ids.shape), 1, reduce="sum", **options
+    ),
+    "segment_reduce": lambda ids, **options: rk.segment_reduce(ones(*ids.shape), ids, 10, **options),
+    "segment_reduce max": lambda ids, **options: rk.segment_reduce(
+        ones(*ids.shape, 3), ids, 10, reduce="max", **options
+    ),
 }
 every_op = pytest.mark.parametrize("name", OPS)
 
@@ -207,3 +217,41 @@ def test_ids_spoiled_before_the_backward_pass_never_become_a_write(read):
     except (IndexError, RuntimeError):
         return
     assert_holds(dense, np.eye(10)[:, 3:4])
+
+
+WRITES = {
+    "scatter": lambda x, ids, y, **options: rk.scatter(x, ids, y, **options),
+    "scatter_elements": lambda x, ids, y, **options: rk.scatter_elements(x, ids, y, **options),
+    "scatter_nd": lambda x, ids, y, **options: rk.scatter_nd(x, ids[:, None], y, **options),
+}
+
+
+@pytest.mark.parametrize("write", WRITES.values(), ids=WRITES)
+@pytest.mark.parametrize("reduce", ["set", "sum", "prod", "min", "max"])
+def test_a_failed_scatter_in_place_leaves_its_target_alone(write, reduce):
+    for count in (3, 50_000):
+        x, ids, y = ones(10), np.arange(count) % 10, np.resize(np.float32([-3, 3]), count)
+        ids[-1] = 10
+        with raises(IndexError, f"ids[{count - 1}", "is 10,"):
+            write(x, ids, y, reduce=reduce, out=x)
+        assert_same(x, ones(10))
+
+
+@pytest.mark.parametrize(
+    "op",
+    [
+        lambda x, ids: rk.gather_elements(x, ids),
+        lambda x, ids: rk.gather_nd(x, ids[:, None]),
+        lambda x, ids: rk.scatter(x, ids, x[:2]),
+        lambda x, ids: rk.scatter_elements(x, ids, x[:2], reduce="prod"),
+        lambda x, ids: rk.scatter_nd(x, ids[:, None], x[:2], reduce="min"),
+        lambda x, ids: rk.segment_reduce(x[:2], ids, 10, reduce="mean"),
+        lambda x, ids: rk.segment_reduce(x[:2], ids, 10, reduce="max"),
+    ],
+)
+def test_the_backward_pass_checks_ids_again(op):
+    x, ids = rk.ones(10), np.array([1, 2])
+    out, pullback = rk.vjp(lambda: op(x, ids), x)
+    ids[1] = 20
+    with raises(IndexError, "is 20,"):
+        pullback(out)

@@ -423,3 +423,64 @@ def test_a_copy_of_a_compiled_function_records_for_itself():
     step([1])
     duplicate = copy.deepcopy(step)
     assert (duplicate.traces, duplicate([2]).item()) == (0, 3)
+
+
+def deduplicated_lookup(table, ids):
+    distinct, inverse = rk.unique(ids, return_inverse=True)
+    return rk.value_and_grad(
+        lambda: rk.square(rk.gather(rk.embedding_lookup(table, distinct), inverse)).mean(), table
+    )()
+
+
+def messages(reduce):
+    def loss(table, ids):
+        return rk.square(rk.segment_reduce(rk.gather(table, 8 - ids), ids, 9, reduce=reduce)).mean()
+
+    return lambda table, ids: rk.value_and_grad(loss, table)(table, ids)
+
+
+def scattered(reduce):
+    def loss(table, ids):
+        return rk.scatter(table, ids, rk.tanh(rk.gather(table, 8 - ids)), reduce=reduce).mean()
+
+    return lambda table, ids: rk.value_and_grad(loss, table)(table, ids)
+
+
+def assigned(table, ids):
+    def loss():
+        t = table * 2
+        t[ids] = table[0]
+        return rk.square(t).sum()
+
+    return rk.value_and_grad(loss, table)()
+
+
+SIZED_BY_IDS = {
+    "unique": lambda table, ids: rk.unique(ids, return_inverse=True, return_counts=True),
+    "unique-in-order": lambda table, ids: rk.unique(table[ids], return_counts=True, sorted=False),
+    "unique-then-mean": lambda table, ids: table[rk.unique(ids)].mean(0),
+    "unique-then-lookup": deduplicated_lookup,
+    "gather_elements": lambda table, ids: grad(lambda: rk.gather_elements(table, ids).mean(), table),
+    "gather_nd": lambda table, ids: grad(lambda: rk.gather_nd(table, ids, bounds="skip").mean(), table),
+    "scatter_nd": lambda table, ids: rk.scatter_nd(
+        table, ids, rk.gather_nd(table, 8 - ids, bounds="clip"), bounds="skip"
+    ),
+    "assignment": assigned,
+    **{f"segment-{reduce}": messages(reduce) for reduce in ("sum", "mean", "min", "max")},
+    **{f"scatter-{reduce}": scattered(reduce) for reduce in ("set", "sum", "prod", "min", "max")},
+}
+
+
+@pytest.mark.parametrize("fn", SIZED_BY_IDS.values(), ids=SIZED_BY_IDS)
+@pytest.mark.parametrize("sizes", [(1, 7, 0, 2000, 3), (0, 5, 1)], ids=str)
+def test_the_indexing_family_replays_on_batches_of_any_length(fn, sizes):
+    step, table, rng = Compiled(fn), rk.normal((9, 5), seed=0), np.random.default_rng(0)
+    for size in sizes:
+        ids = rk.asarray(rng.integers(0, 9, (size, 2)))
+        assert_same(step(table, ids), fn(table, ids))
+    assert step.runs == 1, step.step.explain()
+
+
+def test_reading_the_length_of_unique_never_gives_a_stale_one():
+    step = rk.jit(lambda ids: rk.ones(len(rk.unique(ids))))
+    assert [step(ids).shape for ids in ([1, 1, 2], [1, 2, 3], [4, 4, 4])] == [(2,), (3,), (1,)]

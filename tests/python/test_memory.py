@@ -5,6 +5,7 @@ import gc
 
 import numpy as np
 import pytest
+from optimizers import RECIPES
 from support import assert_holds, assert_rows, grad
 
 import rowkit as rk
@@ -90,6 +91,38 @@ def test_the_scratch_of_a_step_follows_the_batch_and_not_the_table(optimizer, re
     assert 0 < scratch(2**24) <= scratch(2**10) + MIB // 4
 
 
+@pytest.mark.parametrize("recipe", RECIPES.values(), ids=RECIPES)
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_the_scratch_of_clipping_and_of_every_update_follows_the_batch(recipe, dtype):
+    def scratch(rows):
+        table = rk.Parameter(rk.zeros((rows, 2), dtype), copy=False)
+        optimizer, ids = recipe(table), spread_ids(rows).ravel()
+        grads = rk.RowTensor(ids, rk.ones((len(ids), 2)), table.shape)
+        return scratch_bytes(lambda: optimizer.step(rk.optim.clip_by_global_norm(grads, 1)[0]))
+
+    # One bit for each row of the large table would be 256 KiB.
+    assert 0 < scratch(2**21) <= scratch(2**10) + MIB // 8
+
+
+@pytest.mark.parametrize("reduce", ["set", "sum", "prod", "min", "max"])
+def test_a_scatter_in_place_needs_no_scratch_for_the_table(reduce):
+    x, ids = rk.zeros((2**22, 8)), spread_ids(2**22)
+    tuples, y = np.stack([ids, ids % 8], -1), rk.ones(ids.shape)
+    assert scratch_bytes(lambda: rk.scatter(x, ids[:, 0], y, reduce=reduce, out=x)) < MIB // 4
+    assert scratch_bytes(lambda: rk.scatter_elements(x, ids, y, reduce=reduce, out=x)) < MIB // 4
+    assert scratch_bytes(lambda: rk.scatter_nd(x, tuples, y, reduce=reduce, out=x)) < MIB // 4
+
+
+def test_writing_rows_of_a_strided_table_costs_no_copy_of_it():
+    table, ids, y = rk.zeros((2**20, 8))[:, 2:5], spread_ids(2**20), rk.ones((64, 8, 3))
+    assert scratch_bytes(lambda: table.__setitem__(ids, 1)) < MIB // 2
+    assert scratch_bytes(lambda: rk.scatter_nd(table, ids[..., None], y, out=table)) < MIB // 2
+
+
+def test_the_scratch_of_unique_does_not_follow_the_values():
+    assert scratch_bytes(lambda: rk.unique(spread_ids(2**30), return_counts=True)) < MIB // 4
+
+
 @pytest.mark.parametrize("shape", [(2**24,), (2**23, 4)])
 @pytest.mark.parametrize("dtype", ["float16", "float32"])
 def test_an_add_in_place_needs_no_scratch_for_the_table(shape, dtype):
@@ -129,6 +162,11 @@ def test_failures_and_unused_pullbacks_leak_nothing():
             lambda: rk.embedding_bag(table[:, ::2], [0, 1], [0, 3]),
             lambda: rk.index_add(table, [0, 1000], table[:2], out=table),
             lambda: rk.RowTensor([1000], table[:1], (1000, 16)).coalesce(),
+            lambda: rk.scatter_nd(table, [[0], [1000]], table[:2], out=table),
+            lambda: rk.segment_reduce(table[:2], [0, 5], 5, reduce="mean"),
+            lambda: rk.gather(table, rk.unique([1000, 0], return_counts=True, sorted=False)[0]),
+            lambda: rk.optim.clip_by_global_norm([table, rk.RowTensor([1000], table[:1], (1000, 16))], 1),
+            lambda: rk.optim.clip_by_global_norm([table], -1),
         ):
             with contextlib.suppress(IndexError, ValueError):
                 bad_call()
@@ -165,3 +203,31 @@ def test_the_last_row_of_a_huge_table_is_trained():
     rk.optim.SGD([table], 0.5).step(grad(lambda: rk.sum(rk.embedding_lookup(table, ids)), [table]))
     assert (table.numpy()[-1] == -0.5).all()
     assert not table.numpy()[:3].any()
+
+
+def test_the_last_element_of_a_huge_table_is_reached_by_element_and_by_tuple():
+    rows = 2**26 + 3
+    table, last = lazy_zeros((rows, 64), "int8"), np.full((1, 64), rows - 1, "int32")
+    corner = np.array([[rows - 1, 63]], "int32")
+    table[last[0, :1]] = 2
+    rk.scatter_elements(table, last, np.arange(64, dtype="int8")[None], reduce="prod", out=table)
+    rk.scatter_nd(table, corner, [-5], reduce="min", out=table)
+    assert_holds(rk.gather_elements(table, last), [[*range(0, 126, 2), -5]], "int8")
+    assert_holds(rk.gather_nd(table, corner), [-5], "int8")
+    assert table.numpy()[-1, -1] == -5
+    assert not table.numpy()[:3].any()
+
+
+@pytest.mark.parametrize(("name", "dtype"), [("adam", "bfloat16"), ("rowwise", "float32")])
+def test_the_last_row_of_a_huge_table_has_its_own_state(name, dtype):
+    def last_row_after_two_steps(rows):
+        table = rk.Parameter(lazy_zeros((rows, 64), dtype), copy=False)
+        try:
+            optimizer = RECIPES[name](table, 0.5, eps=0.0)
+        except MemoryError:
+            pytest.skip("the system will not map a state this large")
+        optimizer.step(rk.RowTensor([2], rk.full((1, 64), 100), table.shape))
+        optimizer.step(rk.RowTensor(np.array([rows - 1], "int32"), rk.ones((1, 64)), table.shape))
+        return table[-1].astype("float32").numpy()
+
+    np.testing.assert_allclose(last_row_after_two_steps(2**25 + 3), last_row_after_two_steps(4), 2**-7)

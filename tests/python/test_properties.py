@@ -8,6 +8,7 @@ from arrays import BOUNDS, DTYPES, FLOATS, INTEGERS, LAYOUTS, NUMBERS, WRITABLE_
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as hnp
+from optimizers import RECIPES, states_of
 from support import Compiled, assert_same
 
 import rowkit as rk
@@ -103,6 +104,89 @@ def test_index_add(data):
     ids = draw.ids(draw.draw(shapes(0, 2) | st.tuples(st.integers(200, 1500))), shape[axis], bounds)
     inputs = [draw.values(shape, dtype), ids, draw.values(reference.gather_shape(shape, ids.shape, axis), dtype)]
     check(draw, "index_add", inputs, {"axis": axis, "bounds": bounds}, wrt=[0, 2])
+
+
+def draw_places(draw, form, batch_dims=0):
+    """The shape of a tensor, ids of one form for it, the shape that they read, and the options."""
+    shape = draw.shape(1 + batch_dims, 3)
+    if form == "_nd":
+        depth = draw.integer(0, len(shape) - batch_dims)
+        bounds, leading = draw.bounds(min(shape)), shape[:batch_dims] + draw.shape(0, 2)
+        ids = arrays.id_tuples(draw.rng, (*leading, depth), shape[batch_dims:], bounds, draw.one_of(INTEGERS))
+        return shape, draw.laid_out(ids), reference.gather_nd_shape(shape, ids.shape, batch_dims), {"bounds": bounds}
+    axis = draw.integer(-len(shape), len(shape) - 1)
+    options = {"axis": axis, "bounds": draw.bounds(shape[axis])}
+    if form == "_elements":
+        lengths = [n - draw.integer(0, min(n, 2)) for n in shape]
+        lengths[axis] = draw.draw(SIZES)
+        return shape, draw.ids(tuple(lengths), shape[axis], options["bounds"]), tuple(lengths), options
+    ids = draw.ids(draw.shape(0, 2), shape[axis], options["bounds"])
+    return shape, ids, reference.gather_shape(shape, ids.shape, axis), options
+
+
+@quick
+@given(st.data())
+def test_gathers_by_element_and_by_tuple(data):
+    draw = Draw(data)
+    form, batch_dims = draw.one_of([("_elements", 0), ("_nd", 0), ("_elements", 1), ("_nd", 1), ("_nd", 2)])
+    shape, ids, _, options = draw_places(draw, form, batch_dims)
+    options |= {"batch_dims": batch_dims} if form == "_nd" else {}
+    check(draw, f"gather{form}", [draw.values(shape, draw.one_of(DTYPES)), ids], options, wrt=[0])
+
+
+@pytest.mark.parametrize("form", ["", "_elements", "_nd"])
+@quick
+@given(st.data())
+def test_scatters(form, data):
+    draw = Draw(data)
+    shape, ids, y_shape, options = draw_places(draw, form)
+    dtype, kind = draw.one_of(DTYPES), draw.one_of(["normal", "ties", "special"])
+    options["reduce"] = draw.one_of(["set", "sum", "prod", "min", "max"])
+    inputs = [draw.values(shape, dtype, kind), ids, draw.values(y_shape, dtype, kind)]
+    with np.errstate(all="ignore"):
+        check(draw, f"scatter{form}", inputs, options, wrt=[0, 2])
+
+
+@quick
+@given(st.data())
+def test_segment_reduce(data):
+    draw = Draw(data)
+    reduce, count = draw.one_of(["sum", "mean", "min", "max"]), draw.draw(SIZES)
+    bounds, dtype = draw.bounds(count), draw.one_of(FLOATS if reduce == "mean" else DTYPES)
+    ids = draw.ids(draw.draw(shapes(0, 2) | st.tuples(st.integers(200, 900))), count, bounds)
+    y = draw.values(ids.shape + draw.shape(0, 2), dtype, draw.one_of(["normal", "ties"]))
+    check(draw, "segment_reduce", [y, ids], {"num_segments": count, "reduce": reduce, "bounds": bounds}, wrt=[0])
+
+
+@quick
+@given(st.sampled_from(DTYPES).filter(lambda name: name != "bfloat16").flatmap(lambda d: hnp.arrays(d, shapes(0, 2))))
+def test_unique(x):
+    for is_sorted in (True, False):
+        options = {"return_inverse": True, "return_counts": True, "sorted": is_sorted}
+        with np.errstate(invalid="ignore"):
+            assert_same(rk.unique(x, **options), reference.unique(x, **options))
+
+
+@quick
+@given(st.data())
+def test_steps(data):
+    draw = Draw(data)
+    recipe, dtype = RECIPES[draw.one_of(list(RECIPES))], draw.one_of(["float32", "float64"])
+    start, options = arrays.values(draw.rng, draw.shape(1, 3), dtype), dict(recipe.options)
+    if "l1" not in options:
+        options |= {"weight_decay": draw.one_of([0.0, 0.3]), "decoupled_weight_decay": draw.one_of([False, True])}
+    memory, grads = arrays.lay_out(start, draw.one_of(WRITABLE_LAYOUTS)), []
+    optimizer = recipe([rk.Parameter(memory, copy=False)], **options)
+    for count in draw.draw(st.lists(st.sampled_from([None, 0, 1, 7, 600]), min_size=1, max_size=3)):
+        if count is None or not len(start):
+            grads.append(draw.values(start.shape, dtype))
+            optimizer.step(grads[-1:])
+        else:
+            ids, values = draw.ids((count,), len(start), "raise"), draw.values((count, *start.shape[1:]), dtype)
+            grads.append(reference.Rows(ids, values, start.shape))
+            optimizer.step([rk.RowTensor(*grads[-1])])
+    assert_same([memory, *states_of(optimizer)], reference.train(recipe.name, start, grads, 0.1, **options))
+    assert arrays.guards_intact(memory)
 
 
 @quick

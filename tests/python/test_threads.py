@@ -163,6 +163,12 @@ def test_ids_that_change_during_a_call_never_reach_outside_the_table():
                 lambda: rk.index_add(target, ids, y, bounds=bounds, out=target) * 0,
                 lambda: rk.index_add(scalars, ids, y[:, 0], bounds=bounds, out=scalars) * 0,
                 lambda: rk.RowTensor(ids, y, (5, 8)).coalesce().values * 0,
+                lambda: rk.gather_elements(table, ids.reshape(-1, 8), bounds=bounds),
+                lambda: rk.gather_nd(table, ids.reshape(-1, 2), bounds=bounds),
+                lambda: rk.scatter(target, ids, y, bounds=bounds, out=target) * 0,
+                lambda: rk.scatter_nd(scalars, ids[:, None], y[:, 0], reduce="min", bounds=bounds, out=scalars) * 0,
+                lambda: rk.segment_reduce(y, ids, 5, reduce="mean", bounds=bounds),
+                lambda: rk.unique(ids, return_counts=True, sorted=False)[1] * 0,
             ):
                 try:
                     result = op().numpy()

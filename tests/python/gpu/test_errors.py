@@ -1,11 +1,14 @@
 """A GPU's errors are the CPU's: the same message, nothing written, and the next call works."""
 
+import gc
 import threading
 
 import numpy as np
 import pytest
 from devices import GPU, control, failing_allocations, needs_stand_in, needs_two
+from optimizers import RECIPES, every_recipe, snapshot
 from support import assert_same, raises, run_script
+from training import Trainer, batch
 
 import rowkit as rk
 
@@ -26,6 +29,18 @@ CALLS = {
     "index_add-out": lambda x, ids: rk.index_add(x[5:], ids, [[[1] * 3] * 2] * 2, out=x[:5]),
     "coalesce": lambda x, ids: rk.RowTensor(ids.reshape(-1), x[:4], (10, 3)).coalesce(),
     "step": lambda x, ids: rk.optim.Adagrad([x[5:], x[:5]], 1).step(
+        [rk.ones_like(x[5:]), rk.RowTensor(ids.reshape(-1), x[:4], (5, 3))]
+    ),
+    "gather_elements": lambda x, ids: rk.gather_elements(x[5:], ids, out=x[:2, :2]),
+    "gather_nd": lambda x, ids: rk.gather_nd(x.reshape(5, 6), ids),
+    "scatter": lambda x, ids: rk.scatter(x[5:], ids, [[[1] * 3] * 2] * 2, reduce="min", out=x[:5]),
+    "scatter_elements": lambda x, ids: rk.scatter_elements(x, ids, [[2, 3], [4, 5]], reduce="prod", out=x),
+    "scatter_nd": lambda x, ids: rk.scatter_nd(x.reshape(5, 6), ids, [-1, -2], out=x.reshape(5, 6)),
+    "assignment": lambda x, ids: x.__setitem__(ids, 7),
+    "segment_reduce": lambda x, ids: rk.segment_reduce(x[:4].reshape(2, 2, 3), ids, 5, reduce="mean", out=x[5:]),
+    "unique": lambda x, ids: rk.gather(x, rk.unique(ids, return_counts=True, sorted=False)[0]),
+    "clip": lambda x, ids: rk.optim.clip_by_global_norm([x, rk.RowTensor(ids.reshape(-1), x[:4], (10, 3))], 1),
+    "rowwise": lambda x, ids: rk.optim.Adagrad([x[5:], x[:5]], 1, rowwise=True).step(
         [rk.ones_like(x[5:]), rk.RowTensor(ids.reshape(-1), x[:4], (5, 3))]
     ),
     "reductions": lambda x, ids: rk.gather(x, rk.concat([ids] * 50)).reshape(-1).max() + rk.concat([x] * 9).sum(),
@@ -89,6 +104,85 @@ def test_a_failed_replay_has_made_the_writes_before_the_bad_id_and_none_after(ot
     assert (before.item(), after.item(), step.traces) == (2, 1, 1)
 
 
+@every_recipe
+@pytest.mark.parametrize("is_compiled", [False, True])
+@pytest.mark.parametrize("other", ["cpu", GPU])
+def test_a_step_with_a_bad_gradient_changes_no_state_and_is_not_counted(recipe, is_compiled, other):
+    params = [rk.Tensor(TABLE, device=other), rk.Tensor(TABLE, "float16", GPU)]
+    optimizer, dense, values = recipe(params), rk.ones((10, 3), device=other), rk.ones((2, 3), device=GPU)
+
+    def update(ids):
+        optimizer.step([dense, rk.RowTensor(ids, values, (10, 3))])
+
+    step = rk.jit(update) if is_compiled else update
+    for count in (1, 2):
+        step(rk.Tensor([1, 2], device=GPU))
+        before = snapshot(params, optimizer)
+        with raises(IndexError, "is 20"):
+            step(rk.Tensor([1, 20], device=GPU))
+        assert_same(snapshot(params, optimizer), before)
+        assert optimizer.state_dict()["step"].item() == count
+
+
+@pytest.mark.parametrize("name", RECIPES)
+def test_a_whole_step_that_fails_on_a_lookup_leaves_no_trace(name):
+    on_cpu, on_gpu = Trainer(name, "float16"), Trainer(name, "float16", GPU)
+    step = rk.jit(on_gpu.step)
+    for size in (4, 7):
+        ids, labels = batch(size)
+        assert_same(step(ids, labels), on_cpu.step(ids, labels))
+        with raises(IndexError, "embedding_lookup"):
+            step(ids, labels + 50)
+        assert_same(on_gpu.state(), on_cpu.state())
+
+
+def test_a_failed_replay_counts_the_steps_before_the_bad_id_and_none_after():
+    params = [rk.Tensor(TABLE, device=GPU) for _ in range(3)]
+    optimizers, values = [rk.optim.Adam(param) for param in params], rk.ones((1, 3), device=GPU)
+
+    @rk.jit
+    def step(*all_ids):
+        for optimizer, ids in zip(optimizers, all_ids, strict=True):
+            optimizer.step(rk.RowTensor(ids, values, (10, 3)))
+
+    step([0], [0], [0])
+    later = [snapshot([params[i]], optimizers[i]) for i in (1, 2)]
+    with raises(IndexError, "is 20"):
+        step([0], [20], [0])
+    assert optimizers[0].state_dict()["step"].item() == 2
+    assert_same([snapshot([params[i]], optimizers[i]) for i in (1, 2)], later)
+
+
+@needs_stand_in
+@pytest.mark.parametrize("name", ["rowwise", "adam"])
+def test_a_whole_step_that_runs_out_of_memory_leaves_no_trace(name):
+    on_cpu, on_gpu = Trainer(name), Trainer(name, device=GPU)
+    step = rk.jit(on_gpu.step)
+    step(*batch(4))
+    on_cpu.step(*batch(4))
+    for successes in range(500):
+        rk.empty_cache()
+        try:
+            with failing_allocations(successes):
+                step(*batch(5))
+            break
+        except MemoryError:
+            assert_same(on_gpu.state(), on_cpu.state())
+    on_cpu.step(*batch(5))
+    assert successes > 0
+    assert_same(on_gpu.state(), on_cpu.state())
+
+
+@pytest.mark.parametrize(("source", "target"), [("cpu", GPU), (GPU, "cpu")])
+def test_a_snapshot_moves_between_devices(source, target):
+    first, second = Trainer("adam", "float16", source, seed=7), Trainer("adam", "float16", target)
+    first.step(*batch(4))
+    for key, param in second.params.items():
+        param.copy_from(first.params[key])
+    second.optimizer.load_state_dict(first.optimizer.state_dict())
+    assert_same([second.step(*batch(5)), second.state()], [first.step(*batch(5)), first.state()])
+
+
 def test_a_bad_id_outranks_a_later_error_that_the_host_finds():
     table = rk.Tensor(TABLE, device=GPU)
     step = rk.jit(lambda ids, scale: rk.gather(table, ids) * scale)
@@ -144,6 +238,7 @@ def test_each_allocation_may_fail(name):
     CALLS[name](want, rk.Tensor(GOOD))
     CALLS[name](rk.Tensor(TABLE, device=GPU), ids)
     table = rk.Tensor(TABLE, device=GPU)
+    gc.collect()
     rk.empty_cache()
     blocks = control("count_blocks")(0)
     for successes in range(100):
