@@ -17,6 +17,7 @@ from .common import Tensor as Tensor
 from .common import dtype as dtype
 from .common import jit as jit
 from .common import ms_function as ms_function
+from .common import set_seed as set_seed
 from .common.dtype import *  # noqa: F403
 from .context import *  # noqa: F403
 from .ops import grad as grad

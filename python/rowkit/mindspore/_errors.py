@@ -11,6 +11,10 @@ class BadIdError(RuntimeError, IndexError):
     """An id is out of range: a ``RuntimeError`` in MindSpore and an ``IndexError`` in rowkit."""
 
 
+class KernelValueError(RuntimeError, ValueError):
+    """A wrong rank or shape that MindSpore finds only in a kernel, and so reports as a ``RuntimeError``."""
+
+
 def translating_bad_ids(op: Callable[_P, _T], /, *args: _P.args, **kwargs: _P.kwargs) -> _T:
     """Call one of rowkit's functions, raising its ``IndexError`` as a :class:`BadIdError`."""
     try:

@@ -55,11 +55,13 @@ def differentiate(
     positions: Collection[int],
     weights: Sequence[Parameter],
     sens: Any = None,
+    fill: float = 1,
     has_aux: bool = False,
 ) -> Derivatives:
     """Call ``fn`` and differentiate it by ``weights`` and by those ``positions`` that hold a Tensor.
 
-    Keyword arguments are numbered after the positional ones. ``sens`` is the outputs' gradient, by default ones.
+    Keyword arguments are numbered after the positional ones. ``sens`` is the outputs' gradient; by default, ``fill``
+    in every element.
     """
     device = _devices.prepare_target()
     arguments = [*args, *kwargs.values()]
@@ -74,7 +76,7 @@ def differentiate(
 
     with _tracing.differentiating() as sparse_tables:
         outputs, pullback = rk.vjp(call, variables)
-    gradients = translating_bad_ids(pullback, _output_gradients(outputs, sens, has_aux))
+    gradients = translating_bad_ids(pullback, _output_gradients(outputs, sens, fill, has_aux))
     found = {
         id(variable): _present(gradient, variable, any(table is variable for table in sparse_tables))
         for variable, gradient in zip(variables, gradients, strict=True)
@@ -95,18 +97,18 @@ def _as_variable(tensor: rk.Tensor, others: list[Any], device: str) -> rk.Tensor
     return wrap(Tensor, rk.Tensor.__getitem__(_devices.on(device, tensor), ...))
 
 
-def _output_gradients(outputs: Any, sens: Any, has_aux: bool) -> Any:
+def _output_gradients(outputs: Any, sens: Any, fill: float, has_aux: bool) -> Any:
     if not has_aux:
-        return map_leaves(_ones, outputs) if sens is None else _match(outputs, sens)
+        return map_leaves(lambda output: _filled(output, fill), outputs) if sens is None else _match(outputs, sens)
     if not isinstance(outputs, tuple | list) or len(outputs) < 2:
         raise ValueError("with has_aux, the function must return more than one output")
-    return (_output_gradients(outputs[0], sens, False), *map_leaves(lambda _: None, outputs[1:]))
+    return (_output_gradients(outputs[0], sens, fill, False), *map_leaves(lambda _: None, outputs[1:]))
 
 
-def _ones(output: object) -> rk.Tensor | None:
+def _filled(output: object, fill: float) -> rk.Tensor | None:
     if isinstance(output, rk.RowTensor):
         output = output.values
-    return rk.ones_like(output) if isinstance(output, rk.Tensor) else None
+    return rk.full_like(output, fill) if isinstance(output, rk.Tensor) else None
 
 
 def _match(outputs: Any, sens: Any) -> Any:

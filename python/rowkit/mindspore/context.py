@@ -112,6 +112,10 @@ def _device() -> str:
     return _device_for(_settings["device_target"], _settings["device_id"])
 
 
+def _is_cpu_target() -> bool:
+    return bool(_settings["device_target"] == "CPU")
+
+
 def _report_absent_device(target: str, device_id: int) -> None:
     device = _device_for(target, device_id)
     if target == "CPU" or (target == "GPU" and device == f"cuda:{device_id:d}"):

@@ -28,7 +28,7 @@ for name in ["rowkit.mindspore", *found]:
     assert module is sys.modules[name] and module.__spec__.name == name, name
 assert "rowkit.mindspore.ops.operations._inner_ops" in found
 
-from mindspore.nn import Adam
+from mindspore.nn import Conv2d
 """
 
 
@@ -61,7 +61,7 @@ def test_a_bad_command_gets_a_message_and_no_traceback(python, arguments, messag
 def test_install_gives_the_same_modules_and_wins_over_another_mindspore(python, tmp_path):
     (tmp_path / "mindspore.py").write_text("raise SystemExit('the other one')")
     result = python("-c", SAME_MODULES)
-    assert result.stderr.endswith("rowkit does not provide mindspore.nn.Adam\n"), result.stderr
+    assert result.stderr.endswith("rowkit does not provide mindspore.nn.Conv2d\n"), result.stderr
 
 
 def test_install_refuses_once_another_mindspore_is_imported(python, tmp_path):

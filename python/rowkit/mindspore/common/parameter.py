@@ -6,9 +6,10 @@ from typing import Any, Self
 from numpy.typing import NDArray
 
 import rowkit as rk
-from rowkit._core import wrap
+from rowkit._core import move, wrap
 
 from .. import _checks, _devices
+from .initializer import Init, initializer
 from .tensor import Tensor, _copy_of
 
 __all__ = ["Parameter", "ParameterTuple"]
@@ -40,8 +41,11 @@ class Parameter(Tensor, rk.Parameter):
         parameter = wrap(cls, _copy_of(default_input, rk.int32 if type(default_input) is int else None))
         parameter.name = name or _UNNAMED
         parameter.requires_grad = requires_grad
-        _devices.parameters.add(parameter)
+        parameter._place()
         return parameter
+
+    def _place(self) -> None:
+        _devices.parameters.add(self)
 
     @property
     def requires_grad(self) -> bool:
@@ -79,6 +83,12 @@ class Parameter(Tensor, rk.Parameter):
         """Return a Parameter with the same name and a copy of the values."""
         return Parameter(self, self.name, self.requires_grad)
 
+    def clone(self, init: Init = "same") -> "Parameter":
+        """Return a Parameter with the same name, shape and dtype, holding the same values or an ``initializer``'s."""
+        if isinstance(init, str) and init == "same":
+            return self.copy()
+        return Parameter(initializer(init, self.shape, self.dtype), self.name, self.requires_grad)
+
     def asnumpy(self) -> NDArray[Any]:
         """Return a snapshot of the values as a NumPy array."""
         return self.value().asnumpy()
@@ -93,6 +103,13 @@ class Parameter(Tensor, rk.Parameter):
     __str__ = __repr__
 
 
+class _HostParameter(Parameter):
+    """An optimizer's scalar, which stays on the CPU: an update reads it there, and would wait for it on a GPU."""
+
+    def _place(self) -> None:
+        move(self, "cpu")
+
+
 class ParameterTuple(tuple[Parameter, ...]):
     """A tuple of Parameters, no two of which have been given the same name."""
 
@@ -105,3 +122,10 @@ class ParameterTuple(tuple[Parameter, ...]):
             if parameter.name != _UNNAMED and by_name.setdefault(parameter.name, parameter) is not parameter:
                 raise ValueError(f"ParameterTuple: two Parameters are named {parameter.name!r}")
         return parameters
+
+    def clone(self, prefix: str, init: Init = "same") -> "ParameterTuple":
+        """Return a clone of each Parameter, named ``prefix.name``."""
+        clones = [parameter.clone(init) for parameter in self]
+        for clone in clones:
+            clone.name = f"{prefix}.{clone.name}"
+        return ParameterTuple(clones)

@@ -11,8 +11,9 @@ import rowkit as rk
 from rowkit._core import wrap
 from rowkit._types import Ints
 
-from .. import _devices, context
+from .. import _devices, _dtypes, context
 from .._errors import not_provided, translating_bad_ids
+from ._methods import OperatorMethods
 
 __all__ = ["Tensor"]
 
@@ -30,7 +31,7 @@ def _operator(method: Callable[..., Any]) -> Callable[..., "Tensor"]:
     return operator
 
 
-class Tensor(rk.Tensor):
+class Tensor(rk.Tensor, OperatorMethods):
     """A copy, on the target's device, of ``input_data``: a tensor, an array, a nested list or a number.
 
     Without ``dtype``, Python floats become float32 and ints int64. ``Tensor(shape=[None, 3], dtype=float32)`` is a
@@ -79,7 +80,9 @@ class Tensor(rk.Tensor):
         return self._view(rk.reshape(self, shape[0] if len(shape) == 1 else shape))
 
     def sum(self, axis: _Axes = None, dtype: Any = None, keepdims: bool = False) -> "Tensor":
-        """Return the sum over ``axis``, converting to ``dtype`` first."""
+        """Return the sum over ``axis`` in ``dtype``, which for integers and bools is by default int64."""
+        if dtype is None and self.dtype not in _dtypes.FLOATS:
+            dtype = rk.int64
         return wrap(Tensor, rk.sum(self if dtype is None else self.astype(dtype), axis, keepdims=keepdims))
 
     def mean(self, axis: _Axes = None, keep_dims: bool = False) -> "Tensor":  # type: ignore[override]
@@ -94,11 +97,17 @@ class Tensor(rk.Tensor):
         """Return the positions of the largest values along ``axis``."""
         return wrap(Tensor, rk.argmax(self, axis, keepdims=keepdims))
 
-    def gather(self, input_indices: "Tensor", axis: "int | Tensor", batch_dims: int = 0) -> "Tensor":
-        """Return ``ops.gather(self, input_indices, axis, batch_dims)``."""
-        from ..ops import gather  # The operators import this module.
+    @overload
+    def gather(self, input_indices: "Tensor", axis: "int | Tensor", batch_dims: int = 0) -> "Tensor": ...
+    @overload
+    def gather(self, dim: int, index: "Tensor") -> "Tensor": ...
+    def gather(self, *args: Any, **kwargs: Any) -> "Tensor":
+        """Return ``ops.gather(self, input_indices, axis)`` or, given ``(dim, index)``, ``ops.gather_elements``."""
+        from ..ops import gather, gather_elements  # The operators import this module.
 
-        return gather(self, input_indices, axis, batch_dims)
+        if "dim" in kwargs or (args and isinstance(args[0], int)):
+            return gather_elements(self, *args, **kwargs)
+        return gather(self, *args, **kwargs)
 
     @overload
     def index_add(

@@ -1,5 +1,6 @@
 """Cells."""
 
-from . import optim as optim
 from .cell import Cell as Cell
 from .layer import *  # noqa: F403
+from .optim import *  # noqa: F403
+from .wrap import *  # noqa: F403

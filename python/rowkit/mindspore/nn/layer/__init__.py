@@ -1,5 +1,6 @@
 """Ready-made Cells."""
 
 from .basic import OneHot
+from .embedding import Embedding, EmbeddingLookup, MultiFieldEmbeddingLookup
 
-__all__ = ["OneHot"]
+__all__ = ["Embedding", "EmbeddingLookup", "MultiFieldEmbeddingLookup", "OneHot"]

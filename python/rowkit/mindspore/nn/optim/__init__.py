@@ -1,1 +1,11 @@
-"""The path of MindSpore's optimizers, none of which rowkit provides."""
+"""Optimizers: Cells that are called with a gradient for each of their Parameters."""
+
+from .ada_grad import Adagrad
+from .adam import Adam
+from .ftrl import FTRL
+from .lazyadam import LazyAdam
+from .optimizer import Optimizer
+from .proximal_ada_grad import ProximalAdagrad
+from .sgd import SGD
+
+__all__ = ["FTRL", "SGD", "Adagrad", "Adam", "LazyAdam", "Optimizer", "ProximalAdagrad"]

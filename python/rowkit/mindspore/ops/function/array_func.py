@@ -1,14 +1,52 @@
-"""Functions that read or encode by index."""
+"""The functions that MindSpore files under arrays: those that take an index, and those that rearrange."""
 
+from collections.abc import Sequence
+
+import rowkit as rk
+from rowkit._core import wrap
+
+from ... import _checks
 from ...common import Tensor
-from ..operations import Gather, OneHot
+from .. import operations as P
+from ..operations._elementwise import Operand
+from ..operations._segments import distinct_values
+from ..operations._shapes import pieces, viewable
 
-__all__ = ["gather", "one_hot"]
+__all__ = [
+    "argmax",
+    "cat",
+    "concat",
+    "expand_dims",
+    "gather",
+    "gather_d",
+    "gather_elements",
+    "gather_nd",
+    "max",
+    "one_hot",
+    "ones_like",
+    "reshape",
+    "scatter_add",
+    "scatter_div",
+    "scatter_max",
+    "scatter_min",
+    "scatter_mul",
+    "scatter_update",
+    "select",
+    "shape",
+    "split",
+    "transpose",
+    "unique",
+    "unsorted_segment_max",
+    "unsorted_segment_min",
+    "unsorted_segment_sum",
+    "where",
+    "zeros_like",
+]
 
 
 def gather(input_params: Tensor, input_indices: Tensor, axis: int | Tensor, batch_dims: int = 0) -> Tensor:
     """Return the slices of ``input_params`` along ``axis`` that ``input_indices`` names; see ``Gather``."""
-    return Gather(batch_dims)(input_params, input_indices, axis)
+    return P.Gather(batch_dims)(input_params, input_indices, axis)
 
 
 def one_hot(
@@ -16,4 +54,145 @@ def one_hot(
 ) -> Tensor:
     """Return the one-hot encoding of ``indices``; see ``OneHot``. Python ints give int64, and floats float32."""
     on, off = (value if isinstance(value, Tensor) else Tensor(value) for value in (on_value, off_value))
-    return OneHot(axis)(indices, depth, on, off)
+    return P.OneHot(axis)(indices, depth, on, off)
+
+
+def gather_d(x: Tensor, dim: int | Tensor, index: Tensor) -> Tensor:
+    """Return the elements of ``x`` along ``dim`` that ``index`` names; see ``GatherD``."""
+    return P.GatherD()(x, dim, index)
+
+
+def gather_elements(input: Tensor, dim: int | Tensor, index: Tensor) -> Tensor:
+    """The newer name of :func:`gather_d`."""
+    return P.GatherD()(input, dim, index)
+
+
+def gather_nd(input_x: Tensor, indices: Tensor) -> Tensor:
+    """Return the slices that tuples of indices name; see ``GatherNd``."""
+    return P.GatherNd()(input_x, indices)
+
+
+def scatter_update(input_x: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
+    """Change rows of ``input_x`` in place, and return a snapshot of it; see ``ScatterUpdate``."""
+    return P.ScatterUpdate()(input_x, indices, updates)
+
+
+def scatter_add(input_x: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
+    """Change rows of ``input_x`` in place, and return a snapshot of it; see ``ScatterAdd``."""
+    return P.ScatterAdd()(input_x, indices, updates)
+
+
+def scatter_mul(input_x: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
+    """Change rows of ``input_x`` in place, and return a snapshot of it; see ``ScatterMul``."""
+    return P.ScatterMul()(input_x, indices, updates)
+
+
+def scatter_div(input_x: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
+    """Change rows of ``input_x`` in place, and return a snapshot of it; see ``ScatterDiv``."""
+    return P.ScatterDiv()(input_x, indices, updates)
+
+
+def scatter_min(input_x: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
+    """Change rows of ``input_x`` in place, and return a snapshot of it; see ``ScatterMin``."""
+    return P.ScatterMin()(input_x, indices, updates)
+
+
+def scatter_max(input_x: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
+    """Change rows of ``input_x`` in place, and return a snapshot of it; see ``ScatterMax``."""
+    return P.ScatterMax()(input_x, indices, updates)
+
+
+def unsorted_segment_sum(input_x: Tensor, segment_ids: Tensor, num_segments: int | Tensor) -> Tensor:
+    """Return the sum of each segment; see ``UnsortedSegmentSum``."""
+    return P.UnsortedSegmentSum()(input_x, segment_ids, num_segments)
+
+
+def unsorted_segment_min(x: Tensor, segment_ids: Tensor, num_segments: int | Tensor) -> Tensor:
+    """Return the minimum of each segment; see ``UnsortedSegmentMin``."""
+    return P.UnsortedSegmentMin()(x, segment_ids, num_segments)
+
+
+def unsorted_segment_max(x: Tensor, segment_ids: Tensor, num_segments: int | Tensor) -> Tensor:
+    """Return the maximum of each segment; see ``UnsortedSegmentMax``."""
+    return P.UnsortedSegmentMax()(x, segment_ids, num_segments)
+
+
+def unique(input: Tensor) -> tuple[Tensor, Tensor]:
+    """Return the distinct values of a Tensor of any rank, and positions among them in its shape; see ``Unique``."""
+    _checks.tensors("unique", input=input)
+    return distinct_values(input)
+
+
+def select(condition: Tensor, input: Operand, other: Operand) -> Tensor:
+    """Return ``input`` where ``condition`` holds, and ``other`` elsewhere."""
+    return P.Select()(condition, input, other)
+
+
+def reshape(input: Tensor, shape: Sequence[int] | Tensor) -> Tensor:
+    """Return the same values in another shape."""
+    return P.Reshape()(input, shape)
+
+
+def transpose(input: Tensor, dims: Sequence[int]) -> Tensor:
+    """Return the same values with the axes in the order ``dims``."""
+    return P.Transpose()(input, dims)
+
+
+def expand_dims(input_x: Tensor, axis: int) -> Tensor:
+    """Return the same values with a new axis of length 1."""
+    return P.ExpandDims()(input_x, axis)
+
+
+def concat(tensors: Sequence[Tensor], axis: int = 0) -> Tensor:
+    """Return Tensors joined along ``axis``."""
+    return P.Concat(axis)(tensors)
+
+
+def shape(input_x: Tensor) -> tuple[int, ...]:
+    """Return the shape. Reading an input's ties a graph to it."""
+    return P.Shape()(input_x)
+
+
+def zeros_like(input: Tensor, *, dtype: rk.DType | None = None) -> Tensor:
+    """Return zeros of the input's shape and, by default, its dtype."""
+    return P.ZerosLike()(input if dtype is None else P.Cast()(input, dtype))
+
+
+def ones_like(input: Tensor, *, dtype: rk.DType | None = None) -> Tensor:
+    """Return ones of the input's shape and, by default, its dtype."""
+    return P.OnesLike()(input if dtype is None else P.Cast()(input, dtype))
+
+
+def split(tensor: Tensor, split_size_or_sections: int | Sequence[int], axis: int = 0) -> tuple[Tensor, ...]:
+    """Cut a Tensor along ``axis`` into pieces of the listed sizes, or of one size, with a smaller last piece.
+
+    Given one size it reads the shape, which ties a graph to it.
+    """
+    x = viewable("split", tensor)
+    axis = _checks.axis("split", axis, x.ndim)
+    if not isinstance(split_size_or_sections, tuple | list):
+        size = _checks.positive_integer("split", "split_size_or_sections", split_size_or_sections)
+        return pieces(x, axis, [size] * (-(-x.shape[axis] // size) or 1))
+    sizes = _checks.integers("split", "split_size_or_sections", split_size_or_sections)
+    if any(size < 0 for size in sizes):
+        raise ValueError(f"split: sizes must not be negative, but are {sizes}")
+    outline = x[tuple(slice(None if at == axis else 0) for at in range(x.ndim))]
+    expected = rk.empty([sum(sizes) if at == axis else 0 for at in range(x.ndim)], rk.bool, x.device)
+    _checks.same_shape(f"split: sizes {sizes} do not add up to the length of axis {axis}", outline, expected)
+    return pieces(x, axis, sizes)
+
+
+def argmax(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Tensor:
+    """Return the first positions of the maxima along ``dim``, or in the flattened Tensor, as int64."""
+    return wrap(Tensor, rk.argmax(viewable("argmax", input), dim, keepdims=keepdim))
+
+
+def max(input: Tensor, axis: int | None = None, keepdims: bool = False) -> tuple[Tensor, Tensor]:
+    """Return the maxima along ``axis`` and their positions. Without an axis the position is 0, as in MindSpore."""
+    if axis is None:
+        return P.ReduceMax()(input), Tensor(0)
+    return P.ReduceMax(keepdims)(input, _checks.integer("max", "axis", axis)), argmax(input, axis, keepdims)
+
+
+cat = concat
+where = select

@@ -1,0 +1,26 @@
+"""What the optimizer primitives and the optimizer Cells share: MindSpore's float32 scalars, and its Adam."""
+
+from typing import Any
+
+import rowkit as rk
+
+from . import _checks, _dtypes
+
+
+def scalar(owner: str, name: str, value: Any) -> rk.Tensor:
+    """Return a number or a tensor of one as a 0-d float32 on the host, where rowkit's update reads it."""
+    if isinstance(value, int | float):
+        return rk.Tensor(value, rk.float32, "cpu")
+    _checks.tensors(owner, **{name: value})
+    return _dtypes.converted(rk.reshape(rk.Tensor.to(value, "cpu"), ()), rk.float32)
+
+
+def adam_rate(lr: rk.Tensor, beta1_power: rk.Tensor, beta2_power: rk.Tensor) -> rk.Tensor:
+    """Return the learning rate with both bias corrections in it, which puts epsilon where MindSpore has it."""
+    return lr * rk.sqrt(1 - beta2_power) / (1 - beta1_power)
+
+
+def on_every_row(weight: rk.Tensor, gradient: rk.RowTensor) -> rk.Tensor:
+    """Return a gradient as a dense one, without the rows that ``weight`` lacks."""
+    dense = rk.zeros_like(weight, gradient.dtype)
+    return rk.index_add(dense, gradient.indices, gradient.values, bounds="skip", out=dense)

@@ -1,0 +1,116 @@
+"""The methods of Tensor that are operators under another spelling."""
+
+import importlib
+from collections.abc import Callable
+from typing import Any
+
+import rowkit as rk
+
+from .._errors import not_provided
+
+
+def _ops(path: str = "") -> Any:
+    # The operators import Tensor, so they cannot be imported before it.
+    return importlib.import_module(f"rowkit.mindspore.ops{path}")
+
+
+def _function(name: str) -> Callable[..., Any]:
+    def method(self: object, *args: Any, **kwargs: Any) -> Any:
+        return getattr(_ops(), name)(self, *args, **kwargs)
+
+    method.__name__, method.__doc__ = name, f"Return ``ops.{name}(self, ...)``."
+    return method
+
+
+def _scatter(name: str, operation: str) -> Callable[..., Any]:
+    def method(self: object, indices: object, updates: object) -> Any:
+        return _ops(".operations._scatters").scatter_tuples(name, operation, self, indices, updates)
+
+    method.__name__ = name
+    method.__doc__ = "Return a copy with ``updates`` applied at the tuples along the last axis of ``indices``."
+    return method
+
+
+class OperatorMethods:
+    """A base of Tensor."""
+
+    abs = _function("abs")
+    amax = _function("amax")
+    clamp = clip = _function("clamp")
+    div = _function("div")
+    equal = eq = _function("equal")
+    exp = _function("exp")
+    expand_dims = _function("expand_dims")
+    gather_elements = _function("gather_elements")
+    gather_nd = _function("gather_nd")
+    greater = gt = _function("greater")
+    greater_equal = ge = _function("greater_equal")
+    less = lt = _function("less")
+    less_equal = le = _function("less_equal")
+    log = _function("log")
+    maximum = _function("maximum")
+    minimum = _function("minimum")
+    mul = _function("mul")
+    neg = _function("neg")
+    not_equal = ne = _function("not_equal")
+    pow = _function("pow")
+    sigmoid = _function("sigmoid")
+    sqrt = _function("sqrt")
+    square = _function("square")
+    tanh = _function("tanh")
+    unsorted_segment_max = _function("unsorted_segment_max")
+    unsorted_segment_min = _function("unsorted_segment_min")
+
+    _add_at_tuples = _scatter("scatter_add", "sum")
+    scatter_sub = _scatter("scatter_sub", "sub")
+    scatter_mul = _scatter("scatter_mul", "prod")
+    scatter_div = _scatter("scatter_div", "div")
+    scatter_min = _scatter("scatter_min", "min")
+    scatter_max = _scatter("scatter_max", "max")
+
+    def scatter_add(self, *args: Any, **kwargs: Any) -> Any:
+        """Return a copy with values added: ``(indices, updates)`` at tuples, or ``(dim, index, src)`` by element."""
+        if "dim" in kwargs or (args and isinstance(args[0], int)):
+            return _ops(".operations._scatters").add_elements(self, *args, **kwargs)
+        return self._add_at_tuples(*args, **kwargs)
+
+    def add(self, other: Any, *, alpha: float = 1) -> Any:
+        """Return ``self + alpha * other``."""
+        return _ops().add(self, other if alpha == 1 else other * alpha)
+
+    def sub(self, other: Any, *, alpha: float = 1) -> Any:
+        """Return ``self - alpha * other``."""
+        return _ops().sub(self, other if alpha == 1 else other * alpha)
+
+    def where(self, condition: Any, y: Any) -> Any:
+        """Return this tensor's values where ``condition`` holds, and those of ``y`` elsewhere."""
+        return _ops().select(condition, self, y)
+
+    def split(self, split_size: Any = None, dim: int = 0, *, split_size_or_sections: Any = None, axis: int = 0) -> Any:
+        """Return ``ops.split(self, split_size, dim)``. The function's own keywords work too."""
+        return _ops().split(self, split_size_or_sections if split_size is None else split_size, dim or axis)
+
+    def transpose(self: Any, *axes: Any) -> Any:
+        """Swap two axes, put all of them in the given order or, given none, reverse them."""
+        order = list(range(self.ndim))
+        if len(axes) == 2:
+            first, second = axes
+            if not all(-self.ndim <= axis < self.ndim for axis in axes):
+                raise ValueError(f"transpose: the axes {axes} must lie in [{-self.ndim}, {self.ndim})")
+            order[first], order[second] = order[second], order[first]
+            return _ops().transpose(self, order)
+        return _ops().transpose(self, (axes[0] if len(axes) == 1 and axes != (0,) else axes) or order[::-1])
+
+    @property
+    def T(self) -> Any:
+        """The values with the axes reversed."""
+        return self.transpose()
+
+    def unique(
+        self: Any, sorted: bool = True, return_inverse: bool = False, return_counts: bool = False, dim: None = None
+    ) -> Any:
+        """Return the distinct values and, if asked, each element's position among them and how often each occurs."""
+        if dim is not None:
+            raise NotImplementedError(not_provided("Tensor.unique along a dim"))
+        found = rk.unique(self, return_inverse=return_inverse, return_counts=return_counts, sorted=sorted)
+        return tuple(map(self._view, found)) if isinstance(found, tuple) else self._view(found)

@@ -1,0 +1,81 @@
+"""Adam."""
+
+from typing import Any
+
+import rowkit as rk
+
+from ... import _checks, _updates, context
+from ..._errors import not_provided
+from ...common import Tensor
+from ...common.parameter import _HostParameter
+from ._groups import LearningRate, Member, Params
+from .optimizer import Gradient, Optimizer, Rule
+
+__all__ = ["Adam"]
+
+
+class Adam(Optimizer):
+    """Adam, with ``eps`` added to the root of the second moment before that is corrected for its bias.
+
+    Rows that a RowTensor lacks have a gradient of zero, so a step visits the whole table. With ``use_lazy=True`` they
+    are left alone. ``use_offload`` changes nothing.
+    """
+
+    _power_shape: tuple[int, ...] = ()
+
+    def __init__(
+        self,
+        params: Params,
+        learning_rate: LearningRate = 1e-3,
+        beta1: float = 0.9,
+        beta2: float = 0.999,
+        eps: float = 1e-8,
+        use_locking: bool = False,
+        use_nesterov: bool = False,
+        weight_decay: float = 0.0,
+        loss_scale: float = 1.0,
+        use_amsgrad: bool = False,
+        **kwargs: bool,
+    ) -> None:
+        super().__init__(learning_rate, params, weight_decay, loss_scale)
+        owner = type(self).__name__
+        if unknown := kwargs.keys() - {"use_lazy", "use_offload"}:
+            raise KeyError(f"{owner}: unknown options {sorted(unknown)}")
+        if _checks.flag(owner, "use_amsgrad", use_amsgrad):
+            raise NotImplementedError(not_provided("Adam with use_amsgrad"))
+        self.beta1 = _checks.real(owner, "beta1", beta1, "between 0 and 1")
+        self.beta2 = _checks.real(owner, "beta2", beta2, "between 0 and 1")
+        self.eps = _checks.real(owner, "eps", eps, "positive")
+        self.use_locking = _checks.flag(owner, "use_locking", use_locking)
+        self.use_nesterov = _checks.flag(owner, "use_nesterov", use_nesterov)
+        self.use_lazy = _checks.flag(owner, "use_lazy", kwargs.get("use_lazy", False))
+        self.use_offload = _checks.flag(owner, "use_offload", kwargs.get("use_offload", False))
+        if self.use_lazy and self.use_offload:
+            raise ValueError(f"{owner}: use_lazy and use_offload cannot both be set")
+        self.beta1_power = _HostParameter(Tensor(rk.ones(self._power_shape)), "beta1_power")
+        self.beta2_power = _HostParameter(Tensor(rk.ones(self._power_shape)), "beta2_power")
+        self.moment1 = self.parameters.clone("moment1", "zeros")
+        self.moment2 = self.parameters.clone("moment2", "zeros")
+
+    def _allowed_targets(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(["CPU", context.get_context("device_target")]))
+
+    def _prepare(self, member: Member, gradient: Any) -> Gradient:
+        prepared = super()._prepare(member, gradient)
+        if self.use_lazy or not isinstance(prepared, rk.RowTensor):
+            return prepared
+        self._check_fit(member.weight, prepared)
+        return _updates.on_every_row(member.weight, prepared)
+
+    def _next_powers(self) -> tuple[rk.Tensor, rk.Tensor]:
+        return rk.reshape(self.beta1_power, ()) * self.beta1, rk.reshape(self.beta2_power, ()) * self.beta2
+
+    def _rule(self, lr: rk.Tensor) -> Rule:
+        rate = _updates.adam_rate(lr, *self._next_powers())
+        scalars = self._scalars(lr=rate, beta1=self.beta1, beta2=self.beta2, eps=self.eps)
+        return Rule("adam", scalars, (self.moment1, self.moment2), {"nesterov": self.use_nesterov})
+
+    def _count_step(self) -> None:
+        super()._count_step()
+        for power, value in zip((self.beta1_power, self.beta2_power), self._next_powers(), strict=True):
+            power.copy_from(value)

@@ -1,0 +1,43 @@
+"""Follow the regularised leader."""
+
+import rowkit as rk
+
+from ... import _checks
+from ._groups import Params
+from .optimizer import Optimizer, Rule
+
+__all__ = ["FTRL"]
+
+
+class FTRL(Optimizer):
+    """FTRL-proximal, with one fixed learning rate. A RowTensor changes its own rows alone."""
+
+    _decays_all = True
+
+    def __init__(
+        self,
+        params: Params,
+        initial_accum: float = 0.1,
+        learning_rate: float = 0.001,
+        lr_power: float = -0.5,
+        l1: float = 0.0,
+        l2: float = 0.0,
+        use_locking: bool = False,
+        loss_scale: float = 1.0,
+        weight_decay: float = 0.0,
+    ) -> None:
+        super().__init__(learning_rate, params, weight_decay, loss_scale)
+        if self.dynamic_lr or self.is_group_lr:
+            raise ValueError("FTRL: the learning rate cannot differ between steps or between groups")
+        self.lr = _checks.real("FTRL", "learning_rate", learning_rate, "positive")
+        self.lr_power = _checks.real("FTRL", "lr_power", lr_power, "at most 0")
+        self.l1 = _checks.real("FTRL", "l1", l1, "at least 0")
+        self.l2 = _checks.real("FTRL", "l2", l2, "at least 0")
+        self.use_locking = _checks.flag("FTRL", "use_locking", use_locking)
+        start = _checks.real("FTRL", "initial_accum", initial_accum, "at least 0")
+        self.moments = self.parameters.clone("moments", start)
+        self.linear = self.parameters.clone("linear", "zeros")
+
+    def _rule(self, lr: rk.Tensor) -> Rule:
+        scalars = self._scalars(lr=lr, l1=self.l1, l2=self.l2, lr_power=self.lr_power)
+        return Rule("ftrl", scalars, (self.moments, self.linear), {})

@@ -1,0 +1,34 @@
+"""Proximal Adagrad."""
+
+import rowkit as rk
+
+from ... import _checks
+from ._groups import LearningRate, Params
+from .optimizer import Optimizer, Rule
+
+__all__ = ["ProximalAdagrad"]
+
+
+class ProximalAdagrad(Optimizer):
+    """Adagrad, followed by the proximal step of an L1 and an L2 penalty. A RowTensor changes its own rows alone."""
+
+    def __init__(
+        self,
+        params: Params,
+        accum: float = 0.1,
+        learning_rate: LearningRate = 0.001,
+        l1: float = 0.0,
+        l2: float = 0.0,
+        use_locking: bool = False,
+        loss_scale: float = 1.0,
+        weight_decay: float = 0.0,
+    ) -> None:
+        super().__init__(learning_rate, params, weight_decay, loss_scale)
+        owner = type(self).__name__
+        self.l1 = _checks.real(owner, "l1", l1, "at least 0")
+        self.l2 = _checks.real(owner, "l2", l2, "at least 0")
+        self.use_locking = _checks.flag(owner, "use_locking", use_locking)
+        self.accum = self.parameters.clone("accum", _checks.real(owner, "accum", accum, "at least 0"))
+
+    def _rule(self, lr: rk.Tensor) -> Rule:
+        return Rule("proximal_adagrad", self._scalars(lr=lr, l1=self.l1, l2=self.l2), (self.accum,), {})

@@ -1,0 +1,163 @@
+"""Primitives that write by index."""
+
+from collections.abc import Callable
+from typing import Any, Literal
+
+import rowkit as rk
+from rowkit._core import wrap
+from rowkit._types import Bounds
+
+from ... import _checks, _devices, _dtypes, _tracing, context
+from ..._errors import translating_bad_ids
+from ...common import Tensor
+from ..primitive import Primitive
+
+_Operation = Literal["set", "sum", "sub", "prod", "div", "min", "max"]
+
+
+def _in_place(write: Callable[[rk.Tensor, rk.Tensor], rk.Tensor], x: Tensor, indices: Tensor, y: rk.Tensor) -> Tensor:
+    """Call ``write(indices, y)``, which updates ``x``, and return a snapshot of ``x`` on the target."""
+    target = _devices.prepare_target()
+    # The write must reach x itself, so a Tensor that is not on the target is updated where it is.
+    updated = translating_bad_ids(write, _devices.on(x.device, indices), _devices.on(x.device, y))
+    return wrap(Tensor, rk.Tensor.copy(updated) if x.device == target else rk.Tensor.to(updated, target))
+
+
+def _bounds() -> Bounds:
+    return "raise" if context._is_cpu_target() else "skip"
+
+
+def _divide_rows(x: rk.Tensor, indices: rk.Tensor, divisors: rk.Tensor, bounds: Bounds) -> rk.Tensor:
+    """Divide each listed row once, by the product of its divisors: rowkit's scatters do not divide."""
+    if bounds == "raise":
+        # So that the error names a position among the caller's indices, not among the distinct ones.
+        rk.gather(x[(slice(None), *[slice(0)] * (x.ndim - 1))], indices)
+    distinct, inverse = rk.unique(indices, return_inverse=True)
+    rows = rk.gather(x, distinct, bounds=bounds)
+    products = rk.scatter(rk.ones_like(rows, rk.float64), inverse, divisors.astype(rk.float64), reduce="prod")
+    return rk.scatter(x, distinct, _dtypes.quotient(rows, products, x.dtype), bounds=bounds, out=x)
+
+
+def _matched(owner: str, x: rk.Tensor, updates: rk.Tensor) -> rk.Tensor:
+    updates = _dtypes.widened(updates, x.dtype)
+    _checks.dtype(owner, "updates", updates, x.dtype)
+    return updates
+
+
+def scatter_tuples(owner: str, operation: _Operation, x: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
+    """Return a copy of ``x`` with ``updates`` applied at the tuples along the last axis of ``indices``."""
+    _checks.tensors(owner, indices=indices, updates=updates)
+    if indices.ndim < 2:
+        raise ValueError(f"{owner}: indices must have at least 2 dimensions, not {indices.ndim}")
+    base, ids, y = _devices.on_target(x, indices, _matched(owner, x, updates))
+
+    def scatter(into: rk.Tensor, values: rk.Tensor, reduce: Any) -> rk.Tensor:
+        return translating_bad_ids(rk.scatter_nd, into, ids, values, reduce=reduce, bounds=_bounds())
+
+    if operation == "div":
+        products = scatter(rk.ones_like(base, rk.float64), y.astype(rk.float64), "prod")
+        return wrap(Tensor, rk.where(products == 1, base, _dtypes.quotient(base, products, base.dtype)))
+    return wrap(Tensor, scatter(base, -y, "sum") if operation == "sub" else scatter(base, y, operation))
+
+
+def add_elements(x: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
+    """Return a copy of ``x`` with ``src`` added to the elements that ``GatherD`` would read."""
+    _checks.tensors("scatter_add", index=index, src=src)
+    base, ids, y = _devices.on_target(x, index, src)
+    return wrap(Tensor, translating_bad_ids(rk.scatter_elements, base, ids, y, dim, reduce="sum", bounds=_bounds()))
+
+
+class IndexAdd(Primitive):
+    """Adds the slices of ``y`` to slices ``indices`` of ``x`` along ``axis``, in place, and returns a snapshot of it.
+
+    A bad index is a ``RuntimeError`` and nothing is written, whatever ``check_index_bound`` says.
+    """
+
+    axis: int
+    use_lock: bool
+    check_index_bound: bool
+
+    def __init__(self, axis: int, use_lock: bool = True, check_index_bound: bool = True) -> None:
+        super().__init__("IndexAdd")
+        self.add_prim_attr("axis", _checks.integer(self.name, "axis", axis))
+        self.add_prim_attr("use_lock", use_lock)
+        self.add_prim_attr("check_index_bound", check_index_bound)
+
+    def __call__(self, x: Tensor, indices: Tensor, y: Tensor) -> Tensor:
+        _checks.tensors(self.name, x=x, indices=indices, y=y)
+        if indices.ndim != 1:
+            raise ValueError(f"{self.name}: indices must have 1 dimension, not {indices.ndim}")
+        return _in_place(lambda ids, slices: rk.index_add(x, ids, slices, self.axis, out=x), x, indices, y)
+
+
+class _Scatter(Primitive):
+    """Applies ``updates`` to rows ``indices`` of ``input_x``, in place and in order, and returns a snapshot of it.
+
+    A bad index is a ``RuntimeError`` on the CPU target, and then nothing is written. The other targets skip it.
+    """
+
+    _operation: _Operation
+
+    def __init__(self, use_locking: bool = False) -> None:
+        super().__init__(type(self).__name__)
+        self.add_prim_attr("use_locking", _checks.flag(self.name, "use_locking", use_locking))
+
+    def __call__(self, input_x: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
+        _checks.tensors(self.name, input_x=input_x, indices=indices, updates=updates)
+
+        def write(ids: rk.Tensor, y: rk.Tensor) -> rk.Tensor:
+            if self._operation == "div":
+                return _divide_rows(input_x, ids, y, _bounds())
+            if self._operation == "sub":
+                return rk.scatter(input_x, ids, -y, reduce="sum", bounds=_bounds(), out=input_x)
+            # The gradient of a product, a minimum or a maximum needs the values that the write destroys.
+            keeps = self._operation in ("prod", "min", "max") and _tracing.is_differentiating()
+            before = rk.Tensor.copy(input_x) if keeps else input_x
+            return rk.scatter(before, ids, y, reduce=self._operation, bounds=_bounds(), out=input_x)
+
+        return _in_place(write, input_x, indices, _matched(self.name, input_x, updates))
+
+
+class ScatterUpdate(_Scatter):
+    """Overwrites rows in place. Of duplicate indices, the last wins."""
+
+    _operation = "set"
+
+    def __init__(self, use_locking: bool = True) -> None:
+        super().__init__(use_locking)
+
+
+class ScatterAdd(_Scatter):
+    """Adds to rows in place."""
+
+    _operation = "sum"
+
+
+class ScatterSub(_Scatter):
+    """Subtracts from rows in place."""
+
+    _operation = "sub"
+
+
+class ScatterMul(_Scatter):
+    """Multiplies rows in place."""
+
+    _operation = "prod"
+
+
+class ScatterDiv(_Scatter):
+    """Divides rows in place. Integers are rounded towards zero."""
+
+    _operation = "div"
+
+
+class ScatterMin(_Scatter):
+    """Lowers rows in place to their updates, where those are smaller."""
+
+    _operation = "min"
+
+
+class ScatterMax(_Scatter):
+    """Raises rows in place to their updates, where those are larger."""
+
+    _operation = "max"
