@@ -199,3 +199,28 @@ def test_a_bad_lr_leaves_the_old_one(recipe):
 def test_a_parameter_may_not_be_listed_twice():
     with raises(ValueError, "twice"):
         Adam([rk.Parameter([1.0])] * 2)
+
+
+@every_recipe
+def test_a_step_spoils_a_backward_pass_that_needs_the_old_values(recipe):
+    w = rk.Parameter([1.0, 2.0])
+    out, pullback = rk.vjp(lambda: w * w, w)
+    recipe(w).step(rk.RowTensor([0], [1.0], (2,)))
+    with raises(RuntimeError, "overwritten"):
+        pullback(out)
+
+
+def test_a_compiled_step_may_set_lr_from_an_input():
+    w = rk.Parameter([0.0])
+    optimizer = SGD(w, 8.0)
+
+    def update(lr):
+        optimizer.lr = lr
+        optimizer.step(rk.ones(1))
+
+    step = Compiled(update)
+    step(rk.Tensor(1.0))
+    step(rk.Tensor(2.0))
+    with raises(ValueError, "lr", "-2"):
+        step(rk.Tensor(-2.0))
+    assert (w.item(), optimizer.lr, step.runs) == (-3, 2, 1)

@@ -71,7 +71,7 @@ def binary(name, shapes=((5, 19), (5, 19)), dtypes=("float32", "float32"), kind=
     run, function = ARITHMETIC[name]
     kind = kind or ("positive" if name == "divide" else "normal")
     # Two 16-bit floats are often equal, and a maximum has no derivative there.
-    ties = name in ("maximum", "minimum") and np.dtype(dtypes[0]).itemsize == 2
+    ties = name in ("maximum", "minimum") and dtypes[0].endswith("16")
     return dense(name, run, partial(reference.arithmetic, function), shapes, dtypes, kind, differentiable=not ties)
 
 
@@ -110,7 +110,7 @@ def exact_function(name, dtype, kind="normal", shape=(5, 19)):
     def expect(x):
         return reference.cast(function(reference.widen(x)), x.dtype)
 
-    ties = name == "clip" and np.dtype(dtype).itemsize == 2
+    ties = name == "clip" and dtype.endswith("16")
     return dense(name, run, expect, [shape], [dtype], kind, differentiable=not ties)
 
 
