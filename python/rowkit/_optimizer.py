@@ -108,6 +108,8 @@ class Optimizer:
 
     def load_state_dict(self, state: Mapping[str, TensorLike]) -> None:
         """Write a snapshot into the present state, which compiled steps follow. One that does not fit changes nothing."""
+        if not isinstance(state, Mapping):
+            raise TypeError(f"load_state_dict: the state must be a dict, not {type(state).__name__}")
         live, given = self._live_state(), {key: asarray(value) for key, value in state.items()}
         version = given.pop("version").tolist() if "version" in given else None
         if version != FORMAT_VERSION:

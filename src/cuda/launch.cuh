@@ -12,11 +12,13 @@ namespace rowkit {
 constexpr int BLOCK_THREADS = 256;
 /* Many times what fits at once, so that uneven items even out. */
 constexpr int BLOCKS_PER_MULTIPROCESSOR = 64;
+/* Told that this many blocks on a multiprocessor are enough, the compiler uses more registers and does not spill. */
+constexpr int FEWEST_BLOCKS = 2;
 /* The widest load that a thread can make. */
 constexpr int PACK_BYTES = 16;
 
 template <class Body>
-__global__ void __launch_bounds__(BLOCK_THREADS)
+__global__ void __launch_bounds__(BLOCK_THREADS, FEWEST_BLOCKS)
     for_each(Guard guard, int64_t count, const __grid_constant__ Body body) {
     if (guard.has_earlier_fault())
         return;

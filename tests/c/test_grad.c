@@ -1,4 +1,4 @@
-/* Tapes and optimizer updates. */
+/* Tapes and gradients, through the public API. */
 #include "check.h"
 
 static rk_status sum_of_lookups(void *context, rk_tensor **loss) {
