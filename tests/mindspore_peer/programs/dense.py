@@ -1,0 +1,121 @@
+"""The dense helpers."""
+
+import mindspore as ms
+import numpy as np
+from mindspore import ops
+
+from .kit import EAGER, GRAPH, both, f32, floats, gradient, i32, ints, positives, refused, value  # noqa: F401
+
+X, ROW, CUBE = floats(3, 4), positives(4), floats(2, 3, 4)
+WHOLE = ints(3, 4, low=-9, high=9)
+MASK = np.arange(12).reshape(3, 4) % 3 == 0
+
+for name in ("Neg", "Abs", "Square", "Sqrt", "Exp", "Log", "Tanh", "Sigmoid", "Softplus", "ReLU"):
+    x = positives(3, 4) if name in ("Sqrt", "Log") else X
+    both(name, name, x)
+    value(name.lower(), name.lower(), x)
+    value(f"{name} float16", name, x._replace(dtype="float16"))
+    if name not in ("Softplus", "ReLU"):
+        value(f".{name.lower()}", f".{name.lower()}", x)
+value("Exp int32", "Exp", i32(1), differs="more-dtypes")
+value("Abs list", "Abs", [1.0], fails=True)
+both("softplus options", "softplus", X, 2, 1)
+
+for name in ("Add", "Sub", "Mul", "Div", "RealDiv", "Maximum", "Minimum"):
+    both(name, name, X, ROW)
+    value(f"{name} number", name, X, 0.5)
+    value(f"{name} int32", name, WHOLE, ints(4, low=1, high=5))
+    value(f"{name} wrong shape", name, X, floats(3), fails=True)
+    if name != "RealDiv":
+        value(name.lower(), name.lower(), X, ROW)
+        value(f".{name.lower()}", f".{name.lower()}", X, ROW)
+for name in ("add", "sub", "mul", "truediv"):
+    both(f".__{name}__", f".__{name}__", X, ROW)
+value("Add two dtypes", "Add", X, WHOLE)
+value("Add two floats", "Add", X, floats(4, dtype="float16"))
+value("Add a float to ints", "Add", WHOLE, 0.5)
+value("Add numbers", "Add", 1, 2, modes=[EAGER])
+value("Add list", "Add", [1.0], X, fails=True)
+gradient("Maximum tie", "Maximum", f32(1), f32(1), differs="ties")
+for op in ("Pow", "pow", ".pow"):
+    both(op, op, positives(3, 4), 1.5)
+value("Pow int32", "Pow", WHOLE, 2)
+value("Pow many exponents", "Pow", ROW, ROW, fails=True, differs="not-provided")
+
+for name, functions in {
+    "Equal": ("equal", "eq"),
+    "NotEqual": ("not_equal", "ne"),
+    "Less": ("less", "lt"),
+    "LessEqual": ("less_equal", "le"),
+    "Greater": ("greater", "gt"),
+    "GreaterEqual": ("greater_equal", "ge"),
+}.items():
+    for op in (name, *functions, *(f".{function}" for function in functions)):
+        value(op, op, i32([0], [1], [2]), i32(1, 2))
+
+for op in ("Select", "select", "where"):
+    both(op, op, MASK, X, X, exact=True)
+value(".where", ".where", X, MASK, X)
+value("Select int condition", "Select", WHOLE, X, X, fails=True)
+for op in ("clip_by_value", "clamp", "clip", ".clamp", ".clip"):
+    both(op, op, X, -0.5, 1.0, exact=True)
+value("clamp above", "clamp", X, None, 0.5)
+value("clip_by_value no limits", "clip_by_value", X, fails=True)
+
+for name in ("ReduceSum", "ReduceMean", "ReduceMax"):
+    both(name, name, CUBE)
+    both(f"{name} axes", name, CUBE, (0, -1))
+    value(f"{name} keep_dims", lambda name=name: getattr(ops, name)(True), CUBE, 1)
+    value(f"{name} int32", name, WHOLE, 1)
+    value(f"{name} bad axis", name, X, 2, fails=True)
+    refused(f"{name} int keep_dims", lambda name=name: getattr(ops, name)(1))
+for op in ("sum", "mean", "amax", "reduce_sum", "reduce_mean", "reduce_max", ".sum", ".mean", ".amax"):
+    both(op, op, CUBE, 1)
+for op in ("sum", ".sum"):
+    value(f"{op} int32", op, WHOLE)
+    value(f"{op} bool", op, MASK)
+for op in ("max", ".max", "argmax", ".argmax", "Argmax"):
+    value(op, op, CUBE)
+for op in ("max", "argmax", ".argmax"):
+    value(f"{op} axis", op, CUBE, 1, True)
+value(".max axis", ".max", CUBE, 1, differs="older-overloads")
+value("Argmax int64", lambda: ops.Argmax(0, ms.int64), X)
+gradient("ReduceMax tie", "ReduceMax", f32(1, 2, 2), differs="ties")
+both("LogSoftmax", "LogSoftmax", X)
+both("log_softmax", "log_softmax", X, 0)
+
+for op in ("Reshape", "reshape", ".reshape"):
+    both(op, op, CUBE, (-1, 6), exact=True)
+value("Reshape wrong size", "Reshape", X, (5,), fails=True)
+for op in ("Transpose", "transpose", ".transpose"):
+    both(op, op, CUBE, (2, 0, 1), exact=True)
+value(".transpose two axes", ".transpose", CUBE, 0, 2)
+value(".transpose no axes", ".transpose", CUBE)
+value("Transpose repeated axis", "Transpose", X, (0, 0), fails=True)
+for op in ("ExpandDims", "expand_dims", ".expand_dims"):
+    both(op, op, X, -1, exact=True)
+value("ExpandDims bad axis", "ExpandDims", X, 3, fails=True)
+for op in ("Concat", "concat", "cat"):
+    value(op, op, (X, floats(1, 4)), exact=True)
+value("Concat axis 1", lambda: ops.Concat(1), (X, floats(3, 1)))
+value("Concat wrong shape", "Concat", (X, floats(1, 3)), fails=True)
+both("Split", lambda: ops.Split(1, 2), X, exact=True)
+value("Split uneven", lambda: ops.Split(0, 2), X, fails=True)
+refused("Split no pieces", lambda: ops.Split(0, 0))
+for op in ("split", ".split"):
+    value(f"{op} size", op, X, 2)
+    value(f"{op} sizes", op, X, (1, 3), 1)
+value("split wrong sizes", "split", X, (1, 1), fails=True)
+
+for op in ("Cast", "cast", ".astype"):
+    value(f"{op} to int32", op, floats(6, low=-9, high=9), ms.int32, modes=[EAGER])
+both("Cast to float16", "Cast", X, ms.float16, exact=True, modes=[EAGER])
+for op in ("ZerosLike", "zeros_like", "OnesLike", "ones_like", "Shape", "shape"):
+    value(op, op, WHOLE)
+for op in ("StopGradient", "stop_gradient"):
+    both(op, op, X)
+for op in ("Depend", "depend"):
+    value(op, op, X, ROW)
+for op in ("Assign", "assign"):
+    value(op, op, X, X, in_place=True)
+value("Assign wrong shape", "Assign", X, ROW, in_place=True, fails=True)
