@@ -67,7 +67,9 @@ def differentiate(
     arguments = [*args, *kwargs.values()]
     slots = [index for index, value in enumerate(arguments) if index in positions and isinstance(value, rk.Tensor)]
     for slot in slots:
-        arguments[slot] = _as_variable(arguments[slot], arguments[:slot] + arguments[slot + 1 :], device)
+        # A weight's gradient must count every use of it, so it is one variable wherever it is passed.
+        if not any(weight is arguments[slot] for weight in weights):
+            arguments[slot] = _as_variable(arguments[slot], arguments[:slot] + arguments[slot + 1 :], device)
     trainable = [weight for weight in weights if _tracing.guarded(vars(weight), "_requires_grad")]
     variables = [*(arguments[slot] for slot in slots), *trainable]
 
@@ -90,7 +92,7 @@ def differentiate(
 
 def _as_variable(tensor: rk.Tensor, others: list[Any], device: str) -> rk.Tensor:
     """Give an input a handle of its own, so that its gradient leaves out other uses of the same tensor."""
-    # A Parameter keeps its handle where it can, because it may be written in place or be among the weights.
+    # A Parameter keeps its handle where it can, because it may be written in place.
     if isinstance(tensor, rk.Parameter) and not any(other is tensor for other in others):
         return tensor
     # The copy is made outside the tape, because a table that is copied inside it gets a dense gradient.

@@ -107,6 +107,7 @@ def test_an_input_is_apart_from_the_same_tensor_in_a_closure():
 def test_a_parameter_may_be_an_input_and_a_weight():
     w = Parameter(3.0)
     assert plain(ms.grad(lambda x: x * x, 0, [w])(w)) == (6, (6,))
+    assert plain(ms.grad(lambda a, b: a * b, (0, 1), [w])(w, w)) == ((6, 6), (6,))
 
 
 def test_gathers_gradient_is_dense_and_the_indices_get_zeros(target):
