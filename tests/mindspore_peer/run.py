@@ -3,6 +3,7 @@
 Usage: python run.py RECORDS [PATTERN ...]. Programs that the file has already are left out.
 """
 
+import contextlib
 import fnmatch
 import json
 import sys
@@ -43,6 +44,9 @@ def outcome(program):
 def main(path, *patterns):
     done = {json.loads(line)["name"] for line in Path(path).read_text().splitlines()}
     ms.set_context(device_target="CPU")
+    # Part of MindSpore's wheel was built for NumPy 1. With NumPy 2, only the first call to reach it fails.
+    with contextlib.suppress(SystemError):
+        ms.Tensor([[1.0]]).T.asnumpy()
     with open(path, "a") as records:
         for program in programs.ALL.values():
             is_chosen = any(fnmatch.fnmatchcase(program.name, pattern) for pattern in patterns or ["*"])

@@ -7,7 +7,7 @@ from mindspore.common.initializer import initializer
 from mindspore.common.sparse_tensor import RowTensorInner
 from mindspore.ops.operations import _inner_ops
 
-from .kit import EAGER, GRAPH, add, f32, floats, i32, made, program, refused, value  # noqa: F401
+from .kit import EAGER, GRAPH, add, f32, floats, i32, made, program, refused, value
 
 DTYPES = "bool_ int8 int16 int32 int64 uint8 uint16 uint32 uint64 float16 float32 float64 half single double".split()  # noqa: SIM905
 
@@ -142,7 +142,13 @@ def pair(rng):
 def cells(rng):
     net, inputs = Outer(), pair(rng)
     names = [[weight.name for weight in weights] for weights in (net.get_parameters(), net.trainable_params())]
-    return names, net(*inputs), net.set_train()(*inputs), net.inner.training
+    return names, Outer()(*inputs), net.set_train()(*inputs), net.inner.training
+
+
+@program(differs={GRAPH: "set-train"})
+def set_train_after_a_call(rng):
+    net, inputs = Outer(), pair(rng)
+    return net(*inputs), net.set_train()(*inputs)
 
 
 @program()
@@ -217,28 +223,22 @@ def gradient_with_a_python_number(rng):
     return ops.GradOperation(get_all=True)(product)(pair(rng)[0], 3.0)
 
 
-@program()
+@program(differs={GRAPH: "frozen-weights"})
 def gradient_of_a_frozen_weight(rng):
     net = Scaling().set_train()
     return ms.grad(net, None, [net.scale, net.shift])(*pair(rng))
 
 
-@program()
+@program(differs={EAGER: "shared-inputs"})
 def one_tensor_in_two_places(rng):
     x = Tensor(3.0)
     return ms.grad(product, (0, 1))(x, x)
 
 
-@program()
-def one_parameter_in_two_places(rng):
+@program(differs={GRAPH: "shared-inputs"})
+def one_weight_in_two_places(rng):
     p = Parameter(Tensor(3.0), name="p")
-    return ms.grad(product, (0, 1), [p])(p, p)[0]
-
-
-@program()
-def one_parameter_in_two_places_as_a_weight(rng):
-    p = Parameter(Tensor(3.0), name="p")
-    return ms.grad(product, (0, 1), [p])(p, p)[1]
+    return ms.grad(product, (0, 1), [p])(p, p)
 
 
 class Custom(nn.Cell):

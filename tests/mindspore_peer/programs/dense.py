@@ -4,7 +4,7 @@ import mindspore as ms
 import numpy as np
 from mindspore import ops
 
-from .kit import EAGER, GRAPH, both, f32, floats, gradient, i32, ints, positives, refused, value  # noqa: F401
+from .kit import EAGER, GRAPH, both, f32, floats, gradient, i32, ints, positives, value
 
 X, ROW, CUBE = floats(3, 4), positives(4), floats(2, 3, 4)
 WHOLE = ints(3, 4, low=-9, high=9)
@@ -68,20 +68,21 @@ for name in ("ReduceSum", "ReduceMean", "ReduceMax"):
     value(f"{name} keep_dims", lambda name=name: getattr(ops, name)(True), CUBE, 1)
     value(f"{name} int32", name, WHOLE, 1)
     value(f"{name} bad axis", name, X, 2, fails=True)
-    refused(f"{name} int keep_dims", lambda name=name: getattr(ops, name)(1))
+    value(f"{name} int keep_dims", lambda name=name: getattr(ops, name)(1), X, 0, fails=True)
 for op in ("sum", "mean", "amax", "reduce_sum", "reduce_mean", "reduce_max", ".sum", ".mean", ".amax"):
     both(op, op, CUBE, 1)
 for op in ("sum", ".sum"):
     value(f"{op} int32", op, WHOLE)
     value(f"{op} bool", op, MASK)
 for op in ("max", ".max", "argmax", ".argmax", "Argmax"):
-    value(op, op, CUBE)
+    value(op, op, CUBE, differs={GRAPH: "overloads"} if op == ".argmax" else None)
 for op in ("max", "argmax", ".argmax"):
     value(f"{op} axis", op, CUBE, 1, True)
-value(".max axis", ".max", CUBE, 1, differs="older-overloads")
+value(".max axis", ".max", CUBE, 1, differs={EAGER: "overloads"})
 value("Argmax int64", lambda: ops.Argmax(0, ms.int64), X)
 gradient("ReduceMax tie", "ReduceMax", f32(1, 2, 2), differs="ties")
 both("LogSoftmax", "LogSoftmax", X)
+value("LogSoftmax bits", "LogSoftmax", X, exact=True, differs="rounding")
 both("log_softmax", "log_softmax", X, 0)
 
 for op in ("Reshape", "reshape", ".reshape"):
@@ -89,7 +90,7 @@ for op in ("Reshape", "reshape", ".reshape"):
 value("Reshape wrong size", "Reshape", X, (5,), fails=True)
 for op in ("Transpose", "transpose", ".transpose"):
     both(op, op, CUBE, (2, 0, 1), exact=True)
-value(".transpose two axes", ".transpose", CUBE, 0, 2)
+value(".transpose two axes", ".transpose", CUBE, 0, 2, differs={GRAPH: "overloads"})
 value(".transpose no axes", ".transpose", CUBE)
 value("Transpose repeated axis", "Transpose", X, (0, 0), fails=True)
 for op in ("ExpandDims", "expand_dims", ".expand_dims"):
@@ -101,7 +102,7 @@ value("Concat axis 1", lambda: ops.Concat(1), (X, floats(3, 1)))
 value("Concat wrong shape", "Concat", (X, floats(1, 3)), fails=True)
 both("Split", lambda: ops.Split(1, 2), X, exact=True)
 value("Split uneven", lambda: ops.Split(0, 2), X, fails=True)
-refused("Split no pieces", lambda: ops.Split(0, 0))
+value("Split no pieces", lambda: ops.Split(0, 0), X, fails=True)
 for op in ("split", ".split"):
     value(f"{op} size", op, X, 2)
     value(f"{op} sizes", op, X, (1, 3), 1)

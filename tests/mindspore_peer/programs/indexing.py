@@ -4,7 +4,7 @@ import mindspore as ms
 import numpy as np
 from mindspore import nn, ops
 
-from .kit import EAGER, GRAPH, both, f32, floats, gradient, i32, ints, positives, refused, value  # noqa: F401
+from .kit import EAGER, GRAPH, both, f32, floats, gradient, i32, ints, positives, refused, value
 
 TABLE, IDS = floats(5, 3), ints(2, 4, high=5)
 ON, OFF = np.array(2, np.float32), np.array(-1, np.float32)
@@ -12,7 +12,7 @@ ON, OFF = np.array(2, np.float32), np.array(-1, np.float32)
 # Gathers
 
 for op in ("Gather", "GatherV2", "gather", ".gather"):
-    both(op, op, TABLE, IDS, 0, exact=True)
+    both(op, op, TABLE, IDS, 0, exact=True, differs={EAGER: "fails-there"} if op == "GatherV2" else None)
 for dtype in ("float16", "float64", "int8", "int64", "uint8"):
     value(f"Gather {dtype}", "Gather", floats(5, 3, dtype=dtype, low=0, high=90), IDS, 0, exact=True)
 both("Gather last axis", "Gather", floats(2, 3, 5), ints(4, high=5, dtype="int64"), -1, exact=True)
@@ -25,7 +25,7 @@ value("Gather large id", "Gather", TABLE, i32(5), 0, fails=True)
 value("Gather float ids", "Gather", TABLE, f32(1), 0, fails=True)
 value("Gather list ids", "Gather", TABLE, [1], 0, fails=True)
 value("Gather bad axis", "Gather", TABLE, IDS, 2, fails=True)
-value("Gather int16 ids", "Gather", TABLE, ints(2, high=5, dtype="int16"), 0, differs="more-dtypes")
+value("Gather int16 ids", "Gather", TABLE, ints(2, high=5, dtype="int16"), 0)
 value("SparseGatherV2", "SparseGatherV2", TABLE, IDS, 0, differs="no-kernel")
 
 both("EmbeddingLookup", "EmbeddingLookup", TABLE, IDS, 0, exact=True)
@@ -48,7 +48,8 @@ value("GatherD float ids", "GatherD", floats(3), 0, f32(0), fails=True)
 
 for op in ("GatherNd", "gather_nd", ".gather_nd"):
     both(op, op, floats(3, 3, 2), ints(2, 4, 2, high=3), exact=True)
-both("GatherNd one tuple", "GatherNd", TABLE, i32(4, 1), exact=True)
+value("GatherNd one tuple", "GatherNd", TABLE, i32(4, 1), exact=True)
+gradient("GatherNd one tuple", "GatherNd", TABLE, i32(4, 1), differs="fails-there")
 value("GatherNd negative id", "GatherNd", TABLE, i32([0, -1]), fails=True)
 value("GatherNd large id", "GatherNd", TABLE, i32([5, 0]), fails=True)
 value("GatherNd long tuple", "GatherNd", TABLE, i32([0, 0, 0]), fails=True)
@@ -96,7 +97,8 @@ for kind in ("Update", "Add", "Sub", "Mul", "Div", "Min", "Max"):
     if kind != "Sub":
         value(function, function, TABLE, i32(4, 0), positives(2, 3), in_place=True, exact=True)
     if kind != "Update":
-        both(f".{function}", f".{function}", TABLE, i32([4, 0], [1, 2]), positives(2))
+        differs = {GRAPH: "fails-there"} if kind == "Div" else None
+        both(f".{function}", f".{function}", TABLE, i32([4, 0], [1, 2]), positives(2), differs=differs)
 value("ScatterAdd 0-d ids", "ScatterAdd", TABLE, ints(high=5), floats(3), in_place=True)
 value("ScatterAdd narrower updates", "ScatterAdd", TABLE, i32(0), ints(1, 3, high=9), in_place=True)
 value("ScatterAdd wider updates", "ScatterAdd", ints(3, high=9), i32(0), floats(1), in_place=True, fails=True)
@@ -116,7 +118,8 @@ for kind in ("Sum", "Min", "Max"):
     for dtype in ("int32", "float16", "float64"):
         value(f"{op} {dtype}", op, floats(3, dtype=dtype, low=-9, high=9), ints(3, high=2, dtype="int64"), 3)
     value(f"{op} 2-D ids", op, floats(2, 4, 3), IDS, 5)
-    value(f"{op} count Tensor", op, floats(3), i32(0, 1, 1), np.array(2, np.int32))
+    differs = None if kind == "Sum" else "fails-there"
+    value(f"{op} count Tensor", op, floats(3), i32(0, 1, 1), np.array(2, np.int32), differs=differs)
     value(f"{op} large id", op, floats(2), i32(0, 2), 2, fails=True)
     value(f"{op} wrong length", op, floats(3), i32(0, 1), 2, fails=True)
     value(f"{op} no segments", op, floats(1), i32(0), 0, fails=True)

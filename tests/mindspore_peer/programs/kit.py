@@ -12,7 +12,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-from mindspore import Parameter, Tensor, nn, ops
+from mindspore import GRAPH_MODE, Parameter, Tensor, get_context, nn, ops
 
 EAGER, GRAPH = "PYNATIVE_MODE", "GRAPH_MODE"
 
@@ -138,6 +138,16 @@ def like(outputs, rng):
     return Tensor(np.asarray(rng.uniform(-3, 3, array.shape)).astype(array.dtype))
 
 
+def stored_rows(gradient):
+    """Return what MindSpore keeps of a lookup's gradient: three fields in graph mode, and else the values alone."""
+    if not hasattr(gradient, "dense_shape"):
+        return gradient
+    if get_context("mode") != GRAPH_MODE:
+        return gradient.values
+    # These programs' ids are int32. MindSpore keeps that dtype, and rowkit's gradients have int64 indices.
+    return gradient.indices.asnumpy().astype(np.int32), gradient.values, gradient.dense_shape
+
+
 def value(name, op, *args, in_place=False, **options):
     """Register one call of an operator in a Cell. With `in_place`, its first argument is a Parameter."""
 
@@ -156,7 +166,9 @@ def gradient(name, op, *args, in_place=False, **options):
         probe, inputs = _network(op, (tensors[0].copy(), *tensors[1:]) if in_place else tensors, in_place)
         net, sens = _network(op, tensors, in_place)[0], like(probe(*inputs), rng)
         differentiate = ops.GradOperation(get_all=True, get_by_list=in_place, sens_param=True)
-        return (differentiate(net, net.trainable_params()) if in_place else differentiate(net))(*inputs, sens)
+        if in_place:
+            return differentiate(net, net.trainable_params())(*inputs, sens)
+        return [stored_rows(each) for each in differentiate(net)(*inputs, sens)]
 
     add(f"{name} gradient", run, **options)
 

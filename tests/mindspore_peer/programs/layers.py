@@ -4,7 +4,7 @@ import mindspore as ms
 import numpy as np
 from mindspore import Tensor, nn, ops
 
-from .kit import EAGER, GRAPH, add, f32, floats, i32, ints, like, made, program, refused  # noqa: F401
+from .kit import EAGER, add, f32, floats, i32, ints, like, made, program, refused, stored_rows
 
 IDS, WEIGHTS = ints(3, 5, high=6), floats(3, 5)
 FIELDS = i32([0, 0, 2, 2, 2], [1, 1, 1, 1, 1], [3, 2, 1, 0, 0])
@@ -19,7 +19,8 @@ def layer(name, make, *args, gradient=True, **options):
     def differentiate(rng):
         net, inputs = make(made(floats(6, 4), rng)), made(args, rng)
         gradients = ops.GradOperation(get_all=True, get_by_list=True, sens_param=True)(net, net.trainable_params())
-        return gradients(*inputs, like(net(*inputs), rng))
+        by_input, (by_table,) = gradients(*inputs, like(net(*inputs), rng))
+        return by_input, stored_rows(by_table)
 
     add(name, run, **options)
     if gradient and not options.get("fails"):
@@ -37,7 +38,8 @@ layer("nn.EmbeddingLookup", lambda table: nn.EmbeddingLookup(6, 4, table), IDS)
 layer("nn.EmbeddingLookup bad ids", lambda table: nn.EmbeddingLookup(6, 4, table), i32(-1, 6, 0), gradient=False)
 layer("nn.EmbeddingLookup dense", lambda table: nn.EmbeddingLookup(6, 4, table, "DEVICE", sparse=False), IDS)
 layer("nn.EmbeddingLookup DEVICE", lambda table: nn.EmbeddingLookup(6, 4, table, "DEVICE"), IDS, differs="no-kernel")
-layer("nn.EmbeddingLookup max_norm", lambda table: nn.EmbeddingLookup(6, 4, table, max_norm=2.2), IDS)
+for name, ids, differs in [("one id", i32(3), None), ("many ids", IDS, "max-norm")]:
+    layer(f"max_norm {name}", lambda table: nn.EmbeddingLookup(6, 4, table, max_norm=1.2), ids, differs=differs)
 layer("nn.EmbeddingLookup float16", lambda table: nn.EmbeddingLookup(6, 4, 0.5, dtype=ms.float16), IDS, gradient=False)
 layer(
     "vocab_cache_size", lambda table: nn.EmbeddingLookup(6, 4, table, vocab_cache_size=0), IDS, differs="removed-names"
@@ -52,7 +54,7 @@ for operator in ("SUM", "MEAN", "MAX"):
     layer(f"MultiField {operator}", fields(operator), IDS, WEIGHTS, FIELDS)
     zeros = i32([0, 1, 2, 3]), f32([0, -1, 0, 2]), i32([0, 0, 1, 2])
     layer(f"MultiField {operator} zero weights", fields(operator), *zeros, gradient=False)
-layer("MultiField max_norm", fields(max_norm=2.2), IDS, WEIGHTS, FIELDS)
+layer("MultiField max_norm", fields(max_norm=2.2), IDS, WEIGHTS, FIELDS, differs="max-norm")
 layer("MultiField 1-D", fields(), i32(0), f32(1), i32(0), fails=True)
 layer("MultiField int64 fields", fields(), IDS, WEIGHTS, FIELDS.astype(np.int64), fails=True)
 layer("MultiField int weights", fields(), IDS, IDS, FIELDS, fails=True)

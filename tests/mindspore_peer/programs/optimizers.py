@@ -1,10 +1,9 @@
 """The optimizer primitives, the optimizer Cells, and whole training runs."""
 
-import mindspore as ms
 import numpy as np
 from mindspore import Parameter, ParameterTuple, Tensor, nn, ops
 
-from .kit import EAGER, GRAPH, add, f32, floats, i32, made, positives, program, refused  # noqa: F401
+from .kit import EAGER, GRAPH, add, f32, floats, i32, ints, made, positives, program, refused
 
 # Primitives
 
@@ -50,15 +49,19 @@ for name, arguments in PRIMITIVES.items():
     in_order = "duplicate-rows" if name == "SparseApplyFtrl" else None
     primitive(name, *arguments, exact=True)
     primitive(f"{name} duplicates", *arguments, ids=i32(1, 3, 1), exact=True, differs=in_order)
-    primitive(f"{name} bad ids", *arguments, ids=i32(1, 5, -1), exact=True)
+    if name != "SparseApplyFtrl":  # MindSpore's does not check its ids, and sometimes crashes.
+        primitive(f"{name} bad ids", *arguments, ids=i32(1, 5, -1), exact=True)
     primitive(f"{name} results", *arguments, returned=True, differs="fused-results" if "Fused" in name else None)
     primitive(f"{name} wrong width", *arguments, width=3, fails=True)
     primitive(f"{name} 2-D ids", *arguments, ids=i32([0], [1]), fails=True)
     primitive(f"{name} float ids", *arguments, ids=f32(0), fails=True)
     if "Apply" in name:
-        primitive(f"{name} float16", *arguments, dtype="float16")
+        primitive(f"{name} float16", *arguments, dtype="float16", differs="adagrad" if "Adagrad" in name else None)
         primitive(f"{name} float64", *arguments, dtype="float64", fails=True)
-primitive("FusedSparseAdam nesterov", lambda: ops.FusedSparseAdam(use_nesterov=True), 3, ADAM, exact=True)
+for name, ids, label in [("every row", i32(3, 0, 4, 1, 2), None), ("some rows", DISTINCT, "nesterov")]:
+    primitive(
+        f"nesterov {name}", lambda: ops.FusedSparseAdam(use_nesterov=True), 3, ADAM, ids, exact=True, differs=label
+    )
 primitive("FusedSparseLazyAdam nesterov", lambda: ops.FusedSparseLazyAdam(use_nesterov=True), 3, ADAM, exact=True)
 primitive("FusedSparseFtrl power", lambda: ops.FusedSparseFtrl(0.1, 0.0, 0.0, -0.3), 3)
 primitive("SparseApplyAdagrad fixed slots", lambda: ops.SparseApplyAdagrad(0.1, False), 2, exact=True)
@@ -102,7 +105,7 @@ SETTINGS = {
         {"momentum": 0.5, "nesterov": True},
         {"dampening": 0.3},
     ],
-    "Adagrad": [{"accum": 0.5}, {"update_slots": False}],
+    "Adagrad": [{"accum": 0.5}],
     "Adam": [
         {"beta1": 0.5, "beta2": 0.9, "eps": 0.1},
         {"use_nesterov": True},
@@ -110,7 +113,7 @@ SETTINGS = {
         {"use_offload": True},
     ],
     "LazyAdam": [{"beta1": 0.5, "eps": 0.1, "use_nesterov": True}],
-    "FTRL": [{"l1": 0.5, "l2": 0.2, "initial_accum": 0.4}, {"lr_power": -0.3}],
+    "FTRL": [{"l2": 0.2, "initial_accum": 0.4}, {"lr_power": -0.3}],
     "ProximalAdagrad": [{"l1": 0.5, "l2": 0.2}],
 }
 for kind, variants in SETTINGS.items():
@@ -135,6 +138,8 @@ for kind, settings in [
     ("ProximalAdagrad", {"l1": -1.0}),
 ]:
     add(f"{kind} {settings}", stepping(kind, **settings), modes=[EAGER], fails=True)
+add("Adagrad fixed slots", stepping("Adagrad", update_slots=False), modes=[EAGER], differs="adagrad")
+add("FTRL l1", stepping("FTRL", learning_rate=0.1, l1=0.5), modes=[EAGER], differs="dense-ftrl")
 add("Adam amsgrad", stepping("Adam", use_amsgrad=True), modes=[EAGER], fails=True, differs="not-provided")
 
 
@@ -178,23 +183,25 @@ class Model(nn.Cell):
         return ops.ReduceMean()(self.lookup(ids), 1) + self.bias
 
 
-class CrossEntropy(nn.Cell):
-    def construct(self, logits, labels):
-        return -ops.GatherD()(ops.LogSoftmax()(logits), 1, ops.ExpandDims()(labels, 1)).mean()
+class SquaredError(nn.Cell):
+    def construct(self, scores, labels):
+        return ops.square(scores - ops.one_hot(labels, 3, 1.0, 0.0)).mean()
 
 
-def training(kind, every_row, layer="EmbeddingLookup", step=None, **settings):
-    """Return a program of four steps. With `every_row`, lazy and dense updates are the same."""
+def training(kind, sparse=False, repeats=True, target=None, step=None, **settings):
+    """Return a program of four steps, each on some of the rows. With `repeats`, each batch has an id twice."""
 
     def run(rng):
         table = made(floats(6, 3), rng)
-        net = Model(nn.Embedding(6, 3, False, table) if layer == "Embedding" else nn.EmbeddingLookup(6, 3, table))
+        net = Model(nn.EmbeddingLookup(6, 3, table) if sparse else nn.Embedding(6, 3, False, table))
         optimizer = getattr(nn, kind)(net.trainable_params(), learning_rate=0.1, **settings)
-        train = nn.TrainOneStepCell(nn.WithLossCell(net, CrossEntropy()), optimizer, **step or {}).set_train()
+        if target:
+            optimizer.target = target
+        train = nn.TrainOneStepCell(nn.WithLossCell(net, SquaredError()), optimizer, **step or {}).set_train()
         losses = []
         for _ in range(4):
-            ids = rng.permutation(6).reshape(3, 2) if every_row else rng.integers(0, 6, (2, 2))
-            result = train(Tensor(ids.astype(np.int32)), Tensor(rng.integers(0, 3, len(ids)).astype(np.int32)))
+            ids = rng.permutation(6)[[[0, 1], [2, 0 if repeats else 3]]]
+            result = train(Tensor(ids.astype(np.int32)), made(ints(2, high=3), rng))
             losses.append((result[0], sorted(result[1].items())) if isinstance(result, tuple) else result)
         return losses, [(weight.name, weight) for weight in net.trainable_params()]
 
@@ -202,14 +209,14 @@ def training(kind, every_row, layer="EmbeddingLookup", step=None, **settings):
 
 
 for kind in SETTINGS:
-    add(f"training {kind}", training(kind, True, weight_decay=0.1))
-    add(f"training {kind} Embedding", training(kind, False, "Embedding"))
-    add(
-        f"training {kind} some rows",
-        training(kind, False),
-        differs="lazy-rows" if kind in ("LazyAdam", "FTRL") else None,
-    )
-add("training SGD momentum some rows", training("SGD", False, momentum=0.9), differs="lazy-rows")
-add("training with a loss scale", training("Adagrad", True, step={"sens": 64.0}, loss_scale=64.0))
-add("training with return_grad", training("SGD", True, step={"return_grad": True}))
-add("training with no sens", training("SGD", True, step={"sens": 0}), fails=True)
+    add(f"training {kind}", training(kind, weight_decay=0.1))
+    in_a_graph = {"SGD": "sparse-training", "Adagrad": "sparse-training", "ProximalAdagrad": "no-kernel"}.get(kind)
+    labels = {EAGER: "sparse-training", GRAPH: in_a_graph}
+    add(f"training {kind} sparse", training(kind, True, repeats=False, weight_decay=0.1), differs=labels)
+for kind in ("Adam", "LazyAdam", "FTRL"):
+    add(f"training {kind} sparse duplicates", training(kind, True), modes=[GRAPH], differs="duplicate-rows")
+for kind in ("Adam", "LazyAdam", "FTRL", "ProximalAdagrad"):
+    add(f"training {kind} sparse on the host", training(kind, True, target="CPU"), modes=[GRAPH])
+add("training with a loss scale", training("Adagrad", step={"sens": 64.0}, loss_scale=64.0))
+add("training with return_grad", training("SGD", step={"return_grad": True}))
+add("training with no sens", training("SGD", step={"sens": 0}), fails=True)
