@@ -25,7 +25,7 @@ static void clear(tally *t) {
     rk_tensor_release(t->dense);
     for (int i = 0; i < t->rows.count; i++)
         rk_tensor_release(t->rows.items[i]);
-    free(t->rows.items);
+    RKI_FREE_ARRAY(t->rows);
     *t = (tally){0};
 }
 

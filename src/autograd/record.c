@@ -155,10 +155,10 @@ void rk_tape_free(rk_tape *tape) {
         rk_tensor_release(tape->variables.items[i].tensor);
     for (int i = 0; i < tape->outputs.count; i++)
         rk_tensor_release(tape->outputs.items[i].tensor);
-    free(tape->steps.items);
-    free(tape->variables.items);
-    free(tape->outputs.items);
-    free(tape->wrt.items);
+    RKI_FREE_ARRAY(tape->steps);
+    RKI_FREE_ARRAY(tape->variables);
+    RKI_FREE_ARRAY(tape->outputs);
+    RKI_FREE_ARRAY(tape->wrt);
     rki_map_clear(&tape->current);
     rki_map_clear(&tape->written);
     free(tape);

@@ -271,6 +271,29 @@ typedef struct rki_map_job {
     rki_operand operands[RKI_MAX_OPERANDS]; /* the output, then the inputs */
 } rki_map_job;
 
+#define RKI_MAX_LINKS 8
+#define RKI_MAX_CHAIN_OPERANDS (RKI_MAX_LINKS * (RKI_MAX_OPERANDS - 2) + 1)
+
+/* One op of a chain. An input is the index of an operand, or ~i for the result of link i. */
+typedef struct rki_link {
+    rki_map_op op;
+    double exponent;
+    int num_inputs;
+    int inputs[RKI_MAX_OPERANDS - 1];
+} rki_link;
+
+/* Element-wise ops of one shape, whose results are all of the float type `compute`; a comparison gives 0 or 1. Only
+ * that of the last is kept. The shape is as in rki_map_job, and not empty. */
+typedef struct rki_chain_job {
+    rk_dtype compute;
+    int ndim, num_operands, num_links;
+    int64_t shape[RK_MAX_NDIM];
+    rki_operand operands[RKI_MAX_CHAIN_OPERANDS];
+    rki_link links[RKI_MAX_LINKS];
+    int64_t sum_length; /* if not 0, `out` gets the sums of this many consecutive elements, as from reduce_flat */
+    void *out;          /* contiguous */
+} rki_chain_job;
+
 typedef enum rki_flat_op { RKI_FLAT_SUM, RKI_FLAT_MAX, RKI_FLAT_ARGMAX } rki_flat_op;
 
 /* Reduces each contiguous row of [count, length] elements of a compute type.
@@ -349,6 +372,7 @@ typedef struct rki_backend {
     rk_status (*update_rows)(const rki_update_rows_job *job);
 
     rk_status (*map)(const rki_map_job *job);
+    rk_status (*chain)(const rki_chain_job *job); /* may be NULL */
     rk_status (*reduce_flat)(const rki_reduce_flat_job *job);
     rk_status (*random)(const rki_random_job *job);
 } rki_backend;

@@ -14,9 +14,12 @@ bool rki_grow(void *items, int *capacity, int index, size_t item_bytes) {
     const int larger = *capacity ? 2 * *capacity : FIRST_CAPACITY;
     void *memory;
     memcpy(&memory, items, sizeof memory);
-    void *moved = realloc(memory, (size_t)larger * item_bytes);
+    void *moved = rki_take_piece((size_t)larger * item_bytes);
     if (!moved)
         return false;
+    if (memory)
+        memcpy(moved, memory, (size_t)*capacity * item_bytes);
+    rki_return_piece(memory);
     memcpy(items, &moved, sizeof moved);
     *capacity = larger;
     return true;

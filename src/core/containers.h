@@ -2,6 +2,7 @@
 #ifndef ROWKIT_CORE_CONTAINERS_H
 #define ROWKIT_CORE_CONTAINERS_H
 
+#include "core/pieces.h"
 #include "core/status.h"
 
 #define RKI_ARRAY(type)                                                                                                \
@@ -14,6 +15,8 @@
 #define RKI_PUSH(array, ...)                                                                                           \
     (rki_grow(&(array).items, &(array).capacity, (array).count, sizeof *(array).items) &&                              \
      ((array).items[(array).count] = (__VA_ARGS__), (array).count += 1))
+
+#define RKI_FREE_ARRAY(array) rki_return_piece((array).items)
 
 /* Makes room for item `index` in the array that the pointer at `items` refers to. */
 bool rki_grow(void *items, int *capacity, int index, size_t item_bytes);

@@ -7,6 +7,9 @@
 /* For functions that are written once and specialised by constant arguments. GPU kernels may call them too. */
 #ifdef __CUDACC__
 #define RKI_INLINE static __host__ __device__ __forceinline__
+#elif defined(__SANITIZE_ADDRESS__)
+/* Instrumenting every specialisation would take the compiler ten minutes. */
+#define RKI_INLINE static inline
 #else
 #define RKI_INLINE static inline __attribute__((always_inline))
 #endif

@@ -1,10 +1,10 @@
 #include "core/memory.h"
 
 #include "core/gpus.h"
+#include "core/pieces.h"
 
 #include <pthread.h>
 #include <stdatomic.h>
-#include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -134,9 +134,8 @@ static bool allocate_large(size_t bytes, rki_block *block) {
     return true;
 }
 
-/* Aligning by hand keeps small blocks on malloc's per-thread fast path, which aligned_alloc leaves. */
 static bool allocate_small(size_t bytes, rki_block *block) {
-    char *base = malloc(bytes + RKI_ALIGNMENT);
+    char *base = rki_take_piece(bytes + RKI_ALIGNMENT);
     if (!base)
         return false;
     const size_t head = round_up((uintptr_t)base, RKI_ALIGNMENT) - (uintptr_t)base;
@@ -161,7 +160,7 @@ void rki_host_release(const rki_block *block) {
         return;
     atomic_fetch_sub_explicit(&allocated_bytes, (int64_t)block->capacity, memory_order_relaxed);
     if (block->base) {
-        free(block->base);
+        rki_return_piece(block->base);
     } else if (block->capacity > cache.limit) {
         unmap_block(block);
     } else {
@@ -189,5 +188,6 @@ void rk_empty_cache(void) {
     for (int i = 0; i < rki_num_gpus; i++)
         rki_gpu(i)->queue->empty_cache();
     drop_cached();
+    rki_drop_kept_pieces();
     atomic_store(&peak_bytes, atomic_load(&allocated_bytes));
 }

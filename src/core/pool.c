@@ -53,6 +53,16 @@ static void call_with_ieee_arithmetic(rki_range_fn fn, void *context, int64_t be
         _mm_setcsr(saved);
         return;
     }
+#elif defined(__aarch64__)
+    const uint64_t mode_bits = 0x7c80000;
+    uint64_t saved;
+    __asm__ volatile("mrs %0, fpcr" : "=r"(saved));
+    if (saved & mode_bits) {
+        __asm__ volatile("msr fpcr, %0" : : "r"(saved & ~mode_bits) : "memory");
+        fn(context, begin, end);
+        __asm__ volatile("msr fpcr, %0" : : "r"(saved) : "memory");
+        return;
+    }
 #endif
     fn(context, begin, end);
 }
@@ -63,6 +73,8 @@ static void relax(int spins) {
         sched_yield();
 #ifdef __x86_64__
     _mm_pause();
+#elif defined(__aarch64__)
+    __asm__ volatile("yield");
 #endif
 }
 

@@ -1,8 +1,8 @@
 #include "core/tensor.h"
 
 #include "core/layout.h"
+#include "core/pieces.h"
 
-#include <stdlib.h>
 #include <string.h>
 
 /* Threads take ids in batches, to keep an atomic operation off the path of every op. */
@@ -36,7 +36,7 @@ static void release_storage(rki_storage *storage) {
     else if (storage->release)
         storage->release(storage->context);
     storage->backend->release(&storage->block);
-    free(storage);
+    rki_return_piece(storage);
 }
 
 rk_tensor *rk_tensor_retain(rk_tensor *tensor) {
@@ -52,7 +52,7 @@ void rk_tensor_release(rk_tensor *tensor) {
     for (int i = 0; !storage && i < RKI_NUM_PARTS; i++)
         rk_tensor_release(tensor->parts[i]);
     if (!storage || storage->id != tensor->id)
-        free(tensor);
+        rki_return_piece(tensor);
     if (storage)
         release_storage(storage);
 }
@@ -102,7 +102,7 @@ static rk_tensor *set_up_handle(rk_tensor *tensor, const rki_spec *spec, const i
 
 /* A handle with a storage of its own that holds no memory yet. */
 static rk_tensor *new_owner(const rki_spec *spec, const int64_t *strides) {
-    owner *both = malloc(sizeof *both);
+    owner *both = rki_take_piece(sizeof *both);
     if (!both)
         return NULL;
     rk_tensor *tensor = set_up_handle(&both->handle, spec, strides);
@@ -139,9 +139,17 @@ rk_status rki_tensor_borrow(const rki_spec *spec, void *data, const rk_wrap_opti
     return RK_OK;
 }
 
+/* No device reads its memory, so any address serves. */
+rk_status rki_tensor_hollow(const char *name, const rki_spec *spec, rk_tensor **result) {
+    static const int64_t no_strides[RK_MAX_NDIM];
+    static int64_t element;
+    RKI_TRY(rki_check_spec(name, spec));
+    return rki_tensor_borrow(spec, &element, &(rk_wrap_options){.strides = no_strides, .read_only = true}, result);
+}
+
 rk_status rki_tensor_view(const rk_tensor *base, const rki_spec *spec, const int64_t *strides, int64_t offset,
                           rk_tensor **result) {
-    rk_tensor *view = set_up_handle(malloc(sizeof *view), spec, strides);
+    rk_tensor *view = set_up_handle(rki_take_piece(sizeof *view), spec, strides);
     if (!view)
         return RKI_OUT_OF_MEMORY();
     atomic_fetch_add_explicit(&base->storage->references, 1, memory_order_relaxed);
@@ -161,7 +169,7 @@ rk_status rki_tensor_from_parts(rk_tensor *const parts[RKI_NUM_PARTS], rk_tensor
     rki_spec spec = rki_spec_of(parts[RKI_OUTLINE]);
     spec.backend = parts[RKI_VALUES]->backend;
     spec.dtype = parts[RKI_VALUES]->dtype;
-    rk_tensor *rows = set_up_handle(malloc(sizeof *rows), &spec, parts[RKI_OUTLINE]->strides);
+    rk_tensor *rows = set_up_handle(rki_take_piece(sizeof *rows), &spec, parts[RKI_OUTLINE]->strides);
     if (!rows)
         return RKI_OUT_OF_MEMORY();
     rows->read_only = true;

@@ -60,6 +60,9 @@ rk_status rki_tensor_new(const char *name, const rki_spec *spec, rk_tensor **res
 /* A tensor over the caller's memory. */
 rk_status rki_tensor_borrow(const rki_spec *spec, void *data, const rk_wrap_options *options, rk_tensor **result);
 
+/* A read-only tensor that has a shape and no elements of its own. */
+rk_status rki_tensor_hollow(const char *name, const rki_spec *spec, rk_tensor **result);
+
 /* A new handle on base's storage, `offset` bytes from its data. NULL strides mean row-major. */
 rk_status rki_tensor_view(const rk_tensor *base, const rki_spec *spec, const int64_t *strides, int64_t offset,
                           rk_tensor **result);

@@ -15,6 +15,9 @@
 #elif defined(RKI_AVX2)
 #define ISA(name) rki_avx2_##name
 #define ISA_NAME "avx2"
+#elif defined(RKI_NEON)
+#define ISA(name) rki_neon_##name
+#define ISA_NAME "neon"
 #else
 #define ISA(name) rki_portable_##name
 #define ISA_NAME "portable"
@@ -112,16 +115,6 @@ void ISA(update_elements)(const rki_update *update, const rki_slab *param, int64
 /* try_add_rows for one matrix of width 1, with scratch in proportion to the target. */
 rk_status ISA(add_scalars)(const rki_ids *ids, const rki_slab *source, const rki_slab *target);
 
-/* Rows of an element-wise op's operand, in the compute type. */
-typedef struct map_rows {
-    char *data;
-    int64_t row_stride;
-    bool repeats; /* each row is one element, repeated */
-} map_rows;
-
-/* Applies job->op to `rows` x `columns` elements. */
-void ISA(map_tile)(const rki_map_job *job, const map_rows *operands, int64_t rows, int64_t columns);
-
 rk_status ISA(copy_rows)(const rki_copy_rows_job *job);
 rk_status ISA(group)(const rki_ids *ids, const rki_groups *groups);
 rk_status ISA(reduce_rows)(const rki_reduce_rows_job *job);
@@ -138,6 +131,7 @@ rk_status ISA(route)(const rki_route_job *job);
 rk_status ISA(one_hot)(const rki_one_hot_job *job);
 rk_status ISA(update_rows)(const rki_update_rows_job *job);
 rk_status ISA(map)(const rki_map_job *job);
+rk_status ISA(chain)(const rki_chain_job *job);
 rk_status ISA(reduce_flat)(const rki_reduce_flat_job *job);
 rk_status ISA(random)(const rki_random_job *job);
 

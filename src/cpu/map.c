@@ -1,5 +1,5 @@
 /* Walks the operands of an element-wise op in tiles, and converts those that are not rows of the compute type. */
-#include "cpu/kernels.h"
+#include "cpu/map.h"
 
 #include <stdlib.h>
 
@@ -26,13 +26,6 @@ static void give_two_axes(rki_map_job *job) {
     job->ndim = 2;
 }
 
-/* A tile of one operand. */
-typedef struct patch {
-    char *data;
-    rk_dtype dtype;
-    int64_t row_stride, step;
-} patch;
-
 static void convert_patch(patch out, patch in, int64_t rows, int64_t columns) {
     if (rows > columns && columns < 8) {
         for (int64_t i = 0; i < columns; i++)
@@ -45,25 +38,27 @@ static void convert_patch(patch out, patch in, int64_t rows, int64_t columns) {
     }
 }
 
+map_rows ISA(read_patch)(patch in, rk_dtype compute, int64_t rows, int64_t columns, char *buffer) {
+    const bool repeats = in.step == 0;
+    const int64_t size = rki_itemsize(compute), kept = repeats ? 1 : columns;
+    if (in.dtype == compute && (in.step == size || repeats))
+        return (map_rows){in.data, in.row_stride, repeats};
+    convert_patch((patch){buffer, compute, kept * size, size}, in, rows, kept);
+    return (map_rows){buffer, kept * size, repeats};
+}
+
 static void compute_tile(const rki_map_job *job, const patch *patches, int64_t rows, int64_t columns) {
     _Alignas(VEC_BYTES) char buffers[RKI_MAX_OPERANDS][TILE_COUNT * 8];
     const int64_t size = rki_itemsize(job->compute);
-    map_rows operands[RKI_MAX_OPERANDS];
-    for (int i = 0; i < job->num_operands; i++) {
-        const patch own = patches[i];
-        const bool repeats = i > 0 && own.step == 0;
-        const int64_t kept = repeats ? 1 : columns;
-        if (own.dtype == job->compute && (own.step == size || repeats)) {
-            operands[i] = (map_rows){own.data, own.row_stride, repeats};
-            continue;
-        }
-        operands[i] = (map_rows){buffers[i], kept * size, repeats};
-        if (i > 0)
-            convert_patch((patch){buffers[i], job->compute, kept * size, size}, own, rows, kept);
-    }
-    ISA(map_tile)(job, operands, rows, columns);
-    if (operands[0].data == buffers[0])
-        convert_patch(patches[0], (patch){buffers[0], job->compute, columns * size, size}, rows, columns);
+    const patch out = patches[0], staged = {buffers[0], job->compute, columns * size, size};
+    const bool is_direct = out.dtype == job->compute && out.step == size;
+    map_rows operands[RKI_MAX_OPERANDS] = {
+        {is_direct ? out.data : staged.data, is_direct ? out.row_stride : staged.row_stride}};
+    for (int i = 1; i < job->num_operands; i++)
+        operands[i] = ISA(read_patch)(patches[i], job->compute, rows, columns, buffers[i]);
+    ISA(map_tile)(job->op, job->compute, job->exponent, operands, rows, columns);
+    if (!is_direct)
+        convert_patch(out, staged, rows, columns);
 }
 
 static void map_tiles(void *context, int64_t begin, int64_t end) {

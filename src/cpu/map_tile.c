@@ -1,5 +1,5 @@
 /* The arithmetic of the element-wise ops. */
-#include "cpu/kernels.h"
+#include "cpu/map.h"
 #include "cpu/vec_math.h"
 
 static vec through_libm(rki_map_op op, vec x, double exponent, rk_dtype type) {
@@ -142,12 +142,13 @@ RKI_INLINE void map_typed(tile t, rki_map_op op, rk_dtype type) {
     }
 }
 
-void ISA(map_tile)(const rki_map_job *job, const map_rows *operands, int64_t rows, int64_t columns) {
-    const tile t = {operands, rows, columns, job->exponent};
-    switch (job->compute) {
-    case RK_FLOAT32: map_typed(t, job->op, RK_FLOAT32); break;
-    case RK_FLOAT64: map_typed(t, job->op, RK_FLOAT64); break;
-    case RK_INT64: map_typed(t, job->op, RK_INT64); break;
-    default: map_typed(t, job->op, RK_UINT64); break;
+void ISA(map_tile)(rki_map_op op, rk_dtype compute, double exponent, const map_rows *operands, int64_t rows,
+                   int64_t columns) {
+    const tile t = {operands, rows, columns, exponent};
+    switch (compute) {
+    case RK_FLOAT32: map_typed(t, op, RK_FLOAT32); break;
+    case RK_FLOAT64: map_typed(t, op, RK_FLOAT64); break;
+    case RK_INT64: map_typed(t, op, RK_INT64); break;
+    default: map_typed(t, op, RK_UINT64); break;
     }
 }

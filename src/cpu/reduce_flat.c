@@ -1,10 +1,11 @@
 /* Sums and maxima along contiguous elements. */
-#include "cpu/kernels.h"
+#include "cpu/map.h"
 
 #define BLOCK ((int64_t)RKI_LANES * RKI_RUN)
 
 typedef struct flattening {
     const rki_reduce_flat_job *job;
+    const rki_chain_job *chain; /* gives the elements in place of the job's data, unless it is NULL */
     int64_t blocks_per_row;
     char *block_sums; /* the job's output, if a row is one block */
 } flattening;
@@ -28,9 +29,17 @@ RKI_INLINE void sum_block(const char *data, int64_t count, char *out, rk_dtype t
 RKI_INLINE void sum_blocks_of(const flattening *work, int64_t begin, int64_t end, rk_dtype type) {
     const int64_t size = rki_itemsize(type), length = work->job->length;
     int64_t row = begin / work->blocks_per_row, first = begin % work->blocks_per_row * BLOCK;
-    for (int64_t block = begin; block < end; block++) {
-        const char *data = (const char *)work->job->data + (row * length + first) * size;
-        sum_block(data, rki_min(BLOCK, length - first), work->block_sums + block * size, type);
+    _Alignas(VEC_BYTES) char piece[BLOCK * 8];
+    const char *data = work->chain ? piece : (const char *)work->job->data + (row * length + first) * size;
+    for (int64_t block = begin, evaluated = begin; block < end; block++) {
+        const int64_t count = rki_min(BLOCK, length - first);
+        if (work->chain && block == evaluated) {
+            evaluated = rki_min(block + rki_max(BLOCK / length, 1), end);
+            ISA(evaluate_chain)(work->chain, row * length + first, (evaluated - block) * count, piece);
+            data = piece;
+        }
+        sum_block(data, count, work->block_sums + block * size, type);
+        data += count * size;
         first += BLOCK;
         if (first >= length) {
             first = 0;
@@ -68,20 +77,26 @@ static void join_blocks(void *context, int64_t begin, int64_t end) {
     }
 }
 
-static rk_status sum_rows(const rki_reduce_flat_job *job) {
+static rk_status sum_rows(const rki_reduce_flat_job *job, const rki_chain_job *chain) {
     const int64_t size = rki_itemsize(job->dtype);
-    flattening work = {job, rki_max(1, rki_ceil_div(job->length, BLOCK)), job->out};
+    flattening work = {job, chain, rki_max(1, rki_ceil_div(job->length, BLOCK)), job->out};
     rki_block scratch = {0};
     if (work.blocks_per_row > 1) {
         RKI_TRY(rki_host_allocate((size_t)(job->count * work.blocks_per_row * size), &scratch));
         work.block_sums = scratch.data;
     }
-    rki_parallel(job->count * work.blocks_per_row, grain_for(rki_min(job->length, BLOCK) * size + 32), sum_blocks,
-                 &work);
+    const int64_t block_bytes = rki_min(job->length, BLOCK) * size * (chain ? 1 + chain->num_links : 1);
+    rki_parallel(job->count * work.blocks_per_row, grain_for(block_bytes + 32), sum_blocks, &work);
     if (work.blocks_per_row > 1)
         rki_parallel(job->count, grain_for(work.blocks_per_row * 32), join_blocks, &work);
     rki_host_release(&scratch);
     return RK_OK;
+}
+
+rk_status ISA(sum_chain)(const rki_chain_job *job, int64_t size) {
+    return sum_rows(
+        &(rki_reduce_flat_job){RKI_FLAT_SUM, job->compute, size / job->sum_length, job->sum_length, NULL, job->out},
+        job);
 }
 
 /* Whether `b` would replace `a` as the maximum so far. */
@@ -133,7 +148,7 @@ static void find_maxima(void *context, int64_t begin, int64_t end) {
 
 rk_status ISA(reduce_flat)(const rki_reduce_flat_job *job) {
     if (job->op == RKI_FLAT_SUM)
-        return sum_rows(job);
+        return sum_rows(job, NULL);
     rki_parallel(job->count, grain_for(job->length * 8 + 32), find_maxima, (void *)job);
     return RK_OK;
 }

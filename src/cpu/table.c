@@ -27,6 +27,7 @@ const rki_backend ISA(backend) = {
     .one_hot = ISA(one_hot),
     .update_rows = ISA(update_rows),
     .map = ISA(map),
+    .chain = ISA(chain),
     .reduce_flat = ISA(reduce_flat),
     .random = ISA(random),
 };

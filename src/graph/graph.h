@@ -6,6 +6,7 @@
 #include "rowkit/graph.h"
 
 #define RKI_NO_SLOT (-1)
+#define RKI_MAX_BATCH 64
 
 /* What a slot's shape may change with, from one replay to the next. */
 enum { RKI_FOLLOWS_INPUTS = 1, RKI_FOLLOWS_DATA = 2 };
@@ -14,20 +15,42 @@ typedef struct rki_slot {
     rki_spec spec;       /* as it was recorded */
     rk_tensor *captured; /* retained; NULL for an input or a node's result */
     unsigned follows;
-    int last_use;         /* the last node that needs it; past them all for an output */
     bool needs_true_size; /* it reaches an output, or an op that takes no padding */
     bool has_fixed_depth; /* an input whose last axis must keep its length */
 } rki_slot;
 
-/* One allocation, with the attributes at its end. */
+/* Every node makes its checks in its own place, so a replay fails as the eager calls would. */
+typedef enum rki_fate {
+    RKI_RUNS,
+    RKI_DROPPED, /* nothing reads its elements, so its result is a sketch */
+    RKI_CHAINED, /* likewise, but a later node computes them on its way */
+} rki_fate;
+
+/* One allocation, with the attributes at its end. Other nodes are named by their places in the program. */
 typedef struct rki_node {
     const rki_op *op;
     const void *attrs;
     int result; /* RKI_NO_SLOT if it has none, or writes it to `out` */
-    bool may_pad;
     int num_inputs;
+    rki_linking linking;
+
+    /* What the passes have decided. */
+    rki_fate fate;
+    bool may_pad;
+    int chain_length, chain[RKI_MAX_LINKS - 1]; /* the nodes that it computes on its way, in order */
+    bool leads_batch;
+    int next_in_batch; /* or 0 */
+    int grouping;      /* which it shares with other nodes, from 1; or 0 */
+    bool ends_grouping;
+
     int operands[]; /* the slots of the inputs and then of `out`, or RKI_NO_SLOT */
 } rki_node;
+
+typedef struct rki_program {
+    RKI_ARRAY(rki_node *) nodes;
+    int *last_uses; /* for each slot, the last node that needs it; past them all for an output */
+    int num_groupings;
+} rki_program;
 
 /* An input or an output: one slot, or one for each part of a row tensor. */
 typedef struct rki_port {
@@ -44,7 +67,8 @@ typedef struct rki_kinship {
 struct rk_graph {
     rki_observer observer;
     RKI_ARRAY(rki_slot) slots; /* the inputs' come first */
-    RKI_ARRAY(rki_node *) nodes;
+    rki_program recorded;      /* for a replay that a tape or a graph observes */
+    rki_program planned;       /* for any other */
     RKI_ARRAY(rki_port) inputs, outputs;
     RKI_ARRAY(rki_kinship) kinships; /* for each input slot */
     rki_map slot_by_id;              /* while recording */
@@ -54,6 +78,12 @@ struct rk_graph {
     bool has_ended, is_out_of_memory;
     bool read_a_size, has_tape;
 };
+
+/* A node with no operands yet, or NULL if memory runs out. */
+rki_node *rki_new_node(const rki_op *op, const void *attrs, int num_inputs);
+
+/* Makes the planned program, and finds both programs' last uses. False if memory runs out. */
+bool rki_plan(rk_graph *graph);
 
 static inline int rki_count_parts(const rk_tensor *tensor) {
     return rki_is_rows(tensor) ? RKI_NUM_PARTS : 1;

@@ -1,13 +1,12 @@
 /* Recording a graph, while its ops run eagerly. */
 #include "graph/graph.h"
 
-#include <limits.h>
 #include <stdlib.h>
 #include <string.h>
 
 static int add_slot(rk_graph *graph, const rk_tensor *tensor, unsigned follows) {
     const int index = graph->slots.count;
-    const rki_slot slot = {rki_spec_of(tensor), NULL, tensor->ndim > 0 ? follows : 0, graph->nodes.count};
+    const rki_slot slot = {rki_spec_of(tensor), NULL, tensor->ndim > 0 ? follows : 0};
     if (RKI_PUSH(graph->slots, slot) && rki_map_set(&graph->slot_by_id, tensor->id, index))
         return index;
     graph->is_out_of_memory = true;
@@ -24,14 +23,14 @@ static int slot_of(rk_graph *graph, rk_tensor *tensor) {
     return index;
 }
 
-static rki_node *new_node(const rki_call *call) {
-    const size_t attrs_offset = (sizeof(rki_node) + (size_t)(call->num_inputs + 1) * sizeof(int) + 7) / 8 * 8;
-    rki_node *node = malloc(attrs_offset + call->op->attrs_bytes);
+rki_node *rki_new_node(const rki_op *op, const void *attrs, int num_inputs) {
+    const size_t attrs_offset = (sizeof(rki_node) + (size_t)(num_inputs + 1) * sizeof(int) + 7) / 8 * 8;
+    rki_node *node = malloc(attrs_offset + op->attrs_bytes);
     if (!node)
         return NULL;
-    *node = (rki_node){call->op, (char *)node + attrs_offset, RKI_NO_SLOT, false, call->num_inputs};
-    if (call->op->attrs_bytes)
-        memcpy((char *)node + attrs_offset, call->attrs, call->op->attrs_bytes);
+    *node = (rki_node){op, (char *)node + attrs_offset, RKI_NO_SLOT, num_inputs};
+    if (op->attrs_bytes)
+        memcpy((char *)node + attrs_offset, attrs, op->attrs_bytes);
     return node;
 }
 
@@ -39,21 +38,23 @@ static void on_call(rki_observer *observer, const rki_call *call, rk_tensor *res
     rk_graph *graph = (rk_graph *)observer;
     if (graph->obstacle || graph->is_out_of_memory)
         return;
-    rki_node *node = new_node(call);
+    rki_node *node = rki_new_node(call->op, call->attrs, call->num_inputs);
     unsigned follows = call->op->flags & RKI_SIZED_BY_DATA ? RKI_FOLLOWS_DATA : 0;
     for (int i = 0; node && i <= call->num_inputs; i++) {
         const int index = node->operands[i] = slot_of(graph, i < call->num_inputs ? call->inputs[i] : call->out);
         if (index == RKI_NO_SLOT)
             continue;
-        graph->slots.items[index].last_use = graph->nodes.count;
         graph->slots.items[index].needs_true_size |=
             i == call->num_inputs || !call->op->takes_padding || !call->op->takes_padding(call, i);
         if (i == 0 || !(call->op->flags & RKI_SHAPED_BY_FIRST))
             follows |= graph->slots.items[index].follows;
     }
-    if (node && result && !call->out)
+    if (node && result && !call->out) {
         node->result = add_slot(graph, result, follows);
-    if (!node || !RKI_PUSH(graph->nodes, node)) {
+        if (call->op->traits.link && result->backend->chain)
+            node->linking = call->op->traits.link(call, result);
+    }
+    if (!node || !RKI_PUSH(graph->recorded.nodes, node)) {
         graph->is_out_of_memory = true;
         free(node);
     }
@@ -147,31 +148,23 @@ static void add_output(rk_graph *graph, rk_tensor *output) {
     rki_port port = {.num_parts = rki_count_parts(output)};
     for (int i = 0; i < port.num_parts; i++)
         if ((port.slots[i] = slot_of(graph, rki_part(output, i))) != RKI_NO_SLOT)
-            graph->slots.items[port.slots[i]].last_use = INT_MAX;
+            graph->slots.items[port.slots[i]].needs_true_size = true;
     graph->is_out_of_memory |= !RKI_PUSH(graph->outputs, port);
 }
 
-/* A GPU need not tell the host a size that only ops which take padding will see. */
-static void allow_padding(rk_graph *graph) {
-    for (int i = graph->nodes.count - 1; i >= 0; i--) {
-        rki_node *node = graph->nodes.items[i];
-        if (node->result == RKI_NO_SLOT)
-            continue;
-        const rki_slot result = graph->slots.items[node->result];
-        const bool needs_true_size = result.needs_true_size || result.last_use == INT_MAX;
-        node->may_pad = !needs_true_size && result.spec.backend->queue;
-        for (int input = 0; input < node->num_inputs && !(node->op->flags & RKI_ABSORBS_PADDING); input++)
-            if (node->operands[input] != RKI_NO_SLOT)
-                graph->slots.items[node->operands[input]].needs_true_size |= needs_true_size;
-    }
+static void clear_program(rki_program *program) {
+    for (int i = 0; i < program->nodes.count; i++)
+        free(program->nodes.items[i]);
+    RKI_FREE_ARRAY(program->nodes);
+    free(program->last_uses);
+    *program = (rki_program){0};
 }
 
 static void drop_nodes(rk_graph *graph) {
-    for (int i = 0; i < graph->nodes.count; i++)
-        free(graph->nodes.items[i]);
+    clear_program(&graph->recorded);
+    clear_program(&graph->planned);
     for (int i = graph->kinships.count; i < graph->slots.count; i++)
         rk_tensor_release(graph->slots.items[i].captured);
-    graph->nodes.count = 0;
     graph->slots.count = graph->kinships.count;
 }
 
@@ -183,8 +176,7 @@ rk_status rk_graph_end(rk_graph *graph, rk_tensor *const *outputs, int num_outpu
         drop_nodes(graph);
     for (int i = 0; i < num_outputs && !graph->obstacle; i++)
         add_output(graph, outputs[i]);
-    if (!graph->is_out_of_memory)
-        allow_padding(graph);
+    graph->is_out_of_memory = graph->is_out_of_memory || !rki_plan(graph);
     rki_map_clear(&graph->slot_by_id);
     graph->has_ended = !graph->is_out_of_memory;
     return graph->has_ended ? RK_OK : RKI_OUT_OF_MEMORY();
@@ -199,11 +191,10 @@ void rk_graph_free(rk_graph *graph) {
         return;
     rki_detach(&graph->observer);
     drop_nodes(graph);
-    free(graph->slots.items);
-    free(graph->nodes.items);
-    free(graph->inputs.items);
-    free(graph->outputs.items);
-    free(graph->kinships.items);
+    RKI_FREE_ARRAY(graph->slots);
+    RKI_FREE_ARRAY(graph->inputs);
+    RKI_FREE_ARRAY(graph->outputs);
+    RKI_FREE_ARRAY(graph->kinships);
     rki_map_clear(&graph->slot_by_id);
     rki_map_clear(&graph->captured_identities);
     free(graph);

@@ -39,7 +39,7 @@ static rk_status settle(rk_status status) {
             add_to(checks.items[i].tensor, -1);
         rk_tensor_release(checks.items[i].tensor);
     }
-    free(checks.items);
+    RKI_FREE_ARRAY(checks);
     return rki_scope_close(&scope, RK_OK);
 }
 

@@ -18,7 +18,7 @@ static rk_tensor *sum_rows(rki_scope *scope, const rki_call *call) {
     rki_id_reader reader;
     rki_with_slab(scope, values, 0, 1, &job.terms.source);
     RKI_STEP(scope, rki_open_ids(scope, &indexing, indices, 0, call->inputs[OUTLINE]->shape[0], &reader));
-    RKI_STEP(scope, rki_group_terms(scope, &reader, &job));
+    RKI_STEP(scope, rki_group_terms(scope, &reader, NULL, &job));
     rki_spec spec = {backend,
                      rki_accumulator(values->dtype),
                      2,

@@ -52,9 +52,16 @@ static rk_tensor *full_gradient(rki_scope *scope, const rki_backward *backward, 
     return rki_sum_like(scope, backward->dout, backward->call.inputs[input]);
 }
 
-static const rki_op zeros_op = {"zeros", sizeof(create_attrs), 0, RKI_EVERY_INPUT, .check = check_full, run_full};
-static const rki_op full_op = {"full",           sizeof(create_attrs), RKI_ANY_DEVICES, RKI_INPUT(LIKE),
-                               RKI_INPUT(VALUE), check_full,           run_full,        .gradient = full_gradient};
+static const rki_op zeros_op = {"zeros",
+                                sizeof(create_attrs),
+                                0,
+                                RKI_EVERY_INPUT,
+                                .check = check_full,
+                                run_full,
+                                .traits = {RKI_COMPUTES, RKI_INPUT(LIKE)}};
+static const rki_op full_op = {"full",          sizeof(create_attrs),      RKI_ANY_DEVICES,
+                               RKI_INPUT(LIKE), RKI_INPUT(VALUE),          check_full,
+                               run_full,        .gradient = full_gradient, .traits = {RKI_COMPUTES, RKI_INPUT(LIKE)}};
 
 rk_status rk_zeros(const rk_tensor_spec *spec, rk_tensor **result) {
     return create(&zeros_op, spec, (create_attrs){0}, NULL, NULL, result);
@@ -96,8 +103,8 @@ static rk_status run_random(rki_scope *scope, const rki_call *call, rk_tensor *r
 }
 
 rk_status rk_normal(const rk_tensor_spec *spec, double mean, double std, rk_tensor *seed, rk_tensor **result) {
-    static const rki_op op = {"normal", sizeof(create_attrs), .optional = ~RKI_INPUT(SEED), .check = check_random,
-                              run_random};
+    static const rki_op op = {"normal",   sizeof(create_attrs),    .optional = ~RKI_INPUT(SEED), .check = check_random,
+                              run_random, .traits = {RKI_COMPUTES}};
     if (!isfinite(mean) || !isfinite(std) || std < 0)
         return RKI_FAIL(RK_ERROR_VALUE, "normal: needs a finite mean and std, with std >= 0, not %g and %g", mean, std);
     const rki_random_job job = {
@@ -119,8 +126,8 @@ static double round_down(double limit, rk_dtype dtype) {
 }
 
 rk_status rk_uniform(const rk_tensor_spec *spec, double low, double high, rk_tensor *seed, rk_tensor **result) {
-    static const rki_op op = {"uniform", sizeof(create_attrs), .optional = ~RKI_INPUT(SEED), .check = check_random,
-                              run_random};
+    static const rki_op op = {"uniform",  sizeof(create_attrs),    .optional = ~RKI_INPUT(SEED), .check = check_random,
+                              run_random, .traits = {RKI_COMPUTES}};
     if (!isfinite(high - low) || low > high)
         return RKI_FAIL(RK_ERROR_VALUE, "uniform: needs finite limits with low <= high, not %g and %g", low, high);
     rki_random_job job = {.shift = low, .scale = high - low, .lowest = low, .highest = high};

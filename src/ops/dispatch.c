@@ -94,7 +94,10 @@ static rk_status check_devices(const rki_call *call, const rk_tensor *leader, rk
     return call->out ? rki_check_same_device(call->op->name, leader, call->out) : RK_OK;
 }
 
-static const rk_tensor *first_on_a_gpu(const rki_call *call) {
+/* The first tensor on a GPU, for an op that needs one device. */
+static const rk_tensor *leader_of(const rki_call *call) {
+    if (call->op->flags & RKI_ANY_DEVICES)
+        return NULL;
     for (int i = 0; i < call->num_inputs; i++)
         if (call->inputs[i] && call->inputs[i]->backend->queue)
             return call->inputs[i];
@@ -132,7 +135,9 @@ static rk_status run_in_place(rki_scope *scope, const rki_call *call) {
         inputs[i] = in_the_way ? rki_copy_of(scope, input, input->dtype) : input;
     }
     RKI_TRY(scope->status);
-    return call->op->run(scope, &(rki_call){call->op, call->attrs, inputs, call->num_inputs, call->out}, call->out);
+    rki_call moved = *call;
+    moved.inputs = inputs;
+    return call->op->run(scope, &moved, call->out);
 }
 
 static rk_status run_into_out(rki_scope *scope, const rki_call *call, const rki_spec *spec) {
@@ -149,10 +154,16 @@ static rk_status run_into_out(rki_scope *scope, const rki_call *call, const rki_
     return scope->status;
 }
 
+rk_status rki_sketch(const rki_call *call, rk_tensor **result) {
+    rki_spec spec;
+    RKI_TRY(check_call(call, leader_of(call), &spec));
+    return rki_tensor_hollow(call->op->name, &spec, result);
+}
+
 /* May set *made even if it fails. */
 static rk_status execute(rki_scope *scope, const rki_call *call, rk_tensor **made) {
     const rki_op *op = call->op;
-    const rk_tensor *leader = op->flags & RKI_ANY_DEVICES ? NULL : first_on_a_gpu(call);
+    const rk_tensor *leader = leader_of(call);
     rk_tensor *inputs[MAX_INPUTS_WITH_SCALARS];
     rki_call moved;
     rki_spec spec;

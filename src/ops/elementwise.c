@@ -71,6 +71,15 @@ static rk_status run(rki_scope *scope, const rki_call *call, rk_tensor *result) 
     return rki_map_into(result, attrs->op, rki_compute_type(dtype), attrs->exponent, call->inputs, call->num_inputs);
 }
 
+static rki_linking link(const rki_call *call, const rk_tensor *result) {
+    const map_attrs *attrs = call->attrs;
+    rk_dtype dtype;
+    if (attrs->op == RKI_MAP_COPY || common_type(call, &dtype) != RK_OK || !rki_is_float(dtype))
+        return (rki_linking){0};
+    const rk_dtype compute = rki_compute_type(dtype);
+    return (rki_linking){compares(attrs->op) || result->dtype == compute ? compute : 0, attrs->op, attrs->exponent};
+}
+
 /* ---- Gradients ---- */
 
 static rk_tensor *one_minus(rki_scope *s, rk_tensor *x) {
@@ -142,7 +151,13 @@ static rk_tensor *binary_gradient(rki_scope *s, const rki_backward *backward, in
 /* ---- The table ---- */
 
 #define MAP_OP(name, differentiable, gradient)                                                                         \
-    {name, sizeof(map_attrs), RKI_IN_PLACE | RKI_HOST_SCALARS, 0, differentiable, check, run, NULL, gradient}
+    {                                                                                                                  \
+        name, sizeof(map_attrs), RKI_IN_PLACE | RKI_HOST_SCALARS, 0, differentiable, check, run, NULL, gradient,       \
+            .traits = {                                                                                                \
+                RKI_COMPUTES,                                                                                          \
+                .link = link                                                                                           \
+            }                                                                                                          \
+    }
 #define UNARY(name) MAP_OP(name, RKI_EVERY_INPUT, unary_gradient)
 #define BINARY(name) MAP_OP(name, RKI_EVERY_INPUT, binary_gradient)
 #define COMPARISON(name) MAP_OP(name, 0, NULL)

@@ -93,16 +93,20 @@ static rk_tensor *gradient(rki_scope *scope, const rki_backward *backward, int i
     return RKI_DO(scope, rki_index_add, indexing, zeros, ids, backward->dout, zeros);
 }
 
-#define GATHER_OP(name, takes_padding)                                                                                 \
-    {name, sizeof(gather_attrs), 0, 0, RKI_INPUT(X), check, run, NULL, gradient, takes_padding}
+#define GATHER_OP(name, takes_padding, role)                                                                           \
+    {                                                                                                                  \
+        name, sizeof(gather_attrs), 0, 0, RKI_INPUT(X), check, run, NULL, gradient, takes_padding, {                   \
+            role                                                                                                       \
+        }                                                                                                              \
+    }
 
 static const rki_op ops[] = {
-    [RKI_ON_AXIS] = GATHER_OP("gather", NULL),
-    [RKI_BY_ELEMENT] = GATHER_OP("gather_elements", NULL),
-    [RKI_BY_TUPLE] = GATHER_OP("gather_nd", NULL),
+    [RKI_ON_AXIS] = GATHER_OP("gather", NULL, RKI_LOOKS_UP),
+    [RKI_BY_ELEMENT] = GATHER_OP("gather_elements", NULL, RKI_NO_ROLE),
+    [RKI_BY_TUPLE] = GATHER_OP("gather_nd", NULL, RKI_NO_ROLE),
 };
-static const rki_op lookup_op = GATHER_OP("embedding_lookup", NULL);
-static const rki_op keep_op = GATHER_OP("keep", rki_always_takes_padding);
+static const rki_op lookup_op = GATHER_OP("embedding_lookup", NULL, RKI_LOOKS_UP);
+static const rki_op keep_op = GATHER_OP("keep", rki_always_takes_padding, RKI_NO_ROLE);
 
 static rk_status apply(const rki_op *op, const gather_attrs *attrs, rk_tensor *x, rk_tensor *ids, rk_tensor *out,
                        rk_tensor **result) {

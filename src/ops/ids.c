@@ -109,7 +109,8 @@ static rk_tensor *make_resolved(rki_scope *scope, const rki_call *call, const rk
 }
 
 rk_tensor *rki_resolve(rki_scope *scope, const rki_indexing *indexing, rk_tensor *ids, rk_tensor *table) {
-    static const rki_op op = {"resolve_ids", sizeof(rki_indexing), RKI_SHAPED_BY_FIRST, .make = make_resolved};
+    static const rki_op op = {"resolve_ids", sizeof(rki_indexing), RKI_SHAPED_BY_FIRST, .make = make_resolved,
+                              .traits = {RKI_RESOLVES, RKI_INPUT(1)}};
     return RKI_EMIT(scope, &op, indexing, ids, table);
 }
 

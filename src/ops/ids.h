@@ -50,8 +50,15 @@ static inline rki_lists rki_group_lists(const rki_groups *groups, int64_t num_id
     return (rki_lists){num_ids, num_ids, groups->count, groups->starts};
 }
 
-/* Groups the ids, and gives the job a list of its source's rows for each row of its target that they name. */
-rk_status rki_group_terms(rki_scope *scope, const rki_id_reader *reader, rki_reduce_rows_job *job);
+/* Groups the ids, and gives the job a list of its source's rows for each row of its target that they name.
+ * `shared` may be NULL. */
+rk_status rki_group_terms(rki_scope *scope, const rki_id_reader *reader, rki_grouping *shared,
+                          rki_reduce_rows_job *job);
+
+/* The same from the result of rki_group_op, for a job that has its source. `labels` and `weights` are as in
+ * rki_sum_by_id. */
+rk_status rki_take_groups(rki_scope *scope, const rk_tensor *packed, rk_tensor *labels, rk_tensor *weights,
+                          rki_reduce_rows_job *job);
 
 /* A new vector of values[positions[i]] for i below `count`, from contiguous values. */
 rk_tensor *rki_permuted(rki_scope *scope, const rk_tensor *values, const int64_t *positions, int64_t count);
@@ -73,6 +80,12 @@ static inline rk_tensor *rki_take(rki_scope *scope, rk_tensor *x, rk_tensor *ids
  * at position p is row p of `values`, or row labels[p] if `labels` is given, times weights[p] if `weights` is. */
 rk_tensor *rki_sum_by_id(rki_scope *scope, const rki_indexing *indexing, rk_tensor *ids, rk_tensor *table,
                          rk_tensor *values, rk_tensor *labels, rk_tensor *weights);
+
+/* It takes what rki_resolve does, and makes the same checks. */
+extern const rki_op rki_group_op;
+
+/* The inputs of the op that makes those sums. */
+enum { RKI_SUMMED_GROUPS, RKI_SUMMED_ROWS, RKI_SUMMED_VALUES, RKI_SUMMED_LABELS, RKI_SUMMED_WEIGHTS };
 
 /* A gather of any form, under the indexing's name (gather.c). */
 rk_status rki_gather(const rki_indexing *indexing, rk_tensor *x, rk_tensor *ids, rk_tensor **result);

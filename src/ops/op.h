@@ -6,6 +6,12 @@
 
 typedef struct rki_op rki_op;
 
+/* Where calls that group the same ids by the same rule leave the groups for each other. */
+typedef struct rki_grouping {
+    rk_tensor *groups; /* a reference, or NULL */
+    int64_t limit;
+} rki_grouping;
+
 typedef struct rki_call {
     const rki_op *op;
     const void *attrs; /* op->attrs_bytes of plain data, which may point only at static objects */
@@ -15,6 +21,7 @@ typedef struct rki_call {
     /* All that will use the result takes padding. An op whose size depends on the data may then give its capacity, and
      * not wait for a GPU to count. */
     bool may_pad;
+    rki_grouping *grouping; /* may be NULL */
 } rki_call;
 
 /* What a gradient rule works from. */
@@ -49,6 +56,39 @@ static inline bool rki_has_input(uint32_t mask, int index) {
     return mask >> (index < 31 ? index : 31) & 1;
 }
 
+/* What a graph's passes know an op as. The attributes of RKI_LOOKS_UP, RKI_RESOLVES and RKI_GROUPS begin with an
+ * rki_indexing. */
+typedef enum rki_role {
+    RKI_NO_ROLE,
+    RKI_COMPUTES, /* its `check` describes the result, and refuses all that the op refuses */
+    RKI_VIEWS,    /* gives a view of input 0, and reads no element */
+    RKI_LOOKS_UP, /* reads the slices of input 0 that input 1 names */
+    RKI_RESOLVES, /* rki_resolve */
+    RKI_GROUPS,   /* rki_group_op */
+    RKI_UPDATES,  /* rk_update */
+    /* These refuse nothing. */
+    RKI_OUTLINES,    /* rki_outline */
+    RKI_OWNS,        /* rki_own */
+    RKI_LISTS_ROWS,  /* the rows of rki_sum_by_id */
+    RKI_SUMS_GROUPS, /* their sums */
+} rki_role;
+
+/* What a call would do in a chain (chain.h). */
+typedef struct rki_linking {
+    rk_dtype compute; /* 0 if it cannot be in one */
+    rki_map_op op;
+    double exponent;
+    bool sums, averages; /* over its last axes, in place of `op` */
+} rki_linking;
+
+typedef struct rki_traits {
+    rki_role role;
+    uint32_t shapes_only; /* the inputs whose elements it never reads */
+    uint32_t
+        grouped; /* the ids that it may group through call->grouping, by the rki_indexing that begins its attributes */
+    rki_linking (*link)(const rki_call *call, const rk_tensor *result); /* may be NULL; no size may decide it */
+} rki_traits;
+
 /* A graph calls the first three again on inputs of other sizes, but a gradient rule only once. So a rule, and any
  * function that composes ops, may look at dtypes and ranks, but must leave every size to an op. */
 struct rki_op {
@@ -63,18 +103,23 @@ struct rki_op {
     /* Fills a contiguous result that overlaps no input. If it is call->out, a failure must leave it unchanged. Ops that
      * it applies are not observed. */
     rk_status (*run)(rki_scope *scope, const rki_call *call, rk_tensor *result);
-    /* Instead of `run`, for a view or a size that depends on the data: gives the result, held by the scope. */
+    /* Instead of `run`, for a view or a size that depends on the data: gives the result, held by the scope. It may
+     * share memory with the first input whose elements it needs, and with no other. */
     rk_tensor *(*make)(rki_scope *scope, const rki_call *call, const rki_spec *spec);
     /* The gradient for one input, dense or rows, in any dtype. NULL if the op cannot be differentiated. */
     rk_tensor *(*gradient)(rki_scope *scope, const rki_backward *backward, int input);
     /* Whether that input may be padded, and with it the result. NULL means none. */
     bool (*takes_padding)(const rki_call *call, int input);
+    rki_traits traits;
 };
 
 bool rki_always_takes_padding(const rki_call *call, int input);
 
 /* Checks and runs a call, and tells the observers. `result` may be NULL if there is an `out` or no result. */
 rk_status rki_apply(const rki_call *call, rk_tensor **result);
+
+/* Only checks a call of an op whose `check` describes the result. Gives a tensor like that result, without elements. */
+rk_status rki_sketch(const rki_call *call, rk_tensor **result);
 
 /* A call without `out`, on the tensors listed. */
 #define RKI_CALL(op_, attrs_, ...)                                                                                     \

@@ -2,20 +2,21 @@
 
 #include "core/number.h"
 
-/* Leaves out the axes of length 1, and merges neighbours where every operand's strides allow. */
-static void merge_axes(const rk_tensor *out, rki_map_job *job) {
-    for (int axis = 0; axis < out->ndim; axis++) {
-        if (out->shape[axis] == 1)
+int rki_merge_axes(const rk_tensor *like, rki_operand *operands, int num_operands, int64_t *shape) {
+    int ndim = 0;
+    for (int axis = 0; axis < like->ndim; axis++) {
+        if (like->shape[axis] == 1)
             continue;
-        bool merges = job->ndim > 0;
-        for (int i = 0; i < job->num_operands && merges; i++)
-            merges = job->operands[i].strides[job->ndim - 1] == job->operands[i].strides[axis] * out->shape[axis];
+        bool merges = ndim > 0;
+        for (int i = 0; i < num_operands && merges; i++)
+            merges = operands[i].strides[ndim - 1] == operands[i].strides[axis] * like->shape[axis];
         if (!merges)
-            job->shape[job->ndim++] = 1;
-        job->shape[job->ndim - 1] *= out->shape[axis];
-        for (int i = 0; i < job->num_operands; i++)
-            job->operands[i].strides[job->ndim - 1] = job->operands[i].strides[axis];
+            shape[ndim++] = 1;
+        shape[ndim - 1] *= like->shape[axis];
+        for (int i = 0; i < num_operands; i++)
+            operands[i].strides[ndim - 1] = operands[i].strides[axis];
     }
+    return ndim;
 }
 
 rk_status rki_map_into(rk_tensor *out, rki_map_op op, rk_dtype compute, double exponent, rk_tensor *const *inputs,
@@ -36,7 +37,7 @@ rk_status rki_map_into(rk_tensor *out, rki_map_op op, rk_dtype compute, double e
             rki_broadcast_strides(tensor, out->ndim, operand->strides);
         }
     }
-    merge_axes(out, &job);
+    job.ndim = rki_merge_axes(out, job.operands, job.num_operands, job.shape);
     RKI_STEP(&scope, out->backend->map(&job));
     return rki_scope_close(&scope, RK_OK);
 }

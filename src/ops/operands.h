@@ -22,6 +22,9 @@ rk_status rki_new_outline(const char *name, rk_device device, int ndim, const in
 /* The `check` of an op whose result has the shape of input 1 (views.c). */
 rk_status rki_take_second_shape(const rki_call *call, rki_spec *spec);
 
+/* Leaves out like's axes of length 1, and merges neighbours where every operand's strides allow. Gives the new rank. */
+int rki_merge_axes(const rk_tensor *like, rki_operand *operands, int num_operands, int64_t *shape);
+
 /* Applies an element-wise kernel, broadcasting the inputs, from any devices, to `out`. */
 rk_status rki_map_into(rk_tensor *out, rki_map_op op, rk_dtype compute, double exponent, rk_tensor *const *inputs,
                        int num_inputs);

@@ -99,6 +99,14 @@ static rk_status run(rki_scope *scope, const rki_call *call, rk_tensor *result) 
     return reduce_into(scope, attrs->op, call->inputs[0], attrs->mask, result);
 }
 
+static rki_linking link(const rki_call *call, const rk_tensor *result) {
+    const reduce_attrs *attrs = call->attrs;
+    const rk_tensor *x = call->inputs[0];
+    const bool is_trailing = attrs->mask + (attrs->mask & -attrs->mask) == 1u << x->ndim;
+    const bool fits = is_trailing && rki_is_float(x->dtype) && result->dtype == rki_compute_type(x->dtype);
+    return (rki_linking){fits ? x->dtype : 0, .sums = true, .averages = attrs->op == RK_MEAN};
+}
+
 /* ---- Gradients ---- */
 
 /* How many elements of input 0 go into each result. */
@@ -123,7 +131,7 @@ static rk_status run_max_backward(rki_scope *scope, const rki_call *call, rk_ten
 }
 
 static rk_tensor *gradient(rki_scope *scope, const rki_backward *backward, int input) {
-    static const rki_op count_op = {"count", sizeof(unsigned), .make = make_count};
+    static const rki_op count_op = {"count", sizeof(unsigned), .make = make_count, .traits.shapes_only = RKI_INPUT(0)};
     static const rki_op max_backward_op = {"max_backward", sizeof(unsigned), .differentiable = RKI_INPUT(1),
                                            .run = run_max_backward};
     const reduce_attrs *attrs = backward->call.attrs;
@@ -138,10 +146,13 @@ static rk_tensor *gradient(rki_scope *scope, const rki_backward *backward, int i
 }
 
 static const rki_op ops[] = {
-    [RK_SUM] = {"sum", sizeof(reduce_attrs), .differentiable = RKI_INPUT(0), check, run, .gradient = gradient},
-    [RK_MEAN] = {"mean", sizeof(reduce_attrs), .differentiable = RKI_INPUT(0), check, run, .gradient = gradient},
-    [RK_MAX] = {"max", sizeof(reduce_attrs), .differentiable = RKI_INPUT(0), check, run, .gradient = gradient},
-    [RK_ARGMAX] = {"argmax", sizeof(reduce_attrs), .check = check, run},
+    [RK_SUM] = {"sum", sizeof(reduce_attrs), .differentiable = RKI_INPUT(0), check, run, .gradient = gradient,
+                .traits = {RKI_COMPUTES, .link = link}},
+    [RK_MEAN] = {"mean", sizeof(reduce_attrs), .differentiable = RKI_INPUT(0), check, run, .gradient = gradient,
+                 .traits = {RKI_COMPUTES, .link = link}},
+    [RK_MAX] = {"max", sizeof(reduce_attrs), .differentiable = RKI_INPUT(0), check, run, .gradient = gradient,
+                .traits = {RKI_COMPUTES}},
+    [RK_ARGMAX] = {"argmax", sizeof(reduce_attrs), .check = check, run, .traits = {RKI_COMPUTES}},
 };
 
 static rk_tensor *reduce(rki_scope *scope, reduce_attrs attrs, rk_tensor *x) {
@@ -170,8 +181,9 @@ static rk_tensor *sum_like_gradient(rki_scope *scope, const rki_backward *backwa
 }
 
 rk_tensor *rki_sum_like(rki_scope *scope, rk_tensor *x, rk_tensor *like) {
-    static const rki_op op = {"sum_like", .differentiable = RKI_INPUT(0), rki_take_second_shape, .make = make_sum_like,
-                              sum_like_gradient};
+    static const rki_op op = {
+        "sum_like",        .differentiable = RKI_INPUT(0),        rki_take_second_shape, .make = make_sum_like,
+        sum_like_gradient, .traits = {RKI_COMPUTES, RKI_INPUT(1)}};
     return RKI_EMIT(scope, &op, NULL, x, like);
 }
 

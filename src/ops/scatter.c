@@ -69,7 +69,7 @@ static rk_status run(rki_scope *scope, const rki_call *call, rk_tensor *result) 
     if (!must_wait && job.fold == RKI_FOLD_SUM && backend->try_add_rows)
         RKI_TRY(rki_explain_ids(reader, backend->try_add_rows(&reader->ids, &job.terms.source, &job.target, &done)));
     if (!done) {
-        RKI_TRY(rki_group_terms(scope, reader, &job));
+        RKI_TRY(rki_group_terms(scope, reader, call->grouping, &job));
         rki_prepare_reduce(scope, backend, &job);
         if (must_wait)
             RKI_STEP(scope, rki_copy(target, x));
@@ -93,7 +93,7 @@ static rk_tensor *make_slices(rki_scope *scope, const rki_call *call, const rki_
 /* In the shape of the slices, if it is for `y`. */
 static rk_tensor *unbroadcast_gradient(rki_scope *scope, const rki_backward *backward, int input) {
     static const rki_op slices_op = {"broadcast_to_slices", sizeof(scatter_attrs), .differentiable = RKI_INPUT(Y),
-                                     .make = make_slices};
+                                     .make = make_slices, .traits.shapes_only = RKI_INPUT(X) | RKI_INPUT(IDS)};
     const scatter_attrs *attrs = backward->call.attrs;
     rk_tensor *dout = backward->dout, *ids = rki_saved(scope, backward, IDS);
     if (attrs->fold == RKI_FOLD_SUM)
@@ -127,7 +127,8 @@ static rk_tensor *gradient(rki_scope *scope, const rki_backward *backward, int i
      check,                                                                                                            \
      run,                                                                                                              \
      NULL,                                                                                                             \
-     gradient}
+     gradient,                                                                                                         \
+     .traits.grouped = RKI_INPUT(IDS)}
 
 static const rki_op ops[] = {
     [RKI_ON_AXIS] = SCATTER_OP("scatter"),

@@ -16,7 +16,7 @@ static rk_tensor *make_shares(rki_scope *scope, const rki_call *call, const rki_
     rki_places places;
     rki_reduce_rows_job grouped = {0};
     RKI_STEP(scope, rki_open_places(scope, &attrs->indexing, call->inputs[DOUT], call->inputs[IDS], &places));
-    RKI_STEP(scope, rki_group_terms(scope, &places.reader, &grouped));
+    RKI_STEP(scope, rki_group_terms(scope, &places.reader, call->grouping, &grouped));
     rk_tensor *dx = (x ? rki_copy_of : rki_contiguous)(scope, call->inputs[DOUT], type),
               *dy = rki_temporary(scope, y, type);
     if (scope->status)
@@ -33,8 +33,13 @@ static rk_tensor *make_shares(rki_scope *scope, const rki_call *call, const rki_
 
 rk_tensor *rki_scatter_shares(rki_scope *scope, const rki_indexing *indexing, rki_fold fold, rk_tensor *dout,
                               rk_tensor *ids, rk_tensor *y, rk_tensor *x, bool is_for_x) {
-    static const rki_op op = {"scatter_shares", sizeof(shares_attrs), 0,
-                              RKI_INPUT(X),     ~RKI_INPUT(IDS),      .make = make_shares};
+    static const rki_op op = {"scatter_shares",
+                              sizeof(shares_attrs),
+                              0,
+                              RKI_INPUT(X),
+                              ~RKI_INPUT(IDS),
+                              .make = make_shares,
+                              .traits.grouped = RKI_INPUT(IDS)};
     const shares_attrs attrs = {*indexing, fold, is_for_x};
     return RKI_EMIT(scope, &op, &attrs, dout, ids, y, x);
 }

@@ -32,7 +32,7 @@ rk_status rki_scope_close(rki_scope *scope, rk_status status) {
     for (int i = 0; i < scope->overflow.count; i++)
         rk_tensor_release(scope->overflow.items[i]);
     if (scope->overflow.items)
-        free(scope->overflow.items);
+        RKI_FREE_ARRAY(scope->overflow);
     return scope->status == RK_OK ? RK_OK : RKI_FAIL(scope->status, "%s", scope->message);
 }
 

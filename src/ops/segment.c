@@ -67,7 +67,7 @@ static rk_status run(rki_scope *scope, const rki_call *call, rk_tensor *result) 
         RKI_TRY(rki_explain_ids(&reader, backend->try_add_rows(&reader.ids, &job.terms.source, &job.target, &done)));
     if (done)
         return RK_OK;
-    RKI_TRY(rki_group_terms(scope, &reader, &job));
+    RKI_TRY(rki_group_terms(scope, &reader, call->grouping, &job));
     if (attrs->mode == RK_SEGMENT_MEAN)
         job.divisors = rki_data(count_terms(scope, backend, &job));
     rki_prepare_reduce(scope, backend, &job);
@@ -97,8 +97,8 @@ static rk_tensor *gradient(rki_scope *scope, const rki_backward *backward, int i
 
 rk_status rk_segment_reduce(rk_tensor *y, rk_tensor *ids, int64_t num_segments,
                             const rk_segment_reduce_options *options, rk_tensor **result) {
-    static const rki_op op = {NAME, sizeof(segment_attrs), .differentiable = RKI_INPUT(Y), check,
-                              run,  .gradient = gradient};
+    static const rki_op op = {NAME, sizeof(segment_attrs), .differentiable = RKI_INPUT(Y),  check,
+                              run,  .gradient = gradient,  .traits.grouped = RKI_INPUT(IDS)};
     static const rk_segment_reduce_options defaults;
     options = options ? options : &defaults;
     RKI_TRY(RKI_CHECK_RESERVED(NAME, options));

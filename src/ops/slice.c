@@ -121,8 +121,8 @@ static rk_tensor *slice_gradient(rki_scope *scope, const rki_backward *backward,
 }
 
 rk_status rk_slice(rk_tensor *x, int num_items, const rk_slice_item *items, rk_tensor **result) {
-    static const rki_op op = {"slice", sizeof(slice_attrs), .differentiable = RKI_INPUT(X), .make = make_slice,
-                              slice_gradient};
+    static const rki_op op = {"slice",        sizeof(slice_attrs),  .differentiable = RKI_INPUT(X), .make = make_slice,
+                              slice_gradient, .traits = {RKI_VIEWS}};
     slice_attrs attrs;
     RKI_TRY(make_attrs(num_items, items, &attrs));
     return rki_apply(RKI_CALL(&op, &attrs, x), result);

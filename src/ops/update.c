@@ -2,19 +2,18 @@
 #include "ops/update.h"
 
 #include "core/number.h"
+#include "core/pieces.h"
 
 #include <stdlib.h>
 
-/* After the scalars, the inputs are these for each parameter. A dense gradient has VALUES alone. */
-enum { PARAM, FIRST_STATE, SECOND_STATE, INDICES, VALUES, OUTLINE, PER_PARAM };
-#define NUM_WRITTEN (SECOND_STATE + 1)
+#define NUM_WRITTEN (RKI_SECOND_STATE + 1)
 
 static int count_params(const rki_call *call) {
-    return (call->num_inputs - RKI_NUM_SCALARS) / PER_PARAM;
+    return (call->num_inputs - RKI_NUM_SCALARS) / RKI_PER_PARAM;
 }
 
 static rk_tensor *const *inputs_of(const rki_call *call, int index) {
-    return call->inputs + RKI_NUM_SCALARS + (ptrdiff_t)index * PER_PARAM;
+    return call->inputs + RKI_NUM_SCALARS + (ptrdiff_t)index * RKI_PER_PARAM;
 }
 
 /* ---- Checks ---- */
@@ -43,14 +42,15 @@ static rk_status check_param(const rki_call *call, int index) {
     const char *name = call->op->name;
     const bool is_rowwise = ((const rki_update_attrs *)call->attrs)->is_rowwise;
     rk_tensor *const *own = inputs_of(call, index);
-    const rk_tensor *param = own[PARAM], *values = own[VALUES];
+    const rk_tensor *param = own[RKI_PARAM], *values = own[RKI_GRAD_VALUES];
     const rk_dtype type = rki_accumulator(param->dtype);
     if (!rki_is_float(param->dtype))
         return RKI_FAIL(RK_ERROR_TYPE, "%s: parameter %d is %s, not a float", name, index, rk_dtype_name(param->dtype));
     RKI_TRY(rki_check_writable(name, "a parameter", param));
-    for (int role = FIRST_STATE; role <= SECOND_STATE && own[role]; role++) {
+    for (int role = RKI_FIRST_STATE; role <= RKI_SECOND_STATE && own[role]; role++) {
         const rk_dtype dtype = own[role]->dtype;
-        const bool fits = (dtype == type || (dtype == param->dtype && !is_rowwise)) && dtype == own[FIRST_STATE]->dtype;
+        const bool fits =
+            (dtype == type || (dtype == param->dtype && !is_rowwise)) && dtype == own[RKI_FIRST_STATE]->dtype;
         RKI_TRY(
             check_companion(name, index, param,
                             (companion){"state", dtype, fits, own[role], is_rowwise ? param->ndim > 0 : param->ndim}));
@@ -59,9 +59,9 @@ static rk_status check_param(const rki_call *call, int index) {
     if (!values)
         return RK_OK;
     const bool fits = rki_is_half(param->dtype) ? rki_accumulator(values->dtype) == type : values->dtype == type;
-    return check_companion(
-        name, index, param,
-        (companion){"gradient", values->dtype, fits, own[INDICES] ? own[OUTLINE] : values, param->ndim});
+    return check_companion(name, index, param,
+                           (companion){"gradient", values->dtype, fits,
+                                       own[RKI_GRAD_OUTLINE] ? own[RKI_GRAD_OUTLINE] : values, param->ndim});
 }
 
 static rk_status check(const rki_call *call, rki_spec *spec) {
@@ -90,20 +90,27 @@ static rk_tensor *out_of_the_way(rki_scope *scope, const rki_call *call, rk_tens
     return values;
 }
 
-/* A row-wise rule needs a whole row's gradient before it changes any of it, so that goes through scratch. */
-static rk_status plan_sums(rki_scope *scope, const rki_call *call, rk_tensor *const *own, plan *p) {
-    const rki_backend *backend = own[PARAM]->backend;
-    const rki_id_rule rule = {((const rki_update_attrs *)call->attrs)->bounds, own[INDICES]->is_padded, RKI_SKIPPED};
+static rk_status find_terms(rki_scope *scope, const rki_call *call, rk_tensor *const *own, rki_reduce_rows_job *job) {
+    rk_tensor *indices = own[RKI_GRAD_INDICES];
+    rki_with_slab(scope, out_of_the_way(scope, call, own[RKI_GRAD_VALUES]), 0, 1, &job->terms.source);
+    if (!indices)
+        return rki_take_groups(scope, own[RKI_GRAD_GROUPS], own[RKI_GRAD_LABELS], own[RKI_GRAD_WEIGHTS], job);
+    const rki_id_rule rule = {((const rki_update_attrs *)call->attrs)->bounds, indices->is_padded, RKI_SKIPPED};
     const rki_indexing indexing = {call->op->name, "a gradient's indices", rule};
     rki_id_reader reader;
-    rki_with_slab(scope, out_of_the_way(scope, call, own[VALUES]), 0, 1, &p->sums.terms.source);
-    RKI_TRY(rki_open_ids(scope, &indexing, own[INDICES], 0, own[PARAM]->shape[0], &reader));
-    RKI_TRY(rki_group_terms(scope, &reader, &p->sums));
+    RKI_TRY(rki_open_ids(scope, &indexing, indices, 0, own[RKI_PARAM]->shape[0], &reader));
+    return rki_group_terms(scope, &reader, NULL, job);
+}
+
+/* A row-wise rule needs a whole row's gradient before it changes any of it, so that goes through scratch. */
+static rk_status plan_sums(rki_scope *scope, const rki_call *call, rk_tensor *const *own, plan *p) {
+    const rki_backend *backend = own[RKI_PARAM]->backend;
+    RKI_TRY(find_terms(scope, call, own, &p->sums));
     if (p->rows.update.is_rowwise) {
         const rki_spec spec = {backend,
-                               rki_accumulator(own[PARAM]->dtype),
+                               rki_accumulator(own[RKI_PARAM]->dtype),
                                2,
-                               {rki_min(reader.ids.count, reader.ids.limit), p->rows.param.width}};
+                               {rki_min(p->sums.terms.lists.count, p->rows.param.rows), p->rows.param.width}};
         void *grads = rki_data(RKI_DO(scope, rki_tensor_new, call->op->name, &spec));
         p->rows = (rki_update_rows_job){
             p->rows.update, p->rows.param, spec.shape[0], p->sums.terms.lists.live_count, p->sums.target_rows, grads};
@@ -119,26 +126,27 @@ static rk_status plan_sums(rki_scope *scope, const rki_call *call, rk_tensor *co
 }
 
 static rk_status make_plan(rki_scope *scope, const rki_call *call, rk_tensor *const *own, plan *p) {
-    const int row_axes = own[PARAM]->ndim > 0 && (own[INDICES] || p->rows.update.is_rowwise);
-    for (int role = PARAM; role < NUM_WRITTEN; role++)
-        p->written[role] = rki_with_slab(scope, own[role], 0, row_axes,
-                                         role == PARAM ? &p->rows.param : &p->rows.update.states[role - FIRST_STATE]);
-    if (own[INDICES])
+    const int row_axes = own[RKI_PARAM]->ndim > 0 && (own[RKI_GRAD_OUTLINE] || p->rows.update.is_rowwise);
+    for (int role = RKI_PARAM; role < NUM_WRITTEN; role++)
+        p->written[role] =
+            rki_with_slab(scope, own[role], 0, row_axes,
+                          role == RKI_PARAM ? &p->rows.param : &p->rows.update.states[role - RKI_FIRST_STATE]);
+    if (own[RKI_GRAD_OUTLINE])
         return plan_sums(scope, call, own, p);
     p->rows.count = p->rows.param.rows;
-    p->rows.grads =
-        rki_data(rki_contiguous(scope, out_of_the_way(scope, call, own[VALUES]), rki_accumulator(own[PARAM]->dtype)));
+    p->rows.grads = rki_data(rki_contiguous(scope, out_of_the_way(scope, call, own[RKI_GRAD_VALUES]),
+                                            rki_accumulator(own[RKI_PARAM]->dtype)));
     return scope->status;
 }
 
 static rk_status carry_out(rk_tensor *const *own, const plan *p) {
-    const rki_backend *backend = own[PARAM]->backend;
+    const rki_backend *backend = own[RKI_PARAM]->backend;
     RKI_TRY(rki_before_writing_on(backend));
-    if (own[INDICES])
+    if (own[RKI_GRAD_OUTLINE])
         RKI_TRY(backend->reduce_rows(&p->sums));
     if (p->sums.sink != RKI_SINK_UPDATE)
         RKI_TRY(backend->update_rows(&p->rows));
-    for (int role = PARAM; role < NUM_WRITTEN && own[role]; role++) {
+    for (int role = RKI_PARAM; role < NUM_WRITTEN && own[role]; role++) {
         if (p->written[role] != own[role])
             RKI_TRY(rki_copy(own[role], p->written[role]));
         rki_touch(own[role]);
@@ -151,42 +159,39 @@ static rk_status run(rki_scope *scope, const rki_call *call, rk_tensor *result) 
     const int count = count_params(call);
     rki_update update;
     RKI_TRY(rki_read_update_factors(call, &update));
-    plan *plans = malloc((size_t)(count + 1) * sizeof *plans);
+    plan *plans = rki_take_piece((size_t)(count + 1) * sizeof *plans);
     if (!plans)
         return RKI_OUT_OF_MEMORY();
     for (int index = 0; index < count; index++) {
         plans[index] = (plan){.rows.update = update};
         plans[index].rows.update.key = rki_mix_key(update.key, (uint64_t)index);
-        if (inputs_of(call, index)[VALUES])
+        if (inputs_of(call, index)[RKI_GRAD_VALUES])
             RKI_STEP(scope, make_plan(scope, call, inputs_of(call, index), &plans[index]));
     }
     for (int index = 0; index < count; index++)
-        if (inputs_of(call, index)[VALUES])
+        if (inputs_of(call, index)[RKI_GRAD_VALUES])
             RKI_STEP(scope, carry_out(inputs_of(call, index), &plans[index]));
     if (call->inputs[RKI_STEP_COUNT])
         RKI_STEP(scope, rki_count_unless_failed(call->inputs[RKI_STEP_COUNT]));
-    free(plans);
+    rki_return_piece(plans);
     return scope->status;
 }
 
 static bool takes_padding(const rki_call *call, int input) {
-    const int role = (input - RKI_NUM_SCALARS) % PER_PARAM;
-    return role == INDICES || (role == VALUES && call->inputs[input - VALUES + INDICES]);
+    const int role = (input - RKI_NUM_SCALARS) % RKI_PER_PARAM;
+    return role == RKI_GRAD_INDICES ||
+           (role == RKI_GRAD_VALUES && call->inputs[input - RKI_GRAD_VALUES + RKI_GRAD_INDICES]);
 }
 
 /* ---- The public function ---- */
 
 #define UPDATE_OP(name)                                                                                                \
-    {name,                                                                                                             \
-     sizeof(rki_update_attrs),                                                                                         \
-     RKI_NO_RESULT | RKI_ANY_DEVICES,                                                                                  \
-     ~RKI_INPUT(RKI_LR),                                                                                               \
-     0,                                                                                                                \
-     check,                                                                                                            \
-     run,                                                                                                              \
-     NULL,                                                                                                             \
-     NULL,                                                                                                             \
-     takes_padding}
+    {                                                                                                                  \
+        name, sizeof(rki_update_attrs), RKI_NO_RESULT | RKI_ANY_DEVICES, ~RKI_INPUT(RKI_LR), 0, check, run, NULL,      \
+            NULL, takes_padding, {                                                                                     \
+            RKI_UPDATES                                                                                                \
+        }                                                                                                              \
+    }
 
 static const rki_op ops[] = {
     [RK_SGD] = UPDATE_OP("sgd"),
@@ -201,7 +206,7 @@ static rk_status check_arrays(rk_optimizer optimizer, rk_tensor *const *params, 
     const char *name = ops[optimizer].name;
     const bool has_momentum = options->states[0] || options->momentum || options->dampening || options->nesterov;
     const int num_states = optimizer == RK_SGD ? has_momentum : optimizer == RK_ADAM || optimizer == RK_FTRL ? 2 : 1;
-    if (count > INT32_MAX / (2 * PER_PARAM) || (count > 0 && !grads))
+    if (count > INT32_MAX / (2 * RKI_PER_PARAM) || (count > 0 && !grads))
         return RKI_FAIL(RK_ERROR_VALUE, "%s: grads is not an array of %d tensors", name, count);
     RKI_TRY(rki_require_all(name, "params", params, count));
     for (int i = 0; i < 2; i++) {
@@ -215,14 +220,14 @@ static rk_status check_arrays(rk_optimizer optimizer, rk_tensor *const *params, 
 
 static void list_param(rk_tensor *param, rk_tensor *grad, const rk_update_options *options, int index,
                        rk_tensor **own) {
-    own[PARAM] = param;
+    own[RKI_PARAM] = param;
     for (int i = 0; i < 2; i++)
-        own[FIRST_STATE + i] = options->states[i] ? options->states[i][index] : NULL;
-    own[VALUES] = grad;
+        own[RKI_FIRST_STATE + i] = options->states[i] ? options->states[i][index] : NULL;
+    own[RKI_GRAD_VALUES] = grad;
     if (grad && rki_is_rows(grad)) {
-        own[INDICES] = grad->parts[RKI_INDICES];
-        own[VALUES] = grad->parts[RKI_VALUES];
-        own[OUTLINE] = grad->parts[RKI_OUTLINE];
+        own[RKI_GRAD_INDICES] = grad->parts[RKI_INDICES];
+        own[RKI_GRAD_VALUES] = grad->parts[RKI_VALUES];
+        own[RKI_GRAD_OUTLINE] = grad->parts[RKI_OUTLINE];
     }
 }
 
@@ -238,13 +243,13 @@ rk_status rk_update(rk_optimizer optimizer, rk_tensor *const *params, rk_tensor 
                                     o->rowwise, o->keep_accumulator,       o->bounds};
     rk_tensor *const scalars[RKI_NUM_SCALARS] = {lr,     o->step,  o->seed,  o->weight_decay, o->momentum, o->dampening,
                                                  o->eps, o->beta1, o->beta2, o->l1,           o->l2,       o->lr_power};
-    const int num_inputs = RKI_NUM_SCALARS + count * PER_PARAM;
+    const int num_inputs = RKI_NUM_SCALARS + count * RKI_PER_PARAM;
     rk_tensor **inputs = calloc((size_t)num_inputs, sizeof(rk_tensor *));
     if (!inputs)
         return RKI_OUT_OF_MEMORY();
     memcpy(inputs, scalars, sizeof scalars);
     for (int index = 0; index < count; index++)
-        list_param(params[index], grads[index], o, index, inputs + RKI_NUM_SCALARS + (ptrdiff_t)index * PER_PARAM);
+        list_param(params[index], grads[index], o, index, inputs + RKI_NUM_SCALARS + (ptrdiff_t)index * RKI_PER_PARAM);
     const rk_status status = rki_apply(&(rki_call){&ops[optimizer], &attrs, inputs, num_inputs, NULL}, NULL);
     free(inputs);
     return status;

@@ -21,6 +21,21 @@ enum {
     RKI_NUM_SCALARS
 };
 
+/* After them, these for each parameter. A dense gradient has its values alone. In place of indices, a graph may give
+ * the groups, labels and weights of rki_sum_by_id, so that the sums never go to memory. */
+enum {
+    RKI_PARAM,
+    RKI_FIRST_STATE,
+    RKI_SECOND_STATE,
+    RKI_GRAD_INDICES,
+    RKI_GRAD_VALUES,
+    RKI_GRAD_OUTLINE,
+    RKI_GRAD_GROUPS,
+    RKI_GRAD_LABELS,
+    RKI_GRAD_WEIGHTS,
+    RKI_PER_PARAM
+};
+
 typedef struct rki_update_attrs {
     rk_optimizer rule;
     bool is_decoupled, is_nesterov, is_rowwise, keeps_accumulator;

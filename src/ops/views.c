@@ -82,8 +82,9 @@ static rk_tensor *reshape_gradient(rki_scope *scope, const rki_backward *backwar
 }
 
 rk_status rk_reshape(rk_tensor *x, int ndim, const int64_t *shape, rk_tensor **result) {
-    static const rki_op op = {"reshape",     sizeof(axes_attrs),    .differentiable = RKI_INPUT(0),
-                              check_reshape, .make = make_reshaped, reshape_gradient};
+    static const rki_op op = {
+        "reshape",        sizeof(axes_attrs),      .differentiable = RKI_INPUT(0), check_reshape, .make = make_reshaped,
+        reshape_gradient, .traits = {RKI_COMPUTES}};
     axes_attrs attrs;
     RKI_TRY(make_axes(op.name, ndim, shape, &attrs));
     return rki_apply(RKI_CALL(&op, &attrs, x), result);
@@ -96,8 +97,9 @@ rk_status rki_take_second_shape(const rki_call *call, rki_spec *spec) {
 }
 
 rk_tensor *rki_reshape_like(rki_scope *scope, rk_tensor *x, rk_tensor *like) {
-    static const rki_op op = {"reshape_like", .differentiable = RKI_INPUT(0), rki_take_second_shape,
-                              .make = make_reshaped, reshape_gradient};
+    static const rki_op op = {"reshape_like",        .differentiable = RKI_INPUT(0),
+                              rki_take_second_shape, .make = make_reshaped,
+                              reshape_gradient,      .traits = {RKI_COMPUTES, RKI_INPUT(1)}};
     return RKI_EMIT(scope, &op, NULL, x, like);
 }
 
@@ -112,8 +114,8 @@ static rk_status check_merge(const rki_call *call, rki_spec *spec) {
 }
 
 rk_tensor *rki_merge_leading(rki_scope *scope, rk_tensor *x, int count) {
-    static const rki_op op = {"merge_axes", sizeof count,          .differentiable = RKI_INPUT(0),
-                              check_merge,  .make = make_reshaped, reshape_gradient};
+    static const rki_op op = {"merge_axes",          sizeof count,     .differentiable = RKI_INPUT(0), check_merge,
+                              .make = make_reshaped, reshape_gradient, .traits = {RKI_COMPUTES}};
     return count == 1 ? x : RKI_EMIT(scope, &op, &count, x);
 }
 
@@ -141,8 +143,9 @@ static rk_tensor *transpose_gradient(rki_scope *scope, const rki_backward *backw
 }
 
 rk_status rk_transpose(rk_tensor *x, int num_axes, const int64_t *axes, rk_tensor **result) {
-    static const rki_op op = {"transpose", sizeof(axes_attrs), .differentiable = RKI_INPUT(0), .make = make_transposed,
-                              transpose_gradient};
+    static const rki_op op = {
+        "transpose",        sizeof(axes_attrs),   .differentiable = RKI_INPUT(0), .make = make_transposed,
+        transpose_gradient, .traits = {RKI_VIEWS}};
     RKI_TRY(rki_require(op.name, x));
     if (axes && num_axes != x->ndim)
         return RKI_FAIL(RK_ERROR_VALUE, "transpose: %d axes were given for rank %d", num_axes, x->ndim);
@@ -171,15 +174,16 @@ static rk_tensor *broadcast_gradient(rki_scope *scope, const rki_backward *backw
 }
 
 rk_tensor *rki_broadcast_like(rki_scope *scope, rk_tensor *x, rk_tensor *like) {
-    static const rki_op op = {"broadcast_like", .differentiable = RKI_INPUT(0), rki_take_second_shape,
-                              .make = make_broadcast, broadcast_gradient};
+    static const rki_op op = {"broadcast_like",      .differentiable = RKI_INPUT(0),
+                              rki_take_second_shape, .make = make_broadcast,
+                              broadcast_gradient,    .traits = {RKI_VIEWS, RKI_INPUT(1)}};
     return RKI_EMIT(scope, &op, NULL, x, like);
 }
 
 /* ---- The same shape ---- */
 
 rk_status rk_stop_gradient(rk_tensor *x, rk_tensor **result) {
-    static const rki_op op = {"stop_gradient", .make = make_alias};
+    static const rki_op op = {"stop_gradient", .make = make_alias, .traits = {RKI_VIEWS}};
     return rki_apply(RKI_CALL(&op, NULL, x), result);
 }
 
@@ -189,7 +193,7 @@ static rk_tensor *make_outline(rki_scope *scope, const rki_call *call, const rki
 }
 
 rk_tensor *rki_outline(rki_scope *scope, rk_tensor *x) {
-    static const rki_op op = {"outline", .make = make_outline};
+    static const rki_op op = {"outline", .make = make_outline, .traits = {RKI_OUTLINES, RKI_INPUT(0)}};
     return RKI_EMIT(scope, &op, NULL, x);
 }
 
@@ -201,8 +205,8 @@ static rk_tensor *make_owned(rki_scope *scope, const rki_call *call, const rki_s
 }
 
 rk_status rki_own(rk_tensor *x, rk_tensor **result) {
-    static const rki_op op = {"own", .differentiable = RKI_INPUT(0), .make = make_owned, pass_through,
-                              rki_always_takes_padding};
+    static const rki_op op = {"own",        .differentiable = RKI_INPUT(0), .make = make_owned,
+                              pass_through, rki_always_takes_padding,       {RKI_OWNS}};
     return rki_apply(RKI_CALL(&op, NULL, x), result);
 }
 

@@ -57,6 +57,68 @@ static void test_a_training_step_replays_with_the_same_bits(void) {
     }
 }
 
+/* A sanitizer has a malloc of its own. */
+#if defined(__GLIBC__) && !defined(__SANITIZE_ADDRESS__) && !defined(__SANITIZE_THREAD__)
+static _Atomic int64_t mallocs;
+
+// NOLINTNEXTLINE(bugprone-reserved-identifier): glibc's name for its own malloc.
+void *__libc_malloc(size_t bytes);
+
+__attribute__((visibility("default"))) void *malloc(size_t bytes) {
+    mallocs++;
+    return __libc_malloc(bytes);
+}
+
+static void test_a_steady_step_allocates_nothing(void) {
+    model m = new_model(RK_BAG_MEAN);
+    rk_tensor *ids = batch(3000), *stand_in;
+    rk_graph *graph;
+    rk_memory_stats warm, stats;
+    OK(rk_graph_begin(&ids, 1, &stand_in, &graph));
+    rk_tensor *loss = train(&m, keep(stand_in));
+    OK(rk_graph_end(graph, &loss, 1));
+    CHECK(mallocs > 0);
+    /* With more, how many scratch blocks are live at once depends on the threads' timing. */
+    const int threads = rk_get_num_threads();
+    OK(rk_set_num_threads(1));
+    for (int step = 0; step < 10; step++) {
+        OK(rk_graph_replay(graph, &ids, 1, &loss));
+        rk_tensor_release(loss);
+        rk_get_memory_stats(step == 0 ? &warm : &stats);
+        mallocs = step == 0 ? 0 : mallocs;
+    }
+    CHECK(mallocs == 0 && stats.system_allocations == warm.system_allocations);
+    OK(rk_set_num_threads(threads));
+    rk_graph_free(graph);
+}
+#define COUNTS_MALLOCS
+#endif
+
+typedef struct replaying {
+    rk_graph *graph;
+    rk_tensor *x;
+} replaying;
+
+static rk_status replay_loss(void *context, rk_tensor **loss) {
+    replaying *r = context;
+    return rk_graph_replay(r->graph, &r->x, 1, loss);
+}
+
+static void test_a_tape_sees_through_a_fused_graph(void) {
+    replaying r = {.x = FLOATS(1, 2)};
+    rk_tensor *stand_in, *grad;
+    OK(rk_graph_begin(&r.x, 1, &stand_in, &r.graph));
+    rk_tensor *loss = MAKE(rk_reduce, RK_SUM, MAKE(rk_unary, RK_SQUARE, keep(stand_in)), NULL);
+    OK(rk_graph_end(r.graph, &loss, 1));
+    char text[512];
+    rk_graph_explain(r.graph, text, sizeof text);
+    CHECK(strstr(text, "fused"));
+    OK(rk_value_and_grad(replay_loss, &r, &r.x, 1, &loss, &grad));
+    keep(loss);
+    CHECK(same(keep(grad), FLOATS(2, 4)));
+    rk_graph_free(r.graph);
+}
+
 /* Records x * 2, after `look` has looked at x. */
 static rk_graph *record_doubling(void (*look)(rk_tensor *)) {
     rk_tensor *x = FLOATS(1, 2), *stand_in;
@@ -120,6 +182,10 @@ static void test_threads_share_a_graph(void) {
 
 int main(void) {
     run(test_a_training_step_replays_with_the_same_bits);
+#ifdef COUNTS_MALLOCS
+    run(test_a_steady_step_allocates_nothing);
+#endif
+    run(test_a_tape_sees_through_a_fused_graph);
     run(test_what_was_read_limits_a_graph);
     run(test_threads_share_a_graph);
 }

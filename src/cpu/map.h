@@ -1,0 +1,34 @@
+/* What the kernels for element-wise ops, chains of them and their sums share. */
+#ifndef ROWKIT_CPU_MAP_H
+#define ROWKIT_CPU_MAP_H
+
+#include "cpu/kernels.h"
+
+/* A tile of one operand. */
+typedef struct patch {
+    char *data;
+    rk_dtype dtype;
+    int64_t row_stride, step;
+} patch;
+
+/* Rows of an operand, in the compute type. */
+typedef struct map_rows {
+    char *data;
+    int64_t row_stride;
+    bool repeats; /* each row is one element, repeated */
+} map_rows;
+
+/* An input as rows of the compute type, in `buffer` if it has to be converted. */
+map_rows ISA(read_patch)(patch in, rk_dtype compute, int64_t rows, int64_t columns, char *buffer);
+
+/* Applies an op to `rows` x `columns` elements. The output is the first operand. */
+void ISA(map_tile)(rki_map_op op, rk_dtype compute, double exponent, const map_rows *operands, int64_t rows,
+                   int64_t columns);
+
+/* Computes `count` elements of a chain's result, from the row-major index `first` on. */
+void ISA(evaluate_chain)(const rki_chain_job *job, int64_t first, int64_t count, char *out);
+
+/* The sums of a chain's result, of `size` elements. */
+rk_status ISA(sum_chain)(const rki_chain_job *job, int64_t size);
+
+#endif

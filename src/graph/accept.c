@@ -1,0 +1,46 @@
+/* Whether a graph can be replayed on some inputs. */
+#include "graph/graph.h"
+
+static bool fits(const rk_graph *graph, const rk_tensor *tensor, int slot) {
+    const rki_spec *recorded = &graph->slots.items[slot].spec;
+    if (tensor->dtype != recorded->dtype || tensor->ndim != recorded->ndim || tensor->backend != recorded->backend)
+        return false;
+    if (graph->slots.items[slot].has_fixed_depth &&
+        tensor->shape[tensor->ndim - 1] != recorded->shape[tensor->ndim - 1])
+        return false;
+    if (!graph->read_a_size || graph->obstacle)
+        return true;
+    rki_notify(RKI_SIZE_READ, tensor);
+    return RKI_SAME_SHAPE(tensor, recorded);
+}
+
+static int first_slot_with(const rk_graph *graph, rk_tensor *const *inputs, uint64_t identity) {
+    for (int i = 0;; i++)
+        for (int part = 0; part < graph->inputs.items[i].num_parts; part++)
+            if (rki_part(inputs[i], part)->identity == identity)
+                return graph->inputs.items[i].slots[part];
+}
+
+static bool has_same_kin(const rk_graph *graph, rk_tensor *const *inputs, const rk_tensor *tensor, int slot) {
+    const rki_kinship recorded = graph->kinships.items[slot];
+    return first_slot_with(graph, inputs, tensor->identity) == recorded.first_equal &&
+           rki_map_get(&graph->captured_identities, tensor->identity) ==
+               rki_map_get(&graph->captured_identities, recorded.identity);
+}
+
+bool rk_graph_accepts(const rk_graph *graph, rk_tensor *const *inputs, int num_inputs) {
+    if (!graph || num_inputs != graph->inputs.count || (num_inputs > 0 && !inputs))
+        return false;
+    for (int i = 0; i < num_inputs; i++) {
+        const rki_port *port = &graph->inputs.items[i];
+        if (!inputs[i] || rki_count_parts(inputs[i]) != port->num_parts)
+            return false;
+        for (int part = 0; part < port->num_parts; part++) {
+            const rk_tensor *tensor = rki_part(inputs[i], part);
+            if (!fits(graph, tensor, port->slots[part]) ||
+                (graph->has_tape && !graph->obstacle && !has_same_kin(graph, inputs, tensor, port->slots[part])))
+                return false;
+        }
+    }
+    return true;
+}
