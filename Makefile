@@ -17,7 +17,7 @@ PACKAGE_FILES := CMakeLists.txt pyproject.toml $(wildcard cmake/*.cmake) $(filte
 HAS_GPU = $(shell nvidia-smi --list-gpus 2>/dev/null | grep '^GPU')
 FOR_THIS_MACHINE = $(if $(HAS_GPU),ROWKIT_CUDA_ARCHITECTURES=native,ROWKIT_CUDA=OFF)
 
-.PHONY: demo test test-c test-python test-stand-in test-sanitized cuda test-gpu lint format bench bench-gpu clean \
+.PHONY: demo test test-c test-python test-arm test-stand-in test-sanitized cuda test-gpu lint format bench bench-gpu clean \
 	compare-mindspore torch
 
 demo: .venv/.rowkit
@@ -44,6 +44,12 @@ endef
 
 test-c: .venv/.build
 	$(call c-tests,build/c)
+
+# Needs Debian's gcc-aarch64-linux-gnu, libc6-dev-arm64-cross and qemu-user.
+test-arm: test-c
+	$(call c-tests,build/arm,--toolchain cmake/aarch64.cmake)
+	build/c/tests/c/digests >build/arm/expected.txt
+	ROWKIT_ISA=neon qemu-aarch64 -L /usr/aarch64-linux-gnu build/arm/tests/c/digests | diff build/arm/expected.txt -
 
 # ---- The CUDA back end without a GPU. The stand-in needs a C++ compiler, and `cuda` needs nvcc. ----
 
@@ -101,7 +107,7 @@ format: .venv/.lint
 
 # Runs the same programs through MindSpore itself and through the front.
 compare-mindspore: .venv/.rowkit .venv-mindspore/.peer
-	$(BIN)/python tests/mindspore_peer/compare.py .venv-mindspore/bin/python
+	$(BIN)/python tests/mindspore_peer/compare.py .venv-mindspore/bin/python $(ARGS)
 
 # The workloads and then the sweep, or what ARGS asks for. The report names a peer that did not install.
 bench: .venv-bench/.rowkit .venv-bench/.peers

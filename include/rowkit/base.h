@@ -80,8 +80,8 @@ RK_API rk_status rk_synchronize(rk_device device);
 /* The version of the library in use, which may be later than RK_VERSION. */
 RK_API const char *rk_version(void);
 
-/* The instruction set of the CPU kernels: "portable", "avx2" or "avx512". It is chosen once, as the best that the
- * processor has or as the environment variable ROWKIT_ISA says. If that names one that is not available, this and
+/* The instruction set of the CPU kernels: "portable", "avx2", "avx512" or "neon". It is chosen once, as the best that
+ * the processor has or as the environment variable ROWKIT_ISA says. If that names one that is not available, this and
  * every function that makes a tensor fail. */
 RK_API rk_status rk_isa(const char **name);
 

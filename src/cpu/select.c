@@ -6,7 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-extern const rki_backend rki_portable_backend;
+extern const rki_backend rki_portable_backend, rki_neon_backend;
 
 #ifdef RKI_HAS_X86_KERNELS
 #include <cpuid.h>
@@ -38,6 +38,8 @@ static rk_status choose(const rki_backend **result) {
         available[count++] = &rki_avx2_backend;
     if (has_avx512())
         available[count++] = &rki_avx512_backend;
+#elif defined(RKI_HAS_NEON_KERNELS)
+    available[count++] = &rki_neon_backend;
 #endif
     const char *asked = getenv("ROWKIT_ISA");
     for (int i = count - 1; i >= 0; i--) {
@@ -46,8 +48,9 @@ static rk_status choose(const rki_backend **result) {
             return RK_OK;
         }
     }
-    return RKI_FAIL(RK_ERROR_DEVICE, "ROWKIT_ISA is \"%s\", but this machine offers only portable%s%s", asked,
-                    count > 1 ? ", avx2" : "", count > 2 ? ", avx512" : "");
+    return RKI_FAIL(RK_ERROR_DEVICE, "ROWKIT_ISA is \"%s\", but this machine offers only portable%s%s%s%s", asked,
+                    count > 1 ? ", " : "", count > 1 ? available[1]->name : "", count > 2 ? ", " : "",
+                    count > 2 ? available[2]->name : "");
 }
 
 rk_status rki_cpu_backend(const rki_backend **result) {

@@ -17,6 +17,8 @@
 
 #if VEC_BYTES > 16
 #include <immintrin.h>
+#elif defined(RKI_NEON)
+#include <arm_neon.h>
 #endif
 
 #define LINE_BYTES 64
@@ -153,6 +155,10 @@ RKI_INLINE vec vec_widen(vec_halves halves, rk_dtype dtype) {
     if (dtype == RK_BFLOAT16)
         return (vec)((vec_u32)_mm256_cvtepu16_epi32((__m128i)halves) << 16);
     return (vec)_mm256_cvtph_ps((__m128i)halves);
+#elif defined(RKI_NEON)
+    if (dtype == RK_BFLOAT16)
+        return (vec)vshll_n_u16((uint16x4_t)halves, 16);
+    return (vec)vcvt_f32_f16((float16x4_t)halves);
 #else
     if (dtype == RK_BFLOAT16)
         return (vec)(__builtin_convertvector(halves, vec_u32) << 16);
@@ -173,6 +179,8 @@ RKI_INLINE vec_halves vec_narrow(vec v, rk_dtype dtype) {
     return (vec_halves)_mm512_cvtps_ph((__m512)v, _MM_FROUND_TO_NEAREST_INT);
 #elif defined(RKI_AVX2)
     return (vec_halves)_mm256_cvtps_ph((__m256)v, _MM_FROUND_TO_NEAREST_INT);
+#elif defined(RKI_NEON)
+    return (vec_halves)vcvt_f16_f32((float32x4_t)v);
 #else
     vec_halves halves = {0};
     for (int lane = 0; lane < VEC_BYTES / 4; lane++)
@@ -274,6 +282,8 @@ RKI_INLINE vec vec_sqrt(vec v, rk_dtype type) {
     return type == RK_FLOAT32 ? (vec)_mm512_sqrt_ps((__m512)v) : (vec)_mm512_sqrt_pd((__m512d)v);
 #elif defined(RKI_AVX2)
     return type == RK_FLOAT32 ? (vec)_mm256_sqrt_ps((__m256)v) : (vec)_mm256_sqrt_pd((__m256d)v);
+#elif defined(RKI_NEON)
+    return type == RK_FLOAT32 ? (vec)vsqrtq_f32((float32x4_t)v) : (vec)vsqrtq_f64((float64x2_t)v);
 #else
     const vec_f32 f = (vec_f32)v;
     const vec_f64 d = (vec_f64)v;
@@ -331,6 +341,8 @@ RKI_INLINE bool vec_any(vec mask) {
     return _mm512_test_epi64_mask((__m512i)mask, (__m512i)mask) != 0;
 #elif defined(RKI_AVX2)
     return !_mm256_testz_si256((__m256i)mask, (__m256i)mask);
+#elif defined(RKI_NEON)
+    return vmaxvq_u32((uint32x4_t)mask) != 0;
 #else
     return (((vec_u64)mask)[0] | ((vec_u64)mask)[1]) != 0;
 #endif

@@ -1,26 +1,30 @@
 # Each test is a program that uses the public API alone. It runs once for each instruction set that the machine has.
 file(GLOB tests CONFIGURE_DEPENDS test_*.c)
+set(isas portable avx2 avx512)
+if(TARGET rowkit_neon)
+  set(isas portable neon)
+endif()
 foreach(source ${tests} ${PROJECT_SOURCE_DIR}/examples/c/train_table.c)
   get_filename_component(name ${source} NAME_WE)
   add_executable(${name} ${source})
   target_link_libraries(${name} PRIVATE rowkit::rowkit Threads::Threads m)
   target_compile_definitions(${name} PRIVATE _POSIX_C_SOURCE=200809L)
   target_compile_options(${name} PRIVATE -ffp-contract=off)
-  foreach(isa portable avx2 avx512)
+  foreach(isa ${isas})
     add_test(NAME ${name}.${isa} COMMAND ${name})
     set_tests_properties(${name}.${isa} PROPERTIES ENVIRONMENT "ROWKIT_ISA=${isa};ROWKIT_NUM_THREADS=3"
                                                    SKIP_REGULAR_EXPRESSION "this machine offers only" TIMEOUT 300)
   endforeach()
 endforeach()
 
+add_executable(digests digests.c)
+target_link_libraries(digests PRIVATE rowkit::rowkit m)
+
 add_executable(on_a_gpu on_a_gpu.c)
 target_link_libraries(on_a_gpu PRIVATE rowkit::rowkit)
 if(TARGET rowkit_stand_in)
   add_test(NAME on_the_stand_in COMMAND on_a_gpu)
   set_tests_properties(on_the_stand_in PROPERTIES ENVIRONMENT ROWKIT_CUDA_LIBRARY=$<TARGET_FILE:rowkit_stand_in>)
-endif()
-
-if(CMAKE_CXX_COMPILER)
   add_test(NAME headers_compile_as_cxx17
            COMMAND ${CMAKE_CXX_COMPILER} -std=c++17 -Wall -Wextra -Wpedantic -Werror -fsyntax-only -x c++
                    -I${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/include/rowkit/rowkit.h)
