@@ -48,7 +48,8 @@ macro(add_kernels isa)
   list(APPEND objects $<TARGET_OBJECTS:rowkit_${isa}>)
 endmacro()
 
-add_kernels(portable)
+# Every current x86 or Arm processor has a set of its own, so this one is kept to half the size that -O3 gives it.
+add_kernels(portable $<$<CONFIG:Release>:-O2>)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|amd64|AMD64)$")
   set(avx2 -mavx2 -mbmi2 -mf16c -mpopcnt)
   add_kernels(avx2 -DRKI_AVX2 ${avx2})

@@ -107,7 +107,7 @@ class Optimizer:
         return {"version": Tensor(FORMAT_VERSION)} | {key: state.copy() for key, state in self._live_state().items()}
 
     def load_state_dict(self, state: Mapping[str, TensorLike]) -> None:
-        """Write a snapshot into the present state, which compiled steps follow. One that does not fit changes nothing."""
+        """Write a snapshot into the present state, which compiled steps follow. A misfit changes nothing."""
         if not isinstance(state, Mapping):
             raise TypeError(f"load_state_dict: the state must be a dict, not {type(state).__name__}")
         live, given = self._live_state(), {key: asarray(value) for key, value in state.items()}

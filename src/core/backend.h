@@ -89,6 +89,9 @@ typedef struct rki_terms {
     rki_slab source;
     const int64_t *rows; /* the row of each term; NULL if term i is row i */
     const void *weights; /* a factor for each term, in the accumulator type; or NULL */
+    /* For reduce_rows, on a back end that `finds_rows`. Either may be NULL. */
+    const rki_ids *ids;    /* in place of `rows`; none is skipped, and a bad one leaves the target unspecified */
+    const int64_t *labels; /* the row of term i is labels[rows[i]] */
 } rki_terms;
 
 /* ---- Jobs ---- */
@@ -137,7 +140,7 @@ typedef enum rki_fold {
 typedef enum rki_sink {
     RKI_SINK_STORE,  /* target = result, converted to the target's dtype */
     RKI_SINK_ADD,    /* the same, with the fold starting from the target, which has the source's dtype */
-    RKI_SINK_UPDATE, /* the result is the gradient of the target, and the rule is not row-wise */
+    RKI_SINK_UPDATE, /* the result is the gradient of the target; see widest_rowwise_sink */
 } rki_sink;
 
 /* Reduces each list to a row. An empty list gives zeros. */
@@ -340,8 +343,10 @@ typedef struct rki_queue {
 
 typedef struct rki_backend {
     rk_device device;
-    const char *name;       /* the CPU's instruction set, or the GPU's model */
-    const rki_queue *queue; /* NULL on the CPU */
+    const char *name;            /* the CPU's instruction set, or the GPU's model */
+    const rki_queue *queue;      /* NULL on the CPU */
+    bool finds_rows;             /* see rki_terms */
+    int64_t widest_rowwise_sink; /* the most columns for which RKI_SINK_UPDATE takes a row-wise rule */
 
     rk_status (*allocate)(size_t bytes, rki_block *block);
     void (*release)(const rki_block *block);

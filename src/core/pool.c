@@ -1,6 +1,8 @@
 #include "core/pool.h"
 
 #include "core/number.h"
+#include "core/openmp.h"
+#include "core/processors.h"
 
 #include <pthread.h>
 #include <sched.h>
@@ -18,22 +20,32 @@
 /* A few times what waking a sleeper costs, and longer than the gaps between the ops of a step. */
 #define SPIN_NANOSECONDS 300000
 #define SPINS_PER_YIELD 256
+/* A spinning worker that overshoots its deadline by this much has lost its core to another busy thread. */
+#define CROWDED_NANOSECONDS 500000
 
-/* A job's fields are written before `unclaimed` is raised, and read only after a chunk is claimed. The job cannot end
+/* Each thread has a lane of consecutive chunks, and helps with the others' when its own is done. So it tends to get the
+ * same part of the data from job to job, which is still in its cache.
+ *
+ * A job's fields are written before its lanes are filled, and read only after a chunk is claimed. The job cannot end
  * while that chunk is unfinished, so a worker never sees half of one job and half of the next. */
 static struct {
-    _Alignas(64) _Atomic int64_t unclaimed;
-    _Atomic int64_t unfinished;
-    rki_range_fn fn;
+    _Alignas(64) rki_range_fn fn;
     void *context;
     int64_t count, num_chunks;
+    _Atomic int num_lanes;
+    _Alignas(64) _Atomic int64_t unfinished;
+    struct {
+        _Alignas(64) _Atomic int64_t unclaimed;
+    } lanes[RKI_MAX_THREADS];
 } job;
 
 static struct {
     atomic_flag busy; /* its holder owns `job` and `num_workers` */
     int num_workers;
     _Atomic int num_threads; /* 0 until first asked */
+    _Atomic int num_wanted;  /* the workers that the latest job had a use for */
     _Atomic int num_sleepers;
+    _Atomic bool is_crowded;
     pthread_mutex_t lock;
     pthread_cond_t work_posted, threads_added;
 } pool = {.busy = ATOMIC_FLAG_INIT,
@@ -82,16 +94,28 @@ static int64_t chunk_start(int64_t chunk) {
     return chunk * (job.count / job.num_chunks) + rki_min(chunk, job.count % job.num_chunks);
 }
 
-static void run_chunks(void) {
-    int64_t left = atomic_load_explicit(&job.unclaimed, memory_order_relaxed);
-    while (left > 0) {
-        if (!atomic_compare_exchange_weak(&job.unclaimed, &left, left - 1))
-            continue;
-        const int64_t chunk = job.num_chunks - left;
-        call_with_ieee_arithmetic(job.fn, job.context, chunk_start(chunk), chunk_start(chunk + 1));
-        atomic_fetch_sub(&job.unfinished, 1);
-        left = atomic_load_explicit(&job.unclaimed, memory_order_relaxed);
+static int64_t lane_start(int lane) {
+    return rki_ceil_div(job.num_chunks * lane, job.num_lanes);
+}
+
+static int64_t unclaimed_in(int lane) {
+    return atomic_load_explicit(&job.lanes[lane].unclaimed, memory_order_relaxed);
+}
+
+static void run_chunks(int rank) {
+    int64_t finished = 0;
+    for (int turn = 0, num_lanes = job.num_lanes; turn < num_lanes; turn++) {
+        const int lane = (rank + turn) % num_lanes;
+        for (int64_t left = unclaimed_in(lane); left > 0; left = unclaimed_in(lane)) {
+            if (!atomic_compare_exchange_weak(&job.lanes[lane].unclaimed, &left, left - 1))
+                continue;
+            const int64_t chunk = lane_start(lane + 1) - left;
+            call_with_ieee_arithmetic(job.fn, job.context, chunk_start(chunk), chunk_start(chunk + 1));
+            finished++;
+        }
     }
+    if (finished)
+        atomic_fetch_sub(&job.unfinished, finished);
 }
 
 static int64_t nanoseconds(void) {
@@ -100,22 +124,25 @@ static int64_t nanoseconds(void) {
     return now.tv_sec * 1000000000 + now.tv_nsec;
 }
 
-static bool spin_for_work(void) {
+static bool spin_for_work(int rank) {
     const int64_t deadline = nanoseconds() + SPIN_NANOSECONDS;
-    for (int spins = 1; atomic_load_explicit(&job.unclaimed, memory_order_relaxed) == 0; spins++) {
-        if (spins % SPINS_PER_YIELD == 0 && nanoseconds() > deadline)
-            return false;
+    for (int spins = 1; unclaimed_in(rank) == 0; spins++) {
         relax(spins);
+        const int64_t overshoot = spins % SPINS_PER_YIELD == 0 ? nanoseconds() - deadline : 0;
+        if (overshoot > CROWDED_NANOSECONDS)
+            pool.is_crowded = true;
+        if (overshoot > 0)
+            return false;
     }
     return true;
 }
 
 static void sleep_until_needed(int rank) {
     pthread_mutex_lock(&pool.lock);
-    while (rank >= pool.num_threads)
+    while (rank > pool.num_wanted)
         pthread_cond_wait(&pool.threads_added, &pool.lock);
     pool.num_sleepers++;
-    if (job.unclaimed == 0)
+    if (job.lanes[rank].unclaimed == 0)
         pthread_cond_wait(&pool.work_posted, &pool.lock);
     pool.num_sleepers--;
     pthread_mutex_unlock(&pool.lock);
@@ -124,8 +151,8 @@ static void sleep_until_needed(int rank) {
 static void *work(void *argument) {
     const int rank = (int)(intptr_t)argument;
     for (;;) {
-        if (rank < pool.num_threads && spin_for_work())
-            run_chunks();
+        if (rank <= pool.num_wanted && spin_for_work(rank))
+            run_chunks(rank);
         else
             sleep_until_needed(rank);
     }
@@ -154,6 +181,15 @@ static void broadcast(pthread_cond_t *condition) {
     pthread_mutex_unlock(&pool.lock);
 }
 
+static void want_workers(int wanted) {
+    if (pool.num_workers < wanted)
+        start_workers(wanted);
+    if (pool.num_wanted != wanted) {
+        pool.num_wanted = wanted;
+        broadcast(&pool.threads_added);
+    }
+}
+
 void rki_parallel(int64_t count, int64_t grain, rki_range_fn fn, void *context) {
     const bool is_long = count / 2 >= grain;
     if (is_long)
@@ -164,17 +200,25 @@ void rki_parallel(int64_t count, int64_t grain, rki_range_fn fn, void *context) 
             call_with_ieee_arithmetic(fn, context, 0, count);
         return;
     }
-    if (pool.num_workers < threads - 1)
-        start_workers(threads - 1);
+    if (pool.is_crowded) {
+        pool.is_crowded = false;
+        rki_find_openmp();
+    }
+    const bool borrows = rki_has_openmp_team(threads);
+    want_workers(borrows ? 0 : threads - 1);
     job.fn = fn;
     job.context = context;
     job.count = count;
     job.num_chunks = rki_min(count / rki_max(grain, 1), (int64_t)threads * CHUNKS_PER_THREAD);
     job.unfinished = job.num_chunks;
-    job.unclaimed = job.num_chunks;
-    if (pool.num_sleepers > 0)
+    job.num_lanes = threads;
+    for (int lane = threads - 1; lane >= 0; lane--)
+        job.lanes[lane].unclaimed = lane_start(lane + 1) - lane_start(lane);
+    if (borrows)
+        rki_run_on_openmp_team(threads, run_chunks);
+    else if (pool.num_sleepers > 0)
         broadcast(&pool.work_posted);
-    run_chunks();
+    run_chunks(0);
     for (int spins = 0; job.unfinished > 0;)
         relax(spins = spins % SPINS_PER_YIELD + 1);
     atomic_flag_clear(&pool.busy);
@@ -182,7 +226,8 @@ void rki_parallel(int64_t count, int64_t grain, rki_range_fn fn, void *context) 
 
 /* The child of a fork has none of the workers, and any of the pool's locks may have been held. */
 static void forget_workers(void) {
-    job.unclaimed = 0;
+    for (int lane = 0; lane < job.num_lanes; lane++)
+        job.lanes[lane].unclaimed = 0;
     pool.num_workers = 0;
     pool.num_sleepers = 0;
     atomic_flag_clear(&pool.busy);
@@ -222,10 +267,16 @@ int rk_get_num_threads(void) {
     return pool.num_threads;
 }
 
+int rki_running_threads(void) {
+    static _Atomic int processors;
+    if (processors == 0)
+        processors = rki_available_processors();
+    return (int)rki_min(rk_get_num_threads(), processors);
+}
+
 rk_status rk_set_num_threads(int count) {
     if (count < 1 || count > RKI_MAX_THREADS)
         return RKI_FAIL(RK_ERROR_VALUE, "set_num_threads: %d is not from 1 to %d", count, RKI_MAX_THREADS);
     pool.num_threads = count;
-    broadcast(&pool.threads_added);
     return RK_OK;
 }

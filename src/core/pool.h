@@ -22,10 +22,10 @@ static inline void rki_announce_long_job(void) {
         rki_on_long_job();
 }
 
+/* How many of the threads can run at once, for a split in which each part adds work. */
+int rki_running_threads(void);
+
 /* Fails if ROWKIT_NUM_THREADS is set to something other than a thread count. */
 rk_status rki_check_thread_setting(void);
-
-/* The processors that affinity and cgroup quotas let this process use. */
-int rki_available_processors(void);
 
 #endif

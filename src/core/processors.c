@@ -1,6 +1,6 @@
-/* How many processors this process may use. */
+#include "core/processors.h"
+
 #include "core/number.h"
-#include "core/pool.h"
 
 #include <limits.h>
 #include <sched.h>
@@ -10,6 +10,26 @@
 
 #define CGROUP_ROOT "/sys/fs/cgroup"
 #define PATH_BYTES 1024
+
+/* The sizes are held to these ranges. A larger third level is split among groups of cores, or among virtual machines.
+ */
+#define KIB ((int64_t)1 << 10)
+#define LEAST_OWN_CACHE (256 * KIB)
+#define MOST_OWN_CACHE (2 * KIB * KIB)
+#define LEAST_SHARED_CACHE (8 * KIB * KIB)
+#define MOST_SHARED_CACHE (32 * KIB * KIB)
+
+struct rki_cache_sizes rki_caches = {MOST_OWN_CACHE / 2, MOST_SHARED_CACHE / 2};
+
+#ifdef _SC_LEVEL3_CACHE_SIZE
+__attribute__((constructor)) static void find_caches(void) {
+    const int64_t own = sysconf(_SC_LEVEL2_CACHE_SIZE), shared = sysconf(_SC_LEVEL3_CACHE_SIZE);
+    if (own > 0)
+        rki_caches.own_bytes = rki_max(LEAST_OWN_CACHE, rki_min(own, MOST_OWN_CACHE));
+    if (shared > 0)
+        rki_caches.shared_bytes = rki_max(LEAST_SHARED_CACHE, rki_min(shared, MOST_SHARED_CACHE));
+}
+#endif
 
 /* Copies what follows `prefix` on the first line of a file that starts with it. */
 static bool read_line(const char *folder, const char *name, const char *prefix, char rest[static PATH_BYTES]) {
@@ -57,6 +77,16 @@ static int64_t cgroup_v1_quota(void) {
         !read_line(CGROUP_ROOT "/cpu", "cpu.cfs_period_us", "", period))
         return INT_MAX;
     return processors_in_quota(strtoll(quota, NULL, 10), strtoll(period, NULL, 10));
+}
+
+/* The kernel's flags are the seventh field after the program's name, which may hold any character. */
+bool rki_may_be_forked(void) {
+    const unsigned long forked_without_exec = 0x40;
+    char status[PATH_BYTES];
+    const char *field = read_line("/proc/self", "stat", "", status) ? strrchr(status, ')') : NULL;
+    for (int i = 0; field && i < 7; i++)
+        field = strchr(field + 1, ' ');
+    return !field || strtoul(field, NULL, 10) & forked_without_exec;
 }
 
 int rki_available_processors(void) {

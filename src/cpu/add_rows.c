@@ -5,19 +5,28 @@
 #define SHARED_ID_MATRICES 4
 /* Every owner reads every id, so with more threads than this, grouping once is the better deal. */
 #define MAX_OWNERS 8
+/* Up to these counts, owners beat grouping on rows of a few lines, and on wider ones. */
+#define MOST_OWNED_IDS 200000
+#define MOST_OWNED_WIDE_IDS 8192
 /* Few enough buckets to stay in the cache, and enough that ids which seldom repeat do not fill one. */
 #define IDS_PER_BUCKET 16
 /* How many terms ahead rows are prefetched, and how much of each. */
-#define AHEAD 16
+#define AHEAD 32
 #define PREFETCHED_ROW_BYTES 512
+#define SWEEP_TERMS 16
 
 typedef struct adding {
     const rki_slab *source, *target;
     const int64_t *rows;
     int64_t num_owners; /* 0 if threads split the matrices instead */
+    int64_t sweep; /* the bytes that add_dense_scalars prefetches for each SWEEP_TERMS terms, or 0 if it cannot serve */
 } adding;
 
 RKI_INLINE void add_row(char *sum, const char *term, int64_t bytes, rk_dtype dtype) {
+    if (bytes == rki_itemsize(dtype)) {
+        add_scalar(sum, term, dtype);
+        return;
+    }
     int64_t i = 0;
     for (; i + VEC_BYTES <= bytes; i += VEC_BYTES)
         vec_store(sum + i, vec_add(vec_load(sum + i), vec_load(term + i), dtype));
@@ -29,22 +38,39 @@ RKI_INLINE void add_row(char *sum, const char *term, int64_t bytes, rk_dtype dty
 
 /* ---- Several matrices, or few ids: each thread adds all the terms of its matrices ---- */
 
+/* Contiguous scalars, none skipped, that touch most of a matrix's lines. The next matrix is prefetched from end to end.
+ */
+RKI_INLINE void add_dense_scalars(const adding *work, char *sums, const char *terms, const char *next, rk_dtype dtype) {
+    const int64_t *rows = work->rows, count = work->source->rows, size = rki_itemsize(dtype), sweep = work->sweep;
+    int64_t i = 0;
+    for (; i + SWEEP_TERMS <= count; i += SWEEP_TERMS, next += sweep) {
+        for (int64_t offset = 0; offset < sweep; offset += LINE_BYTES)
+            prefetch(next + offset);
+#pragma GCC unroll 16
+        for (int64_t j = 0; j < SWEEP_TERMS; j++)
+            add_scalar(sums + rows[i + j] * size, terms + (i + j) * size, dtype);
+    }
+    for (; i < count; i++)
+        add_scalar(sums + rows[i] * size, terms + i * size, dtype);
+}
+
 RKI_INLINE void add_matrices_of(const adding *work, int64_t begin, int64_t end, rk_dtype dtype) {
     const rki_slab source = *work->source, target = *work->target;
     const int64_t *rows = work->rows, bytes = source.width * rki_itemsize(dtype);
     for (int64_t matrix = begin; matrix < end; matrix++) {
         const char *terms = source.data + matrix * source.outer_stride;
         char *sums = target.data + matrix * target.outer_stride;
-        const int64_t next = matrix + 1 < end ? target.outer_stride : 0;
+        const int64_t next = matrix + 1 < target.outer ? target.outer_stride : 0;
+        if (work->sweep) {
+            add_dense_scalars(work, sums, terms, sums + next, dtype);
+            continue;
+        }
         for (int64_t i = 0; i < source.rows; i++) {
             if (rows[i] == RKI_SKIPPED)
                 continue;
             char *sum = sums + rows[i] * target.row_stride;
             prefetch(sum + next);
-            if (source.width == 1)
-                add_scalar(sum, terms + i * source.row_stride, dtype);
-            else
-                add_row(sum, terms + i * source.row_stride, bytes, dtype);
+            add_row(sum, terms + i * source.row_stride, bytes, dtype);
         }
     }
 }
@@ -100,7 +126,14 @@ static void add_owned(void *context, int64_t begin, int64_t end) {
     for (int64_t owner = begin; owner < end; owner++) {
         /* With no loop over a row, more rows fit in the processor's window, and their cache misses overlap. */
         switch (dtype == RK_FLOAT32 ? bytes : 0) {
-        case 0: add_owned_of(work, owner, dtype, bytes); break;
+        case 0:
+            add_owned_of(work, owner,
+                         rki_is_float(dtype)        ? RK_FLOAT64
+                         : rki_itemsize(dtype) == 4 ? RK_UINT32
+                                                    : RK_UINT64,
+                         bytes);
+            break;
+        case 4: add_owned_of(work, owner, RK_FLOAT32, 4); break;
         case 64: add_owned_of(work, owner, RK_FLOAT32, 64); break;
         case 128: add_owned_of(work, owner, RK_FLOAT32, 128); break;
         case 256: add_owned_of(work, owner, RK_FLOAT32, 256); break;
@@ -120,6 +153,18 @@ static bool may_have_long_list(const int64_t *rows, int64_t count, uint16_t *rep
     return false;
 }
 
+static int64_t plan_sweep(const adding *work) {
+    const rki_slab *source = work->source, *target = work->target;
+    const int64_t size = rki_itemsize(source->dtype), span = target->rows * size;
+    if (work->num_owners || source->width != 1 || source->row_stride != size || target->row_stride != size ||
+        !stays_cached(2 * span) || span > source->rows * LINE_BYTES)
+        return 0;
+    int64_t signs = 0;
+    for (int64_t i = 0; i < source->rows; i++)
+        signs |= work->rows[i];
+    return signs < 0 || span == 0 ? 0 : rki_ceil_div(span * SWEEP_TERMS, source->rows);
+}
+
 /* Straight into the target, which is exact while no row gets more than one run. */
 static rk_status add_directly(const rki_ids *ids, adding work, bool *done) {
     const rki_slab *source = work.source;
@@ -133,6 +178,7 @@ static rk_status add_directly(const rki_ids *ids, adding work, bool *done) {
     const int64_t matrix_bytes = ids->count * (source->width * rki_itemsize(source->dtype) + 8);
     work.rows = rows;
     *done = status == RK_OK && !(must_count && may_have_long_list(rows, ids->count, repeats, bits));
+    work.sweep = *done ? plan_sweep(&work) : 0;
     if (*done && work.num_owners)
         rki_parallel(work.num_owners, 1, add_owned, &work);
     else if (*done)
@@ -143,7 +189,7 @@ static rk_status add_directly(const rki_ids *ids, adding work, bool *done) {
 
 rk_status ISA(try_add_rows)(const rki_ids *ids, const rki_slab *source, const rki_slab *target, bool *done) {
     const rk_dtype dtype = source->dtype;
-    const int64_t row_bytes = source->width * rki_itemsize(dtype), threads = rk_get_num_threads();
+    const int64_t row_bytes = source->width * rki_itemsize(dtype), threads = rki_running_threads();
     *done = false;
     if (source->outer == 0 || source->width == 0 || dtype == RK_BOOL)
         return RK_OK;
@@ -155,8 +201,12 @@ rk_status ISA(try_add_rows)(const rki_ids *ids, const rki_slab *source, const rk
         return RK_OK;
     if (source->outer >= SHARED_ID_MATRICES || (ids->count <= RKI_RUN && ids->count * row_bytes <= TASK_BYTES))
         return add_directly(ids, (adding){source, target}, done);
-    /* With more terms than rows, summing each row's terms in registers saves more than grouping costs. */
-    if (source->outer == 1 && ids->count <= ids->limit && threads <= MAX_OWNERS) {
+    /* With more terms than rows, summing each row's terms in registers saves more than grouping costs. So does going
+     * through the target in order, once the rows are wide or there are very many. */
+    const bool is_light = row_bytes <= LINE_BYTES ||
+                          (row_bytes <= PREFETCHED_ROW_BYTES && ids->count <= MOST_OWNED_IDS) ||
+                          ids->count <= MOST_OWNED_WIDE_IDS;
+    if (source->outer == 1 && ids->count <= ids->limit && is_light && threads <= MAX_OWNERS) {
         const bool is_long = ids->count * (row_bytes + LINE_BYTES) >= 2 * TASK_BYTES;
         if (is_long)
             rki_announce_long_job();

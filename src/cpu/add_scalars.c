@@ -6,33 +6,32 @@
 #define AHEAD 256
 #define GROUP 8
 
-/* A slot is two words of its type's size: the current run's sum, and how many more terms the run takes. */
+_Static_assert(RKI_RUN == UINT8_MAX + 1, "a run ends when its count wraps");
+
+/* Each array has an entry for each slot. The first two are all that most terms touch. */
 typedef struct slots {
     const rki_ids *ids;
     const rki_slab *source, *target;
-    char *data;
-    double *totals; /* the sum of each slot's finished runs */
+    char *sums;      /* of the current run */
+    uint8_t *counts; /* of its terms */
+    double *totals;  /* of the finished runs */
     bool *has_total;
     fault_tracker fault;
 } slots;
 
-RKI_INLINE uint32_t *room_in(char *slot, rk_dtype type) {
-    return (uint32_t *)(slot + rki_itemsize(type));
-}
-
 RKI_INLINE void finish_run(const slots *work, int64_t index, rk_dtype type) {
-    char *slot = work->data + index * 2 * rki_itemsize(type);
-    const double value = rki_load_double(slot, type);
+    char *sum = work->sums + index * rki_itemsize(type);
+    const double value = rki_load_double(sum, type);
     work->totals[index] = work->has_total[index] ? work->totals[index] + value : value;
     work->has_total[index] = true;
-    rki_store_double(slot, type, 0);
-    *room_in(slot, type) = RKI_RUN;
+    rki_store_double(sum, type, 0);
 }
 
-RKI_INLINE void add_term(const slots *work, char *data, int64_t index, const char *term, rk_dtype type) {
-    char *slot = data + index * 2 * rki_itemsize(type);
-    add_scalar(slot, term, type);
-    if (rki_is_float(type) && __builtin_expect(--*room_in(slot, type) == 0, 0))
+/* `sums` and `counts` are the work's, in registers. */
+RKI_INLINE void add_term(const slots *work, char *sums, uint8_t *counts, int64_t index, const char *term,
+                         rk_dtype type) {
+    add_scalar(sums + index * rki_itemsize(type), term, type);
+    if (rki_is_float(type) && __builtin_expect(++counts[index] == 0, 0))
         finish_run(work, index, type);
 }
 
@@ -43,7 +42,8 @@ RKI_INLINE int64_t add_plain(const slots *work, int64_t begin, const char *terms
     const int64_t size = rki_itemsize(type), id_size = rki_itemsize(id_type);
     const char *ids = (const char *)work->ids->data + begin * id_size;
     const uint64_t limit = (uint64_t)work->ids->limit;
-    char *data = work->data;
+    char *sums = work->sums;
+    uint8_t *counts = work->counts;
     int64_t i = 0;
     for (; i + GROUP <= count; i += GROUP) {
         __builtin_prefetch(ids + (i + AHEAD) * id_size);
@@ -54,7 +54,7 @@ RKI_INLINE int64_t add_plain(const slots *work, int64_t begin, const char *terms
                 id_type == RK_INT64 ? ((const volatile int64_t *)ids)[j] : ((const volatile int32_t *)ids)[j];
             if (__builtin_expect((uint64_t)id >= limit, 0))
                 return j;
-            add_term(work, data, id, terms + j * size, type);
+            add_term(work, sums, counts, id, terms + j * size, type);
         }
     }
     return i;
@@ -70,8 +70,8 @@ RKI_INLINE bool add_block(slots *work, int64_t begin, const char *terms, int64_t
     if (done < count && !ISA(resolve_block)(ids, begin + done, count - done, rows + done, &work->fault))
         return false;
     /* The arrays have a spare slot at RKI_SKIPPED. */
-    for (char *data = work->data; done < count; done++)
-        add_term(work, data, rows[done], terms + done * rki_itemsize(type), type);
+    for (; done < count; done++)
+        add_term(work, work->sums, work->counts, rows[done], terms + done * rki_itemsize(type), type);
     return true;
 }
 
@@ -80,10 +80,8 @@ RKI_INLINE void add_all(slots *work, rk_dtype type) {
     const int64_t size = rki_itemsize(type);
     const bool needs_converting = source->row_stride != size || rki_itemsize(source->dtype) != size;
     _Alignas(VEC_BYTES) char converted[(ID_BLOCK + AHEAD) * 8];
-    memset(work->data - 2 * size, 0, (size_t)size);
-    ISA(convert)(work->data, type, 2 * size, target->data, target->dtype, target->row_stride, target->rows);
-    for (int64_t index = RKI_SKIPPED; index < target->rows; index++)
-        *room_in(work->data + index * 2 * size, type) = RKI_RUN;
+    memset(work->sums - size, 0, (size_t)size);
+    ISA(convert)(work->sums, type, size, target->data, target->dtype, target->row_stride, target->rows);
     for (int64_t begin = 0; begin < source->rows; begin += ID_BLOCK) {
         const int64_t count = rki_min(ID_BLOCK, source->rows - begin);
         const char *terms = source->data + begin * source->row_stride;
@@ -93,13 +91,12 @@ RKI_INLINE void add_all(slots *work, rk_dtype type) {
             return;
     }
     for (int64_t index = 0; index < target->rows; index++) {
-        char *slot = work->data + index * 2 * size;
-        if (work->has_total[index] && *room_in(slot, type) < RKI_RUN)
+        if (work->has_total[index] && work->counts[index])
             finish_run(work, index, type);
         if (work->has_total[index])
-            rki_store_double(slot, type, work->totals[index]);
+            rki_store_double(work->sums + index * size, type, work->totals[index]);
     }
-    ISA(convert)(target->data, target->dtype, target->row_stride, work->data, type, 2 * size, target->rows);
+    ISA(convert)(target->data, target->dtype, target->row_stride, work->sums, type, size, target->rows);
 }
 
 /* The type that add_scalar works in. */
@@ -121,13 +118,13 @@ static void add_through_slots(void *context, int64_t begin, int64_t end) {
 }
 
 rk_status ISA(add_scalars)(const rki_ids *ids, const rki_slab *source, const rki_slab *target) {
-    const int64_t count = target->rows + 1, slot_bytes = 2 * rki_itemsize(slot_type(target->dtype));
+    const int64_t count = target->rows + 1, size = rki_itemsize(slot_type(target->dtype));
     rki_block scratch;
-    RKI_TRY(rki_host_allocate((size_t)(count * (slot_bytes + 8 + 1)), &scratch));
-    char *data = scratch.data;
-    double *totals = (double *)(data + count * slot_bytes);
-    bool *has_total = memset(totals + count, 0, (size_t)count);
-    slots work = {ids, source, target, data + slot_bytes, totals + 1, has_total + 1, NO_FAULT};
+    RKI_TRY(rki_host_allocate((size_t)(count * (8 + size + 2)), &scratch));
+    double *totals = scratch.data;
+    char *sums = (char *)(totals + count);
+    uint8_t *counts = memset(sums + count * size, 0, 2 * (size_t)count);
+    slots work = {ids, source, target, sums + size, counts + 1, totals + 1, (bool *)counts + count + 1, NO_FAULT};
     if (ids->count > grain_for(sizeof(int64_t)))
         rki_announce_long_job();
     rki_parallel(1, 1, add_through_slots, &work);

@@ -1,9 +1,9 @@
 /* The first primitive: copies the rows that ids name. It knows their width in bytes, and nothing of their dtype. */
 #include "cpu/kernels.h"
 
-/* How far ahead rows are prefetched: enough bytes to cover the latency of memory, within these numbers of rows. */
+/* How far ahead rows are prefetched, up to MOST_ROWS_AHEAD. Stores take their share of the misses that a core can have
+ * in flight, so this is less than for a sum. */
 #define AHEAD_BYTES 4096
-#define AHEAD_MAX_ROWS 64
 /* Past this much of a row, the processor's own prefetcher has picked up the stream. */
 #define PREFETCHED_ROW_BYTES 512
 /* Rows that are not whole lines are gathered in a buffer of this size, which is then streamed out. */
@@ -11,6 +11,8 @@
 /* Where rows narrower than a line are picked so densely that nearly all of a matrix is read, the next matrix is
  * prefetched from end to end, a piece for each so many rows. */
 #define SWEEP_ROWS 8
+/* How many ids are looked at to guess how much of a table is read. */
+#define SAMPLED_IDS 256
 
 typedef struct copying {
     const rki_copy_rows_job *job;
@@ -39,8 +41,10 @@ RKI_INLINE void copy_row(char *out, const char *row, int64_t bytes, bool stream)
     } else if (stream) {
         for (int64_t i = 0; i < bytes; i += VEC_BYTES)
             vec_stream(out + i, vec_load(row + i));
+    } else if (bytes < VEC_BYTES && bytes <= 32) {
+        copy_few_bytes(out, row, bytes);
     } else if (bytes < VEC_BYTES) {
-        vec_store_part(out, vec_load_part(row, bytes), bytes);
+        copy_two_pieces(out, row, bytes, 32);
     } else {
         for (int64_t i = 0; i < bytes - VEC_BYTES; i += VEC_BYTES)
             vec_store(out + i, vec_load(row + i));
@@ -58,8 +62,14 @@ RKI_INLINE void copy_item(stretch s, int64_t i, int64_t stride, int64_t bytes, b
 RKI_INLINE void copy_sized(const copying *work, stretch s, int64_t bytes, bool stream) {
     const int64_t stride = work->job->source.row_stride, ahead = work->ahead, sweep = work->sweep;
     int64_t i = 0;
+    /* A skipped id only prefetches the row before the first. */
+#pragma GCC unroll 2
     for (const int64_t end = ahead ? rki_min(s.count, s.known - ahead) : 0; i < end; i++) {
-        prefetch_bytes(s.source + rki_max(s.rows[i + ahead], 0) * stride, rki_min(bytes, PREFETCHED_ROW_BYTES));
+        const char *later = s.source + s.rows[i + ahead] * stride;
+        if (__builtin_constant_p(bytes) && bytes <= 8)
+            prefetch(later);
+        else
+            prefetch_bytes(later, rki_min(bytes, PREFETCHED_ROW_BYTES));
         copy_item(s, i, stride, bytes, stream);
     }
     for (; bytes < LINE_BYTES && i + SWEEP_ROWS <= s.count; i += SWEEP_ROWS) {
@@ -96,12 +106,17 @@ static void copy_streamed(const copying *work, stretch s) {
         copy_cached(work, s);
         return;
     }
-    _Alignas(LINE_BYTES) char stage[STAGE_BYTES];
-    for (int64_t done = 0, step = STAGE_BYTES / bytes; done < s.count; done += step) {
-        const int64_t count = rki_min(step, s.count - done);
-        copy_cached(work, (stretch){stage, s.source, s.rows + done, count, s.known - done,
+    /* The stage holds back a last part of a line, since writing that to the output would have to read the line. */
+    _Alignas(LINE_BYTES) char stage[STAGE_BYTES + LINE_BYTES];
+    char *out = s.out;
+    for (int64_t done = 0, held = 0, step = STAGE_BYTES / bytes; done < s.count; done += step) {
+        const int64_t count = rki_min(step, s.count - done), staged = held + count * bytes;
+        copy_cached(work, (stretch){stage + held, s.source, s.rows + done, count, s.known - done,
                                     s.swept + done / SWEEP_ROWS * work->sweep});
-        ISA(stream_bytes)(s.out + done * bytes, stage, count * bytes);
+        held = done + count < s.count ? (int64_t)((uintptr_t)(out + staged) % LINE_BYTES) : 0;
+        ISA(stream_bytes)(out, stage, staged - held);
+        memcpy(stage, stage + staged - held, (size_t)held);
+        out += staged - held;
     }
 }
 
@@ -116,7 +131,7 @@ static void copy_stretch(const copying *work, stretch s) {
 static void copy_from_table(void *context, int64_t begin, int64_t end) {
     copying *work = context;
     const rki_copy_rows_job *job = work->job;
-    int64_t rows[ID_BLOCK + AHEAD_MAX_ROWS];
+    int64_t rows[ID_BLOCK + MOST_ROWS_AHEAD];
     for (; begin < end; begin += ID_BLOCK) {
         const int64_t count = rki_min(ID_BLOCK, end - begin), known = rki_min(count + work->ahead, end - begin);
         if (!ISA(resolve_block)(&job->ids, begin, known, rows, &work->fault))
@@ -163,11 +178,28 @@ static rk_status copy_with_shared_ids(copying *work, int64_t num_rows) {
 static void plan_prefetching(copying *work) {
     const rki_slab *source = &work->job->source;
     const int64_t span = source->rows * source->row_stride;
-    const bool is_dense = span > 0 && span <= CACHED_TABLE_BYTES / 2 && span <= work->ids_per_batch * LINE_BYTES;
+    const bool is_dense = span > 0 && stays_cached(2 * span) && span <= work->ids_per_batch * LINE_BYTES;
     if (source->outer > 1 && work->row_bytes < LINE_BYTES && is_dense)
         work->sweep = span * SWEEP_ROWS / work->ids_per_batch;
     else
-        work->ahead = rki_min(rki_ceil_div(AHEAD_BYTES, work->row_bytes), AHEAD_MAX_ROWS);
+        work->ahead = rki_min(rki_ceil_div(AHEAD_BYTES, work->row_bytes), MOST_ROWS_AHEAD);
+}
+
+/* Guesses from how often the first ids repeat. */
+static int64_t bytes_read(const copying *work, int64_t out_bytes) {
+    const rki_copy_rows_job *job = work->job;
+    const int64_t count = rki_min(job->ids.count, SAMPLED_IDS);
+    int64_t rows[SAMPLED_IDS], distinct = 0;
+    bool is_seen[1 << 12] = {0};
+    fault_tracker ignored = NO_FAULT;
+    const bool are_good = ISA(resolve_block)(&job->ids, 0, count, rows, &ignored);
+    for (int64_t i = 0; i < count && are_good; i++) {
+        bool *seen = &is_seen[(uint64_t)rows[i] * 0x9e3779b97f4a7c15u >> 52];
+        distinct += !*seen;
+        *seen = true;
+    }
+    const int64_t lines = rki_max(work->row_bytes, LINE_BYTES) / work->row_bytes;
+    return rki_min(out_bytes / count * distinct * lines, job->source.outer * job->source.rows * work->row_bytes);
 }
 
 rk_status ISA(copy_rows)(const rki_copy_rows_job *job) {
@@ -177,8 +209,10 @@ rk_status ISA(copy_rows)(const rki_copy_rows_job *job) {
     copying work = {.job = job, .row_bytes = source->width * rki_itemsize(source->dtype), .fault = NO_FAULT};
     work.ids_per_batch = job->batches == 1 ? job->ids.count : job->ids.count / job->batches;
     const int64_t num_rows = source->outer * work.ids_per_batch;
-    work.stream = num_rows * work.row_bytes > STREAMED_OUTPUT_BYTES;
-    if (source->outer * source->rows * work.row_bytes > CACHED_TABLE_BYTES)
+    const int64_t out_bytes = num_rows * work.row_bytes;
+    work.stream = overflows_cache(out_bytes) ||
+                  (overflows_cache(2 * out_bytes) && overflows_cache(out_bytes + bytes_read(&work, out_bytes)));
+    if (!stays_cached(source->outer * source->rows * work.row_bytes))
         plan_prefetching(&work);
     if (source->outer > 1)
         return copy_with_shared_ids(&work, num_rows);

@@ -5,6 +5,7 @@
 
 #include "core/backend.h"
 #include "core/pool.h"
+#include "core/processors.h"
 #include "cpu/vec.h"
 
 #include <stdatomic.h>
@@ -25,12 +26,12 @@
 
 /* The memory traffic, a few microseconds' worth, below which handing work to another thread does not pay. */
 #define TASK_BYTES ((int64_t)64 << 10)
-/* Rows from a table smaller than this are taken to be in a core's own cache, and are not prefetched. */
-#define CACHED_TABLE_BYTES ((int64_t)512 << 10)
 /* Rows of more bytes than this would leave the cache again between prefetch and use. */
 #define WIDEST_PREFETCHED_ROW 16384
-/* An output larger than this is taken to leave the cache before it is read, and is written past it. */
-#define STREAMED_OUTPUT_BYTES ((int64_t)12 << 20)
+/* Bags of 256-byte rows were a fifth faster at this distance than at 16 rows, and narrower ones slower beyond it. Wide
+ * rows are held to the bytes that the second-level cache keeps with ease. */
+#define MOST_ROWS_AHEAD 40
+#define MOST_BYTES_AHEAD ((int64_t)128 << 10)
 /* Ids are checked this many at a time, in a buffer that stays in the first-level cache. */
 #define ID_BLOCK 1024
 
@@ -39,15 +40,30 @@ static inline int64_t grain_for(int64_t bytes) {
     return rki_max(1, TASK_BYTES / rki_max(bytes, 1));
 }
 
-static inline bool is_worth_prefetching(const rki_slab *slab, const int64_t *rows) {
-    const int64_t row_bytes = slab->width * rki_itemsize(slab->dtype);
-    return rows && row_bytes <= WIDEST_PREFETCHED_ROW && slab->outer * slab->rows * row_bytes > CACHED_TABLE_BYTES;
+/* Whether a table is likely to be in a core's own cache, where prefetching does not pay. */
+static inline bool stays_cached(int64_t bytes) {
+    return bytes <= rki_caches.own_bytes / 2;
 }
 
+/* Whether an output would leave the cache before it is read, given all that its op touches. It is then written past the
+ * cache. */
+static inline bool overflows_cache(int64_t bytes) {
+    return bytes > rki_caches.shared_bytes / 4 * 3;
+}
+
+/* How many rows ahead to prefetch rows that are picked from a slab, or 0 if that does not pay. */
+static inline int64_t rows_ahead(const rki_slab *slab) {
+    const int64_t row_bytes = slab->width * rki_itemsize(slab->dtype);
+    if (row_bytes > WIDEST_PREFETCHED_ROW || stays_cached(slab->outer * slab->rows * row_bytes))
+        return 0;
+    return rki_min(MOST_BYTES_AHEAD / row_bytes, MOST_ROWS_AHEAD);
+}
+
+/* For an output whose op reads at least as much as it writes. */
 static inline bool is_worth_streaming(const rki_slab *slab) {
     const int64_t row_bytes = slab->width * rki_itemsize(slab->dtype);
     const int64_t offsets = (int64_t)(intptr_t)slab->data | slab->outer_stride | slab->row_stride | row_bytes;
-    return offsets % LINE_BYTES == 0 && slab->outer * slab->rows * row_bytes > STREAMED_OUTPUT_BYTES;
+    return offsets % LINE_BYTES == 0 && overflows_cache(2 * slab->outer * slab->rows * row_bytes);
 }
 
 static inline int bit_length(uint64_t value) {
@@ -69,12 +85,18 @@ typedef union lane_sums {
 
 /* Leaves their total in the first. */
 RKI_INLINE void join_lanes(lane_sums *sums, rk_dtype type) {
+    if (type == RK_FLOAT32) {
+        typedef float quarter __attribute__((vector_size(RKI_LANES)));
+        quarter parts[4];
+        memcpy(parts, sums, sizeof parts);
+        const quarter four = (parts[0] + parts[2]) + (parts[1] + parts[3]);
+        sums->f32[0] = (four[0] + four[2]) + (four[1] + four[3]);
+        return;
+    }
 #pragma GCC unroll 4
     for (int half = RKI_LANES / 2; half > 0; half /= 2) {
         for (int lane = 0; lane < half; lane++) {
-            if (type == RK_FLOAT32)
-                sums->f32[lane] += sums->f32[lane + half];
-            else if (type == RK_FLOAT64)
+            if (type == RK_FLOAT64)
                 sums->f64[lane] += sums->f64[lane + half];
             else
                 sums->u64[lane] += sums->u64[lane + half];
@@ -108,9 +130,16 @@ void ISA(convert)(char *out, rk_dtype out_dtype, int64_t out_step, const char *i
 /* Copies bytes with streaming stores, for the caller to fence. */
 void ISA(stream_bytes)(char *out, const char *in, int64_t bytes);
 
-/* Applies an optimizer to `count` elements of a parameter's row, from `column` on. */
-void ISA(update_elements)(const rki_update *update, const rki_slab *param, int64_t row, int64_t column,
-                          const char *grad, int64_t count);
+/* Contiguous gradients for columns [column, column + width) of some rows. A row-wise rule needs all the columns. */
+typedef struct gradient_rows {
+    const char *data;
+    int64_t count, column, width;
+    const int64_t *rows; /* NULL if they follow on from row `first` */
+    int64_t first;
+    int64_t known; /* how many of `rows` may be looked at */
+} gradient_rows;
+
+void ISA(update_block)(const rki_update *update, const rki_slab *param, const gradient_rows *grads);
 
 /* try_add_rows for one matrix of width 1, with scratch in proportion to the target. */
 rk_status ISA(add_scalars)(const rki_ids *ids, const rki_slab *source, const rki_slab *target);

@@ -72,7 +72,8 @@ static void reduce_matrix(const reducing *work, int64_t matrix, int64_t begin, i
     for (const int64_t last = list_from(work, end); list < last;) {
         const int64_t stop = next_long_list(work, list, last);
         if (list < stop)
-            ISA(reduce_share)(work, &(share){matrix, list, stop, list_start(lists, list), 0, NULL});
+            ISA(reduce_share)(work,
+                              &(share){matrix, list, stop, list_start(lists, list), list_start(lists, stop), NULL});
         if (stop < last)
             reduce_long_list(work, matrix, stop, begin, end);
         list = stop + 1;
@@ -90,14 +91,16 @@ static void reduce_places(void *context, int64_t begin, int64_t end) {
 
 /* ---- Joining the runs of long lists ---- */
 
+/* Leaves the result in the first run's place. */
 static void join_tile(const reducing *work, int64_t matrix, int64_t list, int64_t column, int64_t count) {
     const rki_reduce_rows_job *job = work->job;
     const rk_dtype type = rki_accumulator(job->terms.source.dtype);
     const rk_dtype wide = type == RK_FLOAT32 && job->fold == RKI_FOLD_SUM ? RK_FLOAT64 : type;
     const int64_t size = rki_itemsize(type), wide_size = rki_itemsize(wide);
     const int64_t start = list_start(&job->terms.lists, list), stop = list_start(&job->terms.lists, list + 1);
-    _Alignas(VEC_BYTES) char totals[2 * TILE_BYTES] = {0}, next[2 * TILE_BYTES] = {0};
-    ISA(convert)(totals, wide, wide_size, partial_of(work, matrix, start, true) + column * size, type, size, count);
+    char *first = partial_of(work, matrix, start, true) + column * size;
+    _Alignas(VEC_BYTES) char totals[2 * TILE_VECS * VEC_BYTES] = {0}, next[sizeof totals] = {0};
+    ISA(convert)(totals, wide, wide_size, first, type, size, count);
     for (int64_t term = start + RKI_RUN; term < stop; term += RKI_RUN) {
         ISA(convert)(next, wide, wide_size, partial_of(work, matrix, term, false) + column * size, type, size, count);
         for (int64_t i = 0; i < count * wide_size; i += VEC_BYTES) {
@@ -107,18 +110,22 @@ static void join_tile(const reducing *work, int64_t matrix, int64_t list, int64_
                                                               : vec_minimum(a, b, wide));
         }
     }
-    ISA(convert)(next, type, size, totals, wide, wide_size, count);
-    ISA(finish_tile)(job, matrix, list, column, next, count);
+    ISA(convert)(first, type, size, totals, wide, wide_size, count);
 }
 
 static void join_windows(void *context, int64_t begin, int64_t end) {
     const reducing *work = context;
     const rki_slab *source = &work->job->terms.source;
     const int64_t step = TILE_VECS * vec_lanes(source->dtype);
-    for (int64_t window = begin; window < end; window++)
-        for (int64_t column = 0; work->long_lists[window] != NO_LIST && column < source->width; column += step)
-            join_tile(work, window / work->num_windows, work->long_lists[window], column,
-                      rki_min(step, source->width - column));
+    for (int64_t window = begin; window < end; window++) {
+        const int64_t matrix = window / work->num_windows, list = work->long_lists[window];
+        if (list == NO_LIST)
+            continue;
+        for (int64_t column = 0; column < source->width; column += step)
+            join_tile(work, matrix, list, column, rki_min(step, source->width - column));
+        char *sums = partial_of(work, matrix, list_start(&work->job->terms.lists, list), true);
+        ISA(finish_lists)(work, &(share){matrix, list, list + 1}, sums, 0, source->width);
+    }
 }
 
 size_t ISA(reduce_rows_workspace)(const rki_reduce_rows_job *job) {
@@ -132,13 +139,15 @@ size_t ISA(reduce_rows_workspace)(const rki_reduce_rows_job *job) {
 
 rk_status ISA(reduce_rows)(const rki_reduce_rows_job *job) {
     const rki_slab *source = &job->terms.source;
-    reducing work = {.job = job, .num_lists = live_lists(&job->terms.lists)};
+    fault_tracker fault = NO_FAULT;
+    reducing work = {.job = job, .num_lists = live_lists(&job->terms.lists), .fault = &fault};
     if (work.num_lists == 0 || source->width == 0 || source->outer == 0)
         return RK_OK;
     work.num_terms = list_start(&job->terms.lists, work.num_lists);
-    work.prefetch_source = is_worth_prefetching(source, job->terms.rows) &&
-                           (job->fold != RKI_FOLD_LAST || work.num_terms < 2 * work.num_lists);
-    work.prefetch_target = is_worth_prefetching(&job->target, job->target_rows) && job->sink != RKI_SINK_STORE;
+    if ((job->terms.rows || job->terms.ids) && (job->fold != RKI_FOLD_LAST || work.num_terms < 2 * work.num_lists))
+        work.source_ahead = rows_ahead(source);
+    if (job->target_rows && job->sink != RKI_SINK_STORE)
+        work.target_ahead = rows_ahead(&job->target);
     work.stream = job->sink == RKI_SINK_STORE && is_worth_streaming(&job->target);
     work.num_windows = count_windows(job);
 
@@ -150,6 +159,8 @@ rk_status ISA(reduce_rows)(const rki_reduce_rows_job *job) {
             work.long_lists[window] = NO_LIST;
     }
     rki_parallel(source->outer * (work.num_lists + work.num_terms), grain_for(row_bytes + 16), reduce_places, &work);
+    if (fault != NO_FAULT)
+        return report_fault(job->terms.ids, &fault);
     rki_parallel(all_windows, grain_for(row_bytes), join_windows, &work);
     return RK_OK;
 }

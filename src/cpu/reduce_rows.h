@@ -1,4 +1,5 @@
-/* What the two halves of the third primitive share: reduce_rows.c deals out the work, and reduce_lists.c does it. */
+/* What the parts of the third primitive share. reduce_rows.c deals out the work, reduce_blocks.c feeds it to the inner
+ * loops and sends their results to the sink, and reduce_lists.c holds those loops. */
 #ifndef ROWKIT_CPU_REDUCE_ROWS_H
 #define ROWKIT_CPU_REDUCE_ROWS_H
 
@@ -6,30 +7,58 @@
 
 /* The accumulators of one pass over a run: half the registers of the narrowest instruction set. */
 #define TILE_VECS 8
-#define TILE_BYTES ((int64_t)TILE_VECS * VEC_BYTES)
+/* Results that cannot go straight to the target wait in a buffer for this many accumulators, in the first-level cache.
+ */
+#define STAGE_COLUMNS 2048
 
 typedef struct reducing {
     const rki_reduce_rows_job *job;
     int64_t num_lists, num_terms;
-    bool prefetch_source, prefetch_target;
-    bool stream; /* the target is too large for the cache, and its rows are whole lines */
+    int64_t source_ahead, target_ahead; /* see rows_ahead */
+    bool stream;                        /* the target is too large for the cache, and its rows are whole lines */
     int64_t num_windows;
     int64_t *long_lists; /* [matrix, window] */
     char *partials;      /* [matrix, window, 2, width] */
+    fault_tracker *fault;
 } reducing;
 
-/* Lists [first, last) of one matrix, none of them long; or, if `partial` is set, the terms [run_begin, run_end) of list
- * `first`, whose result goes there. */
+/* Lists [first, last) of one matrix, none of them long; or, if `partial` is set, terms [begin, end) of list `first`,
+ * whose result goes there. */
 typedef struct share {
     int64_t matrix, first, last;
-    int64_t run_begin, run_end;
+    int64_t begin, end;
     char *partial;
 } share;
 
 void ISA(reduce_share)(const reducing *work, const share *own);
 
-/* Sends a tile of accumulators, for `count` columns of a list, to the job's sink. It may change them. */
-void ISA(finish_tile)(const rki_reduce_rows_job *job, int64_t matrix, int64_t list, int64_t column, char *sums,
-                      int64_t count);
+/* Sends contiguous rows of accumulators, for columns [column, column + width) of the share's lists, to the job's sink.
+ * It may change them. */
+void ISA(finish_lists)(const reducing *work, const share *own, char *sums, int64_t column, int64_t width);
+
+/* Some rows of a matrix, counted from the first that a block uses. */
+typedef struct strip {
+    char *data; /* at the block's first column */
+    int64_t stride;
+    const int64_t *rows; /* NULL if item i is row i */
+    int64_t ahead;
+    int64_t prefetch_end; /* each item before this one prefetches the item `ahead` of it */
+} strip;
+
+/* What the inner loops do in one call. */
+typedef struct block {
+    rki_fold fold;
+    rk_dtype dtype;
+    int64_t num_lists, width;
+    const int64_t *starts; /* which need not begin at 0; NULL if every list has `length` terms */
+    int64_t length;
+    const char *weights;
+    strip source, target;
+    bool adds;  /* a fold starts from the target */
+    char *sums; /* contiguous rows of accumulators for the results; NULL if they go to the target */
+    bool stream;
+} block;
+
+void ISA(reduce_block)(const block *lists);
 
 #endif

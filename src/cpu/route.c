@@ -149,7 +149,7 @@ rk_status ISA(route)(const rki_route_job *job) {
     if (work.num_lists == 0)
         return RK_OK;
     const int64_t num_terms = list_start(&terms->lists, work.num_lists);
-    work.prefetch_end = is_worth_prefetching(source, terms->rows) ? num_terms - AHEAD : 0;
+    work.prefetch_end = terms->rows && rows_ahead(source) ? num_terms - AHEAD : 0;
     work.stream = is_worth_streaming(&work.out);
     rki_parallel(source->outer * work.num_lists, grain_for(num_terms / work.num_lists * (2 * row_bytes + 16)),
                  route_lists, &work);

@@ -1,5 +1,5 @@
 /* The back-end table of one instruction set. */
-#include "cpu/kernels.h"
+#include "cpu/reduce_rows.h"
 
 static rk_status download(void *host, const void *data, size_t bytes) {
     memcpy(host, data, bytes);
@@ -9,6 +9,8 @@ static rk_status download(void *host, const void *data, size_t bytes) {
 const rki_backend ISA(backend) = {
     .device = RK_CPU,
     .name = ISA_NAME,
+    .finds_rows = true,
+    .widest_rowwise_sink = STAGE_COLUMNS,
     .allocate = rki_host_allocate,
     .release = rki_host_release,
     .download = download,

@@ -6,6 +6,14 @@
 /* Each of these threads marks a bitmap of its own. */
 #define MAX_PARTS 8
 #define ELEMENTS_PER_PART 65536
+/* A word's values are listed this many at a time, so that the loop's length is easy to predict. */
+#define VALUES_AT_ONCE 10
+#define WORD_BITS 32
+
+/* A word of a bitmap beside the number of bits that are set before it, so that a key's rank costs one cache miss. */
+typedef struct ranked_word {
+    uint32_t bits, rank;
+} ranked_word;
 
 typedef struct finding {
     const rki_unique_job *job;
@@ -13,8 +21,9 @@ typedef struct finding {
     int64_t num_parts, num_words;
     uint64_t lowest, highest;
     uint64_t part_lowest[MAX_PARTS], part_highest[MAX_PARTS];
-    uint64_t *bitmaps; /* [part, word]; the first becomes their union */
-    int64_t *ranks;    /* the bits that are set before each of its words */
+    uint32_t *bitmaps;   /* [part, word] */
+    ranked_word *ranked; /* their union */
+    int64_t part_ranks[MAX_PARTS + 1];
 } finding;
 
 static int64_t part_start(const finding *work, int64_t part) {
@@ -59,58 +68,97 @@ static void mark_parts(void *context, int64_t begin, int64_t end) {
     const finding *work = context;
     const uint64_t *keys = work->keys, lowest = work->lowest;
     for (int64_t part = begin; part < end; part++) {
-        uint64_t *restrict bitmap = memset(work->bitmaps + part * work->num_words, 0, (size_t)work->num_words * 8);
+        uint32_t *restrict bitmap =
+            memset(work->bitmaps + part * work->num_words, 0, (size_t)work->num_words * sizeof *bitmap);
         for (int64_t i = part_start(work, part), stop = part_start(work, part + 1); i < stop; i++)
-            bitmap[(keys[i] - lowest) / 64] |= UINT64_C(1) << (keys[i] - lowest) % 64;
+            bitmap[(keys[i] - lowest) / WORD_BITS] |= UINT32_C(1) << (keys[i] - lowest) % WORD_BITS;
     }
 }
 
-RKI_INLINE void list_words_of(const finding *work, int64_t begin, int64_t end, rk_dtype unsigned_dtype) {
-    /* An integer's key differs from its bits by the key of zero. */
-    const uint64_t first = work->lowest - rki_sort_key(0, work->job->dtype), *bitmap = work->bitmaps;
-    const int64_t size = rki_itemsize(unsigned_dtype);
-    char *value = (char *)work->job->values + work->ranks[begin] * size;
-    for (int64_t word = begin; word < end; word++)
-        for (uint64_t bits = bitmap[word]; bits; bits &= bits - 1, value += size)
-            rki_store_wrapped(value, unsigned_dtype, first + (uint64_t)word * 64 + (uint64_t)__builtin_ctzll(bits));
+static int64_t first_word(const finding *work, int64_t part) {
+    return work->num_words * part / work->num_parts;
 }
 
-static void list_words(void *context, int64_t begin, int64_t end) {
+/* Leaves the union in the first bitmap, and counts each part of it. */
+static void merge_parts(void *context, int64_t begin, int64_t end) {
+    finding *work = context;
+    uint32_t *merged = work->bitmaps;
+    for (int64_t part = begin; part < end; part++) {
+        const int64_t first = first_word(work, part), stop = first_word(work, part + 1);
+        for (int64_t other = 1; other < work->num_parts; other++) {
+            const uint32_t *restrict bitmap = work->bitmaps + other * work->num_words;
+            for (int64_t word = first; word < stop; word++)
+                merged[word] |= bitmap[word];
+        }
+        int64_t count = 0;
+        for (int64_t word = first; word < stop; word++)
+            count += __builtin_popcount(merged[word]);
+        work->part_ranks[part + 1] = count;
+    }
+}
+
+RKI_INLINE void list_part_of(const finding *work, int64_t part, rk_dtype unsigned_dtype) {
+    /* An integer's key differs from its bits by the key of zero. */
+    const uint64_t lowest = work->lowest - rki_sort_key(0, work->job->dtype);
+    const uint32_t *bitmap = work->bitmaps;
+    const int64_t size = rki_itemsize(unsigned_dtype), end = work->part_ranks[part + 1];
+    ranked_word *ranked = work->ranked;
+    char *values = work->job->values;
+    int64_t rank = work->part_ranks[part];
+    for (int64_t word = first_word(work, part), stop = first_word(work, part + 1); word < stop; word++) {
+        const uint64_t first = lowest + (uint64_t)word * WORD_BITS;
+        uint64_t bits = bitmap[word];
+        int64_t place = rank;
+        ranked[word] = (ranked_word){(uint32_t)bits, (uint32_t)rank};
+        rank += __builtin_popcountll(bits);
+        /* What is written past the word's last value, later words overwrite. */
+        for (; place < rank && place + VALUES_AT_ONCE <= end; place += VALUES_AT_ONCE)
+#pragma GCC unroll 10
+            for (int64_t i = 0; i < VALUES_AT_ONCE; i++, bits &= bits - 1)
+                rki_store_wrapped(values + (place + i) * size, unsigned_dtype,
+                                  first + (uint64_t)__builtin_ctzll(bits | UINT64_C(1) << 63));
+        for (; place < rank; place++, bits &= bits - 1)
+            rki_store_wrapped(values + place * size, unsigned_dtype, first + (uint64_t)__builtin_ctzll(bits));
+    }
+}
+
+static void list_parts(void *context, int64_t begin, int64_t end) {
     const finding *work = context;
-    switch (rki_itemsize(work->job->dtype)) {
-    case 1: list_words_of(work, begin, end, RK_UINT8); break;
-    case 2: list_words_of(work, begin, end, RK_UINT16); break;
-    case 4: list_words_of(work, begin, end, RK_UINT32); break;
-    default: list_words_of(work, begin, end, RK_UINT64); break;
+    for (int64_t part = begin; part < end; part++) {
+        switch (rki_itemsize(work->job->dtype)) {
+        case 1: list_part_of(work, part, RK_UINT8); break;
+        case 2: list_part_of(work, part, RK_UINT16); break;
+        case 4: list_part_of(work, part, RK_UINT32); break;
+        default: list_part_of(work, part, RK_UINT64); break;
+        }
     }
 }
 
 static void rank_keys(void *context, int64_t begin, int64_t end) {
     const finding *work = context;
-    const uint64_t *bitmap = work->bitmaps, *ranks = (const uint64_t *)work->ranks, lowest = work->lowest;
+    const ranked_word *ranked = work->ranked;
+    const uint64_t lowest = work->lowest;
     uint64_t *restrict keys = work->keys;
     for (int64_t i = begin; i < end; i++) {
         const uint64_t bit = keys[i] - lowest;
-        keys[i] = ranks[bit / 64] + (uint64_t)__builtin_popcountll(bitmap[bit / 64] & ~(UINT64_MAX << bit % 64));
+        const ranked_word word = ranked[bit / WORD_BITS];
+        keys[i] = word.rank + (uint64_t)__builtin_popcount(word.bits & ~(UINT32_MAX << bit % WORD_BITS));
     }
 }
 
 static rk_status find_in_bitmap(finding *work) {
-    work->num_words = (int64_t)((work->highest - work->lowest) / 64 + 1);
+    work->num_words = (int64_t)((work->highest - work->lowest) / WORD_BITS + 1);
     rki_block scratch;
-    RKI_TRY(rki_host_allocate((size_t)((work->num_parts + 1) * work->num_words) * 8, &scratch));
-    work->bitmaps = scratch.data;
-    work->ranks = (int64_t *)work->bitmaps + work->num_parts * work->num_words;
+    RKI_TRY(rki_host_allocate(
+        (size_t)work->num_words * (sizeof(ranked_word) + (size_t)work->num_parts * sizeof(uint32_t)), &scratch));
+    work->ranked = scratch.data;
+    work->bitmaps = (uint32_t *)(work->ranked + work->num_words);
     rki_parallel(work->num_parts, 1, mark_parts, work);
-    int64_t count = 0;
-    for (int64_t word = 0; word < work->num_words; word++) {
-        for (int64_t part = 1; part < work->num_parts; part++)
-            work->bitmaps[word] |= work->bitmaps[part * work->num_words + word];
-        work->ranks[word] = count;
-        count += __builtin_popcountll(work->bitmaps[word]);
-    }
-    *work->job->num_values = count;
-    rki_parallel(work->num_words, grain_for(LINE_BYTES), list_words, work);
+    rki_parallel(work->num_parts, 1, merge_parts, work);
+    for (int64_t part = 0; part < work->num_parts; part++)
+        work->part_ranks[part + 1] += work->part_ranks[part];
+    *work->job->num_values = work->part_ranks[work->num_parts];
+    rki_parallel(work->num_parts, 1, list_parts, work);
     rki_parallel(work->job->count, grain_for(16), rank_keys, work);
     rki_host_release(&scratch);
     return RK_OK;
@@ -176,6 +224,7 @@ rk_status ISA(unique)(const rki_unique_job *job) {
         work.lowest = work.part_lowest[part] < work.lowest ? work.part_lowest[part] : work.lowest;
         work.highest = work.part_highest[part] > work.highest ? work.part_highest[part] : work.highest;
     }
-    const bool is_dense = (work.highest - work.lowest) / BITS_PER_ELEMENT < (uint64_t)job->count;
+    const bool is_dense =
+        (work.highest - work.lowest) / BITS_PER_ELEMENT < (uint64_t)job->count && job->count <= UINT32_MAX;
     return is_dense && rki_is_integer(job->dtype) ? find_in_bitmap(&work) : find_by_grouping(&work);
 }

@@ -1,20 +1,31 @@
 /* Applies an optimizer to rows whose gradients are in memory. */
-#include "cpu/update.h"
+#include "cpu/kernels.h"
+#include "cpu/vec_math.h"
+
+static __attribute__((noinline)) vec vec_power(vec x, double exponent, rk_dtype type) {
+    return type == RK_FLOAT32 ? (vec)f32_power((vec_f32)x, exponent) : (vec)f64_power((vec_f64)x, exponent);
+}
+
+#include "core/update_math.h"
 
 /* A long row is shared among threads in pieces of this many elements. */
 #define PIECE 4096
-/* How many rows ahead are prefetched. */
+/* How many rows ahead are prefetched, and how much of each. */
 #define AHEAD 12
+#define PREFETCHED_ROW_BYTES 1024
+/* A row-wise rule goes over rows twice, this many at a time. */
+#define ROWS_PER_PASS 16
 
-RKI_INLINE char *element_of(const rki_slab *slab, int64_t row, int64_t column) {
-    return slab->data ? slab->data + row * slab->row_stride + column * rki_itemsize(slab->dtype) : NULL;
+RKI_INLINE char *element_of(const rki_slab *slab, int64_t row, int64_t column, rk_dtype dtype) {
+    return slab->data + row * slab->row_stride + column * rki_itemsize(dtype);
 }
 
 /* Where a stretch of a row lies. */
 typedef struct stretch {
     char *param, *states[2];
     const char *grad;
-    int64_t first; /* the row-major index of its first element */
+    int64_t first;   /* the row-major index of its first element */
+    vec accumulator; /* of a row-wise rule, which then has no states */
 } stretch;
 
 /* One vector from element `at` on or, if `part` is not 0, that many elements. */
@@ -39,108 +50,158 @@ RKI_INLINE vec_u32 indices_from(int64_t first) {
 RKI_INLINE void update_vector(const rki_update *update, rk_optimizer rule, stretch s, int64_t at, int64_t part,
                               rk_dtype dtype, rk_dtype state_dtype) {
     const rk_dtype type = rki_accumulator(dtype);
-    const bool is_rowwise = rule == RK_ADAGRAD && update->is_rowwise;
-    update_lanes own = {read_some(s.param, at, part, dtype)};
+    update_lanes own = {read_some(s.param, at, part, dtype), {s.accumulator}};
 #pragma GCC unroll 2
     for (int i = 0; i < 2; i++)
         if (s.states[i])
-            own.states[i] =
-                is_rowwise ? vec_splat(s.states[i], rki_itemsize(type)) : read_some(s.states[i], at, part, state_dtype);
+            own.states[i] = read_some(s.states[i], at, part, state_dtype);
     apply_rule(update, rule, &own, read_some(s.grad, at, part, type), type);
     if (rki_is_half(dtype) && update->rounds_randomly)
         own.weight = (vec)f32_round_randomly((vec_f32)own.weight, dtype, update->key, indices_from(s.first + at));
     write_some(s.param, at, part, own.weight, dtype);
 #pragma GCC unroll 2
     for (int i = 0; i < 2; i++)
-        if (s.states[i] && !is_rowwise)
+        if (s.states[i])
             write_some(s.states[i], at, part, own.states[i], state_dtype);
 }
 
-RKI_INLINE void update_stretch(const rki_update *restrict update, rk_optimizer rule, stretch s, int64_t count,
-                               rk_dtype dtype, rk_dtype state_dtype) {
-    int64_t at = 0;
-    for (; at + vec_lanes(dtype) <= count; at += vec_lanes(dtype))
-        update_vector(update, rule, s, at, 0, dtype, state_dtype);
-    if (at < count)
-        update_vector(update, rule, s, at, count - at, dtype, state_dtype);
+RKI_INLINE int64_t row_of(const gradient_rows *grads, int64_t index) {
+    return grads->rows ? grads->rows[index] : grads->first + index;
 }
 
-RKI_INLINE void update_by_rule(const rki_update *update, stretch s, int64_t count, rk_dtype dtype,
-                               rk_dtype state_dtype) {
+RKI_INLINE void prefetch_row(const rki_slab *slab, int64_t row, const gradient_rows *grads, rk_dtype dtype) {
+    prefetch_bytes(element_of(slab, row, grads->column, dtype),
+                   rki_min(grads->width * rki_itemsize(dtype), PREFETCHED_ROW_BYTES));
+}
+
+/* What the rule's loops are specialised for. `dtype` is the parameter's. */
+typedef struct kind {
+    rk_optimizer rule;
+    bool is_rowwise;
+    rk_dtype dtype, state_dtype;
+} kind;
+
+/* Its arguments are copies, so that stores cannot be taken to change them. */
+RKI_INLINE void update_rows_of(rki_update update, rki_slab param, gradient_rows grads, kind k) {
+    const rk_dtype type = rki_accumulator(k.dtype);
+    const int num_states = k.is_rowwise || !update.states[0].data ? 0 : k.rule == RK_ADAM || k.rule == RK_FTRL ? 2 : 1;
+    const int64_t ahead = AHEAD, prefetch_end = grads.rows ? grads.known - ahead : 0, lanes = vec_lanes(type);
+    update.is_rowwise = k.is_rowwise;
+    for (int64_t index = 0; index < grads.count; index++) {
+        const int64_t row = row_of(&grads, index);
+        stretch s = {element_of(&param, row, grads.column, k.dtype),
+                     .grad = grads.data + index * grads.width * rki_itemsize(type), row * param.width + grads.column};
+        if (index < prefetch_end)
+            prefetch_row(&param, grads.rows[index + ahead], &grads, k.dtype);
+#pragma GCC unroll 2
+        for (int i = 0; i < 2; i++) {
+            s.states[i] = i < num_states ? element_of(&update.states[i], row, grads.column, k.state_dtype) : NULL;
+            if (i < num_states && index < prefetch_end)
+                prefetch_row(&update.states[i], grads.rows[index + ahead], &grads, k.state_dtype);
+        }
+        if (k.is_rowwise)
+            s.accumulator = vec_splat(element_of(&update.states[0], row, 0, type), rki_itemsize(type));
+        int64_t at = 0;
+        for (; at + lanes <= grads.width; at += lanes)
+            update_vector(&update, k.rule, s, at, 0, k.dtype, k.state_dtype);
+        if (at < grads.width)
+            update_vector(&update, k.rule, s, at, grads.width - at, k.dtype, k.state_dtype);
+    }
+}
+
+RKI_INLINE void update_by_rule(const rki_update *update, const rki_slab *param, const gradient_rows *grads,
+                               rk_dtype dtype) {
     if (update->rule == RK_ADAM)
-        update_stretch(update, RK_ADAM, s, count, dtype, state_dtype);
+        update_rows_of(*update, *param, *grads, (kind){RK_ADAM, false, dtype, RK_FLOAT32});
+    else if (update->is_rowwise)
+        update_rows_of(*update, *param, *grads, (kind){RK_ADAGRAD, true, dtype, RK_FLOAT32});
     else if (update->rule == RK_ADAGRAD)
-        update_stretch(update, RK_ADAGRAD, s, count, dtype, state_dtype);
+        update_rows_of(*update, *param, *grads, (kind){RK_ADAGRAD, false, dtype, RK_FLOAT32});
+    else if (update->rule == RK_SGD && dtype == RK_FLOAT32)
+        update_rows_of(*update, *param, *grads, (kind){RK_SGD, false, dtype, RK_FLOAT32});
     else
-        update_stretch(update, update->rule, s, count, dtype, state_dtype);
+        update_rows_of(*update, *param, *grads, (kind){update->rule, false, dtype, RK_FLOAT32});
 }
 
-void ISA(update_elements)(const rki_update *update, const rki_slab *param, int64_t row, int64_t column,
-                          const char *grad, int64_t count) {
-    const stretch s = {element_of(param, row, column),
-                       {element_of(&update->states[0], row, update->is_rowwise ? 0 : column),
-                        element_of(&update->states[1], row, column)},
-                       grad,
-                       row * param->width + column};
+static void update_elements(const rki_update *update, const rki_slab *param, const gradient_rows *grads) {
     const rk_dtype half = param->dtype == RK_FLOAT16 ? RK_FLOAT16 : RK_BFLOAT16;
     if (param->dtype == RK_FLOAT32)
-        update_by_rule(update, s, count, RK_FLOAT32, RK_FLOAT32);
+        update_by_rule(update, param, grads, RK_FLOAT32);
     else if (param->dtype == RK_FLOAT64)
-        update_stretch(update, update->rule, s, count, RK_FLOAT64, RK_FLOAT64);
+        update_rows_of(*update, *param, *grads, (kind){update->rule, update->is_rowwise, RK_FLOAT64, RK_FLOAT64});
     else if (rki_is_half(update->states[0].dtype))
-        update_stretch(update, update->rule, s, count, half, half);
+        update_rows_of(*update, *param, *grads, (kind){update->rule, false, half, half});
     else if (half == RK_FLOAT16)
-        update_by_rule(update, s, count, RK_FLOAT16, RK_FLOAT32);
+        update_by_rule(update, param, grads, RK_FLOAT16);
     else
-        update_by_rule(update, s, count, RK_BFLOAT16, RK_FLOAT32);
+        update_by_rule(update, param, grads, RK_BFLOAT16);
 }
 
-/* Adds the mean of a row's squared gradient to its accumulator, summing as reduce_flat does one block. */
-RKI_INLINE void accumulate_row(const rki_update_rows_job *job, int64_t row, const char *grad, rk_dtype dtype) {
+/* Adds the mean of each row's squared gradient to its accumulator, summing as reduce_flat does one block. */
+RKI_INLINE void accumulate_rows(const rki_update *update, const rki_slab *param, const gradient_rows *grads,
+                                rk_dtype dtype) {
     const rk_dtype type = rki_accumulator(dtype);
-    const int64_t width = job->param.width, step = vec_lanes(type);
-    const char *param = element_of(&job->param, row, 0);
-    lane_sums sums = {0};
-    for (int64_t at = 0; at < width; at += step) {
-        const int64_t part = width - at < step ? width - at : 0;
-        const vec term =
-            decayed_gradient(&job->update, read_some(param, at, part, dtype), read_some(grad, at, part, type), type);
-        vec *sum = &sums.vecs[at % RKI_LANES / step];
-        *sum = vec_add(*sum, vec_multiply(term, term, type), type);
+    const int64_t width = param->width, step = vec_lanes(type);
+    for (int64_t index = 0; index < grads->count; index++) {
+        const int64_t row = row_of(grads, index);
+        const char *weights = element_of(param, row, 0, dtype),
+                   *grad = grads->data + index * width * rki_itemsize(type);
+        if (grads->rows && index + ROWS_PER_PASS < grads->known)
+            prefetch(element_of(&update->states[0], grads->rows[index + ROWS_PER_PASS], 0, type));
+        lane_sums sums = {0};
+        for (int64_t at = 0; at < width; at += step) {
+            const int64_t part = width - at < step ? width - at : 0;
+            const vec weight = update->decay == 0 ? VEC_ZERO : read_some(weights, at, part, dtype);
+            const vec term = decayed_gradient(update, weight, read_some(grad, at, part, type), type);
+            vec *sum = &sums.vecs[step == RKI_LANES ? 0 : at % RKI_LANES / step];
+            *sum = vec_add(*sum, vec_multiply(term, term, type), type);
+        }
+        join_lanes(&sums, type);
+        void *state = element_of(&update->states[0], row, 0, type);
+        if (type == RK_FLOAT32)
+            *(float *)state += sums.f32[0] / (float)width;
+        else
+            *(double *)state += sums.f64[0] / (double)width;
     }
-    join_lanes(&sums, type);
-    void *state = element_of(&job->update.states[0], row, 0);
-    if (type == RK_FLOAT32)
-        *(float *)state += sums.f32[0] / (float)width;
-    else
-        *(double *)state += sums.f64[0] / (double)width;
+}
+
+static gradient_rows some_of(const gradient_rows *grads, int64_t begin, int64_t end, rk_dtype dtype) {
+    return (gradient_rows){grads->data + begin * grads->width * rki_itemsize(rki_accumulator(dtype)),
+                           end - begin,
+                           grads->column,
+                           grads->width,
+                           grads->rows ? grads->rows + begin : NULL,
+                           grads->first + begin,
+                           grads->known - begin};
+}
+
+void ISA(update_block)(const rki_update *update, const rki_slab *param, const gradient_rows *grads) {
+    if (!update->is_rowwise) {
+        update_elements(update, param, grads);
+        return;
+    }
+    for (int64_t begin = 0; begin < grads->count; begin += ROWS_PER_PASS) {
+        const gradient_rows some = some_of(grads, begin, rki_min(begin + ROWS_PER_PASS, grads->count), param->dtype);
+        if (param->dtype == RK_FLOAT32)
+            accumulate_rows(update, param, &some, RK_FLOAT32);
+        else
+            accumulate_rows(update, param, &some, param->dtype);
+        update_elements(update, param, &some);
+    }
 }
 
 static void update_whole_rows(void *context, int64_t begin, int64_t end) {
     const rki_update_rows_job *job = context;
-    const rki_slab *param = &job->param;
-    const int64_t grad_bytes = param->width * rki_itemsize(rki_accumulator(param->dtype));
-    for (int64_t i = begin; i < end; i++) {
-        const int64_t row = job->rows ? job->rows[i] : i;
-        const char *grad = (const char *)job->grads + i * grad_bytes;
-        if (job->rows && i + AHEAD < end) {
-            prefetch_bytes(element_of(param, job->rows[i + AHEAD], 0),
-                           rki_min(param->width, PIECE) * rki_itemsize(param->dtype));
-            prefetch(element_of(&job->update.states[0], job->rows[i + AHEAD], 0));
-        }
-        if (job->update.is_rowwise && param->dtype == RK_FLOAT32)
-            accumulate_row(job, row, grad, RK_FLOAT32);
-        else if (job->update.is_rowwise)
-            accumulate_row(job, row, grad, param->dtype);
-        ISA(update_elements)(&job->update, param, row, 0, grad, param->width);
-    }
+    const gradient_rows all = {job->grads, end, 0, job->param.width, job->rows, 0, end},
+                        some = some_of(&all, begin, end, job->param.dtype);
+    ISA(update_block)(&job->update, &job->param, &some);
 }
 
 static void update_pieces(void *context, int64_t begin, int64_t end) {
     const rki_update_rows_job *job = context;
-    const char *grad = (const char *)job->grads + begin * PIECE * rki_itemsize(rki_accumulator(job->param.dtype));
-    ISA(update_elements)(&job->update, &job->param, 0, begin * PIECE, grad,
-                         rki_min(end * PIECE, job->param.width) - begin * PIECE);
+    const char *data = (const char *)job->grads + begin * PIECE * rki_itemsize(rki_accumulator(job->param.dtype));
+    const gradient_rows piece = {data, 1, begin * PIECE, rki_min(end * PIECE, job->param.width) - begin * PIECE};
+    update_elements(&job->update, &job->param, &piece);
 }
 
 rk_status ISA(update_rows)(const rki_update_rows_job *job) {

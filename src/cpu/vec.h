@@ -48,38 +48,69 @@ RKI_INLINE void vec_store(void *address, vec v) {
     memcpy(address, &v, sizeof v);
 }
 
-#if defined(RKI_AVX2)
-RKI_INLINE __m256i first_words(int64_t bytes) {
-    return (__m256i)((vec_i32){0, 4, 8, 12, 16, 20, 24, 28} < (int32_t)bytes);
+/* Copies from `piece` to twice that many bytes, as two pieces that may overlap. */
+RKI_INLINE void copy_two_pieces(void *out, const void *in, int64_t bytes, int64_t piece) {
+    memcpy(out, in, (size_t)piece);
+    memcpy((char *)out + bytes - piece, (const char *)in + bytes - piece, (size_t)piece);
 }
-#endif
+
+/* Copies 1 to VEC_BYTES bytes, and at most 32. */
+RKI_INLINE void copy_few_bytes(void *out, const void *in, int64_t bytes) {
+    if (bytes < 1 || bytes > VEC_BYTES)
+        __builtin_unreachable();
+    if (bytes >= 16 && VEC_BYTES > 16)
+        copy_two_pieces(out, in, bytes, 16);
+    else if (bytes >= 8)
+        copy_two_pieces(out, in, bytes, 8);
+    else if (bytes >= 4)
+        copy_two_pieces(out, in, bytes, 4);
+    else if (bytes >= 2)
+        copy_two_pieces(out, in, bytes, 2);
+    else
+        memcpy(out, in, 1);
+}
+
+/* A masked access waits for every line under its register, whatever the mask. So a part takes the narrowest register
+ * that holds it, of this many bytes. */
+RKI_INLINE int64_t part_reach(int64_t bytes) {
+    return bytes <= 16 ? 16 : bytes <= 32 ? 32 : 64;
+}
 
 /* Reads 1 to VEC_BYTES bytes and touches no others. The remaining lanes are zero. */
 RKI_INLINE vec vec_load_part(const void *address, int64_t bytes) {
 #if defined(RKI_AVX512)
-    return (vec)_mm512_maskz_loadu_epi8(_bzhi_u64(UINT64_MAX, (unsigned)bytes), address);
+    const uint64_t mask = _bzhi_u64(UINT64_MAX, (unsigned)bytes);
+    if (part_reach(bytes) == 16)
+        return (vec)_mm512_zextsi128_si512(_mm_maskz_loadu_epi8((uint16_t)mask, address));
+    if (part_reach(bytes) == 32)
+        return (vec)_mm512_zextsi256_si512(_mm256_maskz_loadu_epi8((uint32_t)mask, address));
+    return (vec)_mm512_maskz_loadu_epi8(mask, address);
 #else
 #if defined(RKI_AVX2)
+    const __m256i mask = (__m256i)((vec_i32){0, 4, 8, 12, 16, 20, 24, 28} < (int32_t)bytes);
+    if (bytes % 4 == 0 && part_reach(bytes) == 16)
+        return (vec)_mm256_zextsi128_si256(_mm_maskload_epi32(address, _mm256_castsi256_si128(mask)));
     if (bytes % 4 == 0)
-        return (vec)_mm256_maskload_epi32(address, first_words(bytes));
+        return (vec)_mm256_maskload_epi32(address, mask);
 #endif
     vec v = VEC_ZERO;
-    memcpy(&v, address, (size_t)bytes);
+    copy_few_bytes(&v, address, bytes);
     return v;
 #endif
 }
 
+/* AVX2's masked stores take some processors dozens of cycles. */
 RKI_INLINE void vec_store_part(void *address, vec v, int64_t bytes) {
 #if defined(RKI_AVX512)
-    _mm512_mask_storeu_epi8(address, _bzhi_u64(UINT64_MAX, (unsigned)bytes), (__m512i)v);
+    const uint64_t mask = _bzhi_u64(UINT64_MAX, (unsigned)bytes);
+    if (part_reach(bytes) == 16)
+        _mm_mask_storeu_epi8(address, (uint16_t)mask, _mm512_castsi512_si128((__m512i)v));
+    else if (part_reach(bytes) == 32)
+        _mm256_mask_storeu_epi8(address, (uint32_t)mask, _mm512_castsi512_si256((__m512i)v));
+    else
+        _mm512_mask_storeu_epi8(address, mask, (__m512i)v);
 #else
-#if defined(RKI_AVX2)
-    if (bytes % 4 == 0) {
-        _mm256_maskstore_epi32(address, first_words(bytes), (__m256i)v);
-        return;
-    }
-#endif
-    memcpy(address, &v, (size_t)bytes);
+    copy_few_bytes(address, &v, bytes);
 #endif
 }
 
@@ -117,11 +148,11 @@ RKI_INLINE void prefetch(const void *address) {
     __builtin_prefetch(address, 0, 2);
 }
 
+/* Asking twice for the last line costs less than a branch on where the bytes lie. */
 RKI_INLINE void prefetch_bytes(const char *address, int64_t bytes) {
     for (int64_t offset = 0; offset < bytes; offset += LINE_BYTES)
         prefetch(address + offset);
-    if (((uintptr_t)address & (LINE_BYTES - 1)) + (uintptr_t)((bytes - 1) & (LINE_BYTES - 1)) >= LINE_BYTES)
-        prefetch(address + bytes - 1);
+    prefetch(address + bytes - 1);
 }
 
 /* The element at `address`, in every lane. */

@@ -135,7 +135,7 @@ static int64_t weigh(const frame *f, const rki_node *node) {
 
 /* Gives whole nodes to the threads. One that is much over a thread's share is left to run in its own place. */
 static void run_batch(const frame *f, const rki_node *leader) {
-    const int threads = rk_get_num_threads();
+    const int threads = rki_running_threads();
     const int64_t unshared = leader->op->traits.role == RKI_GROUPS ? UNSHARED_GROUPING_BYTES : UNSHARED_LOOKUP_BYTES;
     batch b = {f};
     int64_t weights[RKI_MAX_BATCH], total = 0;

@@ -96,26 +96,36 @@ static rk_status cut_into_bags(rki_scope *scope, const rki_call *call, rki_lists
     return fault < 0 ? RK_OK : explain_offsets(&check, fault);
 }
 
-/* Finds each bag's rows and weights. If ids may be left out, *positions says where each term was among them. */
-static rk_status find_terms(rki_scope *scope, const rki_call *call, rki_terms *terms, const int64_t **positions) {
-    const rki_indexing *indexing = &((const bag_attrs *)call->attrs)->indexing;
-    rk_tensor *table = call->inputs[TABLE];
+typedef struct bags {
+    rki_terms terms;
     rki_id_reader reader;
+    const int64_t *positions; /* where each term was among the ids, if any may have been left out */
+} bags;
+
+/* Finds each bag's rows and weights. With `may_defer`, it may leave the rows, and a bad id, for reduce_rows to find. */
+static rk_status find_terms(rki_scope *scope, const rki_call *call, bool may_defer, bags *found) {
+    const rki_indexing *indexing = &((const bag_attrs *)call->attrs)->indexing;
+    const bool may_skip = indexing->rule.has_padding || indexing->rule.bounds == RK_BOUNDS_SKIP;
+    rk_tensor *table = call->inputs[TABLE];
+    rki_terms *terms = &found->terms;
+    *terms = (rki_terms){0};
+    found->positions = NULL;
     RKI_TRY(cut_into_bags(scope, call, &terms->lists));
-    RKI_TRY(rki_open_ids(scope, indexing, call->inputs[IDS], 0, table->shape[0], &reader));
-    int64_t *rows = rki_data(rki_resolved(scope, &reader));
+    RKI_TRY(rki_open_ids(scope, indexing, call->inputs[IDS], 0, table->shape[0], &found->reader));
+    if (may_defer && !may_skip && table->backend->finds_rows && table->size > 0)
+        terms->ids = &found->reader.ids;
+    else
+        terms->rows = rki_data(rki_resolved(scope, &found->reader));
     rk_tensor *weights = rki_contiguous(scope, call->inputs[WEIGHTS], rki_accumulator(table->dtype));
-    *positions = NULL;
-    if (indexing->rule.has_padding || indexing->rule.bounds == RK_BOUNDS_SKIP) {
-        const rki_compact_job job = {terms->lists, rows,
+    if (may_skip) {
+        const rki_compact_job job = {terms->lists, (int64_t *)terms->rows,
                                      rki_data(rki_vector(scope, table->backend, RK_INT64, terms->lists.count + 1)),
                                      rki_data(rki_vector(scope, table->backend, RK_INT64, terms->lists.num_terms))};
         RKI_STEP(scope, table->backend->compact(&job));
         terms->lists.starts = job.starts;
         weights = rki_permuted(scope, weights, job.positions, terms->lists.num_terms);
-        *positions = job.positions;
+        found->positions = job.positions;
     }
-    terms->rows = rows;
     terms->weights = rki_data(weights);
     rki_with_slab(scope, table, 0, 1, &terms->source);
     return scope->status;
@@ -143,13 +153,14 @@ static rk_tensor *find_divisors(rki_scope *scope, const rki_call *call, const rk
 
 static rk_status run(rki_scope *scope, const rki_call *call, rk_tensor *result) {
     const rk_bag_mode mode = ((const bag_attrs *)call->attrs)->mode;
-    rki_reduce_rows_job job = {.fold = mode == RK_BAG_MAX ? RKI_FOLD_MAX : RKI_FOLD_SUM};
-    const int64_t *positions;
-    RKI_TRY(find_terms(scope, call, &job.terms, &positions));
+    bags found;
+    RKI_TRY(find_terms(scope, call, result != call->out, &found));
+    rki_reduce_rows_job job = {found.terms, mode == RK_BAG_MAX ? RKI_FOLD_MAX : RKI_FOLD_SUM};
     if (divides(mode))
         job.divisors = rki_data(find_divisors(scope, call, &job.terms));
     rki_as_slab(result, 0, 1, &job.target);
-    return rki_reduce_rows(scope, result->backend, &job);
+    RKI_TRY(scope->status);
+    return rki_explain_ids(&found.reader, rki_reduce_rows(scope, result->backend, &job));
 }
 
 /* ---- The ops of the backward pass ---- */
@@ -165,10 +176,9 @@ static rk_tensor *make_labels(rki_scope *scope, const rki_call *call, const rki_
 
 static rk_tensor *make_divisors(rki_scope *scope, const rki_call *call, const rki_spec *spec) {
     (void)spec;
-    rki_terms terms;
-    const int64_t *positions;
-    return rki_scope_check(scope, find_terms(scope, call, &terms, &positions)) ? find_divisors(scope, call, &terms)
-                                                                               : NULL;
+    bags found;
+    return rki_scope_check(scope, find_terms(scope, call, false, &found)) ? find_divisors(scope, call, &found.terms)
+                                                                          : NULL;
 }
 
 /* A row for each id: its bag's gradient in the columns where it gave the maximum. Rows left out are unspecified. */
@@ -177,9 +187,11 @@ static rk_tensor *make_max_shares(rki_scope *scope, const rki_call *call, const 
     shares_spec.dtype = rki_accumulator(spec->dtype);
     shares_spec.shape[0] = call->inputs[IDS]->size;
     rk_tensor *shares = RKI_DO(scope, rki_tensor_new, NAME, &shares_spec);
-    rki_route_job job = {.fold = RKI_FOLD_MAX, .out = rki_data(shares)};
+    bags found;
+    if (!shares || !rki_scope_check(scope, find_terms(scope, call, false, &found)))
+        return NULL;
+    rki_route_job job = {found.terms, RKI_FOLD_MAX, .out = shares->data, .positions = found.positions};
     rki_with_slab(scope, rki_contiguous(scope, call->inputs[DOUT], shares_spec.dtype), 0, 1, &job.dout);
-    RKI_STEP(scope, find_terms(scope, call, &job.terms, &job.positions));
     RKI_STEP(scope, spec->backend->route(&job));
     return shares;
 }

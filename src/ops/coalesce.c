@@ -52,7 +52,11 @@ rk_status rki_take_groups(rki_scope *scope, const rk_tensor *packed, rk_tensor *
     const rki_groups groups = unpack(packed);
     const int64_t count = num_ids(packed);
     job->terms.lists = rki_group_lists(&groups, count);
-    job->terms.rows = labels ? rki_data(rki_permuted(scope, labels, groups.positions, count)) : groups.positions;
+    job->terms.rows = groups.positions;
+    if (packed->backend->finds_rows)
+        job->terms.labels = rki_data(labels);
+    else if (labels)
+        job->terms.rows = rki_data(rki_permuted(scope, labels, groups.positions, count));
     if (weights) {
         weights = rki_contiguous(scope, weights, rki_accumulator(job->terms.source.dtype));
         job->terms.weights = rki_data(rki_permuted(scope, weights, groups.positions, count));

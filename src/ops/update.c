@@ -102,11 +102,11 @@ static rk_status find_terms(rki_scope *scope, const rki_call *call, rk_tensor *c
     return rki_group_terms(scope, &reader, NULL, job);
 }
 
-/* A row-wise rule needs a whole row's gradient before it changes any of it, so that goes through scratch. */
+/* A row-wise rule needs a whole row's gradient before it changes any of it, so that may go through scratch. */
 static rk_status plan_sums(rki_scope *scope, const rki_call *call, rk_tensor *const *own, plan *p) {
     const rki_backend *backend = own[RKI_PARAM]->backend;
     RKI_TRY(find_terms(scope, call, own, &p->sums));
-    if (p->rows.update.is_rowwise) {
+    if (p->rows.update.is_rowwise && p->rows.param.width > backend->widest_rowwise_sink) {
         const rki_spec spec = {backend,
                                rki_accumulator(own[RKI_PARAM]->dtype),
                                2,

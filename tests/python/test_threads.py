@@ -213,3 +213,45 @@ def test_a_forked_child_finishes_with_the_same_result(parent):
         print(statuses, work() == want)
     """
     assert run_script(source, ROWKIT_NUM_THREADS="3") == "{0} True"
+
+
+@pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="needs Linux")
+def test_jobs_move_to_the_threads_of_pytorch_and_a_fork_still_works():
+    pytest.importorskip("torch")
+    source = """
+        import os, signal, time, warnings
+        from pathlib import Path
+        # On one core the two pools are sure to meet.
+        os.sched_setaffinity(0, list(os.sched_getaffinity(0))[:1])
+        import numpy as np, torch, rowkit as rk
+
+        warnings.simplefilter("ignore", DeprecationWarning)
+        torch.set_num_threads(2)
+        others, ones = set(os.listdir("/proc/self/task")), np.ones((1000, 64), "float32")
+        table, ids = rk.asarray(ones * np.arange(1000, dtype="float32")[:, None]), np.arange(30_000) % 1000
+
+        def is_right():
+            return bool((rk.gather(table, ids).numpy()[:, 5] == ids).all())
+
+        assert is_right()
+        (worker,) = set(os.listdir("/proc/self/task")) - others
+
+        def activity():
+            return Path(f"/proc/self/task/{worker}/status").read_text().splitlines()[-2:]
+
+        def worker_is_idle():
+            before = activity()
+            for _ in range(10):
+                assert torch.ones(1 << 17).sum() == 1 << 17 and is_right()
+            return activity() == before
+
+        deadline = time.monotonic() + 60
+        while not worker_is_idle():
+            assert time.monotonic() < deadline
+        child = os.fork()
+        if child == 0:
+            signal.alarm(60)
+            os._exit(not (is_right() and torch.ones(1 << 17).sum() == 1 << 17))
+        print(os.waitpid(child, 0)[1], is_right())
+    """
+    assert run_script(source, ROWKIT_NUM_THREADS="2") == "0 True"

@@ -22,19 +22,31 @@ static inline uint64_t _bzhi_u64(uint64_t bits, unsigned count) {
     return (count & 255) < 64 ? bits & (((uint64_t)1 << count) - 1) : bits;
 }
 
-static inline __m512i _mm512_maskz_loadu_epi8(uint64_t mask, const void *address) {
-    __m512i v = {0};
+static inline void copy_masked(void *out, const void *in, uint64_t mask) {
     for (int i = 0; i < 64; i++)
         if (mask >> i & 1)
-            ((char *)&v)[i] = ((const char *)address)[i];
+            ((char *)out)[i] = ((const char *)in)[i];
+}
+
+static inline __m512i _mm512_maskz_loadu_epi8(uint64_t mask, const void *address) {
+    __m512i v = {0};
+    copy_masked(&v, address, mask);
     return v;
 }
 
 static inline void _mm512_mask_storeu_epi8(void *address, uint64_t mask, __m512i v) {
-    for (int i = 0; i < 64; i++)
-        if (mask >> i & 1)
-            ((char *)address)[i] = ((const char *)&v)[i];
+    copy_masked(address, &v, mask);
 }
+
+/* The narrower forms differ only in their masks' types, so whole registers stand in for theirs. */
+#define _mm_maskz_loadu_epi8 _mm512_maskz_loadu_epi8
+#define _mm256_maskz_loadu_epi8 _mm512_maskz_loadu_epi8
+#define _mm_mask_storeu_epi8 _mm512_mask_storeu_epi8
+#define _mm256_mask_storeu_epi8 _mm512_mask_storeu_epi8
+#define _mm512_zextsi128_si512(v) (v)
+#define _mm512_zextsi256_si512(v) (v)
+#define _mm512_castsi512_si128(v) (v)
+#define _mm512_castsi512_si256(v) (v)
 
 static inline void _mm512_stream_si512(void *address, __m512i v) {
     if ((uintptr_t)address % 64 != 0)

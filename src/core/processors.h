@@ -1,0 +1,19 @@
+/* What the machine offers this process. */
+#ifndef ROWKIT_CORE_PROCESSORS_H
+#define ROWKIT_CORE_PROCESSORS_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+/* The processors that affinity and cgroup quotas let this process use. */
+int rki_available_processors(void);
+
+/* False only if this process has run a new program since it was forked. */
+bool rki_may_be_forked(void);
+
+/* A core's second-level cache, and as much of the third level as an op can count on. */
+extern struct rki_cache_sizes {
+    int64_t own_bytes, shared_bytes;
+} rki_caches;
+
+#endif

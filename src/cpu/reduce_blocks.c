@@ -1,0 +1,131 @@
+/* Cuts a thread's share of the third primitive into blocks whose rows and results fit in buffers on its stack. */
+#include "cpu/reduce_rows.h"
+
+/* Staged results are sent on this many lists at a time: few enough that the source's rows and the target's, which are
+ * prefetched in turn, are on their way together. */
+#define STAGED_LISTS 16
+
+static strip strip_of(const rki_slab *slab, int64_t matrix, int64_t first, const int64_t *rows, int64_t ahead,
+                      int64_t known) {
+    char *data = slab->data + matrix * slab->outer_stride + (rows ? 0 : first * slab->row_stride);
+    return (strip){data, slab->row_stride, rows, ahead, ahead ? known - ahead : 0};
+}
+
+static strip target_of(const reducing *work, const share *own) {
+    const rki_reduce_rows_job *job = work->job;
+    return strip_of(&job->target, own->matrix, own->first, job->target_rows ? job->target_rows + own->first : NULL,
+                    work->target_ahead, work->num_lists - own->first);
+}
+
+static void divide(char *sums, int64_t bytes, const char *divisor, rk_dtype type) {
+    const vec by = vec_splat(divisor, rki_itemsize(type)), is_zero = vec_equal(by, VEC_ZERO, type);
+    for (int64_t at = 0; at < bytes; at += VEC_BYTES) {
+        const int64_t part = bytes - at < VEC_BYTES ? bytes - at : 0;
+        vec_store_some(sums + at, vec_divide(vec_load_some(sums + at, part), by, type) & ~is_zero, part);
+    }
+}
+
+void ISA(finish_lists)(const reducing *work, const share *own, char *sums, int64_t column, int64_t width) {
+    const rki_reduce_rows_job *job = work->job;
+    const rk_dtype type = rki_accumulator(job->terms.source.dtype);
+    const int64_t size = rki_itemsize(type), target_size = rki_itemsize(job->target.dtype),
+                  count = own->last - own->first;
+    const strip target = target_of(work, own);
+    for (int64_t i = 0; job->divisors && i < count; i++)
+        divide(sums + i * width * size, width * size, (const char *)job->divisors + (own->first + i) * size, type);
+    if (job->sink == RKI_SINK_UPDATE) {
+        const gradient_rows grads = {sums, count, column, width, target.rows, 0, work->num_lists - own->first};
+        ISA(update_block)(&job->update, &job->target, &grads);
+        return;
+    }
+    for (int64_t i = 0; i < count; i++)
+        ISA(convert)(target.data + (target.rows ? target.rows[i] : i) * target.stride + column * target_size,
+                     job->target.dtype, target_size, sums + i * width * size, type, size, width);
+}
+
+/* `rows` begins at the share's first term, and has `known` entries. */
+static block block_of(const reducing *work, const share *own, const int64_t *rows, int64_t known) {
+    const rki_reduce_rows_job *job = work->job;
+    const rki_terms *terms = &job->terms;
+    const rk_dtype dtype = terms->source.dtype;
+    const int64_t *starts = own->partial ? NULL : terms->lists.starts;
+    return (block){job->fold,
+                   dtype,
+                   own->last - own->first,
+                   terms->source.width,
+                   starts ? starts + own->first : NULL,
+                   own->partial ? own->end - own->begin
+                   : starts     ? 0
+                                : list_start(&terms->lists, 1),
+                   terms->weights ? (const char *)terms->weights + own->begin * rki_itemsize(rki_accumulator(dtype))
+                                  : NULL,
+                   strip_of(&terms->source, own->matrix, own->begin, rows, work->source_ahead, known),
+                   target_of(work, own),
+                   job->sink == RKI_SINK_ADD && own->begin == list_start(&terms->lists, own->first),
+                   own->partial,
+                   work->stream};
+}
+
+/* No sink that needs a stage starts from the target. */
+static void reduce_through_stage(const reducing *work, const share *own, const int64_t *rows, int64_t known) {
+    _Alignas(VEC_BYTES) char stage[STAGE_COLUMNS * 8];
+    const rki_terms *terms = &work->job->terms;
+    const int64_t width = terms->source.width, step = rki_max(1, rki_min(STAGE_COLUMNS / width, STAGED_LISTS));
+    for (share some = *own; some.first < own->last; some.first = some.last) {
+        some.last = rki_min(some.first + step, own->last);
+        some.begin = list_start(&terms->lists, some.first);
+        const int64_t done = some.begin - own->begin;
+        block lists = block_of(work, &some, rows ? rows + done : NULL, known - done);
+        lists.sums = stage;
+        lists.target.prefetch_end = 0;
+        for (int64_t column = 0; column < width; column += STAGE_COLUMNS) {
+            lists.width = rki_min(STAGE_COLUMNS, width - column);
+            ISA(reduce_block)(&lists);
+            ISA(finish_lists)(work, &some, stage, column, lists.width);
+            lists.source.data += lists.width * rki_itemsize(lists.dtype);
+        }
+    }
+}
+
+static void reduce_known_rows(const reducing *work, const share *own, const int64_t *rows, int64_t known) {
+    const rki_reduce_rows_job *job = work->job;
+    if (!own->partial &&
+        (job->divisors || job->sink == RKI_SINK_UPDATE || job->target.dtype != job->terms.source.dtype)) {
+        reduce_through_stage(work, own, rows, known);
+        return;
+    }
+    const block lists = block_of(work, own, rows, known);
+    ISA(reduce_block)(&lists);
+}
+
+/* The most lists from `first` on, up to `last`, whose terms fit in a block of ids. */
+static int64_t end_of_block(const rki_lists *lists, int64_t first, int64_t last) {
+    if (!lists->starts)
+        return rki_min(last, first + ID_BLOCK / rki_max(list_start(lists, 1), 1));
+    const int64_t end = lists->starts[first] + ID_BLOCK;
+    while (first < last && lists->starts[first + 1] <= end)
+        first++;
+    return first;
+}
+
+void ISA(reduce_share)(const reducing *work, const share *own) {
+    const rki_terms *terms = &work->job->terms;
+    if (!terms->ids && !terms->labels) {
+        reduce_known_rows(work, own, terms->rows ? terms->rows + own->begin : NULL, work->num_terms - own->begin);
+        return;
+    }
+    int64_t rows[ID_BLOCK + MOST_ROWS_AHEAD];
+    for (share some = *own; some.first < own->last; some.first = some.last) {
+        if (!own->partial) {
+            some.last = end_of_block(&terms->lists, some.first, own->last);
+            some.begin = list_start(&terms->lists, some.first);
+            some.end = list_start(&terms->lists, some.last);
+        }
+        const int64_t known = rki_min(some.end + work->source_ahead, work->num_terms) - some.begin;
+        if (terms->ids && !ISA(resolve_block)(terms->ids, some.begin, known, rows, work->fault))
+            return;
+        for (int64_t i = 0; terms->labels && i < known; i++)
+            rows[i] = terms->labels[terms->rows[some.begin + i]];
+        reduce_known_rows(work, &some, rows, known);
+    }
+}

@@ -1,0 +1,33 @@
+"""A graph's fused updates and shared groupings give the CPU's bits on a GPU."""
+
+import numpy as np
+import pytest
+from devices import GPU
+from optimizers import every_recipe
+from support import assert_same, grad
+
+import rowkit as rk
+
+
+@every_recipe
+@pytest.mark.parametrize("mode", ["sum", "sqrtn"])
+def test_tables_that_share_their_ids_train_as_on_the_cpu(recipe, mode):
+    def train(device, wrap):
+        random = np.random.default_rng(0)
+        tables = [rk.Parameter(rk.normal((50, width), seed=width, device=device)) for width in (12, 1)]
+        optimizer = recipe(tables)
+
+        def loss(ids, weights):
+            bags = rk.embedding_bag(tables[0], ids, weights=weights, mode=mode)
+            return rk.mean(rk.tanh(bags + rk.embedding_lookup(tables[1], ids).sum(1)))
+
+        step = wrap(lambda *batch: optimizer.step(grad(loss, tables, *batch)))
+        for length in (3, 400, 0):
+            ids = (random.random((length, 5)) ** 4 * 50).astype("int32")
+            step(rk.Tensor(ids, device=device), rk.Tensor(random.random((length, 5), "float32"), device=device))
+        return tables, step
+
+    tables, step = train(GPU, rk.jit)
+    assert_same(tables, train("cpu", lambda step: step)[0])
+    assert "fused with the sums" in step.explain()
+    assert "shares grouping" in step.explain()
