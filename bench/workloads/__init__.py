@@ -10,7 +10,7 @@ from bench.case import Case
 from bench.data import MEGA
 from bench.libraries import JAX, NUMPY, ONNX, PEERS, TORCH
 from bench.outside import FBGEMM
-from bench.workloads import add, bag, coalesce, gather, graph, one_hot, small_step, step, tables_step, unique
+from bench.workloads import add, bag, coalesce, gather, graph, one_hot, quantized, small_step, step, tables_step, unique
 
 
 @dataclass(frozen=True)
@@ -46,6 +46,8 @@ WORKLOADS = (
     Workload("gather-last", partial(gather.case, (4_096, 4_096), 2_048, axis=1, compiled=True), Target(1.6, JAX)),
     Workload("gather-middle", partial(gather.case, (64, 1_024, 64), 512, axis=1), Target(1.8, ONNX)),
     Workload("bag", partial(bag.case, _TABLE, _BAGS), Target(1.4, TORCH)),
+    Workload("bag-int8", partial(quantized.case, _TABLE, _BAGS, 8), Target(1.5, TORCH)),
+    Workload("bag-int4", partial(quantized.case, _TABLE, _BAGS, 4), Target(1.2, TORCH)),
     Workload("add-uniform", partial(add.case, (MEGA, 64), 262_144), Target(1.7, JAX)),
     Workload("add-zipf", partial(add.case, (MEGA, 64), 262_144, zipf=True), Target(1.7, JAX)),
     Workload("add-float16", partial(add.case, (MEGA, 64), 262_144, dtype=np.float16), Target(2.6, JAX)),

@@ -55,11 +55,28 @@ typedef struct rk_gather_nd_options {
  * The shape is ids.shape[:-1] + x.shape[batch_dims + k:]. A tuple is skipped if any of its ids is. */
 RK_API rk_status rk_gather_nd(rk_tensor *x, rk_tensor *ids, const rk_gather_nd_options *options, rk_tensor **result);
 
+/* Says that a table is quantised; the zero value says that it is not. Such a table is a uint8 tensor of shape [rows,
+ * ceil(width * bits / 8) + 8], so rk_tensor_wrap makes one from the caller's buffer. A row holds its codes, two 4-bit
+ * ones to a byte with the first in the low half, and then a float32 scale and a float32 bias, of any alignment. It
+ * stands for the float32 values code * scale + bias, with the product rounded, and has no gradient. */
+typedef struct rk_quantization {
+    int64_t bits; /* 8 or 4 */
+    int64_t width;
+} rk_quantization;
+
+/* Quantises a 2-D float table. A row's codes span its minimum to its maximum, and each is the nearest to its value.
+ * Values, and their spans, must be finite in float32. */
+RK_API rk_status rk_quantize(rk_tensor *table, int64_t bits, rk_tensor **result);
+
+/* The float32 table that a quantised one stands for. */
+RK_API rk_status rk_dequantize(rk_tensor *table, rk_quantization quantization, rk_tensor **result);
+
 typedef struct rk_embedding_lookup_options {
     int64_t offset; /* the id of the table's first row */
     rk_bounds bounds;
     rk_dtype dtype; /* a float table's rows are converted to this float type */
     rk_tensor *out;
+    rk_quantization quantization;
     int64_t reserved[8];
 } rk_embedding_lookup_options;
 
@@ -82,6 +99,7 @@ typedef struct rk_embedding_bag_options {
     bool has_padding_id;
     int64_t padding_id; /* ids equal to this are left out, even if it is out of range */
     rk_tensor *out;
+    rk_quantization quantization;
     int64_t reserved[8];
 } rk_embedding_bag_options;
 

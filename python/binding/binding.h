@@ -20,7 +20,7 @@
 /* The classes defined here, and what the Python package has passed to `configure`. */
 typedef struct rkpy_registry {
     PyTypeObject *handle_type, *dense_type, *tape_type, *graph_type;
-    PyTypeObject *tensor_class, *rows_class, *ndarray_class;
+    PyTypeObject *tensor_class, *rows_class, *quantized_class, *ndarray_class;
     PyObject *dtypes[RK_FLOAT64 + 1];
     PyObject *adapt;      /* any other object -> a Tensor, an array that has a buffer, or None */
     PyObject *find_dtype; /* any other spelling -> one of `dtypes` */
@@ -239,6 +239,11 @@ static inline void rkpy_settle(PyObject *handle) {
 /* A new Tensor or RowTensor, with a reference of its own. */
 PyObject *rkpy_wrap(rk_tensor *tensor);
 
+/* ---- tables.c ---- */
+
+/* Argument `index` as a tensor, which for a QuantizedTable is its packed rows. */
+rk_tensor *rkpy_table(rkpy_call *call, int index, rk_quantization *quantization);
+
 /* ---- operators.c, subscripts.c, dense.c ---- */
 
 /* `a op b`, within a call. */
@@ -250,6 +255,6 @@ int rkpy_set_item(PyObject *self, PyObject *key, PyObject *value);
 extern PyType_Spec rkpy_handle_spec, rkpy_dense_spec, rkpy_tape_spec, rkpy_graph_spec;
 extern PyMethodDef rkpy_indexing_functions[], rkpy_scatter_functions[], rkpy_dense_functions[], rkpy_shape_functions[],
     rkpy_making_functions[], rkpy_handle_functions[], rkpy_device_functions[], rkpy_dlpack_functions[],
-    rkpy_training_functions[], rkpy_graph_functions[];
+    rkpy_table_functions[], rkpy_training_functions[], rkpy_graph_functions[];
 
 #endif

@@ -27,7 +27,7 @@ static PyObject *gather(RKPY_PARAMETERS) {
 PyDoc_STRVAR(embedding_lookup_doc,
              "embedding_lookup(table, ids, *, offset=0, bounds='raise', dtype=None, out=None)\n--\n\n"
              "Return row id - offset of the table for each id. The table's gradient is a RowTensor.\n\n"
-             "dtype converts a float table's rows to another float type.\n\n"
+             "dtype converts a float table's rows to another float type. The table may be a QuantizedTable.\n\n"
              ">>> rk.embedding_lookup([[1.0], [2.0]], [11, 7], offset=10, bounds='skip').tolist()\n"
              "[[2.0], [0.0]]");
 
@@ -37,11 +37,12 @@ static PyObject *embedding_lookup(RKPY_PARAMETERS) {
         "embedding_lookup", 2, 2, {"table", "ids", "offset", "bounds", "dtype", "out"}};
     rkpy_call call, *c = &call;
     rkpy_open(c, &signature, RKPY_ARGUMENTS);
-    rk_tensor *table = rkpy_tensor(c, TABLE), *ids = rkpy_ids(c, rkpy_arg(c, IDS), "ids");
+    rk_quantization quantization;
+    rk_tensor *table = rkpy_table(c, TABLE, &quantization), *ids = rkpy_ids(c, rkpy_arg(c, IDS), "ids");
     const rk_embedding_lookup_options options = {.offset = rkpy_int(c, OFFSET, 0),
                                                  .bounds = rkpy_bounds(c, BOUNDS),
                                                  .dtype = rkpy_dtype(c, DTYPE, RK_DTYPE_DEFAULT),
-                                                 .out = rkpy_out(c, OUT)};
+                                                 .out = rkpy_out(c, OUT), .quantization = quantization};
     return rkpy_return(c, RKPY_DO(c, rk_embedding_lookup, table, ids, &options));
 }
 
@@ -62,17 +63,19 @@ static PyObject *embedding_bag(RKPY_PARAMETERS) {
     static const char *const modes[] = {"sum", "mean", "sqrtn", "max", NULL};
     rkpy_call call, *c = &call;
     rkpy_open(c, &signature, RKPY_ARGUMENTS);
-    rk_tensor *table = rkpy_tensor(c, TABLE), *ids = rkpy_ids(c, rkpy_arg(c, IDS), "ids");
+    rk_quantization quantization;
+    rk_tensor *table = rkpy_table(c, TABLE, &quantization), *ids = rkpy_ids(c, rkpy_arg(c, IDS), "ids");
     rk_tensor *offsets = rkpy_ids(c, rkpy_optional(c, OFFSETS), "offsets");
+    const rkpy_operand weights = rkpy_operand_of(c, rkpy_optional(c, WEIGHTS), "weights");
+    const rk_dtype dtype = table && !quantization.bits ? table->dtype : RK_FLOAT32;
     const bool has_padding_id = rkpy_optional(c, PADDING_ID);
-    const rk_embedding_bag_options options = {.weights =
-                                                  rkpy_tensor_beside(c, rkpy_optional(c, WEIGHTS), "weights", table),
+    const rk_embedding_bag_options options = {.weights = rkpy_typed(c, &weights, rkpy_dtype_beside(&weights, dtype)),
                                               .mode = (rk_bag_mode)rkpy_choice(c, MODE, modes),
                                               .bounds = rkpy_bounds(c, BOUNDS),
                                               .dtype = rkpy_dtype(c, DTYPE, RK_DTYPE_DEFAULT),
                                               .has_padding_id = has_padding_id,
                                               .padding_id = has_padding_id ? rkpy_int(c, PADDING_ID, 0) : 0,
-                                              .out = rkpy_out(c, OUT)};
+                                              .out = rkpy_out(c, OUT), .quantization = quantization};
     return rkpy_return(c, RKPY_DO(c, rk_embedding_bag, table, ids, offsets, &options));
 }
 

@@ -2,6 +2,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Literal, Self, SupportsFloat, SupportsIndex, TypeAlias, TypeVar, overload
 
 from ._dtypes import DType, DTypeLike
+from ._quantized import QuantizedTable
 from ._tensors import RowTensor, Tensor
 from ._types import Bounds, Gradient, Ints, Scalar, TensorLike
 
@@ -85,7 +86,7 @@ def gather(
     out: TensorLike | None = None,
 ) -> Tensor: ...
 def embedding_lookup(
-    table: TensorLike,
+    table: TensorLike | QuantizedTable,
     ids: TensorLike,
     *,
     offset: SupportsIndex = 0,
@@ -94,7 +95,7 @@ def embedding_lookup(
     out: TensorLike | None = None,
 ) -> Tensor: ...
 def embedding_bag(
-    table: TensorLike,
+    table: TensorLike | QuantizedTable,
     ids: TensorLike,
     offsets: TensorLike | None = None,
     *,
@@ -232,6 +233,7 @@ class Graph:
 def configure(
     tensor_class: type,
     rows_class: type,
+    quantized_class: type,
     ndarray_class: type,
     dtypes: tuple[DType, ...],
     adapt: Callable[[Any], Any],
@@ -246,6 +248,9 @@ def like_list(kind: int, wide: Gradient) -> Tensor: ...
 def from_capsule(capsule: object, /) -> Tensor: ...
 def to_capsule(tensor: Tensor, versioned: bool, copy: bool | None, stream: int) -> object: ...
 def empty(shape: Ints, dtype: DTypeLike, device: str | None) -> Tensor: ...
+def map_file(shape: Ints, dtype: DTypeLike, device: None, file: int, offset: int) -> Tensor: ...
+def quantize(table: Tensor, bits: SupportsIndex) -> Tensor: ...
+def dequantize(table: QuantizedTable) -> Tensor: ...
 def zeros(shape: Ints, dtype: DTypeLike, device: str | None) -> Tensor: ...
 def full(shape: Ints, dtype: DTypeLike, device: str | None, value: Scalar) -> Tensor: ...
 def full_like(x: TensorLike, dtype: DTypeLike | None, value: Scalar = ...) -> Tensor: ...

@@ -6,6 +6,7 @@ import numpy as np
 
 from . import _core, _dlpack, _dtypes
 from ._dtypes import DTypeLike
+from ._quantized import QuantizedTable
 from ._tensors import RowTensor, Tensor
 from ._types import SupportsDLPack, TensorLike
 
@@ -58,4 +59,4 @@ def _is_buffer(obj: Any) -> bool:
     return not isinstance(obj, bytes)
 
 
-_core.configure(Tensor, RowTensor, np.ndarray, _dtypes.ALL, _adapt, _dtypes.find)
+_core.configure(Tensor, RowTensor, QuantizedTable, np.ndarray, _dtypes.ALL, _adapt, _dtypes.find)

@@ -63,7 +63,7 @@ static block block_of(const reducing *work, const share *own, const int64_t *row
                    target_of(work, own),
                    job->sink == RKI_SINK_ADD && own->begin == list_start(&terms->lists, own->first),
                    own->partial,
-                   work->stream};
+                   work->stream, 0, terms->code_bits, rki_code_bytes(terms->source.width, terms->code_bits)};
 }
 
 /* No sink that needs a stage starts from the target. */
@@ -80,9 +80,9 @@ static void reduce_through_stage(const reducing *work, const share *own, const i
         lists.target.prefetch_end = 0;
         for (int64_t column = 0; column < width; column += STAGE_COLUMNS) {
             lists.width = rki_min(STAGE_COLUMNS, width - column);
+            lists.first_column = column;
             ISA(reduce_block)(&lists);
             ISA(finish_lists)(work, &some, stage, column, lists.width);
-            lists.source.data += lists.width * rki_itemsize(lists.dtype);
         }
     }
 }

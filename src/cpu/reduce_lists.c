@@ -63,9 +63,9 @@ typedef struct walker {
     bool is_aligned; /* so that the prefetches at the starts of its vectors cover it */
 } walker;
 
-RKI_INLINE walker walk(strip s, tile t, rk_dtype dtype) {
+RKI_INLINE walker walk(strip s, int64_t first_column, tile t, rk_dtype dtype) {
     const int64_t size = rki_itemsize(dtype), bytes = t.count * size;
-    s.data += t.column * size;
+    s.data += (first_column + t.column) * size;
     const int64_t unit = bytes < LINE_BYTES ? part_reach(bytes) : LINE_BYTES;
     const bool is_whole = !t.vecs || t.count == t.vecs * vec_lanes(dtype);
     return (walker){s, is_whole && (((int64_t)(intptr_t)s.data | s.stride) & (unit - 1)) == 0};
@@ -79,12 +79,41 @@ RKI_INLINE char *fetch(walker w, int64_t item, tile t, rk_dtype dtype) {
     return s.data + (s.rows ? s.rows[item] : item) * s.stride;
 }
 
-/* `factor` is the weight, or a maximum's reversal. */
-RKI_INLINE void fold_row(vec *sums, const char *row, vec factor, tile t, rk_dtype dtype, fold how) {
-    const rk_dtype type = rki_accumulator(dtype);
+/* The same for a row of codes, whose scale and bias follow them. */
+RKI_INLINE const char *fetch_codes(const block *b, int64_t term, tile t, int bits) {
+    const strip s = b->source;
+    if (term < s.prefetch_end) {
+        const char *row = s.data + s.rows[term + s.ahead] * s.stride;
+        const char *start = row + ((b->first_column + t.column) * bits >> 3);
+        prefetch(start);
+        if (count_vectors(t) * vec_lanes(RK_FLOAT32) * bits / 8 > LINE_BYTES)
+            prefetch(start + rki_min(LINE_BYTES, t.count * bits >> 3));
+        if (count_vectors(t) * vec_lanes(RK_FLOAT32) * bits / 8 > LINE_BYTES - RKI_FACTOR_BYTES || t.vecs == TILE_VECS)
+            prefetch(start + (t.count * bits >> 3));
+        prefetch(row + b->code_bytes + RKI_FACTOR_BYTES - 1);
+    }
+    return s.data + (s.rows ? s.rows[term] : term) * s.stride;
+}
+
+/* The source's values in a tile. `bits` is 0 unless they are quantised. */
+RKI_INLINE void read_term(vec *values, const block *b, walker source, int64_t term, tile t, rk_dtype dtype, int bits) {
+    const char *row = bits ? fetch_codes(b, term, t, bits) : fetch(source, term, t, dtype);
+    const vec scale = bits ? vec_splat(row + b->code_bytes, 4) : VEC_ZERO, bias = bits ? vec_splat(row + b->code_bytes + 4, 4) : VEC_ZERO;
 #pragma GCC unroll 8
     for (int index = 0; index < count_vectors(t); index++) {
-        const vec value = read_tile(row, t, index, dtype);
+        const int64_t column = b->first_column + t.column + column_of(t, index, dtype);
+        if (bits)
+            values[index] = vec_add(vec_multiply(bits == 8 ? vec_read_bytes(row + column, t.vecs ? 0 : t.count) : vec_read_nibbles(row, column), scale, dtype), bias, dtype);
+        else
+            values[index] = read_tile(row, t, index, dtype);
+    }
+}
+
+/* `factor` is the weight, or a maximum's reversal. */
+RKI_INLINE void fold_values(vec *sums, const vec *values, vec factor, tile t, rk_dtype type, fold how) {
+#pragma GCC unroll 8
+    for (int index = 0; index < count_vectors(t); index++) {
+        const vec value = values[index];
         if (how == MAXIMUM)
             sums[index] = vec_maximum(sums[index], value ^ factor, type);
         else if (how == PRODUCT)
@@ -94,26 +123,31 @@ RKI_INLINE void fold_row(vec *sums, const char *row, vec factor, tile t, rk_dtyp
     }
 }
 
-RKI_INLINE void reduce_tile(const block *lists, tile t, rk_dtype dtype, fold how) {
+RKI_INLINE void reduce_tile(const block *lists, tile t, rk_dtype dtype, int bits, fold how) {
     const block b = *lists;
     const rk_dtype type = rki_accumulator(dtype);
     const int64_t size = rki_itemsize(type), origin = b.starts ? b.starts[0] : 0;
-    const walker source = walk(b.source, t, dtype), target = walk(b.target, t, dtype);
+    const walker source = walk(b.source, b.first_column, t, dtype), target = walk(b.target, 0, t, dtype);
     const vec reversal = how == MAXIMUM ? reversal_for(b.fold, type) : VEC_ZERO;
     const bool takes_last = how == MAXIMUM && b.fold == RKI_FOLD_LAST;
     int64_t term = b.starts ? b.starts[t.first] - origin : t.first * b.length;
     for (int64_t list = t.first; list < t.last; list++) {
         const int64_t end = b.starts ? b.starts[list + 1] - origin : term + b.length;
-        char *row = fetch(target, list, t, dtype);
+        char *row = bits ? target.own.data + list * target.own.stride : fetch(target, list, t, dtype);
         term = takes_last ? rki_max(term, end - 1) : term;
-        const char *start = b.adds ? row : how == MAXIMUM && term < end ? fetch(source, term++, t, dtype) : NULL;
-        vec sums[TILE_VECS];
+        vec sums[TILE_VECS], values[TILE_VECS];
 #pragma GCC unroll 8
         for (int index = 0; index < count_vectors(t); index++)
-            sums[index] = (start ? read_tile(start, t, index, dtype) : VEC_ZERO) ^ reversal;
-        for (; term < end; term++)
-            fold_row(sums, fetch(source, term, t, dtype),
-                     how == WEIGHTED_SUM ? vec_splat(b.weights + term * size, size) : reversal, t, dtype, how);
+            sums[index] = b.adds && !bits ? read_tile(row, t, index, dtype) : VEC_ZERO;
+        if (how == MAXIMUM && !b.adds && term < end)
+            read_term(sums, &b, source, term++, t, dtype, bits);
+#pragma GCC unroll 8
+        for (int index = 0; index < count_vectors(t); index++)
+            sums[index] ^= reversal;
+        for (; term < end; term++) {
+            read_term(values, &b, source, term, t, dtype, bits);
+            fold_values(sums, values, how == WEIGHTED_SUM ? vec_splat(b.weights + term * size, size) : reversal, t, type, how);
+        }
 #pragma GCC unroll 8
         for (int index = 0; index < count_vectors(t); index++)
             sums[index] ^= reversal;
@@ -133,7 +167,7 @@ RKI_INLINE void reduce_tile(const block *lists, tile t, rk_dtype dtype, fold how
 /* ---- The specialisations: every tile of the common folds of every float, and two tiles for all else ---- */
 
 /* A row is cut so that no tile but its only one is less than a vector. */
-RKI_INLINE void reduce_in_wide_tiles(const block *lists, tile t, rk_dtype dtype, fold how) {
+RKI_INLINE void reduce_in_wide_tiles(const block *lists, tile t, rk_dtype dtype, int bits, fold how) {
     const int64_t lanes = vec_lanes(dtype);
     for (; t.column < lists->width; t.column += t.count) {
         const int64_t left = lists->width - t.column;
@@ -141,49 +175,57 @@ RKI_INLINE void reduce_in_wide_tiles(const block *lists, tile t, rk_dtype dtype,
                   : left < (TILE_VECS + 1) * lanes ? TILE_VECS / 2 * lanes
                                                    : TILE_VECS * lanes;
         if (t.count > 4 * lanes)
-            reduce_tile(lists, (tile){t.first, t.last, t.column, t.count, TILE_VECS}, dtype, how);
+            reduce_tile(lists, (tile){t.first, t.last, t.column, t.count, TILE_VECS}, dtype, bits, how);
         else if (t.count > 2 * lanes)
-            reduce_tile(lists, (tile){t.first, t.last, t.column, t.count, 4}, dtype, how);
+            reduce_tile(lists, (tile){t.first, t.last, t.column, t.count, 4}, dtype, bits, how);
         else if (t.count > lanes)
-            reduce_tile(lists, (tile){t.first, t.last, t.column, t.count, 2}, dtype, how);
+            reduce_tile(lists, (tile){t.first, t.last, t.column, t.count, 2}, dtype, bits, how);
         else if (t.count == lanes)
-            reduce_tile(lists, (tile){t.first, t.last, t.column, lanes, 1}, dtype, how);
+            reduce_tile(lists, (tile){t.first, t.last, t.column, lanes, 1}, dtype, bits, how);
         else
-            reduce_tile(lists, (tile){t.first, t.last, t.column, t.count, 0}, dtype, how);
+            reduce_tile(lists, (tile){t.first, t.last, t.column, t.count, 0}, dtype, bits, how);
     }
 }
 
 RKI_INLINE void reduce_in_vectors(const block *lists, tile t, fold how) {
     const int64_t lanes = vec_lanes(lists->dtype);
     for (; lists->width - t.column >= lanes; t.column += lanes)
-        reduce_tile(lists, (tile){t.first, t.last, t.column, lanes, 1}, lists->dtype, how);
+        reduce_tile(lists, (tile){t.first, t.last, t.column, lanes, 1}, lists->dtype, 0, how);
     if (t.column < lists->width)
-        reduce_tile(lists, (tile){t.first, t.last, t.column, lists->width - t.column, 0}, lists->dtype, how);
+        reduce_tile(lists, (tile){t.first, t.last, t.column, lists->width - t.column, 0}, lists->dtype, 0, how);
 }
 
-RKI_INLINE void reduce_floats(const block *lists, tile t, rk_dtype dtype) {
+RKI_INLINE void reduce_floats(const block *lists, tile t, rk_dtype dtype, int bits) {
     if (lists->fold != RKI_FOLD_SUM)
-        reduce_in_wide_tiles(lists, t, dtype, MAXIMUM);
+        reduce_in_wide_tiles(lists, t, dtype, bits, MAXIMUM);
     else if (lists->weights)
-        reduce_in_wide_tiles(lists, t, dtype, WEIGHTED_SUM);
+        reduce_in_wide_tiles(lists, t, dtype, bits, WEIGHTED_SUM);
     else
-        reduce_in_wide_tiles(lists, t, dtype, SUM);
+        reduce_in_wide_tiles(lists, t, dtype, bits, SUM);
 }
 
 static void reduce_float16(const block *lists, tile t) {
-    reduce_floats(lists, t, RK_FLOAT16);
+    reduce_floats(lists, t, RK_FLOAT16, 0);
 }
 
 static void reduce_bfloat16(const block *lists, tile t) {
-    reduce_floats(lists, t, RK_BFLOAT16);
+    reduce_floats(lists, t, RK_BFLOAT16, 0);
 }
 
 static void reduce_float32(const block *lists, tile t) {
-    reduce_floats(lists, t, RK_FLOAT32);
+    reduce_floats(lists, t, RK_FLOAT32, 0);
 }
 
 static void reduce_float64(const block *lists, tile t) {
-    reduce_floats(lists, t, RK_FLOAT64);
+    reduce_floats(lists, t, RK_FLOAT64, 0);
+}
+
+static void reduce_8_bit_codes(const block *lists, tile t) {
+    reduce_floats(lists, t, RK_FLOAT32, 8);
+}
+
+static void reduce_4_bit_codes(const block *lists, tile t) {
+    reduce_floats(lists, t, RK_FLOAT32, 4);
 }
 
 static void reduce_integers(const block *lists, tile t) {
@@ -196,14 +238,21 @@ static void reduce_products(const block *lists, tile t) {
     reduce_in_vectors(lists, t, PRODUCT);
 }
 
+typedef void (*reducer)(const block *lists, tile t);
+
+static reducer reducer_for(const block *lists) {
+    static const reducer for_floats[] = {reduce_float16, reduce_bfloat16, reduce_float32, reduce_float64};
+    if (lists->code_bits)
+        return lists->code_bits == 8 ? reduce_8_bit_codes : reduce_4_bit_codes;
+    if (lists->fold == RKI_FOLD_PRODUCT)
+        return reduce_products;
+    return rki_is_float(lists->dtype) ? for_floats[lists->dtype - RK_FLOAT16] : reduce_integers;
+}
+
 void ISA(reduce_block)(const block *lists) {
-    static void (*const for_floats[])(const block *, tile) = {reduce_float16, reduce_bfloat16, reduce_float32,
-                                                              reduce_float64};
+    const reducer reduce = reducer_for(lists);
     const rk_dtype dtype = lists->dtype;
     const bool has_wide_tiles = rki_is_float(dtype) && lists->fold != RKI_FOLD_PRODUCT;
-    void (*const reduce)(const block *, tile) = has_wide_tiles                    ? for_floats[dtype - RK_FLOAT16]
-                                                : lists->fold == RKI_FOLD_PRODUCT ? reduce_products
-                                                                                  : reduce_integers;
     const bool is_one_tile = lists->width <= (has_wide_tiles ? TILE_VECS : 1) * vec_lanes(dtype);
     const int64_t num_terms =
         lists->starts ? lists->starts[lists->num_lists] - lists->starts[0] : lists->num_lists * lists->length;

@@ -38,7 +38,7 @@ void ISA(finish_lists)(const reducing *work, const share *own, char *sums, int64
 
 /* Some rows of a matrix, counted from the first that a block uses. */
 typedef struct strip {
-    char *data; /* at the block's first column */
+    char *data;
     int64_t stride;
     const int64_t *rows; /* NULL if item i is row i */
     int64_t ahead;
@@ -57,6 +57,9 @@ typedef struct block {
     bool adds;  /* a fold starts from the target */
     char *sums; /* contiguous rows of accumulators for the results; NULL if they go to the target */
     bool stream;
+    int64_t first_column; /* of the source */
+    int code_bits;
+    int64_t code_bytes; /* in a whole quantised row */
 } block;
 
 void ISA(reduce_block)(const block *lists);

@@ -261,6 +261,44 @@ RKI_INLINE void vec_write_part(void *address, vec v, rk_dtype dtype, int64_t cou
     vec_store_part(address, raw.whole, count * rki_itemsize(dtype));
 }
 
+/* ---- Quantised codes, as float32. Each may read up to 8 bytes past the codes that it gives. ---- */
+
+typedef uint8_t vec_quarters __attribute__((vector_size(VEC_BYTES / 4)));
+
+/* `part` is the number of codes, or 0 for a whole vector. */
+RKI_INLINE vec vec_read_bytes(const char *address, int64_t part) {
+    vec_quarters bytes;
+    if (part && VEC_BYTES / 4 > 8) {
+        const vec some = vec_load_part(address, part);
+        memcpy(&bytes, &some, sizeof bytes);
+    } else {
+        memcpy(&bytes, address, sizeof bytes);
+    }
+#if defined(RKI_AVX512)
+    const vec_i32 codes = (vec_i32)_mm512_cvtepu8_epi32((__m128i)bytes);
+#elif defined(RKI_AVX2)
+    const vec_i32 codes = (vec_i32)_mm256_cvtepu8_epi32(_mm_cvtsi64_si128((int64_t)bytes));
+#else
+    const vec_i32 codes = __builtin_convertvector(bytes, vec_i32);
+#endif
+    return (vec)__builtin_convertvector(codes, vec_f32);
+}
+
+/* The 4-bit codes from number `first` on. */
+RKI_INLINE vec vec_read_nibbles(const char *codes, int64_t first) {
+    static const uint32_t shifts[] = {0, 4, 8, 12, 16, 20, 24, 28, 0, 4, 8, 12, 16, 20, 24, 28};
+    static const int32_t in_second[] = {0, 0, 0, 0, 0, 0, 0, 0, -1, -1, -1, -1, -1, -1, -1, -1};
+    const char *address = codes + (first >> 1);
+    uint32_t words[2];
+    memcpy(words, address, sizeof words);
+    if (__builtin_expect(first & 1, 0)) {
+        words[0] = words[0] >> 4 | words[1] << 28;
+        words[1] = words[1] >> 4 | (uint32_t)(uint8_t)address[sizeof words] << 28;
+    }
+    const vec_u32 mask = (vec_u32)vec_load(in_second), spread = (~mask & words[0]) | (mask & words[1]);
+    return (vec)__builtin_convertvector((vec_i32)(spread >> (vec_u32)vec_load(shifts) & 15), vec_f32);
+}
+
 /* ---- Arithmetic on accumulators. Integers wrap; bools add by "or" and multiply by "and". ---- */
 
 RKI_INLINE vec vec_add(vec a, vec b, rk_dtype type) {

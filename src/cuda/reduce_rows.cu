@@ -51,6 +51,35 @@ template <class NumberType, rk_dtype Dtype, class Stored, int Count, bool Update
     }
 };
 
+/* Columns of a quantised table. One is read byte by byte, and four need rows and factors on 4-byte boundaries. */
+template <int Count> struct QuantizedColumns : Columns<float, RK_FLOAT32, uint32_t, Count> {
+    using Raw = Pack<uint32_t, Count>;
+
+    static DEVICE_INLINE float factor(const char *address) {
+        if constexpr (Count > 1)
+            return load<float>(address);
+        uint32_t bits = 0;
+#pragma unroll
+        for (int i = 0; i < 4; i++)
+            bits |= (uint32_t)load<uint8_t>(address + i) << 8 * i;
+        return rki_bits_float(bits);
+    }
+
+    static DEVICE_INLINE Raw read(const rki_reduce_rows_job &job, const char *row, int64_t column) {
+        const int bits = job.terms.code_bits;
+        const char *factors = row + rki_code_bytes(job.terms.source.width, bits);
+        const float scale = factor(factors), bias = factor(factors + 4);
+        using Word = std::conditional_t<Count == 1, uint8_t, uint32_t>;
+        const uint64_t first = (uint64_t)column * (uint64_t)bits, word_bits = 8 * sizeof(Word);
+        const uint32_t codes = (uint32_t)load<Word>(row + first / word_bits * sizeof(Word)) >> first % word_bits;
+        Raw raw;
+#pragma unroll
+        for (int i = 0; i < Count; i++)
+            raw.items[i] = rki_float_bits((float)(codes >> bits * i & ((1u << bits) - 1)) * scale + bias);
+        return raw;
+    }
+};
+
 /* Some terms of one list, and the columns that a thread takes. */
 struct Run {
     int64_t matrix, list, column;
@@ -236,9 +265,19 @@ static rk_status reduce_floats(Call &call, const rki_reduce_rows_job &job) {
     return reduce_columns<Columns<Number, Dtype, Stored, 1>>(call, job);
 }
 
+static rk_status reduce_quantized(Call &call, const rki_reduce_rows_job &job) {
+    const rki_slab &source = job.terms.source;
+    const int alignment = common_alignment(source.data, source.row_stride, rki_code_bytes(source.width, job.terms.code_bits));
+    if (alignment >= 4 && slab_alignment(job.target) == PACK_BYTES && job.target.dtype == RK_FLOAT32)
+        return reduce_columns<QuantizedColumns<4>>(call, job);
+    return reduce_columns<QuantizedColumns<1>>(call, job);
+}
+
 rk_status reduce_rows(Call &call, const rki_reduce_rows_job *job) {
     if (job->terms.lists.count == 0 || job->terms.source.width == 0 || job->target.rows == 0)
         return RK_OK;
+    if (job->terms.code_bits)
+        return reduce_quantized(call, *job);
     switch (job->terms.source.dtype) {
     case RK_FLOAT16: return reduce_floats<float, RK_FLOAT16, uint16_t>(call, *job);
     case RK_BFLOAT16: return reduce_floats<float, RK_BFLOAT16, uint16_t>(call, *job);

@@ -1,5 +1,5 @@
 /* embedding_bag. */
-#include "ops/ids.h"
+#include "ops/tables.h"
 
 #include <inttypes.h>
 
@@ -12,6 +12,7 @@ typedef struct bag_attrs {
     rki_indexing indexing;
     rk_bag_mode mode;
     rk_dtype dtype;
+    rk_quantization quantization;
 } bag_attrs;
 
 static bool divides(rk_bag_mode mode) {
@@ -37,14 +38,14 @@ static rk_status check_offsets(const rk_tensor *ids, const rk_tensor *offsets) {
     return RK_OK;
 }
 
-static rk_status check_weights(const rk_tensor *table, const rk_tensor *ids, const rk_tensor *weights,
+static rk_status check_weights(rk_dtype dtype, const rk_tensor *ids, const rk_tensor *weights,
                                rk_bag_mode mode) {
     if (mode == RK_BAG_MAX)
         return RKI_FAIL(RK_ERROR_VALUE, NAME ": mode \"max\" takes no weights");
-    if (weights->dtype != table->dtype && !(weights->dtype == RK_FLOAT32 && rki_is_float(table->dtype)))
+    if (weights->dtype != dtype && !(weights->dtype == RK_FLOAT32 && rki_is_float(dtype)))
         return RKI_FAIL(RK_ERROR_TYPE, NAME ": weights are %s, but a %s table needs its own dtype%s",
-                        rk_dtype_name(weights->dtype), rk_dtype_name(table->dtype),
-                        rki_is_float(table->dtype) && table->dtype != RK_FLOAT32 ? " or float32" : "");
+                        rk_dtype_name(weights->dtype), rk_dtype_name(dtype),
+                        rki_is_float(dtype) && dtype != RK_FLOAT32 ? " or float32" : "");
     if (!RKI_SAME_SHAPE(weights, ids))
         return RKI_FAIL(RK_ERROR_VALUE, NAME ": weights have shape %s, but ids have %s", RKI_SHAPE_TEXT(weights),
                         RKI_SHAPE_TEXT(ids));
@@ -58,15 +59,20 @@ static rk_status check(const rki_call *call, rki_spec *spec) {
         return RKI_FAIL(RK_ERROR_VALUE, NAME ": %d is not a mode", (int)attrs->mode);
     if (table->ndim == 0)
         return RKI_FAIL(RK_ERROR_VALUE, NAME ": the table is 0-d, so it has no rows");
-    if (divides(attrs->mode) && !rki_is_float(table->dtype))
+    const rk_dtype dtype = rki_value_dtype(table, attrs->quantization);
+    if (rki_is_quantized(attrs->quantization)) {
+        RKI_TRY(rki_check_quantized(NAME, table, attrs->quantization));
+        spec->shape[1] = attrs->quantization.width;
+    }
+    if (divides(attrs->mode) && !rki_is_float(dtype))
         return RKI_FAIL(RK_ERROR_TYPE, NAME ": mode \"%s\" needs a float table, not %s",
-                        attrs->mode == RK_BAG_MEAN ? "mean" : "sqrtn", rk_dtype_name(table->dtype));
+                        attrs->mode == RK_BAG_MEAN ? "mean" : "sqrtn", rk_dtype_name(dtype));
     RKI_TRY(rki_check_ids(&attrs->indexing, ids));
     RKI_TRY(check_offsets(ids, call->inputs[OFFSETS]));
     if (call->inputs[WEIGHTS])
-        RKI_TRY(check_weights(table, ids, call->inputs[WEIGHTS], attrs->mode));
+        RKI_TRY(check_weights(dtype, ids, call->inputs[WEIGHTS], attrs->mode));
     spec->shape[0] = count_bags(call);
-    return rki_lookup_dtype(NAME, table, attrs->dtype, &spec->dtype);
+    return rki_lookup_dtype(NAME, dtype, attrs->dtype, &spec->dtype);
 }
 
 static rk_status explain_offsets(const rki_check *check, int64_t fault) {
@@ -96,46 +102,20 @@ static rk_status cut_into_bags(rki_scope *scope, const rki_call *call, rki_lists
     return fault < 0 ? RK_OK : explain_offsets(&check, fault);
 }
 
-typedef struct bags {
-    rki_terms terms;
-    rki_id_reader reader;
-    const int64_t *positions; /* where each term was among the ids, if any may have been left out */
-} bags;
-
-/* Finds each bag's rows and weights. With `may_defer`, it may leave the rows, and a bad id, for reduce_rows to find. */
-static rk_status find_terms(rki_scope *scope, const rki_call *call, bool may_defer, bags *found) {
-    const rki_indexing *indexing = &((const bag_attrs *)call->attrs)->indexing;
-    const bool may_skip = indexing->rule.has_padding || indexing->rule.bounds == RK_BOUNDS_SKIP;
-    rk_tensor *table = call->inputs[TABLE];
-    rki_terms *terms = &found->terms;
+static rk_status find_terms(rki_scope *scope, const rki_call *call, bool may_defer, rki_table_read *read, rki_terms *terms) {
+    const bag_attrs *attrs = call->attrs;
+    *read = (rki_table_read){call->inputs[TABLE], attrs->quantization, call->inputs[WEIGHTS], may_defer};
     *terms = (rki_terms){0};
-    found->positions = NULL;
     RKI_TRY(cut_into_bags(scope, call, &terms->lists));
-    RKI_TRY(rki_open_ids(scope, indexing, call->inputs[IDS], 0, table->shape[0], &found->reader));
-    if (may_defer && !may_skip && table->backend->finds_rows && table->size > 0)
-        terms->ids = &found->reader.ids;
-    else
-        terms->rows = rki_data(rki_resolved(scope, &found->reader));
-    rk_tensor *weights = rki_contiguous(scope, call->inputs[WEIGHTS], rki_accumulator(table->dtype));
-    if (may_skip) {
-        const rki_compact_job job = {terms->lists, (int64_t *)terms->rows,
-                                     rki_data(rki_vector(scope, table->backend, RK_INT64, terms->lists.count + 1)),
-                                     rki_data(rki_vector(scope, table->backend, RK_INT64, terms->lists.num_terms))};
-        RKI_STEP(scope, table->backend->compact(&job));
-        terms->lists.starts = job.starts;
-        weights = rki_permuted(scope, weights, job.positions, terms->lists.num_terms);
-        found->positions = job.positions;
-    }
-    terms->weights = rki_data(weights);
-    rki_with_slab(scope, table, 0, 1, &terms->source);
-    return scope->status;
+    RKI_TRY(rki_open_ids(scope, &attrs->indexing, call->inputs[IDS], 0, read->table->shape[0], &read->reader));
+    return rki_find_terms(scope, read, terms);
 }
 
 /* A count is a sum of ones, so every divisor is a sum by bag of one column. */
 static rk_tensor *find_divisors(rki_scope *scope, const rki_call *call, const rki_terms *terms) {
     const rk_bag_mode mode = ((const bag_attrs *)call->attrs)->mode;
     const rki_backend *backend = call->inputs[TABLE]->backend;
-    const rk_dtype type = rki_accumulator(call->inputs[TABLE]->dtype);
+    const rk_dtype type = rki_accumulator(terms->source.dtype);
     rk_tensor *sums = rki_vector(scope, backend, type, terms->lists.count);
     rki_reduce_rows_job job = {
         .terms = {terms->lists, rki_matrix((void *)terms->weights, type, terms->lists.num_terms, 1)},
@@ -153,14 +133,14 @@ static rk_tensor *find_divisors(rki_scope *scope, const rki_call *call, const rk
 
 static rk_status run(rki_scope *scope, const rki_call *call, rk_tensor *result) {
     const rk_bag_mode mode = ((const bag_attrs *)call->attrs)->mode;
-    bags found;
-    RKI_TRY(find_terms(scope, call, result != call->out, &found));
-    rki_reduce_rows_job job = {found.terms, mode == RK_BAG_MAX ? RKI_FOLD_MAX : RKI_FOLD_SUM};
+    rki_reduce_rows_job job = {.fold = mode == RK_BAG_MAX ? RKI_FOLD_MAX : RKI_FOLD_SUM};
+    rki_table_read read;
+    RKI_TRY(find_terms(scope, call, result != call->out, &read, &job.terms));
     if (divides(mode))
         job.divisors = rki_data(find_divisors(scope, call, &job.terms));
     rki_as_slab(result, 0, 1, &job.target);
     RKI_TRY(scope->status);
-    return rki_explain_ids(&found.reader, rki_reduce_rows(scope, result->backend, &job));
+    return rki_explain_ids(&read.reader, rki_reduce_rows(scope, result->backend, &job));
 }
 
 /* ---- The ops of the backward pass ---- */
@@ -176,9 +156,9 @@ static rk_tensor *make_labels(rki_scope *scope, const rki_call *call, const rki_
 
 static rk_tensor *make_divisors(rki_scope *scope, const rki_call *call, const rki_spec *spec) {
     (void)spec;
-    bags found;
-    return rki_scope_check(scope, find_terms(scope, call, false, &found)) ? find_divisors(scope, call, &found.terms)
-                                                                          : NULL;
+    rki_table_read read;
+    rki_terms terms;
+    return rki_scope_check(scope, find_terms(scope, call, false, &read, &terms)) ? find_divisors(scope, call, &terms) : NULL;
 }
 
 /* A row for each id: its bag's gradient in the columns where it gave the maximum. Rows left out are unspecified. */
@@ -187,10 +167,10 @@ static rk_tensor *make_max_shares(rki_scope *scope, const rki_call *call, const 
     shares_spec.dtype = rki_accumulator(spec->dtype);
     shares_spec.shape[0] = call->inputs[IDS]->size;
     rk_tensor *shares = RKI_DO(scope, rki_tensor_new, NAME, &shares_spec);
-    bags found;
-    if (!shares || !rki_scope_check(scope, find_terms(scope, call, false, &found)))
-        return NULL;
-    rki_route_job job = {found.terms, RKI_FOLD_MAX, .out = shares->data, .positions = found.positions};
+    rki_route_job job = {.fold = RKI_FOLD_MAX, .out = rki_data(shares)};
+    rki_table_read read = {0};
+    RKI_STEP(scope, find_terms(scope, call, false, &read, &job.terms));
+    job.positions = read.positions;
     rki_with_slab(scope, rki_contiguous(scope, call->inputs[DOUT], shares_spec.dtype), 0, 1, &job.dout);
     RKI_STEP(scope, spec->backend->route(&job));
     return shares;
@@ -209,6 +189,7 @@ static const rki_op bag_op;
 typedef struct bag_backward {
     const bag_attrs *attrs;
     rk_tensor *table, *ids, *offsets, *weights, *labels, *divisors;
+    rk_dtype type; /* the accumulator type */
     unsigned row_axes; /* all but the first, as a mask */
     rk_tensor *dsum;   /* the gradient of each bag's sum, before any division */
 } bag_backward;
@@ -221,10 +202,12 @@ static rk_tensor *divide_or_zero(rki_scope *scope, rk_tensor *x, rk_tensor *divi
 /* A weight scales its row and, in the modes that divide, also moves its bag's divisor. */
 static rk_tensor *weights_gradient(rki_scope *scope, const bag_backward *b) {
     rk_tensor *rows = rki_resolve(scope, &b->attrs->indexing, b->ids, b->table);
-    rk_tensor *products = rki_times(scope, rki_take(scope, b->dsum, b->labels), rki_take(scope, b->table, rows));
+    const rk_embedding_lookup_options options = {.bounds = RK_BOUNDS_SKIP, .quantization = b->attrs->quantization};
+    rk_tensor *values = rki_is_quantized(options.quantization) ? RKI_DO(scope, rk_embedding_lookup, b->table, rows, &options) : rki_take(scope, b->table, rows);
+    rk_tensor *products = rki_times(scope, rki_take(scope, b->dsum, b->labels), values);
     rk_tensor *dweights = rki_sum_axes(scope, products, b->row_axes);
     if (b->divisors) {
-        const bag_attrs unrounded = {b->attrs->indexing, b->attrs->mode, rki_accumulator(b->table->dtype)};
+        const bag_attrs unrounded = {b->attrs->indexing, b->attrs->mode, b->type, b->attrs->quantization};
         rk_tensor *bags = RKI_EMIT(scope, &bag_op, &unrounded, b->table, b->ids, b->offsets, b->weights);
         rk_tensor *pull = rki_sum_axes(scope, rki_times(scope, b->dsum, bags), b->row_axes);
         if (b->attrs->mode == RK_BAG_SQRTN)
@@ -246,10 +229,13 @@ static rk_tensor *gradient(rki_scope *scope, const rki_backward *backward, int i
                       .ids = rki_saved(scope, backward, IDS),
                       .offsets = rki_saved(scope, backward, OFFSETS),
                       .weights = rki_saved(scope, backward, WEIGHTS)};
+    if (input == TABLE && rki_is_quantized(attrs->quantization))
+        RKI_STEP(scope, RKI_FAIL(RK_ERROR_STATE, NAME ": a quantised table has no gradient"));
     if (scope->status)
         return NULL;
+    b.type = rki_accumulator(rki_value_dtype(b.table, attrs->quantization));
     b.row_axes = (1u << b.table->ndim) - 2;
-    b.dsum = rki_as(scope, backward->dout, rki_accumulator(b.table->dtype));
+    b.dsum = rki_as(scope, backward->dout, b.type);
     if (attrs->mode == RK_BAG_MAX) {
         rk_tensor *shares = RKI_EMIT(scope, &max_shares_op, attrs, b.table, b.ids, b.offsets, NULL, b.dsum);
         return rki_sum_by_id(scope, &attrs->indexing, b.ids, b.table, shares, NULL, NULL);
@@ -280,7 +266,7 @@ rk_status rk_embedding_bag(rk_tensor *table, rk_tensor *ids, rk_tensor *offsets,
     options = options ? options : &defaults;
     RKI_TRY(RKI_CHECK_RESERVED(NAME, options));
     const rki_id_rule rule = {options->bounds, options->has_padding_id, options->padding_id, 0};
-    const bag_attrs attrs = {{NAME, "ids", .rule = rule}, options->mode, options->dtype};
+    const bag_attrs attrs = {{NAME, "ids", .rule = rule}, options->mode, options->dtype, options->quantization};
     rk_tensor *const inputs[] = {table, ids, offsets, options->weights};
     return rki_apply_with_ids(&(rki_call){&bag_op, &attrs, inputs, RKI_COUNT(inputs), options->out},
                               RKI_INPUT(IDS) | RKI_INPUT(OFFSETS), result);

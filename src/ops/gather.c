@@ -1,5 +1,7 @@
 /* The gathers, and embedding_lookup. */
+#include "core/mapping.h"
 #include "ops/places.h"
+#include "ops/tables.h"
 
 enum { X, IDS, DOUT };
 
@@ -12,7 +14,7 @@ typedef struct gather_attrs {
 static rk_status check(const rki_call *call, rki_spec *spec) {
     const gather_attrs *attrs = call->attrs;
     RKI_TRY(rki_gather_shape(&attrs->indexing, call->inputs[X], call->inputs[IDS], spec));
-    return rki_lookup_dtype(attrs->indexing.name, call->inputs[X], attrs->dtype, &spec->dtype);
+    return rki_lookup_dtype(attrs->indexing.name, call->inputs[X]->dtype, attrs->dtype, &spec->dtype);
 }
 
 static rk_status run(rki_scope *scope, const rki_call *call, rk_tensor *result) {
@@ -22,8 +24,13 @@ static rk_status run(rki_scope *scope, const rki_call *call, rk_tensor *result) 
     rki_places places;
     rki_copy_rows_job job;
     RKI_TRY(rki_open_places(scope, indexing, x, call->inputs[IDS], &places));
-    rki_with_slab(scope, x, places.begin, places.end, &job.source);
+    const rk_tensor *source = rki_with_slab(scope, x, places.begin, places.end, &job.source);
     RKI_TRY(scope->status);
+    if (rki_is_mapped(source) && job.source.outer == 1) {
+        const int64_t *wanted = rki_data(rki_resolved(scope, &places.reader));
+        RKI_TRY(scope->status);
+        rki_request_rows(source, &job.source, wanted, places.reader.ids.count);
+    }
     job.ids = places.reader.ids;
     job.batches = indexing->form != RKI_ON_AXIS ? 1 : rki_product(x->shape, 0, (int)indexing->batch_dims);
     job.out = rki_data(rows);
@@ -154,5 +161,7 @@ rk_status rk_embedding_lookup(rk_tensor *table, rk_tensor *ids, const rk_embeddi
     RKI_TRY(RKI_CHECK_RESERVED(lookup_op.name, options));
     const gather_attrs attrs = {
         {lookup_op.name, "ids", .rule = {.bounds = options->bounds, .offset = options->offset}}, options->dtype, true};
+    if (rki_is_quantized(options->quantization))
+        return rki_look_up_quantized(&(rki_quantized_lookup){attrs.indexing, options->quantization, options->dtype}, table, ids, options->out, result);
     return apply(&lookup_op, &attrs, table, ids, options->out, result);
 }

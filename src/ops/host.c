@@ -1,4 +1,5 @@
 /* Where tensors meet the program's own memory: wrapping it, and looking at them. */
+#include "core/mapping.h"
 #include "core/number.h"
 #include "ops/operands.h"
 
@@ -51,6 +52,19 @@ rk_status rki_new_outline(const char *name, rk_device device, int ndim, const in
     static char element;
     const rk_wrap_options options = {.strides = no_strides, .device = device, .read_only = true};
     return wrap(name, &element, RK_UINT8, ndim, shape, &options, result);
+}
+
+rk_status rk_map_file(const rk_tensor_spec *asked, int file, int64_t offset, rk_tensor **result) {
+    if (!asked || !result)
+        return RKI_FAIL(RK_ERROR_VALUE, "map_file: spec or the result pointer is NULL");
+    RKI_TRY(RKI_CHECK_RESERVED("map_file", asked));
+    if (asked->device != RK_CPU)
+        return RKI_FAIL(RK_ERROR_VALUE, "map_file: a file can be mapped only on the CPU");
+    rki_spec spec = {.dtype = asked->dtype, .ndim = asked->ndim};
+    memcpy(spec.shape, asked->shape, sizeof spec.shape);
+    RKI_TRY(rki_check_spec("map_file", &spec));
+    RKI_TRY(rki_find_backend("map_file", RK_CPU, &spec.backend));
+    return rki_product(spec.shape, 0, spec.ndim) ? rki_map_tensor(&spec, file, offset, result) : rki_tensor_new("map_file", &spec, result);
 }
 
 static rk_status new_scalar(rk_dtype dtype, rk_tensor **result) {

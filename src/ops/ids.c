@@ -14,12 +14,12 @@ rk_status rki_check_ids(const rki_indexing *indexing, const rk_tensor *ids) {
     return RK_OK;
 }
 
-rk_status rki_lookup_dtype(const char *name, const rk_tensor *table, rk_dtype asked, rk_dtype *result) {
-    *result = asked == RK_DTYPE_DEFAULT ? table->dtype : asked;
+rk_status rki_lookup_dtype(const char *name, rk_dtype stored, rk_dtype asked, rk_dtype *result) {
+    *result = asked == RK_DTYPE_DEFAULT ? stored : asked;
     RKI_TRY(rki_check_dtype(name, *result));
-    if (*result != table->dtype && !(rki_is_float(table->dtype) && rki_is_float(*result)))
+    if (*result != stored && !(rki_is_float(stored) && rki_is_float(*result)))
         return RKI_FAIL(RK_ERROR_TYPE, "%s: dtype converts between float types only, not from %s to %s", name,
-                        rk_dtype_name(table->dtype), rk_dtype_name(*result));
+                        rk_dtype_name(stored), rk_dtype_name(*result));
     return RK_OK;
 }
 

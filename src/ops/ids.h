@@ -13,8 +13,8 @@ static inline int rki_axis_of(const rki_indexing *indexing, const rk_tensor *x) 
     return (int)(indexing->axis < 0 ? indexing->axis + x->ndim : indexing->axis);
 }
 
-/* The dtype of a lookup or a bag of `table`, given the `dtype` option. */
-rk_status rki_lookup_dtype(const char *name, const rk_tensor *table, rk_dtype asked, rk_dtype *result);
+/* The dtype of a lookup or a bag of a table of `stored`, given the `dtype` option. */
+rk_status rki_lookup_dtype(const char *name, rk_dtype stored, rk_dtype asked, rk_dtype *result);
 
 /* rki_apply, after the inputs in the mask `ids` have been copied from the host if the others are on a GPU. */
 rk_status rki_apply_with_ids(const rki_call *call, uint32_t ids, rk_tensor **result);

@@ -57,6 +57,9 @@ static void print_training(rk_dtype dtype, int64_t width) {
                                            MAKE(rk_scalar_int, 7, RK_INT64),
                                            .rowwise = is_rowwise};
         OK(rk_update(is_rowwise ? RK_ADAGRAD : (rk_optimizer)optimizer, &table, &grad, 1, lr, &options));
+        const rk_embedding_bag_options quantized = {.mode = mode, .quantization = {optimizer % 2 ? 4 : 8, width}};
+        rk_tensor *codes = MAKE(rk_quantize, random_rows(7, dtype, ROWS, width), quantized.quantization.bits);
+        print("quantized", (int)mode, MAKE(rk_embedding_bag, codes, ids, NULL, &quantized));
         print("bag", (int)mode, bags);
         print("update", optimizer, table);
     }

@@ -12,6 +12,7 @@ typedef int64_t __m512i __attribute__((vector_size(64)));
 typedef float __m512 __attribute__((vector_size(64)));
 typedef double __m512d __attribute__((vector_size(64)));
 typedef uint16_t __m256i __attribute__((vector_size(32)));
+typedef uint8_t __m128i __attribute__((vector_size(16)));
 typedef uint32_t emulated_words __attribute__((vector_size(64)));
 
 #define _MM_FROUND_TO_NEAREST_INT 0
@@ -56,6 +57,10 @@ static inline void _mm512_stream_si512(void *address, __m512i v) {
 
 static inline __m512i _mm512_cvtepu16_epi32(__m256i halves) {
     return (__m512i) __builtin_convertvector(halves, emulated_words);
+}
+
+static inline __m512i _mm512_cvtepu8_epi32(__m128i bytes) {
+    return (__m512i) __builtin_convertvector(bytes, emulated_words);
 }
 
 static inline __m512 _mm512_cvtph_ps(__m256i halves) {
