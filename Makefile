@@ -130,7 +130,7 @@ clean:
 	@echo "Building rowkit in $*"
 	@PATH="$(CURDIR)/$*/bin:$$PATH" $*/bin/python $(PIP) --no-build-isolation \
 		--config-settings=build-dir=build/python$(subst .venv,,$*) \
-		--config-settings=cmake.define.$(FOR_THIS_MACHINE) --editable '.[examples]'
+		--config-settings=cmake.define.$(FOR_THIS_MACHINE) --editable '.[mindspore]'
 	@touch $@
 
 .venv/.test: .venv/.build tests/requirements.txt

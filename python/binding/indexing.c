@@ -42,7 +42,8 @@ static PyObject *embedding_lookup(RKPY_PARAMETERS) {
     const rk_embedding_lookup_options options = {.offset = rkpy_int(c, OFFSET, 0),
                                                  .bounds = rkpy_bounds(c, BOUNDS),
                                                  .dtype = rkpy_dtype(c, DTYPE, RK_DTYPE_DEFAULT),
-                                                 .out = rkpy_out(c, OUT), .quantization = quantization};
+                                                 .out = rkpy_out(c, OUT),
+                                                 .quantization = quantization};
     return rkpy_return(c, RKPY_DO(c, rk_embedding_lookup, table, ids, &options));
 }
 
@@ -75,7 +76,8 @@ static PyObject *embedding_bag(RKPY_PARAMETERS) {
                                               .dtype = rkpy_dtype(c, DTYPE, RK_DTYPE_DEFAULT),
                                               .has_padding_id = has_padding_id,
                                               .padding_id = has_padding_id ? rkpy_int(c, PADDING_ID, 0) : 0,
-                                              .out = rkpy_out(c, OUT), .quantization = quantization};
+                                              .out = rkpy_out(c, OUT),
+                                              .quantization = quantization};
     return rkpy_return(c, RKPY_DO(c, rk_embedding_bag, table, ids, offsets, &options));
 }
 

@@ -141,10 +141,17 @@ static PyObject *to_dense(PyObject *module, PyObject *object) {
 }
 
 PyMethodDef rkpy_making_functions[] = {
-    RKPY_FUNCTION("empty", empty, NULL),     RKPY_FUNCTION("zeros", zeros, NULL),
-    RKPY_FUNCTION("full", full, NULL),       RKPY_FUNCTION("full_like", full_like, NULL),
-    RKPY_FUNCTION("normal", normal, NULL),   RKPY_FUNCTION("uniform", uniform, NULL),
-    RKPY_FUNCTION("convert", convert, NULL), RKPY_FUNCTION("astype", astype, NULL),
-    RKPY_FUNCTION("rows", rows, NULL),       {"coalesce", coalesce, METH_O, NULL},
-    {"to_dense", to_dense, METH_O, NULL}, RKPY_FUNCTION("map_file", map_file, NULL),    {0},
+    RKPY_FUNCTION("empty", empty, NULL),
+    RKPY_FUNCTION("zeros", zeros, NULL),
+    RKPY_FUNCTION("full", full, NULL),
+    RKPY_FUNCTION("full_like", full_like, NULL),
+    RKPY_FUNCTION("normal", normal, NULL),
+    RKPY_FUNCTION("uniform", uniform, NULL),
+    RKPY_FUNCTION("convert", convert, NULL),
+    RKPY_FUNCTION("astype", astype, NULL),
+    RKPY_FUNCTION("rows", rows, NULL),
+    {"coalesce", coalesce, METH_O, NULL},
+    {"to_dense", to_dense, METH_O, NULL},
+    RKPY_FUNCTION("map_file", map_file, NULL),
+    {0},
 };

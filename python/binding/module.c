@@ -10,7 +10,8 @@ static PyObject *configure(PyObject *module, PyObject *args) {
     (void)module;
     PyObject *dtypes;
     if (!PyArg_ParseTuple(args, "O!O!O!O!O!OO", &PyType_Type, &rkpy.tensor_class, &PyType_Type, &rkpy.rows_class,
-                          &PyType_Type, &rkpy.quantized_class, &PyType_Type, &rkpy.ndarray_class, &PyTuple_Type, &dtypes, &rkpy.adapt, &rkpy.find_dtype))
+                          &PyType_Type, &rkpy.quantized_class, &PyType_Type, &rkpy.ndarray_class, &PyTuple_Type,
+                          &dtypes, &rkpy.adapt, &rkpy.find_dtype))
         return NULL;
     Py_INCREF(args);
     for (rk_dtype dtype = RK_BOOL; dtype <= RK_FLOAT64; dtype++)
@@ -72,7 +73,7 @@ static bool fill(PyObject *module) {
     PyMethodDef *const tables[] = {rkpy_indexing_functions, rkpy_scatter_functions,  rkpy_dense_functions,
                                    rkpy_shape_functions,    rkpy_making_functions,   rkpy_handle_functions,
                                    rkpy_dlpack_functions,   rkpy_training_functions, rkpy_graph_functions,
-                                   rkpy_device_functions, rkpy_table_functions};
+                                   rkpy_device_functions,   rkpy_table_functions};
     const char *isa;
     if (rk_isa(&isa) != RK_OK) {
         PyErr_Format(PyExc_RuntimeError, "%s", rk_last_error());

@@ -92,8 +92,8 @@ typedef struct rki_terms {
     /* For reduce_rows, on a back end that `finds_rows`. Either may be NULL. */
     const rki_ids *ids;    /* in place of `rows`; none is skipped, and a bad one leaves the target unspecified */
     const int64_t *labels; /* the row of term i is labels[rows[i]] */
-    /* For reduce_rows with RKI_SINK_STORE and no target_rows. If not 0, the source's rows are as rk_quantization says, and its dtype and
-     * width are those of the values that they stand for. */
+    /* For reduce_rows with RKI_SINK_STORE and no target_rows. If not 0, the source's rows are as rk_quantization says,
+     * and its dtype and width are those of the values that they stand for. */
     int code_bits;
 } rki_terms;
 

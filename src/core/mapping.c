@@ -19,7 +19,8 @@
 /* After this many faults that went to the disk, pages that were asked for are taken to have been dropped again. */
 #define MOST_DISK_FAULTS 16
 
-/* Asking for a page that is already there costs many times a row's read, so a bitmap notes those that were asked for. */
+/* Asking for a page that is already there costs many times a row's read, so a bitmap notes those that were asked for.
+ */
 typedef struct mapping {
     char *start;
     size_t bytes, bitmap_bytes;
@@ -43,7 +44,8 @@ static void unmap(void *context) {
 }
 
 static rk_status fail_with_errno(int64_t bytes) {
-    return RKI_FAIL(errno == ENOMEM ? RK_ERROR_MEMORY : RK_ERROR_VALUE, "map_file: cannot map %" PRId64 " bytes: %s", bytes, strerror(errno));
+    return RKI_FAIL(errno == ENOMEM ? RK_ERROR_MEMORY : RK_ERROR_VALUE, "map_file: cannot map %" PRId64 " bytes: %s",
+                    bytes, strerror(errno));
 }
 
 rk_status rki_map_tensor(const rki_spec *spec, int file, int64_t offset, rk_tensor **result) {
@@ -52,19 +54,22 @@ rk_status rki_map_tensor(const rki_spec *spec, int file, int64_t offset, rk_tens
     if (fstat(file, &status) != 0)
         return fail_with_errno(bytes);
     if (offset < 0 || offset > status.st_size || bytes > status.st_size - offset)
-        return RKI_FAIL(RK_ERROR_VALUE, "map_file: %" PRId64 " bytes at offset %" PRId64 " do not lie within a file of %" PRId64,
-                        bytes, offset, (int64_t)status.st_size);
+        return RKI_FAIL(RK_ERROR_VALUE,
+                        "map_file: %" PRId64 " bytes at offset %" PRId64 " do not lie within a file of %" PRId64, bytes,
+                        offset, (int64_t)status.st_size);
     mapping *map = malloc(sizeof *map);
     if (!map)
         return RKI_OUT_OF_MEMORY();
     const int64_t page = sysconf(_SC_PAGESIZE), head = offset % page;
     const int access = PROT_READ | PROT_WRITE, flags = MAP_PRIVATE | MAP_NORESERVE;
-    *map = (mapping){NULL, (size_t)(head + bytes), (size_t)((head + bytes) / page / 64 + 1) * 8, __builtin_ctzll((uint64_t)page), .disk_faults = count_disk_faults()};
+    *map = (mapping){NULL, (size_t)(head + bytes), (size_t)((head + bytes) / page / 64 + 1) * 8,
+                     __builtin_ctzll((uint64_t)page), .disk_faults = count_disk_faults()};
     map->requested = mmap(NULL, map->bitmap_bytes, access, flags | MAP_ANONYMOUS, -1, 0);
     map->start = mmap(NULL, map->bytes, access, flags, file, offset - head);
-    const rk_status made = map->start == MAP_FAILED || map->requested == MAP_FAILED
-                               ? fail_with_errno(bytes)
-                               : rki_tensor_borrow(spec, map->start + head, &(rk_wrap_options){.release = unmap, .context = map}, result);
+    const rk_status made =
+        map->start == MAP_FAILED || map->requested == MAP_FAILED
+            ? fail_with_errno(bytes)
+            : rki_tensor_borrow(spec, map->start + head, &(rk_wrap_options){.release = unmap, .context = map}, result);
     if (made != RK_OK)
         unmap(map);
     return made;

@@ -63,7 +63,10 @@ static block block_of(const reducing *work, const share *own, const int64_t *row
                    target_of(work, own),
                    job->sink == RKI_SINK_ADD && own->begin == list_start(&terms->lists, own->first),
                    own->partial,
-                   work->stream, 0, terms->code_bits, rki_code_bytes(terms->source.width, terms->code_bits)};
+                   work->stream,
+                   0,
+                   terms->code_bits,
+                   rki_code_bytes(terms->source.width, terms->code_bits)};
 }
 
 /* No sink that needs a stage starts from the target. */

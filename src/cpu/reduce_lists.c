@@ -98,12 +98,16 @@ RKI_INLINE const char *fetch_codes(const block *b, int64_t term, tile t, int bit
 /* The source's values in a tile. `bits` is 0 unless they are quantised. */
 RKI_INLINE void read_term(vec *values, const block *b, walker source, int64_t term, tile t, rk_dtype dtype, int bits) {
     const char *row = bits ? fetch_codes(b, term, t, bits) : fetch(source, term, t, dtype);
-    const vec scale = bits ? vec_splat(row + b->code_bytes, 4) : VEC_ZERO, bias = bits ? vec_splat(row + b->code_bytes + 4, 4) : VEC_ZERO;
+    const vec scale = bits ? vec_splat(row + b->code_bytes, 4) : VEC_ZERO,
+              bias = bits ? vec_splat(row + b->code_bytes + 4, 4) : VEC_ZERO;
 #pragma GCC unroll 8
     for (int index = 0; index < count_vectors(t); index++) {
         const int64_t column = b->first_column + t.column + column_of(t, index, dtype);
         if (bits)
-            values[index] = vec_add(vec_multiply(bits == 8 ? vec_read_bytes(row + column, t.vecs ? 0 : t.count) : vec_read_nibbles(row, column), scale, dtype), bias, dtype);
+            values[index] = vec_add(vec_multiply(bits == 8 ? vec_read_bytes(row + column, t.vecs ? 0 : t.count)
+                                                           : vec_read_nibbles(row, column),
+                                                 scale, dtype),
+                                    bias, dtype);
         else
             values[index] = read_tile(row, t, index, dtype);
     }
@@ -146,7 +150,8 @@ RKI_INLINE void reduce_tile(const block *lists, tile t, rk_dtype dtype, int bits
             sums[index] ^= reversal;
         for (; term < end; term++) {
             read_term(values, &b, source, term, t, dtype, bits);
-            fold_values(sums, values, how == WEIGHTED_SUM ? vec_splat(b.weights + term * size, size) : reversal, t, type, how);
+            fold_values(sums, values, how == WEIGHTED_SUM ? vec_splat(b.weights + term * size, size) : reversal, t,
+                        type, how);
         }
 #pragma GCC unroll 8
         for (int index = 0; index < count_vectors(t); index++)

@@ -145,7 +145,9 @@ rk_status ISA(reduce_rows)(const rki_reduce_rows_job *job) {
         return RK_OK;
     work.num_terms = list_start(&job->terms.lists, work.num_lists);
     const int bits = job->terms.code_bits;
-    const rki_slab stored = bits ? (rki_slab){NULL, RK_UINT8, 1, source->rows, rki_code_bytes(source->width, bits) + RKI_FACTOR_BYTES} : *source;
+    const rki_slab stored =
+        bits ? (rki_slab){NULL, RK_UINT8, 1, source->rows, rki_code_bytes(source->width, bits) + RKI_FACTOR_BYTES}
+             : *source;
     if ((job->terms.rows || job->terms.ids) && (job->fold != RKI_FOLD_LAST || work.num_terms < 2 * work.num_lists))
         work.source_ahead = rows_ahead(&stored);
     if (job->target_rows && job->sink != RKI_SINK_STORE)

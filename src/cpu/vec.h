@@ -281,7 +281,7 @@ RKI_INLINE vec vec_read_bytes(const char *address, int64_t part) {
 #else
     const vec_i32 codes = __builtin_convertvector(bytes, vec_i32);
 #endif
-    return (vec)__builtin_convertvector(codes, vec_f32);
+    return (vec) __builtin_convertvector(codes, vec_f32);
 }
 
 /* The 4-bit codes from number `first` on. */
@@ -296,7 +296,7 @@ RKI_INLINE vec vec_read_nibbles(const char *codes, int64_t first) {
         words[1] = words[1] >> 4 | (uint32_t)(uint8_t)address[sizeof words] << 28;
     }
     const vec_u32 mask = (vec_u32)vec_load(in_second), spread = (~mask & words[0]) | (mask & words[1]);
-    return (vec)__builtin_convertvector((vec_i32)(spread >> (vec_u32)vec_load(shifts) & 15), vec_f32);
+    return (vec) __builtin_convertvector((vec_i32)(spread >> (vec_u32)vec_load(shifts) & 15), vec_f32);
 }
 
 /* ---- Arithmetic on accumulators. Integers wrap; bools add by "or" and multiply by "and". ---- */

@@ -267,7 +267,8 @@ static rk_status reduce_floats(Call &call, const rki_reduce_rows_job &job) {
 
 static rk_status reduce_quantized(Call &call, const rki_reduce_rows_job &job) {
     const rki_slab &source = job.terms.source;
-    const int alignment = common_alignment(source.data, source.row_stride, rki_code_bytes(source.width, job.terms.code_bits));
+    const int alignment =
+        common_alignment(source.data, source.row_stride, rki_code_bytes(source.width, job.terms.code_bits));
     if (alignment >= 4 && slab_alignment(job.target) == PACK_BYTES && job.target.dtype == RK_FLOAT32)
         return reduce_columns<QuantizedColumns<4>>(call, job);
     return reduce_columns<QuantizedColumns<1>>(call, job);

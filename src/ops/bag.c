@@ -38,8 +38,7 @@ static rk_status check_offsets(const rk_tensor *ids, const rk_tensor *offsets) {
     return RK_OK;
 }
 
-static rk_status check_weights(rk_dtype dtype, const rk_tensor *ids, const rk_tensor *weights,
-                               rk_bag_mode mode) {
+static rk_status check_weights(rk_dtype dtype, const rk_tensor *ids, const rk_tensor *weights, rk_bag_mode mode) {
     if (mode == RK_BAG_MAX)
         return RKI_FAIL(RK_ERROR_VALUE, NAME ": mode \"max\" takes no weights");
     if (weights->dtype != dtype && !(weights->dtype == RK_FLOAT32 && rki_is_float(dtype)))
@@ -102,7 +101,8 @@ static rk_status cut_into_bags(rki_scope *scope, const rki_call *call, rki_lists
     return fault < 0 ? RK_OK : explain_offsets(&check, fault);
 }
 
-static rk_status find_terms(rki_scope *scope, const rki_call *call, bool may_defer, rki_table_read *read, rki_terms *terms) {
+static rk_status find_terms(rki_scope *scope, const rki_call *call, bool may_defer, rki_table_read *read,
+                            rki_terms *terms) {
     const bag_attrs *attrs = call->attrs;
     *read = (rki_table_read){call->inputs[TABLE], attrs->quantization, call->inputs[WEIGHTS], may_defer};
     *terms = (rki_terms){0};
@@ -158,7 +158,8 @@ static rk_tensor *make_divisors(rki_scope *scope, const rki_call *call, const rk
     (void)spec;
     rki_table_read read;
     rki_terms terms;
-    return rki_scope_check(scope, find_terms(scope, call, false, &read, &terms)) ? find_divisors(scope, call, &terms) : NULL;
+    return rki_scope_check(scope, find_terms(scope, call, false, &read, &terms)) ? find_divisors(scope, call, &terms)
+                                                                                 : NULL;
 }
 
 /* A row for each id: its bag's gradient in the columns where it gave the maximum. Rows left out are unspecified. */
@@ -189,7 +190,7 @@ static const rki_op bag_op;
 typedef struct bag_backward {
     const bag_attrs *attrs;
     rk_tensor *table, *ids, *offsets, *weights, *labels, *divisors;
-    rk_dtype type; /* the accumulator type */
+    rk_dtype type;     /* the accumulator type */
     unsigned row_axes; /* all but the first, as a mask */
     rk_tensor *dsum;   /* the gradient of each bag's sum, before any division */
 } bag_backward;
@@ -203,7 +204,9 @@ static rk_tensor *divide_or_zero(rki_scope *scope, rk_tensor *x, rk_tensor *divi
 static rk_tensor *weights_gradient(rki_scope *scope, const bag_backward *b) {
     rk_tensor *rows = rki_resolve(scope, &b->attrs->indexing, b->ids, b->table);
     const rk_embedding_lookup_options options = {.bounds = RK_BOUNDS_SKIP, .quantization = b->attrs->quantization};
-    rk_tensor *values = rki_is_quantized(options.quantization) ? RKI_DO(scope, rk_embedding_lookup, b->table, rows, &options) : rki_take(scope, b->table, rows);
+    rk_tensor *values = rki_is_quantized(options.quantization)
+                            ? RKI_DO(scope, rk_embedding_lookup, b->table, rows, &options)
+                            : rki_take(scope, b->table, rows);
     rk_tensor *products = rki_times(scope, rki_take(scope, b->dsum, b->labels), values);
     rk_tensor *dweights = rki_sum_axes(scope, products, b->row_axes);
     if (b->divisors) {

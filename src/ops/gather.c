@@ -162,6 +162,7 @@ rk_status rk_embedding_lookup(rk_tensor *table, rk_tensor *ids, const rk_embeddi
     const gather_attrs attrs = {
         {lookup_op.name, "ids", .rule = {.bounds = options->bounds, .offset = options->offset}}, options->dtype, true};
     if (rki_is_quantized(options->quantization))
-        return rki_look_up_quantized(&(rki_quantized_lookup){attrs.indexing, options->quantization, options->dtype}, table, ids, options->out, result);
+        return rki_look_up_quantized(&(rki_quantized_lookup){attrs.indexing, options->quantization, options->dtype},
+                                     table, ids, options->out, result);
     return apply(&lookup_op, &attrs, table, ids, options->out, result);
 }

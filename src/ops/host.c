@@ -64,7 +64,8 @@ rk_status rk_map_file(const rk_tensor_spec *asked, int file, int64_t offset, rk_
     memcpy(spec.shape, asked->shape, sizeof spec.shape);
     RKI_TRY(rki_check_spec("map_file", &spec));
     RKI_TRY(rki_find_backend("map_file", RK_CPU, &spec.backend));
-    return rki_product(spec.shape, 0, spec.ndim) ? rki_map_tensor(&spec, file, offset, result) : rki_tensor_new("map_file", &spec, result);
+    return rki_product(spec.shape, 0, spec.ndim) ? rki_map_tensor(&spec, file, offset, result)
+                                                 : rki_tensor_new("map_file", &spec, result);
 }
 
 static rk_status new_scalar(rk_dtype dtype, rk_tensor **result) {

@@ -22,12 +22,15 @@ static rk_status check(const rki_call *call, rki_spec *spec) {
 }
 
 /* A view of `count` elements of `dtype` in each row, `step` bytes apart from byte `first` on. */
-static rk_tensor *columns_of(rki_scope *scope, const rk_tensor *x, rk_dtype dtype, int64_t first, int64_t step, int64_t count) {
-    return RKI_DO(scope, rki_tensor_view, x, (&(rki_spec){x->backend, dtype, 2, {x->shape[0], count}}), (int64_t[]){x->strides[0], step}, first);
+static rk_tensor *columns_of(rki_scope *scope, const rk_tensor *x, rk_dtype dtype, int64_t first, int64_t step,
+                             int64_t count) {
+    return RKI_DO(scope, rki_tensor_view, x, (&(rki_spec){x->backend, dtype, 2, {x->shape[0], count}}),
+                  (int64_t[]){x->strides[0], step}, first);
 }
 
 static rk_tensor *row_maxima(rki_scope *scope, rk_tensor *x) {
-    return RKI_DO(scope, rk_reduce, RK_MAX, x, (&(rk_reduce_options){.axes = (int64_t[]){1}, .num_axes = 1, .keepdims = true}));
+    return RKI_DO(scope, rk_reduce, RK_MAX, x,
+                  (&(rk_reduce_options){.axes = (int64_t[]){1}, .num_axes = 1, .keepdims = true}));
 }
 
 static double read_number(rki_scope *scope, const rk_tensor *x) {
@@ -38,8 +41,10 @@ static double read_number(rki_scope *scope, const rk_tensor *x) {
 
 /* The first NaN, or else the first of the largest magnitudes. */
 static int64_t find_worst(rki_scope *scope, rk_tensor *x, double *value) {
-    const int64_t place = (int64_t)read_number(scope, RKI_DO(scope, rk_reduce, RK_ARGMAX, rki_unary(scope, RK_ABS, x), NULL));
-    *value = read_number(scope, rki_take(scope, rki_merge_leading(scope, x, 2), RKI_DO(scope, rk_scalar_int, place, RK_INT64)));
+    const int64_t place =
+        (int64_t)read_number(scope, RKI_DO(scope, rk_reduce, RK_ARGMAX, rki_unary(scope, RK_ABS, x), NULL));
+    *value = read_number(
+        scope, rki_take(scope, rki_merge_leading(scope, x, 2), RKI_DO(scope, rk_scalar_int, place, RK_INT64)));
     return place;
 }
 
@@ -51,13 +56,16 @@ static rk_status check_finite(rki_scope *scope, rk_tensor *rows, rk_tensor *tops
         return scope->status;
     const rk_slice_item only = {RK_SLICE_RANGE, row, row + 1, 1};
     const int64_t column = find_worst(scope, RKI_DO(scope, rk_slice, rows, 1, &only), &value);
-    return RKI_FAIL(RK_ERROR_VALUE, NAME ": table[%" PRId64 ", %" PRId64 "] is %g, but a row's values and their span must be finite in float32",
+    return RKI_FAIL(RK_ERROR_VALUE,
+                    NAME ": table[%" PRId64 ", %" PRId64
+                         "] is %g, but a row's values and their span must be finite in float32",
                     first_row + row, column, isnan(value) ? NAN : value);
 }
 
 static void store_codes(rki_scope *scope, rk_tensor *packed, rk_tensor *codes, int64_t width, int bits) {
     const int64_t per_byte = 8 / bits, bytes = rki_code_bytes(width, bits);
-    rk_tensor *target = columns_of(scope, packed, RK_UINT8, 0, 1, bytes), *first = columns_of(scope, codes, RK_UINT8, 0, per_byte, bytes);
+    rk_tensor *target = columns_of(scope, packed, RK_UINT8, 0, 1, bytes),
+              *first = columns_of(scope, codes, RK_UINT8, 0, per_byte, bytes);
     RKI_STEP(scope, rki_copy(target, first));
     if (bits == 8)
         return;
@@ -74,7 +82,8 @@ static rk_status quantize_rows(rk_tensor *table, rk_tensor *result, int bits, in
     const double highest = (1 << bits) - 1;
     rki_scope scope, *s = &scope;
     rki_scope_open(s);
-    rk_tensor *packed = RKI_DO(s, rk_slice, result, 1, &piece), *rows = rki_as(s, RKI_DO(s, rk_slice, table, 1, &piece), RK_FLOAT64);
+    rk_tensor *packed = RKI_DO(s, rk_slice, result, 1, &piece),
+              *rows = rki_as(s, RKI_DO(s, rk_slice, table, 1, &piece), RK_FLOAT64);
     rk_tensor *low = rki_unary(s, RK_NEGATIVE, row_maxima(s, rki_unary(s, RK_NEGATIVE, rows)));
     rk_tensor *span = rki_minus(s, row_maxima(s, rows), low), *bias = rki_as(s, low, RK_FLOAT32);
     rk_tensor *scale = rki_as(s, rki_binary(s, RK_DIVIDE, span, rki_number(s, highest, span)), RK_FLOAT32);
@@ -83,8 +92,10 @@ static rk_status quantize_rows(rk_tensor *table, rk_tensor *result, int bits, in
     /* A scale of 0 gives NaN, which converts to 0. */
     rk_tensor *exact = rki_binary(s, RK_DIVIDE, rki_minus(s, rows, bias), scale);
     rk_tensor *raised = rki_binary(s, RK_ADD, exact, rki_number(s, 0.5, exact));
-    store_codes(s, packed, rki_as(s, rki_binary(s, RK_MINIMUM, raised, rki_number(s, highest, exact)), RK_UINT8), width, bits);
-    rk_tensor *scales = columns_of(s, packed, RK_FLOAT32, code_bytes, 0, 1), *biases = columns_of(s, packed, RK_FLOAT32, code_bytes + 4, 0, 1);
+    store_codes(s, packed, rki_as(s, rki_binary(s, RK_MINIMUM, raised, rki_number(s, highest, exact)), RK_UINT8), width,
+                bits);
+    rk_tensor *scales = columns_of(s, packed, RK_FLOAT32, code_bytes, 0, 1),
+              *biases = columns_of(s, packed, RK_FLOAT32, code_bytes + 4, 0, 1);
     RKI_STEP(s, rki_copy(scales, scale));
     RKI_STEP(s, rki_copy(biases, bias));
     return rki_scope_close(s, RK_OK);

@@ -8,7 +8,8 @@
 enum { TABLE, IDS };
 
 rk_status rki_check_bits(const char *name, int64_t bits) {
-    return bits == 8 || bits == 4 ? RK_OK : RKI_FAIL(RK_ERROR_VALUE, "%s: bits is %" PRId64 ", but must be 8 or 4", name, bits);
+    return bits == 8 || bits == 4 ? RK_OK
+                                  : RKI_FAIL(RK_ERROR_VALUE, "%s: bits is %" PRId64 ", but must be 8 or 4", name, bits);
 }
 
 rk_status rki_check_quantized(const char *name, const rk_tensor *table, rk_quantization quantization) {
@@ -17,7 +18,9 @@ rk_status rki_check_quantized(const char *name, const rk_tensor *table, rk_quant
         return RKI_FAIL(RK_ERROR_TYPE, "%s: a quantised table is uint8, not %s", name, rk_dtype_name(table->dtype));
     if (table->ndim != 2 || quantization.width < 0 || quantization.width > INT64_MAX / 16 ||
         table->shape[1] != rki_code_bytes(quantization.width, (int)quantization.bits) + RKI_FACTOR_BYTES)
-        return RKI_FAIL(RK_ERROR_VALUE, "%s: a table of shape %s does not hold rows of %" PRId64 " %" PRId64 "-bit codes, a scale and a bias",
+        return RKI_FAIL(RK_ERROR_VALUE,
+                        "%s: a table of shape %s does not hold rows of %" PRId64 " %" PRId64
+                        "-bit codes, a scale and a bias",
                         name, RKI_SHAPE_TEXT(table), quantization.width, quantization.bits);
     return RK_OK;
 }
@@ -35,7 +38,8 @@ rk_status rki_find_terms(rki_scope *scope, rki_table_read *read, rki_terms *term
     const bool may_skip = rule.has_padding || rule.bounds == RK_BOUNDS_SKIP;
     const rki_backend *backend = read->table->backend;
     const rk_tensor *table = rki_with_slab(scope, read->table, 0, 1, &terms->source);
-    rk_tensor *weights = rki_contiguous(scope, read->weights, rki_accumulator(rki_value_dtype(read->table, read->quantization)));
+    rk_tensor *weights =
+        rki_contiguous(scope, read->weights, rki_accumulator(rki_value_dtype(read->table, read->quantization)));
     RKI_TRY(scope->status);
     const rki_slab stored = terms->source;
     stand_for_values(read->quantization, terms);
@@ -97,13 +101,15 @@ static rk_status run_dequantize(rki_scope *scope, const rki_call *call, rk_tenso
     return rki_reduce_rows(scope, result->backend, &job);
 }
 
-rk_status rki_look_up_quantized(const rki_quantized_lookup *lookup, rk_tensor *table, rk_tensor *ids, rk_tensor *out, rk_tensor **result) {
+rk_status rki_look_up_quantized(const rki_quantized_lookup *lookup, rk_tensor *table, rk_tensor *ids, rk_tensor *out,
+                                rk_tensor **result) {
     static const rki_op op = {"embedding_lookup", sizeof *lookup, .check = check, run_lookup, .traits = {RKI_LOOKS_UP}};
     return rki_apply_with_ids(&(rki_call){&op, lookup, (rk_tensor *[]){table, ids}, 2, out}, RKI_INPUT(IDS), result);
 }
 
 rk_status rk_dequantize(rk_tensor *table, rk_quantization quantization, rk_tensor **result) {
-    static const rki_op op = {"dequantize", sizeof(rki_quantized_lookup), .optional = RKI_INPUT(IDS), .check = check, run_dequantize, .traits = {RKI_COMPUTES}};
+    static const rki_op op = {"dequantize",   sizeof(rki_quantized_lookup), .optional = RKI_INPUT(IDS), .check = check,
+                              run_dequantize, .traits = {RKI_COMPUTES}};
     const rki_quantized_lookup all = {{op.name}, quantization};
     return rki_apply(RKI_CALL(&op, &all, table, NULL), result);
 }

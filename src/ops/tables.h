@@ -37,6 +37,7 @@ typedef struct rki_quantized_lookup {
     rk_dtype dtype;
 } rki_quantized_lookup;
 
-rk_status rki_look_up_quantized(const rki_quantized_lookup *lookup, rk_tensor *table, rk_tensor *ids, rk_tensor *out, rk_tensor **result);
+rk_status rki_look_up_quantized(const rki_quantized_lookup *lookup, rk_tensor *table, rk_tensor *ids, rk_tensor *out,
+                                rk_tensor **result);
 
 #endif

@@ -9,10 +9,12 @@ static void test_a_callers_own_codes_are_read_in_place(void) {
     const rk_quantization format = {4, 3};
     rk_tensor *table = MAKE(rk_tensor_wrap, rows, RK_UINT8, 2, (int64_t[]){2, 10}, NULL), *result;
     CHECK(same(MAKE(rk_dequantize, table, format), tensor_of((float[]){1.5F, 2, 8.5F, -4, 6, 2}, RK_FLOAT32, 2, 3)));
-    CHECK(same(MAKE(rk_embedding_bag, table, IDS(1, 0, 1), IDS(0, 3), &(rk_embedding_bag_options){.quantization = format}),
-               tensor_of((float[]){-6.5F, 14, 12.5F}, RK_FLOAT32, 1, 3)));
+    CHECK(same(
+        MAKE(rk_embedding_bag, table, IDS(1, 0, 1), IDS(0, 3), &(rk_embedding_bag_options){.quantization = format}),
+        tensor_of((float[]){-6.5F, 14, 12.5F}, RK_FLOAT32, 1, 3)));
     FAILS(RK_ERROR_VALUE, "does not hold rows of 5", rk_dequantize(table, (rk_quantization){4, 5}, &result));
-    FAILS(RK_ERROR_VALUE, "8 or 4", rk_embedding_lookup(table, IDS(0), &(rk_embedding_lookup_options){.quantization.width = 3}, &result));
+    FAILS(RK_ERROR_VALUE, "8 or 4",
+          rk_embedding_lookup(table, IDS(0), &(rk_embedding_lookup_options){.quantization.width = 3}, &result));
     FAILS(RK_ERROR_TYPE, "uint8", rk_dequantize(FLOATS(1), format, &result));
 }
 
@@ -33,13 +35,15 @@ static void test_a_mapped_table_is_read_and_never_changes_its_file(void) {
     CHECK(file && fseek(file, OFFSET, SEEK_SET) == 0);
     CHECK(fwrite(rk_tensor_data(values), sizeof(float[WIDTH]), ROWS, file) == ROWS && fflush(file) == 0);
     const rk_tensor_spec spec = {RK_FLOAT32, 2, {ROWS, WIDTH}};
-    rk_tensor *first = MAKE(rk_map_file, &spec, fileno(file), OFFSET), *second = MAKE(rk_map_file, &spec, fileno(file), OFFSET);
+    rk_tensor *first = MAKE(rk_map_file, &spec, fileno(file), OFFSET),
+              *second = MAKE(rk_map_file, &spec, fileno(file), OFFSET);
     FAILS(RK_ERROR_VALUE, "do not lie within", rk_map_file(&spec, fileno(file), OFFSET + 1, &result));
     FAILS(RK_ERROR_VALUE, "descriptor", rk_map_file(&spec, -1, 0, &result));
     CHECK(fclose(file) == 0);
     OK(rk_binary_in_place(RK_ADD, first, first));
     CHECK(same(MAKE(rk_gather, second, ids, NULL), MAKE(rk_gather, values, ids, NULL)));
-    CHECK(same(MAKE(rk_embedding_bag, second, ids, IDS(0, 9, 9000), NULL), MAKE(rk_embedding_bag, values, ids, IDS(0, 9, 9000), NULL)));
+    CHECK(same(MAKE(rk_embedding_bag, second, ids, IDS(0, 9, 9000), NULL),
+               MAKE(rk_embedding_bag, values, ids, IDS(0, 9, 9000), NULL)));
     FAILS(RK_ERROR_INDEX, "is 5000", rk_gather(second, IDS(ROWS), NULL, &result));
 }
 
