@@ -65,6 +65,7 @@ from ._dtypes import (
     uint64,
 )
 from ._dtypes import bool_ as bool
+from ._files import load, load_metadata, save
 from ._gradients import value_and_grad, vjp
 from ._interchange import asarray, from_dlpack
 from ._jit import jit
@@ -75,12 +76,12 @@ from ._tensors import Parameter, RowTensor, Tensor
 __version__ = _core.version
 
 __all__ = [
-    "DType", "Parameter", "QuantizedTable", "RowTensor", "Tensor", "abs", "argmax", "asarray", "bfloat16", "bool", "clip", "concat",
-    "embedding_bag", "embedding_lookup", "empty", "empty_cache", "exp", "float16", "float32", "float64", "from_dlpack",
-    "full", "full_like", "gather", "gather_elements", "gather_nd", "get_num_threads", "index_add", "info", "int8",
-    "int16", "int32", "int64", "jit", "log", "log_softmax", "max", "maximum", "mean", "memory_stats", "minimum",
-    "normal", "one_hot", "ones", "ones_like", "optim", "quantize", "relu", "reshape", "scatter", "scatter_elements", "scatter_nd",
-    "segment_reduce", "set_num_threads", "sigmoid", "softplus", "sqrt", "square", "stop_gradient", "stream", "sum",
-    "tanh", "transpose", "uint8", "uint16", "uint32", "uint64", "uniform", "unique", "value_and_grad", "vjp", "where",
-    "zeros", "zeros_like",
+    "DType", "Parameter", "QuantizedTable", "RowTensor", "Tensor", "abs", "argmax", "asarray", "bfloat16", "bool",
+    "clip", "concat", "embedding_bag", "embedding_lookup", "empty", "empty_cache", "exp", "float16", "float32",
+    "float64", "from_dlpack", "full", "full_like", "gather", "gather_elements", "gather_nd", "get_num_threads",
+    "index_add", "info", "int8", "int16", "int32", "int64", "jit", "load", "load_metadata", "log", "log_softmax", "max",
+    "maximum", "mean", "memory_stats", "minimum", "normal", "one_hot", "ones", "ones_like", "optim", "quantize", "relu",
+    "reshape", "save", "scatter", "scatter_elements", "scatter_nd", "segment_reduce", "set_num_threads", "sigmoid",
+    "softplus", "sqrt", "square", "stop_gradient", "stream", "sum", "tanh", "transpose", "uint8", "uint16", "uint32",
+    "uint64", "uniform", "unique", "value_and_grad", "vjp", "where", "zeros", "zeros_like",
 ]  # fmt: skip

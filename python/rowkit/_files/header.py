@@ -1,0 +1,166 @@
+"""A file's JSON header, as entries. Errors here give a cause, and the reader adds the file's name."""
+
+import json
+import math
+import reprlib
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from .. import _dtypes
+
+LENGTH_BYTES = 8
+# The safetensors library refuses a longer header.
+MAX_HEADER_BYTES = 100_000_000
+ALIGNMENT = 64
+# What is held at once of a tensor that has to pass through another buffer.
+CHUNK_BYTES = 4 << 20
+
+METADATA_KEY = "__metadata__"
+QUANTIZED_KEY = "rowkit.quantized"
+QUANTIZED_VERSION = 1
+
+DTYPES = {
+    "BOOL": _dtypes.bool_,
+    "I8": _dtypes.int8,
+    "I16": _dtypes.int16,
+    "I32": _dtypes.int32,
+    "I64": _dtypes.int64,
+    "U8": _dtypes.uint8,
+    "U16": _dtypes.uint16,
+    "U32": _dtypes.uint32,
+    "U64": _dtypes.uint64,
+    "F16": _dtypes.float16,
+    "BF16": _dtypes.bfloat16,
+    "F32": _dtypes.float32,
+    "F64": _dtypes.float64,
+}
+CODES = {dtype: code for code, dtype in DTYPES.items()}
+
+
+class Quantization(NamedTuple):
+    bits: int
+    width: int
+
+    @property
+    def row_bytes(self) -> int:
+        """The codes, and a float32 scale and bias."""
+        return (self.width * self.bits + 7) // 8 + 8
+
+
+class Entry(NamedTuple):
+    """A stored tensor. ``code`` is the format's name for its dtype, and ``start`` counts from the header's end."""
+
+    code: str
+    shape: tuple[int, ...]
+    nbytes: int
+    quantization: Quantization | None = None
+    start: int = 0
+
+    @property
+    def itemsize(self) -> int:
+        """Also for dtypes that rowkit lacks; 1 for those below a byte, and for an empty tensor."""
+        return max(self.nbytes // max(math.prod(self.shape), 1), 1)
+
+
+def lay_out(entries: Mapping[str, Entry], metadata: Mapping[str, str]) -> tuple[bytes, list[str]]:
+    """Return all that comes before the data, and the order in which the tensors must follow."""
+    leading, following = _arrange(entries)
+    offsets, end = {}, 0
+    for name in leading + following:
+        offsets[name] = [end, end := end + entries[name].nbytes]
+
+    metadata = dict(metadata)
+    if tables := {name: entry.quantization._asdict() for name, entry in entries.items() if entry.quantization}:
+        metadata[QUANTIZED_KEY] = _compact({"version": QUANTIZED_VERSION, "tables": tables})
+    fields: dict[str, object] = {METADATA_KEY: metadata} if metadata else {}
+    for name, entry in entries.items():
+        fields[name] = {"dtype": entry.code, "shape": entry.shape, "data_offsets": offsets[name]}
+
+    text = _compact(fields).encode()
+    text += b" " * (-(LENGTH_BYTES + len(text) + sum(entries[name].nbytes for name in leading)) % ALIGNMENT)
+    if len(text) > MAX_HEADER_BYTES:
+        raise ValueError(f"save: names and metadata take {len(text):,} bytes; the format allows {MAX_HEADER_BYTES:,}")
+    return len(text).to_bytes(LENGTH_BYTES, "little") + text, leading + following
+
+
+def _arrange(entries: Mapping[str, Entry]) -> tuple[list[str], list[str]]:
+    """Return the tensors that end at a 64-byte boundary, and those that start from it.
+
+    The format allows no gaps, so only the order can put the largest on a boundary and align each for its dtype.
+    """
+    by_size = sorted(entries, key=lambda name: -entries[name].nbytes)
+    whole = [name for name in by_size if entries[name].nbytes % ALIGNMENT == 0]
+    ragged = [name for name in by_size if entries[name].nbytes % ALIGNMENT]
+    if ragged and ragged[0] == by_size[0]:
+        whole.append(ragged.pop(0))
+    ragged.sort(key=lambda name: -entries[name].itemsize)
+    end = sum(entries[name].nbytes for name in whole)
+    leading = [name for name in reversed(ragged) if end % entries[name].itemsize]
+    return leading, whole + [name for name in ragged if end % entries[name].itemsize == 0]
+
+
+def _compact(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+
+
+def parse(text: bytes) -> tuple[dict[str, Entry], dict[str, str]]:
+    """Return a header's entries, in its order, and the metadata that is not rowkit's own."""
+    fields = _parse_object(text, "its header")
+    metadata = fields.pop(METADATA_KEY, None) or {}
+    if not isinstance(metadata, dict) or not all(isinstance(value, str) for value in metadata.values()):
+        raise ValueError("its metadata is not a map of strings")
+    entries = {name: _parse_entry(name, field) for name, field in fields.items()}
+    if QUANTIZED_KEY in metadata:
+        entries |= _parse_tables(metadata.pop(QUANTIZED_KEY), entries)
+    return entries, metadata
+
+
+def _parse_object(text: bytes | str, what: str) -> dict[str, Any]:
+    try:
+        value = json.loads(text if isinstance(text, str) else text.decode())
+    except (ValueError, RecursionError) as error:
+        raise ValueError(f"{what} is not valid JSON ({error})") from None
+    if not isinstance(value, dict):
+        raise ValueError(f"{what} is not a JSON object")
+    return value
+
+
+def _are_counts(*values: object) -> bool:
+    return all(type(value) is int and 0 <= value < 2**63 for value in values)
+
+
+def _parse_entry(name: str, field: object) -> Entry:
+    match field:
+        case {"dtype": str(code), "shape": [*shape], "data_offsets": [start, end]} if _are_counts(*shape, start, end):
+            return Entry(code, tuple(shape), end - start, None, start)
+    raise ValueError(f"tensor {name!r} has no valid dtype, shape and data_offsets: {reprlib.repr(field)}")
+
+
+def _parse_tables(text: str, entries: Mapping[str, Entry]) -> dict[str, Entry]:
+    record = _parse_object(text, f"its metadata {QUANTIZED_KEY!r}")
+    version, tables = record.get("version"), record.get("tables")
+    if type(version) is not int or version != QUANTIZED_VERSION:
+        advice = "; a newer rowkit wrote it" if type(version) is int and version > QUANTIZED_VERSION else ""
+        raise ValueError(
+            f"its quantised tables have format version {reprlib.repr(version)}, "
+            f"and this rowkit reads version {QUANTIZED_VERSION}{advice}"
+        )
+    if not isinstance(tables, dict):
+        raise ValueError(f"its metadata {QUANTIZED_KEY!r} lists no tables")
+    return {name: _parse_table(name, field, entries.get(name)) for name, field in tables.items()}
+
+
+def _parse_table(name: str, field: object, entry: Entry | None) -> Entry:
+    match field:
+        case {"bits": 8 | 4 as bits, "width": width} if _are_counts(bits, width):
+            quantization = Quantization(bits, width)
+        case _:
+            raise ValueError(f"quantised table {name!r} needs 8 or 4 bits and a width, but has {reprlib.repr(field)}")
+    if entry is None:
+        raise ValueError(f"its metadata lists the quantised table {name!r}, but it has no such tensor")
+    if entry.code != "U8" or entry.shape[1:] != (quantization.row_bytes,):
+        raise ValueError(
+            f"quantised table {name!r} of {bits} bits and width {width} needs U8 rows of {quantization.row_bytes} "
+            f"bytes, but is {entry.code} of shape {reprlib.repr(entry.shape)}"
+        )
+    return entry._replace(quantization=quantization)

@@ -1,0 +1,74 @@
+"""Whether a file is whole. The safetensors library decides; the rest finds better words than its own for the cause."""
+
+import math
+import os
+import reprlib
+
+from . import header
+from .header import DTYPES, LENGTH_BYTES
+
+# The length of a refused header may be a lie, so a long one is not read just to explain the refusal.
+_MAX_EXPLAINED_BYTES = 4 << 20
+
+_SIGNATURES = {
+    b"PK\3\4": "a zip archive, such as torch.save and numpy.savez write",
+    b"\x93NUMPY": "a NumPy .npy file",
+    b"\x89HDF": "an HDF5 file",
+    b"GGUF": "a GGUF file",
+    b"\x1f\x8b\x08": "a gzip file",
+    b"version https://git-lfs": "a Git LFS pointer; fetch the file itself with git lfs pull",
+    **{bytes([0x80, protocol]): "a pickle, which rowkit never opens" for protocol in range(2, 6)},
+}
+
+
+def read_header(descriptor: int, path: str) -> bytes:
+    """Return the JSON header of a valid file, or raise a ValueError with the cause."""
+    import safetensors  # Here, to keep it out of the time that importing rowkit takes.
+
+    size, first = os.fstat(descriptor).st_size, os.pread(descriptor, 32, 0)
+    if size < LENGTH_BYTES:
+        raise ValueError(f"truncated, or not a safetensors file: it has {size} bytes" if size else "the file is empty")
+    length = int.from_bytes(first[:LENGTH_BYTES], "little")
+    # By now a save may have put another file at the path.
+    opened = f"/dev/fd/{descriptor}"
+    try:
+        with safetensors.safe_open(opened if os.path.exists(opened) else path, "numpy"):
+            pass
+    except safetensors.SafetensorError as error:
+        _check_start(first, length, size)
+        if length <= _MAX_EXPLAINED_BYTES:
+            _check_sizes(os.pread(descriptor, length, LENGTH_BYTES), size)
+        raise ValueError(f"not a valid safetensors file ({error})") from None
+    return os.pread(descriptor, length, LENGTH_BYTES)
+
+
+def _check_start(first: bytes, length: int, size: int) -> None:
+    is_json = first[LENGTH_BYTES:].lstrip()[:1] in (b"{", b"")
+    if not is_json:
+        kind = next((kind for signature, kind in _SIGNATURES.items() if first.startswith(signature)), None)
+        raise ValueError(f"not a safetensors file: {f'it looks like {kind}' if kind else 'it has no JSON header'}")
+    if LENGTH_BYTES + length > size:
+        raise ValueError(f"truncated or damaged: its header claims {length:,} bytes, and the file has {size:,}")
+
+
+def _check_sizes(text: bytes, size: int) -> None:
+    entries, _ = header.parse(text)
+    for name, entry in entries.items():
+        dtype = DTYPES.get(entry.code)
+        # With very many axes, the product alone would take long.
+        if dtype is not None and len(entry.shape) <= 64 and math.prod(entry.shape) * dtype.itemsize != entry.nbytes:
+            raise ValueError(
+                f"tensor {name!r} has {entry.nbytes:,} bytes, "
+                f"which is not the size of {dtype} of shape {reprlib.repr(entry.shape)}"
+            )
+    claimed = LENGTH_BYTES + len(text) + max((entry.start + entry.nbytes for entry in entries.values()), default=0)
+    if claimed != size:
+        problem = "truncated" if claimed > size else "trailing bytes"
+        raise ValueError(f"{problem}: its header describes a file of {claimed:,} bytes, and it has {size:,}")
+    for name, entry in entries.items():
+        check_dtype(name, entry)
+
+
+def check_dtype(name: str, entry: header.Entry) -> None:
+    if entry.code not in DTYPES:
+        raise ValueError(f"tensor {name!r} has the dtype {entry.code}, which is unknown to rowkit")

@@ -1,0 +1,90 @@
+"""``save``: tensors of any layout and device, streamed into a file a piece at a time."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .. import _dtypes
+from .._atomic import PathLike, replacing
+from .._interchange import asarray
+from .._quantized import QuantizedTable
+from .._tensors import Tensor
+from .._types import TensorLike
+from . import header
+from .header import CHUNK_BYTES, CODES, METADATA_KEY, QUANTIZED_KEY, Entry, Quantization
+
+
+class Source(NamedTuple):
+    """A tensor to store, and its bytes in row-major order, which are not asked for until they are written."""
+
+    entry: Entry
+    pieces: Iterable[memoryview]
+
+
+def write(path: PathLike, sources: Mapping[str, Source], metadata: Mapping[str, str]) -> None:
+    start, order = header.lay_out({name: source.entry for name, source in sources.items()}, metadata)
+    with replacing(path) as file:
+        file.write(start)
+        for name in order:
+            file.writelines(sources[name].pieces)
+
+
+def save(
+    path: PathLike, tensors: Mapping[str, "TensorLike | QuantizedTable"], metadata: Mapping[str, str] | None = None
+) -> None:
+    """Write tensors and quantised tables, by name, to a safetensors file. ``metadata`` maps strings to strings.
+
+    When it returns, the file is on disk. If it fails or is killed, the old file is still whole.
+
+    >>> import tempfile
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     rk.save(f"{folder}/model.safetensors", {"bias": [1.0, 2.0]}, {"epoch": "3"})
+    ...     rk.load(f"{folder}/model.safetensors"), rk.load_metadata(f"{folder}/model.safetensors")
+    ({'bias': Tensor([1., 2.], dtype=float32)}, {'epoch': '3'})
+    """
+    metadata = {} if metadata is None else metadata
+    _check_names(tensors, "tensors", METADATA_KEY)
+    _check_names(metadata, "metadata", QUANTIZED_KEY)
+    for key, text in metadata.items():
+        if not isinstance(text, str):
+            raise TypeError(f"save: metadata[{key!r}] must be a string, not {type(text).__name__}")
+    write(path, {name: _source_of(name, value) for name, value in tensors.items()}, metadata)
+
+
+def _check_names(given: object, what: str, reserved: str) -> None:
+    if not isinstance(given, Mapping):
+        raise TypeError(f"save: {what} must be a dict, not {type(given).__name__}")
+    for name in given:
+        if not isinstance(name, str):
+            raise TypeError(f"save: the keys of {what} must be strings, not {name!r}")
+        if name == reserved:
+            raise ValueError(f"save: the key {reserved!r} of {what} is reserved by the format")
+
+
+def _source_of(name: str, value: Any) -> Source:
+    if isinstance(value, Mapping):
+        raise TypeError(f"save: tensors[{name!r}] is a dict; merge it in, with a prefix on its keys if they clash")
+    quantization = None
+    if isinstance(value, QuantizedTable):
+        value, quantization = value._parts[0], Quantization(*value._parts[1:])
+    try:
+        # Making a Tensor of a whole array would copy it if it has odd strides or another byte order.
+        data = np.asarray(value) if isinstance(value, np.ndarray) else asarray(value)
+        dtype = asarray(data[:0] if data.ndim else data).dtype
+    except (TypeError, ValueError) as error:
+        kind = TypeError if isinstance(error, TypeError) else ValueError
+        raise kind(f"save: tensors[{name!r}]: {error}") from None
+    return Source(Entry(CODES[dtype], data.shape, data.size * dtype.itemsize, quantization), _pieces(data, dtype))
+
+
+def _pieces(data: Tensor | np.ndarray[Any, Any], dtype: _dtypes.DType) -> Iterator[memoryview]:
+    nbytes = data.size * dtype.itemsize
+    if nbytes <= CHUNK_BYTES:
+        yield np.ascontiguousarray(asarray(data).numpy()).reshape(-1).view(np.uint8).data
+    elif len(data) == 1:
+        yield from _pieces(data[0], dtype)
+    else:
+        step = max(CHUNK_BYTES * len(data) // nbytes, 1)
+        for first in range(0, len(data), step):
+            yield from _pieces(data[first : first + step], dtype)
