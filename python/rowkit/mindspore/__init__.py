@@ -9,6 +9,7 @@ from . import common as common
 from . import context as context
 from . import nn as nn
 from . import ops as ops
+from . import train as train
 from ._imports import install as install
 from .common import Parameter as Parameter
 from .common import ParameterTuple as ParameterTuple
@@ -23,5 +24,8 @@ from .context import *  # noqa: F403
 from .ops import grad as grad
 from .ops import value_and_grad as value_and_grad
 from .ops import vmap as vmap
+from .train import load_checkpoint as load_checkpoint
+from .train import load_param_into_net as load_param_into_net
+from .train import save_checkpoint as save_checkpoint
 
 _imports.explain_missing_names()

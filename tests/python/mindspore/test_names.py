@@ -29,6 +29,9 @@ PATHS = {
     ),
     **dict.fromkeys(["gather", "one_hot", "index_add"], (".ops", ".ops.functional", ".ops.function")),
     **dict.fromkeys(["grad", "value_and_grad", "vmap"], ("", ".ops", ".ops.functional", ".ops.function")),
+    **dict.fromkeys(
+        ["save_checkpoint", "load_checkpoint", "load_param_into_net"], ("", ".train", ".train.serialization")
+    ),
 }
 
 
@@ -41,7 +44,8 @@ def test_every_path_gives_the_same_object(name):
 @pytest.mark.parametrize(
     ("path", "name"),
     [
-        ("", "save_checkpoint"),
+        ("", "export"),
+        (".train", "Model"),
         (".nn", "Conv2d"),
         (".nn.optim", "Lamb"),
         (".ops", "MatMul"),

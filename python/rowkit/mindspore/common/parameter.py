@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 import rowkit as rk
 from rowkit._core import move, wrap
 
-from .. import _checks, _devices
+from .. import _checks, _devices, context
 from .initializer import Init, initializer
 from .tensor import Tensor, _copy_of
 
@@ -38,7 +38,13 @@ class Parameter(Tensor, rk.Parameter):
         if name is not None and not isinstance(name, str):
             raise ValueError(f"Parameter: name must be a string or None, not {type(name).__name__}")
         # Unlike in a Tensor, a bare int is int32 here.
-        parameter = wrap(cls, _copy_of(default_input, rk.int32 if type(default_input) is int else None))
+        values = _copy_of(default_input, rk.int32 if type(default_input) is int else None)
+        return cls._holding(values, name, requires_grad)
+
+    @classmethod
+    def _holding(cls, values: rk.Tensor, name: str | None, requires_grad: bool = True) -> Self:
+        """Return a Parameter that takes over a tensor's memory, if that is on the target's device."""
+        parameter = wrap(cls, _devices.on(context._device(), values))
         parameter.name = name or _UNNAMED
         parameter.requires_grad = requires_grad
         parameter._place()

@@ -1,0 +1,233 @@
+"""The ``.ckpt`` format, which docs/mindspore.md describes.
+
+A file is one ``Checkpoint`` message, but may be larger than protobuf can parse. So this module finds where each
+record lies, and protobuf reads and writes what is inside it.
+"""
+
+import functools
+import importlib
+import itertools
+import math
+import os
+import zlib
+from collections.abc import Callable, Iterator, Mapping
+from typing import IO, Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+import rowkit as rk
+
+Entry = rk.Tensor | str
+
+_DTYPES = {
+    "Bool": rk.bool,
+    "Int8": rk.int8,
+    "Int16": rk.int16,
+    "Int32": rk.int32,
+    "Int64": rk.int64,
+    "UInt8": rk.uint8,
+    "UInt16": rk.uint16,
+    "UInt32": rk.uint32,
+    "UInt64": rk.uint64,
+    "Float16": rk.float16,
+    "Float32": rk.float32,
+    "Float64": rk.float64,
+    "BFloat16": rk.bfloat16,
+}
+_TYPE_NAMES = {dtype: name for name, dtype in _DTYPES.items()}
+_TEXT_TYPE, _TEXT_ENCODING = "str", "utf-32-le"
+
+# Each message's fields, numbered from 1. Strings are declared as bytes, because proto2 does not check their UTF-8.
+_SCHEMA: dict[str, list[tuple[str, str, str, str | None]]] = {
+    "TensorProto": [
+        ("dims", "LABEL_REPEATED", "TYPE_INT64", None),
+        ("tensor_type", "LABEL_REQUIRED", "TYPE_BYTES", None),
+        ("tensor_content", "LABEL_REQUIRED", "TYPE_BYTES", None),
+    ],
+    "Value": [
+        ("tag", "LABEL_REQUIRED", "TYPE_BYTES", None),
+        ("tensor", "LABEL_OPTIONAL", "TYPE_MESSAGE", "TensorProto"),
+    ],
+    "Checkpoint": [("value", "LABEL_REPEATED", "TYPE_MESSAGE", "Value")],
+}
+
+_RECORD_MARK = b"\x0a"  # Field 1, with a length.
+_LENGTH_BYTES = 5  # Of the longest varint that a record's length needs.
+_RECORD_LIMIT = 1 << 31  # protobuf's.
+_CRC_MARK, _CRC_BYTES = b"crc_num", 10
+_MOST_DIMS = 8  # rowkit's limit. Checking it first keeps the product of a damaged shape quick.
+# protobuf copies a record several times. MindSpore cuts at 512 MiB, but joins pieces of any size.
+_PIECE_BYTES = 16 << 20
+
+
+class _Messages(NamedTuple):
+    checkpoint: Any
+    decode_error: type[Exception]
+
+
+@functools.cache
+def _messages() -> _Messages:
+    try:
+        descriptors, pools, factory, errors = (
+            importlib.import_module(f"google.protobuf.{name}")
+            for name in ("descriptor_pb2", "descriptor_pool", "message_factory", "message")
+        )
+    except ImportError as error:
+        raise ImportError(".ckpt files need protobuf: pip install 'rowkit[mindspore]'") from error
+    schema = descriptors.FileDescriptorProto(name="checkpoint.proto", syntax="proto2")
+    for message, fields in _SCHEMA.items():
+        described = schema.message_type.add(name=message)
+        for number, (name, label, kind, type_name) in enumerate(fields, 1):
+            described.field.add(name=name, number=number, label=label, type=kind, type_name=type_name)
+    pool = pools.DescriptorPool()
+    pool.Add(schema)
+    return _Messages(factory.GetMessageClass(pool.FindMessageTypeByName("Checkpoint")), errors.DecodeError)
+
+
+def _bytes_of(tensor: rk.Tensor) -> NDArray[np.uint8]:
+    """Return the elements' bytes in C order. They are those of the tensor itself if it is contiguous on the CPU."""
+    return np.ravel(tensor.numpy()).view(np.uint8)
+
+
+def write(file: IO[bytes], entries: Mapping[str, Entry], with_crc: bool) -> None:
+    """Write a checkpoint."""
+    crc = 0
+    for name, entry in entries.items():
+        for piece in _pieces_of(entry):
+            record = _messages().checkpoint(value=[{"tag": name.encode(), "tensor": piece}]).SerializeToString()
+            crc = zlib.crc32(record, crc) if with_crc else 0
+            file.write(record)
+    if with_crc:
+        file.write(_CRC_MARK + crc.to_bytes(_CRC_BYTES, "big"))
+
+
+def _pieces_of(entry: Entry) -> Iterator[dict[str, Any]]:
+    def piece(dims: tuple[int, ...], type_name: str, content: bytes) -> dict[str, Any]:
+        return {"dims": dims, "tensor_type": type_name.encode(), "tensor_content": content}
+
+    if isinstance(entry, str):
+        # As in NumPy, the empty string has one character, a NUL.
+        yield piece((0,), _TEXT_TYPE, (entry or "\0").encode(_TEXT_ENCODING))
+        return
+    content = _bytes_of(entry)
+    for start in range(0, max(content.size, 1), _PIECE_BYTES):
+        yield piece(entry.shape, _TYPE_NAMES[entry.dtype], content[start : start + _PIECE_BYTES].tobytes())
+
+
+class _Piece(NamedTuple):
+    name: str
+    type_name: str | None  # None if the record holds no tensor.
+    dims: tuple[int, ...]
+    content: bytes
+
+
+class Reader:
+    """Reads a checkpoint. Each fault of the file is a ``ValueError``, whose message does not name the file."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self._file = file
+        self._size = file.seek(0, os.SEEK_END)
+        self.crc: int | None = None
+        # This reads only the lengths, so a file that is cut short is refused before any tensor is loaded.
+        if not sum(1 for _ in self._spans()):
+            raise ValueError("it is empty")
+
+    def entries(self, is_wanted: Callable[[str], bool]) -> Iterator[tuple[str, Entry]]:
+        """Yield the wanted entries, on the CPU. The CRC is checked after the last."""
+        for name, pieces in itertools.groupby(self._pieces(), lambda piece: piece.name):
+            if is_wanted(name):
+                yield name, self._join(pieces)
+
+    def _spans(self) -> Iterator[tuple[int, int]]:
+        """Yield where each record starts and ends, and note the CRC if one follows them."""
+        start, trailer_bytes = 0, len(_CRC_MARK) + _CRC_BYTES
+        while start < self._size:
+            self._file.seek(start)
+            head = self._file.read(trailer_bytes)
+            if head.startswith(_CRC_MARK):
+                if self._size - start != trailer_bytes:
+                    raise ValueError(f"its CRC takes {self._size - start} bytes, not {trailer_bytes}")
+                self.crc = int.from_bytes(head.removeprefix(_CRC_MARK), "big")
+                return
+            if not head.startswith(_RECORD_MARK):
+                cause = "it is damaged" if start else "it is encrypted, or not a .ckpt file"
+                raise ValueError(f"no record starts at byte {start}: {cause}")
+            end = start + _record_bytes(head)
+            if end > self._size:
+                raise ValueError(f"it is truncated: the record at byte {start} runs past the end, at {self._size}")
+            if end - start >= _RECORD_LIMIT:
+                raise ValueError(f"the record at byte {start} claims {end - start} bytes, more than protobuf allows")
+            yield start, end
+            start = end
+
+    def _pieces(self) -> Iterator[_Piece]:
+        crc = 0
+        for start, end in self._spans():
+            self._file.seek(start)
+            record = self._file.read(end - start)
+            crc = 0 if self.crc is None else zlib.crc32(record, crc)
+            yield _parse(record, start)
+        if self.crc not in (None, crc):
+            raise ValueError("its CRC does not match: it is damaged")
+
+    def _join(self, pieces: Iterator[_Piece]) -> Entry:
+        first = next(pieces)
+        name, pieces = first.name, itertools.chain([first], pieces)
+        if first.type_name == _TEXT_TYPE:
+            return _text(b"".join(piece.content for piece in pieces), _TEXT_ENCODING, repr(name)).rstrip("\0")
+        tensor = self._allocate(first)
+        content, filled = _bytes_of(tensor), 0
+        for piece in pieces:
+            if (piece.type_name, piece.dims) != (first.type_name, first.dims):
+                raise ValueError(f"the records of {name!r} disagree about its type or shape")
+            if filled + len(piece.content) <= content.size:
+                content[filled : filled + len(piece.content)] = np.frombuffer(piece.content, np.uint8)
+            filled += len(piece.content)
+        if filled != content.size:
+            raise ValueError(f"{name!r} has {filled} bytes, but its shape {tensor.shape} needs {content.size}")
+        if tensor.dtype == rk.bool and content.max(initial=0) > 1:
+            raise ValueError(f"{name!r} holds a Bool that is neither 0 nor 1")
+        return tensor
+
+    def _allocate(self, first: _Piece) -> rk.Tensor:
+        if first.type_name is None:
+            raise ValueError(f"{first.name!r} holds no tensor: it is damaged, or a MapParameter, which rowkit lacks")
+        if first.type_name not in _DTYPES:
+            raise ValueError(f"{first.name!r} has the type {first.type_name[:40]!r}, which rowkit lacks")
+        dtype = _DTYPES[first.type_name]
+        shape = () if first.dims == (0,) and first.content else first.dims
+        if len(shape) > _MOST_DIMS or min(shape, default=0) < 0:
+            raise ValueError(f"{first.name!r} has a negative size or too many dimensions")
+        if math.prod(shape) * dtype.dtype.itemsize > self._size:
+            raise ValueError(f"{first.name!r} has the shape {shape}, which needs more bytes than the file has")
+        return rk.empty(shape, dtype, "cpu")
+
+
+def _record_bytes(head: bytes) -> int:
+    """Return a record's size from its first bytes. A length with no end gives more than there can be."""
+    length = 0
+    for place, byte in enumerate(head[1 : 1 + _LENGTH_BYTES]):
+        length |= (byte & 0x7F) << 7 * place
+        if byte < 0x80:
+            return 2 + place + length
+    return 1 << 7 * _LENGTH_BYTES
+
+
+def _parse(record: bytes, start: int) -> _Piece:
+    try:
+        (value,) = _messages().checkpoint.FromString(record).value
+    except _messages().decode_error:
+        raise ValueError(f"the record at byte {start} is damaged") from None
+    if not value.IsInitialized():
+        raise ValueError(f"the record at byte {start} lacks its name, its type or its content")
+    name, tensor = _text(value.tag, "utf-8", f"the name at byte {start}"), value.tensor
+    type_name = tensor.tensor_type.decode(errors="replace") if value.HasField("tensor") else None
+    return _Piece(name, type_name, tuple(tensor.dims), tensor.tensor_content)
+
+
+def _text(content: bytes, encoding: str, what: str) -> str:
+    try:
+        return content.decode(encoding)
+    except UnicodeDecodeError:
+        raise ValueError(f"{what} is not text in {encoding}") from None
