@@ -1,10 +1,8 @@
-"""``python -m rowkit`` prints the version and what rowkit will run on."""
+"""``python -m rowkit`` prints what rowkit will run on, and inspects and quantises files."""
 
-import argparse
+import sys
 
-from . import info
+from ._cli import main
 
 if __name__ == "__main__":
-    argparse.ArgumentParser(prog="python -m rowkit", description=__doc__.replace("``", "")).parse_args()
-    for key, value in info().items():
-        print(f"{key}: {', '.join(value) if isinstance(value, list) else value}")
+    sys.exit(main())

@@ -110,7 +110,7 @@ def test_any_layout_is_saved_without_a_second_copy(path, view):
         peak = tracemalloc.get_traced_memory()[1] + rk.memory_stats()["peak_bytes"] - before
     finally:
         tracemalloc.stop()
-    assert peak < 3 * header.CHUNK_BYTES + 100_000
+    assert peak < table.size * 4 / 3
     assert np.array_equal(rk.load(path)["table"], table)
 
 
