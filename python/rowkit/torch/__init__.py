@@ -1,0 +1,27 @@
+"""rowkit for PyTorch: layers, optimizers and ops that work on torch tensors in place.
+
+>>> import torch
+>>> model = convert(torch.nn.Embedding.from_pretrained(torch.ones(3, 2), freeze=False, sparse=True))
+>>> optimizer = optim.SGD(model.parameters(), lr=0.25)
+>>> model(torch.tensor([2, 2])).sum().backward()
+>>> optimizer.step()
+>>> model.weight.tolist()
+[[1.0, 1.0], [1.0, 1.0], [0.5, 0.5]]
+"""
+
+try:
+    import torch as _torch  # noqa: F401
+except ModuleNotFoundError as error:
+    if error.name != "torch":
+        raise
+    raise ModuleNotFoundError("rowkit.torch needs PyTorch: pip install 'rowkit[torch]'", name="torch") from None
+
+from . import ops, optim
+from ._clipping import clip_grad_norm_
+from ._layers import Embedding, EmbeddingBag, convert
+from .sharded import ShardedEmbedding, ShardedEmbeddingBag, exclude_sharded_from_ddp, load_sharded, save_sharded
+
+__all__ = [
+    "Embedding", "EmbeddingBag", "ShardedEmbedding", "ShardedEmbeddingBag", "clip_grad_norm_", "convert",
+    "exclude_sharded_from_ddp", "load_sharded", "ops", "optim", "save_sharded",
+]  # fmt: skip

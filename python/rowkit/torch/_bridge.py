@@ -1,0 +1,60 @@
+"""Tensors across the border, without a copy.
+
+Capsules are passed directly, because the `__dlpack__` protocol around them costs ten times as much. That leaves the
+order of work on a GPU to `on_stream`, inside which every conversion and op belongs.
+"""
+
+import contextlib
+from contextlib import AbstractContextManager
+
+import torch
+from torch.utils.dlpack import to_dlpack
+
+import rowkit as rk
+from rowkit import _core
+from rowkit._dlpack import _LEGACY_STREAM, _NO_STREAM
+
+_NOTHING = contextlib.nullcontext()
+_from_capsule = torch._C._from_dlpack
+
+
+def on_stream(device: torch.device) -> AbstractContextManager[None]:
+    """Queue rowkit's work on PyTorch's current stream for `device`, if that is a GPU."""
+    return rk.stream(torch.cuda.current_stream(device).cuda_stream) if device.type == "cuda" else _NOTHING
+
+
+def to_rowkit(tensor: torch.Tensor) -> rk.Tensor:
+    """Return a tensor over the same memory. Whoever writes through it must bump the original's version."""
+    if tensor.layout is not torch.strided:
+        raise TypeError(f"rowkit needs a dense tensor here, not one of layout {tensor.layout}")
+    # DLPack cannot say that a tensor is lazily negated.
+    return _core.from_capsule(to_dlpack(tensor.resolve_neg() if tensor.is_neg() else tensor))
+
+
+def to_torch(tensor: rk.Tensor) -> torch.Tensor:
+    """Return a tensor over the same memory, for use on PyTorch's current stream."""
+    device = tensor.device
+    stream = _NO_STREAM if device == "cpu" else torch.cuda.current_stream(device).cuda_stream or _LEGACY_STREAM
+    return _from_capsule(_core.to_capsule(tensor, False, None, stream))
+
+
+def to_rows(sparse: torch.Tensor) -> rk.RowTensor:
+    """Return a sparse tensor of whole rows as a RowTensor over the same memory."""
+    return _core.rows(to_rowkit(sparse._indices())[0], to_rowkit(sparse._values()), sparse.shape)
+
+
+def to_sparse(rows: rk.RowTensor, dtype: torch.dtype) -> torch.Tensor:
+    """Return coalesced rows as a sparse tensor. Nothing else refers to its parts, so autograd does not copy it."""
+    indices, values = to_torch(rows.indices[None]), to_torch(rows.values)
+    if values.dtype is not dtype:
+        values = values.to(dtype)
+    return torch.sparse_coo_tensor(indices, values, rows.dense_shape, is_coalesced=True, check_invariants=False)
+
+
+def has_rows(gradient: torch.Tensor) -> bool:
+    """Whether a gradient is sparse in its first axis alone, as an embedding's is."""
+    return bool(gradient.is_sparse and gradient.sparse_dim() == 1)
+
+
+def dtype_name(dtype: torch.dtype) -> str:
+    return str(dtype).removeprefix("torch.")

@@ -1,0 +1,84 @@
+"""How a call reaches its kernel.
+
+Every op is registered with `torch.library`, which is what compilers and dispatch modes see. That route costs more than
+a small lookup does, so plain eager calls go round it, with the same kernel and gradient.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch.autograd import forward_ad
+
+Kernel = Callable[..., torch.Tensor]
+
+PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
+
+
+def is_transformed() -> bool:
+    """Whether `torch.func`, forward-mode differentiation or `torch.jit.trace` is at work."""
+    return bool(torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0 or torch.jit.is_tracing())
+
+
+def _no_second_gradient(ctx: Any, *douts: torch.Tensor) -> None:
+    raise RuntimeError("rowkit has no gradient of this op's gradient")
+
+
+def define(
+    kernel: Kernel,
+    fake: Kernel,
+    save: Callable[[Any, tuple[Any, ...]], None] = lambda ctx, inputs: None,
+    backward: Callable[..., Any] = _no_second_gradient,
+    eager: Kernel | None = None,
+) -> Kernel:
+    """Register `kernel` as `rowkit::<its name>`, and return a function that calls it with positional arguments.
+
+    `fake` gives an empty result. `save(ctx, inputs)` keeps what `backward(ctx, dout)` needs. `eager(ctx, *inputs)`
+    replaces the kernel in eager calls that need a gradient, and may keep more.
+    """
+    name = kernel.__name__
+    # An op that checks ids waits for the GPU, which a CUDA graph cannot record.
+    registered = torch.library.custom_op(f"rowkit::{name}", kernel, mutates_args=(), tags=(torch.Tag.cudagraph_unsafe,))
+    registered.register_fake(fake)
+    registered.register_autograd(backward, setup_context=lambda ctx, inputs, output: save(ctx, inputs))
+    op = getattr(torch.ops.rowkit, name).default
+
+    def forward(ctx: Any, *inputs: Any) -> torch.Tensor:
+        save(ctx, inputs)
+        return eager(ctx, *inputs) if eager else kernel(*inputs)
+
+    methods = {"forward": staticmethod(forward), "backward": staticmethod(backward)}
+    function: Any = type(f"Rowkit{name.title().replace('_', '')}", (torch.autograd.Function,), methods)
+
+    def call(*inputs: Any) -> torch.Tensor:
+        if torch.compiler.is_compiling() or torch._C._len_torch_dispatch_stack():
+            return op(*inputs)
+        if forward_ad._current_level >= 0:
+            # This refuses a tangent, which the other routes would drop in silence.
+            return function.apply(*inputs)
+        needs_gradient = False
+        for tensor in inputs:
+            if type(tensor) in PLAIN_TYPES:
+                if tensor.is_meta:
+                    return op(*inputs)
+                needs_gradient = needs_gradient or tensor.requires_grad
+            elif isinstance(tensor, torch.Tensor):
+                return op(*inputs)
+        if is_transformed():
+            return op(*inputs)
+        return function.apply(*inputs) if needs_gradient and torch.is_grad_enabled() else kernel(*inputs)
+
+    return call
+
+
+def outline(shape: Any, like: torch.Tensor, dtype: torch.dtype | None = None) -> torch.Tensor:
+    """Zeros in the memory of one row, to stand for an input whose values its gradient does not need."""
+    return like.new_zeros(shape[1:], dtype=dtype).expand(shape)
+
+
+def empty_gradient(shape: Any, like: torch.Tensor, dtype: torch.dtype, sparse: bool) -> torch.Tensor:
+    """What a fake kernel gives for a gradient."""
+    if not sparse:
+        return like.new_empty(shape, dtype=dtype)
+    indices, values = like.new_empty((1, 0), dtype=torch.int64), like.new_empty((0, *shape[1:]), dtype=dtype)
+    return torch.sparse_coo_tensor(indices, values, shape, is_coalesced=True, check_invariants=False)

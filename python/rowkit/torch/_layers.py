@@ -1,0 +1,144 @@
+"""PyTorch's embedding layers with rowkit's forward and backward passes. They add no state."""
+
+from typing import Any, TypeVar
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from . import _arguments
+from ._dispatch import PLAIN_TYPES, is_transformed
+from ._indexing import call_checked_ids
+from ._tables import call_bag, call_embedding
+
+_Module = TypeVar("_Module", bound=nn.Module)
+
+_DTYPES = (torch.float32, torch.bfloat16, torch.float16, torch.float64)
+_HAS_CUDA = torch.version.cuda is not None
+
+
+def _is_for_rowkit(weight: Tensor, input: Tensor) -> bool:
+    """False where only PyTorch's own op will do: to export or transform it, or on tensors that rowkit cannot read."""
+    if type(weight) not in PLAIN_TYPES or type(input) not in PLAIN_TYPES or input.is_nested:
+        return False
+    if weight.dtype not in _DTYPES or weight.dim() != 2 or torch.compiler.is_exporting() or is_transformed():
+        return False
+    if weight.is_cuda:
+        return _HAS_CUDA and (torch.compiler.is_compiling() or not torch.cuda.is_current_stream_capturing())
+    return bool(weight.is_cpu)
+
+
+def _padding_id(padding_idx: int | None, weight: Tensor) -> int | None:
+    """The constructors count a negative index from the end, but the attribute may be set later."""
+    return padding_idx + weight.shape[0] if padding_idx is not None and padding_idx < 0 else padding_idx
+
+
+def _renormalize(weight: Tensor, ids: Tensor, max_norm: float, norm_type: float) -> None:
+    torch.embedding_renorm_(weight.detach(), call_checked_ids(ids, weight.shape[0]), max_norm, norm_type)
+
+
+class Embedding(nn.Embedding):
+    """`torch.nn.Embedding`, with its arguments and state dict. A bad id is an `IndexError` on every device.
+
+    >>> Embedding.from_pretrained(torch.tensor([[1.0], [2.0]]))(torch.tensor([1, 0, 1])).tolist()
+    [[2.0], [1.0], [2.0]]
+    """
+
+    def forward(self, input: Tensor) -> Tensor:
+        weight = self.weight
+        # TorchScript skips a branch only if this test stands alone.
+        if not torch.jit.is_scripting():  # noqa: SIM102
+            if _is_for_rowkit(weight, input):
+                return _look_up(self, weight, input)
+        return F.embedding(
+            input, weight, self.padding_idx, self.max_norm, self.norm_type, self.scale_grad_by_freq, self.sparse
+        )
+
+
+def _look_up(layer: Embedding, weight: Tensor, input: Tensor) -> Tensor:
+    ids = _arguments.ids(input, weight)
+    if layer.max_norm is not None:
+        _renormalize(weight, ids, layer.max_norm, layer.norm_type)
+    return call_embedding(weight, ids, _padding_id(layer.padding_idx, weight), layer.scale_grad_by_freq, layer.sparse)
+
+
+class EmbeddingBag(nn.EmbeddingBag):
+    """`torch.nn.EmbeddingBag`, with its arguments and state dict. Bad ids and offsets raise on every device.
+
+    >>> bag = EmbeddingBag.from_pretrained(torch.tensor([[1.0], [2.0]]), mode="sum")
+    >>> bag(torch.tensor([1, 0, 1]), offsets=torch.tensor([0, 2])).tolist()
+    [[3.0], [2.0]]
+    """
+
+    def forward(self, input: Tensor, offsets: Tensor | None = None, per_sample_weights: Tensor | None = None) -> Tensor:
+        weight = self.weight
+        if not torch.jit.is_scripting():  # noqa: SIM102
+            if _is_for_rowkit(weight, input):
+                return _pool(self, weight, input, offsets, per_sample_weights)
+        return F.embedding_bag(
+            input,
+            weight,
+            offsets,
+            self.max_norm,
+            self.norm_type,
+            self.scale_grad_by_freq,
+            self.mode,
+            self.sparse,
+            per_sample_weights,
+            self.include_last_offset,
+            self.padding_idx,
+        )
+
+
+def _check_mode(layer: EmbeddingBag, has_weights: bool) -> None:
+    if layer.mode not in ("sum", "mean", "max"):
+        raise ValueError(f"EmbeddingBag: mode is {layer.mode!r}, not 'sum', 'mean' or 'max'")
+    if layer.mode == "max" and layer.scale_grad_by_freq:
+        raise ValueError("EmbeddingBag: mode 'max' cannot scale the gradient by frequency")
+    if has_weights and layer.mode != "sum":
+        raise NotImplementedError(f"EmbeddingBag: per_sample_weights need mode 'sum', not {layer.mode!r}")
+
+
+def _with_last_offset(offsets: Tensor, num_ids: int) -> Tensor:
+    if offsets.dim() != 1:
+        raise ValueError(f"EmbeddingBag: offsets must be 1-D, but have shape {tuple(offsets.shape)}")
+    return torch.cat([offsets, offsets.new_full((1,), num_ids, dtype=torch.int64)])
+
+
+def _pool(layer: EmbeddingBag, table: Tensor, input: Tensor, offsets: Any, weights: Any) -> Tensor:
+    _check_mode(layer, weights is not None)
+    ids, padding_id, sparse = _arguments.ids(input, table), _padding_id(layer.padding_idx, table), layer.sparse
+    if offsets is not None:
+        offsets = _arguments.ids(offsets, table)
+        offsets = offsets if layer.include_last_offset else _with_last_offset(offsets, ids.numel())
+    if weights is not None:
+        weights = _arguments.values(weights, table)
+    if layer.max_norm is not None:
+        _renormalize(table, ids, layer.max_norm, layer.norm_type)
+        if layer.mode == "max":
+            # The gradient reads the rows, and the layer's next call may write the table before then.
+            table = call_embedding(table, ids.flatten(), padding_id, False, sparse)
+            places = torch.arange(ids.numel(), device=ids.device).view(ids.shape)
+            ids = places if padding_id is None else places.masked_fill(ids.long() == padding_id, -1)
+            padding_id, sparse = -1, False
+    options = layer.mode, padding_id, "raise", None, layer.scale_grad_by_freq, sparse
+    return call_bag(table, ids, offsets, weights, *options)
+
+
+_REPLACEMENTS = {nn.Embedding: Embedding, nn.EmbeddingBag: EmbeddingBag}
+
+
+def convert(model: _Module) -> _Module:
+    """Make each `torch.nn.Embedding` and `EmbeddingBag` in `model` rowkit's, in place, and return `model`.
+
+    Only their class changes, so parameters, ties, hooks and optimizers stay as they are. Subclasses are left alone.
+
+    >>> type(convert(nn.Sequential(nn.Embedding(5, 2)))[0]) is Embedding
+    True
+    """
+    if not isinstance(model, nn.Module):
+        raise TypeError(f"convert: needs a torch.nn.Module, not {type(model).__name__}")
+    for module in model.modules():
+        if type(module) in _REPLACEMENTS:
+            module.__class__ = _REPLACEMENTS[type(module)]
+    return model

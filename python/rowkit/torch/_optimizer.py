@@ -1,0 +1,172 @@
+"""What the optimizers share: their state, and the call of rowkit's update op."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+import rowkit as rk
+from rowkit import _core
+
+from ._bridge import has_rows, on_stream, to_rowkit, to_rows
+from ._dispatch import PLAIN_TYPES
+
+Group = dict[str, Any]
+State = dict[str, Any]
+
+
+class Rule(NamedTuple):
+    """The arguments of the update op that do not belong to one parameter."""
+
+    name: str
+    scalars: dict[str, float]
+    flags: dict[str, Any]
+
+
+@dataclass
+class Batch:
+    """Parameters of one group and device that have had the same steps, and so can share a call."""
+
+    group: Group
+    steps_done: int
+    has_new_state: bool
+    seed: int
+    params: list[Tensor] = field(default_factory=list)
+    states: list[State] = field(default_factory=list)
+
+    def counters(self, place: int = 0) -> dict[str, Any]:
+        """What keys the stochastic rounding. It is the same on every replica of a model, and after resuming."""
+        return {"step": _core.full((), rk.int64, None, self.steps_done), "seed": self.seed + (place << 32)}
+
+
+@dataclass
+class _Shielded:
+    """Carries a tensor through `load_state_dict`, which would round it to a 16-bit parameter's dtype."""
+
+    tensor: Tensor
+
+
+def _shield(optimizer: object, saved: dict[str, Any]) -> dict[str, Any]:
+    def shield(state: State) -> State:
+        return {key: _Shielded(value) if isinstance(value, Tensor) else value for key, value in state.items()}
+
+    return saved | {"state": {place: shield(state) for place, state in saved["state"].items()}}
+
+
+def state_dtype(param: Tensor) -> torch.dtype:
+    return torch.promote_types(param.dtype, torch.float32)
+
+
+def real(tensor: Tensor) -> Tensor:
+    return torch.view_as_real(tensor) if tensor.is_complex() else tensor
+
+
+def gradient_of(param: Tensor, maximize: bool) -> rk.Tensor | rk.RowTensor:
+    grad = param.grad
+    if param.is_complex():
+        grad = real(grad.to_dense().resolve_conj())
+    gradient = to_rows(grad) if has_rows(grad) else to_rowkit(grad.to_dense())
+    return -gradient if maximize else gradient
+
+
+class Optimizer(torch.optim.Optimizer):
+    """Goes before one of PyTorch's optimizers among the bases, and replaces its step."""
+
+    def _first_states(self, group: Group) -> dict[str, float]:
+        """Each state's name and first value, in the update op's order."""
+        raise NotImplementedError
+
+    def _rule(self, batch: Batch) -> Rule:
+        raise NotImplementedError
+
+    # With `fused=True` PyTorch's constructors set this, and GradScaler would then leave the unscaling to the step.
+    _step_supports_amp_scaling = property(lambda self: False, lambda self, value: None)
+
+    def add_param_group(self, param_group: Group) -> None:
+        for option in ("capturable", "differentiable"):
+            if isinstance(param_group, dict) and param_group.get(option, self.defaults.get(option)):
+                raise ValueError(f"{type(self).__name__}: rowkit's step cannot be {option}")
+        super().add_param_group(param_group)
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        """As PyTorch's, from which the state may come, except that 16-bit parameters keep float32 state."""
+        with self.register_load_state_dict_pre_hook(_shield):
+            super().load_state_dict(state_dict)
+
+    def __setstate__(self, attributes: dict[str, Any]) -> None:
+        for param, state in attributes["state"].items():
+            for key, value in state.items():
+                if isinstance(value, _Shielded):
+                    is_placed = isinstance(param, Tensor) and key != "step" and value.tensor.dtype != torch.int64
+                    state[key] = value.tensor.to(param.device, state_dtype(param)) if is_placed else value.tensor
+        super().__setstate__(attributes)
+
+    def _prepare(self, param: Tensor, state: State, first_states: dict[str, float]) -> bool:
+        """Give a parameter the state that the update op needs, and return whether any had to be made."""
+        step = state.get("step")
+        if not (isinstance(step, Tensor) and step.dtype is torch.float64 and step.is_cpu):
+            # PyTorch's SGD does not count, but has a buffer only after a step. A float32 count would stop at 2^24.
+            count = any(value is not None for value in state.values()) if step is None else step
+            state["step"] = torch.tensor(float(count), dtype=torch.float64, device="cpu")
+        is_new = False
+        for key, start in first_states.items():
+            tensor = state.get(key)
+            if tensor is None:
+                value = complex(start, start) if param.is_complex() else start
+                state[key], is_new = param.new_full(param.shape, value, dtype=state_dtype(param)), True
+            elif tensor.is_sparse or (tensor.dtype is not torch.float32 and tensor.dtype is not state_dtype(param)):
+                state[key] = tensor.to_dense().to(state_dtype(param))
+        return is_new
+
+    def _batches(self) -> list[Batch]:
+        batches: dict[tuple[Any, ...], Batch] = {}
+        place = 0
+        for number, group in enumerate(self.param_groups):
+            first_states = self._first_states(group)
+            for param in group["params"]:
+                place += 1
+                if param.grad is None:
+                    continue
+                if type(param) not in PLAIN_TYPES:
+                    raise TypeError(f"{type(self).__name__}: cannot update a {type(param).__name__}")
+                state = self.state[param]
+                is_new = self._prepare(param, state, first_states)
+                steps_done = int(state["step"].item())
+                key = number, param.device, steps_done, is_new
+                batch = batches.get(key) or batches.setdefault(key, Batch(group, steps_done, is_new, seed=place))
+                batch.params.append(param)
+                batch.states.append(state)
+        return list(batches.values())
+
+    def _update(self, batch: Batch) -> None:
+        rule, maximize = self._rule(batch), batch.group.get("maximize", False)
+        _core.update(
+            rule.name,
+            tuple([to_rowkit(real(param)) for param in batch.params]),
+            tuple([gradient_of(param, maximize) for param in batch.params]),
+            rule.scalars | batch.counters(),
+            *[
+                tuple([to_rowkit(real(state[key])) for state in batch.states])
+                for key in self._first_states(batch.group)
+            ],
+            **rule.flags,
+        )
+
+    @torch._disable_dynamo  # type: ignore[untyped-decorator]
+    def step(self, closure: Callable[[], Any] | None = None) -> Any:
+        """Update each parameter that has a gradient, dense or sparse, and return what `closure` does."""
+        loss = None
+        if closure is not None:
+            with torch.enable_grad():
+                loss = closure()
+        for batch in self._batches():
+            with on_stream(batch.params[0].device):
+                self._update(batch)
+            written = list(batch.params)
+            for state in batch.states:
+                state["step"].fill_(batch.steps_done + 1)
+                written += [state[key] for key in self._first_states(batch.group)]
+            torch.autograd.graph.increment_version(written)
+        return loss

@@ -1,0 +1,169 @@
+"""rowkit's indexing ops on torch tensors, with autograd. Arguments and errors are those of their namesakes in `rowkit`.
+
+A write to `out` bumps its version, and is differentiable as `out.copy_(result)` is.
+"""
+
+from collections.abc import Callable as _Callable
+from typing import Any as _Any
+
+import torch as _torch
+from torch import Tensor as _Tensor
+
+import rowkit as _rk
+
+from . import _arguments, _bridge, _dispatch, _indexing, _tables
+
+__all__ = ["embedding_bag", "gather", "index_add", "one_hot", "scatter", "segment_reduce"]
+
+
+def _deliver(name: str, result: _Tensor, out: _Tensor | None) -> _Tensor:
+    if out is None:
+        return result
+    if not isinstance(out, _Tensor):
+        raise TypeError(f"{name}: out must be a torch.Tensor, not {type(out).__name__}")
+    if out.dtype != result.dtype:
+        raise TypeError(f"{name}: out is {out.dtype}, but the result is {result.dtype}")
+    if out.shape != result.shape:
+        raise ValueError(f"{name}: out has shape {tuple(out.shape)}, but the result has {tuple(result.shape)}")
+    if out.device != result.device:
+        raise ValueError(f"{name}: out is on {out.device}, but the result is on {result.device}")
+    return out.copy_(result)
+
+
+def _can_write_directly(out: _Tensor | None, *inputs: _Tensor) -> bool:
+    """Whether rowkit may write `out` itself, which in place costs nothing for the rows that it leaves alone."""
+    if out is None or _torch.compiler.is_compiling() or _dispatch.is_transformed():
+        return False
+    tensors = out, *inputs
+    return (
+        not _torch._C._len_torch_dispatch_stack()
+        and all(type(tensor) in _dispatch.PLAIN_TYPES and not tensor.is_meta for tensor in tensors)
+        and not (_torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors))
+        and not out.is_neg()
+        and (_torch.is_inference_mode_enabled() or not out.is_inference())
+    )
+
+
+def _write(op: _Callable[..., _Any], out: _Tensor, inputs: tuple[_Tensor, ...], **options: _Any) -> _Tensor:
+    with _bridge.on_stream(out.device):
+        op(*map(_bridge.to_rowkit, inputs), out=_bridge.to_rowkit(out), **options)
+    _torch.autograd.graph.increment_version(out)
+    return out
+
+
+def gather(
+    x: _Tensor,
+    ids: _Any,
+    axis: int = 0,
+    *,
+    batch_dims: int = 0,
+    bounds: str = "raise",
+    sparse_grad: bool = False,
+    out: _Tensor | None = None,
+) -> _Tensor:
+    """The slices of `x` that `ids` name. On axis 0, `sparse_grad` makes the gradient a sparse tensor.
+
+    >>> gather(_torch.tensor([10, 20, 30]), [2, 7], bounds="skip").tolist()
+    [30, 0]
+    """
+    x = _arguments.data(x)
+    sparse = bool(sparse_grad) and axis in (0, -x.dim())
+    return _deliver("gather", _indexing.call_gather(x, _arguments.ids(ids, x), axis, batch_dims, bounds, sparse), out)
+
+
+def embedding_bag(
+    table: _Tensor,
+    ids: _Any,
+    offsets: _Any = None,
+    *,
+    mode: str = "sum",
+    weights: _Any = None,
+    padding_id: int | None = None,
+    bounds: str = "raise",
+    dtype: _torch.dtype | None = None,
+    sparse_grad: bool = False,
+    out: _Tensor | None = None,
+) -> _Tensor:
+    """A row for each bag. `offsets` ends with `len(ids)`, and `sparse_grad` makes the table's gradient sparse.
+
+    >>> embedding_bag(_torch.tensor([[1.0], [2.0], [4.0]]), [0, 2, 1], [0, 2, 2, 3]).tolist()
+    [[5.0], [0.0], [2.0]]
+    """
+    table = _arguments.data(table)
+    offsets = None if offsets is None else _arguments.ids(offsets, table)
+    weights = None if weights is None else _arguments.values(weights, table)
+    options = mode, padding_id, bounds, _arguments.dtype(dtype), False, bool(sparse_grad)
+    bags = _tables.call_bag(table, _arguments.ids(ids, table), offsets, weights, *options)
+    return _deliver("embedding_bag", bags, out)
+
+
+def one_hot(
+    ids: _Any,
+    depth: int,
+    on_value: _Any = 1,
+    off_value: _Any = 0,
+    *,
+    axis: int = -1,
+    dtype: _torch.dtype = _torch.float32,
+    bounds: str = "raise",
+    out: _Tensor | None = None,
+) -> _Tensor:
+    """`on_value` where a new axis of length `depth` is at the id, and `off_value` elsewhere. It has no gradient.
+
+    >>> one_hot([2, 0], 3, dtype=_torch.int8).tolist()
+    [[0, 0, 1], [1, 0, 0]]
+    """
+    on, off = (_arguments.scalar("one_hot", value, _arguments.dtype(dtype)) for value in (on_value, off_value))
+    return _deliver("one_hot", _indexing.call_one_hot(_arguments.ids(ids), depth, on, off, axis, bounds), out)
+
+
+def index_add(
+    x: _Tensor, ids: _Any, y: _Any, axis: int = 0, *, bounds: str = "raise", out: _Tensor | None = None
+) -> _Tensor:
+    """`x` with the slices of `y` added where `ids` say. `out=x` works in place.
+
+    >>> index_add(_torch.zeros(3), [1, 1], [2, 3]).tolist()
+    [0.0, 5.0, 0.0]
+    """
+    x = _arguments.data(x)
+    inputs = x, _arguments.ids(ids, x), _arguments.values(y, x)
+    if _can_write_directly(out, *inputs):
+        return _write(_rk.index_add, out, inputs, axis=axis, bounds=bounds)
+    return _deliver("index_add", _indexing.call_index_add(*inputs, axis, bounds), out)
+
+
+def scatter(
+    x: _Tensor,
+    ids: _Any,
+    y: _Any,
+    axis: int = 0,
+    *,
+    reduce: str = "set",
+    bounds: str = "raise",
+    out: _Tensor | None = None,
+) -> _Tensor:
+    """`x` with the slices of `y` put where `ids` say, by "set", "sum", "prod", "min" or "max". `out=x` works in place.
+
+    >>> scatter(_torch.zeros(3), [1, 1], [3, 2], reduce="max").tolist()
+    [0.0, 3.0, 0.0]
+    """
+    x = _arguments.data(x)
+    ids, y = _arguments.ids(ids, x), _arguments.values(y, x)
+    if _can_write_directly(out, x, ids, y):
+        return _write(_rk.scatter, out, (x, ids, y), axis=axis, reduce=reduce, bounds=bounds)
+    if out is x and _indexing.scatter_needs_values(reduce):
+        x = x.clone()
+    return _deliver("scatter", _indexing.call_scatter(x, ids, y, axis, reduce, bounds), out)
+
+
+def segment_reduce(
+    y: _Tensor, ids: _Any, num_segments: int, *, reduce: str = "sum", bounds: str = "raise", out: _Tensor | None = None
+) -> _Tensor:
+    """The "sum", "mean", "min" or "max" of the slices of `y` that share an id. An empty segment gives zeros.
+
+    >>> segment_reduce(_torch.tensor([1.0, 2.0, 4.0]), [0, 2, 2], 3, reduce="mean").tolist()
+    [1.0, 0.0, 3.0]
+    """
+    y = _arguments.data(y)
+    segments = _indexing.call_segment_reduce(y, _arguments.ids(ids, y), num_segments, reduce, bounds)
+    return _deliver("segment_reduce", segments, out)

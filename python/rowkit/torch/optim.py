@@ -1,0 +1,121 @@
+"""PyTorch's optimizers with rowkit's update, for dense and sparse gradients together.
+
+They have PyTorch's arguments, defaults and state dicts. A sparse gradient's absent rows are not touched, by momentum
+or by decay, and nor is their state. 16-bit parameters keep float32 state and are rounded stochastically.
+"""
+
+from typing import Any as _Any
+
+import torch as _torch
+
+from . import _amsgrad
+from ._optimizer import Batch as _Batch
+from ._optimizer import Group as _Group
+from ._optimizer import Optimizer as _Optimizer
+from ._optimizer import Rule as _Rule
+
+__all__ = ["FTRL", "SGD", "Adagrad", "Adam", "AdamW"]
+
+
+def _numbers(group: _Group, *names: str) -> dict[str, float]:
+    return {name: float(group[name]) for name in names}
+
+
+class SGD(_Optimizer, _torch.optim.SGD):
+    """`torch.optim.SGD`. Its momentum buffer is dense, and a sparse gradient moves only its own rows."""
+
+    def _first_states(self, group: _Group) -> dict[str, float]:
+        return {"momentum_buffer": 0.0} if group["momentum"] else {}
+
+    def _rule(self, batch: _Batch) -> _Rule:
+        group = batch.group
+        if not group["momentum"]:
+            return _Rule("sgd", _numbers(group, "lr", "weight_decay"), {})
+        # A buffer starts as the gradient itself.
+        names = "lr", "weight_decay", "momentum", *(() if batch.has_new_state else ("dampening",))
+        return _Rule("sgd", _numbers(group, *names), {"nesterov": bool(group["nesterov"])})
+
+
+class Adagrad(_Optimizer, _torch.optim.Adagrad):
+    """`torch.optim.Adagrad`. It takes `weight_decay` with sparse gradients too."""
+
+    def __init__(self, params: _Any, *args: _Any, **kwargs: _Any) -> None:
+        super().__init__(params, *args, **kwargs)
+        # PyTorch has made the sums already, in each parameter's own dtype.
+        for group in self.param_groups:
+            for param in group["params"]:
+                if param.dtype in (_torch.float16, _torch.bfloat16):
+                    self.state[param].pop("sum", None)
+                self._prepare(param, self.state[param], self._first_states(group))
+
+    def _first_states(self, group: _Group) -> dict[str, float]:
+        return {"sum": self.defaults["initial_accumulator_value"]}
+
+    def _rule(self, batch: _Batch) -> _Rule:
+        numbers = _numbers(batch.group, "lr", "eps", "weight_decay")
+        numbers["lr"] /= 1 + batch.steps_done * batch.group["lr_decay"]
+        return _Rule("adagrad", numbers, {})
+
+
+class _Adam(_Optimizer):
+    def _first_states(self, group: _Group) -> dict[str, float]:
+        return {"exp_avg": 0.0, "exp_avg_sq": 0.0} | ({"max_exp_avg_sq": 0.0} if group["amsgrad"] else {})
+
+    def _rule(self, batch: _Batch) -> _Rule:
+        group = batch.group
+        betas = {"beta1": float(group["betas"][0]), "beta2": float(group["betas"][1])}
+        flags = {"decoupled": bool(group["decoupled_weight_decay"])}
+        return _Rule("adam", _numbers(group, "lr", "eps", "weight_decay") | betas, flags)
+
+    def _update(self, batch: _Batch) -> None:
+        if batch.group["amsgrad"]:
+            _amsgrad.update(batch, self._rule(batch), list(self._first_states(batch.group)))
+        else:
+            super()._update(batch)
+
+
+class Adam(_Adam, _torch.optim.Adam):
+    """`torch.optim.Adam`. It takes sparse gradients too, and so stands in for `SparseAdam`."""
+
+
+class AdamW(_Adam, _torch.optim.AdamW):
+    """`torch.optim.AdamW`. It takes sparse gradients too, and decays only their rows."""
+
+
+class FTRL(_Optimizer):
+    """Follow the regularised leader, as `rowkit.optim.FTRL`. Its states are `accumulator` and `linear`.
+
+    >>> w = _torch.nn.Parameter(_torch.zeros(2))
+    >>> w.grad = _torch.tensor([0.5, -2.0])
+    >>> FTRL([w], lr=1.0, l1=1.0, initial_accumulator=0.0).step()
+    >>> w.tolist()
+    [0.0, 0.5]
+    """
+
+    def __init__(
+        self,
+        params: _Any,
+        lr: float,
+        *,
+        l1: float = 0.0,
+        l2: float = 0.0,
+        lr_power: float = -0.5,
+        initial_accumulator: float = 0.1,
+    ) -> None:
+        defaults = {"lr": lr, "l1": l1, "l2": l2, "lr_power": lr_power, "initial_accumulator": initial_accumulator}
+        for name, value in defaults.items():
+            if not 0 <= (-value if name == "lr_power" else value) < float("inf"):
+                sign = "positive" if name == "lr_power" else "negative"
+                raise ValueError(f"FTRL: {name} is {value}, but must be finite and not {sign}")
+        super().__init__(params, defaults)
+
+    def _first_states(self, group: _Group) -> dict[str, float]:
+        return {"accumulator": group["initial_accumulator"], "linear": 0.0}
+
+    def _rule(self, batch: _Batch) -> _Rule:
+        return _Rule("ftrl", _numbers(batch.group, "lr", "l1", "l2", "lr_power"), {})
+
+    def _update(self, batch: _Batch) -> None:
+        # The rule divides by the rate, and a warm-up may start that at 0.
+        if batch.group["lr"]:
+            super()._update(batch)
