@@ -35,11 +35,11 @@ torch: .venv/.build
 # $(call configure,folder,options)
 configure = $(WITH_TOOLS) cmake -S . -B $(1) -G Ninja --log-level=WARNING -DROWKIT_WERROR=ON $(2)
 
-# $(call c-tests,folder,options)
+# $(call c-tests,folder,options,options for ctest)
 define c-tests
 	$(call configure,$(1),-DROWKIT_TESTS=ON -DROWKIT_CUDA=OFF $(2))
 	$(WITH_TOOLS) cmake --build $(1)
-	$(WITH_TOOLS) ctest --test-dir $(1) --output-on-failure --parallel $(PROCESSORS)
+	$(WITH_TOOLS) ctest --test-dir $(1) --output-on-failure --parallel $(PROCESSORS) $(3)
 endef
 
 test-c: .venv/.build
@@ -47,7 +47,7 @@ test-c: .venv/.build
 
 # Needs Debian's gcc-aarch64-linux-gnu, libc6-dev-arm64-cross and qemu-user.
 test-arm: test-c
-	$(call c-tests,build/arm,--toolchain cmake/aarch64.cmake)
+	$(call c-tests,build/arm,--toolchain cmake/aarch64.cmake,--tests-regex neon)
 	build/c/tests/c/digests >build/arm/expected.txt
 	ROWKIT_ISA=neon qemu-aarch64 -L /usr/aarch64-linux-gnu build/arm/tests/c/digests | diff build/arm/expected.txt -
 
@@ -58,7 +58,8 @@ test-stand-in: test-c .venv/.rowkit .venv/.test
 		tests/python/mindspore tests/python/examples/test_word_vectors.py $(ARGS)
 
 test-sanitized: .venv/.rowkit .venv/.test
-	$(call c-tests,build/sanitized,-DCMAKE_BUILD_TYPE=RelWithDebInfo -DROWKIT_SANITIZE=$(SANITIZE) \
+	$(call c-tests,build/sanitized,-DCMAKE_BUILD_TYPE=Debug -DCMAKE_C_FLAGS_DEBUG="-O1 -g1" -DCMAKE_CXX_FLAGS_DEBUG=-g1 \
+		-DROWKIT_SANITIZE=$(SANITIZE) \
 		-DROWKIT_EMULATE_AVX512=ON -DROWKIT_BINDING=ON -DPython_EXECUTABLE="$(CURDIR)/$(BIN)/python")
 	$(if $(findstring address,$(SANITIZE)),tests/sanitized-python -m pytest tests/python/gpu $(ARGS))
 

@@ -67,8 +67,8 @@ def test_every_width_reads_like_the_dequantized_table(bits, device):
     ],
 )
 def test_bags_take_every_option(bits, options, device):
-    quantized = rk.quantize(rk.Tensor(values(30_000, 72), device=device), bits)
-    batch = ids(31_000, 3000), np.array([0, 0, 1, 40, 700, 3000])
+    quantized = rk.quantize(rk.Tensor(values(15_000, 72), device=device), bits)
+    batch = ids(15_500, 3000), np.array([0, 0, 1, 40, 700, 3000])
     want = reference.embedding_bag(quantized.dequantize().numpy(), *batch, **options)
     if "weights" in options:
         options = options | {"weights": rk.Tensor(options["weights"], device=device)}

@@ -1,5 +1,6 @@
 """Streams, and DLPack with another library, whose part the tests play through the stand-in."""
 
+import os
 import threading
 
 import capsules
@@ -133,7 +134,9 @@ def test_a_stream_is_an_int(handle):
     ],
     ids=["host-reads-device", "kernel-reads-host", "kernel-overruns", "kernel-reads-other-device"],
 )
-def test_the_stand_in_notices(misuse):
+def test_the_stand_in_notices(misuse, request):
+    if "kernel-reads" in request.node.name and "libasan" in os.environ.get("LD_PRELOAD", ""):
+        pytest.skip("the stand-in follows a kernel's accesses with hooks that AddressSanitizer's build lacks")
     start = "import ctypes, capsules, devices, numpy as np, rowkit as rk; tensor = rk.ones(4, device='cuda')"
     done = python("-c", f"{start}; tensor.numpy(); print('ready', flush=True); {misuse}")
     assert (done.stdout, done.returncode != 0, "Traceback" in done.stderr) == ("ready\n", True, False)
