@@ -1,0 +1,216 @@
+"""A sharded checkpoint on disk: its manifest, its files, and the order of writes that makes a save atomic.
+
+docs/sharding.md describes the format.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import re
+import secrets
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+
+import rowkit as rk
+from rowkit._atomic import replacing
+
+from .._bridge import to_rowkit, to_torch
+from ._ranks import Ranks
+
+FORMAT = "rowkit.sharded"
+VERSION = 1
+MANIFEST = "manifest.json"
+
+# A rank's file, or what a killed process left of one.
+_OUR_FILES = re.compile(r"rank-\d+-of-\d+\.[0-9a-f]{16}\.safetensors|\.rowkit-[0-9a-f]{16}\.tmp")
+
+
+class Writer:
+    """Turns nested state into JSON, and collects the tensors that belong in this rank's file."""
+
+    def __init__(self, ranks: Ranks) -> None:
+        self._ranks = ranks
+        self._tensors: dict[str, torch.Tensor] = {}
+        self._row_keys: dict[str, str] = {}
+        # By id, so that a tied weight is stored once. `_tensors` keeps the ids from being reused.
+        self._nodes: dict[int, dict[str, str]] = {}
+        self._tables: dict[str, dict[str, Any]] = {}
+
+    def add_table(self, name: str, num_rows: int, width: int) -> None:
+        blocks = [[block.start, block.stop] for block in self._ranks.blocks(num_rows)]
+        self._tables[name] = {"shape": [num_rows, width], "rows": blocks}
+
+    def encode(self, value: object, key: str, table: str | None = None) -> Any:
+        """The manifest's entry for `value`. With `table`, a tensor that has axes is this rank's rows of that table."""
+        match value:
+            case torch.Tensor():
+                if id(value) not in self._nodes:
+                    self._nodes[id(value)] = self._add_tensor(value, key, table if value.dim() else None)
+                return self._nodes[id(value)]
+            case None | bool() | int() | float() | str():
+                return value
+            case list() | tuple():
+                items = [self.encode(item, f"{key}/{place}", table) for place, item in enumerate(value)]
+                return items if isinstance(value, list) else {"tuple": items}
+            case dict() if all(isinstance(name, str) for name in value):
+                return {"dict": {name: self.encode(item, f"{key}/{name}", table) for name, item in value.items()}}
+        raise TypeError(f"save_sharded: cannot save {key}, a {type(value).__name__}")
+
+    def _add_tensor(self, tensor: torch.Tensor, key: str, table: str | None) -> dict[str, str]:
+        self._tensors[key] = tensor
+        if table is None:
+            return {"tensor": key}
+        start, stop = self._tables[table]["rows"][self._ranks.rank]
+        if len(tensor) != stop - start:
+            raise ValueError(f"save_sharded: {key} has shape {tuple(tensor.shape)}, not a row for each of {table}")
+        self._row_keys[key] = table
+        return {"tensor": key, "table": table}
+
+    def commit(self, folder: Path, contents: dict[str, Any]) -> None:
+        """Writes every rank's file under a new name, then replaces the manifest, then removes the older files."""
+        ranks = self._ranks
+        saves, tables, row_keys = zip(
+            *ranks.all_gather((secrets.token_hex(8), self._tables, self._row_keys)), strict=True
+        )
+        self._check_agreement(tables, row_keys)
+        files = [f"rank-{rank:05}-of-{ranks.size:05}.{saves[0]}.safetensors" for rank in range(ranks.size)]
+        path = folder / files[ranks.rank]
+        try:
+            with ranks.together():
+                folder.mkdir(parents=True, exist_ok=True)
+                self._write_file(path)
+            with ranks.together():
+                if ranks.rank == 0 and not all((folder / name).exists() for name in files):
+                    raise OSError(f"save_sharded: rank 0 does not see every rank's file; {folder} must be shared")
+        except BaseException:
+            if path.exists():
+                path.unlink()
+            raise
+        with ranks.together():
+            if ranks.rank == 0:
+                manifest = {"format": FORMAT, "version": VERSION, "files": files, "tables": self._tables, **contents}
+                _publish(folder, manifest)
+
+    def _check_agreement(self, tables: tuple[dict[str, Any], ...], row_keys: tuple[dict[str, str], ...]) -> None:
+        for rank in range(1, self._ranks.size):
+            if tables[rank] != tables[0]:
+                raise ValueError(f"save_sharded: ranks 0 and {rank} have different sharded tables")
+            for key, table in sorted(row_keys[0].items() ^ row_keys[rank].items()):
+                if range(*tables[0][table]["rows"][rank]):
+                    raise ValueError(f"save_sharded: only one of ranks 0 and {rank} has {key}")
+
+    def _write_file(self, path: Path) -> None:
+        keys = self._tensors if self._ranks.rank == 0 else self._row_keys
+        # torch.optim.SGD keeps a sparse momentum for a sparse gradient, and goes on just as well from a dense one.
+        rk.save(path, {key: to_rowkit(self._tensors[key].detach().to_dense().cpu()) for key in keys})
+
+
+def _publish(folder: Path, manifest: dict[str, Any]) -> None:
+    with replacing(folder / MANIFEST) as file:
+        file.write(json.dumps(manifest, indent=1).encode() + b"\n")
+    for path in folder.iterdir():
+        if _OUR_FILES.fullmatch(path.name) and path.name not in manifest["files"]:
+            path.unlink(missing_ok=True)
+
+
+@dataclass(frozen=True)
+class Rows:
+    """This rank's rows of a saved tensor, as views of the mapped files that hold them."""
+
+    pieces: list[torch.Tensor]
+    num_rows: int  # of all ranks together
+
+    def read(self, like: object = None) -> torch.Tensor:
+        """The rows, written into `like` if that is a tensor of their shape, so that no second copy is held."""
+        first, lengths = self.pieces[0], [len(piece) for piece in self.pieces]
+        shape = (sum(lengths), *first.shape[1:])
+        if isinstance(like, torch.Tensor) and like.shape == shape and not like.is_sparse:
+            result = like
+        else:
+            result = first.new_empty(shape)
+        for part, piece in zip(result.detach().split(lengths), self.pieces, strict=True):
+            part.copy_(piece)
+        return result
+
+
+class Reader:
+    """Finds this rank's part of a checkpoint, whatever the number of ranks that wrote it."""
+
+    def __init__(self, folder: Path, ranks: Ranks) -> None:
+        self._folder, self._ranks = folder, ranks
+        self._mapped: dict[int, dict[str, Any]] = {}
+        self.path = folder / MANIFEST
+        try:
+            self.manifest = json.loads(self.path.read_bytes())
+        except ValueError as error:
+            raise ValueError(f"{self.path}: not JSON: {error}") from None
+        if not isinstance(self.manifest, dict) or self.manifest.get("format") != FORMAT:
+            raise ValueError(f"{self.path}: not the manifest of a sharded checkpoint")
+        if (version := self.manifest.get("version")) != VERSION:
+            raise ValueError(f"{self.path}: the format's version is {version}, and this rowkit reads {VERSION}")
+
+    @contextlib.contextmanager
+    def checking(self) -> Iterator[None]:
+        """A block that walks the manifest, in which an entry that is missing or of another type is a `ValueError`."""
+        try:
+            yield
+        except (LookupError, TypeError, AttributeError) as error:
+            raise ValueError(f"{self.path}: an entry is missing or malformed: {error!r}") from error
+
+    def decode(self, node: Any) -> Any:
+        """What `Writer.encode` was given, with `Rows` in the place of a table's rows."""
+        match node:
+            case {"tensor": str(key), "table": str(table)}:
+                return self._rows(key, table)
+            case {"tensor": str(key)}:
+                return self._tensor(0, key).clone()
+            case {"tuple": list(items)}:
+                return tuple(map(self.decode, items))
+            case {"dict": dict(items)}:
+                return {name: self.decode(item) for name, item in items.items()}
+            case list():
+                return [self.decode(item) for item in node]
+            case dict():
+                raise ValueError(f"{self.path}: {node} is no kind of entry")
+        return node
+
+    def _blocks(self, table: str) -> list[range]:
+        """The rows of `table` in each file."""
+        entry = self.manifest["tables"][table]
+        blocks = [range(*pair) for pair in entry["rows"]]
+        starts, stops = [block.start for block in blocks], [block.stop for block in blocks]
+        if [*starts, entry["shape"][0]] != [0, *stops] or stops != sorted(stops):
+            raise ValueError(f"{self.path}: the row ranges of {table} do not cover it once")
+        return blocks
+
+    def _rows(self, key: str, table: str) -> Rows:
+        blocks = self._blocks(table)
+        wanted = self._ranks.blocks(blocks[-1].stop)[self._ranks.rank]
+        model = self._tensor(0, key)
+        pieces = []
+        for file, block in enumerate(blocks):
+            start, stop = max(block.start, wanted.start), min(block.stop, wanted.stop)
+            if start < stop:
+                tensor, shape = self._tensor(file, key), (len(block), *model.shape[1:])
+                if tensor.shape != shape:
+                    raise ValueError(f"{self._file(file)}: {key} has shape {tuple(tensor.shape)}, not {shape}")
+                pieces.append(tensor[start - block.start : stop - block.start])
+        return Rows(pieces or [model.new_empty((0, *model.shape[1:]))], blocks[-1].stop)
+
+    def _file(self, file: int) -> Path:
+        name = self.manifest["files"][file]
+        if Path(name).name != name:
+            raise ValueError(f"{self.path}: {name} is not a file of this folder")
+        return self._folder / name
+
+    def _tensor(self, file: int, key: str) -> torch.Tensor:
+        if file not in self._mapped:
+            self._mapped[file] = rk.load(self._file(file), mmap=True)
+        if key not in self._mapped[file]:
+            raise ValueError(f"{self._file(file)}: it has no {key}")
+        return to_torch(self._mapped[file][key])

@@ -1,0 +1,87 @@
+"""The collectives that sharded tables need, over a process group or over this process alone."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+from typing import TypeVar, cast
+
+import torch
+import torch.distributed as dist
+
+T = TypeVar("T")
+
+# The types that an error keeps on its way to the other ranks, subclasses first. Any other arrives as a RuntimeError.
+_SHARED_ERRORS = (
+    IndexError,
+    TypeError,
+    ValueError,
+    MemoryError,
+    NotImplementedError,
+    FileNotFoundError,
+    PermissionError,
+    OSError,
+)
+
+
+class Ranks:
+    """This process's place in `group`. `None` is the default group or, if there is none yet, this process alone."""
+
+    def __init__(self, group: dist.ProcessGroup | None = None) -> None:
+        if group is None and dist.is_available() and dist.is_initialized():
+            group = dist.group.WORLD
+        self.group = group
+        self.rank, self.size = (0, 1) if group is None else (dist.get_rank(group), dist.get_world_size(group))
+        if self.rank < 0:
+            raise ValueError("this process is not a member of the given process group")
+
+    def __deepcopy__(self, memo: dict[int, object]) -> Ranks:
+        return self
+
+    def blocks(self, num_rows: int) -> list[range]:
+        """The rows that each rank owns. The last blocks may be short or empty."""
+        length = -(-num_rows // self.size)
+        return [range(min(r * length, num_rows), min((r + 1) * length, num_rows)) for r in range(self.size)]
+
+    def all_to_all(self, rows: torch.Tensor, sent: list[int], received: list[int]) -> torch.Tensor:
+        """Sends the next `sent[r]` of `rows` to each rank `r`, and joins the `received[r]` that come from each."""
+        if self.size == 1:
+            return rows
+        result = rows.new_empty((sum(received), *rows.shape[1:]))
+        dist.all_to_all_single(result, rows.contiguous(), received, sent, group=self.group)
+        return result
+
+    def broadcast(self, tensor: torch.Tensor, source: int) -> None:
+        """Overwrites `tensor` with that of rank `source`."""
+        if self.group is not None and tensor.numel():
+            dist.broadcast(tensor, dist.get_global_rank(self.group, source), group=self.group)
+
+    def all_gather(self, value: T) -> list[T]:
+        """Every rank's `value`, which is a small Python object."""
+        values = [value] * self.size
+        if self.size > 1:
+            dist.all_gather_object(values, value, group=self.group)
+        return values
+
+    def raise_any(self, error: Exception | None) -> None:
+        """Raises on every rank if any has an `error`: its own, or else that of the first rank that has one."""
+        report = None
+        if error is not None:
+            kind = next((kind for kind in _SHARED_ERRORS if isinstance(error, kind)), RuntimeError)
+            report = (cast(type[Exception], kind), str(error))
+        reports = self.all_gather(report)
+        if error is not None:
+            raise error
+        for rank, report in enumerate(reports):
+            if report is not None:
+                raise report[0](f"{report[1]} (on rank {rank})")
+
+    @contextlib.contextmanager
+    def together(self) -> Iterator[None]:
+        """A block, free of collectives, that every rank finishes before any goes on, and that fails on all or none."""
+        try:
+            yield
+        except Exception as error:
+            self.raise_any(error)
+        else:
+            self.raise_any(None)
