@@ -2,6 +2,7 @@
 
     python examples/text_classifier.py data_full.json
     python examples/text_classifier.py data_full.json --dtype bfloat16      a table of half the size
+    python examples/text_classifier.py data_full.json --bits 8 4            also the accuracy of the table quantised
 
 The whole model is one table, with a row for each hashed feature of a query and a column for each class. A query's
 scores are the scaled sum of its features' rows, which is one embedding_bag.
@@ -34,6 +35,7 @@ EPOCHS = 5
 
 Ids = NDArray[np.int64]
 Example = tuple[str, str]
+Table = rk.Tensor | rk.QuantizedTable
 
 
 class DataError(Exception):
@@ -57,7 +59,7 @@ def pack(bags: Sequence[Ids]) -> tuple[Ids, Ids]:
     return np.concatenate(bags), np.cumsum([0, *map(len, bags)])
 
 
-def class_scores(table: rk.Tensor, ids: Ids, offsets: Ids) -> rk.Tensor:
+def class_scores(table: Table, ids: Ids, offsets: Ids) -> rk.Tensor:
     """Each bag's sum of rows, divided by the root of its length so that long queries do not dominate."""
     return rk.embedding_bag(table, ids, offsets, mode="sqrtn", dtype="float32")
 
@@ -99,10 +101,16 @@ def train(examples: list[Example], classes: list[str], dtype: str) -> rk.Tensor:
     return table
 
 
-def predict(table: rk.Tensor, queries: list[str], classes: list[str]) -> list[str]:
+def predict(table: Table, queries: list[str], classes: list[str]) -> list[str]:
     """The class with the highest score for each query."""
     scores = class_scores(table, *pack([features(query) for query in queries]))
     return [classes[i] for i in scores.argmax(axis=-1).numpy()]
+
+
+def accuracy(table: Table, test: list[Example], classes: list[str]) -> str:
+    predictions = predict(table, [query for query, _ in test], classes)
+    correct = sum(predicted == label for predicted, (_, label) in zip(predictions, test, strict=True))
+    return f"{100 * correct / len(test):.1f}% ({correct:,} of {len(test):,} queries)"
 
 
 def read_data(path: Path) -> tuple[list[Example], list[Example]]:
@@ -146,6 +154,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("path", type=Path, help="a CLINC150 JSON file, such as data_full.json")
     parser.add_argument("--dtype", choices=["float32", "bfloat16", "float16"], default="float32", help="of the table")
+    parser.add_argument("--bits", type=int, choices=[8, 4], nargs="+", default=[], help="also test it quantised")
     args = parser.parse_args()
     path = args.path
     try:
@@ -156,9 +165,11 @@ def main() -> None:
     classes = sorted({label for _, label in training})
     print(f"{len(training):,} training queries in {len(classes)} classes", flush=True)
     table = train(training, classes, args.dtype)
-    predictions = predict(table, [query for query, _ in test], classes)
-    correct = sum(predicted == label for predicted, (_, label) in zip(predictions, test, strict=True))
-    print(f"Test accuracy: {100 * correct / len(test):.1f}% ({correct:,} of {len(test):,} queries)")
+    print(f"Test accuracy: {accuracy(table, test, classes)}")
+    for bits in args.bits:
+        quantized = rk.quantize(table, bits)
+        sizes = f"{quantized.nbytes / 1e6:.1f} MB instead of {table.size * table.dtype.itemsize / 1e6:.1f} MB"
+        print(f"At {bits} bits: {accuracy(quantized, test, classes)}, in {sizes}")
 
 
 if __name__ == "__main__":

@@ -3,6 +3,8 @@
     python examples/word_vectors.py                               the prose in Python's standard library
     python examples/word_vectors.py book.txt --words king river   any UTF-8 text with spaces between its words
     python examples/word_vectors.py --device cpu                  on the CPU even if there is a GPU
+    python examples/word_vectors.py --save vectors.safetensors    keep the vectors
+    python examples/word_vectors.py --load vectors.safetensors    query them again, without training
 
 Each word has a row in two tables. Training pulls a word's row in the first towards the rows in the second of the words
 around it, and pushes it away from those of random words, so words that are used alike end up with similar rows.
@@ -36,6 +38,7 @@ REPORT_SECONDS = 0.5
 LIBRARY_QUERIES = ["error", "directory", "dictionary", "arguments", "socket", "lock", "zip", "stdout", "month"]
 NUM_QUERIES = 10
 NUM_NEIGHBOURS = 5
+FILE_FORMAT = "word-vectors 1"
 
 Ids = NDArray[np.int32]
 Vectors = NDArray[np.float32]
@@ -133,18 +136,18 @@ def nearest(vectors: Vectors, word: int) -> list[int]:
     """The words with the highest cosine similarity to `word`, nearest first."""
     similarity = vectors @ vectors[word]
     similarity[word] = -np.inf
-    return [int(other) for other in np.argsort(-similarity, kind="stable")[:NUM_NEIGHBOURS]]
+    return [int(other) for other in np.argsort(-similarity, kind="stable")[:NUM_NEIGHBOURS] if other != word]
 
 
-def choose_queries(text: corpus.Corpus, vectors: Vectors) -> list[int]:
+def choose_queries(words: list[str], vectors: Vectors) -> list[int]:
     """Frequent words that have close neighbours, each from another group of words."""
     # In any language the very commonest words, and the shortest, are mostly grammar.
-    first = len(text.words) // 100
-    frequent = range(first, min(first + 300, len(text.words)))
+    first = len(words) // 100
+    frequent = range(first, min(first + 300, len(words)))
     neighbours = {word: nearest(vectors, word) for word in frequent}
 
     def rank(word: int) -> tuple[bool, float]:
-        return len(text.words[word]) > 3, float(np.mean(vectors[neighbours[word]] @ vectors[word]))
+        return len(words[word]) > 3, float(np.mean(vectors[neighbours[word]] @ vectors[word]))
 
     queries: list[int] = []
     shown: set[int] = set()
@@ -155,15 +158,82 @@ def choose_queries(text: corpus.Corpus, vectors: Vectors) -> list[int]:
     return queries[:NUM_QUERIES]
 
 
-def find_queries(text: corpus.Corpus, asked: list[str]) -> list[int]:
+def find_queries(words: list[str], asked: list[str]) -> list[int]:
     """The ids of the words that the user asked for."""
-    words = [word for phrase in asked for word in corpus.tokenise(phrase) or [phrase]]
-    if missing := [word for word in words if word not in text.words]:
+    queries = [word for phrase in asked for word in corpus.tokenise(phrase) or [phrase]]
+    if missing := [word for word in queries if word not in words]:
         raise corpus.TextError(f"no vector for words that are absent or too rare in the text: {', '.join(missing)}")
-    return [text.words.index(word) for word in words]
+    return [words.index(word) for word in queries]
 
 
-def main() -> None:
+def print_neighbours(words: list[str], vectors: Vectors, queries: list[int]) -> None:
+    print("\nNearest neighbours:")
+    for word in queries:
+        print(f"  {words[word] + ':':<14} {', '.join(words[other] for other in nearest(vectors, word))}")
+
+
+def save_vectors(path: Path, words: list[str], vectors: Vectors, queries: list[int]) -> None:
+    """Stores the vectors with their words, and the words to show when none are asked for."""
+    shown = " ".join(words[word] for word in queries)
+    rk.save(path, {"vectors": vectors}, {"format": FILE_FORMAT, "words": " ".join(words), "queries": shown})
+
+
+def load_vectors(path: Path) -> tuple[list[str], Vectors, list[str]]:
+    """What save_vectors stored, also after `python -m rowkit quantize`."""
+    metadata = rk.load_metadata(path)
+    if metadata.get("format") != FILE_FORMAT:
+        raise ValueError(f"{path}: its format is {metadata.get('format')!r}, and --save writes {FILE_FORMAT!r}")
+    words, table = metadata.get("words", "").split(), rk.load(path, mmap=True).get("vectors")
+    if table is None or len(table.shape) != 2 or len(table) != len(words):
+        raise ValueError(f"{path}: it does not have a vector for each of its {len(words):,} words")
+    if isinstance(table, rk.QuantizedTable):
+        table = table.dequantize()
+    return words, np.asarray(table, np.float32), metadata.get("queries", "").split()
+
+
+def query_saved(path: Path, asked: list[str]) -> None:
+    try:
+        words, vectors, shown = load_vectors(path)
+        queries = find_queries(words, asked or shown)
+    except OSError as error:
+        sys.exit(f"error: {path}: {error.strerror}")
+    except corpus.TextError as error:
+        sys.exit(f"error: {path}: {error}")
+    except ValueError as error:
+        sys.exit(f"error: {error}")
+    print(f"Loaded the vectors of {len(words):,} words from {path}")
+    print_neighbours(words, vectors, queries)
+
+
+def train_and_query(args: argparse.Namespace) -> None:
+    try:
+        device = rk.empty(0, device=args.device or default_device()).device
+    except (RuntimeError, ValueError) as error:
+        sys.exit(f"error: --device: {error}")
+
+    source = args.file or "Python's standard library"
+    try:
+        text = corpus.encode(corpus.read_file(args.file) if args.file else corpus.read_standard_library())
+        queries = find_queries(text.words, args.words)
+    except corpus.TextError as error:
+        sys.exit(f"error: {source}: {error}")
+    print(f"Read {source}: {len(text.ids):,} words to train on, {len(text.words):,} different ones", flush=True)
+
+    vectors = train(text, args.pairs or min(PAIRS_PER_WORD * len(text.ids), MAX_PAIRS), device)
+
+    if not queries and not args.file:
+        queries = [text.words.index(word) for word in LIBRARY_QUERIES if word in text.words]
+    queries = queries or choose_queries(text.words, vectors)
+    if args.save:
+        try:
+            save_vectors(args.save, text.words, vectors, queries)
+        except OSError as error:
+            sys.exit(f"error: {args.save}: {error.strerror}")
+        print(f"Saved the vectors to {args.save}")
+    print_neighbours(text.words, vectors, queries)
+
+
+def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("file", nargs="?", type=Path, help=f"UTF-8 text, up to {corpus.MAX_FILE_BYTES // 10**6} MB")
     parser.add_argument("--words", nargs="+", default=[], metavar="WORD", help="print the neighbours of these words")
@@ -174,32 +244,30 @@ def main() -> None:
         help=f"train on N pairs (default: {PAIRS_PER_WORD} for each word of the text, at most {MAX_PAIRS:,})",
     )
     parser.add_argument("--device", help="cpu, cuda or cuda:N (default: a GPU if there is one)")
+    parser.add_argument("--save", type=Path, metavar="FILE", help="save the vectors in this safetensors file")
+    parser.add_argument("--load", type=Path, metavar="FILE", help="query saved vectors, without training")
     args = parser.parse_args()
     if args.pairs is not None and args.pairs < 1:
         parser.error("--pairs must be at least 1")
-    try:
-        device = rk.empty(0, device=args.device or default_device()).device
-    except (RuntimeError, ValueError) as error:
-        sys.exit(f"error: --device: {error}")
+    if args.load and (args.file or args.pairs or args.save):
+        parser.error("--load does not train, so it takes no text, --pairs or --save")
+    # Better now than after the training.
+    if args.save and (args.save.is_dir() or not args.save.parent.is_dir()):
+        parser.error(f"--save needs the name of a file in a folder that exists, not {args.save}")
+    if args.save and args.file and args.save.resolve() == args.file.resolve():
+        parser.error("--save would overwrite the text")
+    return args
+
+
+def main() -> None:
+    args = parse_arguments()
     if isinstance(sys.stdout, io.TextIOWrapper):
         # The words come from UTF-8 text, and an ASCII locale could not print them.
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
-
-    source = args.file or "Python's standard library"
-    try:
-        text = corpus.encode(corpus.read_file(args.file) if args.file else corpus.read_standard_library())
-        queries = find_queries(text, args.words)
-    except corpus.TextError as error:
-        sys.exit(f"error: {source}: {error}")
-    print(f"Read {source}: {len(text.ids):,} words to train on, {len(text.words):,} different ones", flush=True)
-
-    vectors = train(text, args.pairs or min(PAIRS_PER_WORD * len(text.ids), MAX_PAIRS), device)
-
-    if not queries and not args.file:
-        queries = [text.words.index(word) for word in LIBRARY_QUERIES if word in text.words]
-    print("\nNearest neighbours:")
-    for word in queries or choose_queries(text, vectors):
-        print(f"  {text.words[word] + ':':<14} {', '.join(text.words[other] for other in nearest(vectors, word))}")
+    if args.load:
+        query_saved(args.load, args.words)
+    else:
+        train_and_query(args)
 
 
 if __name__ == "__main__":

@@ -1,11 +1,13 @@
 import json
 import random
 import re
+import sys
 import zlib
 
 import numpy as np
 import pytest
 import text_classifier
+from stored import SHARED
 
 import rowkit as rk
 
@@ -32,6 +34,27 @@ def test_accuracy_counts_the_test_queries_that_were_learnt(run_example, tmp_path
     result = run_example("text_classifier.py", tmp_path / "data.json", "--dtype", dtype)
     assert result.returncode == 0, result.stderr
     assert result.stdout == "350 training queries in 4 classes\nTest accuracy: 97.5% (39 of 40 queries)\n"
+
+
+def test_the_quantised_table_is_the_one_that_is_tested(tmp_path, monkeypatch, capsys):
+    # Four bits cannot tell the scores of "b" and "c" apart, so the first of them wins.
+    table = rk.Tensor(np.tile([0.0, 0.99, 1.0], (text_classifier.NUM_ROWS, 1)), "float32")
+    (tmp_path / "data.json").write_text(json.dumps({"train": [["hi", c] for c in "abc"], "test": [["hi", "c"]]}))
+    monkeypatch.setattr(text_classifier, "train", lambda *_: table)
+    monkeypatch.setattr(sys, "argv", ["text_classifier.py", str(tmp_path / "data.json"), "--bits", "8", "4"])
+    text_classifier.main()
+    assert capsys.readouterr().out.splitlines()[2:] == [
+        "At 8 bits: 100.0% (1 of 1 queries), in 2.9 MB instead of 3.1 MB",
+        "At 4 bits: 0.0% (0 of 1 queries), in 2.6 MB instead of 3.1 MB",
+    ]
+
+
+@pytest.mark.skipif(not SHARED.is_dir(), reason="needs the public data")
+def test_eight_bits_lose_under_three_tenths_of_a_point_on_clinc150(run_example):
+    result = run_example("text_classifier.py", SHARED / "clinc150" / "data_small.json", "--bits", "8")
+    exact, quantized = (int(count.replace(",", "")) for count in re.findall(r"([\d,]+) of 4,500", result.stdout))
+    assert exact > 0.89 * 4500
+    assert exact - quantized < 0.003 * 4500
 
 
 def test_features_are_words_pairs_and_character_grams_under_a_stable_hash():

@@ -8,8 +8,10 @@ import corpus
 import numpy as np
 import pytest
 import word_vectors
+from stored import SAMPLES
 
 import rowkit as rk
+from rowkit import _cli
 
 SYNONYMS = [
     ("sofa", "couch"),
@@ -55,6 +57,55 @@ def test_two_runs_choose_the_same_words_and_neighbours(run_example, text_file):
     first, second = (neighbours(run_example("word_vectors.py", text_file, "--pairs", "50000").stdout) for _ in range(2))
     assert len(first) >= 3
     assert first == second
+
+
+@pytest.fixture
+def run_main(monkeypatch, capsys):
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["word_vectors.py", *map(str, arguments)])
+        word_vectors.main()
+        return capsys.readouterr().out
+
+    return run
+
+
+def test_saved_vectors_are_queried_again_without_training(run_main, monkeypatch, text_file):
+    saved = text_file.with_name("my vectors")
+    trained = neighbours(run_main(text_file, "--device", "cpu", "--pairs", 200_000, "--save", saved))
+    text_file.unlink()
+    monkeypatch.delattr(word_vectors, "train")
+    assert trained
+    assert neighbours(run_main("--load", saved)) == trained
+    assert _cli.main(["quantize", str(saved), str(saved)]) == 0
+    found = neighbours(run_main("--load", saved, "--words", *(word for word, _ in SYNONYMS)))
+    assert [(word, others[0]) for word, others in found.items()] == SYNONYMS
+
+
+def test_the_sample_of_saved_vectors(run_main):
+    found = neighbours(run_main("--load", SAMPLES / "word-vectors-v1.safetensors"))
+    assert found == {"north": ["northeast", "east", "south"]}
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ([SAMPLES / "absent"], "No such file"),
+        ([__file__], "not a safetensors file"),
+        ([SAMPLES / "plain.safetensors"], "its format is None"),
+        ([SAMPLES / "word-vectors-v1.safetensors", "--words", "west"], "no vector for .*west"),
+    ],
+)
+def test_what_cannot_be_loaded_gets_one_line(run_main, arguments, cause):
+    with pytest.raises(SystemExit, match=f"^error: {re.escape(str(arguments[0]))}: .*{cause}.*$"):
+        run_main("--load", *arguments)
+
+
+@pytest.mark.parametrize("target", ["absent/vectors", ".", "text.txt"])
+def test_a_bad_place_to_save_is_refused_before_training(run_main, capsys, text_file, target):
+    with pytest.raises(SystemExit):
+        run_main(text_file, "--save", text_file.parent / target)
+    output, errors = capsys.readouterr()
+    assert (output, "error: --save" in errors) == ("", True)
 
 
 def test_the_default_text_is_the_standard_library(run_example):
