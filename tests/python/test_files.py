@@ -2,8 +2,6 @@
 
 import json
 import os
-import subprocess
-import sys
 import tracemalloc
 from pathlib import Path
 
@@ -168,6 +166,15 @@ def test_training_goes_on_from_a_file_in_a_new_process_with_the_same_bits(path):
     assert run_script(script) == digest(trainer.state())
 
 
+@either_way
+def test_a_compiled_function_saves_and_loads_on_every_call(path, mmap):
+    save = rk.jit(lambda x: rk.save(path, {"x": x * 2}))
+    load = rk.jit(lambda x: rk.load(path, mmap=mmap)["x"] + x)
+    for value in (1.0, 2.0, 3.0):
+        save(rk.Tensor([value]))
+        assert_holds(load(rk.Tensor([0.5])), [2 * value + 0.5])
+
+
 def test_keys_choose_tensors(path):
     rk.save(path, {"a": [1], "b": [2], "c": [3]})
     assert [(name, t.item()) for name, t in rk.load(path, keys=iter("ca")).items()] == [("c", 3), ("a", 1)]
@@ -289,8 +296,7 @@ def test_nothing_stays_open(path):
 
 
 def test_importing_rowkit_does_not_import_the_library():
-    check = "import sys, rowkit; sys.exit('safetensors' in sys.modules or 'tqdm' in sys.modules)"
-    assert subprocess.run([sys.executable, "-c", check], check=False).returncode == 0
+    assert run_script("import sys, rowkit; print({'safetensors', 'tqdm'} & set(sys.modules))") == "set()"
 
 
 @either_way

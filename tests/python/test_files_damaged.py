@@ -39,6 +39,7 @@ DAMAGED = {
     "cut-in-header": (WHOLE[:30], "truncated"),
     "cut-in-data": (WHOLE[:-1], "truncated"),
     "trailing": (WHOLE + b"\n", "trailing bytes"),
+    "byte-order-mark": (b"\xef\xbb\xbf" + WHOLE, "not a safetensors file"),
     "zeros": (bytes(100), "not a safetensors file"),
     "text": (b"word,vector\nking,0.25\n", "not a safetensors file"),
     "npy": (written_by(np.save), ".npy"),
@@ -111,6 +112,11 @@ def test_a_header_length_that_lies_within_a_large_file_allocates_nothing(path):
         assert tracemalloc.get_traced_memory()[1] < 1_000_000
     finally:
         tracemalloc.stop()
+
+
+def test_a_mindspore_checkpoint_is_sent_to_its_reader():
+    with raises(ValueError, "sample.ckpt", "load_checkpoint"):
+        rk.load(SAMPLES.parent / "python" / "mindspore" / "data" / "sample.ckpt")
 
 
 def test_a_pickle_is_not_run(path):

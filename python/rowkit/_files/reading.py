@@ -39,7 +39,10 @@ class Reader:
         return entry.nbytes > 0 and (self._origin + entry.start) % entry.itemsize == 0
 
     def map(self, entry: Entry) -> Tensor:
-        return _core.map_file(entry.shape, DTYPES[entry.code], None, self._descriptor, self._origin + entry.start)
+        tensor = _core.map_file(entry.shape, DTYPES[entry.code], None, self._descriptor, self._origin + entry.start)
+        # This reads no page, but counts as reading a value, so a compiled function will not replay an old mapping.
+        tensor.numpy()
+        return tensor
 
     def read(self, entry: Entry, device: str = "cpu") -> Tensor:
         dtype = DTYPES[entry.code]

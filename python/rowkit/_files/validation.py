@@ -35,17 +35,18 @@ def read_header(descriptor: int, path: str) -> bytes:
         with safetensors.safe_open(opened if os.path.exists(opened) else path, "numpy"):
             pass
     except safetensors.SafetensorError as error:
-        _check_start(first, length, size)
+        _check_start(path, first, length, size)
         if length <= _MAX_EXPLAINED_BYTES:
             _check_sizes(os.pread(descriptor, length, LENGTH_BYTES), size)
         raise ValueError(f"not a valid safetensors file ({error})") from None
     return os.pread(descriptor, length, LENGTH_BYTES)
 
 
-def _check_start(first: bytes, length: int, size: int) -> None:
-    is_json = first[LENGTH_BYTES:].lstrip()[:1] in (b"{", b"")
-    if not is_json:
+def _check_start(path: str, first: bytes, length: int, size: int) -> None:
+    if first[LENGTH_BYTES:].lstrip()[:1] not in (b"{", b""):
         kind = next((kind for signature, kind in _SIGNATURES.items() if first.startswith(signature)), None)
+        if kind is None and path.endswith(".ckpt"):
+            kind = "a MindSpore checkpoint, which rowkit.mindspore.load_checkpoint reads"
         raise ValueError(f"not a safetensors file: {f'it looks like {kind}' if kind else 'it has no JSON header'}")
     if LENGTH_BYTES + length > size:
         raise ValueError(f"truncated or damaged: its header claims {length:,} bytes, and the file has {size:,}")
