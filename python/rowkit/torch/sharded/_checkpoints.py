@@ -6,7 +6,7 @@ import itertools
 import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import torch
 from torch.nn.parallel import DistributedDataParallel
@@ -16,7 +16,7 @@ from ._folder import Reader, Rows, Writer
 from ._ranks import Ranks
 from ._table import ROWS_KEY, ShardedTable, sharded_tables
 
-Optimizers = Optimizer | Sequence[Optimizer] | None
+Optimizers: TypeAlias = Optimizer | Sequence[Optimizer] | None
 
 
 def save_sharded(folder: str | os.PathLike[str], module: torch.nn.Module, optimizer: Optimizers = None) -> None:

@@ -68,7 +68,7 @@ class Exchange:
         return list(num_served)
 
 
-class _Fetch(torch.autograd.Function):
+class _Fetch(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     def forward(ctx: Any, shard: torch.Tensor, route: Route) -> torch.Tensor:
         ctx.route, ctx.shard_shape = route, tuple(shard.shape)
@@ -77,7 +77,7 @@ class _Fetch(torch.autograd.Function):
         return route.ranks.all_to_all(rows, route.num_served, route.num_asked)
 
     @staticmethod
-    @once_differentiable
+    @once_differentiable  # type: ignore[untyped-decorator]
     def backward(ctx: Any, gradient: torch.Tensor) -> tuple[torch.Tensor, None]:
         route: Route = ctx.route
         parts = route.ranks.all_to_all(gradient, route.num_asked, route.num_served)

@@ -203,7 +203,7 @@ class Reader:
         return Rows(pieces or [model.new_empty((0, *model.shape[1:]))], blocks[-1].stop)
 
     def _file(self, file: int) -> Path:
-        name = self.manifest["files"][file]
+        name: str = self.manifest["files"][file]
         if Path(name).name != name:
             raise ValueError(f"{self.path}: {name} is not a file of this folder")
         return self._folder / name

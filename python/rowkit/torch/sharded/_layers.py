@@ -48,6 +48,7 @@ class ShardedEmbedding(ShardedTable):
     (range(0, 10), torch.Size([1, 3, 4]))
     """
 
+    @torch._disable_dynamo  # type: ignore[untyped-decorator]
     def forward(self, input: torch.Tensor) -> torch.Tensor:
         """The rows that `input` names. A bad id on any rank is an `IndexError` on all."""
         with _checking(self) as outline:
@@ -81,6 +82,7 @@ class ShardedEmbeddingBag(ShardedTable):
         super().__init__(num_embeddings, embedding_dim, group=group, seed=seed, device=device, dtype=dtype)
         self.mode = mode
 
+    @torch._disable_dynamo  # type: ignore[untyped-decorator]
     def forward(
         self,
         input: torch.Tensor,

@@ -31,7 +31,8 @@ class Ranks:
         if group is None and dist.is_available() and dist.is_initialized():
             group = dist.group.WORLD
         self.group = group
-        self.rank, self.size = (0, 1) if group is None else (dist.get_rank(group), dist.get_world_size(group))
+        self.rank: int = 0 if group is None else dist.get_rank(group)
+        self.size: int = 1 if group is None else dist.get_world_size(group)
         if self.rank < 0:
             raise ValueError("this process is not a member of the given process group")
 
@@ -48,7 +49,9 @@ class Ranks:
         if self.size == 1:
             return rows
         result = rows.new_empty((sum(received), *rows.shape[1:]))
-        dist.all_to_all_single(result, rows.contiguous(), received, sent, group=self.group)
+        # A thread of gloo's may be the last to drop these two. If they led to the autograd graph, and so to the group,
+        # that thread could end up destroying the group and waiting for itself, which aborts the process.
+        dist.all_to_all_single(result.detach(), rows.detach().contiguous(), received, sent, group=self.group)
         return result
 
     def broadcast(self, tensor: torch.Tensor, source: int) -> None:

@@ -29,7 +29,7 @@ def _digest(*numbers: int) -> int:
     return int.from_bytes(hashlib.blake2b(repr(numbers).encode(), digest_size=8).digest(), "little") >> 1
 
 
-class ShardedTable(torch.nn.Module):
+class ShardedTable(torch.nn.Module):  # type: ignore[misc]
     """A table of which this rank holds the rows `rows`, in `weight`."""
 
     weight: torch.nn.Parameter

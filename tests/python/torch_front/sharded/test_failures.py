@@ -1,0 +1,92 @@
+"""What goes wrong on one rank is an error on the others, and never a hang."""
+
+import os
+import signal
+import time
+from datetime import timedelta
+from unittest import mock
+
+import pytest
+import torch
+import torch.distributed as dist
+from torch_front.sharded.cluster import DIED, on_ranks, run
+from torch_front.sharded.models import assert_equal, place
+
+import rowkit.torch as rkt
+
+TIMEOUT = 3
+
+
+@on_ranks(1, 2, 3, 4)
+def test_a_bad_id_on_one_rank_raises_on_all_and_the_next_call_works():
+    rank, size = place()
+    good = torch.tensor([[0, 4], [2, 3]])
+    for layer in (rkt.ShardedEmbedding(5, 2), rkt.ShardedEmbeddingBag(5, 2)):
+        want = layer(good).detach()
+        # 5 would be in the last rank's block, if that were as long as the others.
+        for culprit, bad in enumerate([5, -1, 2**63 - 1, -(2**63)]):
+            ids, guilty = good.clone(), rank == culprit % size
+            ids[1, 0] = bad if guilty else 1
+            where = "" if guilty else rf" \(on rank {culprit % size}\)"
+            with pytest.raises(IndexError, match=rf"ids\[1, 0\] is {bad}, outside \[0, 5\) for axis 0{where}$"):
+                layer(ids)
+            assert_equal(layer(good).detach(), want)
+
+
+@on_ranks(3)
+def test_other_bad_input_on_one_rank_raises_on_all():
+    ids, offsets = torch.tensor([0, 1, 2]), torch.tensor([0, 2])
+    for mode, arguments, error, message in [
+        ("sum", (ids, torch.tensor([0, 3, 2])), ValueError, r"offsets\[2\] is 2"),
+        ("sum", (ids, torch.tensor([0, 4])), ValueError, r"offsets\[1\] is 4"),
+        ("sum", (ids, offsets[None]), ValueError, "one axis"),
+        ("sum", (ids,), ValueError, "without offsets"),
+        ("sum", (ids.float(), offsets), TypeError, "integers"),
+        ("sum", ([0, 1], offsets), TypeError, "not list"),
+        ("sum", (ids, offsets, torch.ones(2)), ValueError, "weights have shape"),
+        ("mean", (ids, offsets, torch.ones(3)), NotImplementedError, "mode='sum'"),
+    ]:
+        layer = rkt.ShardedEmbeddingBag(5, 2, mode=mode)
+        with pytest.raises(error, match=message):
+            layer(*(arguments if dist.get_rank() == 1 else (ids, offsets)))
+
+
+@on_ranks(3)
+def test_ranks_that_call_different_tables_get_an_error():
+    odd_one_out = dist.get_rank() == 2
+    first, second = rkt.ShardedEmbedding(6, 2), rkt.ShardedEmbedding(6, 2)
+    for layer in (second if odd_one_out else first, rkt.ShardedEmbedding(6 + odd_one_out, 2)):
+        with pytest.raises(RuntimeError, match="different sharded tables"):
+            layer(torch.tensor([0, 5]))
+
+
+@on_ranks(2)
+def test_the_backend_is_lent_no_tensor_that_keeps_the_group_alive():
+    layer = rkt.ShardedEmbedding(6, 2)
+    with mock.patch.object(dist, "all_to_all_single", wraps=dist.all_to_all_single) as exchange:
+        torch.autograd.grad(layer(torch.tensor([0, 5])).square().sum(), layer.weight, create_graph=True)
+    assert [tensor.grad_fn for call in exchange.call_args_list for tensor in call.args[:2]] == [None] * 8
+
+
+def lose_rank_1(moment):
+    """The seconds until this rank's error."""
+    layer = rkt.ShardedEmbedding(8, 2, group=(group := dist.new_group()))
+    ids = torch.arange(8)
+    result = layer(ids)
+    dist.barrier(group)
+    dist.distributed_c10d._set_pg_timeout(timedelta(seconds=TIMEOUT), group)
+    if dist.get_rank() == 1:
+        if moment == "stall":
+            return None
+        os.kill(os.getpid(), signal.SIGKILL)
+    start = time.monotonic()
+    with pytest.raises(RuntimeError, match=r"Timed out|onnection|Read error"):
+        result.sum().backward() if moment == "backward" else layer(ids)
+    return time.monotonic() - start
+
+
+@pytest.mark.parametrize(("size", "moment"), [(2, "forward"), (4, "backward"), (3, "stall")])
+def test_a_lost_rank_gives_the_others_an_error_within_the_timeout(size, moment):
+    waits = run(size, lose_rank_1, moment=moment)
+    assert waits.pop(1) == (None if moment == "stall" else DIED)
+    assert max(waits) < 2 * TIMEOUT

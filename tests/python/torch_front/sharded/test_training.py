@@ -1,0 +1,93 @@
+"""Ranks train as one process does. Every test has uneven and empty batches, and dense layers under DDP."""
+
+import pytest
+import torch
+import torch.distributed as dist
+from torch.distributed.fsdp.sharded_grad_scaler import ShardedGradScaler
+from torch_front.sharded.cluster import on_ranks
+from torch_front.sharded.models import Model, assert_equal, loss_of, parallel, place, train, unsharded, weights
+
+import rowkit.torch as rkt
+
+
+@on_ranks(1, 2, 3, 4)
+@pytest.mark.parametrize("mode", ["sum", "mean", "max"])
+def test_training_equals_that_of_plain_pytorch(mode):
+    for name in ("SGD", "Adagrad"):
+        model = Model(mode=mode)
+        plain, before = unsharded(model), weights(model)
+        train(model, [getattr(rkt.optim, name)(model.parameters(), lr=0.1)], range(6))
+        train(plain, [getattr(torch.optim, name)(plain.parameters(), lr=0.1)], range(6), alone=True)
+        torch.testing.assert_close(weights(model), weights(plain))
+        assert not any(map(torch.allclose, weights(model), before))
+
+
+@on_ranks(4)
+@pytest.mark.parametrize(
+    ("name", "options"), [("SGD", {"momentum": 0.9}), ("Adam", {}), ("AdamW", {"weight_decay": 0.1}), ("FTRL", {})]
+)
+def test_optimizers_with_state_train_as_in_one_process(name, options):
+    model = Model()
+    plain = unsharded(model, sparse=True)
+    train(model, [getattr(rkt.optim, name)(model.parameters(), lr=0.05, **options)], range(6))
+    train(plain, [getattr(rkt.optim, name)(plain.parameters(), lr=0.05, **options)], range(6), alone=True)
+    torch.testing.assert_close(weights(model), weights(plain))
+
+
+@on_ranks(2)
+def test_a_step_counts_on_a_rank_whose_rows_nobody_read():
+    layer = rkt.ShardedEmbedding(4, 2)
+    plain = torch.nn.Embedding.from_pretrained(layer.full_weight(), freeze=False, sparse=True)
+    for each in (layer, plain):
+        optimizer = rkt.optim.Adam(each.parameters(), lr=0.1)
+        for row in (0, 0, 3):
+            optimizer.zero_grad()
+            each(torch.tensor([row])).sum().backward()
+            optimizer.step()
+    torch.testing.assert_close(layer.full_weight(), plain.weight.detach())
+
+
+@on_ranks(1, 4)
+def test_accumulated_gradients_are_clipped_by_the_norm_of_the_whole_model():
+    model = Model()
+    plain, wrapped = unsharded(model), parallel(model)
+    with wrapped.no_sync():
+        loss_of(wrapped, 0, *place()).backward()
+    loss_of(wrapped, 1, *place()).backward()
+    (loss_of(plain, 0, 0, 1) + loss_of(plain, 1, 0, 1)).backward()
+    want = torch.nn.utils.clip_grad_norm_(plain.parameters(), 0.1)
+    assert want > 1
+    torch.testing.assert_close(rkt.clip_grad_norm_(model.parameters(), 0.1), want)
+    rkt.optim.SGD(model.parameters(), lr=1.0).step()
+    torch.optim.SGD(plain.parameters(), lr=1.0).step()
+    torch.testing.assert_close(weights(model), weights(plain))
+
+
+@on_ranks(2)
+def test_gradients_of_several_calls_add_up():
+    # On the CPU, PyTorch cannot add two sparse tensors of float16.
+    for dtype in (torch.float32, torch.bfloat16):
+        layer = rkt.ShardedEmbedding(2, 1, dtype=dtype)
+        (layer(torch.tensor([0, 1])) + layer(torch.tensor([0, 0]))).sum().backward()
+        layer(torch.tensor([1])).sum().backward()
+        assert layer.weight.grad.float().to_dense().item() == [3, 2][dist.get_rank()]
+
+
+@on_ranks(4)
+def test_an_overflow_in_one_ranks_rows_makes_the_scaler_skip_the_step_on_all():
+    model = Model()
+    plain, wrapped = unsharded(model), parallel(model)
+    optimizer, scaler = rkt.optim.SGD(model.parameters(), lr=0.1), ShardedGradScaler("cpu", init_scale=1024.0)
+
+    def step(extra):
+        optimizer.zero_grad()
+        scaler.scale(loss_of(wrapped, 1, *place()) + extra * model.users(torch.tensor([0])).sum()).backward()
+        scaler.step(optimizer)
+        scaler.update()
+
+    step(1e38)
+    assert scaler.get_scale() == 512
+    assert_equal(weights(model), weights(plain))
+    step(0.0)
+    train(plain, [torch.optim.SGD(plain.parameters(), lr=0.1)], [1], alone=True)
+    torch.testing.assert_close(weights(model), weights(plain))
