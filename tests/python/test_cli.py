@@ -83,8 +83,9 @@ def test_a_dtype_that_rowkit_lacks_is_listed_and_copied(run, tmp_path):
     assert (copied["dtype"], bytes(copied["data"])) == ("F8_E5M2", b"ab")
 
 
-def test_quantize_holds_little_of_a_large_table(run, tmp_path):
-    size = 128 << 20
+def test_quantize_holds_little_of_a_large_table(run, tmp_path, monkeypatch):
+    monkeypatch.setattr(converting, "CHUNK_BYTES", 1 << 18)
+    size = 24 << 20
     write_raw(tmp_path / "in", {"table": entry("F32", [size // 1024, 256], 0, size)}, b"")
     os.truncate("in", os.path.getsize("in") + size)
     rk.empty_cache()

@@ -17,7 +17,7 @@ from support import assert_holds, assert_same, digest, raises, run_script
 from training import Trainer, batch
 
 import rowkit as rk
-from rowkit._files import header, reading
+from rowkit._files import header, reading, writing
 
 either_way = pytest.mark.parametrize("mmap", [False, True], ids=["read", "mapped"])
 
@@ -98,8 +98,9 @@ VIEWS = {
 
 
 @pytest.mark.parametrize("view", VIEWS.values(), ids=VIEWS)
-def test_any_layout_is_saved_without_a_second_copy(path, view):
-    table = view(np.arange(8_000_000, dtype="int32").reshape(-1, 250))
+def test_any_layout_is_saved_without_a_second_copy(path, monkeypatch, view):
+    monkeypatch.setattr(writing, "CHUNK_BYTES", 1 << 18)
+    table = view(np.arange(1_000_000, dtype="int32").reshape(-1, 250))
     rk.empty_cache()
     before = rk.memory_stats()["peak_bytes"]
     tracemalloc.start()
