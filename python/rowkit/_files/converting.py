@@ -1,6 +1,7 @@
 """Quantising the tables of a file into another, a few rows at a time."""
 
 from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -61,7 +62,7 @@ def quantize_file(
     return errors
 
 
-def _first_refused(rows: np.ndarray[tuple[int, ...], np.dtype[np.generic]], bits: int) -> int:
+def _first_refused(rows: np.ndarray[Any, Any], bits: int) -> int:
     """Search by halves. The op's own message counts rows from the start of the piece, not of the table."""
     low, high = 0, len(rows)
     while high - low > 1:
