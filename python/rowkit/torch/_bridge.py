@@ -27,8 +27,10 @@ def to_rowkit(tensor: torch.Tensor) -> rk.Tensor:
     """Return a tensor over the same memory. Whoever writes through it must bump the original's version."""
     if tensor.layout is not torch.strided:
         raise TypeError(f"rowkit needs a dense tensor here, not one of layout {tensor.layout}")
-    # DLPack cannot say that a tensor is lazily negated.
-    return _core.from_capsule(to_dlpack(tensor.resolve_neg() if tensor.is_neg() else tensor))
+    # DLPack cannot say that a tensor is lazily negated, or is zeros with no memory, as some gradients are.
+    if tensor.is_neg() or tensor._is_zerotensor():
+        tensor = torch.empty_like(tensor).copy_(tensor.detach())
+    return _core.from_capsule(to_dlpack(tensor))
 
 
 def to_torch(tensor: rk.Tensor) -> torch.Tensor:

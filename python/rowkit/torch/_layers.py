@@ -3,7 +3,6 @@
 from typing import Any, TypeVar
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from . import _arguments
@@ -37,7 +36,7 @@ def _renormalize(weight: Tensor, ids: Tensor, max_norm: float, norm_type: float)
     torch.embedding_renorm_(weight.detach(), call_checked_ids(ids, weight.shape[0]), max_norm, norm_type)
 
 
-class Embedding(nn.Embedding):
+class Embedding(nn.Embedding):  # type: ignore[misc]
     """`torch.nn.Embedding`, with its arguments and state dict. A bad id is an `IndexError` on every device.
 
     >>> Embedding.from_pretrained(torch.tensor([[1.0], [2.0]]))(torch.tensor([1, 0, 1])).tolist()
@@ -46,23 +45,15 @@ class Embedding(nn.Embedding):
 
     def forward(self, input: Tensor) -> Tensor:
         weight = self.weight
-        # TorchScript skips a branch only if this test stands alone.
-        if not torch.jit.is_scripting():  # noqa: SIM102
-            if _is_for_rowkit(weight, input):
-                return _look_up(self, weight, input)
-        return F.embedding(
-            input, weight, self.padding_idx, self.max_norm, self.norm_type, self.scale_grad_by_freq, self.sparse
-        )
+        if not _is_for_rowkit(weight, input):
+            return super().forward(input)
+        ids, padding_id = _arguments.ids(input, weight), _padding_id(self.padding_idx, weight)
+        if self.max_norm is not None:
+            _renormalize(weight, ids, self.max_norm, self.norm_type)
+        return call_embedding(weight, ids, padding_id, self.scale_grad_by_freq, self.sparse)
 
 
-def _look_up(layer: Embedding, weight: Tensor, input: Tensor) -> Tensor:
-    ids = _arguments.ids(input, weight)
-    if layer.max_norm is not None:
-        _renormalize(weight, ids, layer.max_norm, layer.norm_type)
-    return call_embedding(weight, ids, _padding_id(layer.padding_idx, weight), layer.scale_grad_by_freq, layer.sparse)
-
-
-class EmbeddingBag(nn.EmbeddingBag):
+class EmbeddingBag(nn.EmbeddingBag):  # type: ignore[misc]
     """`torch.nn.EmbeddingBag`, with its arguments and state dict. Bad ids and offsets raise on every device.
 
     >>> bag = EmbeddingBag.from_pretrained(torch.tensor([[1.0], [2.0]]), mode="sum")
@@ -72,22 +63,9 @@ class EmbeddingBag(nn.EmbeddingBag):
 
     def forward(self, input: Tensor, offsets: Tensor | None = None, per_sample_weights: Tensor | None = None) -> Tensor:
         weight = self.weight
-        if not torch.jit.is_scripting():  # noqa: SIM102
-            if _is_for_rowkit(weight, input):
-                return _pool(self, weight, input, offsets, per_sample_weights)
-        return F.embedding_bag(
-            input,
-            weight,
-            offsets,
-            self.max_norm,
-            self.norm_type,
-            self.scale_grad_by_freq,
-            self.mode,
-            self.sparse,
-            per_sample_weights,
-            self.include_last_offset,
-            self.padding_idx,
-        )
+        if not _is_for_rowkit(weight, input):
+            return super().forward(input, offsets, per_sample_weights)
+        return _pool(self, weight, input, offsets, per_sample_weights)
 
 
 def _check_mode(layer: EmbeddingBag, has_weights: bool) -> None:

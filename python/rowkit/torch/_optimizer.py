@@ -71,7 +71,7 @@ def gradient_of(param: Tensor, maximize: bool) -> rk.Tensor | rk.RowTensor:
     return -gradient if maximize else gradient
 
 
-class Optimizer(torch.optim.Optimizer):
+class Optimizer(torch.optim.Optimizer):  # type: ignore[misc]
     """Goes before one of PyTorch's optimizers among the bases, and replaces its step."""
 
     def _first_states(self, group: Group) -> dict[str, float]:
@@ -99,9 +99,13 @@ class Optimizer(torch.optim.Optimizer):
         for param, state in attributes["state"].items():
             for key, value in state.items():
                 if isinstance(value, _Shielded):
-                    is_placed = isinstance(param, Tensor) and key != "step" and value.tensor.dtype != torch.int64
+                    is_placed = isinstance(param, Tensor) and key != "step" and real(value.tensor).is_floating_point()
                     state[key] = value.tensor.to(param.device, state_dtype(param)) if is_placed else value.tensor
         super().__setstate__(attributes)
+        # SparseAdam's groups, for one, lack some of Adam's options.
+        for group in self.param_groups:
+            for option, value in self.defaults.items():
+                group.setdefault(option, value)
 
     def _prepare(self, param: Tensor, state: State, first_states: dict[str, float]) -> bool:
         """Give a parameter the state that the update op needs, and return whether any had to be made."""
@@ -110,14 +114,14 @@ class Optimizer(torch.optim.Optimizer):
             # PyTorch's SGD does not count, but has a buffer only after a step. A float32 count would stop at 2^24.
             count = any(value is not None for value in state.values()) if step is None else step
             state["step"] = torch.tensor(float(count), dtype=torch.float64, device="cpu")
-        is_new = False
+        is_new, dtype = False, state_dtype(param)
         for key, start in first_states.items():
             tensor = state.get(key)
             if tensor is None:
                 value = complex(start, start) if param.is_complex() else start
-                state[key], is_new = param.new_full(param.shape, value, dtype=state_dtype(param)), True
-            elif tensor.is_sparse or (tensor.dtype is not torch.float32 and tensor.dtype is not state_dtype(param)):
-                state[key] = tensor.to_dense().to(state_dtype(param))
+                state[key], is_new = param.new_full(param.shape, value, dtype=dtype), True
+            elif tensor.is_sparse or tensor.dtype is not dtype:
+                state[key] = tensor.to_dense().to(dtype)
         return is_new
 
     def _batches(self) -> list[Batch]:

@@ -152,7 +152,7 @@ def scatter(
     if _can_write_directly(out, x, ids, y):
         return _write(_rk.scatter, out, (x, ids, y), axis=axis, reduce=reduce, bounds=bounds)
     if out is x and _indexing.scatter_needs_values(reduce):
-        x = x.clone()
+        x = _torch.clone(x)
     return _deliver("scatter", _indexing.call_scatter(x, ids, y, axis, reduce, bounds), out)
 
 

@@ -21,7 +21,7 @@ def _numbers(group: _Group, *names: str) -> dict[str, float]:
     return {name: float(group[name]) for name in names}
 
 
-class SGD(_Optimizer, _torch.optim.SGD):
+class SGD(_Optimizer, _torch.optim.SGD):  # type: ignore[misc]
     """`torch.optim.SGD`. Its momentum buffer is dense, and a sparse gradient moves only its own rows."""
 
     def _first_states(self, group: _Group) -> dict[str, float]:
@@ -36,7 +36,7 @@ class SGD(_Optimizer, _torch.optim.SGD):
         return _Rule("sgd", _numbers(group, *names), {"nesterov": bool(group["nesterov"])})
 
 
-class Adagrad(_Optimizer, _torch.optim.Adagrad):
+class Adagrad(_Optimizer, _torch.optim.Adagrad):  # type: ignore[misc]
     """`torch.optim.Adagrad`. It takes `weight_decay` with sparse gradients too."""
 
     def __init__(self, params: _Any, *args: _Any, **kwargs: _Any) -> None:
@@ -74,11 +74,11 @@ class _Adam(_Optimizer):
             super()._update(batch)
 
 
-class Adam(_Adam, _torch.optim.Adam):
+class Adam(_Adam, _torch.optim.Adam):  # type: ignore[misc]
     """`torch.optim.Adam`. It takes sparse gradients too, and so stands in for `SparseAdam`."""
 
 
-class AdamW(_Adam, _torch.optim.AdamW):
+class AdamW(_Adam, _torch.optim.AdamW):  # type: ignore[misc]
     """`torch.optim.AdamW`. It takes sparse gradients too, and decays only their rows."""
 
 

@@ -1,0 +1,294 @@
+"""The optimizers and clipping follow PyTorch's, and leave a sparse gradient's absent rows alone."""
+
+import copy
+import io
+import pickle
+
+import pytest
+
+import rowkit as rk
+
+torch = pytest.importorskip("torch")
+rt = pytest.importorskip("rowkit.torch")
+nn, assert_close = torch.nn, torch.testing.assert_close
+
+RULES = [
+    ("SGD", {}),
+    ("SGD", {"lr": 0.1, "momentum": 0.9, "dampening": 0.3, "weight_decay": 0.1}),
+    ("SGD", {"lr": torch.tensor(0.1), "momentum": 0.9, "nesterov": True, "maximize": True}),
+    ("Adagrad", {}),
+    ("Adagrad", {"lr": 0.1, "lr_decay": 0.2, "weight_decay": 0.1, "initial_accumulator_value": 0.3, "eps": 0.01}),
+    ("Adam", {}),
+    ("Adam", {"lr": 0.1, "betas": (0.5, 0.7), "eps": 0.01, "weight_decay": 0.1, "maximize": True}),
+    ("Adam", {"lr": 0.1, "betas": (0.5, 0.3), "amsgrad": True, "weight_decay": 0.1}),
+    ("AdamW", {}),
+    ("AdamW", {"lr": 0.1, "weight_decay": 0.3, "fused": True}),
+    ("AdamW", {"lr": 0.1, "betas": (0.5, 0.3), "amsgrad": True, "maximize": True}),
+]
+each_rule = pytest.mark.parametrize(("name", "options"), RULES, ids=str)
+each_rule_and_ftrl = pytest.mark.parametrize(("name", "options"), [*RULES, ("FTRL", {"lr": 0.1, "l1": 0.1})], ids=str)
+
+
+def params(dtype=torch.float32, shapes=((6, 3), (4,), ())):
+    torch.manual_seed(0)
+    return [nn.Parameter(torch.randn(shape, dtype=dtype)) for shape in shapes]
+
+
+def rows(indices, values, shape):
+    return torch.sparse_coo_tensor([indices], values, shape, check_invariants=True)
+
+
+def train(optimizer, tensors, steps, sparse=False):
+    """The second tensor misses every other step. A sparse gradient lists each row twice."""
+    for step in steps:
+        torch.manual_seed(step)
+        for tensor in tensors:
+            tensor.grad = torch.randn_like(tensor)
+        if sparse:
+            tensors[0].grad = rows([*range(6)] * 2, tensors[0].grad.repeat(2, 1) / 2, (6, 3))
+        if step % 2:
+            tensors[1].grad = None
+        optimizer.step()
+    return tensors
+
+
+def through_a_file(state):
+    file = io.BytesIO()
+    torch.save(state, file)
+    return torch.load(io.BytesIO(file.getvalue()))
+
+
+@each_rule
+@pytest.mark.parametrize("sparse", [False, True])
+def test_steps_with_groups_and_a_scheduler_match_pytorch(name, options, sparse):
+    results = []
+    for module in torch.optim, rt.optim:
+        tensors = params()
+        optimizer = getattr(module, name)([{"params": tensors[:2]}], **copy.deepcopy(options))
+        optimizer.add_param_group({"params": tensors[2:], "lr": 0.5})
+        scheduler = torch.optim.lr_scheduler.ExponentialLR(optimizer, 0.8)
+        for step in range(5):
+            train(optimizer, tensors, [step], sparse and module is rt.optim)
+            scheduler.step()
+        results.append(tensors)
+    assert_close(*results)
+
+
+@pytest.mark.parametrize("name", ["SGD", "Adagrad", "Adam"])
+@pytest.mark.parametrize("dtype", [torch.float64, torch.complex64], ids=str)
+def test_other_dtypes_match_pytorch(name, dtype):
+    results = params(dtype), params(dtype)
+    for module, tensors in zip((torch.optim, rt.optim), results, strict=True):
+        train(getattr(module, name)(tensors, lr=0.1), tensors, range(3))
+    assert_close(*results)
+
+
+@each_rule
+@pytest.mark.parametrize(
+    "modules", [(torch.optim, rt.optim), (rt.optim, torch.optim)], ids=["to rowkit", "from rowkit"]
+)
+def test_state_dicts_load_in_both_directions(name, options, modules):
+    expected, tensors = params(), params()
+    train(getattr(torch.optim, name)(expected, **options), expected, range(5))
+    first, second = (getattr(module, name)(tensors, **options) for module in modules)
+    train(first, tensors, range(2))
+    second.load_state_dict(through_a_file(first.state_dict()))
+    assert_close(train(second, tensors, range(2, 5)), expected)
+
+
+@each_rule_and_ftrl
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
+def test_resuming_gives_the_same_bits_and_keeps_float32_state(name, options, dtype):
+    tensors = params(dtype)
+    optimizer = getattr(rt.optim, name)(tensors, **options)
+    train(optimizer, tensors, range(2), sparse=True)
+    loaded = getattr(rt.optim, name)(copy.deepcopy(tensors), **options)
+    loaded.load_state_dict(through_a_file(optimizer.state_dict()))
+    resumed = [loaded, copy.deepcopy(optimizer), pickle.loads(pickle.dumps(optimizer))]
+    train(optimizer, tensors, range(2, 5), sparse=True)
+    for other in resumed:
+        assert_close(train(other, other.param_groups[0]["params"], range(2, 5), True), tensors, rtol=0, atol=0)
+        assert_close(other.state_dict()["state"], optimizer.state_dict()["state"], rtol=0, atol=0)
+    assert {v.dtype for state in loaded.state.values() for k, v in state.items() if k != "step"} <= {torch.float32}
+
+
+@each_rule_and_ftrl
+def test_absent_rows_and_their_state_are_not_touched(name, options):
+    tensors = params()
+    optimizer = getattr(rt.optim, name)(tensors, **options)
+    table = train(optimizer, tensors, [0])[0]
+    written = [table, *(value for key, value in optimizer.state[table].items() if key != "step")]
+    before, version = [tensor.detach().clone() for tensor in written], table._version
+    table.grad = rows([4, 1, 4], torch.full((3, 3), 9.0), (6, 3))
+    optimizer.step()
+    for now, then in zip(written, before, strict=True):
+        assert (now != then).any(1).tolist() == [False, True, False, False, True, False]
+    assert table._version > version
+
+
+@each_rule_and_ftrl
+def test_a_parameter_without_rows_and_a_gradient_without_rows(name, options):
+    tensors = params(shapes=[(0, 3), (0, 3), (2, 3)])
+    before = copy.deepcopy(tensors)
+    tensors[0].grad = torch.zeros(0, 3)
+    for tensor in tensors[1:]:
+        tensor.grad = rows([], torch.zeros(0, 3), tensor.shape)
+    optimizer = getattr(rt.optim, name)(tensors, **options)
+    assert rt.clip_grad_norm_(tensors, 1.0) == 0
+    optimizer.step()
+    assert_close(tensors, before, rtol=0, atol=0)
+
+
+def test_ftrl_is_rowkits_and_waits_out_a_rate_of_zero():
+    options = {"l1": 0.3, "l2": 0.2, "lr_power": -0.4, "initial_accumulator": 0.5}
+    table = params()[0]
+    twin = rk.Parameter(table.detach())
+    ours, reference = rt.optim.FTRL([table], 0.1, **options), rk.optim.FTRL(twin, 0.1, **options)
+    for lr in 0.1, 0.0, 0.1:
+        table.grad, ours.param_groups[0]["lr"] = torch.randn(6, 3), lr
+        ours.step()
+        reference.step(table.grad if lr else None)
+    assert table.tolist() == twin.tolist()
+
+
+def test_adam_takes_over_from_sparse_adam():
+    tables = [params()[0] for _ in range(2)]
+    optimizers = [torch.optim.SparseAdam([table], lr=0.1) for table in tables]
+    for step in range(4):
+        if step == 2:
+            saved, optimizers[1] = optimizers[1].state_dict(), rt.optim.Adam([tables[1]])
+            optimizers[1].load_state_dict(saved)
+        for table, optimizer in zip(tables, optimizers, strict=True):
+            table.grad = rows([step, 1], torch.arange(1.0, 7).view(2, 3), (6, 3))
+            optimizer.step()
+    assert_close(*tables)
+
+
+def test_momentum_may_begin_late_and_follow_a_cycle():
+    results = params(), params()
+    for module, tensors in zip((torch.optim, rt.optim), results, strict=True):
+        optimizer = module.SGD(tensors, lr=0.1, dampening=0.5)
+        train(optimizer, tensors, range(2))
+        scheduler = torch.optim.lr_scheduler.OneCycleLR(optimizer, 0.1, total_steps=10)
+        for step in range(4):
+            train(optimizer, tensors, [step])
+            scheduler.step()
+    assert_close(*results)
+
+
+@pytest.mark.parametrize("set_to_none", [True, False])
+def test_a_model_trains_with_accumulation_clipping_and_loss_scaling(set_to_none):
+    results = []
+    for ours in False, True:
+        torch.manual_seed(0)
+        model = nn.Sequential(nn.EmbeddingBag(20, 4, sparse=ours), nn.Linear(4, 1))
+        module, clip = (rt.optim, rt.clip_grad_norm_) if ours else (torch.optim, nn.utils.clip_grad_norm_)
+        optimizer = module.Adagrad((rt.convert(model) if ours else model).parameters(), lr=0.1)
+        scaler = torch.amp.GradScaler("cpu")
+        for batches in torch.randint(20, (3, 2, 5, 3)):
+            for ids in batches:
+                scaler.scale(model(ids).square().sum()).backward()
+            scaler.unscale_(optimizer)
+            norm = clip(model.parameters(), 0.5)
+            scaler.step(optimizer), scaler.update(), optimizer.zero_grad(set_to_none)
+        results.append([norm, *model.parameters()])
+    assert_close(*results)
+
+
+def test_loss_scaling_is_undone_and_an_overflow_skipped_even_if_fused_is_asked_for():
+    weight = nn.Parameter(torch.zeros(1))
+    optimizer, scaler = rt.optim.SGD([weight], lr=1.0, fused=True), torch.amp.GradScaler("cpu")
+    for slope in 2.0, torch.inf:
+        scaler.scale(weight.sum() * slope).backward()
+        scaler.step(optimizer), scaler.update(), optimizer.zero_grad()
+    assert weight.item() == -2
+
+
+def test_a_closure_and_hooks_run_once():
+    weight, calls = nn.Parameter(torch.ones(1)), []
+    optimizer = rt.optim.SGD([weight], lr=0.25)
+    optimizer.register_step_post_hook(lambda *_: calls.append(1))
+    with torch.no_grad():
+        assert optimizer.step(lambda: (weight * 2).backward() or "loss") == "loss"
+    assert (weight.item(), calls) == (0.5, [1])
+
+
+def test_a_step_between_forward_and_backward_is_noticed():
+    weight = nn.Parameter(torch.ones(2))
+    weight.grad, loss = torch.ones(2), weight.square().sum()
+    rt.optim.Adam([weight]).step()
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        loss.backward()
+
+
+@pytest.mark.parametrize(("name", "options"), [("SGD", {}), ("Adam", {"amsgrad": True})], ids=str)
+def test_small_16_bit_updates_add_up(name, options):
+    weight = nn.Parameter(torch.ones(4096, dtype=torch.bfloat16))
+    weight.grad, optimizer = -torch.ones_like(weight), getattr(rt.optim, name)([weight], lr=2**-10, **options)
+    for _ in range(64):
+        optimizer.step()
+    assert weight.float().mean().item() == pytest.approx(1 + 2**-4, abs=2e-3)
+
+
+def test_adagrad_starts_from_an_unrounded_accumulator():
+    tensors = params(torch.bfloat16)
+    optimizer = rt.optim.Adagrad(tensors, initial_accumulator_value=0.1)
+    assert torch.equal(optimizer.state[tensors[0]]["sum"], torch.full((6, 3), 0.1))
+
+
+def test_a_strided_parameter_is_written_in_place():
+    weight = nn.Parameter(torch.zeros(2, 3, 4, 5).to(memory_format=torch.channels_last))
+    weight.grad = torch.randn(2, 3, 4, 5)
+    rt.optim.SGD([weight], lr=1.0, momentum=0.5).step()
+    assert torch.equal(weight, -weight.grad)
+
+
+def test_a_bad_index_in_a_gradient_writes_nothing():
+    tensors = params(shapes=[(3,), (10,)])
+    before, optimizer = copy.deepcopy(tensors), rt.optim.Adam(tensors)
+    tensors[0].grad = torch.ones(3)
+    tensors[1].grad = torch.sparse_coo_tensor([[1, 20]], [1.0, 1.0], (10,), check_invariants=False)
+    with pytest.raises(IndexError, match="20"):
+        optimizer.step()
+    assert_close(tensors, before, rtol=0, atol=0)
+    assert optimizer.state[tensors[0]]["step"] == 0
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [("Adam", {"capturable": True}), ("SGD", {"differentiable": True}), ("FTRL", {"lr": 1, "lr_power": 1})],
+    ids=str,
+)
+def test_options_that_cannot_work_are_refused(name, options):
+    with pytest.raises(ValueError, match=list(options)[-1]):
+        getattr(rt.optim, name)(params(), **options)
+
+
+@pytest.mark.parametrize("norm_type", [1, 2, "inf"])
+@pytest.mark.parametrize("max_norm", [0.5, 100])
+def test_clipping_matches_pytorchs_on_dense_gradients(norm_type, max_norm):
+    theirs, ours = params(), params()
+    for tensors in theirs, ours:
+        train(torch.optim.SGD(tensors, lr=0), tensors, [1], sparse=tensors is ours)
+    assert_close(
+        rt.clip_grad_norm_(iter(ours), max_norm, norm_type), nn.utils.clip_grad_norm_(theirs, max_norm, norm_type)
+    )
+    assert ours[0].grad.is_sparse
+    assert_close([ours[0].grad.to_dense(), ours[1].grad, ours[2].grad], [tensor.grad for tensor in theirs])
+
+
+def test_clipping_sums_duplicates_first_and_does_not_overflow():
+    weight = nn.Parameter(torch.zeros(2))
+    weight.grad = rows([0, 0], [3e30, 4e30], (2,))
+    assert rt.clip_grad_norm_(weight, 1.0).item() == pytest.approx(7e30)
+    assert weight.grad.to_dense().tolist() == pytest.approx([1, 0])
+
+
+def test_clipping_refuses_what_it_cannot_do():
+    weight = nn.Parameter(torch.zeros(1))
+    weight.grad = torch.tensor([torch.inf])
+    with pytest.raises(RuntimeError, match="inf"):
+        rt.clip_grad_norm_(weight, 1.0, error_if_nonfinite=True)
+    with pytest.raises(ValueError, match="max_norm"):
+        rt.clip_grad_norm_(weight, -1.0)
+    assert weight.grad.item() == torch.inf
