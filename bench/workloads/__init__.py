@@ -10,7 +10,20 @@ from bench.case import Case
 from bench.data import MEGA
 from bench.libraries import JAX, NUMPY, ONNX, PEERS, TORCH
 from bench.outside import FBGEMM
-from bench.workloads import add, bag, coalesce, gather, graph, one_hot, quantized, small_step, step, tables_step, unique
+from bench.workloads import (
+    add,
+    bag,
+    coalesce,
+    gather,
+    graph,
+    one_hot,
+    quantized,
+    small_step,
+    step,
+    tables_step,
+    torch_step,
+    unique,
+)
 
 
 @dataclass(frozen=True)
@@ -62,6 +75,8 @@ WORKLOADS = (
     Workload("step-adam", partial(step.adam, _TABLE, _BAGS), Target(9, TORCH, "optim.SparseAdam")),
     Workload("step-small", partial(small_step.case, (50_000, 10_000), 32, 1_024), Target(6, TORCH, "optim.Adagrad")),
     Workload("step-tables", partial(tables_step.case, _MANY_TABLES, 64, 2_048, 20), Target(1.5, FBGEMM)),
+    Workload("step-torch", partial(torch_step.case, _TABLE, _BAGS), Target(4, TORCH, "optim.Adagrad")),
+    Workload("step-torch-small", partial(torch_step.case, (50_000, 32), (32, 32)), Target(1.5, TORCH, "optim.Adagrad")),
     Workload("graph-sum", partial(graph.case, "sum", 2 * MEGA, 200_000, 64), Target(1.2)),
     Workload("graph-mean", partial(graph.case, "mean", 2 * MEGA, 200_000, 64), Target(1.2)),
     Workload("graph-max", partial(graph.case, "max", 2 * MEGA, 200_000, 64), Target(1.2)),
