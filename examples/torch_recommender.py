@@ -17,6 +17,7 @@ import argparse
 import csv
 import io
 import os
+import re
 import sys
 import unicodedata
 import zlib
@@ -41,7 +42,8 @@ LEARNING_RATE = 0.05
 MIN_EXAMPLES = 10
 
 LABEL_NAMES = ("label", "click", "clicked")
-LABELS = {"0": 0.0, "0.0": 0.0, "false": 0.0, "no": 0.0, "1": 1.0, "1.0": 1.0, "true": 1.0, "yes": 1.0}
+LABEL_WORDS = {"false": "0", "no": "0", "true": "1", "yes": "1"}
+MAX_TITLE_LINES = 20
 
 
 class DataError(Exception):
@@ -117,7 +119,8 @@ def evaluate(model: ClickModel, clicks: Clicks, examples: NDArray[np.int64]) -> 
 
 def hashed(column: str, cell: str) -> list[int]:
     """The table's rows for the categories in a cell. Python's own hash() would differ from rank to rank."""
-    categories = filter(None, map(str.strip, cell.split("|")))
+    # pandas writes the id 7 as 7.0 if its column has a missing value.
+    categories = [re.sub(r"^(-?\d+)\.0+$", r"\1", part.strip()) for part in cell.split("|") if part.strip()]
     return [zlib.crc32(f"{column}={category}".encode()) % NUM_ROWS for category in categories]
 
 
@@ -147,7 +150,8 @@ def read_rows(path: Path, encoding: str, label_names: tuple[str, ...]) -> list[t
     if not text.strip():
         raise DataError("the file is empty")
 
-    for number, line in enumerate(lines := list(io.StringIO(text))):
+    lines = list(io.StringIO(text))
+    for number, line in enumerate(lines[: MAX_TITLE_LINES + 1]):
         for delimiter in ",;\t":
             reader = csv.reader(lines[number:], delimiter=delimiter, skipinitialspace=True, strict=True)
             try:
@@ -157,9 +161,15 @@ def read_rows(path: Path, encoding: str, label_names: tuple[str, ...]) -> list[t
                     return [(line_number, row) for line_number, row in rows if any(row)]
             except csv.Error as error:
                 raise DataError(f"line {number + max(reader.line_num, 1)}: {error}") from None
-        if number == 20:
-            break
     raise DataError(f"no header has a column called {' or '.join(label_names)}; name the label's column with --label")
+
+
+def parse_label(cell: str) -> float | None:
+    try:
+        value = float(LABEL_WORDS.get(cell.lower(), cell))
+    except ValueError:
+        return None
+    return value if value in (0, 1) else None
 
 
 def read_clicks(path: Path, label: str | None = None, encoding: str = "utf-8-sig") -> Clicks:
@@ -181,10 +191,10 @@ def read_clicks(path: Path, label: str | None = None, encoding: str = "utf-8-sig
         if any(row[len(names) :]):
             raise DataError(f"line {line} has {len(row)} fields, and the header has {len(names)}")
         cells = dict(zip(names, row + [""] * len(names), strict=False))
-        if (value := cells[label_name].lower()) not in LABELS:
+        if (value := parse_label(cells[label_name])) is None:
             raise DataError(f"line {line}: {label_name} is {cells[label_name]!r}, not 0 or 1")
         bags.append([hashed(column, cells[column]) for column in columns])
-        labels.append(LABELS[value])
+        labels.append(value)
     if len(labels) < MIN_EXAMPLES:
         raise DataError(f"at least {MIN_EXAMPLES} examples are needed, and it has {len(labels)}")
     return Clicks(columns, bags, labels)

@@ -75,6 +75,7 @@ def test_auc_counts_a_tie_as_half():
         PLAIN.replace("shoes|running", '"shoes|\nrunning"').replace("clicked", '"Clicked"'),
         PLAIN.replace("bob,", "bob").replace("ë", "e\u0308"),
         PLAIN.replace("1,", "TRUE,").replace("0,", "0.0,"),
+        PLAIN.replace("1,", "1E+00,").replace("0,bob", "no,bob"),
         "Clicks in May\n\n" + PLAIN + ",,\n\n",
         ",keywords,user,clicked\n" + "7,shoes|running,zoë,1\n8,,bob,0\n" * 5,
     ],
@@ -84,6 +85,10 @@ def test_a_file_reads_the_same_however_it_was_saved(tmp_path, text):
     assert (clicks.columns, clicks.labels) == (["keywords", "user"], [1, 0] * 5)
     first = [hashed("keywords", "shoes") + hashed("keywords", "running"), hashed("user", "zoë")]
     assert clicks.bags == [first, [[], hashed("user", "bob")]] * 5
+
+
+def test_a_whole_number_is_one_category_with_or_without_a_point():
+    assert hashed("ad", "7.0|70") == hashed("ad", "7|70.00") != hashed("ad", "7.01|70")
 
 
 def test_the_label_and_the_encoding_can_be_named_and_a_quoted_comma_is_text(tmp_path):

@@ -26,9 +26,14 @@ def exclude_sharded_from_ddp(model: Model) -> Model:
     return model
 
 
-def _refuse_unless_excluded(parent: torch.nn.Module, name: str, child: torch.nn.Module | None) -> None:
+def _refuse_unsafe_wrapping(parent: torch.nn.Module, name: str, child: torch.nn.Module | None) -> None:
     if isinstance(parent, DistributedDataParallel) and name == "module" and child is not None:
-        for prefix in sharded_tables(child):
+        for prefix, layer in sharded_tables(child).items():
+            if layer._ranks.group is None and parent.process_group.size() > 1:
+                raise RuntimeError(
+                    f"{prefix}weight was made before the process group, so each rank would train a table of its own; "
+                    "call init_process_group first"
+                )
             if f"{prefix}weight" not in parent.parameters_to_ignore:
                 raise RuntimeError(
                     f"DistributedDataParallel would overwrite each rank's rows of {prefix}weight with those of rank 0; "
@@ -37,4 +42,4 @@ def _refuse_unless_excluded(parent: torch.nn.Module, name: str, child: torch.nn.
 
 
 # DDP adopts its module before it broadcasts anything, and tells the module nothing, so only this hook is in time.
-register_module_module_registration_hook(_refuse_unless_excluded)
+register_module_module_registration_hook(_refuse_unsafe_wrapping)

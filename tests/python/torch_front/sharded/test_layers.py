@@ -218,6 +218,15 @@ def test_ddp_refuses_a_sharded_layer_that_is_not_excluded():
     assert_equal(model.users.full_weight(), table)
 
 
+def wrap(model):
+    with pytest.raises(RuntimeError, match=r"users\.weight was made before the process group"):
+        DistributedDataParallel(rkt.exclude_sharded_from_ddp(pickle.loads(model)))
+
+
+def test_ddp_refuses_a_layer_that_was_made_before_the_group():
+    assert run(2, wrap, model=pickle.dumps(Model())) == [None] * 2
+
+
 @on_ranks(2)
 def test_exclusion_covers_a_root_layer_and_aliases_and_keeps_earlier_names():
     root = rkt.ShardedEmbedding(7, 3)
