@@ -22,7 +22,7 @@ import torch.distributed as dist
 PATIENCE = 60
 
 CONTEXT = multiprocessing.get_context("forkserver")
-CONTEXT.set_forkserver_preload(["pytest", "torch._dynamo", "rowkit.torch"])
+CONTEXT.set_forkserver_preload(["pytest", "torch._dynamo", "torch.distributed.fsdp", "rowkit.torch"])
 
 
 def serve(connection):
