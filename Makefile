@@ -20,8 +20,12 @@ FOR_THIS_MACHINE = $(if $(HAS_GPU),ROWKIT_CUDA_ARCHITECTURES=native,ROWKIT_CUDA=
 .PHONY: demo test test-c test-python test-arm test-stand-in test-sanitized cuda test-gpu lint format bench bench-gpu clean \
 	compare-mindspore torch
 
+# $(call option,flag,variable) passes a variable that is set as one word, whatever characters it holds.
+option = $(if $(value $(2)),$(1) '$(subst ','\'',$(value $(2)))')
+
 demo: .venv/.rowkit
-	@$(BIN)/python examples/word_vectors.py $(if $(value TEXT),-- '$(subst ','\'',$(value TEXT))')
+	@$(BIN)/python examples/word_vectors.py $(call option,--save,SAVE) $(call option,--load,LOAD) \
+		$(if $(WORDS),--words $(WORDS)) $(call option,--,TEXT)
 
 test: test-c test-python
 
@@ -110,11 +114,13 @@ format: .venv/.lint
 compare-mindspore: .venv/.rowkit .venv-mindspore/.peer
 	$(BIN)/python tests/mindspore_peer/compare.py .venv-mindspore/bin/python $(ARGS)
 
-# The workloads and then the sweep, or what ARGS asks for. The report names a peer that did not install.
+# The workloads, the sweep, mapped files and sharding, or what ARGS asks for. The report names a peer that did not install.
 bench: .venv-bench/.rowkit .venv-bench/.peers
 	$(if $(filter --quick --sweep,$(ARGS)),,-$(MAKE) --keep-going .venv-fbgemm/.peer .venv-mindspore/.peer)
 	.venv-bench/bin/python -m bench $(ARGS)
 	$(if $(ARGS),,.venv-bench/bin/python -m bench --sweep)
+	$(if $(ARGS),,.venv-bench/bin/python -m bench.mapped)
+	$(if $(ARGS),,.venv-bench/bin/python -m bench.sharding)
 
 clean:
 	rm -rf build .venv .venv-bench .venv-fbgemm .venv-mindspore

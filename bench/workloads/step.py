@@ -33,7 +33,7 @@ MakeStep = Callable[[Any, Any], Function]
 
 
 def sgd(shape: Shape, ids_shape: Shape) -> Case:
-    problem = _Problem(shape, ids_shape)
+    problem = Problem(shape, ids_shape)
     peers = [
         problem.spell(TORCH, "optim.SGD", partial(programs.torch_step, torch.optim.SGD)),
         problem.spell(TORCH, "SGD by hand", programs.torch_sgd),
@@ -44,18 +44,18 @@ def sgd(shape: Shape, ids_shape: Shape) -> Case:
 
 
 def adagrad(shape: Shape, ids_shape: Shape) -> Case:
-    problem = _Problem(shape, ids_shape)
+    problem = Problem(shape, ids_shape)
     peers = [
         problem.spell(TORCH, "optim.Adagrad", partial(programs.torch_step, torch.optim.Adagrad)),
         problem.spell(TORCH, "Adagrad by hand", programs.torch_adagrad),
-        problem.spell(NUMPY, "Adagrad by hand", _numpy_adagrad),
+        problem.spell(NUMPY, "Adagrad by hand", numpy_adagrad),
         problem.spell(JAX, "Adagrad by hand", _jax_adagrad),
     ]
-    return problem.case(rk.optim.Adagrad, peers, _numpy_adagrad, updated_tables=2)
+    return problem.case(rk.optim.Adagrad, peers, numpy_adagrad, updated_tables=2)
 
 
 def adam(shape: Shape, ids_shape: Shape) -> Case:
-    problem = _Problem(shape, ids_shape)
+    problem = Problem(shape, ids_shape)
     peers = [
         problem.spell(TORCH, "optim.SparseAdam", partial(programs.torch_step, torch.optim.SparseAdam)),
         problem.spell(TORCH, "Adam by hand", programs.torch_adam),
@@ -65,7 +65,7 @@ def adam(shape: Shape, ids_shape: Shape) -> Case:
     return problem.case(rk.optim.Adam, peers, _numpy_adam, updated_tables=3)
 
 
-class _Problem:
+class Problem:
     """The data of a step. The spellings share one table, and each owns its optimizer's state."""
 
     def __init__(self, shape: Shape, ids_shape: Shape) -> None:
@@ -113,7 +113,7 @@ def _numpy_sgd(table: Array, upstream: Array) -> Function:
     return step
 
 
-def _numpy_adagrad(table: Array, upstream: Array) -> Function:
+def numpy_adagrad(table: Array, upstream: Array) -> Function:
     accumulator = np.zeros(table.shape, table.dtype)
 
     def step(ids: Array) -> tuple[Array, Array]:

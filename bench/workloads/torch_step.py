@@ -12,18 +12,18 @@ from bench import programs
 from bench.case import Case, Function
 from bench.data import Shape
 from bench.libraries import ROWKIT, TORCH
-from bench.workloads.step import _numpy_adagrad, _Problem
+from bench.workloads.step import numpy_adagrad, Problem
 
 
 def case(shape: Shape, ids_shape: Shape) -> Case:
-    problem = _Problem(shape, ids_shape)
+    problem = Problem(shape, ids_shape)
     peers = [
         problem.spell(TORCH, "optim.Adagrad", partial(_loop, torch.nn.EmbeddingBag, torch.optim.Adagrad)),
         problem.spell(TORCH, "Adagrad by hand", programs.torch_adagrad),
     ]
     # It is made as PyTorch's spellings are, so that it is handed torch tensors.
     ours = problem.spell(TORCH, "rowkit.torch", partial(_loop, rt.EmbeddingBag, rt.optim.Adagrad))
-    step = problem.case(rk.optim.Adagrad, peers, _numpy_adagrad, updated_tables=2)
+    step = problem.case(rk.optim.Adagrad, peers, numpy_adagrad, updated_tables=2)
     return replace(step, rowkit=replace(ours, library=ROWKIT), requests=())
 
 

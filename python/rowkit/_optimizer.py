@@ -54,7 +54,7 @@ class Optimizer:
         if len(set(map(id, self._params.tensors))) < len(self._params.tensors):
             raise ValueError(f"{name}: params lists a tensor twice, which would update it twice")
         self._rule = rule
-        self._options = {"decoupled": decoupled, "rowwise": rowwise}
+        self._options: dict[str, Any] = {"decoupled": decoupled, "rowwise": rowwise}
         self._scalars = {key: _scalar(key, value) for key, value in {"lr": lr, **numbers}.items()}
         self._check(self._scalars)
         self._scalars["step"] = zeros((), _dtypes.int64)

@@ -13,9 +13,9 @@
 #include <unistd.h>
 
 /* The rows that a thread looks up in the bitmap at a time. */
-#define ROWS_PER_TASK 4096
-/* A batch of this many rows pays for the system call that counts the page faults. */
-#define ROWS_PER_FAULT_COUNT 32
+#define ROWS_PER_TASK 1024
+/* This many rows pay for the system call that counts the page faults. */
+#define ROWS_PER_FAULT_COUNT 1024
 /* After this many faults that went to the disk, pages that were asked for are taken to have been dropped again. */
 #define MOST_DISK_FAULTS 16
 
@@ -27,6 +27,7 @@ typedef struct mapping {
     int page_bits;
     _Atomic uint64_t *requested;
     _Atomic long disk_faults; /* the process's count when the bitmap was last empty */
+    _Atomic int64_t rows_unchecked;
 } mapping;
 
 static long count_disk_faults(void) {
@@ -85,34 +86,50 @@ typedef struct requesting {
     const int64_t *rows;
 } requesting;
 
-static bool is_requested(const mapping *map, int64_t page) {
-    return atomic_load_explicit(&map->requested[page / 64], memory_order_relaxed) >> page % 64 & 1;
+static bool is_requested(const _Atomic uint64_t *requested, uint64_t page) {
+    return atomic_load_explicit(&requested[page / 64], memory_order_relaxed) >> page % 64 & 1;
+}
+
+static __attribute__((noinline)) void request_pages(const mapping *map, uint64_t first, uint64_t last) {
+    while (first <= last && is_requested(map->requested, first))
+        first++;
+    if (first > last)
+        return;
+    rki_announce_long_job();
+    madvise(map->start + (first << map->page_bits), (last - first + 1) << map->page_bits, MADV_WILLNEED);
+    for (uint64_t page = first; page <= last; page++)
+        map->requested[page / 64] |= UINT64_C(1) << page % 64;
 }
 
 static void request_range(void *context, int64_t begin, int64_t end) {
     const requesting *work = context;
-    const mapping *map = work->map;
-    const int64_t origin = work->slab->data - map->start, bytes = work->slab->width * rki_itemsize(work->slab->dtype);
+    const _Atomic uint64_t *requested = work->map->requested;
+    const int64_t *rows = work->rows, origin = work->slab->data - work->map->start, stride = work->slab->row_stride;
+    const uint64_t reach = (uint64_t)(work->slab->width * rki_itemsize(work->slab->dtype) - 1);
+    const int bits = work->map->page_bits;
     for (int64_t i = begin; i < end; i++) {
-        if (work->rows[i] == RKI_SKIPPED)
-            continue;
-        const int64_t offset = origin + work->rows[i] * work->slab->row_stride;
-        const int64_t first = offset >> map->page_bits, last = (offset + bytes - 1) >> map->page_bits;
-        if (is_requested(map, first) && is_requested(map, last) && is_requested(map, (first + last) / 2))
-            continue;
-        rki_announce_long_job();
-        madvise(map->start + (first << map->page_bits), (size_t)(last - first + 1) << map->page_bits, MADV_WILLNEED);
-        for (int64_t page = first; page <= last; page++)
-            map->requested[page / 64] |= UINT64_C(1) << page % 64;
+        const uint64_t offset = (uint64_t)(origin + rows[i] * stride), first = offset >> bits,
+                       last = (offset + reach) >> bits;
+        if (rows[i] != RKI_SKIPPED &&
+            (!is_requested(requested, first) || !is_requested(requested, last) || last - first > 1))
+            request_pages(work->map, first, last);
+    }
+}
+
+/* A forked child counts its faults from 0 again. */
+static void forget_dropped_pages(mapping *map) {
+    const long faults = count_disk_faults();
+    if (labs(faults - map->disk_faults) > MOST_DISK_FAULTS) {
+        map->disk_faults = faults;
+        madvise((void *)map->requested, map->bitmap_bytes, MADV_DONTNEED);
     }
 }
 
 void rki_request_rows(const rk_tensor *tensor, const rki_slab *slab, const int64_t *rows, int64_t count) {
     mapping *map = tensor->storage->context;
-    const long faults = count >= ROWS_PER_FAULT_COUNT ? count_disk_faults() : 0;
-    if (faults > map->disk_faults + MOST_DISK_FAULTS) {
-        map->disk_faults = faults;
-        madvise((void *)map->requested, map->bitmap_bytes, MADV_DONTNEED);
+    if ((map->rows_unchecked += count) >= ROWS_PER_FAULT_COUNT) {
+        map->rows_unchecked = 0;
+        forget_dropped_pages(map);
     }
     if (slab->width > 0)
         rki_parallel(count, ROWS_PER_TASK, request_range, &(requesting){map, slab, rows});

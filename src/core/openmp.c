@@ -14,6 +14,7 @@ static struct {
     int (*get_thread_num)(void);
     int (*in_parallel)(void);
     int (*pause_resource_all)(int kind);
+    pthread_t main_thread;
     bool is_usable, is_ruled_out;
 } openmp;
 
@@ -34,8 +35,9 @@ static void rule_out(void) {
     openmp.is_ruled_out = true;
 }
 
+/* Every calling thread would get a team of its own, so only the first thread borrows one. */
 void rki_find_openmp(void) {
-    if (openmp.is_usable || openmp.is_ruled_out || !look_up(&openmp.parallel, "GOMP_parallel"))
+    if (openmp.is_usable || openmp.is_ruled_out || !rki_is_main_thread() || !look_up(&openmp.parallel, "GOMP_parallel"))
         return;
     /* The handle is never closed, so that the runtime cannot be unloaded. */
     Dl_info library;
@@ -45,12 +47,14 @@ void rki_find_openmp(void) {
         look_up(&openmp.pause_resource_all, "omp_pause_resource_all") &&
         dladdr(dlsym(RTLD_DEFAULT, "GOMP_parallel"), &library) && dlopen(library.dli_fname, RTLD_LAZY | RTLD_NOLOAD) &&
         pthread_atfork(end_team, NULL, rule_out) == 0;
+    openmp.main_thread = pthread_self();
     openmp.is_ruled_out = !openmp.is_usable;
 }
 
 /* A team of another size would be torn down and rebuilt at every turn. */
 bool rki_has_openmp_team(int threads) {
-    return openmp.is_usable && openmp.get_max_threads() == threads && !openmp.in_parallel();
+    return openmp.is_usable && pthread_equal(pthread_self(), openmp.main_thread) &&
+           openmp.get_max_threads() == threads && !openmp.in_parallel();
 }
 
 static void call_with_rank(void *fn) {

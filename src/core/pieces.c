@@ -10,7 +10,7 @@
 /* Sizes go in four steps for each doubling, from 2^SMALLEST_BITS bytes to 2^LARGEST_BITS. */
 #define SMALLEST_BITS 7
 #define LARGEST_BITS 17
-#define NUM_SIZES (4 * (LARGEST_BITS - SMALLEST_BITS))
+#define NUM_SIZES ((size_t)4 * (LARGEST_BITS - SMALLEST_BITS))
 /* A thread that cannot have the lists within this many tries goes to malloc. */
 #define MOST_TRIES 64
 

@@ -6,6 +6,7 @@
 #include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #define CGROUP_ROOT "/sys/fs/cgroup"
@@ -87,6 +88,14 @@ bool rki_may_be_forked(void) {
     for (int i = 0; field && i < 7; i++)
         field = strchr(field + 1, ' ');
     return !field || strtoul(field, NULL, 10) & forked_without_exec;
+}
+
+bool rki_is_main_thread(void) {
+#ifdef SYS_gettid
+    return syscall(SYS_gettid) == getpid();
+#else
+    return false;
+#endif
 }
 
 int rki_available_processors(void) {

@@ -11,6 +11,9 @@ int rki_available_processors(void);
 /* False only if this process has run a new program since it was forked. */
 bool rki_may_be_forked(void);
 
+/* False where that cannot be told. */
+bool rki_is_main_thread(void);
+
 /* A core's second-level cache, and as much of the third level as an op can count on. */
 extern struct rki_cache_sizes {
     int64_t own_bytes, shared_bytes;

@@ -49,24 +49,25 @@ static block block_of(const reducing *work, const share *own, const int64_t *row
     const rki_terms *terms = &job->terms;
     const rk_dtype dtype = terms->source.dtype;
     const int64_t *starts = own->partial ? NULL : terms->lists.starts;
-    return (block){job->fold,
-                   dtype,
-                   own->last - own->first,
-                   terms->source.width,
-                   starts ? starts + own->first : NULL,
-                   own->partial ? own->end - own->begin
-                   : starts     ? 0
-                                : list_start(&terms->lists, 1),
-                   terms->weights ? (const char *)terms->weights + own->begin * rki_itemsize(rki_accumulator(dtype))
-                                  : NULL,
-                   strip_of(&terms->source, own->matrix, own->begin, rows, work->source_ahead, known),
-                   target_of(work, own),
-                   job->sink == RKI_SINK_ADD && own->begin == list_start(&terms->lists, own->first),
-                   own->partial,
-                   work->stream,
-                   0,
-                   terms->code_bits,
-                   rki_code_bytes(terms->source.width, terms->code_bits)};
+    const char *weights = terms->weights;
+    return (block){
+        .fold = job->fold,
+        .dtype = dtype,
+        .num_lists = own->last - own->first,
+        .width = terms->source.width,
+        .starts = starts ? starts + own->first : NULL,
+        .length = own->partial ? own->end - own->begin
+                  : starts     ? 0
+                               : list_start(&terms->lists, 1),
+        .weights = weights ? weights + own->begin * rki_itemsize(rki_accumulator(dtype)) : NULL,
+        .source = strip_of(&terms->source, own->matrix, own->begin, rows, work->source_ahead, known),
+        .target = target_of(work, own),
+        .adds = job->sink == RKI_SINK_ADD && own->begin == list_start(&terms->lists, own->first),
+        .sums = own->partial,
+        .stream = work->stream,
+        .code_bits = terms->code_bits,
+        .code_bytes = rki_code_bytes(terms->source.width, terms->code_bits),
+    };
 }
 
 /* No sink that needs a stage starts from the target. */

@@ -36,7 +36,7 @@ template <class Number> static rk_status sum_rows(Call &call, const rki_reduce_f
     const int64_t all_blocks = job.count * blocks.value;
     Scratch scratch(call);
     RKI_TRY(scratch.take(all_blocks * (RKI_LANES + 1), &lanes));
-    RKI_TRY(launch(call, all_blocks * RKI_LANES, [=] __device__(int64_t item) {
+    const auto sum_lane = [=] __device__(int64_t item) {
         const auto [row, block] = blocks.split(item / RKI_LANES);
         const int64_t end = rki_min((block + 1) * BLOCK, length);
         Number sum = 0;
@@ -44,7 +44,8 @@ template <class Number> static rk_status sum_rows(Call &call, const rki_reduce_f
         for (int64_t i = block * BLOCK + item % RKI_LANES; i < end; i += RKI_LANES)
             sum += data[row * length + i];
         lanes[item] = sum;
-    }));
+    };
+    RKI_TRY(launch(call, all_blocks * RKI_LANES, sum_lane));
     Number *block_sums = blocks.value == 1 ? out : lanes + all_blocks * RKI_LANES;
     RKI_TRY(sum_in_registers(call, lanes, all_blocks, RKI_LANES, block_sums));
     return launch(call, blocks.value == 1 ? 0 : job.count, [=] __device__(int64_t row) {

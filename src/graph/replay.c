@@ -14,8 +14,10 @@
 /* Below these, a kernel would keep to one thread by itself. */
 #define UNSHARED_LOOKUP_BYTES ((int64_t)128 << 10)
 #define UNSHARED_GROUPING_BYTES ((int64_t)1 << 20)
-/* A larger node loses nothing by having all the threads to itself, and its result is better not made early. */
+/* A larger node loses nothing by having all the threads to itself. */
 #define MOST_BATCHED_BYTES ((int64_t)16 << 20)
+/* The results of a batch are all alive at once, where the eager calls might have had one at a time. */
+#define MOST_EARLY_BYTES ((int64_t)32 << 20)
 
 /* One replay's references. */
 typedef struct frame {
@@ -133,18 +135,30 @@ static int64_t weigh(const frame *f, const rki_node *node) {
     return rki_min(ids->size, MOST_BATCHED_BYTES) * (rki_min(row_bytes, MOST_BATCHED_BYTES) + ID_BYTES);
 }
 
+static int64_t result_bytes(const frame *f, const rki_node *node, int64_t weight) {
+    const rki_call call = call_of(f, node, f->operands);
+    rk_tensor *sketch;
+    if (node->op->traits.role == RKI_GROUPS || rki_sketch(&call, &sketch) != RK_OK)
+        return weight;
+    const int64_t bytes = sketch->size * rki_itemsize(sketch->dtype);
+    rk_tensor_release(sketch);
+    return bytes;
+}
+
 /* Gives whole nodes to the threads. One that is much over a thread's share is left to run in its own place. */
 static void run_batch(const frame *f, const rki_node *leader) {
     const int threads = rki_running_threads();
     const int64_t unshared = leader->op->traits.role == RKI_GROUPS ? UNSHARED_GROUPING_BYTES : UNSHARED_LOOKUP_BYTES;
     batch b = {f};
-    int64_t weights[RKI_MAX_BATCH], total = 0;
+    int64_t weights[RKI_MAX_BATCH], total = 0, room = MOST_EARLY_BYTES;
     int count = 0, kept = 0;
     for (const rki_node *node = leader; node; node = node->next_in_batch ? node_at(f, node->next_in_batch) : NULL) {
-        if ((weights[count] = weigh(f, node)) <= MOST_BATCHED_BYTES) {
-            total += weights[count];
-            b.nodes[count++] = node;
-        }
+        const int64_t weight = weigh(f, node), bytes = result_bytes(f, node, weight);
+        if (weight > MOST_BATCHED_BYTES || bytes > room)
+            continue;
+        room -= bytes;
+        total += weights[count] = weight;
+        b.nodes[count++] = node;
     }
     for (int i = 0; i < count; i++)
         if (weights[i] <= rki_max(unshared, (total + total / 4) / threads))

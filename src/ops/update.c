@@ -186,12 +186,14 @@ static bool takes_padding(const rki_call *call, int input) {
 /* ---- The public function ---- */
 
 #define UPDATE_OP(name)                                                                                                \
-    {                                                                                                                  \
-        name, sizeof(rki_update_attrs), RKI_NO_RESULT | RKI_ANY_DEVICES, ~RKI_INPUT(RKI_LR), 0, check, run, NULL,      \
-            NULL, takes_padding, {                                                                                     \
-            RKI_UPDATES                                                                                                \
-        }                                                                                                              \
-    }
+    {name,                                                                                                             \
+     sizeof(rki_update_attrs),                                                                                         \
+     RKI_NO_RESULT | RKI_ANY_DEVICES,                                                                                  \
+     .optional = ~RKI_INPUT(RKI_LR),                                                                                   \
+     .check = check,                                                                                                   \
+     .run = run,                                                                                                       \
+     .takes_padding = takes_padding,                                                                                   \
+     .traits.role = RKI_UPDATES}
 
 static const rki_op ops[] = {
     [RK_SGD] = UPDATE_OP("sgd"),

@@ -341,6 +341,14 @@ def test_many_tables_are_read_and_grouped_in_one_job_each(count):
         assert len(lines(trained(many_tables, *calls), "one parallel job")) == 2
 
 
+def test_a_batch_holds_only_so_many_results_at_once():
+    tables, picks = [rk.ones((100, 256)) for _ in range(40)], ids(100, 8000)
+    step = rk.jit(lambda picks: [rk.embedding_lookup(table, picks).max() for table in tables])
+    step(picks)
+    with threads(2):
+        assert peak_bytes(lambda: step(picks)) < 48 * 2**20
+
+
 def test_the_first_bad_id_among_many_tables_is_reported():
     fn, tables = many_tables()
     step, batch = rk.jit(fn), batches(*[600] * 7)

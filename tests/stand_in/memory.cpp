@@ -120,16 +120,17 @@ static void give_back(Arena &arena, char *data) {
     ASAN_POISON_MEMORY_REGION(data, size);
     if (const auto after = arena.gaps.extract(offset + size))
         size += after.mapped();
-    auto before = arena.gaps.lower_bound(offset);
-    if (before != arena.gaps.begin() && (--before)->first + before->second == offset)
-        before->second += size;
+    const auto next = arena.gaps.lower_bound(offset);
+    if (next != arena.gaps.begin() && std::prev(next)->first + std::prev(next)->second == offset)
+        std::prev(next)->second += size;
     else
         arena.gaps[offset] = size;
 }
 
 static bool is_pinned(const void *host) {
-    auto after = pinned.upper_bound(static_cast<const char *>(host));
-    return after != pinned.begin() && static_cast<const char *>(host) < (--after)->first + after->second;
+    const auto after = pinned.upper_bound(static_cast<const char *>(host));
+    return after != pinned.begin() &&
+           static_cast<const char *>(host) < std::prev(after)->first + std::prev(after)->second;
 }
 
 /* ---- Checking each access of a kernel ---- */
