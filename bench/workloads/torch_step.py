@@ -12,7 +12,7 @@ from bench import programs
 from bench.case import Case, Function
 from bench.data import Shape
 from bench.libraries import ROWKIT, TORCH
-from bench.workloads.step import numpy_adagrad, Problem
+from bench.workloads.step import Problem, numpy_adagrad
 
 
 def case(shape: Shape, ids_shape: Shape) -> Case:
