@@ -10,6 +10,8 @@ import rowkit as rk
 from rowkit._files import writing
 from rowkit._files.header import CHUNK_BYTES
 
+pytest.importorskip("safetensors")
+
 
 @pytest.mark.parametrize("mmap", [False, True])
 def test_every_dtype_goes_out_and_comes_back(tmp_path, mmap):
