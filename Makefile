@@ -6,7 +6,7 @@ ARGS ?=
 
 BIN := .venv/bin
 PIP := -m pip install --quiet --disable-pip-version-check
-WITH_TOOLS := PATH="$(CURDIR)/$(BIN):$$PATH"
+WITH_TOOLS := MAKEFLAGS= PATH="$(CURDIR)/$(BIN):$$PATH"
 PROCESSORS := $(shell getconf _NPROCESSORS_ONLN)
 C_FILES := $(shell find include src python/binding tests/c tests/stand_in examples/c \
 	-name '*.[ch]' -o -name '*.cu' -o -name '*.cuh' -o -name '*.cpp')

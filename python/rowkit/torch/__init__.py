@@ -1,6 +1,7 @@
 """rowkit for PyTorch: layers, optimizers and ops that work on torch tensors in place.
 
 >>> import torch
+>>> from rowkit.torch import convert, optim
 >>> model = convert(torch.nn.Embedding.from_pretrained(torch.ones(3, 2), freeze=False, sparse=True))
 >>> optimizer = optim.SGD(model.parameters(), lr=0.25)
 >>> model(torch.tensor([2, 2])).sum().backward()
