@@ -29,6 +29,8 @@ def serve(connection):
     faulthandler.enable()
     os.environ["GLOO_SOCKET_IFNAME"] = "lo"
     torch.set_num_threads(1)
+    # Freeing a gloo group joins its threads, which may be waiting for the GIL to drop a tensor. So none is freed.
+    groups = []
     while True:
         try:
             module, name, store, rank, size, arguments = connection.recv()
@@ -37,6 +39,7 @@ def serve(connection):
         try:
             body = inspect.unwrap(getattr(importlib.import_module(f"{__package__}.{module}"), name))
             dist.init_process_group("gloo", store, timedelta(seconds=PATIENCE), size, rank)
+            groups.append(dist.group.WORLD)
             dist.barrier()
             torch.manual_seed(0)
             result = body(**arguments)
