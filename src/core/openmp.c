@@ -57,10 +57,16 @@ bool rki_has_openmp_team(int threads) {
            openmp.get_max_threads() == threads && !openmp.in_parallel();
 }
 
-static void call_with_rank(void *fn) {
-    (*(void (**)(int))fn)(openmp.get_thread_num());
+typedef struct team_call {
+    rki_team_fn fn;
+    void *context;
+} team_call;
+
+static void call_with_rank(void *argument) {
+    const team_call *call = argument;
+    call->fn(openmp.get_thread_num(), call->context);
 }
 
-void rki_run_on_openmp_team(int threads, void (*fn)(int rank)) {
-    openmp.parallel(call_with_rank, (void *)&fn, (unsigned)threads, 0);
+void rki_run_on_openmp_team(int threads, rki_team_fn fn, void *context) {
+    openmp.parallel(call_with_rank, &(team_call){fn, context}, (unsigned)threads, 0);
 }

@@ -5,6 +5,8 @@
 
 #include <stdbool.h>
 
+typedef void (*rki_team_fn)(int rank, void *context);
+
 /* Looks for a runtime that is safe to use. The pool calls all three of these while it is held. */
 void rki_find_openmp(void);
 
@@ -12,6 +14,6 @@ void rki_find_openmp(void);
 bool rki_has_openmp_team(int threads);
 
 /* Calls `fn` on each thread of that team, and returns when all are done. */
-void rki_run_on_openmp_team(int threads, void (*fn)(int rank));
+void rki_run_on_openmp_team(int threads, rki_team_fn fn, void *context);
 
 #endif

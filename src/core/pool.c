@@ -22,6 +22,10 @@
 #define SPINS_PER_YIELD 256
 /* A spinning worker that overshoots its deadline by this much has lost its core to another busy thread. */
 #define CROWDED_NANOSECONDS 500000
+/* A borrowed team that keeps a finished job waiting that long is left alone for this many times the wait. */
+#define REST_PER_STALL 32
+/* A longer wait than a few of the scheduler's slices is a pause of the whole process. */
+#define LONGEST_STALL_NANOSECONDS 20000000
 
 /* Each thread has a lane of consecutive chunks, and helps with the others' when its own is done. So it tends to get the
  * same part of the data from job to job, which is still in its cache.
@@ -40,8 +44,9 @@ static struct {
 } job;
 
 static struct {
-    atomic_flag busy; /* its holder owns `job` and `num_workers` */
+    atomic_flag busy; /* its holder owns `job` and the next two */
     int num_workers;
+    int64_t team_rests_until;
     _Atomic int num_threads; /* 0 until first asked */
     _Atomic int num_wanted;  /* the workers that the latest job had a use for */
     _Atomic int num_sleepers;
@@ -190,6 +195,31 @@ static void want_workers(int wanted) {
     }
 }
 
+static void finish_job(void) {
+    run_chunks(0);
+    for (int spins = 0; job.unfinished > 0;)
+        relax(spins = spins % SPINS_PER_YIELD + 1);
+}
+
+static void work_in_team(int rank, void *finished_at) {
+    if (rank > 0) {
+        run_chunks(rank);
+        return;
+    }
+    finish_job();
+    *(int64_t *)finished_at = nanoseconds();
+}
+
+/* A team's job ends only when every thread has turned up. One that shares its core, perhaps with the caller, makes each
+ * job wait for the scheduler's next slice. The pool's own workers can be done without. */
+static void run_on_team(int threads) {
+    int64_t finished_at = 0;
+    rki_run_on_openmp_team(threads, work_in_team, &finished_at);
+    const int64_t stall = nanoseconds() - finished_at;
+    if (stall > CROWDED_NANOSECONDS)
+        pool.team_rests_until = finished_at + REST_PER_STALL * rki_min(stall, LONGEST_STALL_NANOSECONDS);
+}
+
 void rki_parallel(int64_t count, int64_t grain, rki_range_fn fn, void *context) {
     const bool is_long = count / 2 >= grain;
     if (is_long)
@@ -204,7 +234,7 @@ void rki_parallel(int64_t count, int64_t grain, rki_range_fn fn, void *context) 
         pool.is_crowded = false;
         rki_find_openmp();
     }
-    const bool borrows = rki_has_openmp_team(threads);
+    const bool borrows = rki_has_openmp_team(threads) && nanoseconds() >= pool.team_rests_until;
     want_workers(borrows ? 0 : threads - 1);
     job.fn = fn;
     job.context = context;
@@ -214,13 +244,13 @@ void rki_parallel(int64_t count, int64_t grain, rki_range_fn fn, void *context) 
     job.num_lanes = threads;
     for (int lane = threads - 1; lane >= 0; lane--)
         job.lanes[lane].unclaimed = lane_start(lane + 1) - lane_start(lane);
-    if (borrows)
-        rki_run_on_openmp_team(threads, run_chunks);
-    else if (pool.num_sleepers > 0)
-        broadcast(&pool.work_posted);
-    run_chunks(0);
-    for (int spins = 0; job.unfinished > 0;)
-        relax(spins = spins % SPINS_PER_YIELD + 1);
+    if (borrows) {
+        run_on_team(threads);
+    } else {
+        if (pool.num_sleepers > 0)
+            broadcast(&pool.work_posted);
+        finish_job();
+    }
     atomic_flag_clear(&pool.busy);
 }
 

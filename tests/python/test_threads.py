@@ -215,14 +215,12 @@ def test_a_forked_child_finishes_with_the_same_result(parent):
     assert run_script(source, ROWKIT_NUM_THREADS="3") == "{0} True"
 
 
-@pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="needs Linux")
-def test_jobs_move_to_the_threads_of_pytorch_and_a_fork_still_works():
+@pytest.mark.skipif(len(getattr(os, "sched_getaffinity", lambda _: ())(0)) < 2, reason="needs Linux and two cores")
+def test_jobs_move_to_the_threads_of_pytorch_and_back_if_those_stall_and_a_fork_still_works():
     pytest.importorskip("torch")
     source = """
         import os, signal, time, warnings
         from pathlib import Path
-        # On one core the two pools are sure to meet.
-        os.sched_setaffinity(0, list(os.sched_getaffinity(0))[:1])
         import numpy as np, torch, rowkit as rk
 
         warnings.simplefilter("ignore", DeprecationWarning)
@@ -245,7 +243,22 @@ def test_jobs_move_to_the_threads_of_pytorch_and_a_fork_still_works():
                 assert torch.ones(1 << 17).sum() == 1 << 17 and is_right()
             return activity() == before
 
-        deadline = time.monotonic() + 60
+        def run_on(cores):
+            for thread in os.listdir("/proc/self/task"):
+                os.sched_setaffinity(int(thread), cores)
+
+        # On one core the two pools are sure to meet, and PyTorch's is sure to stall.
+        cores, deadline = list(os.sched_getaffinity(0)), time.monotonic() + 120
+        while not worker_is_idle():
+            assert time.monotonic() < deadline
+            run_on(cores[:1])
+            worker_is_idle()
+            run_on(cores)
+            time.sleep(0.7)
+        run_on(cores[:1])
+        while worker_is_idle():
+            assert time.monotonic() < deadline
+        run_on(cores)
         while not worker_is_idle():
             assert time.monotonic() < deadline
         child = os.fork()
