@@ -50,8 +50,7 @@ RKI_INLINE int64_t add_plain(const slots *work, int64_t begin, const char *terms
         __builtin_prefetch(terms + (i + AHEAD) * size);
 #pragma GCC unroll 8
         for (int64_t j = i; j < i + GROUP; j++) {
-            const int64_t id =
-                id_type == RK_INT64 ? ((const volatile int64_t *)ids)[j] : ((const volatile int32_t *)ids)[j];
+            const int64_t id = read_id_once(ids, j, id_type);
             if (__builtin_expect((uint64_t)id >= limit, 0))
                 return j;
             add_term(work, sums, counts, id, terms + j * size, type);
@@ -63,10 +62,9 @@ RKI_INLINE int64_t add_plain(const slots *work, int64_t begin, const char *terms
 RKI_INLINE bool add_block(slots *work, int64_t begin, const char *terms, int64_t count, rk_dtype type) {
     const rki_ids *ids = work->ids;
     int64_t done = 0, rows[ID_BLOCK];
-    if (ids->rule.offset == 0 && !ids->rule.has_padding && ids->dtype == RK_INT64)
-        done = add_plain(work, begin, terms, count, RK_INT64, type);
-    else if (ids->rule.offset == 0 && !ids->rule.has_padding && ids->dtype == RK_INT32)
-        done = add_plain(work, begin, terms, count, RK_INT32, type);
+    if (are_plain(ids))
+        done = ids->dtype == RK_INT64 ? add_plain(work, begin, terms, count, RK_INT64, type)
+                                      : add_plain(work, begin, terms, count, RK_INT32, type);
     if (done < count && !ISA(resolve_block)(ids, begin + done, count - done, rows + done, &work->fault))
         return false;
     /* The arrays have a spare slot at RKI_SKIPPED. */

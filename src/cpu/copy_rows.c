@@ -6,6 +6,8 @@
 #define AHEAD_BYTES 4096
 /* Past this much of a row, the processor's own prefetcher has picked up the stream. */
 #define PREFETCHED_ROW_BYTES 512
+/* A row this narrow takes so few instructions that the processor overlaps enough loads from the shared cache itself. */
+#define UNPREFETCHED_ROW_BYTES 8
 /* Rows that are not whole lines are gathered in a buffer of this size, which is then streamed out. */
 #define STAGE_BYTES 4096
 /* Where rows narrower than a line are picked so densely that nearly all of a matrix is read, the next matrix is
@@ -127,12 +129,47 @@ static void copy_stretch(const copying *work, stretch s) {
         copy_cached(work, s);
 }
 
+/* Checks each id as it reads it, and stops at the first that is not simply a row. Returns how many it copied. */
+RKI_INLINE int64_t copy_plain(const copying *work, int64_t begin, int64_t count, rk_dtype id_type, int64_t bytes) {
+    const rki_copy_rows_job *job = work->job;
+    const char *ids = (const char *)job->ids.data + begin * rki_itemsize(id_type), *source = job->source.data;
+    const uint64_t limit = (uint64_t)job->ids.limit;
+    char *out = (char *)job->out + begin * bytes;
+#pragma GCC unroll 4
+    for (int64_t i = 0; i < count; i++) {
+        const int64_t id = read_id_once(ids, i, id_type);
+        if (__builtin_expect((uint64_t)id >= limit, 0))
+            return i;
+        memcpy(out + i * bytes, source + id * bytes, (size_t)bytes);
+    }
+    return count;
+}
+
+RKI_INLINE int64_t copy_elements_by(const copying *work, int64_t begin, int64_t count, rk_dtype id_type) {
+    switch (work->row_bytes) {
+    case 1: return copy_plain(work, begin, count, id_type, 1);
+    case 2: return copy_plain(work, begin, count, id_type, 2);
+    case 4: return copy_plain(work, begin, count, id_type, 4);
+    case 8: return copy_plain(work, begin, count, id_type, 8);
+    default: return 0;
+    }
+}
+
+/* For single cached elements, resolving the ids first would cost as much as the copy. */
+static int64_t copy_elements(const copying *work, int64_t begin, int64_t count) {
+    const rki_ids *ids = &work->job->ids;
+    if (work->ahead || work->stream || work->job->source.row_stride != work->row_bytes || !are_plain(ids))
+        return 0;
+    return ids->dtype == RK_INT64 ? copy_elements_by(work, begin, count, RK_INT64)
+                                  : copy_elements_by(work, begin, count, RK_INT32);
+}
+
 /* One matrix: ids are resolved a block at a time, with a few more so that prefetching runs on across blocks. */
 static void copy_from_table(void *context, int64_t begin, int64_t end) {
     copying *work = context;
     const rki_copy_rows_job *job = work->job;
     int64_t rows[ID_BLOCK + MOST_ROWS_AHEAD];
-    for (; begin < end; begin += ID_BLOCK) {
+    for (begin += copy_elements(work, begin, end - begin); begin < end; begin += ID_BLOCK) {
         const int64_t count = rki_min(ID_BLOCK, end - begin), known = rki_min(count + work->ahead, end - begin);
         if (!ISA(resolve_block)(&job->ids, begin, known, rows, &work->fault))
             break;
@@ -181,7 +218,7 @@ static void plan_prefetching(copying *work) {
     const bool is_dense = span > 0 && stays_cached(2 * span) && span <= work->ids_per_batch * LINE_BYTES;
     if (source->outer > 1 && work->row_bytes < LINE_BYTES && is_dense)
         work->sweep = span * SWEEP_ROWS / work->ids_per_batch;
-    else
+    else if (work->row_bytes > UNPREFETCHED_ROW_BYTES || !fits_shared_cache(source))
         work->ahead = rki_min(rki_ceil_div(AHEAD_BYTES, work->row_bytes), MOST_ROWS_AHEAD);
 }
 

@@ -45,6 +45,11 @@ static inline bool stays_cached(int64_t bytes) {
     return bytes <= rki_caches.own_bytes / 2;
 }
 
+/* Whether a table is likely to be in the shared cache, whose lines come soon enough that few need be in flight. */
+static inline bool fits_shared_cache(const rki_slab *slab) {
+    return slab->outer * slab->rows * slab->width * rki_itemsize(slab->dtype) <= rki_caches.shared_bytes;
+}
+
 /* Whether an output would leave the cache before it is read, given all that its op touches. It is then written past the
  * cache. */
 static inline bool overflows_cache(int64_t bytes) {
@@ -118,6 +123,16 @@ static inline void note_fault(fault_tracker *fault, int64_t position) {
 static inline rk_status report_fault(const rki_ids *ids, const fault_tracker *fault) {
     *ids->fault = *fault;
     return *ids->fault == NO_FAULT ? RK_OK : RK_ERROR_INDEX;
+}
+
+/* Whether an id in [0, limit) is its own row, and of a dtype that read_id_once takes. */
+static inline bool are_plain(const rki_ids *ids) {
+    return ids->rule.offset == 0 && !ids->rule.has_padding && (ids->dtype == RK_INT64 || ids->dtype == RK_INT32);
+}
+
+/* The compiler may not read it again after its check, since another thread could have changed it. */
+RKI_INLINE int64_t read_id_once(const char *ids, int64_t position, rk_dtype dtype) {
+    return dtype == RK_INT64 ? ((const volatile int64_t *)ids)[position] : ((const volatile int32_t *)ids)[position];
 }
 
 /* Sets rows[0:count] from ids[begin:begin + count]. On a bad id, lowers *fault to its position and returns false. */

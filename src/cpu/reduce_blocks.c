@@ -6,15 +6,15 @@
 #define STAGED_LISTS 16
 
 static strip strip_of(const rki_slab *slab, int64_t matrix, int64_t first, const int64_t *rows, int64_t ahead,
-                      int64_t known) {
+                      int64_t known, bool is_near) {
     char *data = slab->data + matrix * slab->outer_stride + (rows ? 0 : first * slab->row_stride);
-    return (strip){data, slab->row_stride, rows, ahead, ahead ? known - ahead : 0};
+    return (strip){data, slab->row_stride, rows, ahead, ahead ? known - ahead : 0, is_near};
 }
 
 static strip target_of(const reducing *work, const share *own) {
     const rki_reduce_rows_job *job = work->job;
     return strip_of(&job->target, own->matrix, own->first, job->target_rows ? job->target_rows + own->first : NULL,
-                    work->target_ahead, work->num_lists - own->first);
+                    work->target_ahead, work->num_lists - own->first, false);
 }
 
 static void divide(char *sums, int64_t bytes, const char *divisor, rk_dtype type) {
@@ -60,7 +60,8 @@ static block block_of(const reducing *work, const share *own, const int64_t *row
                   : starts     ? 0
                                : list_start(&terms->lists, 1),
         .weights = weights ? weights + own->begin * rki_itemsize(rki_accumulator(dtype)) : NULL,
-        .source = strip_of(&terms->source, own->matrix, own->begin, rows, work->source_ahead, known),
+        .source =
+            strip_of(&terms->source, own->matrix, own->begin, rows, work->source_ahead, known, work->is_source_near),
         .target = target_of(work, own),
         .adds = job->sink == RKI_SINK_ADD && own->begin == list_start(&terms->lists, own->first),
         .sums = own->partial,

@@ -46,15 +46,22 @@ RKI_INLINE void write_tile(char *start, tile t, const vec *sums, rk_dtype dtype)
     }
 }
 
+RKI_INLINE void prefetch_line(const char *address, bool is_near) {
+    if (is_near)
+        prefetch_to_first_level(address);
+    else
+        prefetch(address);
+}
+
 /* Asks for every line of a tile, with no branch that depends on where the row lies. */
-RKI_INLINE void prefetch_tile(const char *start, tile t, rk_dtype dtype, bool is_aligned) {
+RKI_INLINE void prefetch_tile(const char *start, tile t, rk_dtype dtype, bool is_aligned, bool is_near) {
     const int64_t size = rki_itemsize(dtype), per_line = LINE_BYTES / (vec_lanes(dtype) * size);
 #pragma GCC unroll 8
     for (int index = 0; index < count_vectors(t); index++)
         if (index % per_line == 0)
-            prefetch(start + column_of(t, index, dtype) * size);
+            prefetch_line(start + column_of(t, index, dtype) * size, is_near);
     if (!is_aligned)
-        prefetch(start + (t.vecs ? t.count * size : part_reach(t.count * size)) - 1);
+        prefetch_line(start + (t.vecs ? t.count * size : part_reach(t.count * size)) - 1, is_near);
 }
 
 /* A strip's columns in one tile. It is a copy, so that stores cannot be taken to change it. */
@@ -74,8 +81,13 @@ RKI_INLINE walker walk(strip s, int64_t first_column, tile t, rk_dtype dtype) {
 /* The address of an item, after asking for a later one. */
 RKI_INLINE char *fetch(walker w, int64_t item, tile t, rk_dtype dtype) {
     const strip s = w.own;
-    if (item < s.prefetch_end)
-        prefetch_tile(s.data + s.rows[item + s.ahead] * s.stride, t, dtype, w.is_aligned);
+    if (item < s.prefetch_end) {
+        const char *later = s.data + s.rows[item + s.ahead] * s.stride;
+        if (s.is_near)
+            prefetch_tile(later, t, dtype, w.is_aligned, true);
+        else
+            prefetch_tile(later, t, dtype, w.is_aligned, false);
+    }
     return s.data + (s.rows ? s.rows[item] : item) * s.stride;
 }
 
@@ -131,7 +143,10 @@ RKI_INLINE void reduce_tile(const block *lists, tile t, rk_dtype dtype, int bits
     const block b = *lists;
     const rk_dtype type = rki_accumulator(dtype);
     const int64_t size = rki_itemsize(type), origin = b.starts ? b.starts[0] : 0;
-    const walker source = walk(b.source, b.first_column, t, dtype), target = walk(b.target, 0, t, dtype);
+    const walker source = walk(b.source, b.first_column, t, dtype);
+    walker target = walk(b.target, 0, t, dtype);
+    /* As a constant, it leaves one kind of prefetch out of the loop. */
+    target.own.is_near = false;
     const vec reversal = how == MAXIMUM ? reversal_for(b.fold, type) : VEC_ZERO;
     const bool takes_last = how == MAXIMUM && b.fold == RKI_FOLD_LAST;
     int64_t term = b.starts ? b.starts[t.first] - origin : t.first * b.length;

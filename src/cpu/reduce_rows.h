@@ -15,6 +15,7 @@ typedef struct reducing {
     const rki_reduce_rows_job *job;
     int64_t num_lists, num_terms;
     int64_t source_ahead, target_ahead; /* see rows_ahead */
+    bool is_source_near;                /* see strip */
     bool stream;                        /* the target is too large for the cache, and its rows are whole lines */
     int64_t num_windows;
     int64_t *long_lists; /* [matrix, window] */
@@ -43,6 +44,7 @@ typedef struct strip {
     const int64_t *rows; /* NULL if item i is row i */
     int64_t ahead;
     int64_t prefetch_end; /* each item before this one prefetches the item `ahead` of it */
+    bool is_near;         /* rows are prefetched into the first-level cache, not the second */
 } strip;
 
 /* What the inner loops do in one call. */

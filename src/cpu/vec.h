@@ -148,6 +148,10 @@ RKI_INLINE void prefetch(const void *address) {
     __builtin_prefetch(address, 0, 2);
 }
 
+RKI_INLINE void prefetch_to_first_level(const void *address) {
+    __builtin_prefetch(address, 0, 3);
+}
+
 /* Asking twice for the last line costs less than a branch on where the bytes lie. */
 RKI_INLINE void prefetch_bytes(const char *address, int64_t bytes) {
     for (int64_t offset = 0; offset < bytes; offset += LINE_BYTES)

@@ -33,6 +33,7 @@ def ids(limit, *shape):
     [
         *[(50, 16, count) for count in (1024, 1025, 1800, 1900)],  # ID_BLOCK, TASK_BYTES
         *[(rows, width, 3000) for rows in (100, 300_000) for width in (1, 3, 16)],  # stays_cached
+        *[(rows, width, 3000) for rows in (600_000, 9 * MIB) for width in (1, 2, 3)],  # UNPREFETCHED_ROW_BYTES
         *[(3000, width, 300) for width in (128, 129)],  # PREFETCHED_ROW_BYTES
         *[(3000, width, 25 * MIB // (4 * width)) for width in (3, 16, 50, 1023, 1025)],  # overflows_cache, STAGE_BYTES
         *[(rows, 64, 16 * MIB // 256) for rows in (1, 70_000)],  # bytes_read
@@ -47,6 +48,17 @@ def test_gather_of_every_narrow_width():
     for width in range(1, 131):
         table, picks = values(9, width).view("uint8")[:, :width], ids(10, 40)
         assert_same(rk.gather(table, picks, bounds="skip"), reference.gather(table, picks, bounds="skip"))
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "float16", "float32", "float64"])
+@pytest.mark.parametrize("id_type", ["int32", "int64"])
+@pytest.mark.parametrize("position", [0, 3, 1024, 29_999])
+def test_a_gather_of_single_elements_goes_on_past_an_id_that_is_not_plain(dtype, id_type, position):
+    table, picks = np.arange(200).astype(dtype), ids(200, 30_000).astype(id_type)
+    picks[position] = 200
+    assert_same(rk.gather(table, picks, bounds="skip"), reference.gather(table, picks, bounds="skip"))
+    with raises(IndexError, f"[{position}] is 200"):
+        rk.gather(table, picks)
 
 
 @pytest.mark.parametrize(("length", "count"), [(1000, 40), (1000, 100), (200_000, 20_000)])  # sweeps
@@ -71,6 +83,7 @@ def test_every_tile_of_a_sum(dtype):  # TILE_VECS, LISTS_PER_PASS, LONG_LIST
     ("rows", "width", "bags", "length"),
     [
         *[(70_000, 5, 37, length) for length in (1, 39, 256, 257)],  # MOST_ROWS_AHEAD, RKI_RUN, ID_BLOCK
+        *[(rows, width, 9, 32) for rows in (2000, 33_000) for width in (256, 257)],  # FIRST_LEVEL_BYTES
         *[(300, width, 17, 3) for width in (128, 129, 2048, 2049)],  # STAGED_LISTS, STAGE_COLUMNS
         *[(300, width, 20, 3) for width in (4096, 4097)],  # WIDEST_PREFETCHED_ROW
         *[(300, width, 13 * MIB // (4 * width), 1) for width in (48, 50, 144)],  # is_worth_streaming
