@@ -134,6 +134,27 @@ def test_adds(shape, count):
     assert_same(rk.index_add(x, picks, y, axis), want)
 
 
+@pytest.mark.parametrize(("slots", "count"), [(3, 65_535), (3, 65_536), (50, 76_799), (50, 76_800), (20, 200_001)])
+@pytest.mark.parametrize("pattern", ["uniform", "skewed", "skewed later", "some skipped"])
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
+def test_adds_of_scalars(slots, count, pattern, dtype):  # LEAST_SHARED_IDS, LEAST_SHARED_RUNS
+    picks = ids(slots + (pattern == "some skipped"), count)
+    if pattern.startswith("skewed"):
+        start = 2000 if pattern == "skewed later" else 0  # SAMPLED_IDS_PER_SLOT
+        picks[start:] = picks[start:] ** 6 // slots**5
+    x, y = values(slots, dtype=dtype), values(count, dtype=dtype)
+    assert_same(rk.index_add(x, picks, y, bounds="skip"), reference.index_add(x, picks, y, bounds="skip"))
+
+
+@pytest.mark.parametrize("position", [0, 99_999])
+def test_an_add_of_scalars_writes_nothing_after_a_bad_id_on_either_side_of_its_border(position):
+    x, picks = rk.zeros(4), ids(4, 100_000)
+    picks[position] = 4
+    with raises(IndexError, f"[{position}] is 4"):
+        rk.index_add(x, picks, values(100_000), out=x)
+    assert not x.numpy().any()
+
+
 @pytest.mark.parametrize("count", [40, 41, 32_767, 32_768])  # INSERTION_SORT_KEYS, KEYS_PER_PART
 @pytest.mark.parametrize("limit", [2**11, 2**11 + 2**10, 2**40, 2**61])  # MAX_DIGIT_BITS, keys that do not fit
 def test_grouping(count, limit):
