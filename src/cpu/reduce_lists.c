@@ -9,6 +9,10 @@
  * Lists of LONG_LIST terms fill the processor's window by themselves, and go one at a time. */
 #define LISTS_PER_PASS 4
 #define LONG_LIST 8
+/* With 32 registers, a plain sum of wide rows takes tiles of twice the size. Memory gives a kilobyte at a time a sixth
+ * faster than half of one. */
+#define DOUBLE_TILE_VECS 16
+#define HAS_DOUBLE_TILES (VEC_BYTES == 64)
 
 /* A minimum is a MAXIMUM of reversed numbers, and so is the last term, with the others left out. */
 typedef enum fold { SUM, WEIGHTED_SUM, MAXIMUM, PRODUCT } fold;
@@ -30,13 +34,23 @@ RKI_INLINE int64_t column_of(tile t, int index, rk_dtype dtype) {
 }
 
 /* `start` is the address of the tile's first column. */
+RKI_INLINE const char *address_of(const char *start, tile t, int index, rk_dtype dtype) {
+    const int64_t size = rki_itemsize(dtype), lanes = vec_lanes(dtype);
+    if (2 * index >= count_vectors(t)) {
+        start += (t.count - t.vecs * lanes) * size;
+        /* Else the compiler keeps each vector's offset in a register of its own, and runs out of them. */
+        __asm__("" : "+r"(start));
+    }
+    return start + index * lanes * size;
+}
+
 RKI_INLINE vec read_tile(const char *start, tile t, int index, rk_dtype dtype) {
-    const char *address = start + column_of(t, index, dtype) * rki_itemsize(dtype);
+    const char *address = address_of(start, t, index, dtype);
     return t.vecs ? vec_read(address, dtype) : vec_read_part(address, dtype, t.count);
 }
 
 RKI_INLINE void write_tile(char *start, tile t, const vec *sums, rk_dtype dtype) {
-#pragma GCC unroll 8
+#pragma GCC unroll 16
     for (int index = 0; index < count_vectors(t); index++) {
         char *address = start + column_of(t, index, dtype) * rki_itemsize(dtype);
         if (t.vecs)
@@ -56,10 +70,10 @@ RKI_INLINE void prefetch_line(const char *address, bool is_near) {
 /* Asks for every line of a tile, with no branch that depends on where the row lies. */
 RKI_INLINE void prefetch_tile(const char *start, tile t, rk_dtype dtype, bool is_aligned, bool is_near) {
     const int64_t size = rki_itemsize(dtype), per_line = LINE_BYTES / (vec_lanes(dtype) * size);
-#pragma GCC unroll 8
+#pragma GCC unroll 16
     for (int index = 0; index < count_vectors(t); index++)
         if (index % per_line == 0)
-            prefetch_line(start + column_of(t, index, dtype) * size, is_near);
+            prefetch_line(address_of(start, t, index, dtype), is_near);
     if (!is_aligned)
         prefetch_line(start + (t.vecs ? t.count * size : part_reach(t.count * size)) - 1, is_near);
 }
@@ -112,7 +126,7 @@ RKI_INLINE void read_term(vec *values, const block *b, walker source, int64_t te
     const char *row = bits ? fetch_codes(b, term, t, bits) : fetch(source, term, t, dtype);
     const vec scale = bits ? vec_splat(row + b->code_bytes, 4) : VEC_ZERO,
               bias = bits ? vec_splat(row + b->code_bytes + 4, 4) : VEC_ZERO;
-#pragma GCC unroll 8
+#pragma GCC unroll 16
     for (int index = 0; index < count_vectors(t); index++) {
         const int64_t column = b->first_column + t.column + column_of(t, index, dtype);
         if (bits)
@@ -127,7 +141,7 @@ RKI_INLINE void read_term(vec *values, const block *b, walker source, int64_t te
 
 /* `factor` is the weight, or a maximum's reversal. */
 RKI_INLINE void fold_values(vec *sums, const vec *values, vec factor, tile t, rk_dtype type, fold how) {
-#pragma GCC unroll 8
+#pragma GCC unroll 16
     for (int index = 0; index < count_vectors(t); index++) {
         const vec value = values[index];
         if (how == MAXIMUM)
@@ -136,6 +150,22 @@ RKI_INLINE void fold_values(vec *sums, const vec *values, vec factor, tile t, rk
             sums[index] = vec_multiply(sums[index], value, type);
         else
             sums[index] = vec_add(sums[index], how == SUM ? value : vec_multiply(value, factor, type), type);
+    }
+}
+
+/* Sums terms [term, end), which all prefetch. So many prefetches go faster between the loads than ahead of them. */
+RKI_INLINE void sum_double_tile(vec *sums, walker w, int64_t term, int64_t end, tile t, rk_dtype dtype, bool is_near) {
+    const strip s = w.own;
+    const int64_t size = rki_itemsize(dtype), per_line = LINE_BYTES / (vec_lanes(dtype) * size);
+    for (; term < end; term++) {
+        const char *row = s.data + s.rows[term] * s.stride, *later = s.data + s.rows[term + s.ahead] * s.stride;
+#pragma GCC unroll 16
+        for (int index = 0; index < t.vecs; index++) {
+            if (index % per_line == 0)
+                prefetch_line(address_of(later, t, index, dtype), is_near);
+            sums[index] = vec_add(sums[index], read_tile(row, t, index, dtype), rki_accumulator(dtype));
+        }
+        prefetch_line(later + t.count * size - 1, is_near);
     }
 }
 
@@ -154,27 +184,35 @@ RKI_INLINE void reduce_tile(const block *lists, tile t, rk_dtype dtype, int bits
         const int64_t end = b.starts ? b.starts[list + 1] - origin : term + b.length;
         char *row = bits ? target.own.data + list * target.own.stride : fetch(target, list, t, dtype);
         term = takes_last ? rki_max(term, end - 1) : term;
-        vec sums[TILE_VECS], values[TILE_VECS];
-#pragma GCC unroll 8
+        vec sums[DOUBLE_TILE_VECS], values[DOUBLE_TILE_VECS];
+#pragma GCC unroll 16
         for (int index = 0; index < count_vectors(t); index++)
             sums[index] = b.adds && !bits ? read_tile(row, t, index, dtype) : VEC_ZERO;
         if (how == MAXIMUM && !b.adds && term < end)
             read_term(sums, &b, source, term++, t, dtype, bits);
-#pragma GCC unroll 8
+#pragma GCC unroll 16
         for (int index = 0; index < count_vectors(t); index++)
             sums[index] ^= reversal;
+        if (t.vecs == DOUBLE_TILE_VECS) {
+            const int64_t stop = rki_min(end, b.source.prefetch_end);
+            if (b.source.is_near)
+                sum_double_tile(sums, source, term, stop, t, dtype, true);
+            else
+                sum_double_tile(sums, source, term, stop, t, dtype, false);
+            term = rki_max(term, stop);
+        }
         for (; term < end; term++) {
             read_term(values, &b, source, term, t, dtype, bits);
             fold_values(sums, values, how == WEIGHTED_SUM ? vec_splat(b.weights + term * size, size) : reversal, t,
                         type, how);
         }
-#pragma GCC unroll 8
+#pragma GCC unroll 16
         for (int index = 0; index < count_vectors(t); index++)
             sums[index] ^= reversal;
         if (b.sums) {
             write_tile(b.sums + (list * b.width + t.column) * size, t, sums, type);
         } else if (b.stream && t.vecs && !rki_is_half(dtype)) {
-#pragma GCC unroll 8
+#pragma GCC unroll 16
             for (int index = 0; index < t.vecs; index++)
                 if (column_of(t, index, dtype) >= rki_min(index, t.vecs / 2) * vec_lanes(dtype))
                     vec_stream(row + column_of(t, index, dtype) * size, sums[index]);
@@ -191,6 +229,13 @@ RKI_INLINE void reduce_in_wide_tiles(const block *lists, tile t, rk_dtype dtype,
     const int64_t lanes = vec_lanes(dtype);
     for (; t.column < lists->width; t.column += t.count) {
         const int64_t left = lists->width - t.column;
+        if (HAS_DOUBLE_TILES && how == SUM && !bits && left > (DOUBLE_TILE_VECS - 4) * lanes) {
+            t.count = left <= DOUBLE_TILE_VECS * lanes        ? left
+                      : left < (DOUBLE_TILE_VECS + 1) * lanes ? (DOUBLE_TILE_VECS - 1) * lanes
+                                                              : DOUBLE_TILE_VECS * lanes;
+            reduce_tile(lists, (tile){t.first, t.last, t.column, t.count, DOUBLE_TILE_VECS}, dtype, bits, how);
+            continue;
+        }
         t.count = left <= TILE_VECS * lanes        ? left
                   : left < (TILE_VECS + 1) * lanes ? TILE_VECS / 2 * lanes
                                                    : TILE_VECS * lanes;

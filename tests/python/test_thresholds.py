@@ -71,8 +71,8 @@ def test_gather_and_add_on_the_last_axis(length, count, bounds):
 
 
 @pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
-def test_every_tile_of_a_sum(dtype):  # TILE_VECS, LISTS_PER_PASS, LONG_LIST
-    for width in [*range(1, 150), 255, 257]:
+def test_every_tile_of_a_sum(dtype):  # TILE_VECS, DOUBLE_TILE_VECS, LISTS_PER_PASS, LONG_LIST
+    for width in [*range(1, 150), 192, 193, 255, 256, 257, 271, 272]:
         table, picks = values(12, width, dtype=dtype), ids(12, 9, 7 + width % 2)
         assert_same(rk.embedding_bag(table, picks), reference.embedding_bag(table, picks))
         y = table[picks[:, :2]]
@@ -83,7 +83,7 @@ def test_every_tile_of_a_sum(dtype):  # TILE_VECS, LISTS_PER_PASS, LONG_LIST
     ("rows", "width", "bags", "length"),
     [
         *[(70_000, 5, 37, length) for length in (1, 39, 256, 257)],  # MOST_ROWS_AHEAD, RKI_RUN, ID_BLOCK
-        *[(rows, width, 9, 32) for rows in (2000, 33_000) for width in (256, 257)],  # FIRST_LEVEL_BYTES
+        *[(rows, width, 9, 32) for rows in (2000, 33_000) for width in (200, 256, 257)],  # FIRST_LEVEL_BYTES
         *[(300, width, 17, 3) for width in (128, 129, 2048, 2049)],  # STAGED_LISTS, STAGE_COLUMNS
         *[(300, width, 20, 3) for width in (4096, 4097)],  # WIDEST_PREFETCHED_ROW
         *[(300, width, 13 * MIB // (4 * width), 1) for width in (48, 50, 144)],  # is_worth_streaming
