@@ -5,6 +5,12 @@
  * prefetched in turn, are on their way together. */
 #define STAGED_LISTS 16
 
+/* Prefetches only slow a block down that reads one row over and over. A few of its rows tell. */
+static bool seems_one_row(const int64_t *rows, int64_t known) {
+    return rows && known >= ID_BLOCK / 2 && rows[0] == rows[known / 3] && rows[0] == rows[known / 2] &&
+           rows[0] == rows[known - 1];
+}
+
 static strip strip_of(const rki_slab *slab, int64_t matrix, int64_t first, const int64_t *rows, int64_t ahead,
                       int64_t known, bool is_near) {
     char *data = slab->data + matrix * slab->outer_stride + (rows ? 0 : first * slab->row_stride);
@@ -50,6 +56,7 @@ static block block_of(const reducing *work, const share *own, const int64_t *row
     const rk_dtype dtype = terms->source.dtype;
     const int64_t *starts = own->partial ? NULL : terms->lists.starts;
     const char *weights = terms->weights;
+    const int64_t ahead = seems_one_row(rows, known) ? 0 : work->source_ahead;
     return (block){
         .fold = job->fold,
         .dtype = dtype,
@@ -60,8 +67,7 @@ static block block_of(const reducing *work, const share *own, const int64_t *row
                   : starts     ? 0
                                : list_start(&terms->lists, 1),
         .weights = weights ? weights + own->begin * rki_itemsize(rki_accumulator(dtype)) : NULL,
-        .source =
-            strip_of(&terms->source, own->matrix, own->begin, rows, work->source_ahead, known, work->is_source_near),
+        .source = strip_of(&terms->source, own->matrix, own->begin, rows, ahead, known, work->is_source_near),
         .target = target_of(work, own),
         .adds = job->sink == RKI_SINK_ADD && own->begin == list_start(&terms->lists, own->first),
         .sums = own->partial,

@@ -153,8 +153,8 @@ RKI_INLINE void fold_values(vec *sums, const vec *values, vec factor, tile t, rk
     }
 }
 
-/* Sums terms [term, end), which all prefetch. So many prefetches go faster between the loads than ahead of them. */
-RKI_INLINE void sum_double_tile(vec *sums, walker w, int64_t term, int64_t end, tile t, rk_dtype dtype, bool is_near) {
+/* Sums terms [term, end), which all prefetch. Several prefetches go faster between the loads than ahead of them. */
+RKI_INLINE void sum_prefetching(vec *sums, walker w, int64_t term, int64_t end, tile t, rk_dtype dtype, bool is_near) {
     const strip s = w.own;
     const int64_t size = rki_itemsize(dtype), per_line = LINE_BYTES / (vec_lanes(dtype) * size);
     for (; term < end; term++) {
@@ -165,7 +165,8 @@ RKI_INLINE void sum_double_tile(vec *sums, walker w, int64_t term, int64_t end, 
                 prefetch_line(address_of(later, t, index, dtype), is_near);
             sums[index] = vec_add(sums[index], read_tile(row, t, index, dtype), rki_accumulator(dtype));
         }
-        prefetch_line(later + t.count * size - 1, is_near);
+        if (!w.is_aligned)
+            prefetch_line(later + t.count * size - 1, is_near);
     }
 }
 
@@ -193,12 +194,12 @@ RKI_INLINE void reduce_tile(const block *lists, tile t, rk_dtype dtype, int bits
 #pragma GCC unroll 16
         for (int index = 0; index < count_vectors(t); index++)
             sums[index] ^= reversal;
-        if (t.vecs == DOUBLE_TILE_VECS) {
+        if (how == SUM && !bits && t.vecs >= 4 && end - term >= LONG_LIST) {
             const int64_t stop = rki_min(end, b.source.prefetch_end);
             if (b.source.is_near)
-                sum_double_tile(sums, source, term, stop, t, dtype, true);
+                sum_prefetching(sums, source, term, stop, t, dtype, true);
             else
-                sum_double_tile(sums, source, term, stop, t, dtype, false);
+                sum_prefetching(sums, source, term, stop, t, dtype, false);
             term = rki_max(term, stop);
         }
         for (; term < end; term++) {
