@@ -64,6 +64,9 @@ def _run(sweep: Sweep, rounds: int) -> None:
                 for group in (group for group in groups if group[0].isa == isa):
                     sweep.results |= child.submit(measure.measure_points, group, rounds).result()
                     progress.update(len(group))
+                for (name, op), each in sweep.series.items():
+                    if name == "ids" and each[0].isa == isa:
+                        sweep.growth[op] = child.submit(measure.measure_growth, each[-2:], rounds).result()
                 if crowded and crowded[0].isa == isa:
                     sweep.crowding = child.submit(measure.measure_crowding, crowded, rounds).result()
                     progress.update(len(crowded))

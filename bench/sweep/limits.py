@@ -43,7 +43,7 @@ def _growth(sweep: Sweep) -> Iterator[Verdict]:
         if name == "table":
             yield Verdict(f"{op}, 10x the table: no more scratch", scratch, large.scratch_bytes <= small.scratch_bytes)
             continue
-        limit, growth = f"{op}, 10x the ids: at most {MAX_GROWTH}x the", large.rowkit / small.rowkit
+        limit, growth = f"{op}, 10x the ids: at most {MAX_GROWTH}x the", sweep.growth[op]
         yield Verdict(f"{limit} time", f"{growth:.1f}x", growth <= MAX_GROWTH)
         yield Verdict(f"{limit} scratch", scratch, large.scratch_bytes <= MAX_GROWTH * small.scratch_bytes)
 

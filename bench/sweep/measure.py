@@ -32,6 +32,15 @@ def measure_points(points: Sequence[Point], rounds: int) -> dict[Point, Result]:
     return {point: _measure(point, _build(point, table), rounds) for point in ordered}
 
 
+def measure_growth(points: Sequence[Point], rounds: int) -> float:
+    """The second point's time over the first's. They take turns, since the machine's speed drifts."""
+    table = _flat_table(points[0])
+    cases = [_build(point, table) for point in points]
+    blocks = [partial(timing.time_block, require_right(case, case.rowkit)) for case in cases]
+    small, large = timing.median_times(blocks, rounds)
+    return large.seconds / small.seconds
+
+
 def measure_crowding(points: Sequence[Point], rounds: int) -> dict[Point, Crowding]:
     table = _flat_table(points[0])
     ordered = sorted(points, key=lambda point: OPS.index(point.op))

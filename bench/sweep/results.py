@@ -31,11 +31,15 @@ class Crowding:
 
 @dataclass
 class Sweep:
-    """`series` lists the points that were asked for, by series and op. `isas` starts with the base point's."""
+    """`series` lists the points that were asked for, by series and op. `isas` starts with the base point's.
+
+    `growth` has, for each op, rowkit's time for the most ids over its time for a tenth of them.
+    """
 
     isas: list[str]
     series: dict[tuple[str, str], list[Point]]
     results: dict[Point, Result] = field(default_factory=dict)
+    growth: dict[str, float] = field(default_factory=dict)
     crowding: dict[Point, Crowding] = field(default_factory=dict)
 
     def describe(self, point: Point) -> str:
