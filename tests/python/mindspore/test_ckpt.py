@@ -160,6 +160,9 @@ DAMAGE = {
     "has 2 bytes, but .* needs 3": record(dims=(3,)),
     "has 4 bytes, but .* needs 2": record() * 2,
     "disagree": record(dims=(4,)) + record(dims=(2, 2)),
+    "records of 'w' disagree": record(dims=(0,), kind=b"str", content=b"a\0\0\0") + record(content=b"b\0\0\0"),
+    "two entries are named 'w'": record() + record(b"v") + record(),
+    "'w' has the shape .* too large": record(dims=(0, 4, 1 << 62), content=b""),
     "neither 0 nor 1": record(kind=b"Bool"),
     "CRC does not match": with_crc(record()).replace(b"\1\2", b"\1\3"),
     "CRC takes 16 bytes": with_crc(record())[:-1],
@@ -171,6 +174,27 @@ def test_a_damaged_file_is_named_with_the_cause(path, cause):
     path.write_bytes(DAMAGE[cause])
     with pytest.raises(ValueError, match=f"{path.name}: .*{cause}"):
         ms.load_checkpoint(path)
+
+
+LONG = b"\1" * 100_000
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        record(LONG, kind=LONG),
+        record(LONG, kind=b"str"),
+        record(LONG, dims=(3,)),
+        record(LONG) + record(LONG, dims=(1, 2)),
+        record(LONG) + record() + record(LONG),
+    ],
+    ids=["type", "text", "size", "pieces", "twice"],
+)
+def test_a_message_quotes_only_the_start_of_a_long_name(path, data):
+    path.write_bytes(data)
+    with pytest.raises(ValueError, match=r"'\\x01\\x01.*\.\.\.") as raised:
+        ms.load_checkpoint(path)
+    assert len(str(raised.value)) < len(str(path)) + 500
 
 
 @pytest.mark.parametrize(("length", "size", "cause"), [(1 << 30, 1 << 29, "truncated"), (3 << 30, 4 << 30, "claims")])

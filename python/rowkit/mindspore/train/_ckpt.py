@@ -57,6 +57,7 @@ _LENGTH_BYTES = 5  # Of the longest varint that a record's length needs.
 _RECORD_LIMIT = 1 << 31  # protobuf's.
 _CRC_MARK, _CRC_BYTES = b"crc_num", 10
 _MOST_DIMS = 8  # rowkit's limit. Checking it first keeps the product of a damaged shape quick.
+_QUOTED_CHARACTERS = 200
 # protobuf copies a record several times. MindSpore cuts at 512 MiB, but joins pieces of any size.
 _PIECE_BYTES = 16 << 20
 
@@ -135,8 +136,12 @@ class Reader:
 
     def entries(self, is_wanted: Callable[[str], bool]) -> Iterator[tuple[str, Entry]]:
         """Yield the wanted entries, on the CPU. The CRC is checked after the last."""
+        seen = set()
         for name, pieces in itertools.groupby(self._pieces(), lambda piece: piece.name):
             if is_wanted(name):
+                if name in seen:
+                    raise ValueError(f"two entries are named {_quoted(name)}")
+                seen.add(name)
                 yield name, self._join(pieces)
 
     def _spans(self) -> Iterator[tuple[int, int]]:
@@ -173,35 +178,51 @@ class Reader:
 
     def _join(self, pieces: Iterator[_Piece]) -> Entry:
         first = next(pieces)
-        name, pieces = first.name, itertools.chain([first], pieces)
+        name, contents = _quoted(first.name), _contents(first, pieces)
         if first.type_name == _TEXT_TYPE:
-            return _text(b"".join(piece.content for piece in pieces), _TEXT_ENCODING, repr(name)).rstrip("\0")
+            return _text(b"".join(contents), _TEXT_ENCODING, name).rstrip("\0")
         tensor = self._allocate(first)
         content, filled = _bytes_of(tensor), 0
-        for piece in pieces:
-            if (piece.type_name, piece.dims) != (first.type_name, first.dims):
-                raise ValueError(f"the records of {name!r} disagree about its type or shape")
-            if filled + len(piece.content) <= content.size:
-                content[filled : filled + len(piece.content)] = np.frombuffer(piece.content, np.uint8)
-            filled += len(piece.content)
+        for part in contents:
+            if filled + len(part) <= content.size:
+                content[filled : filled + len(part)] = np.frombuffer(part, np.uint8)
+            filled += len(part)
         if filled != content.size:
-            raise ValueError(f"{name!r} has {filled} bytes, but its shape {tensor.shape} needs {content.size}")
+            raise ValueError(f"{name} has {filled} bytes, but its shape {tensor.shape} needs {content.size}")
         if tensor.dtype == rk.bool and content.max(initial=0) > 1:
-            raise ValueError(f"{name!r} holds a Bool that is neither 0 nor 1")
+            raise ValueError(f"{name} holds a Bool that is neither 0 nor 1")
         return tensor
 
     def _allocate(self, first: _Piece) -> rk.Tensor:
+        name = _quoted(first.name)
         if first.type_name is None:
-            raise ValueError(f"{first.name!r} holds no tensor: it is damaged, or a MapParameter, which rowkit lacks")
+            raise ValueError(f"{name} holds no tensor: it is damaged, or a MapParameter, which rowkit lacks")
         if first.type_name not in _DTYPES:
-            raise ValueError(f"{first.name!r} has the type {first.type_name[:40]!r}, which rowkit lacks")
+            raise ValueError(f"{name} has the type {_quoted(first.type_name)}, which rowkit lacks")
         dtype = _DTYPES[first.type_name]
         shape = () if first.dims == (0,) and first.content else first.dims
         if len(shape) > _MOST_DIMS or min(shape, default=0) < 0:
-            raise ValueError(f"{first.name!r} has a negative size or too many dimensions")
+            raise ValueError(f"{name} has a negative size or too many dimensions")
         if math.prod(shape) * dtype.dtype.itemsize > self._size:
-            raise ValueError(f"{first.name!r} has the shape {shape}, which needs more bytes than the file has")
-        return rk.empty(shape, dtype, "cpu")
+            raise ValueError(f"{name} has the shape {shape}, which needs more bytes than the file has")
+        try:
+            return rk.empty(shape, dtype, "cpu")
+        except ValueError:
+            raise ValueError(f"{name} has the shape {shape}, which is too large even with no elements") from None
+
+
+def _quoted(text: str) -> str:
+    """Return a name for a message. In a damaged file it may be as long as its record."""
+    quoted = repr(text[:_QUOTED_CHARACTERS])
+    return quoted if len(quoted) <= _QUOTED_CHARACTERS else quoted[:_QUOTED_CHARACTERS] + "..."
+
+
+def _contents(first: _Piece, others: Iterator[_Piece]) -> Iterator[bytes]:
+    yield first.content
+    for piece in others:
+        if (piece.type_name, piece.dims) != (first.type_name, first.dims):
+            raise ValueError(f"the records of {_quoted(first.name)} disagree about its type or shape")
+        yield piece.content
 
 
 def _record_bytes(head: bytes) -> int:
