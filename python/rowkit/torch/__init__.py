@@ -20,7 +20,7 @@ except ModuleNotFoundError as error:
 from . import ops, optim
 from ._clipping import clip_grad_norm_
 from ._layers import Embedding, EmbeddingBag, convert
-from .sharded import ShardedEmbedding, ShardedEmbeddingBag, exclude_sharded_from_ddp, load_sharded, save_sharded
+from ._sharded import ShardedEmbedding, ShardedEmbeddingBag, exclude_sharded_from_ddp, load_sharded, save_sharded
 
 __all__ = [
     "Embedding", "EmbeddingBag", "ShardedEmbedding", "ShardedEmbeddingBag", "clip_grad_norm_", "convert",

@@ -17,7 +17,7 @@ from torch_front.sharded.models import Model, assert_equal, place
 
 import rowkit as rk
 import rowkit.torch as rkt
-from rowkit.torch.sharded import _layers
+from rowkit.torch._sharded import _layers
 
 # Long enough to be drawn in three pieces, whose ends are not those of any rank's rows.
 LONG = (10_001, 64)
