@@ -127,7 +127,7 @@ static void forget_dropped_pages(mapping *map) {
 
 void rki_request_rows(const rk_tensor *tensor, const rki_slab *slab, const int64_t *rows, int64_t count) {
     mapping *map = tensor->storage->context;
-    if ((map->rows_unchecked += count) >= ROWS_PER_FAULT_COUNT) {
+    if (atomic_fetch_add(&map->rows_unchecked, count) + count >= ROWS_PER_FAULT_COUNT) {
         map->rows_unchecked = 0;
         forget_dropped_pages(map);
     }
