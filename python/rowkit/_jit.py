@@ -3,12 +3,11 @@
 import functools
 import inspect
 import itertools
+import os
 import threading
-import traceback
 import types
 import warnings
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 from . import _core, _layouts
@@ -22,9 +21,11 @@ _clock = itertools.count()
 
 def _program_line() -> str:
     """Return the innermost line that is running outside rowkit and NumPy."""
-    for frame, number in traceback.walk_stack(inspect.currentframe()):
+    frame = inspect.currentframe()
+    while frame is not None:
         if frame.f_globals.get("__name__", "").partition(".")[0] not in ("rowkit", "numpy"):
-            return f"{Path(frame.f_code.co_filename).name}, line {number}"
+            return f"{os.path.basename(frame.f_code.co_filename)}, line {frame.f_lineno}"
+        frame = frame.f_back
     return "an unknown line"
 
 

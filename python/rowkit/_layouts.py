@@ -19,6 +19,7 @@ Leaf: TypeAlias = Tensor | RowTensor
 TENSOR, SCALAR, NUMBERS, SEQUENCE, DICT, CONSTANT = range(6)
 
 _NUMBER = (bool, int, float, np.number, np.bool_)
+_INEXACT = (complex, np.inexact)
 _IMMUTABLE = (type(None), bool, int, float, complex, str, bytes, range, frozenset, type, enum.Enum, DType, np.dtype)
 
 
@@ -43,6 +44,20 @@ def _is_sequence(value: object) -> bool:
     return type(value) in (tuple, list) or (isinstance(value, tuple) and hasattr(value, "_fields"))
 
 
+def exact(constant: Any) -> object:
+    """Return a key that tells apart what ``==`` does not, such as 1, 1.0 and True, or 0.0 and -0.0, and matches NaN."""
+    kind = type(constant)
+    if kind is str:
+        return constant
+    if isinstance(constant, float):
+        return kind, constant.hex()
+    if isinstance(constant, _INEXACT):
+        return kind, repr(constant)
+    if kind is frozenset or _is_sequence(constant):
+        return kind, (frozenset if kind is frozenset else tuple)(map(exact, constant))
+    return kind, constant
+
+
 def split_arguments(value: Any, leaves: list[Leaf]) -> Layout:
     """Return the layout of ``value``, and append its inputs to ``leaves``."""
     kind = type(value)
@@ -62,9 +77,8 @@ def split_arguments(value: Any, leaves: list[Leaf]) -> Layout:
     if _is_sequence(value):
         return SEQUENCE, kind, tuple([split_arguments(item, leaves) for item in value])
     if isinstance(value, dict):
-        return DICT, kind, tuple(value), tuple([split_arguments(item, leaves) for item in value.values()])
-    # Without its digits, a float would not tell 0.0 from -0.0.
-    return CONSTANT, kind, value.hex() if kind is float else value
+        return DICT, kind, tuple(map(exact, value)), tuple([split_arguments(item, leaves) for item in value.values()])
+    return CONSTANT, exact(value)
 
 
 def split_result(value: Any, leaves: list[Leaf]) -> Layout:
@@ -120,7 +134,7 @@ def join_arguments(layout: Layout, original: Any, leaves: Iterator[Leaf]) -> Any
         return _sequence(layout[1], [join_arguments(part, item, leaves) for part, item in items])
     if tag == DICT:
         joined = original.copy()
-        for key, part in zip(layout[2], layout[3], strict=True):
-            joined[key] = join_arguments(part, original[key], leaves)
+        for (key, item), part in zip(original.items(), layout[3], strict=True):
+            joined[key] = join_arguments(part, item, leaves)
         return joined
     return original

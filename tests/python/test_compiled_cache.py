@@ -3,6 +3,7 @@
 import gc
 import re
 import warnings
+import weakref
 
 import numpy as np
 import pytest
@@ -87,6 +88,30 @@ def test_the_two_zeros_are_different_constants():
     assert [step([1.0], c).item() for c in (0.0, -0.0)] == [np.inf, -np.inf]
 
 
+EQUAL_CONSTANTS = {
+    "keys": [{1: None}, {1.0: None}, {True: None}, {np.int8(1): None}],
+    "zero-keys": [{0.0: None}, {-0.0: None}, {np.float32(0.0): None}, {np.float32(-0.0): None}],
+    "tuple-keys": [{(1, "a"): None}, {(1.0, "a"): None}],
+    "frozensets": [frozenset([1]), frozenset([1.0]), frozenset([True])],
+    "complex-zeros": [complex(-1, 0.0), complex(-1, -0.0)],
+}
+
+
+@pytest.mark.parametrize("constants", EQUAL_CONSTANTS.values(), ids=EQUAL_CONSTANTS)
+def test_equal_keys_and_members_that_differ_in_type_or_sign_have_their_own_graphs(constants):
+    step = rk.jit(lambda constant: f"{constant} {type(constant) is dict and [*map(type, constant)]}")
+    for _ in range(2):
+        assert [step(constant) for constant in constants] == [step.__wrapped__(constant) for constant in constants]
+    assert step.traces == len(constants)
+
+
+def test_a_nan_is_one_constant():
+    step = rk.jit(lambda constants: None)
+    for _ in range(2):
+        step({float("nan"): float("nan")})
+    assert step.traces == 1
+
+
 def test_constants_with_equal_hashes_have_their_own_graphs():
     step = rk.jit(lambda x, c: x * c)
     assert hash(-1) == hash(-2)
@@ -124,6 +149,23 @@ def test_a_thrashing_cache_names_the_argument_and_stays_bounded():
         results = [step([1.0], "same", t).item() for t in [*range(3 * CACHE_SIZE), 0]]
     assert results == [*range(3 * CACHE_SIZE), 0]
     assert step.traces == 3 * CACHE_SIZE + 1
+
+
+def test_an_evicted_graph_frees_its_constants():
+    class Model:
+        def __init__(self):
+            self.table = rk.ones((2,))
+
+        @rk.jit
+        def look_up(self, ids):
+            return self.table[ids]
+
+    alive = weakref.WeakSet()
+    with pytest.warns(RuntimeWarning, match="self"):
+        for _ in range(3 * CACHE_SIZE):
+            alive.add(model := Model())
+            model.look_up([0])
+    assert len(alive) == CACHE_SIZE
 
 
 SIZE_READS = {
