@@ -1,11 +1,14 @@
 """Runs functions through ``rowkit.jit``, with MindSpore's idea of what is an input and when to record again."""
 
+import threading
+import weakref
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 import rowkit as rk
+from rowkit._layouts import exact
 
 from . import _devices, _tracing, context
 from ._errors import BadIdError
@@ -31,13 +34,10 @@ def _describe(value: Any, inputs: list[object]) -> object:
     if isinstance(value, tuple | list):
         return type(value), tuple([_describe(item, inputs) for item in value])
     if isinstance(value, dict):
-        return dict, tuple([(key, _describe(item, inputs)) for key, item in value.items()])
+        return dict, tuple([(exact(key), _describe(item, inputs)) for key, item in value.items()])
     if isinstance(value, np.ndarray | np.generic):
         return type(value), value.dtype, value.shape, value.tobytes()
-    if isinstance(value, float):
-        # == would confuse the two zeros and never match a NaN.
-        return float, value.hex()
-    return type(value), value
+    return exact(value)
 
 
 class _Call:
@@ -87,6 +87,9 @@ class _Variant:
     def __init__(self) -> None:
         self.guards = _tracing.Guards()
         self._compiled = rk.jit(_run)
+        # Guards hold their Cells' Parameters, so each must go when the cache evicts the call that owns it.
+        self._recorded: list[weakref.ref[_tracing.Guards]] = []
+        self._lock = threading.Lock()
 
     def run(self, call: _Call) -> Any:
         traces = self._compiled.traces
@@ -99,8 +102,18 @@ class _Variant:
             raise BadIdError(*error.args) from None
         finally:
             if call.guards is not None and self._compiled.traces != traces:
-                self.guards.merge(call.guards)
+                self._add_guards(call.guards)
             call.release()
+
+    def _add_guards(self, added: _tracing.Guards) -> None:
+        with self._lock:
+            live = [guards for reference in self._recorded if (guards := reference()) is not None] + [added]
+            self._recorded = [weakref.ref(guards) for guards in live]
+            merged = _tracing.Guards()
+            for guards in live:
+                merged.merge(guards)
+            # Replaced whole, because another thread may be checking the old ones.
+            self.guards = merged
 
 
 class Graphs:

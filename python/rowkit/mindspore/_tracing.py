@@ -18,7 +18,6 @@ class Guards:
         self._entries.setdefault((id(holder), key), (holder, key, holder[key]))
 
     def merge(self, other: "Guards") -> None:
-        # A new dict, because another thread may be walking the old one.
         self._entries = other._entries | self._entries
 
     def hold(self) -> bool:

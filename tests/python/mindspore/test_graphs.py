@@ -118,6 +118,23 @@ def test_arguments_other_than_tensors_are_constants():
         assert show(value) == repr(value)
 
 
+def test_equal_keys_of_different_types_are_different_constants():
+    show = ms.jit(repr)
+    for key in (1, 1.0, True, 0.0, -0.0):
+        assert show({key: None}) == repr({key: None})
+
+
+def test_a_compiled_function_does_not_keep_every_cell_that_it_has_met():
+    apply, factors = ms.jit(lambda x, net: net(x)), []
+    with pytest.warns(RuntimeWarning, match="recorded over 32 times"):
+        for number in range(100):
+            net = Scale(float(number))
+            assert apply(Tensor(1.0), net.set_train()).item() == number
+            factors.append(weakref.ref(next(net.get_parameters())))
+    gc.collect()
+    assert sum(factor() is not None for factor in factors) == 32
+
+
 def test_tensors_inside_containers_and_keywords_are_inputs(graph_mode, cell):
     net = cell(lambda pair, named: {"sum": pair[0] + pair[1][0] * named["x"]})
     for value in (2, 3):
