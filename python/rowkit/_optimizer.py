@@ -32,6 +32,17 @@ def _new_state(param: Tensor, start: float, is_rowwise: bool) -> Tensor:
     return full_like(param, start, dtype) if start else zeros_like(param, dtype)
 
 
+def _check_version(state: Mapping[str, TensorLike]) -> None:
+    if "version" not in state:
+        raise ValueError("load_state_dict: the state has no 'version', so it is not from an optimizer's state_dict()")
+    version = asarray(state["version"]).tolist()
+    if version != FORMAT_VERSION:
+        advice = "; a newer rowkit wrote it" if isinstance(version, int) and version > FORMAT_VERSION else ""
+        raise ValueError(
+            f"load_state_dict: the state's version is {version}, and this rowkit reads {FORMAT_VERSION}{advice}"
+        )
+
+
 class Optimizer:
     """``numbers`` are the update op's scalars, and ``states`` gives each state's name and first value."""
 
@@ -110,10 +121,8 @@ class Optimizer:
         """Write a snapshot into the present state, which compiled steps follow. A misfit changes nothing."""
         if not isinstance(state, Mapping):
             raise TypeError(f"load_state_dict: the state must be a dict, not {type(state).__name__}")
-        live, given = self._live_state(), {key: asarray(value) for key, value in state.items()}
-        version = given.pop("version").tolist() if "version" in given else None
-        if version != FORMAT_VERSION:
-            raise ValueError(f"load_state_dict: the state's version is {version}, and rowkit reads {FORMAT_VERSION}")
+        _check_version(state)
+        live, given = self._live_state(), {key: asarray(value) for key, value in state.items() if key != "version"}
         if given.keys() != live.keys():
             missing, extra = sorted(live.keys() - given.keys()), sorted(given.keys() - live.keys())
             raise ValueError(f"load_state_dict: the state is another optimizer's; it lacks {missing} and adds {extra}")

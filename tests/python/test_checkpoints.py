@@ -108,6 +108,8 @@ def without(state, key):
 SPOILED = {
     "no-version": (lambda state: without(state, "version"), ValueError, "version"),
     "later-version": (lambda state: state | {"version": rk.Tensor(2)}, ValueError, "version"),
+    "later-layout": (lambda state: {"version": rk.Tensor(2), "rule": "adam"}, ValueError, "a newer rowkit"),
+    "a-models-tensors": (lambda state: {"table": rk.ones((4, 2))}, ValueError, "has no 'version'"),
     "missing": (lambda state: without(state, "0.second_moment"), ValueError, "0.second_moment"),
     "extra": (lambda state: state | {"1.first_moment": rk.ones((4, 2))}, ValueError, "1.first_moment"),
     "shape": (lambda state: state | {"0.second_moment": rk.ones((2,))}, ValueError, "0.second_moment"),
