@@ -8,7 +8,7 @@ if TYPE_CHECKING:
     from ._tensors import Tensor
 
 _CPU, _CUDA, _CUDA_MANAGED = 1, 2, 13
-_NO_STREAM, _LEGACY_STREAM = -1, 1
+NO_STREAM, LEGACY_STREAM = -1, 1
 
 
 def device_of(tensor: "Tensor") -> tuple[int, int]:
@@ -28,10 +28,10 @@ def export(
             raise BufferError(f"__dlpack__: cannot share a tensor on {tensor.device} with DLPack's device {dl_device}")
         tensor = _core.to_device(tensor, "cpu")
     if tensor.device == "cpu":
-        stream = _NO_STREAM
+        stream = NO_STREAM
     elif stream is None:
-        stream = _LEGACY_STREAM
-    elif stream == 0 or stream < _NO_STREAM:
+        stream = LEGACY_STREAM
+    elif stream == 0 or stream < NO_STREAM:
         raise ValueError(f"__dlpack__: stream is {stream}, which DLPack does not allow; the default stream is 1")
     return _core.to_capsule(tensor, max_version is not None and max_version[0] >= 1, copy, stream)
 

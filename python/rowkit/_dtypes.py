@@ -14,10 +14,11 @@ class DType:
 
     __module__ = "rowkit"
     __slots__ = ("_itemsize", "_name")
+    _name: str
+    _itemsize: int
 
-    def __init__(self, name: str, itemsize: int) -> None:
-        self._name = name
-        self._itemsize = itemsize
+    def __init__(self) -> None:
+        raise TypeError("DType: use one of rowkit's dtypes, such as rowkit.float32")
 
     @property
     def name(self) -> str:
@@ -59,21 +60,28 @@ class DType:
 
 DTypeLike: TypeAlias = DType | str | type | np.dtype[Any]
 
+
+def _define(name: str, itemsize: int) -> DType:
+    dtype = object.__new__(DType)
+    dtype._name, dtype._itemsize = name, itemsize
+    return dtype
+
+
 # In the order of rk_dtype.
 ALL = (
-    bool_ := DType("bool", 1),
-    int8 := DType("int8", 1),
-    int16 := DType("int16", 2),
-    int32 := DType("int32", 4),
-    int64 := DType("int64", 8),
-    uint8 := DType("uint8", 1),
-    uint16 := DType("uint16", 2),
-    uint32 := DType("uint32", 4),
-    uint64 := DType("uint64", 8),
-    float16 := DType("float16", 2),
-    bfloat16 := DType("bfloat16", 2),
-    float32 := DType("float32", 4),
-    float64 := DType("float64", 8),
+    bool_ := _define("bool", 1),
+    int8 := _define("int8", 1),
+    int16 := _define("int16", 2),
+    int32 := _define("int32", 4),
+    int64 := _define("int64", 8),
+    uint8 := _define("uint8", 1),
+    uint16 := _define("uint16", 2),
+    uint32 := _define("uint32", 4),
+    uint64 := _define("uint64", 8),
+    float16 := _define("float16", 2),
+    bfloat16 := _define("bfloat16", 2),
+    float32 := _define("float32", 4),
+    float64 := _define("float64", 8),
 )
 _BY_NAME = {dtype.name: dtype for dtype in ALL}
 

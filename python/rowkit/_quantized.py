@@ -15,6 +15,7 @@ class QuantizedTable:
     ``embedding_lookup`` and ``embedding_bag`` read it with the bits that they would give for ``dequantize()``.
     """
 
+    __module__ = "rowkit"
     __slots__ = ("_parts",)
     # The packed uint8 rows, the bits and the width. The extension reads them.
     _parts: tuple[Tensor, int, int]

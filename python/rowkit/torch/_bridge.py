@@ -12,7 +12,7 @@ from torch.utils.dlpack import to_dlpack
 
 import rowkit as rk
 from rowkit import _core
-from rowkit._dlpack import _LEGACY_STREAM, _NO_STREAM
+from rowkit._dlpack import LEGACY_STREAM, NO_STREAM
 
 _NOTHING = contextlib.nullcontext()
 _from_capsule = torch._C._from_dlpack
@@ -36,7 +36,7 @@ def to_rowkit(tensor: torch.Tensor) -> rk.Tensor:
 def to_torch(tensor: rk.Tensor) -> torch.Tensor:
     """Return a tensor over the same memory, for use on PyTorch's current stream."""
     device = tensor.device
-    stream = _NO_STREAM if device == "cpu" else torch.cuda.current_stream(device).cuda_stream or _LEGACY_STREAM
+    stream = NO_STREAM if device == "cpu" else torch.cuda.current_stream(device).cuda_stream or LEGACY_STREAM
     return _from_capsule(_core.to_capsule(tensor, False, None, stream))
 
 

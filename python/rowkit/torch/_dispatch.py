@@ -82,3 +82,9 @@ def empty_gradient(shape: Any, like: torch.Tensor, dtype: torch.dtype, sparse: b
         return like.new_empty(shape, dtype=dtype)
     indices, values = like.new_empty((1, 0), dtype=torch.int64), like.new_empty((0, *shape[1:]), dtype=dtype)
     return torch.sparse_coo_tensor(indices, values, shape, is_coalesced=True, check_invariants=False)
+
+
+def keep_ids_and_shape(ctx: Any, inputs: tuple[Any, ...]) -> None:
+    """The `save` of an op on `(x, ids, *options)` whose gradient does not need the values of `x`."""
+    ctx.save_for_backward(inputs[1])
+    ctx.shape, ctx.options = inputs[0].shape, inputs[2:]

@@ -12,7 +12,7 @@ from torch import Tensor
 import rowkit as rk
 
 from ._bridge import dtype_name, on_stream, to_rowkit, to_sparse, to_torch
-from ._dispatch import define, empty_gradient, outline
+from ._dispatch import define, empty_gradient, keep_ids_and_shape, outline
 
 # rowkit checks the options that the schemas call strings.
 _rk: Any = rk
@@ -22,11 +22,6 @@ def _axis(name: str, axis: int, ndim: int) -> int:
     if not -ndim <= axis < ndim:
         raise ValueError(f"{name}: axis {axis} is outside [{-ndim}, {ndim})")
     return axis % ndim
-
-
-def _keep_nothing_but_ids(ctx: Any, inputs: tuple[Any, ...]) -> None:
-    ctx.save_for_backward(inputs[1])
-    ctx.shape, ctx.options = inputs[0].shape, inputs[2:]
 
 
 # ---- gather ----
@@ -69,8 +64,8 @@ def _gather_second_gradients(ctx: Any, dout: Tensor) -> tuple[Tensor | None, ...
     return call_gather(dout.to_dense(), *ctx.saved_tensors, *ctx.options[1:]), *[None] * 6
 
 
-call_gather = define(gather, _fake_gather, _keep_nothing_but_ids, _gather_gradients)
-call_gather_backward = define(gather_backward, _fake_gather_backward, _keep_nothing_but_ids, _gather_second_gradients)
+call_gather = define(gather, _fake_gather, keep_ids_and_shape, _gather_gradients)
+call_gather_backward = define(gather_backward, _fake_gather_backward, keep_ids_and_shape, _gather_second_gradients)
 
 
 # ---- index_add ----

@@ -10,7 +10,7 @@ import rowkit as rk
 from rowkit import _core
 
 from ._bridge import dtype_name, on_stream, to_rowkit, to_sparse, to_torch
-from ._dispatch import define, empty_gradient, outline
+from ._dispatch import define, empty_gradient, keep_ids_and_shape, outline
 from ._indexing import call_gather, call_segment_reduce
 
 
@@ -44,11 +44,6 @@ def _fake_embedding(table: Tensor, ids: Tensor, *options: Any) -> Tensor:
     return table.new_empty((*ids.shape, *table.shape[1:]))
 
 
-def _save_embedding(ctx: Any, inputs: tuple[Any, ...]) -> None:
-    ctx.save_for_backward(inputs[1])
-    ctx.shape, ctx.options = inputs[0].shape, inputs[2:]
-
-
 def _embedding_gradients(ctx: Any, dout: Tensor) -> tuple[Tensor | None, ...]:
     return call_embedding_backward(dout, *ctx.saved_tensors, ctx.shape, *ctx.options), None, None, None, None
 
@@ -80,9 +75,9 @@ def _embedding_second_gradients(ctx: Any, dout: Tensor) -> tuple[Tensor | None, 
     return rows, *[None] * 5
 
 
-call_embedding = define(embedding, _fake_embedding, _save_embedding, _embedding_gradients)
+call_embedding = define(embedding, _fake_embedding, keep_ids_and_shape, _embedding_gradients)
 call_embedding_backward = define(
-    embedding_backward, _fake_embedding_backward, _save_embedding, _embedding_second_gradients
+    embedding_backward, _fake_embedding_backward, keep_ids_and_shape, _embedding_second_gradients
 )
 
 

@@ -1,4 +1,5 @@
 import importlib
+import inspect
 
 import numpy as np
 import pytest
@@ -62,6 +63,12 @@ def test_a_missing_name_says_that_rowkit_does_not_provide_it(path, name):
         getattr(module, name)
     with pytest.raises(ImportError, match=message):
         exec(f"from {module.__name__} import {name}")
+
+
+@pytest.mark.parametrize("module", [ms.ops, ms.ops.functional])
+def test_the_modules_that_define_ops_are_not_passed_on_as_names(module):
+    modules = {name for name, value in vars(module).items() if inspect.ismodule(value) and not name.startswith("_")}
+    assert modules <= {"composite", "function", "functional", "operations", "primitive"}
 
 
 def test_a_missing_module_or_method_says_so_too():

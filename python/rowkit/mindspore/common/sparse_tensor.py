@@ -72,9 +72,6 @@ class RowTensorInner(rk.RowTensor):
         )
         return f"RowTensor({details})"
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.indices, self.values, self.dense_shape)
-
 
 class RowTensor(RowTensorInner):
     """The public name of :class:`RowTensorInner`, and a subclass of it."""

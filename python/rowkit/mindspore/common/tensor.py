@@ -168,9 +168,6 @@ class Tensor(rk.Tensor, OperatorMethods):
     def __str__(self) -> str:
         return str(self.numpy())
 
-    def __format__(self, spec: str) -> str:
-        return format(self.item(), spec) if spec else str(self)
-
     def __repr__(self) -> str:
         separator = "\n" if self.ndim > 1 else " "
         return f"Tensor(shape={list(self.shape)}, dtype={self.dtype}, value={separator}{self.numpy()})"

@@ -29,3 +29,10 @@ class Primitive:
     def __repr__(self) -> str:
         attributes = ", ".join(f"{name}={value}" for name, value in self.attrs.items())
         return f"Prim[{self.name}]<{attributes}>" if attributes else f"Prim[{self.name}]"
+
+
+class _WithoutAttributes(Primitive):
+    """A primitive whose constructor takes nothing."""
+
+    def __init__(self) -> None:
+        super().__init__(type(self).__name__)

@@ -10,7 +10,7 @@ from rowkit._core import wrap
 from ... import _checks, _devices, _dtypes
 from ..._errors import not_provided
 from ...common import Tensor
-from ..primitive import Primitive
+from ..primitive import _WithoutAttributes
 
 Operand = Tensor | float
 
@@ -37,22 +37,16 @@ def _is_integral(value: Any) -> bool:
     return value.dtype not in _dtypes.FLOATS if isinstance(value, rk.Tensor) else isinstance(value, int)
 
 
-class _Unary(Primitive):
+class _Unary(_WithoutAttributes):
     _compute: Callable[[Any], rk.Tensor]
-
-    def __init__(self) -> None:
-        super().__init__(type(self).__name__)
 
     def __call__(self, input: Tensor) -> Tensor:
         _checks.tensors(self.name, input=input)
         return wrap(Tensor, self._compute(*_devices.on_target(input)))
 
 
-class _Binary(Primitive):
+class _Binary(_WithoutAttributes):
     _compute: Callable[[Any, Any], rk.Tensor]
-
-    def __init__(self) -> None:
-        super().__init__(type(self).__name__)
 
     def __call__(self, input: Operand, other: Operand) -> Tensor:
         return wrap(Tensor, self._compute(*operands(self.name, input=input, other=other)))
@@ -208,11 +202,8 @@ class GreaterEqual(_Binary):
     _compute = staticmethod(operator.ge)
 
 
-class Pow(Primitive):
+class Pow(_WithoutAttributes):
     """``input ** exponent``, for an exponent that is a number or a Tensor of one. It gets no gradient."""
-
-    def __init__(self) -> None:
-        super().__init__("Pow")
 
     def __call__(self, input: Operand, exponent: Operand) -> Tensor:
         if isinstance(exponent, rk.Tensor):
@@ -223,11 +214,8 @@ class Pow(Primitive):
         return wrap(Tensor, base**power)
 
 
-class Select(Primitive):
+class Select(_WithoutAttributes):
     """``input`` where the bool Tensor ``condition`` holds, and ``other`` elsewhere."""
-
-    def __init__(self) -> None:
-        super().__init__("Select")
 
     def __call__(self, condition: Tensor, input: Operand, other: Operand) -> Tensor:
         _checks.tensors(self.name, condition=condition)

@@ -6,7 +6,7 @@ from rowkit._core import wrap
 from ... import _checks, _devices, _tracing, context
 from ..._errors import translating_bad_ids
 from ...common import Tensor
-from ..primitive import Primitive
+from ..primitive import Primitive, _WithoutAttributes
 
 
 def _gather(name: str, params: Tensor, indices: Tensor, axis: int | Tensor, batch_dims: int, sparse: bool) -> Tensor:
@@ -49,24 +49,18 @@ class GatherV2(Gather):
     """The older name of :class:`Gather`."""
 
 
-class SparseGatherV2(Primitive):
+class SparseGatherV2(_WithoutAttributes):
     """:class:`Gather` with a RowTensor for the gradient when ``axis`` is 0."""
-
-    def __init__(self) -> None:
-        super().__init__("SparseGatherV2")
 
     def __call__(self, input_params: Tensor, input_indices: Tensor, axis: int | Tensor) -> Tensor:
         return _gather(self.name, input_params, input_indices, axis, batch_dims=0, sparse=True)
 
 
-class EmbeddingLookup(Primitive):
+class EmbeddingLookup(_WithoutAttributes):
     """Takes rows ``input_indices - offset`` of ``input_params``, and zeros for rows that it does not have.
 
     The gradient is a RowTensor.
     """
-
-    def __init__(self) -> None:
-        super().__init__("EmbeddingLookup")
 
     def __call__(self, input_params: Tensor, input_indices: Tensor, offset: int | Tensor) -> Tensor:
         _checks.tensors(self.name, input_params=input_params, input_indices=input_indices)
@@ -78,14 +72,11 @@ class EmbeddingLookup(Primitive):
         return wrap(Tensor, rk.embedding_lookup(params, indices, offset=offset, bounds="skip"))
 
 
-class GatherD(Primitive):
+class GatherD(_WithoutAttributes):
     """Takes, for each place of ``index``, the element of ``x`` at that place with its position on ``dim`` replaced.
 
     A negative index counts from the end, and any other bad index is a ``RuntimeError``.
     """
-
-    def __init__(self) -> None:
-        super().__init__("GatherD")
 
     def __call__(self, x: Tensor, dim: int | Tensor, index: Tensor) -> Tensor:
         _checks.tensors(self.name, x=x, index=index)
@@ -94,14 +85,11 @@ class GatherD(Primitive):
         return wrap(Tensor, translating_bad_ids(rk.gather_elements, x, index, dim, bounds="signed"))
 
 
-class GatherNd(Primitive):
+class GatherNd(_WithoutAttributes):
     """Takes the slices of ``input_x`` that the tuples along the last axis of ``indices`` name.
 
     A bad index, negative ones included, is a ``RuntimeError``.
     """
-
-    def __init__(self) -> None:
-        super().__init__("GatherNd")
 
     def __call__(self, input_x: Tensor, indices: Tensor) -> Tensor:
         _checks.tensors(self.name, input_x=input_x, indices=indices)

@@ -3,16 +3,13 @@
 from ... import _checks
 from ...common import Tensor
 from ...common.tensor import _snapshot
-from ..primitive import Primitive
+from ..primitive import _WithoutAttributes
 
 __all__ = ["GpuConvertToDynamicShape"]
 
 
-class GpuConvertToDynamicShape(Primitive):
+class GpuConvertToDynamicShape(_WithoutAttributes):
     """The identity: every shape in a rowkit graph is dynamic already."""
-
-    def __init__(self) -> None:
-        super().__init__("GpuConvertToDynamicShape")
 
     def __call__(self, input: Tensor) -> Tensor:
         _checks.tensors(self.name, input=input)

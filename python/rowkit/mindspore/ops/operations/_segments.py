@@ -8,7 +8,7 @@ from rowkit._core import wrap
 from ... import _checks, _devices, _dtypes, context
 from ..._errors import KernelValueError, translating_bad_ids
 from ...common import Tensor
-from ..primitive import Primitive
+from ..primitive import _WithoutAttributes
 
 
 def check_segment_ids(ids: rk.Tensor, num_segments: int) -> None:
@@ -17,16 +17,13 @@ def check_segment_ids(ids: rk.Tensor, num_segments: int) -> None:
         translating_bad_ids(rk.segment_reduce, ids, rk.maximum(ids, 0), num_segments)
 
 
-class _UnsortedSegment(Primitive):
+class _UnsortedSegment(_WithoutAttributes):
     """Reduces the slices of ``input_x`` that have the same id. The shape of ``segment_ids`` begins that of ``input_x``.
 
     A negative id is dropped. One that is too large is a ``RuntimeError`` on the CPU target, and dropped on the others.
     """
 
     _reduce: Literal["sum", "min", "max"]
-
-    def __init__(self) -> None:
-        super().__init__(type(self).__name__)
 
     def __call__(self, input_x: Tensor, segment_ids: Tensor, num_segments: int | Tensor) -> Tensor:
         _checks.tensors(self.name, input_x=input_x, segment_ids=segment_ids)
@@ -66,15 +63,12 @@ def distinct_values(x: Tensor) -> tuple[Tensor, Tensor]:
     return wrap(Tensor, values), wrap(Tensor, inverse if x.dtype == rk.int64 else inverse.astype(rk.int32))
 
 
-class Unique(Primitive):
+class Unique(_WithoutAttributes):
     """Returns the distinct values of a 1-D Tensor, and each element's position among them.
 
     They come in order of first occurrence on the CPU target, and ascending on the others. The positions are int64 for
     an int64 input, and otherwise int32.
     """
-
-    def __init__(self) -> None:
-        super().__init__("Unique")
 
     def __call__(self, x: Tensor) -> tuple[Tensor, Tensor]:
         _checks.tensors(self.name, x=x)

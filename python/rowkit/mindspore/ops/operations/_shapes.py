@@ -9,7 +9,7 @@ from rowkit._core import wrap
 from ... import _checks, _devices
 from ...common import Tensor
 from ...common.tensor import _snapshot
-from ..primitive import Primitive
+from ..primitive import Primitive, _WithoutAttributes
 
 
 def viewable(owner: str, x: Tensor) -> rk.Tensor:
@@ -22,11 +22,6 @@ def pieces(x: rk.Tensor, axis: int, sizes: Sequence[int]) -> tuple[Tensor, ...]:
     """Return consecutive slices of ``x`` along ``axis``."""
     bounds = itertools.pairwise(itertools.accumulate(sizes, initial=0))
     return tuple(wrap(Tensor, x[(*[slice(None)] * axis, slice(start, stop))]) for start, stop in bounds)
-
-
-class _WithoutAttributes(Primitive):
-    def __init__(self) -> None:
-        super().__init__(type(self).__name__)
 
 
 class Reshape(_WithoutAttributes):

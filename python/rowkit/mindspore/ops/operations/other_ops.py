@@ -9,18 +9,15 @@ from ... import _checks, _dtypes
 from ..._tree import map_leaves
 from ...common import Tensor
 from ...common.tensor import _snapshot
-from ..primitive import Primitive
+from ..primitive import _WithoutAttributes
 
 __all__ = ["Assign", "Depend", "StopGradient"]
 
 _T = TypeVar("_T")
 
 
-class StopGradient(Primitive):
+class StopGradient(_WithoutAttributes):
     """Returns a Tensor, or a tuple of them, through which no gradient flows."""
-
-    def __init__(self) -> None:
-        super().__init__("StopGradient")
 
     def __call__(self, value: Any) -> Any:
         def stop(leaf: object) -> object:
@@ -29,21 +26,15 @@ class StopGradient(Primitive):
         return map_leaves(stop, value)
 
 
-class Depend(Primitive):
+class Depend(_WithoutAttributes):
     """Returns ``value``. A rowkit graph keeps the program's order, so ``expr`` has run already."""
-
-    def __init__(self) -> None:
-        super().__init__("Depend")
 
     def __call__(self, value: _T, expr: object) -> _T:
         return value
 
 
-class Assign(Primitive):
+class Assign(_WithoutAttributes):
     """Overwrites ``variable`` in place with a number or a Tensor, and returns it."""
-
-    def __init__(self) -> None:
-        super().__init__("Assign")
 
     def __call__(self, variable: Tensor, value: Tensor | float) -> Tensor:
         _checks.tensors(self.name, variable=variable)
