@@ -11,7 +11,7 @@ import rowkit as rk
 from bench import allocator, contest, floor, libraries, report, shortlist
 from bench.contest import Outcome
 from bench.entrants import Filter
-from bench.options import parse, publish
+from bench.options import parse, publish, select
 from bench.outside import ENVIRONMENTS
 from bench.outside.client import Worker
 from bench.workloads import WORKLOADS, Workload
@@ -28,7 +28,7 @@ def main() -> None:
     bandwidth = floor.measure_bandwidth(rk.get_num_threads())
     workers = {} if options.quick else {library: Worker(library, rk.get_num_threads()) for library in ENVIRONMENTS}
     try:
-        outcomes = _measure_tuned(_select(options.workloads), rounds, workers, quick=options.quick)
+        outcomes = _measure_tuned(options.workloads, rounds, workers, quick=options.quick)
     finally:
         for worker in workers.values():
             worker.close()
@@ -59,14 +59,8 @@ def _parse_arguments() -> argparse.Namespace:
     )
     parser.add_argument("--no-defaults", action="store_true", help="skip the default-settings column")
     options = parse(parser, f"default: {ROUNDS}, or {QUICK_ROUNDS} with --quick")
-    for prefix in options.workloads:
-        if not _select([prefix]):
-            parser.error(f"no workload starts with {prefix!r}; --help lists them")
+    options.workloads = select(parser, WORKLOADS, options.workloads)
     return options
-
-
-def _select(prefixes: Sequence[str]) -> list[Workload]:
-    return [workload for workload in WORKLOADS if not prefixes or workload.name.startswith(tuple(prefixes))]
 
 
 def _measure_tuned(

@@ -29,8 +29,6 @@ NUM_BATCHES = 4
 # Smaller tables are rotated until together they are this large, so that they do not stay in the card's cache.
 MIN_TABLE_BYTES = 256 * MEGA
 MAX_TABLES = 16
-# With an accumulator of 0, a gradient that rounds to either side of 0 would move a weight a whole step either way.
-SMALL_STEP_ACCUMULATOR = 1.0
 
 
 def gather(source: Source, shape: Shape, num_ids: int, axis: int = 0, pattern: Pattern = "uniform") -> Case:
@@ -161,43 +159,12 @@ def small_step(source: Source, num_rows: tuple[int, int], width: int, batch_size
     users, items = (source.id_sets(NUM_BATCHES, (batch_size,), rows) for rows in num_rows)
     return _case(
         [(*ids, source.values((batch_size,))) for ids in zip(users, items, strict=True)],
-        _spell_step(tables, ROWKIT, "jit", _rowkit_small_step),
-        [_spell_step(tables, TORCH, "optim.Adagrad", _torch_small_step)],
+        _spell_step(tables, ROWKIT, "jit", programs.rowkit_small_step),
+        [_spell_step(tables, TORCH, "optim.Adagrad", programs.torch_small_step)],
         traffic=None,
         written=tables,
         tolerance=programs.TOLERANCE,
     )
-
-
-def _rowkit_small_step(*weights: Any) -> Function:
-    tables = tuple(rk.Parameter(table, copy=False) for table in weights)
-    optimizer = rk.optim.Adagrad(tables, programs.LEARNING_RATE, initial_accumulator=SMALL_STEP_ACCUMULATOR)
-
-    def loss(users: Any, items: Any, ratings: Any) -> Any:
-        scores = (rk.embedding_lookup(tables[0], users) * rk.embedding_lookup(tables[1], items)).sum(1)
-        return rk.square(scores - ratings).sum()
-
-    compiled = rk.jit(lambda *batch: optimizer.step(rk.value_and_grad(loss, tables)(*batch)[1]))
-
-    def train(*batch: Any) -> Any:
-        compiled(*batch)
-        return tables
-
-    return train
-
-
-def _torch_small_step(*weights: Any) -> Function:
-    tables = [torch.nn.Parameter(table) for table in weights]
-    optimizer = torch.optim.Adagrad(tables, programs.LEARNING_RATE, initial_accumulator_value=SMALL_STEP_ACCUMULATOR)
-
-    def train(users: Any, items: Any, ratings: Any) -> Any:
-        scores = (F.embedding(users, tables[0], sparse=True) * F.embedding(items, tables[1], sparse=True)).sum(1)
-        (scores - ratings).square().sum().backward()
-        optimizer.step()
-        optimizer.zero_grad()
-        return weights
-
-    return train
 
 
 def _spell_step(tensors: Sequence[Any], library: str, name: str, make_step: Callable[..., Function]) -> Spelling:

@@ -4,31 +4,31 @@ import argparse
 import sys
 import time
 from collections.abc import Sequence
-from pathlib import Path
 
 import torch
 
 import rowkit as rk
+from bench.case import first_line
 from bench.gpu import contest, libraries, report, timing
 from bench.gpu.contest import Outcome
 from bench.gpu.workloads import WORKLOADS, Workload
 from bench.markdown import duration
+from bench.options import parse, publish, select
 
 DEVICE = "cuda:0"
+ROUNDS = 9
 
 
 def main() -> None:
     options = _parse_arguments()
+    rounds = options.rounds or ROUNDS
     deadline = time.monotonic() + options.seconds
     _require_gpu()
     libraries.configure()
-    bandwidth = timing.copy_bandwidth(DEVICE, options.rounds)
-    setting = report.describe(DEVICE, bandwidth, options.rounds)
-    outcomes, failures = _measure(_select(options.workloads), options.rounds, deadline)
-    text = report.render(setting, outcomes, failures, bandwidth, verbose=options.verbose)
-    print(text, end="")
-    if options.markdown:
-        options.markdown.write_text(text, encoding="utf-8")
+    bandwidth = timing.copy_bandwidth(DEVICE, rounds)
+    setting = report.describe(DEVICE, bandwidth, rounds)
+    outcomes, failures = _measure(options.workloads, rounds, deadline)
+    publish(report.render(setting, outcomes, failures, bandwidth, verbose=options.verbose), options)
     sys.exit(1 if failures else 0)
 
 
@@ -40,25 +40,12 @@ def _parse_arguments() -> argparse.Namespace:
         epilog=f"workloads: {', '.join(workload.name for workload in WORKLOADS)}",
     )
     parser.add_argument("workloads", nargs="*", help="names or prefixes of names (default: all)")
-    parser.add_argument("--rounds", type=int, default=9, metavar="N", help="take the median of N rounds (default: 9)")
     parser.add_argument(
         "--seconds", type=float, default=150, metavar="S", help="start no workload after S seconds (default: 150)"
     )
-    parser.add_argument("--markdown", type=Path, metavar="FILE", help="also write the report to FILE")
-    parser.add_argument("-v", "--verbose", action="store_true", help="also list every spelling's time")
-    options = parser.parse_args()
-    for prefix in options.workloads:
-        if not _select([prefix]):
-            parser.error(f"no workload starts with {prefix!r}; --help lists them")
-    if options.rounds < 1:
-        parser.error("--rounds must be at least 1")
-    if options.markdown and not options.markdown.parent.is_dir():
-        parser.error(f"--markdown: there is no folder {options.markdown.parent}")
+    options = parse(parser, f"default: {ROUNDS}", has_plots=False)
+    options.workloads = select(parser, WORKLOADS, options.workloads)
     return options
-
-
-def _select(prefixes: Sequence[str]) -> list[Workload]:
-    return [workload for workload in WORKLOADS if not prefixes or workload.name.startswith(tuple(prefixes))]
 
 
 def _require_gpu() -> None:
@@ -84,6 +71,6 @@ def _measure(workloads: Sequence[Workload], rounds: int, deadline: float) -> tup
             outcomes.append(contest.measure(workload, DEVICE, rounds))
             print(duration(outcomes[-1].rowkit), file=sys.stderr)
         except (MemoryError, RuntimeError) as error:
-            failures.append(f"{workload.name}: {contest.first_line(error)}")
-            print(contest.first_line(error), file=sys.stderr)
+            failures.append(f"{workload.name}: {first_line(error)}")
+            print(first_line(error), file=sys.stderr)
     return outcomes, failures

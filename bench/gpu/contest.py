@@ -4,7 +4,7 @@ import gc
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from bench.case import Call, require_right
+from bench.case import Call, first_line, require_right
 from bench.floor import Traffic
 from bench.gpu import libraries, timing
 from bench.gpu.data import Source
@@ -49,7 +49,3 @@ def measure(workload: Workload, device: str, rounds: int) -> Outcome:
     rowkit, control, *others = timing.median_seconds([ours, ours, *rivals.values()], rounds)
     peers = sorted(PeerTime(seconds, *rival) for seconds, rival in zip(others, rivals, strict=True))
     return Outcome(workload, rowkit, control, peers, left_out, case.traffic)
-
-
-def first_line(error: Exception) -> str:
-    return f"{type(error).__name__}: {error}".splitlines()[0]
