@@ -19,6 +19,7 @@ endif()
 
 set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/rowkit)
 file(RELATIVE_PATH pkgconfig_to_include ${CMAKE_INSTALL_FULL_LIBDIR}/pkgconfig ${CMAKE_INSTALL_FULL_INCLUDEDIR})
+list(TRANSFORM CMAKE_DL_LIBS PREPEND -l OUTPUT_VARIABLE pkgconfig_dl)
 configure_file(cmake/rowkit.pc.in rowkit.pc @ONLY)
 write_basic_package_version_file(rowkit-config-version.cmake COMPATIBILITY AnyNewerVersion)
 
