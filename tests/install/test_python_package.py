@@ -1,0 +1,93 @@
+"""The package installs into an empty environment in each of the usual ways, and works there."""
+
+import re
+import shutil
+import zipfile
+from pathlib import Path
+
+import pytest
+
+USER_SCRIPT = Path(__file__).with_name("user_script.py")
+
+
+def assert_trains(machine, bin_folder):
+    folder = machine.folder()
+    shutil.copy(USER_SCRIPT, folder)
+    origin = machine.run(bin_folder / "python", "-c", "import rowkit; print(rowkit.__file__)", cwd=folder)
+    assert Path(origin.strip()).is_relative_to(bin_folder.parent)
+    output = machine.run(bin_folder / "python", "-W", "error", USER_SCRIPT.name, cwd=folder)
+    first, last = map(float, re.findall(r"^loss: (\S+) -> (\S+)$", output, re.MULTILINE)[0])
+    assert last < first / 10
+    assert "accuracy in 8 bits: 100%" in output
+    assert "quantised 8-bit" in machine.run(bin_folder / "python", "-m", "rowkit", "inspect", "served.st", cwd=folder)
+
+
+@pytest.fixture(scope="session")
+def with_wheel(machine, wheel, python):
+    return machine.install(wheel, python=python)
+
+
+@pytest.fixture(scope="session")
+def unpacked(machine, wheel):
+    folder = machine.folder()
+    with zipfile.ZipFile(wheel) as archive:
+        archive.extractall(folder)
+    return folder
+
+
+def test_the_wheel_trains_a_table(machine, with_wheel):
+    assert_trains(machine, with_wheel)
+
+
+def test_the_source_package_trains_a_table(machine, sdist, python, repeated_build):
+    assert_trains(machine, machine.install("--no-cache-dir", sdist, python=python, **repeated_build))
+
+
+def test_the_git_url_trains_a_table(machine, source, python, repeated_build):
+    assert_trains(machine, machine.install(f"git+{source.as_uri()}", python=python, **repeated_build))
+
+
+def test_the_mindspore_extra_is_enough_for_checkpoints(machine, wheel, python):
+    script = machine.folder() / "script.py"
+    script.write_text(
+        "import mindspore as ms\n"
+        "ms.save_checkpoint(ms.nn.Embedding(3, 2), 'words.ckpt')\n"
+        "print(ms.load_checkpoint('words.ckpt')['embedding_table'].shape)\n"
+    )
+    bin_folder = machine.install(f"{wheel}[mindspore]", python=python)
+    assert machine.run(bin_folder / "python", "-m", "rowkit.mindspore", script, cwd=script.parent) == "(3, 2)\n"
+
+
+def test_a_users_script_passes_strict_mypy(machine, tools, with_wheel):
+    """Its ignored errors are wrong calls, and strict mypy fails on one that it does not find."""
+    version = machine.run(with_wheel / "python", "-c", "import sys; print(*sys.version_info[:2], sep='.', end='')")
+    options = ["--strict", "--python-executable", with_wheel / "python", "--python-version", version]
+    machine.run(tools / "mypy", *options, shutil.copy(USER_SCRIPT, machine.folder()), cwd=machine.folder())
+
+
+def test_the_wheel_uses_only_the_stable_abi_of_python_3_11(machine, tools, wheel):
+    assert "-cp311-abi3-" in wheel.name
+    assert "1 extensions scanned" in machine.run(tools / "abi3audit", "--strict", "--summary", wheel, COLUMNS="500")
+
+
+def test_the_wheel_is_manylinux_without_another_library(machine, tools, wheel):
+    folder = machine.folder()
+    path = f"{tools}:{machine.environment['PATH']}"
+    machine.run(tools / "auditwheel", "repair", "--wheel-dir", folder, wheel, PATH=path)
+    (repaired,) = folder.glob("*-cp311-abi3-manylinux*.whl")
+    with zipfile.ZipFile(repaired) as archive:
+        assert [name for name in archive.namelist() if ".so" in name] == ["rowkit/_core.abi3.so"]
+
+
+def test_the_wheel_holds_the_package_and_nothing_else(source, unpacked):
+    def files(folder):
+        return {str(path.relative_to(folder)) for path in folder.rglob("*") if path.is_file()}
+
+    held = {name for name in files(unpacked) if ".dist-info/" not in name}
+    assert held == {f"rowkit/{name}" for name in files(source / "python/rowkit") | {"_core.abi3.so"}}
+
+
+def test_the_extension_is_small_and_exports_only_its_entry(machine, unpacked):
+    extension = unpacked / "rowkit/_core.abi3.so"
+    assert extension.stat().st_size < 2_000_000
+    assert machine.run("nm", "--dynamic", "--defined-only", "--just-symbols", extension).split() == ["PyInit__core"]
