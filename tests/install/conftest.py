@@ -36,6 +36,7 @@ class Machine:
         self.environment |= {
             "PATH": os.environ["PATH"] + os.pathsep + str(Path(sys.executable).parent),  # for CMake, if there is none
             "TMPDIR": str(home),
+            "CC": "gcc",
             "CMAKE_TOOLCHAIN_FILE": str(home / "toolchain.cmake"),
             "CMAKE_BUILD_PARALLEL_LEVEL": str(os.cpu_count()),
             "SKBUILD_BUILD_DIR": "build/python",  # the same relative paths in every build, for ccache
@@ -110,7 +111,7 @@ def tools(machine):
 def dist(machine, source, tools):
     """The source package, and the wheel that GCC makes from it without a warning."""
     folder = machine.folder()
-    machine.run(tools / "python", "-m", "build", "--outdir", folder, source, CC="gcc")
+    machine.run(tools / "python", "-m", "build", "--outdir", folder, source)
     return folder
 
 
@@ -130,7 +131,7 @@ def sdist(dist):
 def prefix(machine, source):
     """The C library, built by GCC without a warning. It has been moved since, and its sources are gone."""
     clone, installed = machine.clone(source), machine.folder() / "installed"
-    machine.run("cmake", "-B", "build/c", "-DCMAKE_INSTALL_LIBDIR=lib", cwd=clone, CC="gcc")
+    machine.run("cmake", "-B", "build/c", "-DCMAKE_INSTALL_LIBDIR=lib", cwd=clone)
     machine.run("cmake", "--build", "build/c", cwd=clone)
     machine.run("cmake", "--install", "build/c", "--prefix", installed, cwd=clone)
     shutil.rmtree(clone)
