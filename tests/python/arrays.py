@@ -14,6 +14,19 @@ WIDTHS = (1, 2, 3, 4, 8, 15, 16, 17, 32, 64, 100, 128, 129, 300)
 WRITABLE_LAYOUTS = ("contiguous", "columns", "stepped", "reversed", "transposed", "unaligned")
 LAYOUTS = (*WRITABLE_LAYOUTS, "packed")
 
+# Ids outside a table of 10 rows even if they are signed. Most come back inside it in arithmetic that wraps.
+BAD_IDS = [
+    (10, "int64"),
+    (-11, "int8"),
+    (255, "uint8"),
+    (2**32 - 1, "uint32"),
+    (2**32 + 1, "int64"),
+    (2**63 - 1, "int64"),
+    (-(2**63), "int64"),
+    (2**63 + 1, "uint64"),
+    (2**64 - 1, "uint64"),
+]
+
 GUARD_BYTE = 0xA5
 GUARD_SIZE = 256
 

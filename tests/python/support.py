@@ -14,6 +14,11 @@ from reference import accumulator, finfo, is_float
 
 import rowkit as rk
 
+needs_plain_malloc = pytest.mark.skipif(
+    "asan" in os.environ.get("LD_PRELOAD", ""),
+    reason="AddressSanitizer reserves terabytes and holds on to freed memory",
+)
+
 
 def flatten(result):
     """The arrays in a result. A RowTensor gives its indices, values and dense shape, as `reference.Rows` does."""
@@ -108,6 +113,13 @@ def grad(fn, wrt, *args):
     return rk.value_and_grad(fn, wrt)(*args)[1]
 
 
+def scratch_bytes(work):
+    rk.empty_cache()
+    before = rk.memory_stats()["allocated_bytes"]
+    work()
+    return rk.memory_stats()["peak_bytes"] - before
+
+
 class Compiled:
     """`rk.jit(fn)`, with a count of the times that `fn` itself ran."""
 
@@ -123,13 +135,17 @@ class Compiled:
         return self.step(*args)
 
 
-def python(*arguments, **environment):
-    """Runs a new interpreter that can import these modules, with the instruction set and threads set only as given."""
+def child_environment(**settings):
+    """For a new interpreter that can import these modules, with the instruction set and threads set only as given."""
     inherited = {name: value for name, value in os.environ.items() if name not in ("ROWKIT_ISA", "ROWKIT_NUM_THREADS")}
     path = os.pathsep.join(filter(None, [str(Path(__file__).parent), os.environ.get("PYTHONPATH")]))
+    return inherited | {"PYTHONPATH": path} | settings
+
+
+def python(*arguments, **environment):
     return subprocess.run(
         [sys.executable, *arguments],
-        env=inherited | {"PYTHONPATH": path} | environment,
+        env=child_environment(**environment),
         capture_output=True,
         text=True,
         timeout=600,

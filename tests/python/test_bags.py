@@ -1,9 +1,11 @@
 """`embedding_bag` on worked examples, and its offsets."""
 
+from itertools import product
+
 import arrays
 import numpy as np
 import pytest
-from support import assert_holds, assert_rows, grad, raises
+from support import Compiled, assert_holds, assert_rows, assert_same, grad, raises
 
 import rowkit as rk
 
@@ -21,6 +23,38 @@ def table():
 def test_empty_bags_keep_their_place_and_give_zeros(table, mode, want):
     got = rk.embedding_bag(table, [0, 1, 2, 3], [0, 0, 0, 0, 4, 4], mode=mode)
     assert_holds(got, [[0, 0], [0, 0], [0, 0], want, [0, 0]])
+
+
+@pytest.mark.parametrize(("mode", "is_weighted"), [*product(MODES[:3], [False, True]), ("max", False)])
+@pytest.mark.parametrize("bits", [None, 8, 4])
+@pytest.mark.parametrize("emptied_by", ["offsets", "padding", "skipping"])
+def test_empty_bags_give_zeros_and_pass_no_gradient_back(table, mode, is_weighted, bits, emptied_by):
+    source = rk.quantize(table, bits) if bits else table
+    ids, offsets, options = {
+        "offsets": ([0, 2], [0, 0, 0, 0, 2, 2], {}),
+        "padding": ([1, 1, 1, 0, 2, 1], [0, 1, 2, 3, 5, 6], {"padding_id": 1}),
+        "skipping": ([9, 9, 9, 0, 2, 9], [0, 1, 2, 3, 5, 6], {"bounds": "skip"}),
+    }[emptied_by]
+
+    def outcome(ids, offsets, dout):
+        weights = ids.astype("float32") + 1
+        out, pullback = rk.vjp(
+            lambda: rk.embedding_bag(
+                source, ids, offsets, mode=mode, weights=weights if is_weighted else None, **options
+            ),
+            [table, weights],
+        )
+        dtable, dweights = pullback(dout)
+        return out, dtable.to_dense(), rk.sum(dweights + weights * 0)
+
+    filled, *want = outcome(rk.Tensor([0, 2]), [0, 2], rk.ones((1, 2)))
+    dout = rk.Tensor([[np.nan] * 2] * 3 + [[1, 1], [np.nan] * 2])
+    step = Compiled(outcome)
+    for _ in range(2):
+        out, *grads = step(rk.Tensor(ids), offsets, dout)
+        assert_holds(out, [[0, 0]] * 3 + filled.tolist() + [[0, 0]])
+        assert_same(grads, want)
+    assert step.runs == 1
 
 
 @pytest.mark.parametrize(("mode", "divisor"), [("sum", 1), ("mean", -1), ("sqrtn", 5)])
@@ -109,3 +143,33 @@ def test_one_bad_offset_among_many_is_found(table):
     offsets[150_000] -= 2
     with raises(ValueError, "offsets[150000]"):
         rk.embedding_bag(table, np.zeros(200_000, "int64"), offsets)
+
+
+MALFORMED = [[0, 3, 2, 5], [0, 1, 2, 4], [0, 1, 2, 6], [1, 1, 2, 5], [0, 1, 2**63 - 1, 5], [0, -(2**63), 2, 5]]
+
+
+@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("bits", [None, 8, 4])
+@pytest.mark.parametrize("wrap", [lambda read: read, rk.jit], ids=["eager", "compiled"])
+def test_every_kind_of_bag_refuses_malformed_offsets(table, mode, bits, wrap):
+    source, out = rk.quantize(table, bits) if bits else table, rk.zeros((3, 2))
+    read = wrap(lambda offsets: rk.embedding_bag(source, [0, 1, 2, 3, 0], offsets, mode=mode, out=out))
+    want = read([0, 2, 3, 5]).copy()
+    for offsets in MALFORMED:
+        with raises(ValueError, "embedding_bag", "offsets["):
+            read(offsets)
+        assert_same(out, want)
+
+
+@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("malformed", MALFORMED, ids=str)
+def test_offsets_that_go_bad_before_the_backward_pass_are_refused_or_never_read(table, mode, malformed):
+    offsets, weights = np.array([0, 2, 3, 5]), None if mode == "max" else rk.ones(5)
+    wrt = [table] if weights is None else [table, weights]
+    out, pullback = rk.vjp(lambda: rk.embedding_bag(table, [0, 1, 2, 3, 0], offsets, mode=mode, weights=weights), wrt)
+    want = pullback(out)
+    offsets[:] = malformed
+    try:
+        assert_same(pullback(out), want)
+    except ValueError as error:
+        assert "offsets[" in str(error)

@@ -3,6 +3,7 @@
 import arrays
 import numpy as np
 import pytest
+from arrays import BAD_IDS
 from support import assert_holds, assert_rows, assert_same, grad, raises, threads
 
 import rowkit as rk
@@ -44,18 +45,6 @@ OPS = {
     ),
 }
 every_op = pytest.mark.parametrize("name", OPS)
-
-BAD_IDS = [
-    (10, "int64"),
-    (-11, "int8"),
-    (255, "uint8"),
-    (2**32 - 1, "uint32"),
-    (2**32 + 1, "int64"),
-    (INT64_MAX, "int64"),
-    (INT64_MIN, "int64"),
-    (2**63 + 1, "uint64"),
-    (2**64 - 1, "uint64"),
-]
 
 
 def test_the_documented_message():

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from support import Compiled, assert_holds, assert_same, raises
+from support import Compiled, assert_holds, assert_same, grad, raises
 
 import rowkit as rk
 from rowkit.optim import clip_by_global_norm
@@ -13,6 +13,28 @@ def test_a_row_listed_twice_counts_as_its_sum():
     assert_holds(norm, 7)
     assert_holds(clipped[0].to_dense(), [0, 3.5])
     assert_holds(clip_by_global_norm([rk.RowTensor([1, 0, 1], [9.0, 2.0, -9.0], (2,))], 1)[1], 2)
+
+
+@pytest.mark.parametrize(
+    "read",
+    [
+        lambda table, ids: rk.gather(table, ids, sparse_grad=True),
+        rk.embedding_lookup,
+        lambda table, ids: rk.embedding_bag(table, ids[:, None]),
+    ],
+    ids=["gather", "lookup", "bag"],
+)
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_a_row_that_is_read_twice_counts_as_its_sum_within_a_call_and_across_calls(read, dtype):
+    table = rk.zeros((2, 1), dtype)
+
+    def norm(ids, more_ids):
+        rows = grad(lambda: rk.sum(read(table, ids)) + 4 * rk.sum(read(table, more_ids)), table)
+        return clip_by_global_norm(rows, 1)[1]
+
+    step = Compiled(norm)
+    assert [step(rk.Tensor([row] * 3), rk.Tensor([1])).item() for row in (1, 0, 1)] == [7, 5, 7]
+    assert step.runs == 1
 
 
 def test_the_same_row_of_two_gradients_counts_apart():

@@ -105,6 +105,17 @@ def test_a_bad_id_writes_nothing(read, device):
     assert not out.numpy().any()
 
 
+@every_size
+def test_out_may_overlap_the_ids_or_the_weights(bits, device):
+    quantized = rk.quantize(rk.Tensor(values(9, 4), device=device), bits)
+    picks, weights = ids(9, 3000, 4).astype("int32"), rk.Tensor(values(3000, 4), device=device)
+    want = reference.embedding_bag(quantized.dequantize().numpy(), picks, weights=values(3000, 4))
+    assert_same(rk.embedding_bag(quantized, picks, weights=weights, out=weights[::-1]), want)
+    if device == "cpu":
+        want = quantized.dequantize().numpy()[picks.ravel()[:3000]]
+        assert_same(rk.embedding_lookup(quantized, picks.ravel()[:3000], out=picks.view("float32")), want)
+
+
 @pytest.mark.parametrize("value", [np.nan, np.inf, -np.inf, 1e39, 3.3e38])
 def test_a_value_that_is_not_finite_is_named(value, device):
     table = values(3000, 100, dtype="float64")

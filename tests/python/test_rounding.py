@@ -98,6 +98,25 @@ def test_small_updates_do_not_vanish():
     assert 0.07 < values.std() < 0.11
 
 
+@every_recipe
+@halves
+@pytest.mark.parametrize("is_sparse", [True, False], ids=["rows", "dense"])
+@pytest.mark.parametrize("wrap", [lambda step: step, rk.jit], ids=["eager", "compiled"])
+def test_small_updates_of_every_rule_add_up_as_in_float32(recipe, dtype, is_sparse, wrap):
+    """No step is half of the gap between two values at 1, so rounding to nearest would stay there."""
+    lr = float(reference.finfo(dtype).eps) / 32
+
+    def mean_change(dtype):
+        w = rk.Parameter(rk.ones((16, 1024), dtype))
+        grad = rk.full(w.shape, -1)
+        step = wrap(recipe(w, lr).step)
+        for _ in range(100):
+            step(rk.RowTensor(np.arange(16), grad, w.shape) if is_sparse else grad)
+        return w.numpy().astype("float64").mean() - 1
+
+    assert mean_change(dtype) == pytest.approx(mean_change("float32"), rel=0.05)
+
+
 def coins(dtype, seed=0, step=0, place=0):
     """Which elements go up, when all lie halfway."""
     params = [rk.Parameter(rk.ones((256, COUNT // 256), dtype)) for _ in range(3)]

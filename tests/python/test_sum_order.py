@@ -6,6 +6,7 @@ In float32, 2^24 + 1 rounds back to 2^24, so a 1 survives only if it meets other
 import numpy as np
 import pytest
 import reference
+from sums import FLOAT32_SUMS, SUMS, first_row
 from support import assert_holds, assert_same, grad
 
 import rowkit as rk
@@ -13,34 +14,11 @@ import rowkit as rk
 BIG = 2.0**24
 
 
-def zeros_like(terms, shape):
-    return np.zeros(shape, terms.dtype)
+def reference_sum(terms):
+    return reference.index_add(np.zeros(1, terms.dtype), first_row(terms), terms)
 
 
-def first_row(terms):
-    return np.zeros(len(terms), "uint8")
-
-
-def gradient_of(read, terms):
-    x = rk.zeros((1, 1), terms.dtype)
-    return rk.vjp(lambda: read(x), x)[1](terms[:, None])
-
-
-SUMS = {
-    "reference": lambda t: reference.index_add(zeros_like(t, 1), first_row(t), t),
-    "scalars": lambda t: rk.index_add(zeros_like(t, 1), first_row(t), t),
-    "rows": lambda t: rk.index_add(zeros_like(t, (1, 2)), first_row(t), np.stack([t, t], 1))[:, 1],
-    "last-axis": lambda t: rk.index_add(zeros_like(t, (2, 1)), first_row(t), np.stack([t, t]), 1)[1],
-    "bag": lambda t: rk.embedding_bag(t[:, None], np.arange(len(t), dtype="int32")[None])[0],
-    "weights": lambda t: rk.embedding_bag(np.ones((1, 1), t.dtype), first_row(t)[None], weights=t[None])[0],
-    "coalesce": lambda t: rk.RowTensor(first_row(t), t, (1,)).coalesce().values,
-    "to_dense": lambda t: rk.RowTensor(first_row(t), t, (1,)).to_dense(),
-    "gather-grad": lambda t: gradient_of(lambda x: rk.gather(x, first_row(t)), t)[0],
-    "bag-grad": lambda t: (
-        gradient_of(lambda x: rk.embedding_bag(x, first_row(t)[:, None]), t).values[0].astype(t.dtype)
-    ),
-}
-every_sum = pytest.mark.parametrize("total", SUMS.values(), ids=SUMS)
+every_sum = pytest.mark.parametrize("total", [reference_sum, *SUMS.values()], ids=["reference", *SUMS])
 
 
 def padded(*runs):
@@ -75,6 +53,11 @@ def test_worked_example(total, terms, dtype, want):
 def test_a_float32_sum_does_not_stick_at_two_to_the_24(name):
     count = 2**24 + 2**16
     assert_holds(SUMS[name](np.ones(count, "float32")), [count])
+
+
+@pytest.mark.parametrize("total", FLOAT32_SUMS.values(), ids=FLOAT32_SUMS)
+def test_runs_after_the_first_are_not_lost_beside_two_to_the_24(total):
+    assert_holds(total(np.float32([BIG] + [1] * 767)), [BIG + 512])
 
 
 def test_dense_sums_do_not_stick_either():

@@ -124,6 +124,23 @@ def test_a_step_with_any_bad_gradient_changes_nothing(recipe, bad, error, phrase
         assert_same(snapshot(params, optimizer), before)
 
 
+@every_recipe
+@pytest.mark.parametrize("is_sparse", [True, False], ids=["rows", "dense"])
+@pytest.mark.parametrize("wrap", [lambda step: step, rk.jit], ids=["eager", "compiled"])
+def test_every_rule_reads_a_gradient_that_overlaps_a_parameter_first(recipe, is_sparse, wrap):
+    """Each parameter is its own gradient, or the other's, in reverse order."""
+
+    def trained(read):
+        params = [rk.Parameter(rk.normal((10, 2), seed=seed)) for seed in range(2)]
+        optimizer, backwards = recipe(params), np.arange(10)[::-1]
+        step = wrap(optimizer.step)
+        for sources in (params, params[::-1]):
+            step([rk.RowTensor(backwards, read(w), w.shape) if is_sparse else read(w[::-1]) for w in sources])
+        return snapshot(params, optimizer)
+
+    assert_same(trained(lambda w: w), trained(rk.Tensor.copy))
+
+
 def test_a_float32_parameter_takes_no_16_bit_gradient():
     with raises(TypeError, "float32", "float16"):
         Adam([rk.Parameter([1.0])]).step([rk.ones(1, "float16")])
