@@ -8,7 +8,10 @@ from concurrent.futures import ThreadPoolExecutor
 import arrays
 import numpy as np
 import pytest
+from optimizers import RECIPES
+from races import assert_stays_in_bounds
 from support import Compiled, assert_holds, digest, grad, raises, run_script, threads
+from training import Trainer, batch
 
 import rowkit as rk
 
@@ -55,6 +58,19 @@ def test_concurrent_callers_get_their_own_results(mode):
         run(*arguments[0])
     with threads(3):
         assert together(lambda index: {digest(run(*arguments[index])) for _ in range(15)}) == want
+
+
+@pytest.mark.parametrize("wrap", [lambda step: step, rk.jit], ids=["eager", "compiled"])
+def test_threads_train_their_own_models_as_they_would_alone(wrap):
+    def train(index):
+        trainer = Trainer(list(RECIPES)[index + 2], "bfloat16")
+        step = wrap(trainer.step)
+        for size in (3, 3000, 0, 40, 2000):
+            step(*batch(size))
+        return digest(trainer.state())
+
+    with threads(3):
+        assert together(train) == [train(index) for index in range(CALLERS)]
 
 
 def test_threads_may_differentiate_the_same_table():
@@ -138,47 +154,9 @@ def test_a_large_op_releases_the_gil(name):
     assert released
 
 
-def test_ids_that_change_during_a_call_never_reach_outside_the_table():
-    source = """
-        import threading
-        import numpy as np, rowkit as rk
-        import arrays
-
-        ids, done = np.zeros(60_000, "int64"), threading.Event()
-
-        def spoil():
-            while not done.is_set():
-                for value in (2**40, 1, -(2**40), 2, 5, 0, 0, 0):
-                    ids[::-97] = value
-
-        table, y = arrays.lay_out(np.ones((5, 8), "float32"), "contiguous"), np.ones((len(ids), 8), "float32")
-        target, scalars = (arrays.lay_out(np.zeros(shape, "float32"), "contiguous") for shape in ((5, 8), (5,)))
-        threading.Thread(target=spoil, daemon=True).start()
-        for bounds in ["raise", "signed", "skip", "clip"] * 6:
-            for op in (
-                lambda: rk.gather(table, ids, bounds=bounds),
-                lambda: rk.gather(table.T.copy(), ids, 1, bounds=bounds),
-                lambda: rk.embedding_bag(table, ids.reshape(-1, 20), mode="mean", bounds=bounds),
-                lambda: rk.one_hot(ids, 5, bounds=bounds),
-                lambda: rk.index_add(target, ids, y, bounds=bounds, out=target) * 0,
-                lambda: rk.index_add(scalars, ids, y[:, 0], bounds=bounds, out=scalars) * 0,
-                lambda: rk.RowTensor(ids, y, (5, 8)).coalesce().values * 0,
-                lambda: rk.gather_elements(table, ids.reshape(-1, 8), bounds=bounds),
-                lambda: rk.gather_nd(table, ids.reshape(-1, 2), bounds=bounds),
-                lambda: rk.scatter(target, ids, y, bounds=bounds, out=target) * 0,
-                lambda: rk.scatter_nd(scalars, ids[:, None], y[:, 0], reduce="min", bounds=bounds, out=scalars) * 0,
-                lambda: rk.segment_reduce(y, ids, 5, reduce="mean", bounds=bounds),
-                lambda: rk.unique(ids, return_counts=True, sorted=False)[1] * 0,
-            ):
-                try:
-                    result = op().numpy()
-                except IndexError:
-                    continue
-                assert ((result == 0) | (result == 1)).all()
-        done.set()
-        print(arrays.guards_intact(target), arrays.guards_intact(scalars))
-    """
-    assert run_script(source, ROWKIT_NUM_THREADS="2") == "True True"
+@pytest.mark.parametrize("changing", ["ids", "offsets"])
+def test_ids_and_offsets_that_change_during_a_call_never_lead_out_of_bounds(changing):
+    assert_stays_in_bounds(changing, passes=2)
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
@@ -213,6 +191,28 @@ def test_a_forked_child_finishes_with_the_same_result(parent):
         print(statuses, work() == want)
     """
     assert run_script(source, ROWKIT_NUM_THREADS="3") == "{0} True"
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_every_use_of_ids_and_its_graph_work_in_a_forked_child():
+    source = """
+        import os, signal, warnings
+        import numpy as np, rowkit as rk
+        from support import digest
+        from uses import USES, inputs, tensors
+
+        warnings.simplefilter("ignore", DeprecationWarning)
+        given = inputs(np.arange(33_000) * 7 % 30, 30, 4)
+        steps = {name: rk.jit(use.run) for name, use in USES.items()}
+        want = {name: digest(step(*tensors(given))) for name, step in steps.items()}
+        if os.fork() == 0:
+            signal.alarm(300)
+            runs = [(name, run) for name in USES for run in (USES[name].run, steps[name])]
+            print([name for name, run in runs if digest(run(*tensors(given))) != want[name]])
+        else:
+            print(os.wait()[1])
+    """
+    assert run_script(source, ROWKIT_NUM_THREADS="3").split() == ["[]", "0"]
 
 
 @pytest.mark.skipif(len(getattr(os, "sched_getaffinity", lambda _: ())(0)) < 2, reason="needs Linux and two cores")
