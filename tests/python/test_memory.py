@@ -2,11 +2,13 @@
 
 import contextlib
 import gc
+import sys
 
 import numpy as np
 import pytest
+from endurance import assert_memory_stays_flat
 from optimizers import RECIPES
-from support import assert_holds, assert_rows, grad
+from support import assert_holds, assert_rows, grad, needs_plain_malloc, scratch_bytes
 
 import rowkit as rk
 
@@ -65,13 +67,6 @@ def training_step(table, optimizer, read):
         return loss
 
     return step
-
-
-def scratch_bytes(work):
-    rk.empty_cache()
-    before = stat("allocated_bytes")
-    work()
-    return stat("peak_bytes") - before
 
 
 def spread_ids(rows):
@@ -148,6 +143,13 @@ def test_a_steady_loop_takes_no_more_memory(wrap):
     for _ in range(5):
         step(ids)
     assert (stat("system_allocations"), stat("allocated_bytes")) == before
+
+
+@needs_plain_malloc
+@pytest.mark.skipif(sys.platform != "linux", reason="needs /proc")
+@pytest.mark.parametrize("mode", ["eager", "compiled"])
+def test_varied_batches_and_errors_keep_memory_flat(mode):
+    assert_memory_stays_flat(mode, 3000)
 
 
 def test_failures_and_unused_pullbacks_leak_nothing():

@@ -1,0 +1,88 @@
+"""Calls with absurd sizes, for a process of their own."""
+
+import copy
+import pickle
+
+import numpy as np
+from caps import HEADROOM_BYTES, cap_memory
+from optimizers import RECIPES
+from uses import USES
+
+import rowkit as rk
+
+
+def repeated(*shape, dtype="float32"):
+    """A tensor of ones that occupies one element."""
+    return rk.asarray(np.broadcast_to(np.ones((), dtype), shape))
+
+
+def pulled_back(fn, *wrt):
+    out, pullback = rk.vjp(fn, wrt, *wrt)
+    return pullback(out)
+
+
+def replayed(fn, small, large):
+    step = rk.jit(fn)
+    step(small)
+    return step(large)
+
+
+# Each takes a length that is too large.
+TOO_LARGE = {
+    "zeros": rk.zeros,
+    "ones": lambda n: rk.ones((n, 3)),
+    "empty": lambda n: rk.empty((3, n)),
+    "full": lambda n: rk.full((n, n), 2),
+    "normal": lambda n: rk.normal(n, seed=0),
+    "uniform": lambda n: rk.uniform(n, seed=0),
+    "zeros_like": lambda n: rk.zeros_like(repeated(n)),
+    "Tensor": lambda n: rk.Tensor(repeated(n)),
+    "range": lambda n: rk.Tensor(range(n // 4)),
+    "nested lists": lambda n: rk.Tensor([[[0.0] * 10**4] * 10**4] * 10**4),
+    "list of arrays": lambda n: rk.Tensor([repeated(n)] * 2),
+    "astype": lambda n: repeated(n).astype("int8"),
+    "tolist": lambda n: repeated(n).tolist(),
+    "pickle": lambda n: pickle.dumps(repeated(n)),
+    "deepcopy": lambda n: copy.deepcopy(repeated(n)),
+    "broadcast": lambda n: repeated(n, 1) + repeated(n),
+    "where": lambda n: rk.where(repeated(n, dtype="bool"), 1.0, 2.0),
+    "concat": lambda n: rk.concat([repeated(n)] * 64),
+    "sum": lambda n: rk.sum(rk.zeros((n, 0)), 1),
+    "one_hot depth": lambda n: rk.one_hot([0], n),
+    "num_segments": lambda n: rk.segment_reduce([1.0], [0], n, reduce="mean"),
+    "dense shape": lambda n: rk.RowTensor([0], [1.0], (n,)).to_dense(),
+    "bags": lambda n: rk.embedding_bag([[1.0]], rk.zeros((n, 0), "int64")),
+    "offsets": lambda n: rk.embedding_bag([[1.0]], [0], repeated(n, dtype="int8")),
+    "empty tuples": lambda n: rk.gather_nd([1.0], rk.zeros((n, 0), "int64")),
+    "wide rows": lambda n: rk.gather(repeated(2, n), [1]),
+    "copied table": lambda n: rk.index_add(repeated(n), [0], [1.0]),
+    "dense gradient": lambda n: pulled_back(lambda x: rk.gather(x, [0]), repeated(n)),
+    "quantize": lambda n: rk.quantize(repeated(n, 3)),
+    "optimizer state": lambda n: RECIPES["adam"](rk.zeros(HEADROOM_BYTES // 8)),
+    "clipping": lambda n: rk.optim.clip_by_global_norm(repeated(n), 1),
+    "replay": lambda n: replayed(rk.exp, repeated(2), repeated(n)),
+} | {
+    f"many ids: {name}": lambda n, use=use: use.run(rk.ones((10, 3)), repeated(n, dtype="int8"), repeated(n, 3))
+    for name, use in USES.items()
+}
+
+
+def works():
+    return rk.sum(rk.gather(rk.ones((10, 64)), rk.zeros(20_000, "int32"))).item() == 20_000 * 64
+
+
+def refuse_all():
+    """Prints each name before it starts on it."""
+    cap_memory()
+    before = rk.memory_stats()["allocated_bytes"]
+    for name, call in TOO_LARGE.items():
+        for length in (2**31 + 1, 2**40, 2**58, 2**63 - 1, 2**64):
+            print(name, length, flush=True)
+            try:
+                call(length)
+            except (MemoryError, ValueError):
+                pass
+            else:
+                raise AssertionError("no error")
+        assert works()
+        assert rk.memory_stats()["allocated_bytes"] == before
