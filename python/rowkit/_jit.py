@@ -4,13 +4,12 @@ import functools
 import inspect
 import itertools
 import os
-import threading
 import types
 import warnings
 from collections.abc import Callable
 from typing import Any, Generic, TypeVar
 
-from . import _core, _layouts
+from . import _core, _layouts, _locks
 from ._layouts import Layout, Leaf
 
 _T = TypeVar("_T")
@@ -32,19 +31,19 @@ def _program_line() -> str:
 class _Recording:
     """One recorded call: a graph and the layout of its result, or the reason why it cannot be replayed."""
 
-    def __init__(self, key: Layout, inputs: tuple[Leaf, ...]) -> None:
+    def __init__(self, key: Layout) -> None:
         self.key = key
         self.last_used = next(_clock)
         self.result: Layout | None = None
         self._reason = self._place = ""
-        self.graph, self.stand_ins = _core.begin_graph(inputs, self._note_obstacle)
 
     def _note_obstacle(self) -> None:
         self._place = _program_line()
 
-    def run(self, call: Callable[[tuple[Leaf, ...]], _T]) -> _T:
+    def run(self, call: Callable[[tuple[Leaf, ...]], _T], inputs: tuple[Leaf, ...]) -> _T:
         outputs: list[Leaf] = []
-        stand_ins, self.stand_ins = self.stand_ins, ()
+        # Ctrl-C can strike at any call, so none may come between this and the try.
+        self.graph, stand_ins = _core.begin_graph(inputs, self._note_obstacle)
         try:
             result = call(stand_ins)
             try:
@@ -72,7 +71,6 @@ class Compiled(Generic[_T]):
         self._has_warned = False
         # Each tuple is replaced whole, so that a call can read the cache without the lock.
         self._cache: dict[Layout, tuple[_Recording, ...]] = {}
-        self._lock = threading.RLock()
 
     @property
     def traces(self) -> int:
@@ -115,17 +113,17 @@ class Compiled(Generic[_T]):
                     return call(inputs)
                 result: _T = _layouts.join_result(recording.result, iter(recording.graph.replay(inputs)))
                 return result
-        recording = _Recording(key, inputs)
-        result = recording.run(call)
+        recording = _Recording(key)
+        result = recording.run(call, inputs)
         self._keep(recording)
         return result
 
     def _recordings(self) -> list[_Recording]:
-        with self._lock:
+        with _locks.shared:
             return [recording for recordings in self._cache.values() for recording in recordings]
 
     def _keep(self, recording: _Recording) -> None:
-        with self._lock:
+        with _locks.shared:
             others = self._recordings()
             self._traces += 1
             self._cache[recording.key] = (*self._cache.get(recording.key, ()), recording)

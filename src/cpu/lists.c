@@ -29,7 +29,7 @@ static void label_range(void *context, int64_t begin, int64_t end) {
 }
 
 rk_status ISA(label_terms)(const rki_lists *lists, int64_t *labels) {
-    const int64_t count = live_lists(lists), used = count ? list_start(lists, count) : 0;
+    const int64_t count = lists->num_terms ? live_lists(lists) : 0, used = count ? list_start(lists, count) : 0;
     labelling work = {lists, labels};
     rki_parallel(count, grain_for((used / rki_max(count, 1) + 1) * (int64_t)sizeof *labels), label_range, &work);
     memset(labels + used, 0, (size_t)(lists->num_terms - used) * sizeof *labels);

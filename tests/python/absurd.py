@@ -1,12 +1,14 @@
 """Calls with absurd sizes, for a process of their own."""
 
+import contextlib
 import copy
 import pickle
+from functools import partial
 
 import numpy as np
 from caps import HEADROOM_BYTES, cap_memory
 from optimizers import RECIPES
-from uses import USES
+from uses import REDUCES, USES
 
 import rowkit as rk
 
@@ -86,3 +88,27 @@ def refuse_all():
                 raise AssertionError("no error")
         assert works()
         assert rk.memory_stats()["allocated_bytes"] == before
+
+
+def answer_for_vast_but_empty_tensors():
+    """Prints each name before it starts on it."""
+    cap_memory()
+    n = 2**50
+    for name, use in USES.items():
+        for rows, count, width in [(n, 3, 0), (0, 0, n)]:
+            print(name, rows, flush=True)
+            # A use may take a column that is not there, or have a result or a state for each row.
+            with contextlib.suppress(IndexError, MemoryError, ValueError):
+                use.run(rk.zeros((rows, width)), rk.zeros(count, "int64"), rk.zeros((count, width)))
+    x, y = rk.zeros((n, 3, 0)), rk.zeros((n, 1, 0))
+    for reduce in REDUCES:
+        print("scatter", reduce, flush=True)
+        grads = pulled_back(lambda x, y, reduce=reduce: rk.scatter(x, [1], y, 1, reduce=reduce), x, y)
+        assert [grad.shape for grad in grads] == [x.shape, y.shape]
+    for reduce in (rk.sum, rk.mean, rk.max):
+        print(reduce.__name__, flush=True)
+        assert pulled_back(partial(reduce, axis=1), x)[0].shape == x.shape
+    for mode in ("sum", "max"):
+        print("bags", mode, flush=True)
+        bags = partial(rk.embedding_bag, ids=rk.zeros((n, 0), "int64"), mode=mode)
+        assert pulled_back(bags, rk.zeros((3, 0)))[0].values.shape == (0, 0)

@@ -13,6 +13,11 @@ def test_an_absurd_size_is_refused_at_once_and_the_next_call_works():
     assert done.returncode == 0, f"at {done.stdout.splitlines()[-1:]}\n{done.stderr}"
 
 
+def test_a_vast_axis_of_an_empty_tensor_takes_no_time():
+    done = python("-c", "import absurd; absurd.answer_for_vast_but_empty_tensors()", ROWKIT_NUM_THREADS="2")
+    assert done.returncode == 0, f"at {done.stdout.splitlines()[-1:]}\n{done.stderr}"
+
+
 def test_cached_memory_is_given_up_before_an_allocation_fails():
     source = """
         import caps, rowkit as rk

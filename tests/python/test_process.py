@@ -80,7 +80,7 @@ def run_until(moment, work):
     return None
 
 
-@pytest.mark.parametrize("mode", ["eager", "replay"])
+@pytest.mark.parametrize("mode", ["eager", "recording", "replay"])
 def test_an_interrupt_at_any_moment_of_a_step_takes_all_of_it_or_none(mode):
     trainer, twin, given = Trainer("adam"), Trainer("adam"), batch(4)
     compiled = rk.jit(trainer.step)

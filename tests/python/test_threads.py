@@ -268,3 +268,31 @@ def test_jobs_move_to_the_threads_of_pytorch_and_back_if_those_stall_and_a_fork_
         print(os.waitpid(child, 0)[1], is_right())
     """
     assert run_script(source, ROWKIT_NUM_THREADS="2") == "0 True"
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_a_child_forked_while_another_thread_stores_a_graph_can_record():
+    source = """
+        import os, signal, threading, warnings, rowkit as rk
+
+        warnings.simplefilter("ignore", DeprecationWarning)
+        recorded, storing, forked = threading.Event(), threading.Event(), threading.Event()
+
+        class Slow:
+            def __hash__(self):
+                if recorded.is_set() and threading.current_thread() is other:
+                    storing.set()
+                    forked.wait()
+                return 0
+
+        step = rk.jit(lambda x, constant: (recorded.set(), x + 1)[1])
+        other = threading.Thread(target=step, args=([1.0], Slow()))
+        other.start()
+        storing.wait()
+        if os.fork() == 0:
+            signal.alarm(5)
+            os._exit(step([1.0], 0).item() != 2)
+        forked.set()
+        print(os.wait()[1])
+    """
+    assert run_script(source) == "0"

@@ -5,12 +5,11 @@ copy would lose, so they are moved instead. All of them move at once: which ones
 being recorded, and by then it is too late to move them.
 """
 
-import threading
 import weakref
 from typing import Any
 
 import rowkit as rk
-from rowkit import _core
+from rowkit import _core, _locks
 
 from . import _tracing, context
 
@@ -23,10 +22,9 @@ class _Parameters:
         self._common_device: str | None = None
         # By id, because a set would compare its members with the elementwise ==.
         self._members: weakref.WeakValueDictionary[int, rk.Tensor] = weakref.WeakValueDictionary()
-        self._lock = threading.RLock()
 
     def add(self, parameter: rk.Tensor) -> None:
-        with self._lock:
+        with _locks.shared:
             self._members[id(parameter)] = parameter
             if parameter.device != self._common_device:
                 self._common_device = None
@@ -35,7 +33,7 @@ class _Parameters:
         """Move them all, unless a tape or a recording is open. Each move starts a new ``generation``."""
         if device == self._common_device or _tracing.is_active() or _core.is_recording():
             return
-        with self._lock:
+        with _locks.shared:
             # Running out of memory would leave them on two devices.
             self._common_device = None
             for parameter in list(self._members.values()):

@@ -1,6 +1,5 @@
 """Runs functions through ``rowkit.jit``, with MindSpore's idea of what is an input and when to record again."""
 
-import threading
 import weakref
 from collections.abc import Callable
 from typing import Any
@@ -8,6 +7,7 @@ from typing import Any
 import numpy as np
 
 import rowkit as rk
+from rowkit import _locks
 from rowkit._layouts import exact
 
 from . import _devices, _tracing, context
@@ -89,7 +89,6 @@ class _Variant:
         self._compiled = rk.jit(_run)
         # Guards hold their Cells' Parameters, so each must go when the cache evicts the call that owns it.
         self._recorded: list[weakref.ref[_tracing.Guards]] = []
-        self._lock = threading.Lock()
 
     def run(self, call: _Call) -> Any:
         traces = self._compiled.traces
@@ -106,7 +105,7 @@ class _Variant:
             call.release()
 
     def _add_guards(self, added: _tracing.Guards) -> None:
-        with self._lock:
+        with _locks.shared:
             live = [guards for reference in self._recorded if (guards := reference()) is not None] + [added]
             self._recorded = [weakref.ref(guards) for guards in live]
             merged = _tracing.Guards()
