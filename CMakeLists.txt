@@ -25,17 +25,23 @@ add_compile_options(-Wall -Wextra -Wno-missing-field-initializers $<$<BOOL:${ROW
 if(ROWKIT_SANITIZE)
   add_compile_options(-fsanitize=${ROWKIT_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
   add_link_options(-fsanitize=${ROWKIT_SANITIZE})
+  if(ROWKIT_SANITIZE MATCHES address AND CMAKE_C_COMPILER_ID MATCHES Clang)
+    # GCC defines it by itself.
+    add_compile_definitions(__SANITIZE_ADDRESS__)
+  endif()
 endif()
 
 # What every file of the library is compiled with. The same bits everywhere need every operation rounded by itself.
 add_library(rowkit_internal INTERFACE)
 target_include_directories(rowkit_internal INTERFACE include src)
-target_compile_definitions(rowkit_internal INTERFACE $<$<COMPILE_LANGUAGE:C>:_GNU_SOURCE=> $<$<BOOL:${SKBUILD}>:RK_API=>)
+target_compile_definitions(rowkit_internal INTERFACE $<$<COMPILE_LANGUAGE:C>:_GNU_SOURCE=>)
 target_compile_options(rowkit_internal INTERFACE -fno-fast-math -ffp-contract=off -fno-math-errno)
 
 file(GLOB sources CONFIGURE_DEPENDS src/core/*.c src/ops/*.c src/autograd/*.c src/graph/*.c src/cpu/select.c)
 add_library(rowkit_common OBJECT ${sources})
 target_link_libraries(rowkit_common PRIVATE rowkit_internal)
+# The extension module exports none of the C API.
+target_compile_definitions(rowkit_common PRIVATE $<$<BOOL:${SKBUILD}>:RK_API=>)
 set(objects $<TARGET_OBJECTS:rowkit_common>)
 
 file(GLOB kernels CONFIGURE_DEPENDS src/cpu/*.c)
@@ -83,4 +89,5 @@ if(ROWKIT_TESTS)
     add_subdirectory(tests/stand_in)
   endif()
   add_subdirectory(tests/c)
+  add_subdirectory(tests/fuzz)
 endif()

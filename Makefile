@@ -8,10 +8,16 @@ BIN := .venv/bin
 PIP := -m pip install --quiet --disable-pip-version-check
 WITH_TOOLS := MAKEFLAGS= PATH="$(CURDIR)/$(BIN):$$PATH"
 PROCESSORS := $(shell getconf _NPROCESSORS_ONLN)
-C_FILES := $(shell find include src python/binding tests/c tests/stand_in examples/c \
+C_FILES := $(shell find include src python/binding tests examples/c \
 	-name '*.[ch]' -o -name '*.cu' -o -name '*.cuh' -o -name '*.cpp')
 PACKAGE_FILES := CMakeLists.txt pyproject.toml $(wildcard cmake/*.cmake) $(filter include/% src/% python/%,$(C_FILES)) \
 	$(shell find python/rowkit -name '*.py')
+
+# The C library and the Python package then share their kernels, which take most of a build's time.
+ifneq ($(shell command -v ccache),)
+export CMAKE_C_COMPILER_LAUNCHER := ccache
+export CMAKE_CXX_COMPILER_LAUNCHER := ccache
+endif
 
 # The environments here get the CUDA back end only on a machine with a GPU, and only for that GPU.
 HAS_GPU = $(shell nvidia-smi --list-gpus 2>/dev/null | grep '^GPU')

@@ -33,7 +33,7 @@ static rk_status loss_of(void *context, rk_tensor **loss) {
     must(rk_one_hot(m->ids, ROWS, NULL, &targets));
     must(rk_binary(RK_SUBTRACT, rows, targets, &errors));
     must(rk_unary(RK_SQUARE, errors, &squared));
-    must(rk_reduce(RK_MEAN, squared, NULL, loss));
+    must(rk_reduce(RK_REDUCE_MEAN, squared, NULL, loss));
     rk_tensor_release(rows);
     rk_tensor_release(targets);
     rk_tensor_release(errors);

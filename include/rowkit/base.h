@@ -63,7 +63,9 @@ typedef int32_t rk_device;
  */
 RK_API int rk_cuda_count(void);
 
-/* A GPU's model, or the CPU's instruction set. The string is static. */
+/* A GPU's model, or the CPU kernels' instruction set: "portable", "avx2", "avx512" or "neon". The string is static. The
+ * set is chosen once, as the best that the processor has or as the environment variable ROWKIT_ISA says. If that, or
+ * ROWKIT_NUM_THREADS, has a value that cannot be used, this and every function that makes a tensor fail. */
 RK_API rk_status rk_device_name(rk_device device, const char **name);
 
 /* Sets the calling thread's cudaStream_t, for the GPU that it belongs to; NULL, the default, is the legacy stream. An
@@ -79,11 +81,6 @@ RK_API rk_status rk_synchronize(rk_device device);
 
 /* The version of the library in use, which may be later than RK_VERSION. */
 RK_API const char *rk_version(void);
-
-/* The instruction set of the CPU kernels: "portable", "avx2", "avx512" or "neon". It is chosen once, as the best that
- * the processor has or as the environment variable ROWKIT_ISA says. If that names one that is not available, this and
- * every function that makes a tensor fail. */
-RK_API rk_status rk_isa(const char **name);
 
 /* Sets the number of threads that an op may use, the caller included: 1 to 256. Results do not depend on it. The
  * default is ROWKIT_NUM_THREADS, or else the processors that affinity and cgroup quotas allow. */

@@ -47,7 +47,7 @@ typedef enum rk_binary_op {
  * rows) and dense tensors (an rk_index_add), and multiplied or divided by a 0-d tensor. */
 RK_API rk_status rk_binary(rk_binary_op op, rk_tensor *a, rk_tensor *b, rk_tensor **result);
 
-/* Replaces `a` by the result of RK_ADD to RK_MINIMUM, which must have a's shape and kind of dtype. `b` may be a row
+/* Replaces `a` by the result of any op but a comparison, which must have a's shape and kind of dtype. `b` may be a row
  * tensor for RK_ADD and RK_SUBTRACT. */
 RK_API rk_status rk_binary_in_place(rk_binary_op op, rk_tensor *a, rk_tensor *b);
 
@@ -61,10 +61,10 @@ RK_API rk_status rk_where(rk_tensor *condition, rk_tensor *a, rk_tensor *b, rk_t
 RK_API rk_status rk_clip(rk_tensor *x, rk_tensor *low, rk_tensor *high, rk_tensor **result);
 
 typedef enum rk_reduce_op {
-    RK_SUM, /* keeps the dtype, except that bools give int64 */
-    RK_MEAN,
-    RK_MAX,
-    RK_ARGMAX, /* int64 positions of the first maxima, row-major over the reduced axes */
+    RK_REDUCE_SUM, /* keeps the dtype, except that bools give int64 */
+    RK_REDUCE_MEAN,
+    RK_REDUCE_MAX,
+    RK_REDUCE_ARGMAX, /* int64 positions of the first maxima, row-major over the reduced axes */
 } rk_reduce_op;
 
 typedef struct rk_reduce_options {

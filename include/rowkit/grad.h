@@ -18,7 +18,8 @@ extern "C" {
 
 typedef struct rk_tape rk_tape;
 
-/* Starts recording what is computed from the dense tensors `wrt`. Tapes may nest. */
+/* Starts recording what is computed from the dense tensors `wrt`. Tapes may nest. Until it is freed, a
+ * tape holds references to `wrt` and to the inputs and results of the ops that it recorded. */
 RK_API rk_status rk_tape_begin(rk_tensor *const *wrt, int num_wrt, rk_tape **result);
 
 /* Stops recording, on the thread that began, and names the results to differentiate. */
@@ -32,7 +33,8 @@ RK_API rk_status rk_tape_backward(const rk_tape *tape, rk_tensor *const *douts, 
 /* Frees a tape. One that has not ended must be freed by the thread that began it. NULL is allowed. */
 RK_API void rk_tape_free(rk_tape *tape);
 
-/* Computes a one-element tensor and returns a new reference to it. */
+/* Computes a one-element tensor and returns a new reference to it. Its status is passed on, and rk_last_error() is
+ * left as it was. */
 typedef rk_status (*rk_loss_fn)(void *context, rk_tensor **loss);
 
 /* Calls `fn` under a tape, and gives its result and that result's gradient for each of `wrt`. */

@@ -2,7 +2,8 @@
  *
  * Conventions
  *  - A function that can fail returns an rk_status, and rk_last_error() has the message. A failed call has changed
- *    none of the caller's memory and has set no result.
+ *    none of the caller's memory and has set no result. A function that returns no status takes no NULL pointer,
+ *    unless it says so.
  *  - Tensor arguments are borrowed. A tensor returned through an `rk_tensor **` is a new reference, which the caller
  *    gives up with rk_tensor_release().
  *  - Options travel in a struct whose zero value, or a NULL pointer, means the defaults. Leave `reserved` zero: later

@@ -118,7 +118,8 @@ RK_API rk_status rk_astype(rk_tensor *x, rk_dtype dtype, rk_tensor **result);
 /* A row-major copy on `device`, or `x` itself if it is there. */
 RK_API rk_status rk_to_device(rk_tensor *x, rk_device device, rk_tensor **result);
 
-/* The same elements in another shape, of which one length may be -1. A view if `x` is row-major, else a copy. */
+/* The same elements in another shape, of which one length may be -1. A view if `x` is row-major; if not, it
+ * may be a copy. */
 RK_API rk_status rk_reshape(rk_tensor *x, int ndim, const int64_t *shape, rk_tensor **result);
 
 /* A view whose axis i is x's axis axes[i]. NULL `axes` reverses them. */
@@ -150,7 +151,7 @@ RK_API rk_status rk_concat(rk_tensor *const *tensors, int count, int64_t axis, r
 
 /* ---- Row tensors ----
  * A row tensor stands for zeros of a dense shape, with values[i] added to row indices[i]. Besides the functions below,
- * the properties, rk_astype, rk_unary, rk_binary, the optimizers, tapes and graphs accept one. */
+ * the properties, rk_astype, rk_to_device, rk_unary, rk_binary, the optimizers, tapes and graphs accept one. */
 
 /* Makes a row tensor that refers to `indices` (1-D integers) and `values`. Shapes are checked now, and the indices
  * whenever they are used. */

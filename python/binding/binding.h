@@ -31,7 +31,7 @@ extern rkpy_registry rkpy;
 /* ---- call.c ---- */
 
 /* The status of a failure whose Python exception is already set. */
-#define RKPY_RAISED ((rk_status)(RK_ERROR_DEVICE + 1))
+#define RKPY_RAISED ((rk_status)1000)
 #define RKPY_MAX_PARAMETERS 11
 
 typedef struct rkpy_signature {
@@ -127,7 +127,7 @@ typedef struct rkpy_ints {
 } rkpy_ints;
 
 int64_t rkpy_int(rkpy_call *call, int index, int64_t fallback);
-double rkpy_float(rkpy_call *call, int index, double fallback);
+double rkpy_float(rkpy_call *call, int index);
 bool rkpy_flag(rkpy_call *call, int index);
 
 /* An int, or a sequence of them. */
@@ -192,6 +192,8 @@ typedef struct rkpy_tensors {
 
 /* A tuple of tensor arguments. An item that is a number or a list meets `others`' item; None gives NULL. */
 rkpy_tensors rkpy_tensor_tuple(rkpy_call *call, int index, const rkpy_tensors *others);
+
+bool rkpy_is_list(PyObject *object);
 
 /* A nested list of numbers. Gives no tensor, without failing, if it holds arrays. */
 rkpy_operand rkpy_read_list(rkpy_call *call, PyObject *list, const char *role);

@@ -25,7 +25,7 @@ static PyObject *reduce(const char *name, rk_reduce_op op, RKPY_PARAMETERS) {
     rk_reduce_options options = {.keepdims = rkpy_flag(c, KEEPDIMS)};
     rkpy_ints axes;
     if (rkpy_optional(c, AXIS)) {
-        axes = op == RK_ARGMAX ? (rkpy_ints){1, {rkpy_int(c, AXIS, 0)}} : rkpy_int_list(c, AXIS);
+        axes = op == RK_REDUCE_ARGMAX ? (rkpy_ints){1, {rkpy_int(c, AXIS, 0)}} : rkpy_int_list(c, AXIS);
         options.axes = axes.values;
         options.num_axes = axes.count;
     }
@@ -77,19 +77,19 @@ static PyObject *call_minimum(RKPY_PARAMETERS) {
 }
 
 static PyObject *call_sum(RKPY_PARAMETERS) {
-    return reduce("sum", RK_SUM, RKPY_ARGUMENTS);
+    return reduce("sum", RK_REDUCE_SUM, RKPY_ARGUMENTS);
 }
 
 static PyObject *call_mean(RKPY_PARAMETERS) {
-    return reduce("mean", RK_MEAN, RKPY_ARGUMENTS);
+    return reduce("mean", RK_REDUCE_MEAN, RKPY_ARGUMENTS);
 }
 
 static PyObject *call_max(RKPY_PARAMETERS) {
-    return reduce("max", RK_MAX, RKPY_ARGUMENTS);
+    return reduce("max", RK_REDUCE_MAX, RKPY_ARGUMENTS);
 }
 
 static PyObject *call_argmax(RKPY_PARAMETERS) {
-    return reduce("argmax", RK_ARGMAX, RKPY_ARGUMENTS);
+    return reduce("argmax", RK_REDUCE_ARGMAX, RKPY_ARGUMENTS);
 }
 
 static PyObject *where(RKPY_PARAMETERS) {

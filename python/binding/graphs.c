@@ -123,6 +123,45 @@ static PyObject *is_recording(PyObject *module, PyObject *unused) {
     return PyBool_FromLong(rk_is_recording());
 }
 
+/* ---- Arguments that become inputs ---- */
+
+/* A list's kind, and its numbers in a dtype that holds them exactly. */
+static PyObject *read_list(RKPY_PARAMETERS) {
+    static const rkpy_signature signature = {"jit", 1, 1, {"list"}};
+    rkpy_call call;
+    rkpy_open(&call, &signature, RKPY_ARGUMENTS);
+    const rkpy_operand list = rkpy_ok(&call) ? rkpy_read_list(&call, call.args[0], "an argument") : (rkpy_operand){0};
+    return rkpy_finish(&call, rkpy_ok(&call) ? Py_BuildValue("iN", list.kind, rkpy_wrap(list.wide)) : NULL);
+}
+
+/* From those two, a Tensor that meets dtypes as the list would. */
+static PyObject *like_list(RKPY_PARAMETERS) {
+    enum { KIND, WIDE };
+    static const rkpy_signature signature = {"jit", 2, 2, {"kind", "wide"}};
+    rkpy_call call;
+    rkpy_open(&call, &signature, RKPY_ARGUMENTS);
+    const rkpy_operand list = {(rkpy_kind)rkpy_int(&call, KIND, 0), .wide = rkpy_tensor(&call, WIDE)};
+    const bool is_huge = list.kind == RKPY_INTS && list.wide && list.wide->dtype != RK_INT64;
+    rk_tensor *tensor = is_huge ? list.wide : rkpy_typed(&call, &list, RK_DTYPE_DEFAULT);
+    rkpy_handle *handle = rkpy_ok(&call) ? (rkpy_handle *)rkpy_wrap(tensor) : NULL;
+    if (handle) {
+        handle->kind = list.kind;
+        handle->wide = rk_tensor_retain(list.wide);
+    }
+    return rkpy_finish(&call, (PyObject *)handle);
+}
+
+/* A Tensor that serves as an index or an exponent as a NumPy scalar would. */
+static PyObject *like_scalar(RKPY_PARAMETERS) {
+    static const rkpy_signature signature = {"jit", 1, 1, {"tensor"}};
+    rkpy_call call;
+    rkpy_open(&call, &signature, RKPY_ARGUMENTS);
+    rkpy_handle *handle = (rkpy_handle *)rkpy_return(&call, rkpy_tensor(&call, 0));
+    if (handle)
+        handle->is_scalar = true;
+    return (PyObject *)handle;
+}
+
 static PyMethodDef graph_methods[] = {
     RKPY_FUNCTION("end", graph_end, NULL),         RKPY_FUNCTION("accepts", graph_accepts, NULL),
     RKPY_FUNCTION("replay", graph_replay, NULL),   {"explain", graph_explain, METH_NOARGS, NULL},
@@ -135,7 +174,7 @@ PyType_Spec rkpy_graph_spec = {"rowkit._core.Graph", sizeof(graph_object), 0,
                                Py_TPFLAGS_DEFAULT | Py_TPFLAGS_DISALLOW_INSTANTIATION, graph_slots};
 
 PyMethodDef rkpy_graph_functions[] = {
-    RKPY_FUNCTION("begin_graph", begin_graph, NULL),
-    {"is_recording", is_recording, METH_NOARGS, NULL},
-    {0},
+    RKPY_FUNCTION("begin_graph", begin_graph, NULL),   RKPY_FUNCTION("read_list", read_list, NULL),
+    RKPY_FUNCTION("like_list", like_list, NULL),       RKPY_FUNCTION("like_scalar", like_scalar, NULL),
+    {"is_recording", is_recording, METH_NOARGS, NULL}, {0},
 };

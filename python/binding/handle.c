@@ -172,49 +172,9 @@ static PyObject *reinterpret(RKPY_PARAMETERS) {
     return rkpy_return(&call, view);
 }
 
-/* A list's kind, and its numbers in a dtype that holds them exactly. */
-static PyObject *read_list(RKPY_PARAMETERS) {
-    static const rkpy_signature signature = {"jit", 1, 1, {"list"}};
-    rkpy_call call;
-    rkpy_open(&call, &signature, RKPY_ARGUMENTS);
-    const rkpy_operand list = rkpy_ok(&call) ? rkpy_read_list(&call, call.args[0], "an argument") : (rkpy_operand){0};
-    return rkpy_finish(&call, rkpy_ok(&call) ? Py_BuildValue("iN", list.kind, rkpy_wrap(list.wide)) : NULL);
-}
-
-/* From those two, a Tensor that meets dtypes as the list would. */
-static PyObject *like_list(RKPY_PARAMETERS) {
-    enum { KIND, WIDE };
-    static const rkpy_signature signature = {"jit", 2, 2, {"kind", "wide"}};
-    rkpy_call call;
-    rkpy_open(&call, &signature, RKPY_ARGUMENTS);
-    const rkpy_operand list = {(rkpy_kind)rkpy_int(&call, KIND, 0), .wide = rkpy_tensor(&call, WIDE)};
-    const bool is_huge = list.kind == RKPY_INTS && list.wide && list.wide->dtype != RK_INT64;
-    rk_tensor *tensor = is_huge ? list.wide : rkpy_typed(&call, &list, RK_DTYPE_DEFAULT);
-    rkpy_handle *handle = rkpy_ok(&call) ? (rkpy_handle *)rkpy_wrap(tensor) : NULL;
-    if (handle) {
-        handle->kind = list.kind;
-        handle->wide = rk_tensor_retain(list.wide);
-    }
-    return rkpy_finish(&call, (PyObject *)handle);
-}
-
-/* A Tensor that serves as an index or an exponent as a NumPy scalar would. */
-static PyObject *like_scalar(RKPY_PARAMETERS) {
-    static const rkpy_signature signature = {"jit", 1, 1, {"tensor"}};
-    rkpy_call call;
-    rkpy_open(&call, &signature, RKPY_ARGUMENTS);
-    rkpy_handle *handle = (rkpy_handle *)rkpy_return(&call, rkpy_tensor(&call, 0));
-    if (handle)
-        handle->is_scalar = true;
-    return (PyObject *)handle;
-}
-
 PyMethodDef rkpy_handle_functions[] = {
     RKPY_FUNCTION("wrap", wrap, NULL),
     RKPY_FUNCTION("parts", parts, NULL),
     RKPY_FUNCTION("reinterpret", reinterpret, NULL),
-    RKPY_FUNCTION("read_list", read_list, NULL),
-    RKPY_FUNCTION("like_list", like_list, NULL),
-    RKPY_FUNCTION("like_scalar", like_scalar, NULL),
     {0},
 };

@@ -2,7 +2,7 @@
 #include "binding.h"
 
 #include "core/number.h"
-#include "cpu/select.h"
+#include "ops/operands.h"
 
 typedef struct reader {
     rkpy_call *call;
@@ -13,14 +13,14 @@ typedef struct reader {
     bool needs_wider, holds_arrays;
 } reader;
 
-static bool is_list(PyObject *object) {
+bool rkpy_is_list(PyObject *object) {
     return PyList_Check(object) || PyTuple_Check(object) || PyRange_Check(object);
 }
 
 /* A new reference to a list or a number, or NULL at an array. NumPy's scalars say what they hold through `tolist`. */
 static PyObject *item_of(reader *r, PyObject *list, Py_ssize_t index) {
     PyObject *item = PySequence_GetItem(list, index);
-    if (item && !PyLong_Check(item) && !PyFloat_Check(item) && !is_list(item) &&
+    if (item && !PyLong_Check(item) && !PyFloat_Check(item) && !rkpy_is_list(item) &&
         PyObject_HasAttrString(item, "tolist")) {
         PyObject *holder = item;
         r->holds_arrays = PyObject_HasAttrString(holder, "__dlpack__");
@@ -35,7 +35,7 @@ static PyObject *item_of(reader *r, PyObject *list, Py_ssize_t index) {
 /* The shape that the first item at each depth suggests. */
 static void find_shape(reader *r, PyObject *list) {
     PyObject *object = Py_NewRef(list);
-    while (object && is_list(object)) {
+    while (object && rkpy_is_list(object)) {
         const Py_ssize_t length = PySequence_Size(object);
         if (rkpy_check(r->call) && r->spec.ndim == RK_MAX_NDIM)
             rkpy_fail(r->call, PyExc_ValueError, "%s is nested deeper than the largest rank, %d", r->role, RK_MAX_NDIM);
@@ -65,8 +65,8 @@ static void read_number(reader *r, PyObject *number) {
 }
 
 static void read_items(reader *r, PyObject *object, int depth) {
-    if (is_list(object) ? depth == r->spec.ndim || PySequence_Size(object) != r->spec.shape[depth]
-                        : depth < r->spec.ndim) {
+    if (rkpy_is_list(object) ? depth == r->spec.ndim || PySequence_Size(object) != r->spec.shape[depth]
+                             : depth < r->spec.ndim) {
         rkpy_fail(r->call, PyExc_ValueError, "%s has nested lists of differing lengths", r->role);
     } else if (depth == r->spec.ndim) {
         read_number(r, object);
@@ -84,7 +84,7 @@ static void read_items(reader *r, PyObject *object, int depth) {
 rkpy_operand rkpy_read_list(rkpy_call *call, PyObject *list, const char *role) {
     reader r = {call, role, {.dtype = RK_INT64}, .kind = RKPY_NO_NUMBERS};
     find_shape(&r, list);
-    RKI_STEP(&call->scope, rki_cpu_backend(&r.spec.backend));
+    RKI_STEP(&call->scope, rki_find_backend(call->signature->name, RK_CPU, &r.spec.backend));
     rk_tensor *wide = RKI_DO(&call->scope, rki_tensor_new, call->signature->name, &r.spec);
     while (rkpy_ok(call) && !r.holds_arrays) {
         r.next = (rki_element *)wide->data;

@@ -65,7 +65,7 @@ static PyObject *draw(const rkpy_signature *signature, random_fn fn, RKPY_PARAME
     rkpy_call call, *c = &call;
     rkpy_open(c, signature, RKPY_ARGUMENTS);
     const rk_tensor_spec spec = spec_of(c);
-    const double first = rkpy_float(c, FIRST, 0), second = rkpy_float(c, SECOND, 0);
+    const double first = rkpy_float(c, FIRST), second = rkpy_float(c, SECOND);
     const rkpy_operand given = rkpy_operand_at(c, SEED);
     const bool is_large = given.kind == RKPY_INTS && given.number && rkpy_fits(given.number, RK_UINT64);
     rk_tensor *seed = rkpy_typed(c, &given, is_large ? RK_UINT64 : RK_DTYPE_DEFAULT);

@@ -75,7 +75,7 @@ static bool fill(PyObject *module) {
                                    rkpy_dlpack_functions,   rkpy_training_functions, rkpy_graph_functions,
                                    rkpy_device_functions,   rkpy_table_functions};
     const char *isa;
-    if (rk_isa(&isa) != RK_OK) {
+    if (rk_device_name(RK_CPU, &isa) != RK_OK) {
         PyErr_Format(PyExc_RuntimeError, "%s", rk_last_error());
         return false;
     }

@@ -46,7 +46,7 @@ rkpy_operand rkpy_operand_of(rkpy_call *call, PyObject *object, const char *role
         return (rkpy_operand){PyBool_Check(object) ? RKPY_BOOLS : RKPY_INTS, .number = object};
     if (rkpy_is_handle(object))
         return from_handle(call, (rkpy_handle *)object);
-    if (PyList_Check(object) || PyTuple_Check(object) || PyRange_Check(object)) {
+    if (rkpy_is_list(object)) {
         const rkpy_operand list = rkpy_read_list(call, object, role);
         if (list.wide || !rkpy_ok(call))
             return list;
@@ -156,12 +156,13 @@ rkpy_tensors rkpy_tensor_tuple(rkpy_call *call, int index, const rkpy_tensors *o
     if (rkpy_check(call) && others && count != others->count)
         rkpy_fail(call, PyExc_ValueError, "needs %d %s, not %zd", others->count, call->signature->parameters[index],
                   count);
+    const char *role = call->signature->parameters[index];
     rkpy_tensors tensors = {0, rkpy_allocate(call, (size_t)count, sizeof(rk_tensor *))};
     for (; tensors.count < count && rkpy_ok(call); tensors.count++) {
         PyObject *item = PyTuple_GetItem(tuple, tensors.count);
         const rk_tensor *other = others ? others->items[tensors.count] : NULL;
         call->device = other ? other->backend->device : RK_CPU;
-        tensors.items[tensors.count] = rkpy_tensor_beside(call, item == Py_None ? NULL : item, "a gradient", other);
+        tensors.items[tensors.count] = rkpy_tensor_beside(call, item == Py_None ? NULL : item, role, other);
     }
     call->device = RK_CPU;
     return tensors;

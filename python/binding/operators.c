@@ -115,7 +115,7 @@ PyObject *rkpy_power(PyObject *x, PyObject *exponent, PyObject *modulus) {
     rkpy_call call;
     rkpy_begin(&call, &signature);
     call.args[0] = exponent;
-    const double value = rkpy_float(&call, 0, 0);
+    const double value = rkpy_float(&call, 0);
     rk_tensor *base = rkpy_use(&call, x);
     const bool is_whole =
         rkpy_is_handle(exponent) ? rki_is_integer(rkpy_tensor_in(exponent)->dtype) : PyIndex_Check(exponent);

@@ -23,8 +23,8 @@ int64_t rkpy_int(rkpy_call *call, int index, int64_t fallback) {
     return rkpy_arg(call, index) ? to_int(call, call->args[index], name_of(call, index)) : fallback;
 }
 
-double rkpy_float(rkpy_call *call, int index, double fallback) {
-    const double value = rkpy_arg(call, index) ? PyFloat_AsDouble(call->args[index]) : fallback;
+double rkpy_float(rkpy_call *call, int index) {
+    const double value = rkpy_arg(call, index) ? PyFloat_AsDouble(call->args[index]) : 0;
     if (rkpy_ok(call) && PyErr_Occurred() && PyErr_ExceptionMatches(PyExc_TypeError))
         rkpy_wrong_type(call, name_of(call, index), "a number", call->args[index]);
     rkpy_check(call);

@@ -72,7 +72,7 @@ int rkpy_set_item(PyObject *self, PyObject *key, PyObject *value) {
     rk_tensor *target = rkpy_use(&call, self);
     if (!value)
         rkpy_fail(&call, PyExc_TypeError, "a tensor's elements cannot be deleted");
-    const bool is_by_ids = holds_ids(key);
+    const bool is_by_ids = rkpy_ok(&call) && holds_ids(key);
     if (!is_by_ids)
         read_key(&call, key, &k);
     const rkpy_operand operand = rkpy_operand_of(&call, value, "the value");

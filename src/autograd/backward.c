@@ -93,7 +93,7 @@ static rk_status check_one_element(const rki_call *call, rki_spec *spec) {
 }
 
 static rk_status seed(const rk_tape *tape, rk_tensor *const *douts, tally *tallies) {
-    static const rki_op one_element_op = {"check_one_element", 0, RKI_NO_RESULT, .check = check_one_element};
+    static const rki_op one_element_op = {"check_one_element", .flags = RKI_NO_RESULT, .check = check_one_element};
     rki_scope scope, *s = &scope;
     rki_scope_open(s);
     for (int i = 0; i < tape->outputs.count; i++) {

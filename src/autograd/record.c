@@ -12,16 +12,16 @@ static int add_variable(rk_tape *tape, rki_variable variable) {
         return RKI_CONSTANT;
     }
     rk_tensor_retain(variable.tensor);
-    tape->is_out_of_memory |= !rki_map_set(&tape->current, variable.tensor->identity, index);
+    tape->is_out_of_memory |= !rki_dict_set(&tape->current, variable.tensor->identity, index);
     return index;
 }
 
 /* The variable whose value `tensor` holds now. */
 static int variable_of(rk_tape *tape, rk_tensor *tensor) {
-    const int index = rki_map_get(&tape->current, tensor->identity);
+    const int index = rki_dict_get(&tape->current, tensor->identity);
     const uint64_t version = tensor->storage->version;
     if (index < 0 || tape->variables.items[index].kind == RKI_DETACHED) {
-        if (rki_map_get(&tape->written, tensor->storage->id) <= index)
+        if (rki_dict_get(&tape->written, tensor->storage->id) <= index)
             return RKI_CONSTANT;
     } else if (tape->variables.items[index].version == version) {
         return index;
@@ -67,7 +67,7 @@ static void add_step(rk_tape *tape, const rki_call *call, rki_variable result) {
     rki_step *step = new_step(tape, call, result.tensor, result.version);
     if (step && RKI_PUSH(tape->steps, step)) {
         step->result = add_variable(tape, result);
-        tape->is_out_of_memory |= call->out && !rki_map_set(&tape->written, call->out->storage->id, step->result);
+        tape->is_out_of_memory |= call->out && !rki_dict_set(&tape->written, call->out->storage->id, step->result);
         return;
     }
     tape->is_out_of_memory = true;
@@ -77,7 +77,7 @@ static void add_step(rk_tape *tape, const rki_call *call, rki_variable result) {
 
 static bool is_view_of_variable(const rk_tape *tape, const rki_call *call, const rk_tensor *result) {
     const rk_tensor *base = call->out ? call->out : call->num_inputs > 0 ? call->inputs[0] : NULL;
-    const int index = base && base->storage == result->storage ? rki_map_get(&tape->current, base->identity) : -1;
+    const int index = base && base->storage == result->storage ? rki_dict_get(&tape->current, base->identity) : -1;
     if (index < 0)
         return false;
     const rki_variable *variable = &tape->variables.items[index];
@@ -99,8 +99,8 @@ static void on_call(rki_observer *observer, const rki_call *call, rk_tensor *res
         }
     }
     variable.kind = RKI_DETACHED;
-    if (variable.is_view || rki_map_get(&tape->current, result->identity) >= 0 ||
-        rki_map_get(&tape->written, result->storage->id) >= 0)
+    if (variable.is_view || rki_dict_get(&tape->current, result->identity) >= 0 ||
+        rki_dict_get(&tape->written, result->storage->id) >= 0)
         add_variable(tape, variable);
 }
 
@@ -114,7 +114,7 @@ rk_status rk_tape_begin(rk_tensor *const *wrt, int num_wrt, rk_tape **result) {
     if (!tape)
         return RKI_OUT_OF_MEMORY();
     for (int i = 0; i < num_wrt; i++) {
-        int index = rki_map_get(&tape->current, wrt[i]->identity);
+        int index = rki_dict_get(&tape->current, wrt[i]->identity);
         if (index < 0)
             index = add_variable(tape, (rki_variable){wrt[i], wrt[i]->storage->version, RKI_LEAF, false});
         tape->is_out_of_memory |= !RKI_PUSH(tape->wrt, index);
@@ -159,7 +159,7 @@ void rk_tape_free(rk_tape *tape) {
     RKI_FREE_ARRAY(tape->variables);
     RKI_FREE_ARRAY(tape->outputs);
     RKI_FREE_ARRAY(tape->wrt);
-    rki_map_clear(&tape->current);
-    rki_map_clear(&tape->written);
+    rki_dict_clear(&tape->current);
+    rki_dict_clear(&tape->written);
     free(tape);
 }

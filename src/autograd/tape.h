@@ -41,8 +41,8 @@ struct rk_tape {
     RKI_ARRAY(rki_step *) steps;
     RKI_ARRAY(int) wrt;
     RKI_ARRAY(rki_tape_output) outputs;
-    rki_map current; /* a handle's identity -> its latest variable */
-    rki_map written; /* a storage's id -> the latest variable that was written into it */
+    rki_dict current; /* a handle's identity -> its latest variable */
+    rki_dict written; /* a storage's id -> the latest variable that was written into it */
     bool has_ended;
     bool is_out_of_memory;
     const char *wrote_through_view; /* the name of the op that did */

@@ -25,49 +25,49 @@ bool rki_grow(void *items, int *capacity, int index, size_t item_bytes) {
     return true;
 }
 
-struct rki_map_entry {
+struct rki_dict_entry {
     uint64_t key;
     int value;
 };
 
 /* The key's entry, or the empty one where it belongs. */
-static struct rki_map_entry *find(const rki_map *map, uint64_t key) {
+static struct rki_dict_entry *find(const rki_dict *dict, uint64_t key) {
     size_t index = (size_t)((key * 0x9e3779b97f4a7c15u) >> 32);
-    while (map->entries[index &= map->capacity - 1].key && map->entries[index].key != key)
+    while (dict->entries[index &= dict->capacity - 1].key && dict->entries[index].key != key)
         index++;
-    return &map->entries[index];
+    return &dict->entries[index];
 }
 
-int rki_map_get(const rki_map *map, uint64_t key) {
-    if (map->count == 0)
+int rki_dict_get(const rki_dict *dict, uint64_t key) {
+    if (dict->count == 0)
         return -1;
-    const struct rki_map_entry *entry = find(map, key);
+    const struct rki_dict_entry *entry = find(dict, key);
     return entry->key ? entry->value : -1;
 }
 
-static bool enlarge(rki_map *map) {
-    rki_map larger = {.count = map->count, .capacity = map->capacity ? 2 * map->capacity : FIRST_CAPACITY};
+static bool enlarge(rki_dict *dict) {
+    rki_dict larger = {.count = dict->count, .capacity = dict->capacity ? 2 * dict->capacity : FIRST_CAPACITY};
     larger.entries = calloc(larger.capacity, sizeof *larger.entries);
     if (!larger.entries)
         return false;
-    for (size_t i = 0; i < map->capacity; i++)
-        if (map->entries[i].key)
-            *find(&larger, map->entries[i].key) = map->entries[i];
-    free(map->entries);
-    *map = larger;
+    for (size_t i = 0; i < dict->capacity; i++)
+        if (dict->entries[i].key)
+            *find(&larger, dict->entries[i].key) = dict->entries[i];
+    free(dict->entries);
+    *dict = larger;
     return true;
 }
 
-bool rki_map_set(rki_map *map, uint64_t key, int value) {
-    if (2 * map->count >= map->capacity && !enlarge(map))
+bool rki_dict_set(rki_dict *dict, uint64_t key, int value) {
+    if (2 * dict->count >= dict->capacity && !enlarge(dict))
         return false;
-    struct rki_map_entry *entry = find(map, key);
-    map->count += entry->key == 0;
-    *entry = (struct rki_map_entry){key, value};
+    struct rki_dict_entry *entry = find(dict, key);
+    dict->count += entry->key == 0;
+    *entry = (struct rki_dict_entry){key, value};
     return true;
 }
 
-void rki_map_clear(rki_map *map) {
-    free(map->entries);
-    *map = (rki_map){0};
+void rki_dict_clear(rki_dict *dict) {
+    free(dict->entries);
+    *dict = (rki_dict){0};
 }

@@ -21,18 +21,18 @@
 /* Makes room for item `index` in the array that the pointer at `items` refers to. */
 bool rki_grow(void *items, int *capacity, int index, size_t item_bytes);
 
-/* Maps non-zero keys to ints. The zero value is an empty map. */
-typedef struct rki_map {
-    struct rki_map_entry *entries;
+/* Maps non-zero keys to ints. The zero value is empty. */
+typedef struct rki_dict {
+    struct rki_dict_entry *entries;
     size_t count, capacity;
-} rki_map;
+} rki_dict;
 
 /* The key's value, or -1. */
-int rki_map_get(const rki_map *map, uint64_t key);
+int rki_dict_get(const rki_dict *dict, uint64_t key);
 
 /* False if memory runs out. */
-bool rki_map_set(rki_map *map, uint64_t key, int value);
+bool rki_dict_set(rki_dict *dict, uint64_t key, int value);
 
-void rki_map_clear(rki_map *map);
+void rki_dict_clear(rki_dict *dict);
 
 #endif

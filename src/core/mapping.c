@@ -49,7 +49,7 @@ static rk_status fail_with_errno(int64_t bytes) {
                     bytes, strerror(errno));
 }
 
-rk_status rki_map_tensor(const rki_spec *spec, int file, int64_t offset, rk_tensor **result) {
+rk_status rki_tensor_from_file(const rki_spec *spec, int file, int64_t offset, rk_tensor **result) {
     const int64_t bytes = rki_product(spec->shape, 0, spec->ndim) * rki_itemsize(spec->dtype);
     struct stat status;
     if (fstat(file, &status) != 0)

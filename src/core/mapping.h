@@ -5,7 +5,7 @@
 #include "core/tensor.h"
 
 /* Maps a tensor's bytes, of which there are some. */
-rk_status rki_map_tensor(const rki_spec *spec, int file, int64_t offset, rk_tensor **result);
+rk_status rki_tensor_from_file(const rki_spec *spec, int file, int64_t offset, rk_tensor **result);
 
 bool rki_is_mapped(const rk_tensor *tensor);
 

@@ -1,5 +1,6 @@
 #include "core/pool.h"
 
+#include "core/float_mode.h"
 #include "core/number.h"
 #include "core/openmp.h"
 #include "core/processors.h"
@@ -60,28 +61,10 @@ static struct {
 
 void (*rki_on_long_job)(void);
 
-/* Another library may have turned on flush-to-zero or changed the rounding mode in this thread. */
 static void call_with_ieee_arithmetic(rki_range_fn fn, void *context, int64_t begin, int64_t end) {
-#ifdef __x86_64__
-    const unsigned mode_bits = 0xe040, saved = _mm_getcsr();
-    if (saved & mode_bits) {
-        _mm_setcsr(saved & ~mode_bits);
-        fn(context, begin, end);
-        _mm_setcsr(saved);
-        return;
-    }
-#elif defined(__aarch64__)
-    const uint64_t mode_bits = 0x7c80000;
-    uint64_t saved;
-    __asm__ volatile("mrs %0, fpcr" : "=r"(saved));
-    if (saved & mode_bits) {
-        __asm__ volatile("msr fpcr, %0" : : "r"(saved & ~mode_bits) : "memory");
-        fn(context, begin, end);
-        __asm__ volatile("msr fpcr, %0" : : "r"(saved) : "memory");
-        return;
-    }
-#endif
+    const rki_float_mode mode = rki_enter_ieee();
     fn(context, begin, end);
+    rki_leave_ieee(mode);
 }
 
 /* Yielding now and then keeps a spinner from starving the thread that it waits for, when they share a processor. */

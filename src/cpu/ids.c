@@ -1,4 +1,4 @@
-/* Turns ids of any dtype into checked rows. Every kernel that takes ids goes through resolve_block. */
+/* Turns ids of any dtype into checked rows. */
 #include "cpu/kernels.h"
 
 /* Copies ids less `offset`, wrapping, and tells whether any lands outside [0, limit). */

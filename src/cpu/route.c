@@ -146,7 +146,7 @@ rk_status ISA(route)(const rki_route_job *job) {
                     live_lists(&terms->lists),
                     0,
                     {job->out, type, source->outer, capacity, source->width, capacity * row_bytes, row_bytes}};
-    if (work.num_lists == 0 || capacity == 0 || source->width == 0)
+    if (work.num_lists == 0 || capacity == 0 || source->outer == 0 || source->width == 0)
         return RK_OK;
     const int64_t num_terms = list_start(&terms->lists, work.num_lists);
     work.prefetch_end = terms->rows && rows_ahead(source) ? num_terms - AHEAD : 0;

@@ -63,12 +63,3 @@ rk_status rki_cpu_backend(const rki_backend **result) {
     chosen = *result;
     return RK_OK;
 }
-
-rk_status rk_isa(const char **name) {
-    const rki_backend *backend;
-    if (!name)
-        return RKI_FAIL(RK_ERROR_VALUE, "isa: name is NULL");
-    RKI_TRY(rki_cpu_backend(&backend));
-    *name = backend->name;
-    return RK_OK;
-}

@@ -24,8 +24,8 @@ static int first_slot_with(const rk_graph *graph, rk_tensor *const *inputs, uint
 static bool has_same_kin(const rk_graph *graph, rk_tensor *const *inputs, const rk_tensor *tensor, int slot) {
     const rki_kinship recorded = graph->kinships.items[slot];
     return first_slot_with(graph, inputs, tensor->identity) == recorded.first_equal &&
-           rki_map_get(&graph->captured_identities, tensor->identity) ==
-               rki_map_get(&graph->captured_identities, recorded.identity);
+           rki_dict_get(&graph->captured_identities, tensor->identity) ==
+               rki_dict_get(&graph->captured_identities, recorded.identity);
 }
 
 bool rk_graph_accepts(const rk_graph *graph, rk_tensor *const *inputs, int num_inputs) {

@@ -71,8 +71,8 @@ struct rk_graph {
     rki_program planned;       /* for any other */
     RKI_ARRAY(rki_port) inputs, outputs;
     RKI_ARRAY(rki_kinship) kinships; /* for each input slot */
-    rki_map slot_by_id;              /* while recording */
-    rki_map captured_identities;
+    rki_dict slot_by_id;             /* while recording */
+    rki_dict captured_identities;
     int most_operands;
     const char *obstacle;
     bool has_ended, is_out_of_memory;

@@ -9,7 +9,8 @@ static bool writes_its_inputs(const rki_node *node) {
     return node->op->flags & RKI_NO_RESULT && node->op->run;
 }
 
-bool rki_needs_elements(const rki_node *node, int index) {
+/* Whether a node needs the elements of operand `index`. */
+static bool needs_elements(const rki_node *node, int index) {
     if (node->operands[index] == RKI_NO_SLOT || node->fate == RKI_DROPPED || !(node->op->run || node->op->make))
         return false;
     return index == node->num_inputs || !rki_has_input(node->op->traits.shapes_only, index);
@@ -21,7 +22,7 @@ bool rki_is_written_since(const rki_planner *planner, int slot, int first) {
 
 bool rki_inputs_written_since(const rki_planner *planner, const rki_node *node, int first) {
     for (int i = 0; i < node->num_inputs; i++)
-        if (rki_needs_elements(node, i) && rki_is_written_since(planner, node->operands[i], first))
+        if (needs_elements(node, i) && rki_is_written_since(planner, node->operands[i], first))
             return true;
     return false;
 }
@@ -50,7 +51,7 @@ static void note_uses(const rki_planner *planner, int index) {
             continue;
         rki_facts *facts = &planner->facts[node->operands[i]];
         facts->num_uses++;
-        if (rki_needs_elements(node, i) && !is_unread_view)
+        if (needs_elements(node, i) && !is_unread_view)
             facts->reader = facts->reader == RKI_NO_NODE || facts->reader == index ? index : RKI_MANY_NODES;
     }
 }
@@ -58,7 +59,7 @@ static void note_uses(const rki_planner *planner, int index) {
 static void note_result(const rki_planner *planner, int index) {
     const rki_node *node = rki_node_at(planner, index);
     int viewed = 0;
-    while (viewed < node->num_inputs && !(node->op->make && rki_needs_elements(node, viewed)))
+    while (viewed < node->num_inputs && !(node->op->make && needs_elements(node, viewed)))
         viewed++;
     planner->facts[node->result].source = index;
     planner->facts[node->result].base =

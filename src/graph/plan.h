@@ -30,9 +30,6 @@ static inline rki_node *rki_node_at(const rki_planner *planner, int index) {
     return planner->program->nodes.items[index];
 }
 
-/* Whether a node needs the elements of operand `index`. */
-bool rki_needs_elements(const rki_node *node, int index);
-
 /* Whether a node from `first` on, and before the one being visited, may change a slot. RKI_NO_SLOT is allowed. */
 bool rki_is_written_since(const rki_planner *planner, int slot, int first);
 

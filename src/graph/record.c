@@ -7,7 +7,7 @@
 static int add_slot(rk_graph *graph, const rk_tensor *tensor, unsigned follows) {
     const int index = graph->slots.count;
     const rki_slot slot = {rki_spec_of(tensor), NULL, tensor->ndim > 0 ? follows : 0};
-    if (RKI_PUSH(graph->slots, slot) && rki_map_set(&graph->slot_by_id, tensor->id, index))
+    if (RKI_PUSH(graph->slots, slot) && rki_dict_set(&graph->slot_by_id, tensor->id, index))
         return index;
     graph->is_out_of_memory = true;
     return RKI_NO_SLOT;
@@ -15,10 +15,10 @@ static int add_slot(rk_graph *graph, const rk_tensor *tensor, unsigned follows) 
 
 /* Captures a tensor that the graph has not met. */
 static int slot_of(rk_graph *graph, rk_tensor *tensor) {
-    int index = tensor ? rki_map_get(&graph->slot_by_id, tensor->id) : RKI_NO_SLOT;
+    int index = tensor ? rki_dict_get(&graph->slot_by_id, tensor->id) : RKI_NO_SLOT;
     if (tensor && index == RKI_NO_SLOT && (index = add_slot(graph, tensor, 0)) != RKI_NO_SLOT) {
         graph->slots.items[index].captured = rk_tensor_retain(tensor);
-        graph->is_out_of_memory |= !rki_map_set(&graph->captured_identities, tensor->identity, index);
+        graph->is_out_of_memory |= !rki_dict_set(&graph->captured_identities, tensor->identity, index);
     }
     return index;
 }
@@ -84,7 +84,7 @@ static void on_event(rki_observer *observer, rki_event event, rk_tensor *tensor)
         graph->has_tape = true;
         slot_of(graph, tensor);
     } else {
-        const int index = rki_map_get(&graph->slot_by_id, tensor->id);
+        const int index = rki_dict_get(&graph->slot_by_id, tensor->id);
         const unsigned follows = index < 0 ? 0 : graph->slots.items[index].follows;
         graph->read_a_size |= follows & RKI_FOLLOWS_INPUTS;
         if (follows & RKI_FOLLOWS_DATA)
@@ -177,7 +177,7 @@ rk_status rk_graph_end(rk_graph *graph, rk_tensor *const *outputs, int num_outpu
     for (int i = 0; i < num_outputs && !graph->obstacle; i++)
         add_output(graph, outputs[i]);
     graph->is_out_of_memory = graph->is_out_of_memory || !rki_plan(graph);
-    rki_map_clear(&graph->slot_by_id);
+    rki_dict_clear(&graph->slot_by_id);
     graph->has_ended = !graph->is_out_of_memory;
     return graph->has_ended ? RK_OK : RKI_OUT_OF_MEMORY();
 }
@@ -195,7 +195,7 @@ void rk_graph_free(rk_graph *graph) {
     RKI_FREE_ARRAY(graph->inputs);
     RKI_FREE_ARRAY(graph->outputs);
     RKI_FREE_ARRAY(graph->kinships);
-    rki_map_clear(&graph->slot_by_id);
-    rki_map_clear(&graph->captured_identities);
+    rki_dict_clear(&graph->slot_by_id);
+    rki_dict_clear(&graph->captured_identities);
     free(graph);
 }

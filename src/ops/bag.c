@@ -177,12 +177,12 @@ static rk_tensor *make_max_shares(rki_scope *scope, const rki_call *call, const 
     return shares;
 }
 
-static const rki_op labels_op = {
-    "bag_labels", 0, 0, OPTIONAL, .make = make_labels, .traits.shapes_only = RKI_INPUT(TABLE) | RKI_INPUT(IDS)};
-static const rki_op divisors_op = {"bag_divisors", sizeof(bag_attrs),  0,
-                                   OPTIONAL,       RKI_INPUT(WEIGHTS), .make = make_divisors};
-static const rki_op max_shares_op = {"bag_max_shares", sizeof(bag_attrs), 0,
-                                     OPTIONAL,         RKI_INPUT(DOUT),   .make = make_max_shares};
+static const rki_op labels_op = {"bag_labels", .optional = OPTIONAL, .make = make_labels,
+                                 .traits.shapes_only = RKI_INPUT(TABLE) | RKI_INPUT(IDS)};
+static const rki_op divisors_op = {"bag_divisors", .attrs_bytes = sizeof(bag_attrs), .optional = OPTIONAL,
+                                   .differentiable = RKI_INPUT(WEIGHTS), .make = make_divisors};
+static const rki_op max_shares_op = {"bag_max_shares", .attrs_bytes = sizeof(bag_attrs), .optional = OPTIONAL,
+                                     .differentiable = RKI_INPUT(DOUT), .make = make_max_shares};
 static const rki_op bag_op;
 
 /* ---- Gradients ---- */
@@ -254,14 +254,13 @@ static rk_tensor *gradient(rki_scope *scope, const rki_backward *backward, int i
 }
 
 static const rki_op bag_op = {NAME,
-                              sizeof(bag_attrs),
-                              0,
-                              OPTIONAL,
-                              RKI_INPUT(TABLE) | RKI_INPUT(WEIGHTS),
-                              check,
-                              run,
+                              .attrs_bytes = sizeof(bag_attrs),
+                              .optional = OPTIONAL,
+                              .differentiable = RKI_INPUT(TABLE) | RKI_INPUT(WEIGHTS),
+                              .check = check,
+                              .run = run,
                               .gradient = gradient,
-                              .traits = {RKI_LOOKS_UP}};
+                              .traits.role = RKI_LOOKS_UP};
 
 rk_status rk_embedding_bag(rk_tensor *table, rk_tensor *ids, rk_tensor *offsets,
                            const rk_embedding_bag_options *options, rk_tensor **result) {

@@ -3,8 +3,6 @@
 #include "core/number.h"
 #include "core/pool.h"
 
-#include <stdlib.h>
-
 /* All are on one device, and check i has ticket i + 1. Their tensors are retained. An entry without `explain` is a
  * counter that was raised after the checks before it. */
 typedef RKI_ARRAY(rki_check) check_list;

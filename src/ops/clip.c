@@ -13,7 +13,8 @@ enum { VALUES, INDICES, OUTLINE };
 static rk_tensor *sum_rows(rki_scope *scope, const rki_call *call) {
     rk_tensor *values = call->inputs[VALUES], *indices = call->inputs[INDICES];
     const rki_backend *backend = values->backend;
-    const rki_indexing indexing = {NAME, "a gradient's indices", {.has_padding = indices->is_padded, RKI_SKIPPED}};
+    const rki_indexing indexing = {
+        NAME, "a gradient's indices", {.has_padding = indices->is_padded, .padding = RKI_SKIPPED}};
     rki_reduce_rows_job job = {0};
     rki_id_reader reader;
     rki_with_slab(scope, values, 0, 1, &job.terms.source);
@@ -47,7 +48,7 @@ static rk_tensor *make_squared_norm(rki_scope *scope, const rki_call *call, cons
     rk_tensor *elements = call->inputs[INDICES] ? sum_rows(scope, call) : call->inputs[VALUES];
     rk_tensor *squares = rki_temporary(scope, elements, RK_FLOAT64);
     RKI_STEP(scope, rki_map_into(squares, RKI_MAP_SQUARE, RK_FLOAT64, 0, &elements, 1));
-    return RKI_DO(scope, rk_reduce, RK_SUM, squares, NULL);
+    return RKI_DO(scope, rk_reduce, RK_REDUCE_SUM, squares, NULL);
 }
 
 static bool rows_take_padding(const rki_call *call, int input) {
@@ -56,11 +57,10 @@ static bool rows_take_padding(const rki_call *call, int input) {
 
 static rk_tensor *squared_norm(rki_scope *scope, rk_tensor *grad) {
     static const rki_op op = {"squared_norm",
-                              0,
-                              RKI_ABSORBS_PADDING,
-                              ~RKI_INPUT(VALUES),
-                              RKI_INPUT(VALUES),
-                              check_floats,
+                              .flags = RKI_ABSORBS_PADDING,
+                              .optional = ~RKI_INPUT(VALUES),
+                              .differentiable = RKI_INPUT(VALUES),
+                              .check = check_floats,
                               .make = make_squared_norm,
                               .takes_padding = rows_take_padding};
     if (!rki_is_rows(grad))
@@ -97,12 +97,8 @@ static bool first_takes_padding(const rki_call *call, int input) {
 }
 
 static rk_tensor *scale(rki_scope *scope, rk_tensor *grad, rk_tensor *factor) {
-    static const rki_op op = {"scale",
-                              0,
-                              RKI_SHAPED_BY_FIRST | RKI_ANY_DEVICES,
-                              0,
-                              RKI_EVERY_INPUT,
-                              .run = run_scale,
+    static const rki_op op = {"scale", .flags = RKI_SHAPED_BY_FIRST | RKI_ANY_DEVICES,
+                              .differentiable = RKI_EVERY_INPUT, .run = run_scale,
                               .takes_padding = first_takes_padding};
     if (!rki_is_rows(grad))
         return RKI_EMIT(scope, &op, NULL, grad, factor);
@@ -122,8 +118,8 @@ static rk_tensor *global_norm(rki_scope *scope, rk_tensor *const *grads, int cou
 
 rk_status rk_clip_by_global_norm(rk_tensor *const *grads, int count, rk_tensor *max_norm, rk_tensor **clipped,
                                  rk_tensor **norm) {
-    static const rki_op factor_op = {"clipping_factor", 0,           RKI_ANY_DEVICES,    0,
-                                     RKI_EVERY_INPUT,   check_limit, .make = make_factor};
+    static const rki_op factor_op = {"clipping_factor", .flags = RKI_ANY_DEVICES, .differentiable = RKI_EVERY_INPUT,
+                                     .check = check_limit, .make = make_factor};
     if (count < 0 || !norm || (count > 0 && (!grads || !clipped)))
         return RKI_FAIL(RK_ERROR_VALUE, NAME ": an array of %d tensors or the result pointer is NULL", count);
     rk_tensor **scaled = calloc((size_t)count + 1, sizeof(rk_tensor *));

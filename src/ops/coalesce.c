@@ -78,8 +78,9 @@ static rk_tensor *make_groups(rki_scope *scope, const rki_call *call, const rki_
     return find_groups(scope, &reader, call->grouping);
 }
 
-const rki_op rki_group_op = {"group", sizeof(rki_indexing), RKI_SHAPED_BY_FIRST, .make = make_groups,
-                             .traits = {RKI_GROUPS, RKI_INPUT(1), RKI_INPUT(0)}};
+const rki_op rki_group_op = {"group", .attrs_bytes = sizeof(rki_indexing), .flags = RKI_SHAPED_BY_FIRST,
+                             .make = make_groups,
+                             .traits = {.role = RKI_GROUPS, .shapes_only = RKI_INPUT(1), .grouped = RKI_INPUT(0)}};
 
 static rk_tensor *make_group_rows(rki_scope *scope, const rki_call *call, const rki_spec *spec) {
     rki_spec size = {spec->backend, RK_INT64, 1, {num_ids(call->inputs[RKI_SUMMED_GROUPS])}};
@@ -93,8 +94,8 @@ static rk_tensor *make_group_rows(rki_scope *scope, const rki_call *call, const 
     return rows;
 }
 
-static const rki_op group_rows_op = {"group_rows", 0, RKI_SIZED_BY_DATA, .make = make_group_rows,
-                                     .traits = {RKI_LISTS_ROWS}};
+static const rki_op group_rows_op = {"group_rows", .flags = RKI_SIZED_BY_DATA, .make = make_group_rows,
+                                     .traits.role = RKI_LISTS_ROWS};
 
 static rk_tensor *make_group_sums(rki_scope *scope, const rki_call *call, const rki_spec *spec) {
     rk_tensor *values = call->inputs[RKI_SUMMED_VALUES];
@@ -140,23 +141,19 @@ static bool rows_take_padding(const rki_call *call, int input) {
 #define OPTIONAL (RKI_INPUT(RKI_SUMMED_LABELS) | RKI_INPUT(RKI_SUMMED_WEIGHTS))
 
 static const rki_op coalesce_op = {"coalesce",
-                                   0,
-                                   0,
-                                   OPTIONAL,
-                                   RKI_INPUT(RKI_SUMMED_VALUES),
+                                   .optional = OPTIONAL,
+                                   .differentiable = RKI_INPUT(RKI_SUMMED_VALUES),
                                    .make = make_group_sums,
-                                   gradient,
-                                   rows_take_padding,
-                                   {RKI_SUMS_GROUPS}};
+                                   .gradient = gradient,
+                                   .takes_padding = rows_take_padding,
+                                   .traits.role = RKI_SUMS_GROUPS};
 
 static const rki_op group_sums_op = {"group_sums",
-                                     0,
-                                     0,
-                                     OPTIONAL,
-                                     RKI_INPUT(RKI_SUMMED_VALUES) | RKI_INPUT(RKI_SUMMED_WEIGHTS),
+                                     .optional = OPTIONAL,
+                                     .differentiable = RKI_INPUT(RKI_SUMMED_VALUES) | RKI_INPUT(RKI_SUMMED_WEIGHTS),
                                      .make = make_group_sums,
                                      .takes_padding = rows_take_padding,
-                                     {RKI_SUMS_GROUPS}};
+                                     .traits.role = RKI_SUMS_GROUPS};
 
 rk_tensor *rki_sum_by_id(rki_scope *scope, const rki_indexing *indexing, rk_tensor *ids, rk_tensor *table,
                          rk_tensor *values, rk_tensor *labels, rk_tensor *weights) {

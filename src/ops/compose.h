@@ -1,5 +1,5 @@
 /* The vocabulary of gradient rules and other compositions: ordinary, observed ops, written as expressions in a scope.
- * Each gives NULL once the scope has failed. */
+ * Once the scope has failed they do nothing, and what they give must not be used. */
 #ifndef ROWKIT_OPS_COMPOSE_H
 #define ROWKIT_OPS_COMPOSE_H
 
@@ -57,6 +57,9 @@ rk_tensor *rki_reshape_like(rki_scope *scope, rk_tensor *x, rk_tensor *like);
 rk_tensor *rki_merge_leading(rki_scope *scope, rk_tensor *x, int count);
 
 rk_tensor *rki_broadcast_like(rki_scope *scope, rk_tensor *x, rk_tensor *like);
+
+/* The gradient rule of an op that broadcasts an input. */
+rk_tensor *rki_broadcast_gradient(rki_scope *scope, const rki_backward *backward, int input);
 
 /* A tensor of x's shape that occupies no memory. */
 rk_tensor *rki_outline(rki_scope *scope, rk_tensor *x);

@@ -54,8 +54,8 @@ static rk_tensor *make_part(rki_scope *scope, const rki_call *call, const rki_sp
 }
 
 static rk_tensor *gradient(rki_scope *scope, const rki_backward *backward, int input) {
-    static const rki_op part_op = {"concat_part", sizeof(int64_t), .differentiable = RKI_INPUT(0), .make = make_part,
-                                   .traits = {RKI_VIEWS, ~RKI_INPUT(0)}};
+    static const rki_op part_op = {"concat_part", .attrs_bytes = sizeof(int64_t), .differentiable = RKI_INPUT(0),
+                                   .make = make_part, .traits = {.role = RKI_VIEWS, .shapes_only = ~RKI_INPUT(0)}};
     const int count = input + 2;
     rk_tensor **inputs = malloc((size_t)count * sizeof(rk_tensor *));
     if (!inputs) {
@@ -71,8 +71,8 @@ static rk_tensor *gradient(rki_scope *scope, const rki_backward *backward, int i
 }
 
 rk_status rk_concat(rk_tensor *const *tensors, int count, int64_t axis, rk_tensor **result) {
-    static const rki_op op = {"concat", sizeof axis,          .differentiable = RKI_EVERY_INPUT, check,
-                              run,      .gradient = gradient, .traits = {RKI_COMPUTES}};
+    static const rki_op op = {"concat",   .attrs_bytes = sizeof axis, .differentiable = RKI_EVERY_INPUT, .check = check,
+                              .run = run, .gradient = gradient,       .traits.role = RKI_COMPUTES};
     if (count < 1 || !tensors)
         return RKI_FAIL(RK_ERROR_VALUE, "concat: needs at least one tensor");
     return rki_apply(&(rki_call){&op, &axis, tensors, count, NULL}, result);
@@ -80,8 +80,9 @@ rk_status rk_concat(rk_tensor *const *tensors, int count, int64_t axis, rk_tenso
 
 rk_status rki_stack_rows(rk_tensor *const *tensors, int count, bool may_be_padded, rk_tensor **result) {
     static const int64_t axis = 0;
-    static const rki_op op = {"concat", sizeof axis,          .differentiable = RKI_EVERY_INPUT, check,
-                              run,      .gradient = gradient, rki_always_takes_padding,          {RKI_COMPUTES}};
+    static const rki_op op = {
+        "concat",   .attrs_bytes = sizeof axis, .differentiable = RKI_EVERY_INPUT,         .check = check,
+        .run = run, .gradient = gradient,       .takes_padding = rki_always_takes_padding, .traits.role = RKI_COMPUTES};
     return may_be_padded ? rki_apply(&(rki_call){&op, &axis, tensors, count, NULL}, result)
                          : rk_concat(tensors, count, axis, result);
 }

@@ -28,7 +28,8 @@ static rk_status create(const rki_op *op, const rk_tensor_spec *spec, create_att
 }
 
 rk_status rk_empty(const rk_tensor_spec *spec, rk_tensor **result) {
-    static const rki_op op = {"empty", sizeof(create_attrs), .optional = RKI_EVERY_INPUT, .check = check_spec};
+    static const rki_op op = {"empty", .attrs_bytes = sizeof(create_attrs), .optional = RKI_EVERY_INPUT,
+                              .check = check_spec};
     return create(&op, spec, (create_attrs){0}, NULL, NULL, result);
 }
 
@@ -48,20 +49,21 @@ static rk_status run_full(rki_scope *scope, const rki_call *call, rk_tensor *res
     return call->inputs[VALUE] ? rki_copy(result, call->inputs[VALUE]) : rki_zero_new(result);
 }
 
-static rk_tensor *full_gradient(rki_scope *scope, const rki_backward *backward, int input) {
-    return rki_sum_like(scope, backward->dout, backward->call.inputs[input]);
-}
-
 static const rki_op zeros_op = {"zeros",
-                                sizeof(create_attrs),
-                                0,
-                                RKI_EVERY_INPUT,
+                                .attrs_bytes = sizeof(create_attrs),
+                                .optional = RKI_EVERY_INPUT,
                                 .check = check_full,
-                                run_full,
-                                .traits = {RKI_COMPUTES, RKI_INPUT(LIKE)}};
-static const rki_op full_op = {"full",          sizeof(create_attrs),      RKI_ANY_DEVICES,
-                               RKI_INPUT(LIKE), RKI_INPUT(VALUE),          check_full,
-                               run_full,        .gradient = full_gradient, .traits = {RKI_COMPUTES, RKI_INPUT(LIKE)}};
+                                .run = run_full,
+                                .traits = {.role = RKI_COMPUTES, .shapes_only = RKI_INPUT(LIKE)}};
+static const rki_op full_op = {"full",
+                               .attrs_bytes = sizeof(create_attrs),
+                               .flags = RKI_ANY_DEVICES,
+                               .optional = RKI_INPUT(LIKE),
+                               .differentiable = RKI_INPUT(VALUE),
+                               .check = check_full,
+                               .run = run_full,
+                               .gradient = rki_broadcast_gradient,
+                               .traits = {.role = RKI_COMPUTES, .shapes_only = RKI_INPUT(LIKE)}};
 
 rk_status rk_zeros(const rk_tensor_spec *spec, rk_tensor **result) {
     return create(&zeros_op, spec, (create_attrs){0}, NULL, NULL, result);
@@ -82,34 +84,10 @@ rk_status rk_full_like(rk_tensor *like, rk_tensor *value, rk_dtype dtype, rk_ten
 static rk_status check_random(const rki_call *call, rki_spec *spec) {
     const char *name = call->op->name;
     RKI_TRY(check_spec(call, spec));
-    RKI_TRY(rki_check_0d(name, "seed", call->inputs[SEED]));
-    if (!rki_is_integer(call->inputs[SEED]->dtype))
-        return RKI_FAIL(RK_ERROR_TYPE, "%s: seed must be an integer, not %s", name,
-                        rk_dtype_name(call->inputs[SEED]->dtype));
+    RKI_TRY(rki_check_seed(name, call->inputs[SEED]));
     if (!rki_is_float(spec->dtype))
         return RKI_FAIL(RK_ERROR_TYPE, "%s: dtype must be a float type, not %s", name, rk_dtype_name(spec->dtype));
     return RK_OK;
-}
-
-static rk_status run_random(rki_scope *scope, const rki_call *call, rk_tensor *result) {
-    const rk_tensor *seed = rki_contiguous(scope, call->inputs[SEED], RK_UINT64);
-    rki_random_job job = ((const create_attrs *)call->attrs)->random;
-    job.dtype = result->dtype;
-    job.count = result->size;
-    job.out = result->data;
-    RKI_TRY(scope->status);
-    RKI_TRY(rki_download(seed->backend, &job.seed, seed->data, sizeof job.seed));
-    return result->backend->random(&job);
-}
-
-rk_status rk_normal(const rk_tensor_spec *spec, double mean, double std, rk_tensor *seed, rk_tensor **result) {
-    static const rki_op op = {"normal",   sizeof(create_attrs),    .optional = ~RKI_INPUT(SEED), .check = check_random,
-                              run_random, .traits = {RKI_COMPUTES}};
-    if (!isfinite(mean) || !isfinite(std) || std < 0)
-        return RKI_FAIL(RK_ERROR_VALUE, "normal: needs a finite mean and std, with std >= 0, not %g and %g", mean, std);
-    const rki_random_job job = {
-        .is_normal = true, .shift = mean, .scale = std, .lowest = -INFINITY, .highest = INFINITY};
-    return create(&op, spec, (create_attrs){.random = job}, seed, NULL, result);
 }
 
 /* The largest value of a float dtype that is at most `limit`. */
@@ -125,20 +103,46 @@ static double round_down(double limit, rk_dtype dtype) {
     return rki_load_double(&element, dtype);
 }
 
+/* Rounding to the dtype must not carry a value out of [lowest, highest), if any value of the dtype lies there. */
+static void tighten_limits(rki_random_job *job) {
+    const double lowest = -round_down(-job->lowest, job->dtype),
+                 highest = round_down(nextafter(job->highest, -INFINITY), job->dtype);
+    if (lowest <= highest) {
+        job->lowest = lowest;
+        job->highest = highest;
+    }
+}
+
+static rk_status run_random(rki_scope *scope, const rki_call *call, rk_tensor *result) {
+    const rk_tensor *seed = rki_contiguous(scope, call->inputs[SEED], RK_UINT64);
+    rki_random_job job = ((const create_attrs *)call->attrs)->random;
+    job.dtype = result->dtype;
+    job.count = result->size;
+    job.out = result->data;
+    if (!job.is_normal)
+        tighten_limits(&job);
+    RKI_TRY(scope->status);
+    RKI_TRY(rki_download(seed->backend, &job.seed, seed->data, sizeof job.seed));
+    return result->backend->random(&job);
+}
+
+rk_status rk_normal(const rk_tensor_spec *spec, double mean, double std, rk_tensor *seed, rk_tensor **result) {
+    static const rki_op op = {
+        "normal",          .attrs_bytes = sizeof(create_attrs), .optional = ~RKI_INPUT(SEED), .check = check_random,
+        .run = run_random, .traits.role = RKI_COMPUTES};
+    if (!isfinite(mean) || !isfinite(std) || std < 0)
+        return RKI_FAIL(RK_ERROR_VALUE, "normal: needs a finite mean and std, with std >= 0, not %g and %g", mean, std);
+    const rki_random_job job = {
+        .is_normal = true, .shift = mean, .scale = std, .lowest = -INFINITY, .highest = INFINITY};
+    return create(&op, spec, (create_attrs){.random = job}, seed, NULL, result);
+}
+
 rk_status rk_uniform(const rk_tensor_spec *spec, double low, double high, rk_tensor *seed, rk_tensor **result) {
-    static const rki_op op = {"uniform",  sizeof(create_attrs),    .optional = ~RKI_INPUT(SEED), .check = check_random,
-                              run_random, .traits = {RKI_COMPUTES}};
+    static const rki_op op = {
+        "uniform",         .attrs_bytes = sizeof(create_attrs), .optional = ~RKI_INPUT(SEED), .check = check_random,
+        .run = run_random, .traits.role = RKI_COMPUTES};
     if (!isfinite(high - low) || low > high)
         return RKI_FAIL(RK_ERROR_VALUE, "uniform: needs finite limits with low <= high, not %g and %g", low, high);
-    rki_random_job job = {.shift = low, .scale = high - low, .lowest = low, .highest = high};
-    if (spec && rki_is_dtype(spec->dtype) && rki_is_float(spec->dtype)) {
-        /* Rounding to the dtype must not carry a value out of [low, high), if any value of the dtype lies there. */
-        const double lowest = -round_down(-low, spec->dtype),
-                     highest = round_down(nextafter(high, -INFINITY), spec->dtype);
-        if (lowest <= highest) {
-            job.lowest = lowest;
-            job.highest = highest;
-        }
-    }
+    const rki_random_job job = {.shift = low, .scale = high - low, .lowest = low, .highest = high};
     return create(&op, spec, (create_attrs){.random = job}, seed, NULL, result);
 }

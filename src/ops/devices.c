@@ -80,8 +80,13 @@ static rk_tensor *gradient(rki_scope *scope, const rki_backward *backward, int i
 }
 
 rk_status rk_to_device(rk_tensor *x, rk_device device, rk_tensor **result) {
-    static const rki_op op = {"to",  sizeof device, RKI_ANY_DEVICES,     .differentiable = RKI_INPUT(0),
-                              check, run,           .gradient = gradient};
+    static const rki_op op = {"to",
+                              .attrs_bytes = sizeof device,
+                              .flags = RKI_ANY_DEVICES,
+                              .differentiable = RKI_INPUT(0),
+                              .check = check,
+                              .run = run,
+                              .gradient = gradient};
     RKI_TRY(rki_require(op.name, x));
     if (x->backend->device != device && !rki_is_rows(x))
         return rki_apply(RKI_CALL(&op, &device, x), result);

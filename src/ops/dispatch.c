@@ -1,43 +1,9 @@
 /* Applies ops: all that is common to them, from checking `out` to telling the observers. */
+#include "core/float_mode.h"
 #include "ops/operands.h"
-#include "rowkit/graph.h"
 
-/* Only concat has more, and it takes no 0-d tensors. */
+/* An op with more takes no 0-d tensors, or takes them where they are. */
 #define MAX_INPUTS_WITH_SCALARS 8
-
-static _Thread_local rki_observer *observers;
-
-void rki_attach(rki_observer *observer) {
-    observer->next = observers;
-    observers = observer;
-}
-
-bool rki_detach(rki_observer *observer) {
-    for (rki_observer **link = &observers; *link; link = &(*link)->next) {
-        if (*link == observer) {
-            *link = observer->next;
-            return true;
-        }
-    }
-    return false;
-}
-
-bool rk_is_recording(void) {
-    return observers != NULL;
-}
-
-bool rki_is_recording_with(void (*on_call)(rki_observer *, const rki_call *, rk_tensor *)) {
-    const rki_observer *observer = observers;
-    while (observer && observer->on_call != on_call)
-        observer = observer->next;
-    return observer != NULL;
-}
-
-void rki_notify(rki_event event, const rk_tensor *tensor) {
-    for (rki_observer *observer = observers; observer; observer = observer->next)
-        if (observer->on_event)
-            observer->on_event(observer, event, (rk_tensor *)tensor);
-}
 
 rk_status rki_require(const char *name, const rk_tensor *tensor) {
     return tensor ? RK_OK : RKI_FAIL(RK_ERROR_VALUE, "%s: a tensor argument is NULL", name);
@@ -192,13 +158,15 @@ static rk_status execute(rki_scope *scope, const rki_call *call, rk_tensor **mad
 rk_status rki_apply(const rki_call *call, rk_tensor **result) {
     if (!result && !call->out && !(call->op->flags & RKI_NO_RESULT))
         return RKI_FAIL(RK_ERROR_VALUE, "%s: the result pointer is NULL", call->op->name);
-    rki_observer **list = &observers, *first = *list;
+    rki_observer **list = &rki_observers, *first = *list;
     rk_tensor *made = NULL;
     rki_scope scope;
     rki_scope_open(&scope);
     *list = NULL;
+    const rki_float_mode mode = rki_enter_ieee();
     const bool deferred = rki_defer_checks();
     const rk_status status = rki_resume_checks(deferred, rki_scope_close(&scope, execute(&scope, call, &made)));
+    rki_leave_ieee(mode);
     *list = first;
     if (status != RK_OK) {
         rk_tensor_release(made);

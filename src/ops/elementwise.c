@@ -150,11 +150,11 @@ static rk_tensor *binary_gradient(rki_scope *s, const rki_backward *backward, in
 
 /* ---- The table ---- */
 
-#define MAP_OP(name, differentiable, gradient)                                                                         \
+#define MAP_OP(name, inputs, rule)                                                                                     \
     {                                                                                                                  \
-        name, sizeof(map_attrs), RKI_IN_PLACE | RKI_HOST_SCALARS, 0, differentiable, check, run, NULL, gradient,       \
-            .traits = {                                                                                                \
-                RKI_COMPUTES,                                                                                          \
+        name, .attrs_bytes = sizeof(map_attrs), .flags = RKI_IN_PLACE | RKI_HOST_SCALARS, .differentiable = inputs,    \
+            .check = check, .run = run, .gradient = rule, .traits = {                                                  \
+                .role = RKI_COMPUTES,                                                                                  \
                 .link = link                                                                                           \
             }                                                                                                          \
     }

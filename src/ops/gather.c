@@ -67,8 +67,9 @@ static rk_status run_batched_backward(rki_scope *scope, const rki_call *call, rk
     return scope->status;
 }
 
-static const rki_op batched_backward_op = {"gather_backward", sizeof(rki_indexing), RKI_SHAPED_BY_FIRST,
-                                           .differentiable = RKI_INPUT(DOUT), .run = run_batched_backward};
+static const rki_op batched_backward_op = {"gather_backward", .attrs_bytes = sizeof(rki_indexing),
+                                           .flags = RKI_SHAPED_BY_FIRST, .differentiable = RKI_INPUT(DOUT),
+                                           .run = run_batched_backward};
 
 static const rki_op keep_op;
 
@@ -100,12 +101,15 @@ static rk_tensor *gradient(rki_scope *scope, const rki_backward *backward, int i
     return RKI_DO(scope, rki_index_add, indexing, zeros, ids, backward->dout, zeros);
 }
 
-#define GATHER_OP(name, takes_padding, role)                                                                           \
-    {                                                                                                                  \
-        name, sizeof(gather_attrs), 0, 0, RKI_INPUT(X), check, run, NULL, gradient, takes_padding, {                   \
-            role                                                                                                       \
-        }                                                                                                              \
-    }
+#define GATHER_OP(name, padding_rule, its_role)                                                                        \
+    {name,                                                                                                             \
+     .attrs_bytes = sizeof(gather_attrs),                                                                              \
+     .differentiable = RKI_INPUT(X),                                                                                   \
+     .check = check,                                                                                                   \
+     .run = run,                                                                                                       \
+     .gradient = gradient,                                                                                             \
+     .takes_padding = padding_rule,                                                                                    \
+     .traits.role = its_role}
 
 static const rki_op ops[] = {
     [RKI_ON_AXIS] = GATHER_OP("gather", NULL, RKI_LOOKS_UP),

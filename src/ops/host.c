@@ -1,4 +1,5 @@
 /* Where tensors meet the program's own memory: wrapping it, and looking at them. */
+#include "core/float_mode.h"
 #include "core/mapping.h"
 #include "core/number.h"
 #include "ops/operands.h"
@@ -64,7 +65,7 @@ rk_status rk_map_file(const rk_tensor_spec *asked, int file, int64_t offset, rk_
     memcpy(spec.shape, asked->shape, sizeof spec.shape);
     RKI_TRY(rki_check_spec("map_file", &spec));
     RKI_TRY(rki_find_backend("map_file", RK_CPU, &spec.backend));
-    return rki_product(spec.shape, 0, spec.ndim) ? rki_map_tensor(&spec, file, offset, result)
+    return rki_product(spec.shape, 0, spec.ndim) ? rki_tensor_from_file(&spec, file, offset, result)
                                                  : rki_tensor_new("map_file", &spec, result);
 }
 
@@ -80,13 +81,19 @@ static rk_status new_scalar(rk_dtype dtype, rk_tensor **result) {
 
 rk_status rk_scalar(double value, rk_dtype dtype, rk_tensor **result) {
     RKI_TRY(new_scalar(dtype, result));
-    rki_store_double((*result)->data, dtype, value);
+    const volatile double stored = value;
+    const rki_float_mode mode = rki_enter_ieee();
+    rki_store_double((*result)->data, dtype, stored);
+    rki_leave_ieee(mode);
     return RK_OK;
 }
 
 rk_status rk_scalar_int(int64_t value, rk_dtype dtype, rk_tensor **result) {
     RKI_TRY(new_scalar(dtype, result));
-    rki_store_integer((*result)->data, dtype, value, false);
+    const volatile int64_t stored = value;
+    const rki_float_mode mode = rki_enter_ieee();
+    rki_store_integer((*result)->data, dtype, stored, false);
+    rki_leave_ieee(mode);
     return RK_OK;
 }
 

@@ -5,13 +5,17 @@
 #include <inttypes.h>
 #include <stdio.h>
 
+rk_status rki_check_bounds(const char *name, rk_bounds bounds) {
+    if ((unsigned)bounds > RK_BOUNDS_CLIP)
+        return RKI_FAIL(RK_ERROR_VALUE, "%s: %d is not a value of bounds", name, (int)bounds);
+    return RK_OK;
+}
+
 rk_status rki_check_ids(const rki_indexing *indexing, const rk_tensor *ids) {
     if (!rki_is_integer(ids->dtype))
         return RKI_FAIL(RK_ERROR_TYPE, "%s: %s must be integers, not %s", indexing->name, indexing->noun,
                         rk_dtype_name(ids->dtype));
-    if ((unsigned)indexing->rule.bounds > RK_BOUNDS_CLIP)
-        return RKI_FAIL(RK_ERROR_VALUE, "%s: %d is not a value of bounds", indexing->name, (int)indexing->rule.bounds);
-    return RK_OK;
+    return rki_check_bounds(indexing->name, indexing->rule.bounds);
 }
 
 rk_status rki_lookup_dtype(const char *name, rk_dtype stored, rk_dtype asked, rk_dtype *result) {
@@ -109,8 +113,8 @@ static rk_tensor *make_resolved(rki_scope *scope, const rki_call *call, const rk
 }
 
 rk_tensor *rki_resolve(rki_scope *scope, const rki_indexing *indexing, rk_tensor *ids, rk_tensor *table) {
-    static const rki_op op = {"resolve_ids", sizeof(rki_indexing), RKI_SHAPED_BY_FIRST, .make = make_resolved,
-                              .traits = {RKI_RESOLVES, RKI_INPUT(1)}};
+    static const rki_op op = {"resolve_ids", .attrs_bytes = sizeof(rki_indexing), .flags = RKI_SHAPED_BY_FIRST,
+                              .make = make_resolved, .traits = {.role = RKI_RESOLVES, .shapes_only = RKI_INPUT(1)}};
     return RKI_EMIT(scope, &op, indexing, ids, table);
 }
 
@@ -133,6 +137,6 @@ static rk_tensor *make_kept_positions(rki_scope *scope, const rki_call *call, co
 }
 
 rk_tensor *rki_kept_positions(rki_scope *scope, rk_tensor *rows) {
-    static const rki_op op = {"kept_positions", 0, RKI_SIZED_BY_DATA, .make = make_kept_positions};
+    static const rki_op op = {"kept_positions", .flags = RKI_SIZED_BY_DATA, .make = make_kept_positions};
     return RKI_EMIT(scope, &op, NULL, rows);
 }

@@ -5,6 +5,8 @@
 #include "ops/compose.h"
 #include "ops/operands.h"
 
+rk_status rki_check_bounds(const char *name, rk_bounds bounds);
+
 /* Refuses ids that are not integers, and a `bounds` that is not one. */
 rk_status rki_check_ids(const rki_indexing *indexing, const rk_tensor *ids);
 
@@ -43,7 +45,7 @@ rk_status rki_explain_ids(const rki_id_reader *reader, rk_status status);
 /* A new vector of each id's row, or RKI_SKIPPED. */
 rk_tensor *rki_resolved(rki_scope *scope, const rki_id_reader *reader);
 
-/* Groups the ids in scratch. */
+/* Groups the ids in scratch. This and the functions on groups below are in coalesce.c. */
 rk_status rki_group(rki_scope *scope, const rki_id_reader *reader, rki_groups *groups);
 
 static inline rki_lists rki_group_lists(const rki_groups *groups, int64_t num_ids) {

@@ -18,7 +18,7 @@ static rk_status run(rki_scope *s, const rki_call *call, rk_tensor *result) {
     rk_tensor *flipped =
         rki_binary(s, RK_NOT_EQUAL, rki_against_zero(s, RK_LESS, result), rki_against_zero(s, RK_LESS, x));
     rk_tensor *wrapped = rki_binary(s, RK_MAXIMUM, changed, flipped);
-    rk_tensor *first = RKI_DO(s, rk_reduce, RK_ARGMAX, wrapped, NULL);
+    rk_tensor *first = RKI_DO(s, rk_reduce, RK_REDUCE_ARGMAX, wrapped, NULL);
     int64_t position = 0, value;
     uint8_t has_wrapped = 0;
     RKI_STEP(s, rki_download(x->backend, &position, rki_data(first), sizeof position));
@@ -32,6 +32,6 @@ static rk_status run(rki_scope *s, const rki_call *call, rk_tensor *result) {
 }
 
 rk_status rki_narrow(rk_tensor *x, rk_dtype dtype, rk_tensor **result) {
-    static const rki_op op = {"narrow", sizeof dtype, .check = check, run};
+    static const rki_op op = {"narrow", .attrs_bytes = sizeof dtype, .check = check, .run = run};
     return rki_apply(RKI_CALL(&op, &dtype, x), result);
 }

@@ -84,8 +84,8 @@ static rk_status run(rki_scope *scope, const rki_call *call, rk_tensor *result) 
     return result->backend->one_hot(&job);
 }
 
-static const rki_op one_hot_op = {NAME, sizeof(one_hot_attrs), .optional = RKI_INPUT(ON) | RKI_INPUT(OFF),
-                                  .check = check, run};
+static const rki_op one_hot_op = {NAME, .attrs_bytes = sizeof(one_hot_attrs),
+                                  .optional = RKI_INPUT(ON) | RKI_INPUT(OFF), .check = check, .run = run};
 
 rk_status rk_one_hot(rk_tensor *ids, int64_t depth, const rk_one_hot_options *options, rk_tensor **result) {
     static const rk_one_hot_options defaults;

@@ -2,6 +2,7 @@
 #ifndef ROWKIT_OPS_OP_H
 #define ROWKIT_OPS_OP_H
 
+#include "ops/observers.h"
 #include "ops/scope.h"
 
 typedef struct rki_op rki_op;
@@ -12,7 +13,7 @@ typedef struct rki_grouping {
     int64_t limit;
 } rki_grouping;
 
-typedef struct rki_call {
+struct rki_call {
     const rki_op *op;
     const void *attrs; /* op->attrs_bytes of plain data, which may point only at static objects */
     rk_tensor *const *inputs;
@@ -22,7 +23,7 @@ typedef struct rki_call {
      * not wait for a GPU to count. */
     bool may_pad;
     rki_grouping *grouping; /* may be NULL */
-} rki_call;
+};
 
 /* What a gradient rule works from. */
 typedef struct rki_backward {
@@ -89,8 +90,8 @@ typedef struct rki_traits {
     rki_linking (*link)(const rki_call *call, const rk_tensor *result); /* may be NULL; no size may decide it */
 } rki_traits;
 
-/* A graph calls the first three again on inputs of other sizes, but a gradient rule only once. So a rule, and any
- * function that composes ops, may look at dtypes and ranks, but must leave every size to an op. */
+/* A graph calls `check`, `run` and `make` again on inputs of other sizes, but a gradient rule only once. So a rule, and
+ * any function that composes ops, may look at dtypes and ranks, but must leave every size to an op. */
 struct rki_op {
     const char *name;
     size_t attrs_bytes;
@@ -136,34 +137,6 @@ rk_tensor *rki_saved(rki_scope *scope, const rki_backward *backward, int index);
 rk_status rki_require(const char *name, const rk_tensor *tensor);
 rk_status rki_require_dense(const char *name, const rk_tensor *tensor);
 rk_status rki_require_all(const char *name, const char *role, rk_tensor *const *tensors, int count);
-
-/* ---- Observers: a list for each thread ---- */
-
-typedef enum rki_event {
-    RKI_SIZE_READ,  /* the program looked at the tensor's shape */
-    RKI_DEPTH_READ, /* an op took the rank of its result from the length of the last axis */
-    RKI_VALUE_READ, /* the program looked at its elements */
-    RKI_WATCHED,    /* a tape began to follow it */
-    RKI_OP_FAILED,  /* no tensor */
-} rki_event;
-
-typedef struct rki_observer rki_observer;
-struct rki_observer { /* either function may be NULL */
-    rki_observer *next;
-    /* After a call has run, but before the version of its `out` has been raised. */
-    void (*on_call)(rki_observer *self, const rki_call *call, rk_tensor *result);
-    void (*on_event)(rki_observer *self, rki_event event, rk_tensor *tensor);
-};
-
-void rki_attach(rki_observer *observer);
-
-/* False if it is not in this thread's list. */
-bool rki_detach(rki_observer *observer);
-
-/* Whether an observer with this `on_call` is in this thread's list. */
-bool rki_is_recording_with(void (*on_call)(rki_observer *, const rki_call *, rk_tensor *));
-
-void rki_notify(rki_event event, const rk_tensor *tensor);
 
 /* Marks a tensor's storage as written. */
 static inline void rki_touch(const rk_tensor *tensor) {

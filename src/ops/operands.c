@@ -72,6 +72,13 @@ rk_status rki_check_0d(const char *name, const char *role, const rk_tensor *tens
     return RK_OK;
 }
 
+rk_status rki_check_seed(const char *name, const rk_tensor *seed) {
+    RKI_TRY(rki_check_0d(name, "seed", seed));
+    if (seed && !rki_is_integer(seed->dtype))
+        return RKI_FAIL(RK_ERROR_TYPE, "%s: seed must be an integer, not %s", name, rk_dtype_name(seed->dtype));
+    return RK_OK;
+}
+
 rk_tensor *rki_temporary(rki_scope *scope, const rk_tensor *like, rk_dtype dtype) {
     if (scope->status)
         return NULL;
@@ -106,7 +113,9 @@ rk_tensor *rki_with_slab(rki_scope *scope, rk_tensor *tensor, int begin, int end
 }
 
 void rki_prepare_reduce(rki_scope *scope, const rki_backend *backend, rki_reduce_rows_job *job) {
-    const size_t bytes = scope->status ? 0 : backend->reduce_rows_workspace(job);
+    const rki_slab *source = &job->terms.source;
+    const bool is_empty = job->terms.lists.num_terms == 0 || source->outer == 0 || source->width == 0;
+    const size_t bytes = scope->status || is_empty ? 0 : backend->reduce_rows_workspace(job);
     if (bytes)
         job->workspace = rki_data(rki_vector(scope, backend, RK_UINT8, bytes > INT64_MAX ? INT64_MAX : (int64_t)bytes));
 }

@@ -1,4 +1,4 @@
-/* Puts tensors into the forms that kernels take. For `run` and `make` functions only: nothing here is observed. */
+/* Puts tensors into the forms that kernels take. Nothing here is observed, so a gradient rule must not use it. */
 #ifndef ROWKIT_OPS_OPERANDS_H
 #define ROWKIT_OPS_OPERANDS_H
 
@@ -42,6 +42,7 @@ rk_status rki_read_number(const rk_tensor *tensor, double *value);
 
 /* Refuses a tensor that is not 0-d; NULL is allowed. `role` names it in the message. */
 rk_status rki_check_0d(const char *name, const char *role, const rk_tensor *tensor);
+rk_status rki_check_seed(const char *name, const rk_tensor *seed);
 
 /* A new contiguous tensor of like's shape, with unspecified contents. */
 rk_tensor *rki_temporary(rki_scope *scope, const rk_tensor *like, rk_dtype dtype);

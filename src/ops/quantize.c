@@ -29,7 +29,7 @@ static rk_tensor *columns_of(rki_scope *scope, const rk_tensor *x, rk_dtype dtyp
 }
 
 static rk_tensor *row_maxima(rki_scope *scope, rk_tensor *x) {
-    return RKI_DO(scope, rk_reduce, RK_MAX, x,
+    return RKI_DO(scope, rk_reduce, RK_REDUCE_MAX, x,
                   (&(rk_reduce_options){.axes = (int64_t[]){1}, .num_axes = 1, .keepdims = true}));
 }
 
@@ -42,7 +42,7 @@ static double read_number(rki_scope *scope, const rk_tensor *x) {
 /* The first NaN, or else the first of the largest magnitudes. */
 static int64_t find_worst(rki_scope *scope, rk_tensor *x, double *value) {
     const int64_t place =
-        (int64_t)read_number(scope, RKI_DO(scope, rk_reduce, RK_ARGMAX, rki_unary(scope, RK_ABS, x), NULL));
+        (int64_t)read_number(scope, RKI_DO(scope, rk_reduce, RK_REDUCE_ARGMAX, rki_unary(scope, RK_ABS, x), NULL));
     *value = read_number(
         scope, rki_take(scope, rki_merge_leading(scope, x, 2), RKI_DO(scope, rk_scalar_int, place, RK_INT64)));
     return place;
@@ -113,6 +113,6 @@ static rk_status run(rki_scope *scope, const rki_call *call, rk_tensor *result) 
 }
 
 rk_status rk_quantize(rk_tensor *table, int64_t bits, rk_tensor **result) {
-    static const rki_op op = {NAME, sizeof bits, .check = check, run};
+    static const rki_op op = {NAME, .attrs_bytes = sizeof bits, .check = check, .run = run};
     return rki_apply(RKI_CALL(&op, &bits, table), result);
 }

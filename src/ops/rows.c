@@ -23,7 +23,7 @@ static rk_status check_parts(const rki_call *call, rki_spec *spec) {
     return RK_OK;
 }
 
-static const rki_op check_op = {NAME, 0, RKI_NO_RESULT, .check = check_parts};
+static const rki_op check_op = {NAME, .flags = RKI_NO_RESULT, .check = check_parts};
 
 static rk_tensor *assemble(rki_scope *scope, rk_tensor *indices, rk_tensor *values, rk_tensor *outline) {
     rk_tensor *const parts[] = {indices, values, outline};
@@ -70,7 +70,7 @@ static rk_tensor *make_moved_outline(rki_scope *scope, const rki_call *call, con
 }
 
 rk_tensor *rki_rows_to_device(rki_scope *scope, rk_tensor *rows, rk_device device) {
-    static const rki_op outline_op = {"outline", sizeof device, .make = make_moved_outline};
+    static const rki_op outline_op = {"outline", .attrs_bytes = sizeof device, .make = make_moved_outline};
     rk_tensor *indices = RKI_DO(scope, rk_to_device, rows->parts[RKI_INDICES], device);
     rk_tensor *values = RKI_DO(scope, rk_to_device, rows->parts[RKI_VALUES], device);
     return assemble(scope, indices, values, RKI_EMIT(scope, &outline_op, &device, rows->parts[RKI_OUTLINE]));

@@ -87,13 +87,15 @@ static rk_status apply(const rki_op *op, const scatter_attrs *attrs, rk_tensor *
 
 static rk_tensor *make_slices(rki_scope *scope, const rki_call *call, const rki_spec *spec) {
     (void)spec;
-    return RKI_DO(scope, rki_tensor_alias, slices_of(scope, call));
+    rk_tensor *slices = slices_of(scope, call);
+    return RKI_DO(scope, rki_tensor_alias, slices);
 }
 
 /* In the shape of the slices, if it is for `y`. */
 static rk_tensor *unbroadcast_gradient(rki_scope *scope, const rki_backward *backward, int input) {
-    static const rki_op slices_op = {"broadcast_to_slices", sizeof(scatter_attrs), .differentiable = RKI_INPUT(Y),
-                                     .make = make_slices, .traits.shapes_only = RKI_INPUT(X) | RKI_INPUT(IDS)};
+    static const rki_op slices_op = {"broadcast_to_slices", .attrs_bytes = sizeof(scatter_attrs),
+                                     .differentiable = RKI_INPUT(Y), .make = make_slices,
+                                     .traits.shapes_only = RKI_INPUT(X) | RKI_INPUT(IDS)};
     const scatter_attrs *attrs = backward->call.attrs;
     rk_tensor *dout = backward->dout, *ids = rki_saved(scope, backward, IDS);
     if (attrs->fold == RKI_FOLD_SUM)
@@ -120,14 +122,12 @@ static rk_tensor *gradient(rki_scope *scope, const rki_backward *backward, int i
 
 #define SCATTER_OP(name)                                                                                               \
     {name,                                                                                                             \
-     sizeof(scatter_attrs),                                                                                            \
-     RKI_IN_PLACE | RKI_SHAPED_BY_FIRST,                                                                               \
-     0,                                                                                                                \
-     RKI_INPUT(X) | RKI_INPUT(Y),                                                                                      \
-     check,                                                                                                            \
-     run,                                                                                                              \
-     NULL,                                                                                                             \
-     gradient,                                                                                                         \
+     .attrs_bytes = sizeof(scatter_attrs),                                                                             \
+     .flags = RKI_IN_PLACE | RKI_SHAPED_BY_FIRST,                                                                      \
+     .differentiable = RKI_INPUT(X) | RKI_INPUT(Y),                                                                    \
+     .check = check,                                                                                                   \
+     .run = run,                                                                                                       \
+     .gradient = gradient,                                                                                             \
      .traits.grouped = RKI_INPUT(IDS)}
 
 static const rki_op ops[] = {

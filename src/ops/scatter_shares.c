@@ -33,13 +33,9 @@ static rk_tensor *make_shares(rki_scope *scope, const rki_call *call, const rki_
 
 rk_tensor *rki_scatter_shares(rki_scope *scope, const rki_indexing *indexing, rki_fold fold, rk_tensor *dout,
                               rk_tensor *ids, rk_tensor *y, rk_tensor *x, bool is_for_x) {
-    static const rki_op op = {"scatter_shares",
-                              sizeof(shares_attrs),
-                              0,
-                              RKI_INPUT(X),
-                              ~RKI_INPUT(IDS),
-                              .make = make_shares,
-                              .traits.grouped = RKI_INPUT(IDS)};
+    static const rki_op op = {"scatter_shares",         .attrs_bytes = sizeof(shares_attrs),
+                              .optional = RKI_INPUT(X), .differentiable = ~RKI_INPUT(IDS),
+                              .make = make_shares,      .traits.grouped = RKI_INPUT(IDS)};
     const shares_attrs attrs = {*indexing, fold, is_for_x};
     return RKI_EMIT(scope, &op, &attrs, dout, ids, y, x);
 }

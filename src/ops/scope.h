@@ -38,7 +38,8 @@ bool rki_scope_check(rki_scope *scope, rk_status status);
 /* Notes `status`, and takes over scope->incoming. */
 rk_tensor *rki_scope_adopt(rki_scope *scope, rk_status status);
 
-/* Calls a function whose last parameter receives a new reference, and evaluates to that tensor, held by the scope. */
+/* Calls a function whose last parameter receives a new reference, and evaluates to that tensor, held by the scope.
+ * The scope is tested before the arguments are evaluated, so one that can fail it may pass NULL to the function. */
 #define RKI_DO(scope, function, ...)                                                                                   \
     ((scope)->status ? NULL : rki_scope_adopt(scope, function(__VA_ARGS__, &(scope)->incoming)))
 

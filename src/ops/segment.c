@@ -97,8 +97,13 @@ static rk_tensor *gradient(rki_scope *scope, const rki_backward *backward, int i
 
 rk_status rk_segment_reduce(rk_tensor *y, rk_tensor *ids, int64_t num_segments,
                             const rk_segment_reduce_options *options, rk_tensor **result) {
-    static const rki_op op = {NAME, sizeof(segment_attrs), .differentiable = RKI_INPUT(Y),  check,
-                              run,  .gradient = gradient,  .traits.grouped = RKI_INPUT(IDS)};
+    static const rki_op op = {NAME,
+                              .attrs_bytes = sizeof(segment_attrs),
+                              .differentiable = RKI_INPUT(Y),
+                              .check = check,
+                              .run = run,
+                              .gradient = gradient,
+                              .traits.grouped = RKI_INPUT(IDS)};
     static const rk_segment_reduce_options defaults;
     options = options ? options : &defaults;
     RKI_TRY(RKI_CHECK_RESERVED(NAME, options));

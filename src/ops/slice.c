@@ -121,8 +121,12 @@ static rk_tensor *slice_gradient(rki_scope *scope, const rki_backward *backward,
 }
 
 rk_status rk_slice(rk_tensor *x, int num_items, const rk_slice_item *items, rk_tensor **result) {
-    static const rki_op op = {"slice",        sizeof(slice_attrs),  .differentiable = RKI_INPUT(X), .make = make_slice,
-                              slice_gradient, .traits = {RKI_VIEWS}};
+    static const rki_op op = {"slice",
+                              .attrs_bytes = sizeof(slice_attrs),
+                              .differentiable = RKI_INPUT(X),
+                              .make = make_slice,
+                              .gradient = slice_gradient,
+                              .traits.role = RKI_VIEWS};
     slice_attrs attrs;
     RKI_TRY(make_attrs(num_items, items, &attrs));
     return rki_apply(RKI_CALL(&op, &attrs, x), result);
@@ -161,8 +165,8 @@ static rk_tensor *assign_gradient(rki_scope *scope, const rki_backward *backward
 
 rk_status rk_assign(rk_tensor *x, int num_items, const rk_slice_item *items, rk_tensor *y) {
     static const rki_op op = {"assign",
-                              sizeof(slice_attrs),
-                              RKI_IN_PLACE | RKI_SHAPED_BY_FIRST | RKI_ANY_DEVICES,
+                              .attrs_bytes = sizeof(slice_attrs),
+                              .flags = RKI_IN_PLACE | RKI_SHAPED_BY_FIRST | RKI_ANY_DEVICES,
                               .differentiable = RKI_EVERY_INPUT,
                               .run = run_assign,
                               .gradient = assign_gradient};

@@ -88,9 +88,7 @@ static rk_status run_lookup(rki_scope *scope, const rki_call *call, rk_tensor *r
     RKI_TRY(rki_open_ids(scope, &lookup->indexing, ids, 0, read.table->shape[0], &read.reader));
     RKI_TRY(rki_find_terms(scope, &read, &job.terms));
     job.target = rki_matrix(result->data, result->dtype, ids->size, lookup->quantization.width);
-    rki_prepare_reduce(scope, result->backend, &job);
-    RKI_TRY(scope->status);
-    return rki_explain_ids(&read.reader, result->backend->reduce_rows(&job));
+    return rki_explain_ids(&read.reader, rki_reduce_rows(scope, result->backend, &job));
 }
 
 static rk_status run_dequantize(rki_scope *scope, const rki_call *call, rk_tensor *result) {
@@ -103,13 +101,18 @@ static rk_status run_dequantize(rki_scope *scope, const rki_call *call, rk_tenso
 
 rk_status rki_look_up_quantized(const rki_quantized_lookup *lookup, rk_tensor *table, rk_tensor *ids, rk_tensor *out,
                                 rk_tensor **result) {
-    static const rki_op op = {"embedding_lookup", sizeof *lookup, .check = check, run_lookup, .traits = {RKI_LOOKS_UP}};
+    static const rki_op op = {"embedding_lookup", .attrs_bytes = sizeof *lookup, .check = check, .run = run_lookup,
+                              .traits.role = RKI_LOOKS_UP};
     return rki_apply_with_ids(&(rki_call){&op, lookup, (rk_tensor *[]){table, ids}, 2, out}, RKI_INPUT(IDS), result);
 }
 
 rk_status rk_dequantize(rk_tensor *table, rk_quantization quantization, rk_tensor **result) {
-    static const rki_op op = {"dequantize",   sizeof(rki_quantized_lookup), .optional = RKI_INPUT(IDS), .check = check,
-                              run_dequantize, .traits = {RKI_COMPUTES}};
+    static const rki_op op = {"dequantize",
+                              .attrs_bytes = sizeof(rki_quantized_lookup),
+                              .optional = RKI_INPUT(IDS),
+                              .check = check,
+                              .run = run_dequantize,
+                              .traits.role = RKI_COMPUTES};
     const rki_quantized_lookup all = {{op.name}, quantization};
     return rki_apply(RKI_CALL(&op, &all, table, NULL), result);
 }

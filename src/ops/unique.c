@@ -2,6 +2,7 @@
  *
  * One op finds everything at its capacity, in an int64 tensor that holds the inverse, the values' bytes and their
  * count. The results are cut from that, so a GPU is waited for once. */
+#include "core/number.h"
 #include "ops/ids.h"
 
 enum { FOUND, X };
@@ -41,7 +42,7 @@ static rk_status restore_order(rki_scope *scope, rk_tensor *values, rk_tensor *i
 
 static rk_tensor *make_found(rki_scope *scope, const rki_call *call, const rki_spec *spec) {
     const rk_tensor *x = rki_contiguous(scope, call->inputs[0], spec->dtype);
-    const int64_t count = call->inputs[0]->size, num_words = (count * rki_itemsize(spec->dtype) + 7) / 8;
+    const int64_t count = call->inputs[0]->size, num_words = rki_ceil_div(count, 8 / rki_itemsize(spec->dtype));
     rk_tensor *found = scope->status ? NULL : rki_vector(scope, spec->backend, RK_INT64, count + num_words + 1);
     if (!found)
         return NULL;
@@ -72,8 +73,8 @@ static rk_tensor *make_inverse(rki_scope *scope, const rki_call *call, const rki
 }
 
 rk_status rk_unique(rk_tensor *x, const rk_unique_options *options, rk_tensor **result) {
-    static const rki_op find_op = {NAME, sizeof(bool), .make = make_found};
-    static const rki_op values_op = {"unique_values", 0, RKI_SIZED_BY_DATA, .make = make_values};
+    static const rki_op find_op = {NAME, .attrs_bytes = sizeof(bool), .make = make_found};
+    static const rki_op values_op = {"unique_values", .flags = RKI_SIZED_BY_DATA, .make = make_values};
     static const rki_op inverse_op = {"unique_inverse", .make = make_inverse};
     static const rk_unique_options defaults;
     options = options ? options : &defaults;

@@ -187,8 +187,8 @@ static bool takes_padding(const rki_call *call, int input) {
 
 #define UPDATE_OP(name)                                                                                                \
     {name,                                                                                                             \
-     sizeof(rki_update_attrs),                                                                                         \
-     RKI_NO_RESULT | RKI_ANY_DEVICES,                                                                                  \
+     .attrs_bytes = sizeof(rki_update_attrs),                                                                          \
+     .flags = RKI_NO_RESULT | RKI_ANY_DEVICES,                                                                         \
      .optional = ~RKI_INPUT(RKI_LR),                                                                                   \
      .check = check,                                                                                                   \
      .run = run,                                                                                                       \

@@ -1,5 +1,6 @@
 /* An update's scalars: which optimizer takes which, and the factors that kernels get from them. */
 #include "core/number.h"
+#include "ops/ids.h"
 #include "ops/update.h"
 
 #define SGD (1u << RK_SGD)
@@ -38,8 +39,7 @@ static rk_status check_taken(const rki_call *call, const char *option, bool is_g
 }
 
 static rk_status check_counters(const char *name, const rk_tensor *step, const rk_tensor *seed) {
-    if (seed && !rki_is_integer(seed->dtype))
-        return RKI_FAIL(RK_ERROR_TYPE, "%s: seed must be an integer, not %s", name, rk_dtype_name(seed->dtype));
+    RKI_TRY(rki_check_seed(name, seed));
     if (!step)
         return seed ? RKI_FAIL(RK_ERROR_VALUE, "%s: a seed needs a step", name) : RK_OK;
     if (step->dtype != RK_INT64)
@@ -59,8 +59,7 @@ rk_status rki_check_update_options(const rki_call *call) {
     RKI_TRY(check_taken(call, "nesterov", attrs->is_nesterov, SGD | ADAM));
     RKI_TRY(check_taken(call, "rowwise", attrs->is_rowwise, ADAGRAD));
     RKI_TRY(check_taken(call, "keep_accumulator", attrs->keeps_accumulator, PROXIMAL));
-    if ((unsigned)attrs->bounds > RK_BOUNDS_CLIP)
-        return RKI_FAIL(RK_ERROR_VALUE, "%s: %d is not a value of bounds", name, (int)attrs->bounds);
+    RKI_TRY(rki_check_bounds(name, attrs->bounds));
     return check_counters(name, call->inputs[RKI_STEP_COUNT], call->inputs[RKI_SEED]);
 }
 

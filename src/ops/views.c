@@ -82,9 +82,13 @@ static rk_tensor *reshape_gradient(rki_scope *scope, const rki_backward *backwar
 }
 
 rk_status rk_reshape(rk_tensor *x, int ndim, const int64_t *shape, rk_tensor **result) {
-    static const rki_op op = {
-        "reshape",        sizeof(axes_attrs),      .differentiable = RKI_INPUT(0), check_reshape, .make = make_reshaped,
-        reshape_gradient, .traits = {RKI_COMPUTES}};
+    static const rki_op op = {"reshape",
+                              .attrs_bytes = sizeof(axes_attrs),
+                              .differentiable = RKI_INPUT(0),
+                              .check = check_reshape,
+                              .make = make_reshaped,
+                              .gradient = reshape_gradient,
+                              .traits.role = RKI_COMPUTES};
     axes_attrs attrs;
     RKI_TRY(make_axes(op.name, ndim, shape, &attrs));
     return rki_apply(RKI_CALL(&op, &attrs, x), result);
@@ -97,9 +101,12 @@ rk_status rki_take_second_shape(const rki_call *call, rki_spec *spec) {
 }
 
 rk_tensor *rki_reshape_like(rki_scope *scope, rk_tensor *x, rk_tensor *like) {
-    static const rki_op op = {"reshape_like",        .differentiable = RKI_INPUT(0),
-                              rki_take_second_shape, .make = make_reshaped,
-                              reshape_gradient,      .traits = {RKI_COMPUTES, RKI_INPUT(1)}};
+    static const rki_op op = {"reshape_like",
+                              .differentiable = RKI_INPUT(0),
+                              .check = rki_take_second_shape,
+                              .make = make_reshaped,
+                              .gradient = reshape_gradient,
+                              .traits = {.role = RKI_COMPUTES, .shapes_only = RKI_INPUT(1)}};
     return RKI_EMIT(scope, &op, NULL, x, like);
 }
 
@@ -114,8 +121,9 @@ static rk_status check_merge(const rki_call *call, rki_spec *spec) {
 }
 
 rk_tensor *rki_merge_leading(rki_scope *scope, rk_tensor *x, int count) {
-    static const rki_op op = {"merge_axes",          sizeof count,     .differentiable = RKI_INPUT(0), check_merge,
-                              .make = make_reshaped, reshape_gradient, .traits = {RKI_COMPUTES}};
+    static const rki_op op = {
+        "merge_axes",          .attrs_bytes = sizeof count,  .differentiable = RKI_INPUT(0), .check = check_merge,
+        .make = make_reshaped, .gradient = reshape_gradient, .traits.role = RKI_COMPUTES};
     return count == 1 ? x : RKI_EMIT(scope, &op, &count, x);
 }
 
@@ -143,9 +151,12 @@ static rk_tensor *transpose_gradient(rki_scope *scope, const rki_backward *backw
 }
 
 rk_status rk_transpose(rk_tensor *x, int num_axes, const int64_t *axes, rk_tensor **result) {
-    static const rki_op op = {
-        "transpose",        sizeof(axes_attrs),   .differentiable = RKI_INPUT(0), .make = make_transposed,
-        transpose_gradient, .traits = {RKI_VIEWS}};
+    static const rki_op op = {"transpose",
+                              .attrs_bytes = sizeof(axes_attrs),
+                              .differentiable = RKI_INPUT(0),
+                              .make = make_transposed,
+                              .gradient = transpose_gradient,
+                              .traits.role = RKI_VIEWS};
     RKI_TRY(rki_require(op.name, x));
     if (axes && num_axes != x->ndim)
         return RKI_FAIL(RK_ERROR_VALUE, "transpose: %d axes were given for rank %d", num_axes, x->ndim);
@@ -169,21 +180,24 @@ static rk_tensor *make_broadcast(rki_scope *scope, const rki_call *call, const r
     return RKI_DO(scope, rki_tensor_view, call->inputs[0], spec, strides, 0);
 }
 
-static rk_tensor *broadcast_gradient(rki_scope *scope, const rki_backward *backward, int input) {
+rk_tensor *rki_broadcast_gradient(rki_scope *scope, const rki_backward *backward, int input) {
     return rki_sum_like(scope, backward->dout, backward->call.inputs[input]);
 }
 
 rk_tensor *rki_broadcast_like(rki_scope *scope, rk_tensor *x, rk_tensor *like) {
-    static const rki_op op = {"broadcast_like",      .differentiable = RKI_INPUT(0),
-                              rki_take_second_shape, .make = make_broadcast,
-                              broadcast_gradient,    .traits = {RKI_VIEWS, RKI_INPUT(1)}};
+    static const rki_op op = {"broadcast_like",
+                              .differentiable = RKI_INPUT(0),
+                              .check = rki_take_second_shape,
+                              .make = make_broadcast,
+                              .gradient = rki_broadcast_gradient,
+                              .traits = {.role = RKI_VIEWS, .shapes_only = RKI_INPUT(1)}};
     return RKI_EMIT(scope, &op, NULL, x, like);
 }
 
 /* ---- The same shape ---- */
 
 rk_status rk_stop_gradient(rk_tensor *x, rk_tensor **result) {
-    static const rki_op op = {"stop_gradient", .make = make_alias, .traits = {RKI_VIEWS}};
+    static const rki_op op = {"stop_gradient", .make = make_alias, .traits.role = RKI_VIEWS};
     return rki_apply(RKI_CALL(&op, NULL, x), result);
 }
 
@@ -193,7 +207,8 @@ static rk_tensor *make_outline(rki_scope *scope, const rki_call *call, const rki
 }
 
 rk_tensor *rki_outline(rki_scope *scope, rk_tensor *x) {
-    static const rki_op op = {"outline", .make = make_outline, .traits = {RKI_OUTLINES, RKI_INPUT(0)}};
+    static const rki_op op = {"outline", .make = make_outline,
+                              .traits = {.role = RKI_OUTLINES, .shapes_only = RKI_INPUT(0)}};
     return RKI_EMIT(scope, &op, NULL, x);
 }
 
@@ -205,8 +220,12 @@ static rk_tensor *make_owned(rki_scope *scope, const rki_call *call, const rki_s
 }
 
 rk_status rki_own(rk_tensor *x, rk_tensor **result) {
-    static const rki_op op = {"own",        .differentiable = RKI_INPUT(0), .make = make_owned,
-                              pass_through, rki_always_takes_padding,       {RKI_OWNS}};
+    static const rki_op op = {"own",
+                              .differentiable = RKI_INPUT(0),
+                              .make = make_owned,
+                              .gradient = pass_through,
+                              .takes_padding = rki_always_takes_padding,
+                              .traits.role = RKI_OWNS};
     return rki_apply(RKI_CALL(&op, NULL, x), result);
 }
 
@@ -218,7 +237,7 @@ static rk_status check_same_shape(const rki_call *call, rki_spec *spec) {
 }
 
 rk_status rki_check_same_shape(const char *problem, rk_tensor *a, rk_tensor *b) {
-    static const rki_op op = {"check_same_shape", sizeof problem, RKI_NO_RESULT | RKI_ANY_DEVICES,
-                              .check = check_same_shape};
+    static const rki_op op = {"check_same_shape", .attrs_bytes = sizeof problem,
+                              .flags = RKI_NO_RESULT | RKI_ANY_DEVICES, .check = check_same_shape};
     return rki_apply(RKI_CALL(&op, &problem, a, b), NULL);
 }

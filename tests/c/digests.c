@@ -30,7 +30,7 @@ static void print_indexing(rk_dtype dtype, int64_t width) {
     print("unique", 1, keep(inverse));
     for (int mode = RK_SCATTER_SET; mode <= RK_SCATTER_MAX; mode++)
         print("scatter", mode, MAKE(rk_scatter, table, ids, y, &(rk_scatter_options){.reduce = mode}));
-    for (int op = RK_SUM; op <= RK_ARGMAX; op++)
+    for (int op = RK_REDUCE_SUM; op <= RK_REDUCE_ARGMAX; op++)
         for (int64_t axis = 0; axis < 2; axis++)
             print("reduce", op, MAKE(rk_reduce, op, y, &(rk_reduce_options){.axes = &axis, .num_axes = 1}));
 }

@@ -14,7 +14,7 @@ static void training_gives_the_cpus_bits(void) {
         rk_tape *tape;
         OK(rk_tape_begin(&tables[i], 1, &tape));
         rk_tensor *bags = MAKE(rk_embedding_bag, tables[i], ids, NULL, NULL);
-        rk_tensor *loss = MAKE(rk_reduce, RK_MEAN, MAKE(rk_unary, RK_SQUARE, bags), NULL);
+        rk_tensor *loss = MAKE(rk_reduce, RK_REDUCE_MEAN, MAKE(rk_unary, RK_SQUARE, bags), NULL);
         OK(rk_tape_end(tape, &loss, 1));
         rk_tensor *grad = MAKE(rk_tape_backward, tape, NULL);
         OK(rk_update(RK_SGD, &tables[i], &grad, 1, MAKE(rk_scalar, 0.5, RK_FLOAT32), NULL));

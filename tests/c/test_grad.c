@@ -5,7 +5,7 @@ static rk_status sum_of_lookups(void *context, rk_tensor **loss) {
     rk_tensor *table = context;
     rk_tensor *bag = MAKE(rk_embedding_bag, table, IDS(2, 0, 2), IDS(0, 3), NULL);
     rk_tensor *looked_up = MAKE(rk_embedding_lookup, table, IDS(3, 3), NULL);
-    return rk_reduce(RK_SUM, MAKE(rk_binary, RK_MULTIPLY, bag, looked_up), NULL, loss);
+    return rk_reduce(RK_REDUCE_SUM, MAKE(rk_binary, RK_MULTIPLY, bag, looked_up), NULL, loss);
 }
 
 static void test_lookups_give_rows_in_forward_order(void) {

@@ -26,8 +26,8 @@ static rk_status loss_of(void *context, rk_tensor **loss) {
     rk_tensor *rows =
         MAKE(rk_embedding_lookup, m->table, m->ids, &(rk_embedding_lookup_options){.bounds = RK_BOUNDS_SKIP});
     rk_tensor *scores =
-        MAKE(rk_binary, RK_MULTIPLY, MAKE(rk_log_softmax, bags, -1), MAKE(rk_reduce, RK_MEAN, rows, NULL));
-    return rk_reduce(RK_SUM, scores, NULL, loss);
+        MAKE(rk_binary, RK_MULTIPLY, MAKE(rk_log_softmax, bags, -1), MAKE(rk_reduce, RK_REDUCE_MEAN, rows, NULL));
+    return rk_reduce(RK_REDUCE_SUM, scores, NULL, loss);
 }
 
 static rk_tensor *train(model *m, rk_tensor *ids) {
@@ -108,7 +108,7 @@ static void test_a_tape_sees_through_a_fused_graph(void) {
     replaying r = {.x = FLOATS(1, 2)};
     rk_tensor *stand_in, *grad;
     OK(rk_graph_begin(&r.x, 1, &stand_in, &r.graph));
-    rk_tensor *loss = MAKE(rk_reduce, RK_SUM, MAKE(rk_unary, RK_SQUARE, keep(stand_in)), NULL);
+    rk_tensor *loss = MAKE(rk_reduce, RK_REDUCE_SUM, MAKE(rk_unary, RK_SQUARE, keep(stand_in)), NULL);
     OK(rk_graph_end(r.graph, &loss, 1));
     char text[512];
     rk_graph_explain(r.graph, text, sizeof text);

@@ -59,7 +59,7 @@ static void test_unique(void) {
     for (int64_t limit = 10; limit < INT64_C(1) << 50; limit <<= 10) {
         rk_tensor *ids = random_ids(limit, 140000, limit), *values = MAKE(rk_unique, ids, &options);
         CHECK(same(MAKE(rk_gather, values, keep(inverse), NULL), ids));
-        CHECK(same(MAKE(rk_reduce, RK_SUM, keep(counts), NULL), MAKE(rk_scalar_int, 140000, RK_INT64)));
+        CHECK(same(MAKE(rk_reduce, RK_REDUCE_SUM, keep(counts), NULL), MAKE(rk_scalar_int, 140000, RK_INT64)));
     }
 }
 

@@ -1,6 +1,12 @@
 /* Wrapping memory, views, and the dense helpers. */
 #include "check.h"
 
+#include <fenv.h>
+
+#ifdef __x86_64__
+#include <xmmintrin.h>
+#endif
+
 #include <math.h>
 
 static void count_release(void *context) {
@@ -73,20 +79,50 @@ static void test_reductions_and_broadcasting(void) {
         rk_tensor *x = random_rows(width, RK_INT32, 37, width), *wide = MAKE(rk_astype, x, RK_FLOAT32);
         for (int64_t axis = 0; axis < 2; axis++) {
             const rk_reduce_options options = {&axis, 1, true};
-            CHECK(same(MAKE(rk_astype, MAKE(rk_reduce, RK_SUM, wide, &options), RK_INT32),
-                       MAKE(rk_reduce, RK_SUM, x, &options)));
-            rk_tensor *gaps = MAKE(rk_binary, RK_SUBTRACT, x, MAKE(rk_reduce, RK_MAX, wide, &options));
-            rk_tensor *largest = MAKE(rk_reduce, RK_MAX, gaps, &options);
+            CHECK(same(MAKE(rk_astype, MAKE(rk_reduce, RK_REDUCE_SUM, wide, &options), RK_INT32),
+                       MAKE(rk_reduce, RK_REDUCE_SUM, x, &options)));
+            rk_tensor *gaps = MAKE(rk_binary, RK_SUBTRACT, x, MAKE(rk_reduce, RK_REDUCE_MAX, wide, &options));
+            rk_tensor *largest = MAKE(rk_reduce, RK_REDUCE_MAX, gaps, &options);
             CHECK(same(largest, MAKE(rk_full_like, largest, NULL, RK_DTYPE_DEFAULT)));
         }
     }
     rk_tensor *joined = MAKE(rk_concat, (rk_tensor *[]){FLOATS(1, 7), IDS(7, 3)}, 2, 0);
-    CHECK(same(MAKE(rk_reduce, RK_ARGMAX, joined, NULL), MAKE(rk_scalar_int, 1, RK_INT64)));
+    CHECK(same(MAKE(rk_reduce, RK_REDUCE_ARGMAX, joined, NULL), MAKE(rk_scalar_int, 1, RK_INT64)));
     CHECK(same(MAKE(rk_clip, joined, FLOATS(2), FLOATS(5)), FLOATS(2, 5, 5, 3)));
     CHECK(same(MAKE(rk_binary, RK_ADD, IDS(INT64_MAX), IDS(1)), IDS(INT64_MIN)));
 }
 
+static void compute_near_zero(rk_tensor **results) {
+    rk_tensor *seed = MAKE(rk_scalar_int, 1, RK_INT64), *param = random_rows(1, RK_FLOAT32, 300, 500);
+    results[0] = MAKE(rk_scalar, 1e-40, RK_FLOAT32);
+    results[1] = MAKE(rk_scalar_int, (1 << 24) + 1, RK_FLOAT32);
+    results[2] = MAKE(rk_uniform, &(rk_tensor_spec){RK_FLOAT32, 1, {99}}, -0x1p-147, 0, seed);
+    results[3] = MAKE(rk_binary, RK_MULTIPLY, param, results[0]);
+    results[4] = MAKE(rk_full_like, param, NULL, RK_FLOAT32);
+    OK(rk_update(RK_SGD, &results[4], &param, 1, results[0], NULL));
+}
+
+static void test_the_callers_floating_point_mode_changes_no_bit_and_is_kept(void) {
+    rk_tensor *usual[5], *results[5];
+    fenv_t saved;
+    compute_near_zero(usual);
+    CHECK(*(float *)rk_tensor_data(usual[0]) == 1e-40F && *(float *)rk_tensor_data(usual[4]) != 0);
+    CHECK(fegetenv(&saved) == 0 && fesetround(FE_UPWARD) == 0);
+#ifdef __x86_64__
+    const unsigned flush_to_zero = 0x8040;
+    _mm_setcsr(_mm_getcsr() | flush_to_zero);
+#endif
+    compute_near_zero(results);
+#ifdef __x86_64__
+    CHECK((_mm_getcsr() & flush_to_zero) == flush_to_zero);
+#endif
+    CHECK(fegetround() == FE_UPWARD && fesetenv(&saved) == 0);
+    for (int i = 0; i < COUNT(results); i++)
+        CHECK(same(results[i], usual[i]));
+}
+
 int main(void) {
+    run(test_the_callers_floating_point_mode_changes_no_bit_and_is_kept);
     run(test_wrapped_memory_is_released_after_its_last_view);
     run(test_unaligned_memory);
     run(test_bad_tensors_are_refused);

@@ -108,6 +108,10 @@ def answer_for_vast_but_empty_tensors():
     for reduce in (rk.sum, rk.mean, rk.max):
         print(reduce.__name__, flush=True)
         assert pulled_back(partial(reduce, axis=1), x)[0].shape == x.shape
+    print("others", flush=True)
+    assert rk.index_add(rk.zeros((n, 0)), rk.zeros(0, "int64"), rk.zeros((n, 0)), axis=1).shape == (n, 0)
+    assert rk.index_add(rk.zeros((n, 300, 0)), np.arange(300), rk.zeros((n, 300, 0)), axis=1).shape == (n, 300, 0)
+    assert rk.sum(rk.zeros((n, 0)), 0).shape == rk.max(rk.zeros((0, 2**60)), 1).shape == (0,)
     for mode in ("sum", "max"):
         print("bags", mode, flush=True)
         bags = partial(rk.embedding_bag, ids=rk.zeros((n, 0), "int64"), mode=mode)

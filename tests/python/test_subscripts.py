@@ -89,9 +89,10 @@ def test_an_assigned_scalar_takes_the_dtype_of_the_tensor():
     assert t.item() == 0.1
 
 
-def test_elements_cannot_be_deleted():
-    with raises(TypeError):
-        del rk.zeros((2,))[0]
+@pytest.mark.parametrize("key", [0, ..., None, [0]])
+def test_elements_cannot_be_deleted(key):
+    with raises(TypeError, "cannot be deleted"):
+        del rk.zeros((2,))[key]
 
 
 @pytest.mark.parametrize("size", [6, 300_000])

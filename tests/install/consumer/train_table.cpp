@@ -28,7 +28,7 @@ float step(rk_tensor *table, rk_tensor *ids, rk_tensor *lr) {
     check(rk_tape_begin(&table, 1, &tape));
     const std::unique_ptr<rk_tape, decltype(&rk_tape_free)> owner(tape, rk_tape_free);
     const Tensor rows = make(rk_embedding_lookup, table, ids, nullptr);
-    const Tensor loss = make(rk_reduce, RK_SUM, make(rk_unary, RK_SQUARE, rows.get()).get(), nullptr);
+    const Tensor loss = make(rk_reduce, RK_REDUCE_SUM, make(rk_unary, RK_SQUARE, rows.get()).get(), nullptr);
     rk_tensor *output = loss.get();
     check(rk_tape_end(tape, &output, 1));
 

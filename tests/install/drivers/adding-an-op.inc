@@ -10,7 +10,7 @@ static rk_status sum_of_rows(void *context, rk_tensor **loss) {
     rk_tensor *rows;
     (void)context;
     RKI_TRY(rk_take_rows(table, ids, RK_BOUNDS_SIGNED, &rows));
-    return rk_reduce(RK_SUM, rows, NULL, loss);
+    return rk_reduce(RK_REDUCE_SUM, rows, NULL, loss);
 }
 
 static rk_tensor *vector_of(int64_t *values, int64_t count) {

@@ -1,0 +1,124 @@
+/* Tensors of any strides over a script's own memory, their elements, and digests. */
+#include "script.h"
+
+#include "core/layout.h"
+#include "core/number.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+void report(const char *text, const char *file, int line) {
+    (void)fprintf(stderr, "%s:%d: failed: %s\nlast error: %s\n", file, line, text, rk_last_error());
+    abort();
+}
+
+static uint64_t mix(uint64_t hash, uint64_t value) {
+    hash = (hash ^ value) * 0x9e3779b97f4a7c15u + 1;
+    return hash ^ hash >> 29;
+}
+
+/* Walks a tensor's elements in row-major order. */
+typedef struct cursor {
+    int64_t offset, indices[RK_MAX_NDIM];
+} cursor;
+
+static void advance(cursor *at, const rk_tensor *tensor) {
+    for (int axis = tensor->ndim - 1; axis >= 0; axis--) {
+        at->offset += tensor->strides[axis];
+        if (++at->indices[axis] < tensor->shape[axis])
+            return;
+        at->offset -= tensor->strides[axis] * tensor->shape[axis];
+        at->indices[axis] = 0;
+    }
+}
+
+static void store_special(char *address, rk_dtype dtype, uint64_t random) {
+    static const double floats[] = {NAN, INFINITY, -INFINITY, -0.0, 0, 1e-40, 6e-8, 65504, 3e38, -3e38, 1e300, 16777217};
+    static const int64_t integers[] = {INT64_MIN, INT64_MAX, -1, INT32_MIN, INT32_MAX, UINT32_MAX, 128, 255, 32768, 2};
+    if (rki_is_float(dtype))
+        rki_store_double(address, dtype, floats[random % RKI_COUNT(floats)]);
+    else if (dtype == RK_BOOL)
+        *address = (char)random;
+    else
+        rki_store_wrapped(address, dtype, (uint64_t)integers[random % RKI_COUNT(integers)]);
+}
+
+static int64_t choose_id(const leaf *spec, uint64_t random, int64_t index, int64_t count) {
+    const uint64_t limit = (uint64_t)rki_max(spec->limit, 1);
+    switch (spec->filling) {
+    case SKEWED_IDS: return (int64_t)((random >> 8) % limit >> random % 16);
+    case EQUAL_IDS: return (int64_t)(spec->seed % limit);
+    case SORTED_IDS: return (int64_t)((double)index / (double)count * (double)limit);
+    case STRAY_IDS: return (int64_t)((random >> 8) % limit + (random % 8 == 0 ? -limit : random % 8 == 1 ? limit : 0));
+    case OFFSETS:
+        if (index == count - 1 || index == 0)
+            return index ? spec->limit : 0;
+        return spec->limit * (index - (int64_t)(random % 2)) / (count - 1) / (1 + spec->seed % 4);
+    default: return (int64_t)(random % limit);
+    }
+}
+
+void fill_leaf(const leaf *spec, uint64_t salt, const rk_tensor *tensor) {
+    cursor at = {0};
+    uint64_t random = mix(salt, spec->seed);
+    for (int64_t i = 0; i < tensor->size; i++, advance(&at, tensor)) {
+        char *address = tensor->data + at.offset;
+        random = mix(random, (uint64_t)i);
+        if (spec->filling == CONSTANT)
+            rki_store_double(address, spec->dtype, spec->constant);
+        else if ((spec->filling == SPECIAL_NUMBERS && random >> 62 == 0) ||
+                 (spec->filling == STRAY_IDS && random >> 59 == 0))
+            store_special(address, spec->dtype, random);
+        else if (spec->filling <= SPECIAL_NUMBERS)
+            rki_store_double(address, spec->dtype, (double)(random % 8191) / 977 - (spec->seed % 2 ? 0 : 4));
+        else
+            rki_store_integer(address, spec->dtype, choose_id(spec, random, i, tensor->size), false);
+    }
+}
+
+static void choose_strides(const leaf *spec, int64_t *strides) {
+    const int ndim = spec->extent.ndim;
+    int64_t step = rki_itemsize(spec->dtype);
+    for (int i = ndim - 1; i >= 0; i--) {
+        const int axis = (i + spec->innermost) % ndim;
+        step *= spec->spaced >> axis & 1 && step < MAX_LEAF_ELEMENTS ? 2 : 1;
+        strides[axis] = spec->repeated >> axis & 1 ? 0 : spec->reversed >> axis & 1 ? -step : step;
+        step *= rki_max(1, rki_min(spec->extent.shape[axis], MAX_LEAF_ELEMENTS / (1 + step / MAX_LEAF_ELEMENTS / 64)));
+        if (spec->is_interleaved)
+            step = llabs(strides[axis]) + rki_itemsize(spec->dtype);
+    }
+}
+
+rk_tensor *new_leaf(const leaf *spec, uint64_t salt) {
+    int64_t strides[RK_MAX_NDIM], before = spec->is_misaligned, after = rki_itemsize(spec->dtype);
+    bool is_empty = false;
+    choose_strides(spec, strides);
+    for (int axis = 0; axis < spec->extent.ndim; axis++)
+        is_empty |= spec->extent.shape[axis] == 0;
+    for (int axis = 0; axis < spec->extent.ndim && !is_empty; axis++)
+        *(strides[axis] < 0 ? &before : &after) += llabs(strides[axis]) * (spec->extent.shape[axis] - 1);
+    char *memory = calloc(1, is_empty ? 1 : (size_t)(before + after));
+    const rk_wrap_options options = {is_empty ? NULL : strides, free, memory, RK_CPU, spec->is_read_only};
+    rk_tensor *tensor;
+    REQUIRE(rk_tensor_wrap(memory + before, spec->dtype, spec->extent.ndim, spec->extent.shape, &options, &tensor) ==
+            RK_OK);
+    fill_leaf(spec, salt, tensor);
+    return tensor;
+}
+
+uint64_t digest(uint64_t hash, const rk_tensor *tensor) {
+    if (!tensor)
+        return mix(hash, 0);
+    hash = mix(hash, tensor->dtype);
+    for (int axis = 0; axis < tensor->ndim; axis++)
+        hash = mix(hash, (uint64_t)tensor->shape[axis]);
+    if (rki_is_rows(tensor))
+        return digest(digest(hash, tensor->parts[RKI_INDICES]), tensor->parts[RKI_VALUES]);
+    cursor at = {0};
+    for (int64_t i = 0; i < tensor->size; i++, advance(&at, tensor)) {
+        const rki_element element = rki_load(tensor->data + at.offset, tensor->dtype);
+        const bool is_nan = rki_is_float(tensor->dtype) && isnan(rki_double_in(element, tensor->dtype));
+        hash = mix(hash, is_nan ? UINT64_MAX : element.u64);
+    }
+    return hash;
+}
