@@ -1,8 +1,8 @@
 /* The libFuzzer target. It requires that a script gives the same results and messages on a tuned instruction set as on
- * the portable one, and from a graph as eagerly, and that it leaks nothing. */
+ * the portable one, and from a graph as eagerly, that it survives a failed allocation, and that it leaks nothing. */
 #include "script.h"
 
-#define HEADER_BYTES 4
+#define HEADER_BYTES 6
 
 static script the_script;
 
@@ -43,12 +43,17 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t count) {
     const int64_t live = count_live_memory();
     is_over_budget = false;
     use_machine((machine){0, 1, 1, 1 << 20});
-    write_script(bytes + HEADER_BYTES, count - HEADER_BYTES, &the_script, portable);
+    write_script(bytes + HEADER_BYTES, count - HEADER_BYTES, NULL, &the_script, portable);
     use_machine((machine){1 + bytes[0] % 2, 1 + bytes[0] / 2 % 4, 1 + bytes[0] / 8, INT64_C(64) << bytes[1] % 16});
     if (!is_over_budget)
         compare_with_portable(&the_script, portable);
     if (!is_over_budget)
         compare_compiled_with_eager(&the_script, (variation){bytes[2] / 8, bytes[2] % 8, bytes[3] % 10});
+    if (!is_over_budget && bytes[4] >= 128) {
+        const baseline expected = find_baseline(&the_script);
+        survive_shortage(&the_script, bytes[4] % 3, (shortage){bytes[5] >> bytes[4] / 8 % 4, bytes[4] / 4 % 2},
+                         &expected);
+    }
     REQUIRE(count_live_memory() == live);
     return 0;
 }

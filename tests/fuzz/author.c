@@ -4,7 +4,9 @@
 #include "core/number.h"
 
 /* Leaves room for the calls that end the gradients which have begun. */
-#define MOST_CHOSEN_CALLS (MAX_CALLS - 8)
+#define MOST_CHOSEN_CALLS (MAX_CALLS - 9)
+/* More calls on large tensors would take most of a search's time. */
+#define ENOUGH_ELEMENTS 20000
 
 int choose(author *a, int count) {
     return a->next < a->end ? *a->next++ % count : 0;
@@ -74,6 +76,15 @@ int64_t length_of(const rk_tensor *tensor, int64_t axis, int *place) {
     return exists ? tensor->shape[*place] : 1;
 }
 
+static void count_elements(author *a, int r) {
+    const rk_tensor *tensor = tensor_in(a, r);
+    a->script->num_elements += !tensor ? 0 : rki_is_rows(tensor) ? tensor->parts[RKI_VALUES]->size : tensor->size;
+}
+
+static bool is_full(const script *p) {
+    return p->num_calls >= MOST_CHOSEN_CALLS || p->num_elements > ENOUGH_ELEMENTS;
+}
+
 /* ---- Leaves ---- */
 
 /* Only a tensor without elements keeps a vast length. */
@@ -107,6 +118,7 @@ static int add_leaf(author *a, leaf spec) {
     a->script->leaves[r] = spec;
     a->script->is_output[r] = false;
     a->session.registers[r] = new_leaf(&spec, 0);
+    count_elements(a, r);
     return r;
 }
 
@@ -160,8 +172,8 @@ int fitting_ids(author *a, extent e, int64_t limit) {
         return any_tensor(a);
     if (kind < 40 || a->latest_ids == NONE || tensor_in(a, a->latest_ids)->ndim != e.ndim ||
         a->script->leaves[a->latest_ids].limit != limit)
-        a->latest_ids = add_leaf(
-            a, (leaf){choose_id_dtype(a), e, .filling = fillings[kind % RKI_COUNT(fillings)], .limit = limit});
+        a->latest_ids =
+            add_leaf(a, (leaf){choose_id_dtype(a), e, .filling = fillings[kind % RKI_COUNT(fillings)], .limit = limit});
     return a->latest_ids;
 }
 
@@ -193,6 +205,7 @@ call *write_call(author *a, call c) {
     c.is_left_out = a->outcomes[p->num_calls].status != RK_OK;
     for (int i = MAX_RESULTS - 1; i >= 0; i--) {
         p->is_output[c.results[i]] = tensor_in(a, c.results[i]) && (outputs >> 2 * i & 3) == 0;
+        count_elements(a, c.results[i]);
         a->latest = tensor_in(a, c.results[i]) ? c.results[i] : a->latest;
     }
     p->calls[p->num_calls] = c;
@@ -208,21 +221,28 @@ static const function *choose_function(author *a, const function *functions) {
 
 void write_any_call(author *a) {
     const int kind = choose(a, 16);
-    if (a->script->num_calls >= MOST_CHOSEN_CALLS)
+    if (is_full(a->script))
         return;
-    if (kind >= 13 && a->depth < 2)
+    const function *focus = a->focus;
+    a->focus = NULL;
+    if (focus)
+        write_call(a, (call){focus});
+    else if (kind >= 13 && a->depth < 2)
         write_gradient(a);
     else
-        write_call(a, (call){choose_function(a, kind < 6 ? index_functions
+        write_call(a, (call){choose_function(a, kind < 6    ? index_functions
                                                 : kind < 12 ? dense_functions
                                                             : training_functions)});
 }
 
-void write_script(const uint8_t *bytes, size_t count, script *p, outcome outcomes[MAX_CALLS]) {
-    author a = {bytes, bytes + count, p, .outcomes = outcomes};
+void write_script(const uint8_t *bytes, size_t count, const function *focus, script *p, outcome outcomes[MAX_CALLS]) {
+    author a = {bytes, bytes + count, p, .outcomes = outcomes, focus};
     p->num_calls = 0;
+    p->num_elements = 0;
     p->num_registers = NONE + 1;
-    while (a.next < a.end && p->num_calls < MOST_CHOSEN_CALLS)
+    if (focus)
+        write_gradient(&a);
+    while (!focus && a.next < a.end && !is_full(p))
         write_any_call(&a);
     p->is_output[a.latest] = a.latest != NONE;
     close_session(&a.session, p);

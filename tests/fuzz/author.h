@@ -10,9 +10,10 @@ struct author {
     script *script;
     session session;
     outcome *outcomes;
-    int latest;     /* the register that the next call most likely works on */
-    int latest_ids; /* likewise, if they fit */
-    int depth;      /* of the tapes that are recording */
+    const function *focus; /* of the next call, if not NULL */
+    int latest;            /* the register that the next call most likely works on */
+    int latest_ids;        /* likewise, if they fit */
+    int depth;             /* of the tapes that are recording */
 };
 
 /* From 0 to count - 1. */

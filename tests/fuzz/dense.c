@@ -91,7 +91,7 @@ static void choose_reduce(author *a, call *c) {
     for (int axis = 0; axis < ndim; axis++)
         if (mask >> axis & 1)
             axes.shape[axes.ndim++] = usually(a, mask >> 7 ? axis - ndim : axis);
-    c->numbers[0] = choose_option(a, RK_ARGMAX + 1);
+    c->numbers[0] = choose_option(a, RK_REDUCE_ARGMAX + 1);
     c->numbers[1] = choose(a, 2);
     store_list(c->numbers + 2, axes);
 }

@@ -303,8 +303,11 @@ static rk_status run_rows(arguments *x) {
     return rk_rows(x->in[IDS], x->in[X], (int)x->numbers[0], x->numbers + 1, x->results);
 }
 
-static void choose_any(author *a, call *c) {
-    c->in[X] = any_tensor(a);
+static void choose_row_tensor(author *a, call *c) {
+    static const function make_rows = {"rows", choose_rows, run_rows};
+    if ((a->latest == NONE || !rki_is_rows(tensor_in(a, a->latest))) && !rarely(a))
+        write_call(a, (call){&make_rows});
+    c->in[X] = rarely(a) || a->latest == NONE ? any_tensor(a) : a->latest;
 }
 
 static rk_status run_coalesce(arguments *x) {
@@ -331,8 +334,8 @@ const function index_functions[] = {
     {"segment_reduce", choose_segment_reduce, run_segment_reduce, TAKES_OUT},
     {"unique", choose_unique, run_unique},
     {"rows", choose_rows, run_rows},
-    {"rows_coalesce", choose_any, run_coalesce},
-    {"rows_to_dense", choose_any, run_to_dense},
+    {"rows_coalesce", choose_row_tensor, run_coalesce},
+    {"rows_to_dense", choose_row_tensor, run_to_dense},
     {"map_file", choose_mapped_lookup, run_mapped_lookup},
     {NULL},
 };

@@ -33,7 +33,8 @@ static void advance(cursor *at, const rk_tensor *tensor) {
 }
 
 static void store_special(char *address, rk_dtype dtype, uint64_t random) {
-    static const double floats[] = {NAN, INFINITY, -INFINITY, -0.0, 0, 1e-40, 6e-8, 65504, 3e38, -3e38, 1e300, 16777217};
+    static const double floats[] = {NAN,  INFINITY, -INFINITY, -0.0,  0,     1e-40,
+                                    6e-8, 65504,    3e38,      -3e38, 1e300, 16777217};
     static const int64_t integers[] = {INT64_MIN, INT64_MAX, -1, INT32_MIN, INT32_MAX, UINT32_MAX, 128, 255, 32768, 2};
     if (rki_is_float(dtype))
         rki_store_double(address, dtype, floats[random % RKI_COUNT(floats)]);

@@ -9,7 +9,7 @@
 #include <errno.h>
 #include <sys/mman.h>
 
-#define BUDGET_BYTES ((size_t)8 << 20)
+#define BUDGET_BYTES ((size_t)2 << 20)
 
 // NOLINTBEGIN(bugprone-reserved-identifier, misc-use-internal-linkage): the linker prescribes these names.
 rk_status __real_rki_cpu_backend(const rki_backend **result);

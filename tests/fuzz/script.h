@@ -12,7 +12,7 @@
 #define MAX_RESULTS 3
 #define MAX_NUMBERS 16
 #define MAX_REGISTERS (MAX_CALLS * (MAX_OPERANDS + MAX_RESULTS + 1) + 1)
-#define MAX_LEAF_ELEMENTS (1 << 18)
+#define MAX_LEAF_ELEMENTS (1 << 17)
 /* The register of an operand that is NULL. */
 #define NONE 0
 
@@ -98,6 +98,7 @@ typedef struct script {
     leaf leaves[MAX_REGISTERS];
     bool is_output[MAX_REGISTERS];
     int num_calls, num_registers;
+    int64_t num_elements; /* in all the registers */
 } script;
 
 /* ---- session.c: running a script ---- */
@@ -143,8 +144,9 @@ bool replay(session *s, const script *p, const rk_graph *graph, outcome *result)
 
 /* ---- author.c ---- */
 
-/* Writes a script, and runs it on the way, since each call is chosen to fit the results before it. */
-void write_script(const uint8_t *bytes, size_t count, script *p, outcome outcomes[MAX_CALLS]);
+/* Writes a script, and runs it on the way, since each call is chosen to fit the results before it. With a
+ * `focus`, it is one gradient, whose first call is of that function. */
+void write_script(const uint8_t *bytes, size_t count, const function *focus, script *p, outcome outcomes[MAX_CALLS]);
 
 /* ---- machine.c: what the library finds around it, through the linker's --wrap ---- */
 
@@ -171,5 +173,21 @@ extern shortage the_shortage;
 
 /* Blocks from malloc and bytes of tensors, after the caches have been emptied. */
 int64_t count_live_memory(void);
+
+/* ---- shortage.c ---- */
+
+typedef enum mode { EAGER, RECORDING, REPLAY } mode;
+
+/* What a script does when memory is plentiful. */
+typedef struct baseline {
+    outcome outcome;
+    uint64_t states[MAX_CALLS + 1];
+} baseline;
+
+baseline find_baseline(const script *p);
+
+/* Requires that either the result is the baseline's, or RK_ERROR_MEMORY comes back and the failing call has written
+ * nothing; and that nothing leaks. False if the script made too few allocations for one to fail. */
+bool survive_shortage(const script *p, mode m, shortage lack, const baseline *expected);
 
 #endif

@@ -89,7 +89,7 @@ static void choose_one(author *a, call *c) {
 }
 
 static rk_status mean_of(void *x, rk_tensor **loss) {
-    return rk_reduce(RK_MEAN, x, NULL, loss);
+    return rk_reduce(RK_REDUCE_MEAN, x, NULL, loss);
 }
 
 static rk_status run_value_and_grad(arguments *x) {
