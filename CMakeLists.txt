@@ -25,9 +25,14 @@ add_compile_options(-Wall -Wextra -Wno-missing-field-initializers $<$<BOOL:${ROW
 if(ROWKIT_SANITIZE)
   add_compile_options(-fsanitize=${ROWKIT_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
   add_link_options(-fsanitize=${ROWKIT_SANITIZE})
+  add_compile_definitions(RKI_INSTRUMENTED)
   if(ROWKIT_SANITIZE MATCHES address AND CMAKE_C_COMPILER_ID MATCHES Clang)
     # GCC defines it by itself.
     add_compile_definitions(__SANITIZE_ADDRESS__)
+  endif()
+  if(ROWKIT_SANITIZE MATCHES fuzzer)
+    # Tracing comparisons is slow, and says little about bytes that only make choices.
+    add_compile_options(-fno-sanitize-coverage=trace-cmp)
   endif()
 endif()
 

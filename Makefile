@@ -1,12 +1,12 @@
 # Each target sets up what it needs. They use a C compiler, and Python 3.11 or later with its headers.
 PYTHON ?= python3
-SANITIZE ?= address,undefined
-# More options for pytest in test-stand-in, test-sanitized and test-gpu, and for the benchmarks.
+# More options for pytest in the targets other than `test`, for the fuzzers, and for the benchmarks.
 ARGS ?=
 
 BIN := .venv/bin
 PIP := -m pip install --quiet --disable-pip-version-check
 WITH_TOOLS := MAKEFLAGS= PATH="$(CURDIR)/$(BIN):$$PATH"
+COMMA := ,
 PROCESSORS := $(shell getconf _NPROCESSORS_ONLN)
 C_FILES := $(shell find include src python/binding tests examples/c \
 	-name '*.[ch]' -o -name '*.cu' -o -name '*.cuh' -o -name '*.cpp')
@@ -25,8 +25,8 @@ endif
 HAS_GPU = $(shell nvidia-smi --list-gpus 2>/dev/null | grep '^GPU')
 FOR_THIS_MACHINE = $(if $(HAS_GPU),ROWKIT_CUDA_ARCHITECTURES=native,ROWKIT_CUDA=OFF)
 
-.PHONY: demo test test-c test-python test-arm test-stand-in test-sanitized cuda test-gpu lint format bench bench-gpu clean \
-	compare-mindspore torch
+.PHONY: demo test test-c test-python test-arm test-large test-install test-sanitized test-sanitized-python test-races \
+	fuzz fuzz-api fuzz-ckpt test-stand-in cuda test-gpu lint format bench bench-gpu clean compare-mindspore torch
 
 # $(call option,flag,variable) passes a variable that is set as one word, whatever characters it holds.
 option = $(if $(value $(2)),$(1) '$(subst ','\'',$(value $(2)))')
@@ -63,17 +63,47 @@ test-arm: test-c
 	build/c/tests/c/digests >build/arm/expected.txt
 	ROWKIT_ISA=neon qemu-aarch64 -L /usr/aarch64-linux-gnu build/arm/tests/c/digests | diff build/arm/expected.txt -
 
+test-large: .venv/.rowkit .venv/.test
+	$(BIN)/python -m pytest tests/large $(ARGS)
+
+# Needs Clang, a C++ compiler and pkg-config.
+test-install: .venv/.rowkit .venv/.test
+	$(BIN)/python -m pytest tests/install $(ARGS)
+
+# ---- Instrumented builds ----
+
+INSTRUMENTED := -DCMAKE_BUILD_TYPE=Debug -DCMAKE_C_FLAGS_DEBUG="-O1 -g1" -DCMAKE_CXX_FLAGS_DEBUG=-g1
+WITH_BINDING := -DROWKIT_BINDING=ON -DPython_EXECUTABLE="$(CURDIR)/$(BIN)/python"
+
+test-sanitized: .venv/.build
+	$(call c-tests,build/sanitized,$(INSTRUMENTED) -DROWKIT_SANITIZE=address$(COMMA)undefined -DROWKIT_EMULATE_AVX512=ON \
+		$(WITH_BINDING))
+
+test-sanitized-python: test-sanitized .venv/.rowkit .venv/.test
+	tests/sanitized-python -m pytest $(ARGS)
+
+test-races: .venv/.build
+	$(call c-tests,build/races,$(INSTRUMENTED) -DROWKIT_SANITIZE=thread -DCMAKE_CXX_COMPILER=NOTFOUND,--tests-regex ^test_)
+
+fuzz: fuzz-api fuzz-ckpt
+
+# Needs Clang and its runtime, which is Debian's libclang-rt-dev. A run with ARGS keeps its corpus for the next.
+fuzz-api: .venv/.build
+	$(call configure,build/fuzz,$(INSTRUMENTED) -DROWKIT_SANITIZE=address$(COMMA)undefined$(COMMA)fuzzer-no-link \
+		-DROWKIT_TESTS=ON -DROWKIT_CUDA=OFF -DCMAKE_C_COMPILER=clang -DCMAKE_CXX_COMPILER=NOTFOUND)
+	$(WITH_TOOLS) cmake --build build/fuzz --target fuzz_api
+	mkdir -p build/fuzz/corpus
+	cd build/fuzz && tests/fuzz/fuzz_api -entropic=0 -max_len=250 -len_control=0 -timeout=20 \
+		$(if $(ARGS),$(ARGS) corpus,-seed=1 -runs=1500 -verbosity=0 -print_final_stats=1)
+
+fuzz-ckpt: .venv/.rowkit .venv/.fuzz
+	$(BIN)/python tests/fuzz/ckpt.py $(or $(ARGS),-seed=1 -runs=6000 -verbosity=0 -print_final_stats=1)
+
 # ---- The CUDA back end without a GPU. The stand-in needs a C++ compiler, and `cuda` needs nvcc. ----
 
 test-stand-in: test-c .venv/.rowkit .venv/.test
 	ROWKIT_CUDA_LIBRARY="$(CURDIR)/build/c/librowkit_stand_in.so" $(BIN)/python -m pytest tests/python/gpu \
 		tests/python/mindspore tests/python/examples/test_word_vectors.py $(ARGS)
-
-test-sanitized: .venv/.rowkit .venv/.test
-	$(call c-tests,build/sanitized,-DCMAKE_BUILD_TYPE=Debug -DCMAKE_C_FLAGS_DEBUG="-O1 -g1" -DCMAKE_CXX_FLAGS_DEBUG=-g1 \
-		-DROWKIT_SANITIZE=$(SANITIZE) \
-		-DROWKIT_EMULATE_AVX512=ON -DROWKIT_BINDING=ON -DPython_EXECUTABLE="$(CURDIR)/$(BIN)/python")
-	$(if $(findstring address,$(SANITIZE)),tests/sanitized-python -m pytest tests/python/gpu $(ARGS))
 
 cuda: .venv/.build
 	$(call configure,build/cuda,-DROWKIT_CUDA=ON)
@@ -150,6 +180,10 @@ clean:
 
 .venv/.test: .venv/.build tests/requirements.txt
 	$(BIN)/python $(PIP) -r tests/requirements.txt
+	@touch $@
+
+.venv/.fuzz: .venv/.build tests/fuzz/requirements.txt
+	$(BIN)/python $(PIP) -r tests/fuzz/requirements.txt
 	@touch $@
 
 .venv/.lint: .venv/.build .ci/linters.txt

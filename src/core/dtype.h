@@ -7,7 +7,7 @@
 /* For functions that are written once and specialised by constant arguments. GPU kernels may call them too. */
 #ifdef __CUDACC__
 #define RKI_INLINE static __host__ __device__ __forceinline__
-#elif defined(__SANITIZE_ADDRESS__)
+#elif defined(RKI_INSTRUMENTED)
 /* Instrumenting every specialisation would take the compiler ten minutes. */
 #define RKI_INLINE static inline
 #else

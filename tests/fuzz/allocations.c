@@ -23,9 +23,7 @@ static void fail_each(const script *p, mode m, bool lasts, const baseline *expec
 static bool try_script(const function *focus) {
     const uint64_t seed = (uint64_t)num_scripts++;
     uint8_t bytes[SCRIPT_BYTES];
-    uint64_t random = seed * 0x9e3779b97f4a7c15u + 1;
-    for (int i = 0; i < SCRIPT_BYTES; i++)
-        bytes[i] = (uint8_t)((random = random * 6364136223846793005u + 1442695040888963407u) >> 56);
+    fill_bytes(seed, bytes, sizeof bytes);
     script *p = &the_script;
     use_machine((machine){(int)(seed % 3), 1 + (int)(seed % 4), 3, 4096});
     size_t count = sizeof bytes;

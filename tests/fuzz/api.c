@@ -35,7 +35,6 @@ static void compare_compiled_with_eager(const script *p, variation v) {
     close_session(&compiled, p);
 }
 
-// NOLINTNEXTLINE(misc-use-internal-linkage): libFuzzer calls it.
 int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t count) {
     if (count <= HEADER_BYTES)
         return 0;

@@ -17,6 +17,11 @@ static uint64_t mix(uint64_t hash, uint64_t value) {
     return hash ^ hash >> 29;
 }
 
+void fill_bytes(uint64_t seed, uint8_t *bytes, size_t count) {
+    for (size_t i = 0; i < count; i++)
+        bytes[i] = (uint8_t)((seed = mix(seed, i)) >> 56);
+}
+
 /* Walks a tensor's elements in row-major order. */
 typedef struct cursor {
     int64_t offset, indices[RK_MAX_NDIM];

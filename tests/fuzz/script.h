@@ -56,6 +56,8 @@ rk_tensor *new_leaf(const leaf *spec, uint64_t salt);
 
 void fill_leaf(const leaf *spec, uint64_t salt, const rk_tensor *tensor);
 
+void fill_bytes(uint64_t seed, uint8_t *bytes, size_t count);
+
 /* Hashes a tensor's dtype, shape and elements into `hash`, with all NaNs alike. */
 uint64_t digest(uint64_t hash, const rk_tensor *tensor);
 
@@ -189,5 +191,9 @@ baseline find_baseline(const script *p);
 /* Requires that either the result is the baseline's, or RK_ERROR_MEMORY comes back and the failing call has written
  * nothing; and that nothing leaks. False if the script made too few allocations for one to fail. */
 bool survive_shortage(const script *p, mode m, shortage lack, const baseline *expected);
+
+/* ---- api.c ---- */
+
+int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t count);
 
 #endif

@@ -21,9 +21,14 @@ static bool is_input(const leaf *spec) {
 }
 
 static rk_tensor *new_varied_leaf(leaf spec, variation v) {
-    for (int axis = 0; axis < spec.extent.ndim && is_input(&spec); axis++)
-        if (spec.extent.shape[axis] == v.from)
-            spec.extent.shape[axis] = v.to;
+    extent varied = spec.extent;
+    double size = 1;
+    for (int axis = 0; axis < varied.ndim; axis++) {
+        varied.shape[axis] = varied.shape[axis] == v.from ? v.to : varied.shape[axis];
+        size *= (double)(varied.shape[axis] ? varied.shape[axis] : 1);
+    }
+    if (is_input(&spec) && size <= MAX_LEAF_ELEMENTS)
+        spec.extent = varied;
     if (is_input(&spec) && spec.limit == v.from)
         spec.limit = v.to;
     return new_leaf(&spec, v.salt);

@@ -200,7 +200,7 @@ def test_the_read_only_flag_is_honoured():
         ((2,), {"code": capsules.COMPLEX, "bits": 64}),
         ((2,), {"bits": 8}),
         ((2,), {"lanes": 4}),
-        ((2,), {"device_type": capsules.CUDA}),
+        ((2,), {"device_type": capsules.CUDA, "device_id": 99}),
         ((2,), {"major": 2}),
         ((2,), {"ndim": -1}),
         ((1,) * 9, {}),
