@@ -14,6 +14,13 @@
 #define DOUBLE_TILE_VECS 16
 #define HAS_DOUBLE_TILES (VEC_BYTES == 64)
 
+/* Without inlining the counts are not constants, and unrolling would take the compiler minutes. */
+#ifdef RKI_INSTRUMENTED
+#define UNROLLED
+#else
+#define UNROLLED _Pragma("GCC unroll 16")
+#endif
+
 /* A minimum is a MAXIMUM of reversed numbers, and so is the last term, with the others left out. */
 typedef enum fold { SUM, WEIGHTED_SUM, MAXIMUM, PRODUCT } fold;
 
@@ -50,7 +57,7 @@ RKI_INLINE vec read_tile(const char *start, tile t, int index, rk_dtype dtype) {
 }
 
 RKI_INLINE void write_tile(char *start, tile t, const vec *sums, rk_dtype dtype) {
-#pragma GCC unroll 16
+    UNROLLED
     for (int index = 0; index < count_vectors(t); index++) {
         char *address = start + column_of(t, index, dtype) * rki_itemsize(dtype);
         if (t.vecs)
@@ -70,7 +77,7 @@ RKI_INLINE void prefetch_line(const char *address, bool is_near) {
 /* Asks for every line of a tile, with no branch that depends on where the row lies. */
 RKI_INLINE void prefetch_tile(const char *start, tile t, rk_dtype dtype, bool is_aligned, bool is_near) {
     const int64_t size = rki_itemsize(dtype), per_line = LINE_BYTES / (vec_lanes(dtype) * size);
-#pragma GCC unroll 16
+    UNROLLED
     for (int index = 0; index < count_vectors(t); index++)
         if (index % per_line == 0)
             prefetch_line(address_of(start, t, index, dtype), is_near);
@@ -126,7 +133,7 @@ RKI_INLINE void read_term(vec *values, const block *b, walker source, int64_t te
     const char *row = bits ? fetch_codes(b, term, t, bits) : fetch(source, term, t, dtype);
     const vec scale = bits ? vec_splat(row + b->code_bytes, 4) : VEC_ZERO,
               bias = bits ? vec_splat(row + b->code_bytes + 4, 4) : VEC_ZERO;
-#pragma GCC unroll 16
+    UNROLLED
     for (int index = 0; index < count_vectors(t); index++) {
         const int64_t column = b->first_column + t.column + column_of(t, index, dtype);
         if (bits)
@@ -141,7 +148,7 @@ RKI_INLINE void read_term(vec *values, const block *b, walker source, int64_t te
 
 /* `factor` is the weight, or a maximum's reversal. */
 RKI_INLINE void fold_values(vec *sums, const vec *values, vec factor, tile t, rk_dtype type, fold how) {
-#pragma GCC unroll 16
+    UNROLLED
     for (int index = 0; index < count_vectors(t); index++) {
         const vec value = values[index];
         if (how == MAXIMUM)
@@ -159,7 +166,7 @@ RKI_INLINE void sum_prefetching(vec *sums, walker w, int64_t term, int64_t end, 
     const int64_t size = rki_itemsize(dtype), per_line = LINE_BYTES / (vec_lanes(dtype) * size);
     for (; term < end; term++) {
         const char *row = s.data + s.rows[term] * s.stride, *later = s.data + s.rows[term + s.ahead] * s.stride;
-#pragma GCC unroll 16
+        UNROLLED
         for (int index = 0; index < t.vecs; index++) {
             if (index % per_line == 0)
                 prefetch_line(address_of(later, t, index, dtype), is_near);
@@ -186,12 +193,12 @@ RKI_INLINE void reduce_tile(const block *lists, tile t, rk_dtype dtype, int bits
         char *row = bits ? target.own.data + list * target.own.stride : fetch(target, list, t, dtype);
         term = takes_last ? rki_max(term, end - 1) : term;
         vec sums[DOUBLE_TILE_VECS], values[DOUBLE_TILE_VECS];
-#pragma GCC unroll 16
+        UNROLLED
         for (int index = 0; index < count_vectors(t); index++)
             sums[index] = b.adds && !bits ? read_tile(row, t, index, dtype) : VEC_ZERO;
         if (how == MAXIMUM && !b.adds && term < end)
             read_term(sums, &b, source, term++, t, dtype, bits);
-#pragma GCC unroll 16
+        UNROLLED
         for (int index = 0; index < count_vectors(t); index++)
             sums[index] ^= reversal;
         if (how == SUM && !bits && t.vecs >= 4 && end - term >= LONG_LIST) {
@@ -207,13 +214,13 @@ RKI_INLINE void reduce_tile(const block *lists, tile t, rk_dtype dtype, int bits
             fold_values(sums, values, how == WEIGHTED_SUM ? vec_splat(b.weights + term * size, size) : reversal, t,
                         type, how);
         }
-#pragma GCC unroll 16
+        UNROLLED
         for (int index = 0; index < count_vectors(t); index++)
             sums[index] ^= reversal;
         if (b.sums) {
             write_tile(b.sums + (list * b.width + t.column) * size, t, sums, type);
         } else if (b.stream && t.vecs && !rki_is_half(dtype)) {
-#pragma GCC unroll 16
+            UNROLLED
             for (int index = 0; index < t.vecs; index++)
                 if (column_of(t, index, dtype) >= rki_min(index, t.vecs / 2) * vec_lanes(dtype))
                     vec_stream(row + column_of(t, index, dtype) * size, sums[index]);

@@ -65,9 +65,11 @@ static void on_call(rki_observer *observer, const rki_call *call, rk_tensor *res
 /* The ids are an input, or most likely are computed from one that is like them. If not, the op refuses another depth.
  */
 static void fix_depth(rk_graph *graph, const rk_tensor *ids) {
-    for (rki_slot *slot = graph->slots.items; slot < graph->slots.items + graph->kinships.count; slot++)
+    for (int i = 0; i < graph->kinships.count; i++) {
+        rki_slot *slot = &graph->slots.items[i];
         slot->has_fixed_depth |=
             slot->spec.ndim == ids->ndim && slot->spec.shape[ids->ndim - 1] == ids->shape[ids->ndim - 1];
+    }
 }
 
 static void on_event(rki_observer *observer, rki_event event, rk_tensor *tensor) {
