@@ -19,8 +19,8 @@ SCRIPTS, PROGRAMS = pages_with("sh"), pages_with("c")
 
 @pytest.mark.parametrize("page", SCRIPTS)
 def test_a_pages_commands_work_in_a_new_clone(machine, source, page):
-    # One file of the Python tests shows that `make test` sets them up.
-    narrowed = "tests/python/test_bags.py"
+    # `make test` imports every file of the Python tests, and running one shows that it has set them up.
+    narrowed = "-k test_bags.py"
     machine.run("sh", "-ex", "-c", SCRIPTS[page], cwd=machine.clone(source), PYTEST_ADDOPTS=narrowed)
 
 

@@ -1,9 +1,12 @@
-"""Under tests/sanitized-python, the session ends with a search for leaks."""
+"""What needs PyTorch is left out without it. Under tests/sanitized-python, the run ends with a search for leaks."""
 
 import ctypes
 import gc
+from importlib.util import find_spec
 
 import pytest
+
+collect_ignore = [] if find_spec("torch") else ["torch_front", "examples/test_torch_recommender.py"]
 
 
 @pytest.fixture(autouse=True, scope="session")
