@@ -38,14 +38,18 @@ RKI_INLINE void add_row(char *sum, const char *term, int64_t bytes, rk_dtype dty
 
 /* ---- Several matrices, or few ids: each thread adds all the terms of its matrices ---- */
 
-/* Contiguous scalars, none skipped, that touch most of a matrix's lines. The next matrix is prefetched from end to end.
- */
-RKI_INLINE void add_dense_scalars(const adding *work, char *sums, const char *terms, const char *next, rk_dtype dtype) {
+/* Contiguous scalars, none skipped, that touch most of a matrix's lines. The next matrix and its terms are prefetched
+ * from end to end. */
+RKI_INLINE void add_dense_scalars(const adding *work, char *sums, const char *terms, bool has_next, rk_dtype dtype) {
     const int64_t *rows = work->rows, count = work->source->rows, size = rki_itemsize(dtype), sweep = work->sweep;
+    const char *next = sums + has_next * work->target->outer_stride;
+    const char *next_terms = terms + has_next * work->source->outer_stride;
     int64_t i = 0;
     for (; i + SWEEP_TERMS <= count; i += SWEEP_TERMS, next += sweep) {
         for (int64_t offset = 0; offset < sweep; offset += LINE_BYTES)
             prefetch(next + offset);
+        for (int64_t offset = 0; offset < SWEEP_TERMS * size; offset += LINE_BYTES)
+            prefetch(next_terms + i * size + offset);
 #pragma GCC unroll 16
         for (int64_t j = 0; j < SWEEP_TERMS; j++)
             add_scalar(sums + rows[i + j] * size, terms + (i + j) * size, dtype);
@@ -60,11 +64,12 @@ RKI_INLINE void add_matrices_of(const adding *work, int64_t begin, int64_t end, 
     for (int64_t matrix = begin; matrix < end; matrix++) {
         const char *terms = source.data + matrix * source.outer_stride;
         char *sums = target.data + matrix * target.outer_stride;
-        const int64_t next = matrix + 1 < target.outer ? target.outer_stride : 0;
+        const bool has_next = matrix + 1 < target.outer;
         if (work->sweep) {
-            add_dense_scalars(work, sums, terms, sums + next, dtype);
+            add_dense_scalars(work, sums, terms, has_next, dtype);
             continue;
         }
+        const int64_t next = has_next * target.outer_stride;
         for (int64_t i = 0; i < source.rows; i++) {
             if (rows[i] == RKI_SKIPPED)
                 continue;
