@@ -45,7 +45,7 @@ torch: .venv/.build
 	$(BIN)/python $(PIP) torch
 
 # $(call configure,folder,options)
-configure = $(WITH_TOOLS) cmake -S . -B $(1) -G Ninja --log-level=WARNING -DROWKIT_WERROR=ON $(2)
+configure = $(WITH_TOOLS) cmake -S . -B $(1) -G Ninja --log-level=WARNING --no-warn-unused-cli -DROWKIT_WERROR=ON $(2)
 
 # $(call c-tests,folder,options,options for ctest)
 define c-tests
@@ -93,7 +93,7 @@ fuzz-api: .venv/.build
 		-DROWKIT_TESTS=ON -DROWKIT_CUDA=OFF -DCMAKE_C_COMPILER=clang -DCMAKE_CXX_COMPILER=NOTFOUND)
 	$(WITH_TOOLS) cmake --build build/fuzz --target fuzz_api
 	mkdir -p build/fuzz/corpus
-	cd build/fuzz && tests/fuzz/fuzz_api -entropic=0 -max_len=250 -len_control=0 -timeout=20 \
+	cd build/fuzz && tests/fuzz/fuzz_api -entropic=0 -print_funcs=0 -max_len=250 -len_control=0 -timeout=20 \
 		$(if $(ARGS),$(ARGS) corpus,-seed=1 -runs=1500 -verbosity=0 -print_final_stats=1)
 
 fuzz-ckpt: .venv/.rowkit .venv/.fuzz

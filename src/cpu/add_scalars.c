@@ -227,7 +227,7 @@ rk_status ISA(add_scalars)(const rki_ids *ids, const rki_slab *source, const rki
     /* Each of the nine arrays is rounded up to whole lines. */
     const int64_t bytes = count * (9 + num_parts * (size + 2)) + most_runs * (int64_t)sizeof(finished_run);
     rki_block scratch;
-    RKI_TRY(rki_host_allocate((size_t)(bytes + 9 * LINE_BYTES), &scratch));
+    RKI_TRY(rki_host_allocate((size_t)bytes + (size_t)9 * LINE_BYTES, &scratch));
     char *next = scratch.data;
     job.totals = take(&next, count, sizeof(double));
     job.has_total = take(&next, count, sizeof(bool));

@@ -152,8 +152,8 @@ static rk_tensor *binary_gradient(rki_scope *s, const rki_backward *backward, in
 
 #define MAP_OP(name, inputs, rule)                                                                                     \
     {                                                                                                                  \
-        name, .attrs_bytes = sizeof(map_attrs), .flags = RKI_IN_PLACE | RKI_HOST_SCALARS, .differentiable = inputs,    \
-            .check = check, .run = run, .gradient = rule, .traits = {                                                  \
+        name, .attrs_bytes = sizeof(map_attrs), .flags = RKI_IN_PLACE | RKI_HOST_SCALARS, .differentiable = (inputs),  \
+            .check = check, .run = run, .gradient = (rule), .traits = {                                                \
                 .role = RKI_COMPUTES,                                                                                  \
                 .link = link                                                                                           \
             }                                                                                                          \

@@ -108,8 +108,8 @@ static rk_tensor *gradient(rki_scope *scope, const rki_backward *backward, int i
      .check = check,                                                                                                   \
      .run = run,                                                                                                       \
      .gradient = gradient,                                                                                             \
-     .takes_padding = padding_rule,                                                                                    \
-     .traits.role = its_role}
+     .takes_padding = (padding_rule),                                                                                  \
+     .traits.role = (its_role)}
 
 static const rki_op ops[] = {
     [RKI_ON_AXIS] = GATHER_OP("gather", NULL, RKI_LOOKS_UP),
