@@ -10,6 +10,7 @@ from support import python, raises, run_script, threads
 import rowkit as rk
 
 ISAS = ("portable", "avx2", "avx512", "neon")
+NUM_GPUS = len(rk.info()["devices"]) - 1
 needs_affinity = pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="needs CPU affinity")
 
 
@@ -18,7 +19,12 @@ def test_info():
     assert info["version"] == rk.__version__ == importlib.metadata.version("rowkit")
     assert info["isa"] in ISAS
     assert info["threads"] == rk.get_num_threads() >= 1
-    assert info["devices"] == ["cpu"]
+    assert info["devices"] == ["cpu", *(f"cuda:{index}" for index in range(NUM_GPUS))]
+
+
+def test_without_a_gpu_the_only_device_is_the_cpu():
+    source = "import rowkit; print(rowkit.info()['devices'])"
+    assert run_script(source, CUDA_VISIBLE_DEVICES="", ROWKIT_CUDA_LIBRARY="") == "['cpu']"
 
 
 def test_the_module_prints_the_info():
@@ -99,7 +105,7 @@ ON_DEVICE = {
 @pytest.mark.parametrize("make", ON_DEVICE.values(), ids=ON_DEVICE)
 def test_devices(make):
     assert make("cpu").device == "cpu"
-    for device in ("cuda", "cuda:0"):
+    for device in (f"cuda:{NUM_GPUS}",) if NUM_GPUS else ("cuda", "cuda:0"):
         with pytest.raises(RuntimeError, match=r"(?i)cuda"):
             make(device)
     with raises(ValueError, "abacus"):
