@@ -29,6 +29,31 @@ static void test_wrapped_memory_is_released_after_its_last_view(void) {
     CHECK(releases == 1);
 }
 
+static void test_a_tensor_tells_its_layout_and_kind(void) {
+    float data[6] = {0};
+    const rk_wrap_options by_columns = {(int64_t[]){4, 8}, .read_only = true};
+    rk_tensor *frozen = MAKE(rk_tensor_wrap, data, RK_FLOAT32, 2, (int64_t[]){2, 3}, &by_columns);
+    rk_tensor *fresh = MAKE(rk_zeros, &(rk_tensor_spec){RK_FLOAT64, 2, {2, 3}});
+    CHECK(rk_tensor_strides(frozen)[0] == 4 && rk_tensor_strides(frozen)[1] == 8 && rk_tensor_is_read_only(frozen));
+    CHECK(rk_tensor_strides(fresh)[0] == 24 && rk_tensor_strides(fresh)[1] == 8 && !rk_tensor_is_read_only(fresh));
+    CHECK(!rk_tensor_is_rows(fresh) && rk_tensor_is_rows(MAKE(rk_rows, IDS(4, 0), fresh, 2, (int64_t[]){5, 3})));
+}
+
+static void test_missing_pointers_and_absurd_strides_are_refused(void) {
+    float value = 1;
+    const int64_t shape[] = {3};
+    const rk_wrap_options far_apart = {(int64_t[]){INT64_MAX}};
+    rk_tensor *result = NULL, *x = FLOATS(1, 2, 3);
+    FAILS(RK_ERROR_VALUE, "NULL", rk_tensor_wrap(&value, RK_FLOAT32, 1, NULL, NULL, &result));
+    FAILS(RK_ERROR_VALUE, "data is NULL", rk_tensor_wrap(NULL, RK_FLOAT32, 1, shape, NULL, &result));
+    FAILS(RK_ERROR_VALUE, "strides", rk_tensor_wrap(&value, RK_FLOAT32, 1, shape, &far_apart, &result));
+    FAILS(RK_ERROR_VALUE, "NULL", rk_map_file(NULL, 0, 0, &result));
+    FAILS(RK_ERROR_VALUE, "NULL", rk_scalar(1, RK_FLOAT32, NULL));
+    FAILS(RK_ERROR_VALUE, "NULL", rk_reshape(x, 1, NULL, &result));
+    FAILS(RK_ERROR_VALUE, "items", rk_slice(x, 1, NULL, &result));
+    CHECK(!result);
+}
+
 static void test_unaligned_memory(void) {
     _Alignas(8) char bytes[1 + 3 * sizeof(double)] = {0};
     rk_tensor *x = MAKE(rk_tensor_wrap, bytes + 1, RK_FLOAT64, 1, (int64_t[]){3}, NULL);
@@ -124,6 +149,8 @@ static void test_the_callers_floating_point_mode_changes_no_bit_and_is_kept(void
 int main(void) {
     run(test_the_callers_floating_point_mode_changes_no_bit_and_is_kept);
     run(test_wrapped_memory_is_released_after_its_last_view);
+    run(test_a_tensor_tells_its_layout_and_kind);
+    run(test_missing_pointers_and_absurd_strides_are_refused);
     run(test_unaligned_memory);
     run(test_bad_tensors_are_refused);
     run(test_every_conversion_keeps_small_integers);

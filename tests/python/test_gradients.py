@@ -324,3 +324,21 @@ def test_gradients_flow_through_a_list_of_tensors():
     w = rk.Parameter([1.0, 2.0])
     assert_holds(grad(lambda: rk.mean([rk.sum(w * w), rk.sum(w)]), w), [1.5, 2.5])
     assert_holds(grad(lambda: rk.sum(rk.Tensor([[w[1], 3], w]) * [[1, 2], [4, 8]]), w), [4, 9])
+
+
+def test_a_second_derivative_goes_through_broadcasting(x):
+    matrix = rk.Tensor([[1.0, 2.0, 0.0], [1.0, -1.0, 2.0]])
+
+    def slope():  # 3 x^2 (2, 7, 8)
+        return grad(lambda: rk.sum((matrix * x) ** 3), x)
+
+    assert slope().tolist() == [6, 84, 216]
+    assert grad(lambda: rk.sum(slope() * [1.0, 10.0, 100.0]), x).tolist() == [12, 840, 14400]
+
+
+def test_a_second_derivative_goes_through_a_sum(x):
+    def slope():  # 3 sum(x)^2 in every place
+        return grad(lambda: rk.sum(x) ** 3, x)
+
+    assert slope().tolist() == [108] * 3
+    assert grad(lambda: rk.sum(slope() * [1.0, 10.0, 100.0]), x).tolist() == [36 * 111] * 3
