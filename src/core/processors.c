@@ -20,7 +20,7 @@
 #define LEAST_SHARED_CACHE (8 * KIB * KIB)
 #define MOST_SHARED_CACHE (32 * KIB * KIB)
 
-struct rki_cache_sizes rki_caches = {MOST_OWN_CACHE / 2, MOST_SHARED_CACHE / 2};
+struct rki_cache_facts rki_caches = {MOST_OWN_CACHE / 2, MOST_SHARED_CACHE / 2};
 
 #ifdef _SC_LEVEL3_CACHE_SIZE
 __attribute__((constructor)) static void find_caches(void) {
@@ -29,6 +29,10 @@ __attribute__((constructor)) static void find_caches(void) {
         rki_caches.own_bytes = rki_max(LEAST_OWN_CACHE, rki_min(own, MOST_OWN_CACHE));
     if (shared > 0)
         rki_caches.shared_bytes = rki_max(LEAST_SHARED_CACHE, rki_min(shared, MOST_SHARED_CACHE));
+#ifdef __x86_64__
+    __builtin_cpu_init();
+    rki_caches.has_deep_first_level = __builtin_cpu_is("amd");
+#endif
 }
 #endif
 

@@ -15,8 +15,9 @@ bool rki_may_be_forked(void);
 bool rki_is_main_thread(void);
 
 /* A core's second-level cache, and as much of the third level as an op can count on. */
-extern struct rki_cache_sizes {
+extern struct rki_cache_facts {
     int64_t own_bytes, shared_bytes;
+    bool has_deep_first_level; /* the first level can wait for as many lines at once as the second */
 } rki_caches;
 
 #endif

@@ -5,7 +5,8 @@
 #include "cpu/reduce_rows.h"
 
 #define NO_LIST (-1)
-/* Rows from the shared cache go straight to the first level, a fifth faster, if it can hold all that are asked for. */
+/* Rows from the shared cache go straight to the first level, a fifth faster, if it can hold all that are asked for.
+ * So do rows from memory, up to a tenth faster, where that level is deep. */
 #define FIRST_LEVEL_BYTES ((int64_t)40 << 10)
 
 static int64_t accumulator_row_bytes(const rki_slab *source) {
@@ -152,7 +153,7 @@ rk_status ISA(reduce_rows)(const rki_reduce_rows_job *job) {
              : *source;
     if ((job->terms.rows || job->terms.ids) && (job->fold != RKI_FOLD_LAST || work.num_terms < 2 * work.num_lists))
         work.source_ahead = rows_ahead(&stored);
-    work.is_source_near = fits_shared_cache(&stored) &&
+    work.is_source_near = (fits_shared_cache(&stored) || rki_caches.has_deep_first_level) &&
                           work.source_ahead * stored.width * rki_itemsize(stored.dtype) <= FIRST_LEVEL_BYTES;
     if (job->target_rows && job->sink != RKI_SINK_STORE)
         work.target_ahead = rows_ahead(&job->target);
