@@ -22,7 +22,7 @@
 #endif
 
 /* A minimum is a MAXIMUM of reversed numbers, and so is the last term, with the others left out. */
-typedef enum fold { SUM, WEIGHTED_SUM, MAXIMUM, PRODUCT } fold;
+typedef enum fold { SUM, WEIGHTED_SUM, MAXIMUM, PRODUCT, COPY } fold;
 
 /* `count` columns from `column` on, of lists [first, last). It is `vecs` whole vectors, or part of one if that is 0.
  * The second half of the vectors ends at the last column, and so may repeat some columns of the first. */
@@ -128,35 +128,31 @@ RKI_INLINE const char *fetch_codes(const block *b, int64_t term, tile t, int bit
     return s.data + (s.rows ? s.rows[term] : term) * s.stride;
 }
 
-/* The source's values in a tile. `bits` is 0 unless they are quantised. */
-RKI_INLINE void read_term(vec *values, const block *b, walker source, int64_t term, tile t, rk_dtype dtype, int bits) {
+/* `factor` is the weight, or a maximum's reversal. */
+RKI_INLINE vec fold_value(vec sum, vec value, vec factor, rk_dtype type, fold how) {
+    switch (how) {
+    case MAXIMUM: return vec_maximum(sum, value ^ factor, type);
+    case PRODUCT: return vec_multiply(sum, value, type);
+    case COPY: return value;
+    default: return vec_add(sum, how == SUM ? value : vec_multiply(value, factor, type), type);
+    }
+}
+
+/* Folds a term's tile into `sums`. `bits` is 0 unless the source is quantised. Each vector is folded as soon as it is
+ * read: reading them all first takes more registers than AVX2 has. */
+RKI_INLINE void fold_term(vec *sums, const block *b, walker source, int64_t term, vec factor, tile t, rk_dtype dtype,
+                          int bits, fold how) {
     const char *row = bits ? fetch_codes(b, term, t, bits) : fetch(source, term, t, dtype);
     const vec scale = bits ? vec_splat(row + b->code_bytes, 4) : VEC_ZERO,
               bias = bits ? vec_splat(row + b->code_bytes + 4, 4) : VEC_ZERO;
     UNROLLED
     for (int index = 0; index < count_vectors(t); index++) {
         const int64_t column = b->first_column + t.column + column_of(t, index, dtype);
-        if (bits)
-            values[index] = vec_add(vec_multiply(bits == 8 ? vec_read_bytes(row + column, t.vecs ? 0 : t.count)
-                                                           : vec_read_nibbles(row, column),
-                                                 scale, dtype),
-                                    bias, dtype);
-        else
-            values[index] = read_tile(row, t, index, dtype);
-    }
-}
-
-/* `factor` is the weight, or a maximum's reversal. */
-RKI_INLINE void fold_values(vec *sums, const vec *values, vec factor, tile t, rk_dtype type, fold how) {
-    UNROLLED
-    for (int index = 0; index < count_vectors(t); index++) {
-        const vec value = values[index];
-        if (how == MAXIMUM)
-            sums[index] = vec_maximum(sums[index], value ^ factor, type);
-        else if (how == PRODUCT)
-            sums[index] = vec_multiply(sums[index], value, type);
-        else
-            sums[index] = vec_add(sums[index], how == SUM ? value : vec_multiply(value, factor, type), type);
+        const vec stored = !bits       ? read_tile(row, t, index, dtype)
+                           : bits == 8 ? vec_read_bytes(row + column, t.vecs ? 0 : t.count)
+                                       : vec_read_nibbles(row, column);
+        const vec value = bits ? vec_add(vec_multiply(stored, scale, dtype), bias, dtype) : stored;
+        sums[index] = fold_value(sums[index], value, factor, rki_accumulator(dtype), how);
     }
 }
 
@@ -192,12 +188,12 @@ RKI_INLINE void reduce_tile(const block *lists, tile t, rk_dtype dtype, int bits
         const int64_t end = b.starts ? b.starts[list + 1] - origin : term + b.length;
         char *row = bits ? target.own.data + list * target.own.stride : fetch(target, list, t, dtype);
         term = takes_last ? rki_max(term, end - 1) : term;
-        vec sums[DOUBLE_TILE_VECS], values[DOUBLE_TILE_VECS];
+        vec sums[DOUBLE_TILE_VECS];
         UNROLLED
         for (int index = 0; index < count_vectors(t); index++)
             sums[index] = b.adds && !bits ? read_tile(row, t, index, dtype) : VEC_ZERO;
         if (how == MAXIMUM && !b.adds && term < end)
-            read_term(sums, &b, source, term++, t, dtype, bits);
+            fold_term(sums, &b, source, term++, VEC_ZERO, t, dtype, bits, COPY);
         UNROLLED
         for (int index = 0; index < count_vectors(t); index++)
             sums[index] ^= reversal;
@@ -210,9 +206,8 @@ RKI_INLINE void reduce_tile(const block *lists, tile t, rk_dtype dtype, int bits
             term = rki_max(term, stop);
         }
         for (; term < end; term++) {
-            read_term(values, &b, source, term, t, dtype, bits);
-            fold_values(sums, values, how == WEIGHTED_SUM ? vec_splat(b.weights + term * size, size) : reversal, t,
-                        type, how);
+            const vec factor = how == WEIGHTED_SUM ? vec_splat(b.weights + term * size, size) : reversal;
+            fold_term(sums, &b, source, term, factor, t, dtype, bits, how);
         }
         UNROLLED
         for (int index = 0; index < count_vectors(t); index++)

@@ -187,8 +187,12 @@ RKI_INLINE vec vec_widen(vec_halves halves, rk_dtype dtype) {
         return (vec)((vec_u32)_mm512_cvtepu16_epi32((__m256i)halves) << 16);
     return (vec)_mm512_cvtph_ps((__m256i)halves);
 #elif defined(RKI_AVX2)
-    if (dtype == RK_BFLOAT16)
-        return (vec)((vec_u32)_mm256_cvtepu16_epi32((__m128i)halves) << 16);
+    if (dtype == RK_BFLOAT16) {
+        /* The load makes the copy, so this is one instruction where extending and shifting are two. A byte whose index
+         * has its top bit set becomes zero. */
+        const vec_u32 picks = 0x01008080u + 0x02020000u * (vec_u32){0, 1, 2, 3, 4, 5, 6, 7};
+        return (vec)_mm256_shuffle_epi8(_mm256_broadcastsi128_si256((__m128i)halves), (__m256i)picks);
+    }
     return (vec)_mm256_cvtph_ps((__m128i)halves);
 #elif defined(RKI_NEON)
     if (dtype == RK_BFLOAT16)
