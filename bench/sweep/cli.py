@@ -14,7 +14,7 @@ from bench.sweep import measure, points, report
 from bench.sweep.points import CROWDING, OPS, SERIES, Point
 from bench.sweep.results import Sweep
 
-ROUNDS = 7
+ROUNDS = 13
 # PyTorch's bags use FBGEMM's kernels, which have a setting of their own.
 ISA_SETTINGS = {
     "avx512": {"ATEN_CPU_CAPABILITY": "avx512"},
