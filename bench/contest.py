@@ -1,12 +1,13 @@
 """Measures one workload: checks every spelling, probes the peers, and times the fastest against rowkit."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
 import rowkit as rk
 from bench import allocator, timing
-from bench.case import require_right
+from bench.case import WrongResultError, require_right
 from bench.entrants import Entrant, Field, Filter
 from bench.floor import Traffic
 from bench.outside import ENVIRONMENTS
@@ -80,13 +81,20 @@ def measure(workload: Workload, rounds: int, workers: Mapping[str, Worker], is_w
 
 
 def measure_everyday(workload: Workload, libraries: Sequence[str], rounds: int) -> dict[str, float]:
-    """Seconds a call for rowkit and for the everyday spelling of each of `libraries` that runs in this process."""
+    """Seconds a call for rowkit and for the everyday spelling of each of `libraries` that runs in this process.
+
+    A peer whose everyday spelling gives a wrong result is left out.
+    """
     release_memory()
     case = workload.build()
     everyday = {peer.library: peer for peer in reversed(case.peers)}
-    spellings = [case.rowkit, *(everyday[library] for library in libraries if library in everyday)]
-    medians = timing.median_times([partial(timing.time_block, require_right(case, one)) for one in spellings], rounds)
-    return {spelling.library: median.seconds for spelling, median in zip(spellings, medians, strict=True)}
+    calls = {case.rowkit.library: require_right(case, case.rowkit)}
+    for library in libraries:
+        if library in everyday:
+            with suppress(WrongResultError):
+                calls[library] = require_right(case, everyday[library])
+    medians = timing.median_times([partial(timing.time_block, one) for one in calls.values()], rounds)
+    return {library: median.seconds for library, median in zip(calls, medians, strict=True)}
 
 
 def release_memory() -> None:
