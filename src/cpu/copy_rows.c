@@ -63,6 +63,9 @@ RKI_INLINE void copy_item(stretch s, int64_t i, int64_t stride, int64_t bytes, b
 
 RKI_INLINE void copy_sized(const copying *work, stretch s, int64_t bytes, bool stream) {
     const int64_t stride = work->job->source.row_stride, ahead = work->ahead, sweep = work->sweep;
+    const int64_t prefetched = rki_min(bytes, PREFETCHED_ROW_BYTES);
+    /* Streaming stores compete with prefetches for the first level's buffers. */
+    const bool is_near = !stream && bytes > NARROW_ROW_BYTES, is_output_cached = !work->stream;
     int64_t i = 0;
     /* A skipped id only prefetches the row before the first. */
 #pragma GCC unroll 2
@@ -70,8 +73,12 @@ RKI_INLINE void copy_sized(const copying *work, stretch s, int64_t bytes, bool s
         const char *later = s.source + s.rows[i + ahead] * stride;
         if (__builtin_constant_p(bytes) && bytes <= 8)
             prefetch(later);
+        else if (is_near)
+            prefetch_lines(later, prefetched, true);
         else
-            prefetch_bytes(later, rki_min(bytes, PREFETCHED_ROW_BYTES));
+            prefetch_bytes(later, prefetched);
+        if (is_near && is_output_cached)
+            prefetch_lines(s.out + (i + ahead) * bytes, prefetched, true);
         copy_item(s, i, stride, bytes, stream);
     }
     for (; bytes < LINE_BYTES && i + SWEEP_ROWS <= s.count; i += SWEEP_ROWS) {

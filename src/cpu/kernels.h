@@ -32,6 +32,9 @@
  * rows are held to the bytes that the second-level cache keeps with ease. */
 #define MOST_ROWS_AHEAD 40
 #define MOST_BYTES_AHEAD ((int64_t)128 << 10)
+/* Rows up to this wide come fastest through the second-level cache, which waits for more of them at once. Wider ones
+ * are up to a third faster when they are prefetched straight into the first. */
+#define NARROW_ROW_BYTES 128
 /* Ids are checked this many at a time, in a buffer that stays in the first-level cache. */
 #define ID_BLOCK 1024
 

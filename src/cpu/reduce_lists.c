@@ -67,13 +67,6 @@ RKI_INLINE void write_tile(char *start, tile t, const vec *sums, rk_dtype dtype)
     }
 }
 
-RKI_INLINE void prefetch_line(const char *address, bool is_near) {
-    if (is_near)
-        prefetch_to_first_level(address);
-    else
-        prefetch(address);
-}
-
 /* Asks for every line of a tile, with no branch that depends on where the row lies. */
 RKI_INLINE void prefetch_tile(const char *start, tile t, rk_dtype dtype, bool is_aligned, bool is_near) {
     const int64_t size = rki_itemsize(dtype), per_line = LINE_BYTES / (vec_lanes(dtype) * size);

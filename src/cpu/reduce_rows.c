@@ -8,6 +8,9 @@
 /* Rows from the shared cache go straight to the first level, a fifth faster, if it can hold all that are asked for.
  * So do rows from memory, up to a tenth faster, where that level is deep. */
 #define FIRST_LEVEL_BYTES ((int64_t)40 << 10)
+/* Where it is not deep, rows from memory gain from that only up to this width, and with fewer bytes on their way. */
+#define SHALLOW_ROW_BYTES 512
+#define SHALLOW_AHEAD_BYTES 8192
 
 static int64_t accumulator_row_bytes(const rki_slab *source) {
     return source->width * rki_itemsize(rki_accumulator(source->dtype));
@@ -140,6 +143,22 @@ size_t ISA(reduce_rows_workspace)(const rki_reduce_rows_job *job) {
     return bytes;
 }
 
+static void plan_source_prefetching(reducing *work) {
+    const rki_slab *source = &work->job->terms.source;
+    const int bits = work->job->terms.code_bits;
+    const rki_slab stored =
+        bits ? (rki_slab){NULL, RK_UINT8, 1, source->rows, rki_code_bytes(source->width, bits) + RKI_FACTOR_BYTES}
+             : *source;
+    const int64_t row_bytes = stored.width * rki_itemsize(stored.dtype);
+    work->source_ahead = rows_ahead(&stored);
+    if (fits_shared_cache(&stored) || rki_caches.has_deep_first_level) {
+        work->is_source_near = work->source_ahead * row_bytes <= FIRST_LEVEL_BYTES;
+    } else if (!bits && row_bytes > NARROW_ROW_BYTES && row_bytes <= SHALLOW_ROW_BYTES) {
+        work->is_source_near = true;
+        work->source_ahead = rki_min(work->source_ahead, SHALLOW_AHEAD_BYTES / row_bytes);
+    }
+}
+
 rk_status ISA(reduce_rows)(const rki_reduce_rows_job *job) {
     const rki_slab *source = &job->terms.source;
     fault_tracker fault = NO_FAULT;
@@ -147,14 +166,8 @@ rk_status ISA(reduce_rows)(const rki_reduce_rows_job *job) {
     if (work.num_lists == 0 || source->width == 0 || source->outer == 0)
         return RK_OK;
     work.num_terms = list_start(&job->terms.lists, work.num_lists);
-    const int bits = job->terms.code_bits;
-    const rki_slab stored =
-        bits ? (rki_slab){NULL, RK_UINT8, 1, source->rows, rki_code_bytes(source->width, bits) + RKI_FACTOR_BYTES}
-             : *source;
     if ((job->terms.rows || job->terms.ids) && (job->fold != RKI_FOLD_LAST || work.num_terms < 2 * work.num_lists))
-        work.source_ahead = rows_ahead(&stored);
-    work.is_source_near = (fits_shared_cache(&stored) || rki_caches.has_deep_first_level) &&
-                          work.source_ahead * stored.width * rki_itemsize(stored.dtype) <= FIRST_LEVEL_BYTES;
+        plan_source_prefetching(&work);
     if (job->target_rows && job->sink != RKI_SINK_STORE)
         work.target_ahead = rows_ahead(&job->target);
     work.stream = job->sink == RKI_SINK_STORE && is_worth_streaming(&job->target);

@@ -148,15 +148,23 @@ RKI_INLINE void prefetch(const void *address) {
     __builtin_prefetch(address, 0, 2);
 }
 
-RKI_INLINE void prefetch_to_first_level(const void *address) {
-    __builtin_prefetch(address, 0, 3);
+/* Into the first level if `is_near`. */
+RKI_INLINE void prefetch_line(const void *address, bool is_near) {
+    if (is_near)
+        __builtin_prefetch(address, 0, 3);
+    else
+        prefetch(address);
 }
 
 /* Asking twice for the last line costs less than a branch on where the bytes lie. */
-RKI_INLINE void prefetch_bytes(const char *address, int64_t bytes) {
+RKI_INLINE void prefetch_lines(const char *address, int64_t bytes, bool is_near) {
     for (int64_t offset = 0; offset < bytes; offset += LINE_BYTES)
-        prefetch(address + offset);
-    prefetch(address + bytes - 1);
+        prefetch_line(address + offset, is_near);
+    prefetch_line(address + bytes - 1, is_near);
+}
+
+RKI_INLINE void prefetch_bytes(const char *address, int64_t bytes) {
+    prefetch_lines(address, bytes, false);
 }
 
 /* The element at `address`, in every lane. */

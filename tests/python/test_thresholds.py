@@ -34,6 +34,7 @@ def ids(limit, *shape):
         *[(50, 16, count) for count in (1024, 1025, 1800, 1900)],  # ID_BLOCK, TASK_BYTES
         *[(rows, width, 3000) for rows in (100, 300_000) for width in (1, 3, 16)],  # stays_cached
         *[(rows, width, 3000) for rows in (600_000, 9 * MIB) for width in (1, 2, 3)],  # UNPREFETCHED_ROW_BYTES
+        *[(30_000, width, 3000) for width in (32, 33)],  # NARROW_ROW_BYTES
         *[(3000, width, 300) for width in (128, 129)],  # PREFETCHED_ROW_BYTES
         *[(3000, width, 25 * MIB // (4 * width)) for width in (3, 16, 50, 1023, 1025)],  # overflows_cache, STAGE_BYTES
         *[(rows, 64, 16 * MIB // 256) for rows in (1, 70_000)],  # bytes_read
@@ -84,6 +85,8 @@ def test_every_tile_of_a_sum(dtype):  # TILE_VECS, DOUBLE_TILE_VECS, LISTS_PER_P
     [
         *[(70_000, 5, 37, length) for length in (1, 39, 256, 257)],  # MOST_ROWS_AHEAD, RKI_RUN, ID_BLOCK
         *[(rows, width, 9, 32) for rows in (2000, 33_000) for width in (200, 256, 257)],  # FIRST_LEVEL_BYTES
+        *[(9 * MIB // width, width, 40, 32) for width in (32, 33, 128, 129)],  # NARROW_ROW_BYTES, SHALLOW_ROW_BYTES
+        *[(180_000, width, 40, 32) for width in (51, 52)],  # SHALLOW_AHEAD_BYTES
         *[(300, width, 17, 3) for width in (128, 129, 2048, 2049)],  # STAGED_LISTS, STAGE_COLUMNS
         *[(300, width, 20, 3) for width in (4096, 4097)],  # WIDEST_PREFETCHED_ROW
         *[(300, width, 13 * MIB // (4 * width), 1) for width in (48, 50, 144)],  # is_worth_streaming
