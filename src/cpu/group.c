@@ -83,8 +83,14 @@ static void scatter_keys(sorting *work, int index) {
     int64_t *restrict next = work->counters + ((int64_t)index << work->digit_bits);
     uint64_t *restrict sorted = work->spare;
     const int shift = work->shift;
-    for (int64_t i = work->parts[index].begin, end = work->parts[index].end; i < end; i++)
-        sorted[next[keys[i] >> shift & mask]++] = keys[i];
+    /* The processor's own prefetcher cannot follow a stream for each digit value. */
+    const bool prefetches = !stays_cached(2 * work->ids->count * (int64_t)sizeof *keys);
+    for (int64_t i = work->parts[index].begin, end = work->parts[index].end; i < end; i++) {
+        uint64_t *place = &sorted[next[keys[i] >> shift & mask]++];
+        *place = keys[i];
+        if (prefetches)
+            prefetch((const char *)place + LINE_BYTES);
+    }
 }
 
 static void sort_by_digit(sorting *work) {

@@ -158,7 +158,7 @@ def test_an_add_of_scalars_writes_nothing_after_a_bad_id_on_either_side_of_its_b
     assert not x.numpy().any()
 
 
-@pytest.mark.parametrize("count", [40, 41, 32_767, 32_768])  # INSERTION_SORT_KEYS, KEYS_PER_PART
+@pytest.mark.parametrize("count", [40, 41, 32_767, 32_768, 65_537])  # INSERTION_SORT_KEYS, KEYS_PER_PART, stays_cached
 @pytest.mark.parametrize("limit", [2**11, 2**11 + 2**10, 2**40, 2**61])  # MAX_DIGIT_BITS, keys that do not fit
 def test_grouping(count, limit):
     rows = reference.Rows(ids(limit, count), np.ones(count, "int8"), (limit,))
