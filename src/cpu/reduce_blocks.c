@@ -44,9 +44,13 @@ void ISA(finish_lists)(const reducing *work, const share *own, char *sums, int64
         ISA(update_block)(&job->update, &job->target, &grads);
         return;
     }
-    for (int64_t i = 0; i < count; i++)
-        ISA(convert)(target.data + (target.rows ? target.rows[i] : i) * target.stride + column * target_size,
-                     job->target.dtype, target_size, sums + i * width * size, type, size, width);
+    for (int64_t i = 0; i < count; i++) {
+        char *row = target.data + (target.rows ? target.rows[i] : i) * target.stride + column * target_size;
+        if (work->stream && job->target.dtype == type)
+            ISA(stream_bytes)(row, sums + i * width * size, width * size);
+        else
+            ISA(convert)(row, job->target.dtype, target_size, sums + i * width * size, type, size, width);
+    }
 }
 
 /* `rows` begins at the share's first term, and has `known` entries. */

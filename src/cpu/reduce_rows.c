@@ -132,6 +132,8 @@ static void join_windows(void *context, int64_t begin, int64_t end) {
         char *sums = partial_of(work, matrix, list_start(&work->job->terms.lists, list), true);
         ISA(finish_lists)(work, &(share){matrix, list, list + 1}, sums, 0, source->width);
     }
+    if (work->stream)
+        vec_stream_fence();
 }
 
 size_t ISA(reduce_rows_workspace)(const rki_reduce_rows_job *job) {

@@ -45,6 +45,12 @@ def test_gather(rows, width, count):
     assert_same(rk.gather(table, picks), table[picks])
 
 
+@pytest.mark.parametrize("width", [16, 32, 48, 64])  # stream_whole_lines
+def test_a_streamed_gather_of_every_short_row_zeroes_the_skipped(width):
+    table, picks = values(30_000, width), ids(31_000, 25 * MIB // (4 * width))
+    assert_same(rk.gather(table, picks, bounds="skip"), reference.gather(table, picks, bounds="skip"))
+
+
 def test_gather_of_every_narrow_width():
     for width in range(1, 131):
         table, picks = values(9, width).view("uint8")[:, :width], ids(10, 40)
@@ -98,6 +104,15 @@ def test_bags(rows, width, bags, length, mode):
     want = reference.embedding_bag(table, picks, mode=mode)
     assert_same(rk.embedding_bag(table, picks, mode=mode), want)
     assert_same(rk.embedding_bag(table, picks.ravel(), np.arange(bags + 1) * length, mode=mode), want)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
+@pytest.mark.parametrize("width", [64, 2080])  # is_worth_streaming, STAGE_COLUMNS
+def test_a_streamed_mean_of_every_float_has_short_long_and_empty_segments(dtype, width):
+    segments = 13 * MIB // (2 * width)
+    y, picks = values(1000, width, dtype=dtype), np.r_[ids(segments, 400), [7] * 600]
+    want = reference.segment_reduce(y, picks, segments, reduce="mean")
+    assert_same(rk.segment_reduce(y, picks, segments, reduce="mean"), want)
 
 
 @pytest.mark.parametrize("position", [0, 1023, 1024, 1060, 59_999])
