@@ -32,6 +32,7 @@ __attribute__((constructor)) static void find_caches(void) {
 #ifdef __x86_64__
     __builtin_cpu_init();
     rki_caches.has_deep_first_level = __builtin_cpu_is("amd");
+    rki_caches.has_short_miss_queue = __builtin_cpu_is("amd") && !__builtin_cpu_supports("avx512f");
 #endif
 }
 #endif

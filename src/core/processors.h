@@ -18,6 +18,7 @@ bool rki_is_main_thread(void);
 extern struct rki_cache_facts {
     int64_t own_bytes, shared_bytes;
     bool has_deep_first_level; /* the first level can wait for as many lines at once as the second */
+    bool has_short_miss_queue; /* a core gains nothing from distant prefetches, as AMD's before AVX-512 */
 } rki_caches;
 
 #endif

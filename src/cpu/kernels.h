@@ -32,6 +32,10 @@
  * rows are held to the bytes that the second-level cache keeps with ease. */
 #define MOST_ROWS_AHEAD 40
 #define MOST_BYTES_AHEAD ((int64_t)128 << 10)
+/* Where few lines can be on their way, asking further ahead than this costs bags a twentieth and adds of wide rows a
+ * quarter. Rows of several tiles still want a few rows' notice. */
+#define FEW_LINES_AHEAD 64
+#define FEWEST_ROWS_AHEAD 4
 /* Rows up to this wide come fastest through the second-level cache, which waits for more of them at once. Wider ones
  * are up to a third faster when they are prefetched straight into the first. */
 #define NARROW_ROW_BYTES 128
@@ -64,7 +68,9 @@ static inline int64_t rows_ahead(const rki_slab *slab) {
     const int64_t row_bytes = slab->width * rki_itemsize(slab->dtype);
     if (row_bytes > WIDEST_PREFETCHED_ROW || stays_cached(slab->outer * slab->rows * row_bytes))
         return 0;
-    return rki_min(MOST_BYTES_AHEAD / row_bytes, MOST_ROWS_AHEAD);
+    const int64_t ahead = rki_caches.has_short_miss_queue ? FEW_LINES_AHEAD / rki_ceil_div(row_bytes, LINE_BYTES)
+                                                          : MOST_BYTES_AHEAD / row_bytes;
+    return rki_max(FEWEST_ROWS_AHEAD, rki_min(ahead, MOST_ROWS_AHEAD));
 }
 
 /* For an output whose op reads at least as much as it writes. */

@@ -81,6 +81,13 @@ static block block_of(const reducing *work, const share *own, const int64_t *row
     };
 }
 
+static void reduce_lists(const reducing *work, const block *lists) {
+    if (work->is_batched && lists->source.ahead)
+        ISA(sum_in_batches)(lists);
+    else
+        ISA(reduce_block)(lists);
+}
+
 /* No sink that needs a stage starts from the target. */
 static void reduce_through_stage(const reducing *work, const share *own, const int64_t *rows, int64_t known) {
     _Alignas(VEC_BYTES) char stage[STAGE_COLUMNS * 8];
@@ -96,7 +103,7 @@ static void reduce_through_stage(const reducing *work, const share *own, const i
         for (int64_t column = 0; column < width; column += STAGE_COLUMNS) {
             lists.width = rki_min(STAGE_COLUMNS, width - column);
             lists.first_column = column;
-            ISA(reduce_block)(&lists);
+            reduce_lists(work, &lists);
             ISA(finish_lists)(work, &some, stage, column, lists.width);
         }
     }
@@ -104,13 +111,13 @@ static void reduce_through_stage(const reducing *work, const share *own, const i
 
 static void reduce_known_rows(const reducing *work, const share *own, const int64_t *rows, int64_t known) {
     const rki_reduce_rows_job *job = work->job;
-    if (!own->partial &&
-        (job->divisors || job->sink == RKI_SINK_UPDATE || job->target.dtype != job->terms.source.dtype)) {
+    if (!own->partial && (work->is_batched || job->divisors || job->sink == RKI_SINK_UPDATE ||
+                          job->target.dtype != job->terms.source.dtype)) {
         reduce_through_stage(work, own, rows, known);
         return;
     }
     const block lists = block_of(work, own, rows, known);
-    ISA(reduce_block)(&lists);
+    reduce_lists(work, &lists);
 }
 
 /* The most lists from `first` on, up to `last`, whose terms fit in a block of ids. */

@@ -6,9 +6,8 @@
 #include "cpu/reduce_rows.h"
 
 /* Rows of several tiles are walked this many lists at a time, whose lines stay cached from one tile to the next.
- * Lists of LONG_LIST terms fill the processor's window by themselves, and go one at a time. */
+ * Long lists go one at a time. */
 #define LISTS_PER_PASS 4
-#define LONG_LIST 8
 /* With 32 registers, a plain sum of wide rows takes tiles of twice the size. Memory gives a kilobyte at a time a sixth
  * faster than half of one. */
 #define DOUBLE_TILE_VECS 16

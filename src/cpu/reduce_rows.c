@@ -11,6 +11,10 @@
 /* Where it is not deep, rows from memory gain from that only up to this width, and with fewer bytes on their way. */
 #define SHALLOW_ROW_BYTES 512
 #define SHALLOW_AHEAD_BYTES 8192
+/* With a short queue of misses, batches gain nothing on rows of up to this many tiles. */
+#define MOST_UNBATCHED_TILES 3
+/* Long lists are walked a tile at a time, so a distance that suits whole rows is too short for them. */
+#define FEWEST_TILES_AHEAD 16
 
 static int64_t accumulator_row_bytes(const rki_slab *source) {
     return source->width * rki_itemsize(rki_accumulator(source->dtype));
@@ -145,6 +149,17 @@ size_t ISA(reduce_rows_workspace)(const rki_reduce_rows_job *job) {
     return bytes;
 }
 
+static void plan_for_short_queue(reducing *work) {
+    const rki_terms *terms = &work->job->terms;
+    const int64_t width = terms->source.width, tile = TILE_VECS * vec_lanes(terms->source.dtype);
+    if (width <= tile || work->num_terms < LONG_LIST * work->num_lists)
+        return;
+    const bool is_plain_sum =
+        work->job->fold == RKI_FOLD_SUM && work->job->sink != RKI_SINK_ADD && !terms->weights && !terms->code_bits;
+    work->is_batched = is_plain_sum && rki_is_float(terms->source.dtype) && width > MOST_UNBATCHED_TILES * tile;
+    work->source_ahead = work->is_batched ? BATCH_TERMS : rki_max(work->source_ahead, FEWEST_TILES_AHEAD);
+}
+
 static void plan_source_prefetching(reducing *work) {
     const rki_slab *source = &work->job->terms.source;
     const int bits = work->job->terms.code_bits;
@@ -153,6 +168,8 @@ static void plan_source_prefetching(reducing *work) {
              : *source;
     const int64_t row_bytes = stored.width * rki_itemsize(stored.dtype);
     work->source_ahead = rows_ahead(&stored);
+    if (work->source_ahead && rki_caches.has_short_miss_queue)
+        plan_for_short_queue(work);
     if (fits_shared_cache(&stored) || rki_caches.has_deep_first_level) {
         work->is_source_near = work->source_ahead * row_bytes <= FIRST_LEVEL_BYTES;
     } else if (!bits && row_bytes > NARROW_ROW_BYTES && row_bytes <= SHALLOW_ROW_BYTES) {

@@ -1,5 +1,5 @@
 /* What the parts of the third primitive share. reduce_rows.c deals out the work, reduce_blocks.c feeds it to the inner
- * loops and sends their results to the sink, and reduce_lists.c holds those loops. */
+ * loops and sends their results to the sink, and reduce_lists.c and reduce_batches.c hold those loops. */
 #ifndef ROWKIT_CPU_REDUCE_ROWS_H
 #define ROWKIT_CPU_REDUCE_ROWS_H
 
@@ -10,12 +10,18 @@
 /* Results that cannot go straight to the target wait in a buffer for this many accumulators, in the first-level cache.
  */
 #define STAGE_COLUMNS 2048
+/* Lists of this many terms fill the processor's window by themselves. */
+#define LONG_LIST 8
+/* A core with a short queue of misses relies on its own prefetcher, which follows only so many rows at once. Long lists
+ * of wide rows are up to 1.6 times as fast there when they are summed in batches of this many terms. */
+#define BATCH_TERMS 8
 
 typedef struct reducing {
     const rki_reduce_rows_job *job;
     int64_t num_lists, num_terms;
     int64_t source_ahead, target_ahead; /* see rows_ahead */
     bool is_source_near;                /* see strip */
+    bool is_batched;                    /* see BATCH_TERMS */
     bool stream;                        /* the target is too large for the cache, and its rows are whole lines */
     int64_t num_windows;
     int64_t *long_lists; /* [matrix, window] */
@@ -65,5 +71,8 @@ typedef struct block {
 } block;
 
 void ISA(reduce_block)(const block *lists);
+
+/* The same for plain sums of picked rows of floats that start from zero and go to `sums`. */
+void ISA(sum_in_batches)(const block *lists);
 
 #endif

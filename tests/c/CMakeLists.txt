@@ -1,4 +1,4 @@
-# Each test is a program that uses the public API alone. It runs once for each instruction set that the machine has.
+# Each test_ program uses the public API alone. It runs once for each instruction set that the machine has.
 file(GLOB tests CONFIGURE_DEPENDS test_*.c)
 set(isas portable avx2 avx512)
 if(TARGET rowkit_neon)
@@ -15,6 +15,15 @@ foreach(source ${tests} ${PROJECT_SOURCE_DIR}/examples/c/train_table.c)
     set_tests_properties(${name}.${isa} PROPERTIES ENVIRONMENT "ROWKIT_ISA=${isa};ROWKIT_NUM_THREADS=3"
                                                    SKIP_REGULAR_EXPRESSION "this machine offers only" TIMEOUT 300)
   endforeach()
+endforeach()
+
+# This one reaches inside, to pass the machine off as other kinds.
+add_executable(processor_kinds processor_kinds.c)
+target_link_libraries(processor_kinds PRIVATE rowkit_internal rowkit::rowkit_static m)
+foreach(isa ${isas})
+  add_test(NAME processor_kinds.${isa} COMMAND processor_kinds)
+  set_tests_properties(processor_kinds.${isa} PROPERTIES ENVIRONMENT "ROWKIT_ISA=${isa};ROWKIT_NUM_THREADS=3"
+                                                         SKIP_REGULAR_EXPRESSION "this machine offers only" TIMEOUT 300)
 endforeach()
 
 add_executable(digests digests.c)

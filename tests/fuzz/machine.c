@@ -29,7 +29,7 @@ shortage the_shortage = {-1};
 
 void use_machine(machine m) {
     current = m;
-    rki_caches = (struct rki_cache_facts){m.cache_bytes, 8 * m.cache_bytes};
+    rki_caches = (struct rki_cache_facts){m.cache_bytes, 8 * m.cache_bytes, .has_short_miss_queue = m.pieces % 2 == 0};
     REQUIRE(rk_set_num_threads(m.threads) == RK_OK);
 }
 

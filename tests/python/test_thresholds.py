@@ -93,6 +93,7 @@ def test_every_tile_of_a_sum(dtype):  # TILE_VECS, DOUBLE_TILE_VECS, LISTS_PER_P
         *[(rows, width, 9, 32) for rows in (2000, 33_000) for width in (200, 256, 257)],  # FIRST_LEVEL_BYTES
         *[(9 * MIB // width, width, 40, 32) for width in (32, 33, 128, 129)],  # NARROW_ROW_BYTES, SHALLOW_ROW_BYTES
         *[(180_000, width, 40, 32) for width in (51, 52)],  # SHALLOW_AHEAD_BYTES
+        *[(30_000, width, 40, 32) for width in (16, 17, 192, 193)],  # FEW_LINES_AHEAD, MOST_UNBATCHED_TILES
         *[(300, width, 17, 3) for width in (128, 129, 2048, 2049)],  # STAGED_LISTS, STAGE_COLUMNS
         *[(300, width, 20, 3) for width in (4096, 4097)],  # WIDEST_PREFETCHED_ROW
         *[(300, width, 13 * MIB // (4 * width), 1) for width in (48, 50, 144)],  # is_worth_streaming

@@ -1,0 +1,73 @@
+/* Sums long lists of wide rows a few terms at a time, reading each from end to end. A column's terms are added in the
+ * same order as in a tile. */
+#include "cpu/reduce_rows.h"
+
+typedef struct batch {
+    const char *rows[BATCH_TERMS], *later[BATCH_TERMS];
+} batch;
+
+RKI_INLINE void add_batch(char *sums, const batch *b, int count, int64_t width, rk_dtype dtype) {
+    const rk_dtype type = rki_accumulator(dtype);
+    const int64_t size = rki_itemsize(dtype), sum_size = rki_itemsize(type), lanes = vec_lanes(dtype);
+    const int64_t per_line = LINE_BYTES / size;
+    int64_t column = 0;
+    for (; column + per_line <= width; column += per_line) {
+        vec line[LINE_BYTES * 2 / VEC_BYTES];
+#pragma GCC unroll 8
+        for (int index = 0; index < per_line / lanes; index++)
+            line[index] = vec_load(sums + (column + index * lanes) * sum_size);
+        for (int term = 0; term < count; term++) {
+            prefetch(b->later[term] + column * size);
+#pragma GCC unroll 8
+            for (int index = 0; index < per_line / lanes; index++)
+                line[index] =
+                    vec_add(line[index], vec_read(b->rows[term] + (column + index * lanes) * size, dtype), type);
+        }
+#pragma GCC unroll 8
+        for (int index = 0; index < per_line / lanes; index++)
+            vec_store(sums + (column + index * lanes) * sum_size, line[index]);
+    }
+    const int64_t rest = rki_max(width - column, 1);
+    for (int term = 0; term < count; term++)
+        prefetch_bytes(b->later[term] + (width - rest) * size, rest * size);
+    for (; column < width; column += lanes) {
+        const int64_t part = width - column < lanes ? width - column : 0;
+        vec sum = vec_load_some(sums + column * sum_size, part * sum_size);
+        for (int term = 0; term < count; term++) {
+            const char *start = b->rows[term] + column * size;
+            sum = vec_add(sum, part ? vec_read_part(start, dtype, part) : vec_read(start, dtype), type);
+        }
+        vec_store_some(sums + column * sum_size, sum, part * sum_size);
+    }
+}
+
+RKI_INLINE void sum_lists(const block *lists, rk_dtype dtype) {
+    const strip s = lists->source;
+    const char *data = s.data + lists->first_column * rki_itemsize(dtype);
+    const int64_t width = lists->width, sum_bytes = width * rki_itemsize(rki_accumulator(dtype));
+    memset(lists->sums, 0, (size_t)(lists->num_lists * sum_bytes));
+    for (int64_t list = 0, term = 0; list < lists->num_lists; list++) {
+        const int64_t end = lists->starts ? lists->starts[list + 1] - lists->starts[0] : term + lists->length;
+        while (term < end) {
+            const int count = (int)rki_min(BATCH_TERMS, end - term);
+            batch b;
+            for (int i = 0; i < count; i++, term++) {
+                b.rows[i] = data + s.rows[term] * s.stride;
+                b.later[i] = data + s.rows[term < s.prefetch_end ? term + s.ahead : term] * s.stride;
+            }
+            if (count == BATCH_TERMS)
+                add_batch(lists->sums + list * sum_bytes, &b, BATCH_TERMS, width, dtype);
+            else
+                add_batch(lists->sums + list * sum_bytes, &b, count, width, dtype);
+        }
+    }
+}
+
+void ISA(sum_in_batches)(const block *lists) {
+    switch (lists->dtype) {
+    case RK_FLOAT16: sum_lists(lists, RK_FLOAT16); break;
+    case RK_BFLOAT16: sum_lists(lists, RK_BFLOAT16); break;
+    case RK_FLOAT32: sum_lists(lists, RK_FLOAT32); break;
+    default: sum_lists(lists, RK_FLOAT64); break;
+    }
+}
