@@ -13,17 +13,17 @@ RKI_INLINE void add_batch(char *sums, const batch *b, int count, int64_t width, 
     int64_t column = 0;
     for (; column + per_line <= width; column += per_line) {
         vec line[LINE_BYTES * 2 / VEC_BYTES];
-#pragma GCC unroll 8
+        UNROLLED
         for (int index = 0; index < per_line / lanes; index++)
             line[index] = vec_load(sums + (column + index * lanes) * sum_size);
         for (int term = 0; term < count; term++) {
             prefetch(b->later[term] + column * size);
-#pragma GCC unroll 8
+            UNROLLED
             for (int index = 0; index < per_line / lanes; index++)
                 line[index] =
                     vec_add(line[index], vec_read(b->rows[term] + (column + index * lanes) * size, dtype), type);
         }
-#pragma GCC unroll 8
+        UNROLLED
         for (int index = 0; index < per_line / lanes; index++)
             vec_store(sums + (column + index * lanes) * sum_size, line[index]);
     }

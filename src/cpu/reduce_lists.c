@@ -13,13 +13,6 @@
 #define DOUBLE_TILE_VECS 16
 #define HAS_DOUBLE_TILES (VEC_BYTES == 64)
 
-/* Without inlining the counts are not constants, and unrolling would take the compiler minutes. */
-#ifdef RKI_INSTRUMENTED
-#define UNROLLED
-#else
-#define UNROLLED _Pragma("GCC unroll 16")
-#endif
-
 /* A minimum is a MAXIMUM of reversed numbers, and so is the last term, with the others left out. */
 typedef enum fold { SUM, WEIGHTED_SUM, MAXIMUM, PRODUCT, COPY } fold;
 

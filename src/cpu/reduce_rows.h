@@ -16,6 +16,13 @@
  * of wide rows are up to 1.6 times as fast there when they are summed in batches of this many terms. */
 #define BATCH_TERMS 8
 
+/* Without inlining the counts are not constants, and unrolling would take the compiler minutes. */
+#ifdef RKI_INSTRUMENTED
+#define UNROLLED
+#else
+#define UNROLLED _Pragma("GCC unroll 16")
+#endif
+
 typedef struct reducing {
     const rki_reduce_rows_job *job;
     int64_t num_lists, num_terms;
