@@ -107,6 +107,18 @@ def test_bags(rows, width, bags, length, mode):
     assert_same(rk.embedding_bag(table, picks.ravel(), np.arange(bags + 1) * length, mode=mode), want)
 
 
+@pytest.mark.parametrize("width", [16, 193])
+@pytest.mark.parametrize("count", [511, 512, 3000])  # seems_one_row
+@pytest.mark.parametrize("pattern", ["all", "all but the last", "only those sampled"])
+def test_bags_whose_ids_are_equal(width, count, pattern):
+    table = values(9 * MIB // width, width)
+    picks = ids(len(table), count)
+    equal = {"all": np.s_[:], "all but the last": np.s_[:-1], "only those sampled": [0, count // 3, count // 2, -1]}
+    picks[equal[pattern]] = 7
+    offsets = np.r_[0:count:32, count]
+    assert_same(rk.embedding_bag(table, picks, offsets), reference.embedding_bag(table, picks, offsets))
+
+
 @pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
 @pytest.mark.parametrize("width", [64, 2080])  # is_worth_streaming, STAGE_COLUMNS
 def test_a_streamed_mean_of_every_float_has_short_long_and_empty_segments(dtype, width):
