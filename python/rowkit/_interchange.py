@@ -10,6 +10,8 @@ from ._quantized import QuantizedTable
 from ._tensors import RowTensor, Tensor
 from ._types import SupportsDLPack, TensorLike
 
+_PROTOCOLS = ("__dlpack__", "__array__", "__arrow_c_array__", "__arrow_c_stream__")
+
 
 def asarray(obj: TensorLike, dtype: DTypeLike | None = None) -> Tensor:
     """Return ``obj`` as a Tensor, sharing its memory unless it is a list or a number, or has to be converted.
@@ -27,6 +29,15 @@ def from_dlpack(obj: SupportsDLPack) -> Tensor:
     if not hasattr(obj, "__dlpack__"):
         raise TypeError(f"from_dlpack: needs an object with a __dlpack__ method, not {type(obj).__name__}")
     return _dlpack.consume(obj)
+
+
+def is_array(obj: object) -> bool:
+    """Tell whether ``obj`` is another library's array, column or buffer, as opposed to a list, a number or a string."""
+    if isinstance(obj, np.ndarray):
+        return True
+    if obj is None or isinstance(obj, np.generic | int | float | str | bytes | list | tuple | dict | Tensor):
+        return False
+    return any(hasattr(type(obj), protocol) for protocol in _PROTOCOLS) or _is_buffer(obj)
 
 
 def _adapt(obj: object) -> Tensor | np.ndarray[Any, np.dtype[Any]] | None:
