@@ -119,8 +119,10 @@ def test_a_sample_is_what_a_file_holds(block, tmp_path):
         return json.loads(data[8 : 8 + int.from_bytes(data[:8], "little")])
 
     quantized = header({"words": rk.quantize(rk.zeros((2, 384)), bits=4)})["__metadata__"]
+    plain = header({"table": rk.zeros((1000, 64))}, {"epoch": "3"})
     samples = {
-        "header": header({"table": rk.zeros((1000, 64))}, {"epoch": "3"}),
+        "rowkit.checksums": json.loads(plain["__metadata__"].pop("rowkit.checksums")),
+        "header": plain,
         "rowkit.quantized": json.loads(quantized["rowkit.quantized"]),
     }
     assert json.loads(block.text) == samples[block.subject]

@@ -118,7 +118,9 @@ def test_any_layout_is_saved_without_a_second_copy(path, monkeypatch, view):
 def test_the_largest_tensor_is_on_a_boundary_and_each_is_aligned(sizes):
     entries = {str(i): header.Entry(f"U{8 * size}", (n,), n * size) for i, (size, n) in enumerate(sizes)}
     start, _ = header.lay_out(entries, {})
-    offsets = {name: len(start) + field["data_offsets"][0] for name, field in json.loads(start[8:]).items()}
+    offsets = {
+        name: len(start) + field["data_offsets"][0] for name, field in json.loads(start[8:]).items() if name in entries
+    }
     assert offsets[max(entries, key=lambda name: entries[name].nbytes)] % 64 == 0
     assert all(offsets[str(i)] % size == 0 for i, (size, _) in enumerate(sizes))
     assert len(safetensors.deserialize(start + bytes(sum(n * size for size, n in sizes)))) == len(sizes)

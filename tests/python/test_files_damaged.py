@@ -158,7 +158,7 @@ def test_a_file_that_shrinks_while_it_is_read_is_refused(path):
     path.write_bytes(WHOLE)
     with raises(ValueError, path, "truncated while"), reading(path) as reader:
         os.truncate(path, len(WHOLE) - 1)
-        reader.read(reader.entries["t"])
+        reader.read("t")
 
 
 def test_the_file_that_is_validated_is_the_one_that_is_read(path, monkeypatch):

@@ -29,19 +29,20 @@ def quantize_file(
     """Copy a file with ``tables`` quantised, and return the largest error in each. ``advance`` gets the bytes read."""
     errors = dict.fromkeys(tables, 0.0)
 
-    def copied(entry: Entry) -> Iterator[memoryview]:
-        for piece in reader.pieces(entry):
+    def copied(name: str) -> Iterator[memoryview]:
+        for piece in reader.pieces(name):
             yield piece
             advance(len(piece))
 
     def converted(name: str, entry: Entry) -> Iterator[memoryview]:
         dtype, width, first = DTYPES[entry.code], entry.shape[1], 0
         row_bytes = width * dtype.itemsize
-        for piece in reader.pieces(entry, max(CHUNK_BYTES // row_bytes, 1) * row_bytes):
+        for piece in reader.pieces(name, max(CHUNK_BYTES // row_bytes, 1) * row_bytes):
             rows = np.frombuffer(piece, dtype.dtype).reshape(-1, width)
             try:
                 table = quantize(rows, bits)
             except ValueError:
+                reader.verify(name)  # Damage is the likelier cause, and its block may not have been checked yet.
                 row = first + _first_refused(rows, bits)
                 cause = "has a value, or a span of values, that is not finite in float32"
                 raise ValueError(f"row {row} of table {name!r} {cause}") from None
@@ -55,7 +56,7 @@ def quantize_file(
     sources = {
         name: Source(quantized_entry(entry, bits), converted(name, entry))
         if name in errors
-        else Source(entry, copied(entry))
+        else Source(entry, copied(name))
         for name, entry in reader.entries.items()
     }
     write(target, sources, reader.metadata)

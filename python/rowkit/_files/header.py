@@ -7,6 +7,8 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from .. import _dtypes
+from . import checksums
+from .checksums import Checksums
 
 LENGTH_BYTES = 8
 # The safetensors library refuses a longer header.
@@ -55,6 +57,7 @@ class Entry(NamedTuple):
     nbytes: int
     quantization: Quantization | None = None
     start: int = 0
+    checksums: Checksums | None = None
 
     @property
     def itemsize(self) -> int:
@@ -63,7 +66,10 @@ class Entry(NamedTuple):
 
 
 def lay_out(entries: Mapping[str, Entry], metadata: Mapping[str, str]) -> tuple[bytes, list[str]]:
-    """Return all that comes before the data, and the order in which the tensors must follow."""
+    """Return all that comes before the data, and the order in which the tensors must follow.
+
+    The length does not depend on whether the entries have their checksums yet.
+    """
     leading, following = _arrange(entries)
     offsets, end = {}, 0
     for name in leading + following:
@@ -72,7 +78,9 @@ def lay_out(entries: Mapping[str, Entry], metadata: Mapping[str, str]) -> tuple[
     metadata = dict(metadata)
     if tables := {name: entry.quantization._asdict() for name, entry in entries.items() if entry.quantization}:
         metadata[QUANTIZED_KEY] = _compact({"version": QUANTIZED_VERSION, "tables": tables})
-    fields: dict[str, object] = {METADATA_KEY: metadata} if metadata else {}
+    sums = {name: entry.checksums or Checksums.blank(entry.nbytes) for name, entry in entries.items()}
+    metadata[checksums.KEY] = _compact(checksums.make_record(_types(entries), metadata, sums))
+    fields: dict[str, object] = {METADATA_KEY: metadata}
     for name, entry in entries.items():
         fields[name] = {"dtype": entry.code, "shape": entry.shape, "data_offsets": offsets[name]}
 
@@ -99,20 +107,39 @@ def _arrange(entries: Mapping[str, Entry]) -> tuple[list[str], list[str]]:
     return leading, whole + [name for name in ragged if end % entries[name].itemsize == 0]
 
 
+def _types(entries: Mapping[str, Entry]) -> checksums.Types:
+    return {name: (entry.code, entry.shape) for name, entry in entries.items()}
+
+
 def _compact(value: object) -> str:
     return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
 
 
-def parse(text: bytes) -> tuple[dict[str, Entry], dict[str, str]]:
-    """Return a header's entries, in its order, and the metadata that is not rowkit's own."""
+class Header(NamedTuple):
+    """The entries, in the file's order, and the metadata that is not rowkit's own."""
+
+    entries: dict[str, Entry]
+    metadata: dict[str, str]
+    has_checksums: bool
+
+
+def parse(text: bytes) -> Header:
+    """Read a header, and check it against its checksum if it has one."""
     fields = _parse_object(text, "its header")
     metadata = fields.pop(METADATA_KEY, None) or {}
     if not isinstance(metadata, dict) or not all(isinstance(value, str) for value in metadata.values()):
         raise ValueError("its metadata is not a map of strings")
     entries = {name: _parse_entry(name, field) for name, field in fields.items()}
+    has_checksums = checksums.KEY in metadata
+    if has_checksums:
+        record = _parse_record(metadata.pop(checksums.KEY), checksums.KEY, "checksums", checksums.VERSION)
+        sums = checksums.read_record(record, _types(entries), metadata)
+        entries = {name: entry._replace(checksums=sums[name]) for name, entry in entries.items()}
+    else:
+        checksums.check_absence(metadata)
     if QUANTIZED_KEY in metadata:
         entries |= _parse_tables(metadata.pop(QUANTIZED_KEY), entries)
-    return entries, metadata
+    return Header(entries, metadata, has_checksums)
 
 
 def _parse_object(text: bytes | str, what: str) -> dict[str, Any]:
@@ -136,15 +163,20 @@ def _parse_entry(name: str, field: object) -> Entry:
     raise ValueError(f"tensor {name!r} has no valid dtype, shape and data_offsets: {reprlib.repr(field)}")
 
 
-def _parse_tables(text: str, entries: Mapping[str, Entry]) -> dict[str, Entry]:
-    record = _parse_object(text, f"its metadata {QUANTIZED_KEY!r}")
-    version, tables = record.get("version"), record.get("tables")
-    if type(version) is not int or version != QUANTIZED_VERSION:
-        advice = "; a newer rowkit wrote it" if type(version) is int and version > QUANTIZED_VERSION else ""
+def _parse_record(text: str, key: str, what: str, known_version: int) -> dict[str, Any]:
+    record = _parse_object(text, f"its metadata {key!r}")
+    version = record.get("version")
+    if type(version) is not int or version != known_version:
+        advice = "; a newer rowkit wrote it" if type(version) is int and version > known_version else ""
         raise ValueError(
-            f"its quantised tables have format version {reprlib.repr(version)}, "
-            f"and this rowkit reads version {QUANTIZED_VERSION}{advice}"
+            f"its {what} have format version {reprlib.repr(version)}, "
+            f"and this rowkit reads version {known_version}{advice}"
         )
+    return record
+
+
+def _parse_tables(text: str, entries: Mapping[str, Entry]) -> dict[str, Entry]:
+    tables = _parse_record(text, QUANTIZED_KEY, "quantised tables", QUANTIZED_VERSION).get("tables")
     if not isinstance(tables, dict):
         raise ValueError(f"its metadata {QUANTIZED_KEY!r} lists no tables")
     return {name: _parse_table(name, field, entries.get(name)) for name, field in tables.items()}

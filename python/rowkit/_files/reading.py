@@ -1,5 +1,6 @@
 """``load``: from a validated header to tensors in memory, on a GPU, or over a mapping."""
 
+import collections
 import contextlib
 import os
 import reprlib
@@ -15,7 +16,8 @@ from .._constructors import empty
 from .._quantized import QuantizedTable, from_packed
 from .._tensors import Tensor
 from . import header, validation
-from .header import CHUNK_BYTES, DTYPES, LENGTH_BYTES, Entry
+from .checksums import Checker
+from .header import CHUNK_BYTES, DTYPES, LENGTH_BYTES
 
 # A mapped tensor takes two of the 65,530 mappings that Linux allows a process.
 MAX_MAPPED_TENSORS = 4096
@@ -29,50 +31,94 @@ class Reader:
         if not stat.S_ISREG(status.st_mode):
             raise ValueError("not a regular file")
         text = validation.read_header(descriptor, path)
-        self.entries, self.metadata = header.parse(text)
+        self.entries, self.metadata, self.has_checksums = header.parse(text)
         self.size = status.st_size
         self._descriptor = descriptor
         self._origin = LENGTH_BYTES + len(text)
 
-    def can_map(self, entry: Entry) -> bool:
+    def can_map(self, name: str) -> bool:
         """Elements that are not aligned would be copied whole by every op."""
+        entry = self.entries[name]
         return entry.nbytes > 0 and (self._origin + entry.start) % entry.itemsize == 0
 
-    def map(self, entry: Entry) -> Tensor:
-        tensor = _core.map_file(entry.shape, DTYPES[entry.code], None, self._descriptor, self._origin + entry.start)
+    def map(self, name: str) -> Tensor:
+        """Return a tensor over the file's pages, which ``verify`` can check."""
+        entry = self.entries[name]
+        with _naming(name):
+            tensor = _core.map_file(entry.shape, DTYPES[entry.code], None, self._descriptor, self._origin + entry.start)
         # This reads no page, but counts as reading a value, so a compiled function will not replay an old mapping.
         tensor.numpy()
         return tensor
 
-    def read(self, entry: Entry, device: str = "cpu") -> Tensor:
+    def read(self, name: str, device: str = "cpu") -> Tensor:
+        """Return a checked copy of a tensor."""
+        entry = self.entries[name]
         dtype = DTYPES[entry.code]
-        tensor = empty(entry.shape, dtype, device)
+        with _naming(name):
+            tensor = empty(entry.shape, dtype, device)
         if entry.nbytes == 0:
             return tensor
         flat = tensor.reshape(-1)
         if device == "cpu":
-            self._fill(flat.numpy().view("uint8").data, self._origin + entry.start)
+            whole = flat.numpy().view("uint8").data
+            parts = (whole[first : first + CHUNK_BYTES] for first in range(0, entry.nbytes, CHUNK_BYTES))
+            _exhaust(self._fill_and_check(name, 0, parts))
             return tensor
         step = CHUNK_BYTES // dtype.itemsize
-        for first, piece in zip(range(0, flat.size, step), self.pieces(entry), strict=True):
+        for first, piece in zip(range(0, flat.size, step), self.pieces(name), strict=True):
             flat[first : first + step] = Tensor(np.frombuffer(piece, dtype.dtype), device=device)
         return tensor
 
-    def pieces(self, entry: Entry, size: int = CHUNK_BYTES) -> Iterator[memoryview]:
-        """Yield a tensor's bytes, ``size`` at a time."""
-        for first in range(0, entry.nbytes, size):
-            piece = empty(min(size, entry.nbytes - first), "uint8").numpy().data
-            self._fill(piece, self._origin + entry.start + first)
-            yield piece
+    def pieces(self, name: str, size: int = CHUNK_BYTES) -> Iterator[memoryview]:
+        """Yield a tensor's bytes, ``size`` at a time. A block is checked before the piece that ends it is yielded."""
+        return self._fill_and_check(name, 0, _buffers(self.entries[name].nbytes, size))
+
+    def verify(self, name: str, rows: range | None = None) -> None:
+        """Check a tensor, or only the blocks that hold some consecutive rows of it, if it has checksums."""
+        entry = self.entries[name]
+        if entry.checksums is None or entry.nbytes == 0 or (rows is not None and not rows):
+            return
+        start, end, block_bytes = 0, entry.nbytes, entry.checksums.block_bytes
+        if rows is not None:
+            row_bytes = entry.nbytes // entry.shape[0]
+            start = rows.start * row_bytes // block_bytes * block_bytes
+            end = min(-(-rows.stop * row_bytes // block_bytes) * block_bytes, end)
+        _exhaust(self._fill_and_check(name, start, _buffers(end - start, CHUNK_BYTES)))
+
+    def _fill_and_check(self, name: str, start: int, buffers: Iterable[memoryview]) -> Iterator[memoryview]:
+        """Yield each buffer with the next of a tensor's bytes in it, from ``start``, where a block starts."""
+        entry = self.entries[name]
+        checker = Checker(name, entry.checksums, start, entry.nbytes) if entry.checksums else None
+        for buffer in buffers:
+            self._fill(buffer, self._origin + entry.start + start)
+            start += len(buffer)
+            if checker:
+                checker.add(buffer)
+            yield buffer
 
     def _fill(self, buffer: memoryview, offset: int) -> None:
-        for first in range(0, len(buffer), CHUNK_BYTES):
-            rest = buffer[first : first + CHUNK_BYTES]
-            while rest:
-                count = os.preadv(self._descriptor, [rest], offset)
-                if count == 0:
-                    raise ValueError("truncated while it was being read")
-                rest, offset = rest[count:], offset + count
+        while buffer:
+            count = os.preadv(self._descriptor, [buffer], offset)
+            if count == 0:
+                raise ValueError("truncated while it was being read")
+            buffer, offset = buffer[count:], offset + count
+
+
+def _buffers(nbytes: int, size: int) -> Iterator[memoryview]:
+    for first in range(0, nbytes, size):
+        yield empty(min(size, nbytes - first), "uint8").numpy().data
+
+
+def _exhaust(pieces: Iterator[memoryview]) -> None:
+    collections.deque(pieces, maxlen=0)
+
+
+@contextlib.contextmanager
+def _naming(name: str) -> Iterator[None]:
+    try:
+        yield
+    except ValueError as error:
+        raise ValueError(f"tensor {name!r}: {error}") from None
 
 
 @contextlib.contextmanager
@@ -106,17 +152,14 @@ def load(
                 raise KeyError(f"{os.fsdecode(path)}: no tensor is called {name!r}; it has {known}")
             validation.check_dtype(name, reader.entries[name])
         entries = {name: reader.entries[name] for name in names}
-        mappable = [name for name in entries if mmap and device == "cpu" and reader.can_map(entries[name])]
+        mappable = [name for name in entries if mmap and device == "cpu" and reader.can_map(name)]
         mapped = set(sorted(mappable, key=lambda name: -entries[name].nbytes)[:MAX_MAPPED_TENSORS])
         return {name: _load_one(reader, name, name in mapped, device) for name in entries}
 
 
 def _load_one(reader: Reader, name: str, is_mapped: bool, device: str) -> Tensor | QuantizedTable:
     entry = reader.entries[name]
-    try:
-        tensor = reader.map(entry) if is_mapped else reader.read(entry, device)
-    except ValueError as error:
-        raise ValueError(f"tensor {name!r}: {error}") from None
+    tensor = reader.map(name) if is_mapped else reader.read(name, device)
     return from_packed(tensor, *entry.quantization) if entry.quantization else tensor
 
 

@@ -53,7 +53,7 @@ def _check_start(path: str, first: bytes, length: int, size: int) -> None:
 
 
 def _check_sizes(text: bytes, size: int) -> None:
-    entries, _ = header.parse(text)
+    entries = header.parse(text).entries
     for name, entry in entries.items():
         dtype = DTYPES.get(entry.code)
         # With very many axes, the product alone would take long.

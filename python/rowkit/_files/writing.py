@@ -11,7 +11,7 @@ from .._interchange import asarray
 from .._quantized import QuantizedTable
 from .._tensors import Tensor
 from .._types import TensorLike
-from . import header
+from . import checksums, header
 from .header import CHUNK_BYTES, CODES, METADATA_KEY, QUANTIZED_KEY, Entry, Quantization
 
 
@@ -23,11 +23,20 @@ class Source(NamedTuple):
 
 
 def write(path: PathLike, sources: Mapping[str, Source], metadata: Mapping[str, str]) -> None:
-    start, order = header.lay_out({name: source.entry for name, source in sources.items()}, metadata)
+    entries = {name: source.entry._replace(checksums=None) for name, source in sources.items()}
+    # Checksums that came with the metadata of another file are not this one's.
+    metadata = {key: text for key, text in metadata.items() if key != checksums.KEY}
+    start, order = header.lay_out(entries, metadata)
     with replacing(path) as file:
-        file.write(start)
+        file.seek(len(start))
         for name in order:
-            file.writelines(sources[name].pieces)
+            accumulator = checksums.Accumulator(entries[name].nbytes, checksums.BLOCK_BYTES)
+            for piece in sources[name].pieces:
+                accumulator.add(piece)
+                file.write(piece)
+            entries[name] = entries[name]._replace(checksums=accumulator.result())
+        file.seek(0)
+        file.write(header.lay_out(entries, metadata)[0])
 
 
 def save(
