@@ -25,6 +25,10 @@ def update(batch: Batch, rule: Rule, state_names: list[str]) -> None:
         after, parts = before.clone(), [tensor[rows] for tensor in states]
         steps = [state["step"].clone()]
         adam([after], [values.to(after.dtype)], *([part] for part in parts), steps, foreach=False, **options)
+        if options["eps"] < torch.finfo(torch.float32).tiny:
+            # As in rowkit's kernels, an element with nothing to divide by is only decayed.
+            shrink = 1 - options["lr"] * options["weight_decay"] if rule.flags["decoupled"] else 1
+            after = torch.where(parts[-1] == 0, before * shrink, after)
         for tensor, part in zip(states, parts, strict=True):
             tensor[rows] = part
         if table.dtype is after.dtype:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import torch
 from torch import Tensor
@@ -15,6 +15,13 @@ from ._dispatch import PLAIN_TYPES
 
 Group = dict[str, Any]
 State = dict[str, Any]
+
+# An optimizer refuses those of these options that it does not have. Other keys of a group are the user's own.
+_RULE_OPTIONS = frozenset(
+    {"weight_decay", "decoupled_weight_decay", "momentum", "dampening", "nesterov", "betas", "eps", "amsgrad"}
+    | {"maximize", "lr_decay", "initial_accumulator_value", "initial_accumulator", "l1", "l2", "lr_power"}
+)
+_UPDATABLE_DTYPES = {torch.float16, torch.bfloat16, torch.float32, torch.float64, torch.complex64, torch.complex128}
 
 
 class Rule(NamedTuple):
@@ -71,8 +78,24 @@ def gradient_of(param: Tensor, maximize: bool) -> rk.Tensor | rk.RowTensor:
     return -gradient if maximize else gradient
 
 
+def _is_trainable(param: Tensor) -> bool:
+    """Whether a parameter expects gradients, and already has memory that rowkit can update."""
+    if type(param) not in PLAIN_TYPES or param.layout is not torch.strided or param.dtype not in _UPDATABLE_DTYPES:
+        return False
+    return bool(param.requires_grad and (param.is_cpu or param.is_cuda))
+
+
+def _check_disjoint(params: list[Tensor]) -> None:
+    """Have the update op refuse parameters that share memory, in a step without gradients."""
+    tensors = tuple([to_rowkit(real(param)) for param in params])
+    _core.update("sgd", tensors, (None,) * len(tensors), {"lr": 1.0})
+
+
 class Optimizer(torch.optim.Optimizer):  # type: ignore[misc]
     """Goes before one of PyTorch's optimizers among the bases, and replaces its step."""
+
+    # A state dict names no rule. It is taken to be of this one if its groups have all of these options.
+    _identifying_options: ClassVar[tuple[str, ...]]
 
     def _first_states(self, group: Group) -> dict[str, float]:
         """Each state's name and first value, in the update op's order."""
@@ -84,15 +107,62 @@ class Optimizer(torch.optim.Optimizer):  # type: ignore[misc]
     # With `fused=True` PyTorch's constructors set this, and GradScaler would then leave the unscaling to the step.
     _step_supports_amp_scaling = property(lambda self: False, lambda self, value: None)
 
-    def add_param_group(self, param_group: Group) -> None:
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "lr" or name in _RULE_OPTIONS:
+            raise AttributeError(f"{type(self).__name__}: a step reads {name} from param_groups, so set it there")
+        super().__setattr__(name, value)
+
+    def _check_options(self, group: Group) -> None:
         for option in ("capturable", "differentiable"):
-            if isinstance(param_group, dict) and param_group.get(option, self.defaults.get(option)):
+            if group.get(option):
                 raise ValueError(f"{type(self).__name__}: rowkit's step cannot be {option}")
+        for option in _RULE_OPTIONS.intersection(group).difference(self.defaults):
+            if group[option]:
+                raise ValueError(f"{type(self).__name__}: has no option {option}, but a group sets it")
+
+    def _check_last_group(self) -> None:
+        *earlier, group = self.param_groups
+        self._check_options(group)
+        if len(set(group["params"])) < len(group["params"]):
+            raise ValueError(f"{type(self).__name__}: a group lists a parameter twice, which would update it twice")
+        # Each step checks all of its parameters. This one only finds views of one storage sooner.
+        added = list(filter(_is_trainable, group["params"]))
+        bases = {param.untyped_storage().data_ptr() for param in added}
+        others = (param for other in earlier for param in other["params"] if _is_trainable(param))
+        _check_disjoint([param for param in others if param.untyped_storage().data_ptr() in bases] + added)
+
+    def add_param_group(self, param_group: Group) -> None:
+        """As PyTorch's, but a parameter that is listed twice, or shares memory with another, is a `ValueError`."""
         super().add_param_group(param_group)
+        try:
+            self._check_last_group()
+        except BaseException:
+            self.param_groups.pop()
+            raise
+
+    def _is_own_rule(self, saved_group: Group) -> bool:
+        return all(option in saved_group for option in self._identifying_options)
+
+    def _check_saved_groups(self, saved: dict[str, Any]) -> None:
+        name = type(self).__name__
+        for group in saved["param_groups"]:
+            if not self._is_own_rule(group):
+                options = sorted(group.keys() - {"params"})
+                raise ValueError(
+                    f"{name}: the state dict is of another update rule, with the options {options}. "
+                    "Load it into the class that saved it; Adam, AdamW and SparseAdam all differ"
+                )
+            self._check_options(group | {"capturable": False})
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        """As PyTorch's, from which the state may come, except that 16-bit parameters keep float32 state."""
-        with self.register_load_state_dict_pre_hook(_shield):
+        """As PyTorch's, from which the state may come, except that 16-bit parameters keep float32 state.
+
+        The state dict of another update rule is a `ValueError`.
+        """
+        with (
+            self.register_load_state_dict_pre_hook(type(self)._check_saved_groups),
+            self.register_load_state_dict_pre_hook(_shield),
+        ):
             super().load_state_dict(state_dict)
 
     def __setstate__(self, attributes: dict[str, Any]) -> None:
@@ -102,8 +172,10 @@ class Optimizer(torch.optim.Optimizer):  # type: ignore[misc]
                     is_placed = isinstance(param, Tensor) and key != "step" and real(value.tensor).is_floating_point()
                     state[key] = value.tensor.to(param.device, state_dtype(param)) if is_placed else value.tensor
         super().__setstate__(attributes)
-        # SparseAdam's groups, for one, lack some of Adam's options.
         for group in self.param_groups:
+            # A run that was captured in a CUDA graph goes on by the same rule without one.
+            if group.get("capturable"):
+                group["capturable"] = False
             for option, value in self.defaults.items():
                 group.setdefault(option, value)
 
@@ -128,6 +200,7 @@ class Optimizer(torch.optim.Optimizer):  # type: ignore[misc]
         batches: dict[tuple[Any, ...], Batch] = {}
         place = 0
         for number, group in enumerate(self.param_groups):
+            self._check_options(group)
             first_states = self._first_states(group)
             for param in group["params"]:
                 place += 1
@@ -135,6 +208,8 @@ class Optimizer(torch.optim.Optimizer):  # type: ignore[misc]
                     continue
                 if type(param) not in PLAIN_TYPES:
                     raise TypeError(f"{type(self).__name__}: cannot update a {type(param).__name__}")
+                if param.is_neg():
+                    raise TypeError(f"{type(self).__name__}: cannot update a lazily negated parameter")
                 state = self.state[param]
                 is_new = self._prepare(param, state, first_states)
                 steps_done = int(state["step"].item())
@@ -143,6 +218,14 @@ class Optimizer(torch.optim.Optimizer):  # type: ignore[misc]
                 batch.params.append(param)
                 batch.states.append(state)
         return list(batches.values())
+
+    def _check_batches(self, batches: list[Batch]) -> None:
+        """Refuse, before the first batch is written, what no single call of the update op can see or sees too late."""
+        for batch in batches:
+            rule = self._rule(batch)
+            # A rate of 0 is legal here for every rule.
+            _core.update(rule.name, (), (), rule.scalars | {"lr": rule.scalars["lr"] or 1.0})
+        _check_disjoint([param for batch in batches for param in batch.params])
 
     def _update(self, batch: Batch) -> None:
         rule, maximize = self._rule(batch), batch.group.get("maximize", False)
@@ -165,7 +248,10 @@ class Optimizer(torch.optim.Optimizer):  # type: ignore[misc]
         if closure is not None:
             with torch.enable_grad():
                 loss = closure()
-        for batch in self._batches():
+        batches = self._batches()
+        if len(batches) > 1:
+            self._check_batches(batches)
+        for batch in batches:
             with on_stream(batch.params[0].device):
                 self._update(batch)
             written = list(batch.params)

@@ -4,17 +4,18 @@ They have PyTorch's arguments, defaults and state dicts. A sparse gradient's abs
 or by decay, and nor is their state. 16-bit parameters keep float32 state and are rounded stochastically.
 """
 
+import math as _math
 from typing import Any as _Any
 
 import torch as _torch
 
-from . import _amsgrad
+from . import _amsgrad, _masked
 from ._optimizer import Batch as _Batch
 from ._optimizer import Group as _Group
 from ._optimizer import Optimizer as _Optimizer
 from ._optimizer import Rule as _Rule
 
-__all__ = ["FTRL", "SGD", "Adagrad", "Adam", "AdamW"]
+__all__ = ["FTRL", "SGD", "Adagrad", "Adam", "AdamW", "SparseAdam"]
 
 
 def _numbers(group: _Group, *names: str) -> dict[str, float]:
@@ -23,6 +24,8 @@ def _numbers(group: _Group, *names: str) -> dict[str, float]:
 
 class SGD(_Optimizer, _torch.optim.SGD):  # type: ignore[misc]
     """`torch.optim.SGD`. Its momentum buffer is dense, and a sparse gradient moves only its own rows."""
+
+    _identifying_options = ("momentum", "dampening")
 
     def _first_states(self, group: _Group) -> dict[str, float]:
         return {"momentum_buffer": 0.0} if group["momentum"] else {}
@@ -39,17 +42,20 @@ class SGD(_Optimizer, _torch.optim.SGD):  # type: ignore[misc]
 class Adagrad(_Optimizer, _torch.optim.Adagrad):  # type: ignore[misc]
     """`torch.optim.Adagrad`. It takes `weight_decay` with sparse gradients too."""
 
+    _identifying_options = ("lr_decay", "initial_accumulator_value")
+
     def __init__(self, params: _Any, *args: _Any, **kwargs: _Any) -> None:
         super().__init__(params, *args, **kwargs)
-        # PyTorch has made the sums already, in each parameter's own dtype.
+        # PyTorch has made the sums already, in each parameter's own dtype and without regard to its group.
         for group in self.param_groups:
+            has_own_start = group["initial_accumulator_value"] != self.defaults["initial_accumulator_value"]
             for param in group["params"]:
-                if param.dtype in (_torch.float16, _torch.bfloat16):
+                if param.dtype in (_torch.float16, _torch.bfloat16) or has_own_start:
                     self.state[param].pop("sum", None)
                 self._prepare(param, self.state[param], self._first_states(group))
 
     def _first_states(self, group: _Group) -> dict[str, float]:
-        return {"sum": self.defaults["initial_accumulator_value"]}
+        return {"sum": group["initial_accumulator_value"]}
 
     def _rule(self, batch: _Batch) -> _Rule:
         numbers = _numbers(batch.group, "lr", "eps", "weight_decay")
@@ -58,6 +64,8 @@ class Adagrad(_Optimizer, _torch.optim.Adagrad):  # type: ignore[misc]
 
 
 class _Adam(_Optimizer):
+    _identifying_options = ("betas", "weight_decay", "amsgrad")
+
     def _first_states(self, group: _Group) -> dict[str, float]:
         return {"exp_avg": 0.0, "exp_avg_sq": 0.0} | ({"max_exp_avg_sq": 0.0} if group["amsgrad"] else {})
 
@@ -69,17 +77,50 @@ class _Adam(_Optimizer):
 
     def _update(self, batch: _Batch) -> None:
         if batch.group["amsgrad"]:
+            self._check_batches([batch])
             _amsgrad.update(batch, self._rule(batch), list(self._first_states(batch.group)))
         else:
             super()._update(batch)
 
 
 class Adam(_Adam, _torch.optim.Adam):  # type: ignore[misc]
-    """`torch.optim.Adam`. It takes sparse gradients too, and so stands in for `SparseAdam`."""
+    """`torch.optim.Adam`. It takes sparse gradients too, but places `eps` differently from `SparseAdam`."""
 
 
 class AdamW(_Adam, _torch.optim.AdamW):  # type: ignore[misc]
     """`torch.optim.AdamW`. It takes sparse gradients too, and decays only their rows."""
+
+    def _is_own_rule(self, saved_group: _Group) -> bool:
+        # PyTorch's loading would turn Adam's decay into the decoupled kind.
+        is_coupled = saved_group.get("weight_decay") and not saved_group.get("decoupled_weight_decay", True)
+        return super()._is_own_rule(saved_group) and not is_coupled
+
+
+class SparseAdam(_Optimizer, _torch.optim.SparseAdam):  # type: ignore[misc]
+    """`torch.optim.SparseAdam`, which adds `eps` before the bias correction. It takes dense gradients too."""
+
+    _identifying_options = ("betas", "eps")
+
+    def _is_own_rule(self, saved_group: _Group) -> bool:
+        # Adam and all of its other relatives have this option.
+        return super()._is_own_rule(saved_group) and "capturable" not in saved_group
+
+    def _first_states(self, group: _Group) -> dict[str, float]:
+        return {"exp_avg": 0.0, "exp_avg_sq": 0.0}
+
+    def _rule(self, batch: _Batch) -> _Rule:
+        beta1, beta2 = map(float, batch.group["betas"])
+        numbers = _numbers(batch.group, "lr", "eps") | {"beta1": beta1, "beta2": beta2}
+        if 0 <= beta2 < 1:  # the update op refuses any other
+            numbers["eps"] /= _math.sqrt(1 - beta2 ** (batch.steps_done + 1))
+        return _Rule("adam", numbers, {})
+
+    def _update(self, batch: _Batch) -> None:
+        if any(map(_masked.has_mask, batch.params)):
+            self._check_batches([batch])
+            _masked.update(batch, self._rule(batch), list(self._first_states(batch.group)))
+        else:
+            super()._update(batch)
 
 
 class FTRL(_Optimizer):
@@ -91,6 +132,8 @@ class FTRL(_Optimizer):
     >>> w.tolist()
     [0.0, 0.5]
     """
+
+    _identifying_options = ("l1", "l2", "lr_power")
 
     def __init__(
         self,

@@ -151,17 +151,74 @@ def test_ftrl_is_rowkits_and_waits_out_a_rate_of_zero():
     assert table.tolist() == twin.tolist()
 
 
-def test_adam_takes_over_from_sparse_adam():
-    tables = [params()[0] for _ in range(2)]
-    optimizers = [torch.optim.SparseAdam([table], lr=0.1) for table in tables]
-    for step in range(4):
-        if step == 2:
-            saved, optimizers[1] = optimizers[1].state_dict(), rt.optim.Adam([tables[1]])
-            optimizers[1].load_state_dict(saved)
-        for table, optimizer in zip(tables, optimizers, strict=True):
-            table.grad = rows([step, 1], torch.arange(1.0, 7).view(2, 3), (6, 3))
+@pytest.mark.parametrize("modules", [(torch.optim, rt.optim), (rt.optim, torch.optim), (rt.optim, rt.optim)])
+@pytest.mark.parametrize("sparse_dim", [1, 2])
+def test_sparse_adam_follows_pytorchs_and_swaps_state_with_it(modules, sparse_dim):
+    def run(optimizer, table, steps):
+        for step in steps:
+            torch.manual_seed(step)
+            table.grad = (torch.randn(6, 3) * (torch.rand(6, 3) < 0.3) * 0.01).to_sparse(sparse_dim)
             optimizer.step()
-    assert_close(*tables)
+        return table
+
+    expected, table, options = params()[0], params()[0], {"lr": 0.1, "eps": 0.01, "maximize": True}
+    run(torch.optim.SparseAdam([expected], **options), expected, range(6))
+    first, second = modules[0].SparseAdam([table], **options), modules[1].SparseAdam([table])
+    run(first, table, range(3))
+    second.load_state_dict(through_a_file(first.state_dict()))
+    assert_close(run(second, table, range(3, 6)), expected)
+
+
+@pytest.mark.parametrize(
+    ("saved", "loading"),
+    [("SparseAdam", "Adam"), ("Adam", "SparseAdam"), ("RAdam", "SparseAdam"), ("Adam", "AdamW"), ("SGD", "Adagrad")],
+)
+def test_the_state_of_another_rule_is_refused(saved, loading):
+    state = getattr(torch.optim, saved)(params(), 0.5, **({"weight_decay": 0.1} if loading == "AdamW" else {}))
+    optimizer = getattr(rt.optim, loading)(params(), 0.25)
+    with pytest.raises(ValueError, match="another update rule"):
+        optimizer.load_state_dict(state.state_dict())
+    assert optimizer.param_groups[0]["lr"] == 0.25
+
+
+@pytest.mark.filterwarnings("ignore:optimizer contains a parameter group with duplicate")
+def test_a_parameter_listed_twice_is_refused():
+    first, second, _ = params()
+    with pytest.raises(ValueError, match="twice"):
+        rt.optim.Adam([first, first])
+    optimizer = rt.optim.Adam([first])
+    with pytest.raises(ValueError, match="twice"):
+        optimizer.add_param_group({"params": [second, second]})
+    assert len(optimizer.param_groups) == 1
+
+
+@pytest.mark.parametrize("change", [{"capturable": True}, {"momentum": 0.9}, {"eps": -1.0}], ids=str)
+def test_a_later_option_that_cannot_work_is_refused_before_any_group_is_written(change):
+    tensors = params()
+    optimizer = rt.optim.Adam([{"params": tensors[:1]}, {"params": tensors[1:], "name": "the user's own key"}])
+    optimizer.param_groups[1].update(change)
+    with pytest.raises(ValueError, match=next(iter(change))):
+        train(optimizer, tensors, [0])
+    assert_close(tensors, params(), rtol=0, atol=0)
+    with pytest.raises(AttributeError, match="param_groups"):
+        optimizer.lr = 0.1
+
+
+def test_a_group_has_its_own_initial_accumulator():
+    tensors = params()
+    optimizer = rt.optim.Adagrad([{"params": tensors, "initial_accumulator_value": 0.5}])
+    assert optimizer.state[tensors[2]]["sum"] == 0.5
+
+
+def test_a_step_follows_parameters_and_states_that_have_moved():
+    results = params(), params()
+    for module, tensors in zip((torch.optim, rt.optim), results, strict=True):
+        optimizer = module.Adam(tensors, lr=0.1)
+        train(optimizer, tensors, [0])
+        tensors[0].data = tensors[0].data.clone()
+        optimizer.state[tensors[0]]["exp_avg"].share_memory_()
+        train(optimizer, tensors, [2])
+    assert_close(*results)
 
 
 def test_momentum_may_begin_late_and_follow_a_cycle():

@@ -1,0 +1,33 @@
+"""SparseAdam's step for gradients that are sparse in several axes, where only the listed elements may move."""
+
+import torch
+from torch import Tensor
+
+from rowkit import _core
+
+from ._bridge import to_rowkit
+from ._optimizer import Batch, Rule, gradient_of
+
+
+def has_mask(param: Tensor) -> bool:
+    return bool(param.grad.is_sparse and param.grad.sparse_dim() > 1)
+
+
+@torch.no_grad()  # type: ignore[untyped-decorator]
+def update(batch: Batch, rule: Rule, state_names: list[str]) -> None:
+    """Update copies of the listed elements and write them back. The batch's other parameters are updated in place."""
+    operands, copies = [], []
+    for param, state in zip(batch.params, batch.states, strict=True):
+        tensors = [param, *(state[name] for name in state_names)]
+        if has_mask(param):
+            summed = param.grad.to(tensors[1].dtype).coalesce()
+            index, values = tuple(summed.indices()), summed.values()
+            parts = [tensor[index] for tensor in tensors]
+            copies += [(tensor, index, part) for tensor, part in zip(tensors, parts, strict=True)]
+            operands.append([to_rowkit(-values if batch.group["maximize"] else values), *map(to_rowkit, parts)])
+        else:
+            operands.append([gradient_of(param, batch.group["maximize"]), *map(to_rowkit, tensors)])
+    grads, params, *states = zip(*operands, strict=True)
+    _core.update(rule.name, params, grads, rule.scalars | batch.counters(), *states)
+    for tensor, index, part in copies:
+        tensor[index] = part
