@@ -5,8 +5,13 @@
  * gradient of its own dtype. One that nothing reaches gets an empty row tensor, or a zero if it is 0-d.
  *
  * A write in place is differentiable with respect to the value on entry. If it goes through a view of a tensor that
- * carries a gradient, or destroys a value that a gradient needs, rk_tape_backward gives RK_ERROR_STATE. Writes made
- * outside the library are not seen. */
+ * carries a gradient, or destroys a value that a gradient needs, rk_tape_backward gives RK_ERROR_STATE. So it does if a
+ * gradient reaches a tensor that shares elements with one of `wrt` without being a view made on the tape, unless
+ * rk_stop_gradient lies between the two.
+ *
+ * The program may refill wrapped memory, or what it has from rk_tensor_data, before the backward pass: the tape copies
+ * the ids, weights and other operands that it needs from there. Of a large table it copies only the rows that were
+ * read, on the CPU, and gives RK_ERROR_STATE if they have changed. */
 #ifndef ROWKIT_GRAD_H
 #define ROWKIT_GRAD_H
 

@@ -34,6 +34,14 @@ static void contribute(rki_scope *scope, const rki_variable *variable, tally *t,
         RKI_STEP(scope,
                  RKI_FAIL(RK_ERROR_STATE, "gradient: a tensor was read after a write to its memory that went "
                                           "through a view or an optimizer; write to the tensor itself, or a copy"));
+    if (variable->kind == RKI_ALIAS)
+        RKI_STEP(scope,
+                 RKI_FAIL(RK_ERROR_STATE,
+                          "gradient: a tensor or array shares memory with one that carries a gradient, but is not "
+                          "a view made of it in the function; take the view there, or use stop_gradient"));
+    if (variable->overlaps_a_leaf)
+        RKI_STEP(scope, RKI_FAIL(RK_ERROR_STATE, "gradient: two tensors of wrt share memory; give only their base, and "
+                                                 "take each view of it in the function"));
     if (scope->status)
         return;
     if (!rki_is_rows(gradient)) {
@@ -118,6 +126,8 @@ static rk_status go_back_through(const rk_tape *tape, const rki_step *step, tall
         return RKI_FAIL(RK_ERROR_STATE, "%s: is part of a gradient, and has no gradient of its own", op->name);
     rki_scope scope;
     rki_scope_open(&scope);
+    if (tape->has_snapshots)
+        rki_check_snapshots(&scope, step);
     backward.dout = dense_total(&scope, backward.result, &tallies[step->result]);
     for (int input = backward.call.num_inputs - 1; input >= 0 && !scope.status; input--) {
         const int source = step->sources[input];
@@ -216,7 +226,7 @@ rk_status rk_value_and_grad(rk_loss_fn fn, void *context, rk_tensor *const *wrt,
     rki_scope_open(&scope);
     rk_tensor *loss = RKI_DO(&scope, fn, context);
     RKI_STEP(&scope, rki_require_dense("value_and_grad", loss));
-    RKI_STEP(&scope, rk_tape_end(tape, &loss, 1));
+    RKI_STEP(&scope, rki_tape_end_for_backward(tape, &loss, 1));
     RKI_STEP(&scope, rk_tape_backward(tape, NULL, grads));
     rk_tape_free(tape);
     return rki_scope_return(&scope, loss, value);

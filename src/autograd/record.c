@@ -16,15 +16,25 @@ static int add_variable(rk_tape *tape, rki_variable variable) {
     return index;
 }
 
+/* For a handle whose latest variable, `index`, is none or a constant: whether a variable was written over it since. */
+static bool is_overwritten(const rk_tape *tape, const rk_tensor *tensor, int index) {
+    return rki_dict_get(&tape->written, tensor->storage->id) > index;
+}
+
+static bool is_constant(const rk_tape *tape, int index) {
+    return index < 0 || tape->variables.items[index].kind == RKI_DETACHED;
+}
+
 /* The variable whose value `tensor` holds now. */
 static int variable_of(rk_tape *tape, rk_tensor *tensor) {
     const int index = rki_dict_get(&tape->current, tensor->identity);
     const uint64_t version = tensor->storage->version;
-    if (index < 0 || tape->variables.items[index].kind == RKI_DETACHED) {
-        if (rki_dict_get(&tape->written, tensor->storage->id) <= index)
-            return RKI_CONSTANT;
-    } else if (tape->variables.items[index].version == version) {
-        return index;
+    if (!is_constant(tape, index)) {
+        if (tape->variables.items[index].version == version)
+            return index;
+    } else if (!is_overwritten(tape, tensor, index)) {
+        const bool is_alias = index < 0 && rki_is_unseen_alias(tape, tensor);
+        return is_alias ? add_variable(tape, (rki_variable){tensor, version, RKI_ALIAS}) : RKI_CONSTANT;
     }
     return add_variable(
         tape, (rki_variable){tensor, version, RKI_UNKNOWN, index >= 0 && tape->variables.items[index].is_view});
@@ -38,36 +48,79 @@ static int source_of(rk_tape *tape, const rki_call *call, int input) {
 static void free_step(rki_step *step) {
     for (int i = 0; i < step->backward.call.num_inputs; i++)
         rk_tensor_release(step->backward.call.inputs[i]);
+    for (int i = 0; i <= step->backward.call.num_inputs; i++)
+        if (step->backward.snapshots[i])
+            rk_tensor_release(step->backward.snapshots[i]);
+    rk_tensor_release(step->rows_read);
     free(step);
 }
 
 static rki_step *new_step(rk_tape *tape, const rki_call *call, rk_tensor *result, uint64_t result_version) {
     const size_t count = (size_t)call->num_inputs, attrs_words = (call->op->attrs_bytes + 7) / 8;
     rki_step *step = malloc(sizeof *step + (attrs_words + count + 1) * sizeof(uint64_t) +
-                            count * (sizeof(rk_tensor *) + sizeof(int)));
+                            (2 * count + 1) * sizeof(rk_tensor *) + count * sizeof(int));
     if (!step)
         return NULL;
     uint64_t *attrs = (uint64_t *)(step + 1), *versions = attrs + attrs_words;
     rk_tensor **inputs = (rk_tensor **)(versions + count + 1);
-    int *sources = (int *)(inputs + count);
+    rk_tensor **snapshots = inputs + count;
+    int *sources = (int *)(snapshots + count + 1);
     if (attrs_words)
         memcpy(attrs, call->attrs, call->op->attrs_bytes);
     for (int i = 0; i < call->num_inputs; i++) {
         inputs[i] = rk_tensor_retain(call->inputs[i]);
         versions[i] = inputs[i] ? inputs[i]->storage->version : 0;
+        /* What the call wrote over through another storage is gone, though its version does not say so. */
+        if (call->out && inputs[i] && inputs[i]->storage != call->out->storage && rki_may_overlap(inputs[i], call->out))
+            versions[i]--;
+        snapshots[i] = NULL;
         sources[i] = source_of(tape, call, i);
     }
     versions[count] = result_version;
-    *step =
-        (rki_step){{{call->op, attrs, inputs, call->num_inputs, NULL}, result, NULL, versions}, sources, RKI_CONSTANT};
+    snapshots[count] = NULL;
+    *step = (rki_step){
+        {{call->op, attrs, inputs, call->num_inputs, NULL}, result, NULL, versions, snapshots}, sources, RKI_CONSTANT};
     return step;
+}
+
+static bool is_exposed(const rk_tape *tape, const rk_tensor *tensor) {
+    (void)tape;
+    return rki_is_exposed(tensor);
+}
+
+/* Whether the program may still hold the tensor once the tape has ended, and so export it where no tape sees. */
+static bool outlasts_recording(const rk_tape *tape, const rk_tensor *tensor) {
+    const int index = rki_dict_get(&tape->current, tensor->identity);
+    if (is_constant(tape, index) || tape->variables.items[index].kind != RKI_COMPUTED ||
+        tape->variables.items[index].is_view)
+        return !tensor->read_only;
+    for (int i = 0; i < tape->outputs.count; i++)
+        if (tape->outputs.items[i].tensor->storage == tensor->storage)
+            return true;
+    return false;
+}
+
+static void snapshot_steps(rk_tape *tape, rki_snapshot_filter *filter) {
+    for (int i = 0; i < tape->steps.count; i++)
+        rki_snapshot_step(tape, tape->steps.items[i], filter);
+}
+
+/* Arrays over the same memory as `out` now hold a variable too. */
+static void note_write(rk_tape *tape, const rk_tensor *out, int variable) {
+    if (variable != RKI_CONSTANT && rki_is_exposed(out) && rki_dict_get(&tape->written, out->storage->id) < 0) {
+        rki_add_region(tape, out);
+        rki_sort_regions(tape);
+    }
+    tape->is_out_of_memory |= !rki_dict_set(&tape->written, out->storage->id, variable);
 }
 
 static void add_step(rk_tape *tape, const rki_call *call, rki_variable result) {
     rki_step *step = new_step(tape, call, result.tensor, result.version);
     if (step && RKI_PUSH(tape->steps, step)) {
         step->result = add_variable(tape, result);
-        tape->is_out_of_memory |= call->out && !rki_dict_set(&tape->written, call->out->storage->id, step->result);
+        if (call->out)
+            note_write(tape, call->out, step->result);
+        rki_snapshot_step(tape, step, is_exposed);
         return;
     }
     tape->is_out_of_memory = true;
@@ -81,7 +134,7 @@ static bool is_view_of_variable(const rk_tape *tape, const rki_call *call, const
     if (index < 0)
         return false;
     const rki_variable *variable = &tape->variables.items[index];
-    return variable->is_view || (!call->out && variable->kind != RKI_DETACHED);
+    return variable->is_view || (!call->out && variable->kind != RKI_DETACHED && variable->kind != RKI_ALIAS);
 }
 
 static void on_call(rki_observer *observer, const rki_call *call, rk_tensor *result) {
@@ -92,16 +145,52 @@ static void on_call(rki_observer *observer, const rki_call *call, rk_tensor *res
                              is_view_of_variable(tape, call, result)};
     if (call->out && variable.is_view)
         tape->wrote_through_view = call->op->name;
+    if (call->out && rki_is_exposed(call->out))
+        rki_note_foreign_write(tape, call->out);
     for (int i = 0; i < call->num_inputs; i++) {
-        if (source_of(tape, call, i) != RKI_CONSTANT) {
+        const int source = source_of(tape, call, i);
+        if (source == RKI_CONSTANT)
+            continue;
+        /* A view of an alias may miss the shared elements, so it is judged by itself when it is read. */
+        if (call->out || tape->variables.items[source].kind != RKI_ALIAS || result->storage != call->inputs[i]->storage)
             add_step(tape, call, variable);
-            return;
-        }
+        return;
     }
     variable.kind = RKI_DETACHED;
     if (variable.is_view || rki_dict_get(&tape->current, result->identity) >= 0 ||
         rki_dict_get(&tape->written, result->storage->id) >= 0)
         add_variable(tape, variable);
+}
+
+/* The program may be about to write to what it reads. */
+static void on_event(rki_observer *observer, rki_event event, rk_tensor *tensor) {
+    if (event == RKI_VALUE_READ && !tensor->read_only && rki_is_exposed(tensor))
+        snapshot_steps((rk_tape *)observer, is_exposed);
+}
+
+bool rki_carries_gradient(const rk_tensor *tensor) {
+    if (rki_is_rows(tensor))
+        tensor = tensor->parts[RKI_VALUES];
+    for (const rki_observer *observer = rki_observers; observer; observer = observer->next) {
+        if (observer->on_call != on_call)
+            continue;
+        const rk_tape *tape = (const rk_tape *)observer;
+        const int index = rki_dict_get(&tape->current, tensor->identity);
+        if (!is_constant(tape, index) || is_overwritten(tape, tensor, index) ||
+            (index < 0 && rki_is_unseen_alias(tape, tensor)))
+            return true;
+    }
+    return false;
+}
+
+static void find_regions(rk_tape *tape) {
+    rki_variable *leaves = tape->variables.items;
+    for (int i = 0; i < tape->variables.count; i++)
+        if (rki_may_have_aliases(leaves[i].tensor))
+            rki_add_region(tape, leaves[i].tensor);
+    rki_sort_regions(tape);
+    for (int i = 0; i < tape->variables.count; i++)
+        leaves[i].overlaps_a_leaf = rki_is_unseen_alias(tape, leaves[i].tensor);
 }
 
 rk_status rk_tape_begin(rk_tensor *const *wrt, int num_wrt, rk_tape **result) {
@@ -120,17 +209,19 @@ rk_status rk_tape_begin(rk_tensor *const *wrt, int num_wrt, rk_tape **result) {
         tape->is_out_of_memory |= !RKI_PUSH(tape->wrt, index);
         rki_notify(RKI_WATCHED, wrt[i]);
     }
+    find_regions(tape);
     if (tape->is_out_of_memory) {
         rk_tape_free(tape);
         return RKI_OUT_OF_MEMORY();
     }
     tape->observer.on_call = on_call;
+    tape->observer.on_event = on_event;
     rki_attach(&tape->observer);
     *result = tape;
     return RK_OK;
 }
 
-rk_status rk_tape_end(rk_tape *tape, rk_tensor *const *outputs, int num_outputs) {
+rk_status rki_tape_end_for_backward(rk_tape *tape, rk_tensor *const *outputs, int num_outputs) {
     RKI_TRY(rki_require_all("gradient", "outputs", outputs, num_outputs));
     if (!tape || !rki_detach(&tape->observer))
         return RKI_FAIL(RK_ERROR_STATE, "gradient: the tape is not recording on this thread");
@@ -141,6 +232,13 @@ rk_status rk_tape_end(rk_tape *tape, rk_tensor *const *outputs, int num_outputs)
         else
             tape->is_out_of_memory = true;
     }
+    tape->has_ended = !tape->is_out_of_memory;
+    return tape->has_ended ? RK_OK : RKI_OUT_OF_MEMORY();
+}
+
+rk_status rk_tape_end(rk_tape *tape, rk_tensor *const *outputs, int num_outputs) {
+    RKI_TRY(rki_tape_end_for_backward(tape, outputs, num_outputs));
+    snapshot_steps(tape, outlasts_recording);
     tape->has_ended = !tape->is_out_of_memory;
     return tape->has_ended ? RK_OK : RKI_OUT_OF_MEMORY();
 }
@@ -159,6 +257,7 @@ void rk_tape_free(rk_tape *tape) {
     RKI_FREE_ARRAY(tape->variables);
     RKI_FREE_ARRAY(tape->outputs);
     RKI_FREE_ARRAY(tape->wrt);
+    RKI_FREE_ARRAY(tape->regions);
     rki_dict_clear(&tape->current);
     rki_dict_clear(&tape->written);
     free(tape);

@@ -13,6 +13,7 @@ typedef enum rki_variable_kind {
     RKI_COMPUTED, /* the result of a step */
     RKI_DETACHED, /* a constant in memory that a variable also uses */
     RKI_UNKNOWN,  /* written through another handle, so the tape cannot say what it depends on */
+    RKI_ALIAS,    /* shares elements with a variable, but the tape did not see it made */
 } rki_variable_kind;
 
 /* What a handle held between two writes. */
@@ -20,7 +21,8 @@ typedef struct rki_variable {
     rk_tensor *tensor; /* retained */
     uint64_t version;  /* of its storage */
     rki_variable_kind kind;
-    bool is_view; /* of another variable */
+    bool is_view;         /* of another variable */
+    bool overlaps_a_leaf; /* it is a leaf, and an alias of another one */
 } rki_variable;
 
 /* A call that a gradient flows through. It is one allocation, with the arrays and the attributes at its end. */
@@ -28,7 +30,15 @@ typedef struct rki_step {
     rki_backward backward; /* without dout; the inputs are retained */
     const int *sources;    /* each input's variable */
     int result;
+    rk_tensor *rows_read; /* of a table that is too large for a snapshot, or NULL */
 } rki_step;
+
+/* A variable's memory, which other handles may reach. */
+typedef struct rki_region {
+    const rk_tensor *tensor;
+    rki_extent extent;
+    uintptr_t reach; /* the highest end among this region and those before it */
+} rki_region;
 
 typedef struct rki_tape_output {
     rk_tensor *tensor; /* retained; the values of a row tensor */
@@ -43,9 +53,41 @@ struct rk_tape {
     RKI_ARRAY(rki_tape_output) outputs;
     rki_dict current; /* a handle's identity -> its latest variable */
     rki_dict written; /* a storage's id -> the latest variable that was written into it */
+    RKI_ARRAY(rki_region) regions;
     bool has_ended;
+    bool has_snapshots;
     bool is_out_of_memory;
     const char *wrote_through_view; /* the name of the op that did */
 };
+
+/* ---- record.c ---- */
+
+/* rk_tape_end for a caller that runs the backward pass at once, so that nothing can change in between. */
+rk_status rki_tape_end_for_backward(rk_tape *tape, rk_tensor *const *outputs, int num_outputs);
+
+/* Whether a gradient would flow from `tensor` on a tape that is recording on this thread. */
+bool rki_carries_gradient(const rk_tensor *tensor);
+
+/* ---- aliases.c ---- */
+
+/* The tape must hold a reference to `tensor`, and sort its regions before the next search. */
+void rki_add_region(rk_tape *tape, const rk_tensor *tensor);
+void rki_sort_regions(rk_tape *tape);
+
+/* Whether `tensor` is an alias of one of the regions. */
+bool rki_is_unseen_alias(const rk_tape *tape, const rk_tensor *tensor);
+
+/* ---- snapshots.c ---- */
+
+typedef bool rki_snapshot_filter(const rk_tape *tape, const rk_tensor *tensor);
+
+/* Copies those of a step's operands that pass the filter and that its gradient will read. */
+void rki_snapshot_step(rk_tape *tape, rki_step *step, rki_snapshot_filter *filter);
+
+/* Tells a graph if an op has written, through another storage, to memory of which the tape has a snapshot. */
+void rki_note_foreign_write(const rk_tape *tape, const rk_tensor *target);
+
+/* Fails if a large table's rows have changed, and tells a graph if an operand no longer equals its snapshot. */
+void rki_check_snapshots(rki_scope *scope, const rki_step *step);
 
 #endif

@@ -129,12 +129,8 @@ bool rki_same_elements(const rk_tensor *a, const rk_tensor *b) {
     return true;
 }
 
-typedef struct extent {
-    uintptr_t begin, end;
-} extent;
-
-static extent extent_of(const rk_tensor *tensor) {
-    extent bytes = {(uintptr_t)tensor->data, (uintptr_t)tensor->data + (uintptr_t)rki_itemsize(tensor->dtype)};
+rki_extent rki_extent_of(const rk_tensor *tensor) {
+    rki_extent bytes = {(uintptr_t)tensor->data, (uintptr_t)tensor->data + (uintptr_t)rki_itemsize(tensor->dtype)};
     for (int axis = 0; axis < tensor->ndim; axis++) {
         const int64_t reach = (tensor->shape[axis] - 1) * tensor->strides[axis];
         *(reach < 0 ? &bytes.begin : &bytes.end) += (uintptr_t)reach;
@@ -147,8 +143,46 @@ bool rki_may_overlap(const rk_tensor *a, const rk_tensor *b) {
         return false;
     if (a->storage != b->storage && a->storage->block.data && b->storage->block.data)
         return false;
-    const extent first = extent_of(a), second = extent_of(b);
+    const rki_extent first = rki_extent_of(a), second = rki_extent_of(b);
     return first.begin < second.end && second.begin < first.end;
+}
+
+/* The extent without the axes that step by multiples of `period`. Modulo the period, it covers every element. */
+static rki_extent extent_modulo(const rk_tensor *tensor, int64_t period) {
+    rki_extent bytes = {(uintptr_t)tensor->data, (uintptr_t)tensor->data + (uintptr_t)rki_itemsize(tensor->dtype)};
+    for (int axis = 0; axis < tensor->ndim; axis++) {
+        const int64_t reach = tensor->strides[axis] % period ? (tensor->shape[axis] - 1) * tensor->strides[axis] : 0;
+        *(reach < 0 ? &bytes.begin : &bytes.end) += (uintptr_t)reach;
+    }
+    return bytes;
+}
+
+/* Whether, modulo one of a's strides, b lies wholly in the gap that a leaves. */
+static bool lies_in_gaps(const rk_tensor *a, const rk_tensor *b) {
+    for (int axis = 0; axis < a->ndim; axis++) {
+        const int64_t period = llabs(a->strides[axis]);
+        if (period == 0)
+            continue;
+        const rki_extent first = extent_modulo(a, period), second = extent_modulo(b, period);
+        const int64_t remainder = (int64_t)(second.begin - first.begin) % period;
+        const int64_t start = remainder < 0 ? remainder + period : remainder;
+        if (start >= (int64_t)(first.end - first.begin) && (int64_t)(second.end - second.begin) <= period - start)
+            return true;
+    }
+    return false;
+}
+
+/* Whether any other storage over a tensor's memory must have come from a stop_gradient of it. */
+static bool is_exported_only_detached(const rk_tensor *tensor) {
+    return tensor->storage->block.data && !tensor->lineage &&
+           !atomic_load_explicit(&tensor->storage->is_exported_attached, memory_order_relaxed);
+}
+
+bool rki_are_aliases(const rk_tensor *a, const rk_tensor *b) {
+    if (a->storage != b->storage && (is_exported_only_detached(a) || is_exported_only_detached(b)))
+        return false;
+    return a->identity != b->identity && a->lineage == b->lineage && rki_may_overlap(a, b) && !lies_in_gaps(a, b) &&
+           !lies_in_gaps(b, a);
 }
 
 /* True if each axis steps past everything that the axes with smaller steps span, as in any slice or transpose. */
@@ -175,7 +209,7 @@ static int compare_offsets(const void *a, const void *b) {
 /* Interleaved axes leave no shortcut but to count the bytes, and then to list every element's place. */
 static rk_status find_self_overlap(const rk_tensor *tensor, bool *overlaps) {
     const int64_t itemsize = rki_itemsize(tensor->dtype);
-    const extent bytes = extent_of(tensor);
+    const rki_extent bytes = rki_extent_of(tensor);
     *overlaps = (uintptr_t)(tensor->size * itemsize) > bytes.end - bytes.begin;
     if (*overlaps)
         return RK_OK;

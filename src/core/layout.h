@@ -46,8 +46,19 @@ bool rki_as_slab(const rk_tensor *tensor, int begin, int end, rki_slab *slab);
 /* Whether the two name the same elements in the same order. */
 bool rki_same_elements(const rk_tensor *a, const rk_tensor *b);
 
+/* The addresses from a tensor's lowest byte to just past its highest. */
+typedef struct rki_extent {
+    uintptr_t begin, end;
+} rki_extent;
+
+rki_extent rki_extent_of(const rk_tensor *tensor);
+
 /* False only if the two certainly share no byte. */
 bool rki_may_overlap(const rk_tensor *a, const rk_tensor *b);
+
+/* Whether a gradient for one belongs to the other too: they are two tensors with elements in common, and no
+ * stop_gradient lies between them. Unlike rki_may_overlap, it tells interleaved rows or columns apart. */
+bool rki_are_aliases(const rk_tensor *a, const rk_tensor *b);
 
 /* Refuses a tensor that is read-only or has two elements on one byte. `role` names it in the message. */
 rk_status rki_check_writable(const char *name, const char *role, const rk_tensor *tensor);

@@ -82,6 +82,7 @@ static rk_tensor *set_up_handle(rk_tensor *tensor, const rki_spec *spec, const i
         return NULL;
     atomic_init(&tensor->references, 1);
     tensor->id = tensor->identity = next_id();
+    tensor->lineage = 0;
     tensor->backend = spec->backend;
     tensor->storage = NULL;
     tensor->data = NULL;
@@ -156,6 +157,7 @@ rk_status rki_tensor_view(const rk_tensor *base, const rki_spec *spec, const int
     view->storage = base->storage;
     view->data = view->size ? base->data + offset : base->data;
     view->read_only = base->read_only;
+    view->lineage = base->lineage;
     *result = view;
     return RK_OK;
 }
@@ -163,6 +165,12 @@ rk_status rki_tensor_view(const rk_tensor *base, const rki_spec *spec, const int
 rk_status rki_tensor_alias(const rk_tensor *base, rk_tensor **result) {
     const rki_spec spec = rki_spec_of(base);
     return rki_tensor_view(base, &spec, base->strides, 0, result);
+}
+
+rk_status rki_tensor_detach(const rk_tensor *base, rk_tensor **result) {
+    RKI_TRY(rki_tensor_alias(base, result));
+    (*result)->lineage = (*result)->id;
+    return RK_OK;
 }
 
 rk_status rki_tensor_from_parts(rk_tensor *const parts[RKI_NUM_PARTS], rk_tensor **result) {

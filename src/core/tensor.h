@@ -14,6 +14,8 @@ typedef struct rki_storage {
     rki_block block;                /* zero if the memory is the caller's */
     void (*release)(void *context); /* for the caller's memory; may be NULL */
     void *context;
+    _Atomic bool is_exported;          /* the program has been given a writable pointer to it */
+    _Atomic bool is_exported_attached; /* and that through a handle of lineage 0 */
 } rki_storage;
 
 /* A row tensor is a container: ops, tapes and graphs see only these dense parts. The outline is a tensor of the dense
@@ -24,6 +26,7 @@ struct rk_tensor {
     _Atomic int64_t references;
     uint64_t id;       /* unique to this handle; graphs go by it */
     uint64_t identity; /* the same, except that a graph's stand-in has its input's; tapes go by it */
+    uint64_t lineage;  /* 0, or the id of the stop_gradient result that this is a view of */
     const rki_backend *backend;
     rki_storage *storage; /* NULL for a row tensor */
     char *data;
@@ -49,6 +52,16 @@ static inline bool rki_is_rows(const rk_tensor *tensor) {
     return tensor->storage == NULL;
 }
 
+/* Whether other code can reach the memory of a dense tensor, and so write to it without raising its version. */
+static inline bool rki_is_exposed(const rk_tensor *tensor) {
+    return !tensor->storage->block.data || atomic_load_explicit(&tensor->storage->is_exported, memory_order_relaxed);
+}
+
+/* False if no other handle can be on a dense tensor's memory. */
+static inline bool rki_may_have_aliases(const rk_tensor *tensor) {
+    return rki_is_exposed(tensor) || atomic_load_explicit(&tensor->storage->references, memory_order_relaxed) > 1;
+}
+
 rki_spec rki_spec_of(const rk_tensor *tensor);
 
 /* Refuses a bad dtype or rank, a negative length, and a size in bytes that overflows even without its empty axes. */
@@ -69,6 +82,9 @@ rk_status rki_tensor_view(const rk_tensor *base, const rki_spec *spec, const int
 
 /* A new handle on the same elements of a dense tensor. */
 rk_status rki_tensor_alias(const rk_tensor *base, rk_tensor **result);
+
+/* The same, with a lineage of its own, so that no tape takes it for a view of `base`. */
+rk_status rki_tensor_detach(const rk_tensor *base, rk_tensor **result);
 
 /* A row tensor from parts whose shapes agree. */
 rk_status rki_tensor_from_parts(rk_tensor *const parts[RKI_NUM_PARTS], rk_tensor **result);

@@ -28,6 +28,36 @@ static bool has_same_kin(const rk_graph *graph, rk_tensor *const *inputs, const 
                rki_dict_get(&graph->captured_identities, recorded.identity);
 }
 
+/* The tensor in an input's slot or a captured one, and NULL for any other. */
+static const rk_tensor *tensor_in(const rk_graph *graph, rk_tensor *const *inputs, int slot) {
+    if (slot >= graph->kinships.count)
+        return graph->slots.items[slot].captured;
+    if (!inputs)
+        return graph->kinships.items[slot].stand_in;
+    int input = slot < graph->inputs.count ? slot : graph->inputs.count - 1;
+    while (graph->inputs.items[input].slots[0] > slot)
+        input--;
+    return rki_part(inputs[input], slot - graph->inputs.items[input].slots[0]);
+}
+
+uint64_t rki_aliasing_of(const rk_graph *graph, rk_tensor *const *inputs) {
+    uint64_t hash = 0;
+    for (int i = 0; i < graph->watched.count; i++) {
+        const int slot = graph->watched.items[i];
+        const rk_tensor *watched = tensor_in(graph, inputs, slot);
+        if (!rki_may_have_aliases(watched))
+            continue;
+        /* Two captured tensors are the same in every replay. */
+        const int end = slot < graph->kinships.count ? graph->slots.count : graph->kinships.count;
+        for (int other = 0; other < end; other++) {
+            const rk_tensor *tensor = tensor_in(graph, inputs, other);
+            if (tensor && rki_are_aliases(watched, tensor))
+                hash = hash * 0x100000001b3 + ((uint64_t)(i + 1) << 32 | (uint64_t)other);
+        }
+    }
+    return hash;
+}
+
 bool rk_graph_accepts(const rk_graph *graph, rk_tensor *const *inputs, int num_inputs) {
     if (!graph || num_inputs != graph->inputs.count || (num_inputs > 0 && !inputs))
         return false;
@@ -42,5 +72,5 @@ bool rk_graph_accepts(const rk_graph *graph, rk_tensor *const *inputs, int num_i
                 return false;
         }
     }
-    return true;
+    return graph->obstacle || rki_aliasing_of(graph, inputs) == graph->aliasing;
 }

@@ -60,8 +60,9 @@ typedef struct rki_port {
 
 /* To a tape, an input may be the same tensor as an earlier one, or as a captured one. */
 typedef struct rki_kinship {
-    uint64_t identity; /* of the input that was recorded */
-    int first_equal;   /* the first input slot with that identity */
+    uint64_t identity;   /* of the input that was recorded */
+    rk_tensor *stand_in; /* retained while recording */
+    int first_equal;     /* the first input slot with that identity */
 } rki_kinship;
 
 struct rk_graph {
@@ -71,6 +72,8 @@ struct rk_graph {
     rki_program planned;       /* for any other */
     RKI_ARRAY(rki_port) inputs, outputs;
     RKI_ARRAY(rki_kinship) kinships; /* for each input slot */
+    RKI_ARRAY(int) watched;          /* the input and captured slots that a tape follows */
+    uint64_t aliasing;               /* rki_aliasing_of the inputs that were recorded */
     rki_dict slot_by_id;             /* while recording */
     rki_dict captured_identities;
     int most_operands;
@@ -81,6 +84,10 @@ struct rk_graph {
 
 /* A node with no operands yet, or NULL if memory runs out. */
 rki_node *rki_new_node(const rki_op *op, const void *attrs, int num_inputs);
+
+/* A hash of which inputs share elements with tensors that a tape follows, or the other way round. A recording shows
+ * that no gradient is lost only for its own such pairs. NULL `inputs` stand for the recorded ones. */
+uint64_t rki_aliasing_of(const rk_graph *graph, rk_tensor *const *inputs);
 
 /* Makes the planned program, and finds both programs' last uses. False if memory runs out. */
 bool rki_plan(rk_graph *graph);

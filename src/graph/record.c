@@ -72,6 +72,13 @@ static void fix_depth(rk_graph *graph, const rk_tensor *ids) {
     }
 }
 
+static void watch(rk_graph *graph, int slot) {
+    if (slot == RKI_NO_SLOT)
+        return;
+    if (slot < graph->kinships.count || graph->slots.items[slot].captured)
+        graph->is_out_of_memory |= !RKI_PUSH(graph->watched, slot);
+}
+
 static void on_event(rki_observer *observer, rki_event event, rk_tensor *tensor) {
     rk_graph *graph = (rk_graph *)observer;
     if (graph->obstacle)
@@ -80,11 +87,13 @@ static void on_event(rki_observer *observer, rki_event event, rk_tensor *tensor)
         graph->obstacle = "a tensor's value was read";
     } else if (event == RKI_OP_FAILED) {
         graph->obstacle = "an op failed and the program went on";
+    } else if (event == RKI_SAVED_VALUE_CHANGED) {
+        graph->obstacle = "an array that a gradient needs was overwritten before the backward pass";
     } else if (event == RKI_DEPTH_READ) {
         fix_depth(graph, tensor);
     } else if (event == RKI_WATCHED) {
         graph->has_tape = true;
-        slot_of(graph, tensor);
+        watch(graph, slot_of(graph, tensor));
     } else {
         const int index = rki_dict_get(&graph->slot_by_id, tensor->id);
         const unsigned follows = index < 0 ? 0 : graph->slots.items[index].follows;
@@ -94,11 +103,22 @@ static void on_event(rki_observer *observer, rki_event event, rk_tensor *tensor)
     }
 }
 
-static void add_kinship(rk_graph *graph, uint64_t identity) {
+static void add_kinship(rk_graph *graph, rk_tensor *stand_in) {
+    const uint64_t identity = stand_in->identity;
     int first = 0;
     while (first < graph->kinships.count && graph->kinships.items[first].identity != identity)
         first++;
-    graph->is_out_of_memory |= !RKI_PUSH(graph->kinships, (rki_kinship){identity, first});
+    if (RKI_PUSH(graph->kinships, (rki_kinship){.identity = identity, .stand_in = stand_in, .first_equal = first}))
+        rk_tensor_retain(stand_in);
+    else
+        graph->is_out_of_memory = true;
+}
+
+static void release_stand_ins(rk_graph *graph) {
+    for (int i = 0; i < graph->kinships.count; i++) {
+        rk_tensor_release(graph->kinships.items[i].stand_in);
+        graph->kinships.items[i].stand_in = NULL;
+    }
 }
 
 /* The stand-in is a handle of its own, so that the graph can tell an input from the same tensor captured. */
@@ -110,7 +130,7 @@ static rk_status add_input(rk_graph *graph, rk_tensor *input, rk_tensor **stand_
     for (int i = 0; i < port.num_parts && (parts[i] = RKI_DO(&scope, rki_tensor_alias, rki_part(input, i))); i++) {
         parts[i]->identity = rki_part(input, i)->identity;
         port.slots[i] = add_slot(graph, parts[i], RKI_FOLLOWS_INPUTS);
-        add_kinship(graph, parts[i]->identity);
+        add_kinship(graph, parts[i]);
     }
     if (graph->is_out_of_memory || !RKI_PUSH(graph->inputs, port))
         RKI_STEP(&scope, RKI_OUT_OF_MEMORY());
@@ -122,7 +142,7 @@ rk_status rk_graph_begin(rk_tensor *const *inputs, int num_inputs, rk_tensor **s
     RKI_TRY(rki_require_all("graph", "inputs", inputs, num_inputs));
     if (!result || (num_inputs > 0 && !stand_ins))
         return RKI_FAIL(RK_ERROR_VALUE, "graph: a result pointer is NULL");
-    if (rki_is_recording_with(on_call))
+    if (rki_is_graph_recording())
         return RKI_FAIL(RK_ERROR_STATE, "graph: another graph is recording on this thread");
     rk_graph *graph = calloc(1, sizeof *graph);
     rk_tensor **made = calloc((size_t)num_inputs + 1, sizeof(rk_tensor *));
@@ -140,7 +160,7 @@ rk_status rk_graph_begin(rk_tensor *const *inputs, int num_inputs, rk_tensor **s
         rk_graph_free(graph);
         return status;
     }
-    graph->observer = (rki_observer){.on_call = on_call, .on_event = on_event};
+    graph->observer = (rki_observer){.on_call = on_call, .on_event = on_event, .is_graph = true};
     rki_attach(&graph->observer);
     *result = graph;
     return RK_OK;
@@ -178,6 +198,9 @@ rk_status rk_graph_end(rk_graph *graph, rk_tensor *const *outputs, int num_outpu
         drop_nodes(graph);
     for (int i = 0; i < num_outputs && !graph->obstacle; i++)
         add_output(graph, outputs[i]);
+    if (!graph->obstacle && !graph->is_out_of_memory)
+        graph->aliasing = rki_aliasing_of(graph, NULL);
+    release_stand_ins(graph);
     graph->is_out_of_memory = graph->is_out_of_memory || !rki_plan(graph);
     rki_dict_clear(&graph->slot_by_id);
     graph->has_ended = !graph->is_out_of_memory;
@@ -193,10 +216,12 @@ void rk_graph_free(rk_graph *graph) {
         return;
     rki_detach(&graph->observer);
     drop_nodes(graph);
+    release_stand_ins(graph);
     RKI_FREE_ARRAY(graph->slots);
     RKI_FREE_ARRAY(graph->inputs);
     RKI_FREE_ARRAY(graph->outputs);
     RKI_FREE_ARRAY(graph->kinships);
+    RKI_FREE_ARRAY(graph->watched);
     rki_dict_clear(&graph->slot_by_id);
     rki_dict_clear(&graph->captured_identities);
     free(graph);

@@ -224,9 +224,14 @@ static rk_tensor *weights_gradient(rki_scope *scope, const bag_backward *b) {
                             b->weights);
 }
 
+static uint32_t saves(const rki_call *call, int input) {
+    const bool needs_table = input == WEIGHTS || ((const bag_attrs *)call->attrs)->mode == RK_BAG_MAX;
+    return RKI_INPUT(WEIGHTS) | (needs_table ? RKI_INPUT(TABLE) : 0);
+}
+
 static rk_tensor *gradient(rki_scope *scope, const rki_backward *backward, int input) {
     const bag_attrs *attrs = backward->call.attrs;
-    const bool needs_values = input == WEIGHTS || attrs->mode == RK_BAG_MAX;
+    const bool needs_values = saves(&backward->call, input) & RKI_INPUT(TABLE);
     bag_backward b = {.attrs = attrs,
                       .table = needs_values ? rki_saved(scope, backward, TABLE) : backward->call.inputs[TABLE],
                       .ids = rki_saved(scope, backward, IDS),
@@ -260,6 +265,7 @@ static const rki_op bag_op = {NAME,
                               .check = check,
                               .run = run,
                               .gradient = gradient,
+                              .saves = saves,
                               .traits.role = RKI_LOOKS_UP};
 
 rk_status rk_embedding_bag(rk_tensor *table, rk_tensor *ids, rk_tensor *offsets,

@@ -27,10 +27,13 @@ rk_status rki_require_all(const char *name, const char *role, rk_tensor *const *
 rk_tensor *rki_saved(rki_scope *scope, const rki_backward *backward, int index) {
     const rki_call *call = &backward->call;
     rk_tensor *tensor = index == RKI_RESULT ? backward->result : call->inputs[index];
-    if (tensor && tensor->storage->version != backward->versions[index == RKI_RESULT ? call->num_inputs : index])
+    const int place = index == RKI_RESULT ? call->num_inputs : index;
+    if (tensor && tensor->storage->version != backward->versions[place])
         RKI_STEP(scope, RKI_FAIL(RK_ERROR_STATE, "%s: a value that its gradient needs has been overwritten in place",
                                  call->op->name));
-    return scope->status ? NULL : tensor;
+    if (scope->status)
+        return NULL;
+    return backward->snapshots[place] ? backward->snapshots[place] : tensor;
 }
 
 static rk_status check_out(const char *name, const rk_tensor *out, const rki_spec *spec) {

@@ -92,14 +92,31 @@ static rk_tensor *power_gradient(rki_scope *s, rk_tensor *dout, rk_tensor *x, do
     return rki_times(s, dout, rki_times(s, rki_number(s, exponent, dout), RKI_DO(s, rk_power, x, exponent - 1)));
 }
 
+static bool is_derived_from_result(rki_map_op op) {
+    return op == RKI_MAP_SQRT || op == RKI_MAP_EXP || op == RKI_MAP_TANH || op == RKI_MAP_SIGMOID;
+}
+
+static uint32_t saves(const rki_call *call, int input) {
+    const rki_map_op op = ((const map_attrs *)call->attrs)->op;
+    switch (op) {
+    case RKI_MAP_COPY:
+    case RKI_MAP_NEGATIVE:
+    case RKI_MAP_ADD:
+    case RKI_MAP_SUBTRACT:
+    case RKI_MAP_WHERE: return 0;
+    case RKI_MAP_MULTIPLY: return RKI_INPUT(1 - input);
+    case RKI_MAP_DIVIDE: return RKI_INPUT(1) | (input == 1 ? RKI_SAVES_RESULT : 0);
+    default: return is_derived_from_result(op) ? RKI_SAVES_RESULT : RKI_INPUT(0) | RKI_INPUT(1);
+    }
+}
+
 static rk_tensor *unary_gradient(rki_scope *s, const rki_backward *backward, int input) {
     const map_attrs *attrs = backward->call.attrs;
     const rki_map_op op = attrs->op;
     rk_tensor *dout = backward->dout;
     if (op == RKI_MAP_COPY || op == RKI_MAP_NEGATIVE)
         return op == RKI_MAP_COPY ? dout : rki_unary(s, RK_NEGATIVE, dout);
-    const bool from_result = op == RKI_MAP_SQRT || op == RKI_MAP_EXP || op == RKI_MAP_TANH || op == RKI_MAP_SIGMOID;
-    rk_tensor *v = rki_saved(s, backward, from_result ? RKI_RESULT : input);
+    rk_tensor *v = rki_saved(s, backward, is_derived_from_result(op) ? RKI_RESULT : input);
     switch (op) {
     case RKI_MAP_ABS: {
         rk_tensor *positive = rki_only_where(s, rki_against_zero(s, RK_GREATER, v), dout);
@@ -153,7 +170,7 @@ static rk_tensor *binary_gradient(rki_scope *s, const rki_backward *backward, in
 #define MAP_OP(name, inputs, rule)                                                                                     \
     {                                                                                                                  \
         name, .attrs_bytes = sizeof(map_attrs), .flags = RKI_IN_PLACE | RKI_HOST_SCALARS, .differentiable = (inputs),  \
-            .check = check, .run = run, .gradient = (rule), .traits = {                                                \
+            .check = check, .run = run, .gradient = (rule), .saves = saves, .traits = {                                \
                 .role = RKI_COMPUTES,                                                                                  \
                 .link = link                                                                                           \
             }                                                                                                          \

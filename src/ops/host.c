@@ -131,6 +131,11 @@ const int64_t *rk_tensor_strides(const rk_tensor *tensor) {
 }
 
 void *rk_tensor_data(const rk_tensor *tensor) {
+    if (!tensor->read_only) {
+        atomic_store_explicit(&tensor->storage->is_exported, true, memory_order_relaxed);
+        if (!tensor->lineage)
+            atomic_store_explicit(&tensor->storage->is_exported_attached, true, memory_order_relaxed);
+    }
     rki_notify(RKI_VALUE_READ, tensor);
     return tensor->data;
 }

@@ -23,9 +23,9 @@ bool rk_is_recording(void) {
     return rki_observers != NULL;
 }
 
-bool rki_is_recording_with(void (*on_call)(rki_observer *, const rki_call *, rk_tensor *)) {
+bool rki_is_graph_recording(void) {
     const rki_observer *observer = rki_observers;
-    while (observer && observer->on_call != on_call)
+    while (observer && !observer->is_graph)
         observer = observer->next;
     return observer != NULL;
 }

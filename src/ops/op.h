@@ -31,6 +31,7 @@ typedef struct rki_backward {
     rk_tensor *result;
     rk_tensor *dout;          /* of the result's shape and dtype */
     const uint64_t *versions; /* of the inputs' storages when they were read, then of the result's when it was made */
+    rk_tensor **snapshots;    /* in the same order: a copy that rki_saved gives in the tensor's place, or NULL */
 } rki_backward;
 
 enum {
@@ -52,6 +53,7 @@ enum {
 
 #define RKI_INPUT(index) (1u << (index))
 #define RKI_EVERY_INPUT UINT32_MAX
+#define RKI_SAVES_RESULT (1u << 31)
 
 static inline bool rki_has_input(uint32_t mask, int index) {
     return mask >> (index < 31 ? index : 31) & 1;
@@ -109,6 +111,9 @@ struct rki_op {
     rk_tensor *(*make)(rki_scope *scope, const rki_call *call, const rki_spec *spec);
     /* The gradient for one input, dense or rows, in any dtype. NULL if the op cannot be differentiated. */
     rk_tensor *(*gradient)(rki_scope *scope, const rki_backward *backward, int input);
+    /* The differentiable inputs whose values that gradient reads, and RKI_SAVES_RESULT. NULL means none. Any other
+     * input counts as read unless it is among `shapes_only`. */
+    uint32_t (*saves)(const rki_call *call, int input);
     /* Whether that input may be padded, and with it the result. NULL means none. */
     bool (*takes_padding)(const rki_call *call, int input);
     rki_traits traits;

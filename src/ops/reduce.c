@@ -150,13 +150,18 @@ static rk_tensor *gradient(rki_scope *scope, const rki_backward *backward, int i
     return rki_broadcast_like(scope, broadcasts ? dout : rki_insert_axes(scope, dout, attrs->mask), x);
 }
 
+static uint32_t saves_input(const rki_call *call, int input) {
+    (void)call;
+    return RKI_INPUT(input);
+}
+
 static const rki_op ops[] = {
     [RK_REDUCE_SUM] = {"sum", .attrs_bytes = sizeof(reduce_attrs), .differentiable = RKI_INPUT(0), .check = check,
                        .run = run, .gradient = gradient, .traits = {.role = RKI_COMPUTES, .link = link}},
     [RK_REDUCE_MEAN] = {"mean", .attrs_bytes = sizeof(reduce_attrs), .differentiable = RKI_INPUT(0), .check = check,
                         .run = run, .gradient = gradient, .traits = {.role = RKI_COMPUTES, .link = link}},
     [RK_REDUCE_MAX] = {"max", .attrs_bytes = sizeof(reduce_attrs), .differentiable = RKI_INPUT(0), .check = check,
-                       .run = run, .gradient = gradient, .traits.role = RKI_COMPUTES},
+                       .run = run, .gradient = gradient, .saves = saves_input, .traits.role = RKI_COMPUTES},
     [RK_REDUCE_ARGMAX] = {"argmax", .attrs_bytes = sizeof(reduce_attrs), .check = check, .run = run,
                           .traits.role = RKI_COMPUTES},
 };

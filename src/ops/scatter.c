@@ -118,6 +118,12 @@ static rk_tensor *gradient(rki_scope *scope, const rki_backward *backward, int i
     return input == Y && attrs->broadcasts ? rki_sum_like(scope, whole, backward->call.inputs[Y]) : whole;
 }
 
+static uint32_t saves(const rki_call *call, int input) {
+    (void)input;
+    const rki_fold fold = ((const scatter_attrs *)call->attrs)->fold;
+    return fold == RKI_FOLD_SUM || fold == RKI_FOLD_LAST ? 0 : RKI_INPUT(X) | RKI_INPUT(Y);
+}
+
 /* ---- The public functions ---- */
 
 #define SCATTER_OP(name)                                                                                               \
@@ -128,6 +134,7 @@ static rk_tensor *gradient(rki_scope *scope, const rki_backward *backward, int i
      .check = check,                                                                                                   \
      .run = run,                                                                                                       \
      .gradient = gradient,                                                                                             \
+     .saves = saves,                                                                                                   \
      .traits.grouped = RKI_INPUT(IDS)}
 
 static const rki_op ops[] = {

@@ -95,6 +95,10 @@ static rk_tensor *gradient(rki_scope *scope, const rki_backward *backward, int i
     return RKI_DO(scope, rki_gather, &attrs->indexing, dout, ids);
 }
 
+static uint32_t saves(const rki_call *call, int input) {
+    return fold_of(((const segment_attrs *)call->attrs)->mode) == RKI_FOLD_SUM ? 0 : RKI_INPUT(input);
+}
+
 rk_status rk_segment_reduce(rk_tensor *y, rk_tensor *ids, int64_t num_segments,
                             const rk_segment_reduce_options *options, rk_tensor **result) {
     static const rki_op op = {NAME,
@@ -103,6 +107,7 @@ rk_status rk_segment_reduce(rk_tensor *y, rk_tensor *ids, int64_t num_segments,
                               .check = check,
                               .run = run,
                               .gradient = gradient,
+                              .saves = saves,
                               .traits.grouped = RKI_INPUT(IDS)};
     static const rk_segment_reduce_options defaults;
     options = options ? options : &defaults;

@@ -196,8 +196,13 @@ rk_tensor *rki_broadcast_like(rki_scope *scope, rk_tensor *x, rk_tensor *like) {
 
 /* ---- The same shape ---- */
 
+static rk_tensor *make_detached(rki_scope *scope, const rki_call *call, const rki_spec *spec) {
+    (void)spec;
+    return RKI_DO(scope, rki_tensor_detach, call->inputs[0]);
+}
+
 rk_status rk_stop_gradient(rk_tensor *x, rk_tensor **result) {
-    static const rki_op op = {"stop_gradient", .make = make_alias, .traits.role = RKI_VIEWS};
+    static const rki_op op = {"stop_gradient", .make = make_detached, .traits.role = RKI_VIEWS};
     return rki_apply(RKI_CALL(&op, NULL, x), result);
 }
 

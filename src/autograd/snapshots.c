@@ -1,0 +1,123 @@
+/* Memory that the program can write without the library's knowledge has no version to check, so a step keeps a copy of
+ * what its gradient will read there. A copy costs no more than the op did. */
+#include "autograd/tape.h"
+#include "ops/ids.h"
+
+#include <string.h>
+
+/* A table up to this size is copied however few of its rows are read. */
+#define SMALL_TABLE_BYTES 16384
+
+enum { TABLE, IDS };
+
+static bool is_needed(const rki_step *step, int operand) {
+    const rki_call *call = &step->backward.call;
+    const rki_op *op = call->op;
+    const bool is_result = operand == call->num_inputs;
+    if (!op->gradient)
+        return false;
+    if (!is_result && !rki_has_input(op->differentiable, operand))
+        return !rki_has_input(op->traits.shapes_only, operand);
+    for (int input = 0; op->saves && input < call->num_inputs; input++)
+        if (step->sources[input] != RKI_CONSTANT &&
+            op->saves(call, input) & (is_result ? RKI_SAVES_RESULT : RKI_INPUT(operand)))
+            return true;
+    return false;
+}
+
+static rk_tensor *operand_of(const rki_step *step, int operand) {
+    const rki_backward *backward = &step->backward;
+    return operand == backward->call.num_inputs ? backward->result : backward->call.inputs[operand];
+}
+
+static size_t bytes_of(const rk_tensor *tensor) {
+    return (size_t)(tensor->size * rki_itemsize(tensor->dtype));
+}
+
+static bool is_large_table(const rki_call *call, int operand) {
+    const rk_tensor *table = call->inputs[TABLE];
+    return operand == TABLE && call->op->traits.role == RKI_LOOKS_UP && bytes_of(table) > SMALL_TABLE_BYTES &&
+           table->shape[0] > call->inputs[IDS]->size;
+}
+
+/* The rows of its table that a step looked up, as they are now. No observer sees this. */
+static rk_tensor *read_rows(rki_scope *scope, const rki_step *step) {
+    const rki_call *call = &step->backward.call;
+    rk_tensor *ids = step->backward.snapshots[IDS] ? step->backward.snapshots[IDS] : call->inputs[IDS];
+    rki_observer *observers = rki_observers;
+    rki_observers = NULL;
+    rk_tensor *rows = RKI_DO(scope, rki_gather, call->attrs, call->inputs[TABLE], ids);
+    rki_observers = observers;
+    return rows;
+}
+
+/* The copy stands for the original to an outer tape, and to a graph that is being recorded, whose replays run none of
+ * the program's code between their ops and so can read the original. */
+static rk_tensor *copy_as_stand_in(rki_scope *scope, rk_tensor *original) {
+    rk_tensor *copy = rki_copy_of(scope, original, original->dtype);
+    rk_tensor *stand_in = RKI_DO(scope, rki_tensor_alias, copy);
+    if (!stand_in)
+        return NULL;
+    stand_in->identity = original->identity;
+    stand_in->storage->version = original->storage->version;
+    if (rki_is_graph_recording())
+        stand_in->id = original->id;
+    return stand_in;
+}
+
+static void take_snapshot(rk_tape *tape, rki_step *step, int operand) {
+    rk_tensor *tensor = operand_of(step, operand);
+    const bool only_rows = is_large_table(&step->backward.call, operand);
+    rk_tensor **snapshot = only_rows ? &step->rows_read : &step->backward.snapshots[operand];
+    /* Rows on a GPU could not be compared without waiting for it. */
+    if (*snapshot || tensor->storage->version != step->backward.versions[operand] ||
+        (only_rows && tensor->backend->queue))
+        return;
+    rki_scope scope;
+    rki_scope_open(&scope);
+    rk_tensor *made = only_rows ? read_rows(&scope, step) : copy_as_stand_in(&scope, tensor);
+    tape->is_out_of_memory |= rki_scope_return(&scope, made, snapshot) != RK_OK;
+    tape->has_snapshots = true;
+}
+
+void rki_snapshot_step(rk_tape *tape, rki_step *step, rki_snapshot_filter *filter) {
+    for (int i = 0; i <= step->backward.call.num_inputs; i++) {
+        const rk_tensor *tensor = operand_of(step, i);
+        if (tensor && filter(tape, tensor) && is_needed(step, i))
+            take_snapshot(tape, step, i);
+    }
+}
+
+void rki_note_foreign_write(const rk_tape *tape, const rk_tensor *target) {
+    for (int s = 0; tape->has_snapshots && s < tape->steps.count; s++) {
+        const rki_step *step = tape->steps.items[s];
+        for (int i = 0; i <= step->backward.call.num_inputs; i++)
+            if (step->backward.snapshots[i] && operand_of(step, i)->storage != target->storage &&
+                rki_may_overlap(operand_of(step, i), target))
+                rki_notify(RKI_SAVED_VALUE_CHANGED, target);
+    }
+}
+
+static bool have_same_bytes(const rk_tensor *a, const rk_tensor *b) {
+    return a->size == 0 || memcmp(a->data, b->data, bytes_of(a)) == 0;
+}
+
+void rki_check_snapshots(rki_scope *scope, const rki_step *step) {
+    const rki_backward *backward = &step->backward;
+    if (step->rows_read && rki_saved(scope, backward, TABLE) && rki_saved(scope, backward, IDS)) {
+        const rk_tensor *rows = read_rows(scope, step);
+        if (rows && !have_same_bytes(rows, step->rows_read))
+            RKI_STEP(scope, RKI_FAIL(RK_ERROR_STATE,
+                                     "%s: rows of the table that its gradient needs have been overwritten through "
+                                     "memory that is shared with other code",
+                                     backward->call.op->name));
+    }
+    for (int i = 0; i <= backward->call.num_inputs; i++) {
+        const rk_tensor *snapshot = backward->snapshots[i];
+        if (!snapshot || snapshot->id != operand_of(step, i)->id || snapshot->backend->queue)
+            continue;
+        const rk_tensor *present = rki_contiguous(scope, operand_of(step, i), snapshot->dtype);
+        if (present && !have_same_bytes(present, snapshot))
+            rki_notify(RKI_SAVED_VALUE_CHANGED, snapshot);
+    }
+}
