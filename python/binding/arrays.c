@@ -27,6 +27,59 @@ static void release_array(void *array) {
     rkpy_call_back(drop_reference, array);
 }
 
+bool rkpy_is_array(PyObject *object) {
+    static const char *const protocols[] = {"__array__", "__arrow_c_array__", "__arrow_c_stream__"};
+    if (PyObject_HasAttrString(object, "__dlpack__"))
+        return true;
+    if (PyUnicode_Check(object) || PyBytes_Check(object) || !PyObject_HasAttrString(object, "__len__"))
+        return false;
+    for (int i = 0; i < RKI_COUNT(protocols); i++)
+        if (PyObject_HasAttrString(object, protocols[i]))
+            return true;
+    return PyObject_CheckBuffer(object);
+}
+
+/* A new reference to the object whose memory an array views: None if that is an array's own. */
+static PyObject *exporter_of(PyObject *array) {
+    PyObject *object = Py_NewRef(array);
+    while (object && (PyObject_TypeCheck(object, rkpy.ndarray_class) || PyMemoryView_Check(object))) {
+        PyObject *base = PyObject_GetAttrString(object, PyMemoryView_Check(object) ? "obj" : "base");
+        Py_DECREF(object);
+        object = base;
+    }
+    return object;
+}
+
+/* For a tensor that may outlast the call. An array over a Tensor inherits its lineage. NumPy does not always hold the
+ * buffer of another exporter, such as an mmap, and nothing else would stop that from being closed. */
+static rk_tensor *tie_to_exporter(rkpy_call *call, rk_tensor *tensor, PyObject *array) {
+    PyObject *exporter = exporter_of(array);
+    if (!rkpy_check(call))
+        return NULL;
+    if (rkpy_is_handle(exporter)) {
+        tensor->lineage = rkpy_tensor_in(exporter)->lineage;
+    } else if (PyObject_CheckBuffer(exporter)) {
+        PyObject *buffer = PyMemoryView_FromObject(exporter);
+        tensor = rkpy_check(call) ? rkpy_with_owner(call, tensor, buffer) : NULL;
+        Py_XDECREF(buffer);
+    }
+    Py_DECREF(exporter);
+    return tensor;
+}
+
+rk_tensor *rkpy_with_owner(rkpy_call *call, rk_tensor *tensor, PyObject *owner) {
+    PyObject *owners = rkpy_ok(call) ? Py_BuildValue("ON", owner, rkpy_wrap(tensor)) : NULL;
+    if (!rkpy_check(call))
+        return NULL;
+    const rki_spec spec = rki_spec_of(tensor);
+    const rk_wrap_options options = {
+        .strides = tensor->strides, .release = release_array, .context = owners, .read_only = tensor->read_only};
+    rk_tensor *result = RKI_DO(&call->scope, rki_tensor_borrow, &spec, tensor->data, &options);
+    if (!result)
+        Py_DECREF(owners);
+    return result;
+}
+
 /* An array's memory lasts as long as the array, so the tensor keeps that and not the buffer. */
 rk_tensor *rkpy_borrow_array(rkpy_call *call, PyObject *array) {
     Py_buffer view;
@@ -45,10 +98,13 @@ rk_tensor *rkpy_borrow_array(rkpy_call *call, PyObject *array) {
         tensor = rki_scope_adopt(&call->scope, status);
     }
     PyBuffer_Release(&view);
-    return tensor;
+    return tensor && (call->signature->keeps_arrays || rk_is_recording()) ? tie_to_exporter(call, tensor, array)
+                                                                          : tensor;
 }
 
 static const char *why_not(const rk_tensor *tensor, const Py_buffer *view, int flags) {
+    if (rki_carries_gradient(tensor))
+        return "the tensor carries a gradient, which would be lost; to drop it, use rowkit.stop_gradient or .numpy()";
     if (tensor->backend->queue)
         return "the tensor is on a GPU; numpy() copies it";
     if (!view->format[0])

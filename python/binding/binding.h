@@ -7,6 +7,7 @@
 
 #include <Python.h>
 
+#include "autograd/tape.h"
 #include "core/gpus.h"
 #include "ops/compose.h"
 #include "rowkit/rowkit.h"
@@ -38,6 +39,7 @@ typedef struct rkpy_signature {
     const char *name;
     int num_required, num_positional;
     const char *parameters[RKPY_MAX_PARAMETERS + 1];
+    bool keeps_arrays; /* its result may share their memory */
 } rkpy_signature;
 
 typedef struct rkpy_call {
@@ -147,9 +149,10 @@ typedef enum rkpy_kind { RKPY_TYPED, RKPY_NO_NUMBERS, RKPY_BOOLS, RKPY_INTS, RKP
 
 typedef struct rkpy_operand {
     rkpy_kind kind;
-    rk_tensor *tensor; /* if it is typed, or is a list that has become a compiled function's input */
-    rk_tensor *wide;   /* a list, in a dtype that holds its numbers exactly */
-    PyObject *number;  /* a single number */
+    rk_tensor *tensor;   /* if it is typed, or is a list that has become a compiled function's input */
+    rk_tensor *wide;     /* a list, in a dtype that holds its numbers exactly */
+    PyObject *number;    /* a single number */
+    bool has_large_ints; /* a list with floats, and with ints that float32 would round */
 } rkpy_operand;
 
 /* NULL gives an operand that rkpy_typed turns into NULL. */
@@ -195,11 +198,17 @@ rkpy_tensors rkpy_tensor_tuple(rkpy_call *call, int index, const rkpy_tensors *o
 
 bool rkpy_is_list(PyObject *object);
 
+/* Whether the object is another library's array or column, as opposed to a scalar or a string. */
+bool rkpy_is_array(PyObject *object);
+
 /* A nested list of numbers. Gives no tensor, without failing, if it holds arrays. */
 rkpy_operand rkpy_read_list(rkpy_call *call, PyObject *list, const char *role);
 
 /* A tensor over a NumPy array. Gives NULL without failing if the array has no buffer that the library can read. */
 rk_tensor *rkpy_borrow_array(rkpy_call *call, PyObject *array);
+
+/* A tensor over the elements of `tensor`, which keeps `owner` alive too. */
+rk_tensor *rkpy_with_owner(rkpy_call *call, rk_tensor *tensor, PyObject *owner);
 
 int rkpy_get_buffer(PyObject *self, Py_buffer *view, int flags);
 void rkpy_release_buffer(PyObject *self, Py_buffer *view);

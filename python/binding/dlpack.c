@@ -66,11 +66,13 @@ static PyObject *from_capsule(PyObject *module, PyObject *capsule) {
     const bool is_versioned = PyCapsule_IsValid(capsule, VERSIONED);
     if (is_versioned) {
         dl_versioned *managed = PyCapsule_GetPointer(capsule, VERSIONED);
+        /* A write to a copy would never reach the producer. */
+        const bool read_only = managed->major == DL_MAJOR && managed->flags & (DL_READ_ONLY | DL_IS_COPIED);
         if (managed->major != DL_MAJOR)
             rkpy_fail(&call, PyExc_BufferError, "rowkit reads DLPack %d, not %u", DL_MAJOR, managed->major);
         else
             borrow(&call, &managed->tensor,
-                   (rk_wrap_options){.release = release_versioned, managed, .read_only = managed->flags & DL_READ_ONLY},
+                   (rk_wrap_options){.release = release_versioned, managed, .read_only = read_only},
                    &call.scope.incoming);
     } else if (PyCapsule_IsValid(capsule, LEGACY)) {
         dl_legacy *managed = PyCapsule_GetPointer(capsule, LEGACY);

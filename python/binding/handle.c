@@ -172,9 +172,59 @@ static PyObject *reinterpret(RKPY_PARAMETERS) {
     return rkpy_return(&call, view);
 }
 
+/* The same elements, in a handle that no tape follows or takes for a view. No graph sees it made. */
+static PyObject *detach(RKPY_PARAMETERS) {
+    enum { TENSOR, READ_ONLY };
+    static const rkpy_signature signature = {"detach", 2, 2, {"tensor", "read_only"}};
+    rkpy_call call;
+    rkpy_open(&call, &signature, RKPY_ARGUMENTS);
+    rk_tensor *tensor = rkpy_tensor(&call, TENSOR);
+    const bool read_only = rkpy_flag(&call, READ_ONLY);
+    RKI_STEP(&call.scope, rki_require_dense(signature.name, tensor));
+    if (!rkpy_ok(&call))
+        return rkpy_finish(&call, NULL);
+    /* A tape follows what was written to a storage through all its handles, so this one needs a storage of its own. */
+    rk_tensor *detached = rkpy_with_owner(&call, tensor, Py_None);
+    if (detached) {
+        detached->lineage = detached->id;
+        detached->read_only |= read_only;
+        if (!detached->read_only)
+            tensor->storage->is_exported = true;
+    }
+    return rkpy_return(&call, detached);
+}
+
+/* Gives a view that has just been made a lineage of its own. Only tapes that saw it made link it to its base. */
+static PyObject *separate(PyObject *module, PyObject *view) {
+    (void)module;
+    if (!rkpy_is_handle(view))
+        return PyErr_Format(PyExc_TypeError, "separate: needs a Tensor");
+    rkpy_tensor_in(view)->lineage = rkpy_tensor_in(view)->id;
+    return Py_NewRef(view);
+}
+
+static PyObject *with_owner(RKPY_PARAMETERS) {
+    enum { TENSOR, OWNER };
+    static const rkpy_signature signature = {"with_owner", 2, 2, {"tensor", "owner"}};
+    rkpy_call call;
+    rkpy_open(&call, &signature, RKPY_ARGUMENTS);
+    rk_tensor *tensor = rkpy_tensor(&call, TENSOR);
+    RKI_STEP(&call.scope, rki_require_dense(signature.name, tensor));
+    return rkpy_return(&call, rkpy_with_owner(&call, tensor, rkpy_arg(&call, OWNER)));
+}
+
+static PyObject *carries_gradient(PyObject *module, PyObject *object) {
+    (void)module;
+    return PyBool_FromLong(rkpy_is_handle(object) && rki_carries_gradient(rkpy_tensor_in(object)));
+}
+
 PyMethodDef rkpy_handle_functions[] = {
     RKPY_FUNCTION("wrap", wrap, NULL),
     RKPY_FUNCTION("parts", parts, NULL),
     RKPY_FUNCTION("reinterpret", reinterpret, NULL),
+    RKPY_FUNCTION("detach", detach, NULL),
+    RKPY_FUNCTION("with_owner", with_owner, NULL),
+    {"separate", separate, METH_O, NULL},
+    {"carries_gradient", carries_gradient, METH_O, NULL},
     {0},
 };

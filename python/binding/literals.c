@@ -4,13 +4,15 @@
 #include "core/number.h"
 #include "ops/operands.h"
 
+#include <float.h>
+
 typedef struct reader {
     rkpy_call *call;
     const char *role;
     rki_spec spec;
     rki_element *next;
     rkpy_kind kind;
-    bool needs_wider, holds_arrays;
+    bool needs_wider, holds_arrays, has_large_ints;
 } reader;
 
 bool rkpy_is_list(PyObject *object) {
@@ -20,12 +22,13 @@ bool rkpy_is_list(PyObject *object) {
 /* A new reference to a list or a number, or NULL at an array. NumPy's scalars say what they hold through `tolist`. */
 static PyObject *item_of(reader *r, PyObject *list, Py_ssize_t index) {
     PyObject *item = PySequence_GetItem(list, index);
-    if (item && !PyLong_Check(item) && !PyFloat_Check(item) && !rkpy_is_list(item) &&
-        PyObject_HasAttrString(item, "tolist")) {
-        PyObject *holder = item;
-        r->holds_arrays = PyObject_HasAttrString(holder, "__dlpack__");
-        item = r->holds_arrays ? NULL : PyObject_CallMethod(holder, "tolist", NULL);
-        Py_DECREF(holder);
+    if (item && !PyLong_Check(item) && !PyFloat_Check(item) && !rkpy_is_list(item)) {
+        r->holds_arrays = rkpy_is_array(item);
+        if (r->holds_arrays || PyObject_HasAttrString(item, "tolist")) {
+            PyObject *holder = item;
+            item = r->holds_arrays ? NULL : PyObject_CallMethod(holder, "tolist", NULL);
+            Py_DECREF(holder);
+        }
     }
     if (!item)
         rkpy_check(r->call);
@@ -49,12 +52,24 @@ static void find_shape(reader *r, PyObject *list) {
     Py_XDECREF(object);
 }
 
+static bool is_rounded_by_float32(PyObject *integer) {
+    int overflow;
+    const int64_t value = PyLong_AsLongLongAndOverflow(integer, &overflow);
+    const uint64_t magnitude = value < 0 ? -(uint64_t)value : (uint64_t)value;
+    return overflow || (magnitude && magnitude >> __builtin_ctzll(magnitude) >> FLT_MANT_DIG);
+}
+
 static void read_number(reader *r, PyObject *number) {
     const rkpy_kind kind = PyBool_Check(number) ? RKPY_BOOLS : PyLong_Check(number) ? RKPY_INTS : RKPY_FLOATS;
     r->kind = kind > r->kind ? kind : r->kind;
     if (kind == RKPY_FLOATS && !PyFloat_Check(number)) {
-        rkpy_wrong_type(r->call, "an item of a list", "a number", number);
+        if (number == Py_None)
+            rkpy_fail(r->call, PyExc_TypeError,
+                      "an item of a list must be a number, not None; fill or drop missing values");
+        else
+            rkpy_wrong_type(r->call, "an item of a list", "a number", number);
     } else if (r->spec.dtype == RK_FLOAT64) {
+        r->has_large_ints |= kind == RKPY_INTS && is_rounded_by_float32(number);
         if ((r->next++->f64 = PyFloat_AsDouble(number)) == -1 && PyErr_Occurred())
             rkpy_fail(r->call, PyExc_ValueError, "%s holds an int that fits in no dtype", r->role);
     } else if (kind != RKPY_FLOATS && rkpy_fits(number, r->spec.dtype)) {
@@ -94,5 +109,7 @@ rkpy_operand rkpy_read_list(rkpy_call *call, PyObject *list, const char *role) {
             break;
         wide->dtype = r.spec.dtype = r.spec.dtype == RK_INT64 && r.kind != RKPY_FLOATS ? RK_UINT64 : RK_FLOAT64;
     }
-    return r.holds_arrays ? (rkpy_operand){0} : (rkpy_operand){r.kind, .wide = wide};
+    if (r.holds_arrays)
+        return (rkpy_operand){0};
+    return (rkpy_operand){.kind = r.kind, .wide = wide, .has_large_ints = r.kind == RKPY_FLOATS && r.has_large_ints};
 }

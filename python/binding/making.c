@@ -85,7 +85,7 @@ static PyObject *uniform(RKPY_PARAMETERS) {
 /* Any tensor argument as a dense tensor, which shares its memory if it can and `copy` is false. */
 static PyObject *convert(RKPY_PARAMETERS) {
     enum { DATA, COPY = 2 };
-    static const rkpy_signature signature = {"Tensor", 3, 3, {"data", "dtype", "copy"}};
+    static const rkpy_signature signature = {"Tensor", 3, 3, {"data", "dtype", "copy"}, .keeps_arrays = true};
     rkpy_call call, *c = &call;
     rkpy_open(c, &signature, RKPY_ARGUMENTS);
     const rkpy_operand data = rkpy_operand_at(c, DATA);
@@ -111,7 +111,8 @@ static PyObject *astype(RKPY_PARAMETERS) {
 
 static PyObject *rows(RKPY_PARAMETERS) {
     enum { INDICES, VALUES, DENSE_SHAPE };
-    static const rkpy_signature signature = {"RowTensor", 3, 3, {"indices", "values", "dense_shape"}};
+    static const rkpy_signature signature = {
+        "RowTensor", 3, 3, {"indices", "values", "dense_shape"}, .keeps_arrays = true};
     rkpy_call call, *c = &call;
     rkpy_open(c, &signature, RKPY_ARGUMENTS);
     const rkpy_operand given[] = {rkpy_operand_at(c, INDICES), rkpy_operand_at(c, VALUES)};

@@ -101,6 +101,11 @@ static rk_tensor *typed_list(rkpy_call *call, const rkpy_operand *operand, rk_dt
 rk_tensor *rkpy_typed(rkpy_call *call, const rkpy_operand *operand, rk_dtype dtype) {
     if (!rkpy_ok(call) || operand->kind == RKPY_TYPED)
         return operand->tensor;
+    if (!dtype && operand->has_large_ints)
+        return rkpy_fail(
+            call, PyExc_ValueError,
+            "a list mixes floats with ints that float32 would round; if they are ids, remove the floats and "
+            "missing values, and if not, give a dtype");
     dtype = dtype ? dtype : rkpy_dtype_beside(operand, RK_DTYPE_DEFAULT);
     if (operand->number)
         return typed_number(call, operand->number, dtype);
@@ -123,7 +128,7 @@ rk_dtype rkpy_common_dtype(rkpy_call *call, const rkpy_operand *operands, int co
 
 rk_tensor *rkpy_tensor_beside(rkpy_call *call, PyObject *object, const char *role, const rk_tensor *other) {
     const rkpy_operand operand = rkpy_operand_of(call, object, role);
-    return rkpy_typed(call, &operand, rkpy_dtype_beside(&operand, other ? other->dtype : RK_DTYPE_DEFAULT));
+    return rkpy_typed(call, &operand, other ? rkpy_dtype_beside(&operand, other->dtype) : RK_DTYPE_DEFAULT);
 }
 
 rk_tensor *rkpy_tensor(rkpy_call *call, int index) {
@@ -142,11 +147,26 @@ rk_tensor *rkpy_ids(rkpy_call *call, PyObject *object, const char *role) {
     return rkpy_typed(call, &operand, operand.kind == RKPY_NO_NUMBERS ? RK_INT64 : RK_DTYPE_DEFAULT);
 }
 
+static bool has_operand_with_gradient(const rkpy_call *call) {
+    for (int i = 0; i < RKPY_MAX_PARAMETERS; i++)
+        if (call->args[i] && rkpy_is_handle(call->args[i]) && rki_carries_gradient(rkpy_tensor_in(call->args[i])))
+            return true;
+    /* A list of tensors has been stacked by now, into a tensor that the call holds. */
+    for (int i = 0; i < call->scope.num_held; i++)
+        if (call->scope.held[i] && rki_carries_gradient(call->scope.held[i]))
+            return true;
+    return false;
+}
+
 rk_tensor *rkpy_out(rkpy_call *call, int index) {
     PyObject *object = rkpy_optional(call, index);
     const rkpy_operand operand = rkpy_operand_of(call, object, "out");
     if (object && (!operand.tensor || PyList_Check(object) || PyTuple_Check(object)))
         rkpy_wrong_type(call, "out", "a tensor or an array", call->args[index]);
+    if (object && rkpy_ok(call) && rk_is_recording() && !rkpy_is_handle(object) && has_operand_with_gradient(call))
+        rkpy_fail(call, PyExc_RuntimeError,
+                  "out is another library's array, which would lose the result's gradient; give a Tensor, or drop the "
+                  "gradient with rowkit.stop_gradient or .numpy()");
     return operand.tensor;
 }
 

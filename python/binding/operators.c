@@ -47,8 +47,7 @@ static bool is_foreign(PyObject *object) {
     if (PyFloat_Check(object) || PyLong_Check(object) || rkpy_is_handle(object) || PyList_Check(object) ||
         PyTuple_Check(object))
         return false;
-    return !PyObject_CheckBuffer(object) && !PyObject_HasAttrString(object, "__dlpack__") &&
-           !PyObject_HasAttrString(object, "__array__");
+    return !PyObject_CheckBuffer(object) && !rkpy_is_array(object) && !PyObject_HasAttrString(object, "__array__");
 }
 
 static PyObject *binary(const rkpy_signature *signature, rk_binary_op op, PyObject *a, PyObject *b) {

@@ -11,11 +11,11 @@ typedef struct key_items {
 } key_items;
 
 static bool holds_ids(PyObject *key) {
-    if (PyLong_Check(key) || PySlice_Check(key) || PyTuple_Check(key))
+    if (PyLong_Check(key) || PySlice_Check(key) || PyTuple_Check(key) || key == Py_None || key == Py_Ellipsis)
         return false;
     if (rkpy_is_handle(key))
         return rkpy_is_true_handle(key);
-    return PyList_Check(key) || PyRange_Check(key) || PyObject_HasAttrString(key, "__dlpack__");
+    return PyList_Check(key) || PyRange_Check(key) || rkpy_is_array(key);
 }
 
 static rk_slice_item item_of(rkpy_call *call, PyObject *key) {

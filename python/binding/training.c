@@ -24,12 +24,14 @@ static PyObject *begin_tape(RKPY_PARAMETERS) {
 }
 
 static PyObject *tape_end(RKPY_PARAMETERS) {
-    static const rkpy_signature signature = {"gradient", 1, 1, {"outputs"}};
+    static const rkpy_signature signature = {"gradient", 1, 2, {"outputs", "backward_follows"}};
     tape_object *object = (tape_object *)self;
     rkpy_call call;
     rkpy_open(&call, &signature, RKPY_ARGUMENTS);
     const rkpy_tensors outputs = rkpy_tensor_tuple(&call, 0, NULL);
-    RKPY_STEP(&call, rk_tape_end(object->tape, outputs.items, outputs.count));
+    const bool backward_follows = rkpy_flag(&call, 1);
+    RKPY_STEP(&call,
+              (backward_follows ? rki_tape_end_for_backward : rk_tape_end)(object->tape, outputs.items, outputs.count));
     if (rkpy_ok(&call))
         object->num_outputs = outputs.count;
     return rkpy_finish(&call, Py_NewRef(Py_None));

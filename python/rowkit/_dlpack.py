@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, Any
 
-from . import _core
+from . import _core, _implicit
 
 if TYPE_CHECKING:
     from ._tensors import Tensor
@@ -23,6 +23,7 @@ def export(
     copy: bool | None,
 ) -> Any:
     """Return a capsule. On a GPU, the consumer's stream first waits for the work that is queued."""
+    _implicit.refuse_gradient(tensor, "DLPack", BufferError)
     if dl_device is not None and tuple(dl_device) != device_of(tensor):
         if tuple(dl_device) != (_CPU, 0) or copy is False:
             raise BufferError(f"__dlpack__: cannot share a tensor on {tensor.device} with DLPack's device {dl_device}")

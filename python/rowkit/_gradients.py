@@ -12,11 +12,13 @@ _T = TypeVar("_T")
 _Outputs = tuple[Tensor | RowTensor, ...]
 
 
-def _record(wrt: Group, run: Callable[[], _T], outputs_of: Callable[[_T], _Outputs]) -> tuple[_T, _core.Tape]:
+def _record(
+    wrt: Group, run: Callable[[], _T], outputs_of: Callable[[_T], _Outputs], *, backward_follows: bool = False
+) -> tuple[_T, _core.Tape]:
     tape = _core.begin_tape(wrt.tensors)
     try:
         result = run()
-        tape.end(outputs_of(result))
+        tape.end(outputs_of(result), backward_follows)
     except BaseException:
         tape.abandon()
         raise
@@ -46,7 +48,7 @@ def value_and_grad(fn: Callable[_P, _T], wrt: Tensors, *, has_aux: bool = False)
         return (loss,)
 
     def differentiate(*args: _P.args, **kwargs: _P.kwargs) -> tuple[_T, Any]:
-        result, tape = _record(group, lambda: fn(*args, **kwargs), loss_in)
+        result, tape = _record(group, lambda: fn(*args, **kwargs), loss_in, backward_follows=True)
         return result, group.mirror(tape.backward())
 
     return differentiate

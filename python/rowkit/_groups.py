@@ -3,6 +3,7 @@
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
+from ._interchange import is_array
 from ._tensors import Tensor
 
 Tensors: TypeAlias = Tensor | Iterable[Tensor] | Mapping[Any, Tensor]
@@ -16,9 +17,7 @@ class Group:
         self._keys: tuple[Hashable, ...] | None = tuple(given) if isinstance(given, Mapping) else None
         if isinstance(given, Mapping):
             given = given.values()
-        is_many = (
-            isinstance(given, Iterable) and not isinstance(given, Tensor | str) and not hasattr(given, "__dlpack__")
-        )
+        is_many = isinstance(given, Iterable) and not isinstance(given, Tensor | str) and not is_array(given)
         self.tensors: tuple[Tensor, ...] = tuple(given) if is_many else (given,)  # type: ignore[arg-type, assignment]
         for tensor in self.tensors:
             if not isinstance(tensor, Tensor):

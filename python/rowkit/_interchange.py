@@ -4,7 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from . import _core, _dlpack, _dtypes
+from . import _arrow, _core, _dlpack, _dtypes, _pandas, _torch_tensors
+from ._columns import Array
 from ._dtypes import DTypeLike
 from ._quantized import QuantizedTable
 from ._tensors import RowTensor, Tensor
@@ -21,14 +22,16 @@ def asarray(obj: TensorLike, dtype: DTypeLike | None = None) -> Tensor:
     >>> array.tolist()
     [0.0, 5.0]
     """
-    return _core.convert(obj, dtype, False)
+    tensor = _core.convert(obj, dtype, False)
+    _torch_tensors.forbid_resizing(obj)
+    return tensor
 
 
 def from_dlpack(obj: SupportsDLPack) -> Tensor:
     """Return a Tensor that shares the memory of any object with a ``__dlpack__`` method."""
     if not hasattr(obj, "__dlpack__"):
         raise TypeError(f"from_dlpack: needs an object with a __dlpack__ method, not {type(obj).__name__}")
-    return _dlpack.consume(obj)
+    return asarray(obj)
 
 
 def is_array(obj: object) -> bool:
@@ -40,23 +43,67 @@ def is_array(obj: object) -> bool:
     return any(hasattr(type(obj), protocol) for protocol in _PROTOCOLS) or _is_buffer(obj)
 
 
-def _adapt(obj: object) -> Tensor | np.ndarray[Any, np.dtype[Any]] | None:
-    """Return a tensor argument that the binding cannot read as one that it can, or None if it is no array."""
+def require_exact(data: object, dtype: np.dtype[Any]) -> None:
+    """Refuse a nested list with an int, or an integer array, that the float ``dtype`` would round."""
+    if isinstance(data, list | tuple):
+        for item in data:
+            require_exact(item, dtype)
+    elif isinstance(data, int | np.integer | np.ndarray) and (array := np.asarray(data)).dtype.kind in "iuO":
+        with np.errstate(all="ignore"):
+            if not np.array_equal(array.astype(dtype).astype(array.dtype), array):
+                raise ValueError(f"a list mixes ints that {dtype} would round with numbers of another type")
+
+
+def _adapt(obj: Any) -> Tensor | Array | None:
+    """Return a tensor argument that the binding cannot read as one that it can, or None if it is no array.
+
+    A write to a copy would be lost, so the result is read-only unless it is known to be the object's own memory.
+    """
     if isinstance(obj, list | tuple):
-        return _core.concat([[item] if isinstance(item, int | float) else asarray(item)[None] for item in obj])
-    if isinstance(obj, np.ndarray | np.generic) or (_is_buffer(obj) and not hasattr(obj, "__dlpack__")):
-        array = np.asarray(obj)
-    elif hasattr(obj, "__dlpack__"):
-        return from_dlpack(obj)
-    elif hasattr(obj, "__array__"):
-        array = np.asarray(obj)
-    else:
-        return None
+        return _stack(obj)
+    if isinstance(obj, np.ndarray):
+        return _from_numpy(obj)
+    if isinstance(obj, np.generic):
+        return _from_numpy(_read_only(np.array(obj)))
+    if _torch_tensors.is_tensor(obj):
+        return _torch_tensors.borrow(obj)
+    if _pandas.is_column_or_frame(obj):
+        return _from_numpy(_pandas.read(obj))
+    if _arrow.is_exporter(obj):
+        return _from_numpy(_read_only(_arrow.read(obj)))
+    if hasattr(obj, "__dlpack__"):
+        return _dlpack.consume(obj)
+    if _is_buffer(obj):
+        return _from_numpy(np.asarray(obj))
+    if hasattr(obj, "__array__"):
+        return _from_numpy(_read_only(np.asanyarray(obj)))
+    return None
+
+
+def _stack(items: list[Any] | tuple[Any, ...]) -> Tensor:
+    parts = [item if isinstance(item, int | float) else asarray(item) for item in items]
+    stacked = _core.concat([part[None] if isinstance(part, Tensor) else [part] for part in parts])
+    if "float" in stacked.dtype.name:
+        for item, part in zip(items, parts, strict=True):
+            # A Tensor is promoted as in any op. To read its values would stop a graph from replaying.
+            is_integer_array = isinstance(part, Tensor) and "int" in part.dtype.name and is_array(item)
+            require_exact(asarray(part).tolist() if is_integer_array else item, stacked.dtype.dtype)
+    return stacked
+
+
+def _read_only(array: Array) -> Array:
+    view = array.view()
+    view.flags.writeable = False
+    return view
+
+
+def _from_numpy(array: Array) -> Tensor | Array:
     dtype = _dtypes.find(array.dtype)
-    if isinstance(obj, np.generic) or not array.dtype.isnative:
-        # A write to this copy would be lost, so it must be refused.
-        array = array.astype(array.dtype.newbyteorder("="))
-        array.flags.writeable = False
+    if np.any(getattr(array, "mask", False)):
+        raise ValueError("an array has masked elements, which rowkit cannot skip; use its filled() or compressed()")
+    array = np.asarray(array)
+    if not array.dtype.isnative:
+        array = _read_only(array.astype(array.dtype.newbyteorder("=")))
     if dtype is _dtypes.bfloat16:
         return _core.reinterpret(array.view(np.uint16), dtype)
     return array.view(dtype.dtype)

@@ -3,7 +3,7 @@
 import operator
 from typing import Any, SupportsIndex, final
 
-from . import _core
+from . import _core, _torch_tensors
 from ._tensors import Tensor
 from ._types import TensorLike
 
@@ -77,5 +77,5 @@ def quantize(table: TensorLike, bits: SupportsIndex = 8) -> QuantizedTable:
     """
     if isinstance(table, QuantizedTable):
         raise TypeError("quantize: the table is quantised already; give its dequantize()")
-    values = _core.convert(table, None, False)
+    values = _core.convert(_torch_tensors.detached(table), None, False)
     return from_packed(_core.quantize(values, bits), operator.index(bits), values.shape[1])

@@ -1,12 +1,13 @@
 """Tensor, Parameter and RowTensor. Their attributes and operators come from the base classes in C."""
 
 import copy
+import sys
 from collections.abc import Callable, Iterator
 from typing import Any, Self, SupportsIndex
 
 import numpy as np
 
-from . import _core, _dlpack, _dtypes
+from . import _core, _dlpack, _dtypes, _implicit, _torch_tensors
 from ._dtypes import DTypeLike
 from ._types import Ints, TensorLike
 
@@ -23,6 +24,8 @@ _OPERATORS: dict[np.ufunc, tuple[str, str]] = {
     np.greater: ("__gt__", "__lt__"),
     np.greater_equal: ("__ge__", "__le__"),
 }
+# No gradient flows to what these give, so they can lose none.
+_INSPECTIONS = frozenset({np.shape, np.ndim, np.size, np.isnan, np.isinf, np.isfinite})
 
 
 class Tensor(_core.Dense):
@@ -85,20 +88,22 @@ class Tensor(_core.Dense):
         return _core.argmax(self, axis, keepdims=keepdims)
 
     def numpy(self) -> np.ndarray[Any, np.dtype[Any]]:
-        """Return a NumPy array that shares the tensor's memory or, from a GPU, a copy."""
+        """Return a NumPy array that shares the tensor's memory or, from a GPU, a copy. No gradient flows through it."""
         if self.device != "cpu":
             return _core.to_device(self, "cpu").numpy()
-        if self.dtype is _dtypes.bfloat16:
-            return _core.reinterpret(self, _dtypes.uint16).numpy().view(self.dtype.dtype)
-        return np.asarray(memoryview(self))  # type: ignore[arg-type]
+        return _array_over(_core.detach(self, False) if _core.carries_gradient(self) else self)
+
+    def _values(self) -> np.ndarray[Any, np.dtype[Any]]:
+        """Return the elements read-only, which spares later tapes from guarding against writes to them."""
+        return _array_over(_core.detach(self if self.device == "cpu" else _core.to_device(self, "cpu"), True))
 
     def tolist(self) -> Any:
         """Return the elements as nested lists of Python numbers, or as one number if the tensor is 0-d."""
-        return self.numpy().tolist()
+        return self._values().tolist()
 
     def item(self) -> Any:
         """Return the only element as a Python number."""
-        array = self.numpy()
+        array = self._values()
         if array.size != 1:
             raise ValueError(f"only a tensor of one element has a single value, and this one has shape {array.shape}")
         return array.item()
@@ -107,6 +112,8 @@ class Tensor(_core.Dense):
         return bool(self.item())
 
     def __float__(self) -> float:
+        if _core.carries_gradient(self) and not _implicit.asks_for_float(sys._getframe().f_back):
+            _implicit.refuse_gradient(self, "a Python float")
         return float(self.item())
 
     def __int__(self) -> int:
@@ -127,13 +134,19 @@ class Tensor(_core.Dense):
         return self._describe(f"dtype={self.dtype}")
 
     def _describe(self, details: str) -> str:
-        prefix, array = f"{type(self).__name__}(", self.numpy()
+        prefix, array = f"{type(self).__name__}(", self._values()
         shape = f"shape={array.shape}, " if array.size == 0 or array.size > np.get_printoptions()["threshold"] else ""
         device = "" if self.device == "cpu" else f", device={self.device!r}"
         return f"{prefix}{np.array2string(array, separator=', ', prefix=prefix)}, {shape}{details}{device})"
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _restore, (type(self), self.numpy(), self.device), getattr(self, "__dict__", None)
+
+    def __copy__(self) -> Self:
+        duplicate = _core.wrap(type(self), Tensor.copy(self))
+        if hasattr(self, "__dict__"):
+            vars(duplicate).update(vars(self))
+        return duplicate
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         duplicate = memo[id(self)] = _core.wrap(type(self), Tensor.copy(self))
@@ -142,6 +155,7 @@ class Tensor(_core.Dense):
         return duplicate
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray[Any, np.dtype[Any]]:
+        _implicit.refuse_gradient(self, "NumPy")
         if copy is False and self.device != "cpu":
             raise ValueError(f"a tensor on {self.device} cannot become a NumPy array without a copy")
         return np.array(self.numpy(), dtype) if copy else np.asarray(self.numpy(), dtype)
@@ -150,9 +164,11 @@ class Tensor(_core.Dense):
         if method == "__call__" and ufunc in _OPERATORS and not kwargs:
             is_second = inputs[0] is not self
             return getattr(self, _OPERATORS[ufunc][is_second])(inputs[not is_second])
-        return self.__array_function__(getattr(ufunc, method), (), inputs, kwargs)
+        return self.__array_function__(ufunc if method == "__call__" else getattr(ufunc, method), (), inputs, kwargs)
 
     def __array_function__(self, function: Any, types: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if function in _INSPECTIONS and args and args[0] is self:
+            args = (self._values(), *args[1:])
         return function(*map(_as_numpy, args), **{name: _as_numpy(value) for name, value in kwargs.items()})
 
     def __dlpack__(
@@ -169,11 +185,18 @@ class Tensor(_core.Dense):
         return _dlpack.device_of(self)
 
 
+def _array_over(tensor: Tensor) -> np.ndarray[Any, np.dtype[Any]]:
+    if tensor.dtype is _dtypes.bfloat16:
+        return _array_over(_core.reinterpret(tensor, _dtypes.uint16)).view(tensor.dtype.dtype)
+    return np.asarray(memoryview(tensor))  # type: ignore[arg-type]
+
+
 def _as_numpy(value: object) -> object:
     if isinstance(value, list | tuple):
         return (list if isinstance(value, list) else tuple)(map(_as_numpy, value))
     if not isinstance(value, Tensor):
         return value
+    _implicit.refuse_gradient(value, "NumPy")
     array = value.numpy()
     if value.device != "cpu":
         # A write to this copy would be lost, so it must be refused.
@@ -201,6 +224,8 @@ class Parameter(Tensor):
             raise TypeError(f"Parameter: name must be a string or None, not {type(name).__name__}")
         parameter = _core.wrap(cls, _core.convert(data, None, copy))
         parameter.name = name
+        if not copy:
+            _torch_tensors.forbid_resizing(data)
         return parameter
 
     def __repr__(self) -> str:

@@ -13,8 +13,12 @@ class SupportsDLPack(Protocol):
     def __dlpack__(self) -> Any: ...
 
 
+class SupportsArray(Protocol):
+    def __array__(self) -> Any: ...
+
+
 Scalar: TypeAlias = "float | np.generic | Tensor"
-TensorLike: TypeAlias = "Tensor | SupportsDLPack | np.generic | float | Sequence[Any]"
+TensorLike: TypeAlias = "Tensor | SupportsDLPack | SupportsArray | np.generic | float | Sequence[Any]"
 Gradient: TypeAlias = "Tensor | RowTensor"
 Ints: TypeAlias = SupportsIndex | Sequence[SupportsIndex]
 Bounds: TypeAlias = Literal["raise", "signed", "skip", "clip"]

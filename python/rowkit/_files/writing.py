@@ -5,11 +5,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .. import _dtypes
+from .. import _core, _dtypes
 from .._atomic import PathLike, replacing
 from .._interchange import asarray
 from .._quantized import QuantizedTable
 from .._tensors import Tensor
+from .._torch_tensors import detached
 from .._types import TensorLike
 from . import checksums, header
 from .header import CHUNK_BYTES, CODES, METADATA_KEY, QUANTIZED_KEY, Entry, Quantization
@@ -79,7 +80,7 @@ def _source_of(name: str, value: Any) -> Source:
         value, quantization = value._parts[0], Quantization(*value._parts[1:])
     try:
         # Making a Tensor of a whole array would copy it if it has odd strides or another byte order.
-        data = np.asarray(value) if isinstance(value, np.ndarray) else asarray(value)
+        data = value if type(value) in (np.ndarray, np.memmap) else _core.convert(detached(value), None, False)
         dtype = asarray(data[:0] if data.ndim else data).dtype
     except (TypeError, ValueError) as error:
         kind = TypeError if isinstance(error, TypeError) else ValueError

@@ -10,6 +10,7 @@ from typing import Any
 
 import rowkit as rk
 from rowkit import _core, _locks
+from rowkit._interchange import is_array
 
 from . import _tracing, context
 
@@ -59,7 +60,7 @@ def on(device: str, value: Any) -> Any:
         return value if value.device == device else rk.Tensor.to(value, device)
     if isinstance(value, rk.RowTensor):
         return value if value.device == device else rk.RowTensor.to(value, device)
-    return on(device, rk.asarray(value)) if hasattr(value, "__dlpack__") else value
+    return on(device, rk.asarray(value)) if is_array(value) else value
 
 
 def on_target(*values: object) -> list[Any]:

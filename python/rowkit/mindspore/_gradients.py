@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import rowkit as rk
-from rowkit._core import wrap
+from rowkit._core import separate, wrap
 
 from . import _devices, _tracing
 from ._errors import translating_bad_ids
@@ -96,7 +96,7 @@ def _as_variable(tensor: rk.Tensor, others: list[Any], device: str) -> rk.Tensor
     if isinstance(tensor, rk.Parameter) and not any(other is tensor for other in others):
         return tensor
     # The copy is made outside the tape, because a table that is copied inside it gets a dense gradient.
-    return wrap(Tensor, rk.Tensor.__getitem__(_devices.on(device, tensor), ...))
+    return wrap(Tensor, separate(rk.Tensor.__getitem__(_devices.on(device, tensor), ...)))
 
 
 def _output_gradients(outputs: Any, sens: Any, fill: float, has_aux: bool) -> Any:

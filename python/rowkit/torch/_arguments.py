@@ -2,20 +2,40 @@
 
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
+import rowkit as rk
+
+from . import _bridge
+
 _HALVES = (torch.float16, torch.bfloat16)
+_TRACEABLE = (list, tuple, range, np.ndarray)
+
+
+def _convert(given: Any, wanted: torch.dtype | None = None, device: torch.device | str | None = None) -> Tensor:
+    """Read a number, a list or another library's array as rowkit's own ops do."""
+    is_traced = torch.compiler.is_compiling() or torch._C._len_torch_dispatch_stack()
+    if isinstance(given, int | float) or (is_traced and (type(given) in _TRACEABLE or isinstance(given, np.generic))):
+        return torch.as_tensor(given, dtype=wanted, device=device)
+    tensor = rk.asarray(given, None if wanted is None else _bridge.dtype_name(wanted))
+    if wanted is None and tensor.dtype is rk.float32 and isinstance(given, list | tuple):
+        tensor = rk.asarray(given, "float64") if torch.get_default_dtype() is torch.float64 else tensor
+    # PyTorch has no negative strides.
+    if tensor.device == "cpu" and min(tensor._values().strides, default=0) < 0:
+        tensor = tensor.copy()
+    return torch.as_tensor(torch.from_dlpack(tensor), device=device)
 
 
 def data(given: Any) -> Tensor:
-    return given if isinstance(given, Tensor) else torch.as_tensor(given)
+    return given if isinstance(given, Tensor) else _convert(given)
 
 
 def ids(given: Any, beside: Tensor | None = None) -> Tensor:
     """Ids or offsets. Those on the host follow the data to its device."""
     if not isinstance(given, Tensor):
-        given = torch.as_tensor(given, device="cpu")
+        given = _convert(given, device="cpu")
         given = given if given.numel() else given.long()
     return given.to(beside.device) if beside is not None and given.is_cpu and not beside.is_cpu else given
 
@@ -23,9 +43,9 @@ def ids(given: Any, beside: Tensor | None = None) -> Tensor:
 def values(given: Any, like: Tensor) -> Tensor:
     """Lists and numbers take the dtype that they meet. So does a tensor whose dtype autocast may have chosen."""
     if isinstance(given, int | float | list | tuple):
-        if not like.is_floating_point() and (found := torch.as_tensor(given)).is_floating_point() and found.numel():
+        if not like.is_floating_point() and (found := _convert(given)).is_floating_point() and found.numel():
             raise TypeError(f"floats cannot be converted to {like.dtype}")
-        return torch.as_tensor(given, dtype=like.dtype, device=like.device)
+        return _convert(given, like.dtype, like.device)
     given = data(given)
     may_be_autocast = given.dtype in _HALVES or like.dtype in _HALVES
     if may_be_autocast and given.is_floating_point() and like.is_floating_point() and _is_autocast(like):

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 import rowkit as rk
 from rowkit._core import wrap
+from rowkit._interchange import is_array, require_exact
 from rowkit._types import Ints
 
 from .. import _devices, _dtypes, context
@@ -176,7 +177,7 @@ class Tensor(rk.Tensor, OperatorMethods):
         return type(self), (self.numpy(),), vars(self)
 
     # A copy is made through __reduce__, so that it lands on the target and a Parameter follows that.
-    __deepcopy__ = None  # type: ignore[assignment]
+    __copy__ = __deepcopy__ = None  # type: ignore[assignment]
 
     if not TYPE_CHECKING:
 
@@ -212,11 +213,14 @@ def _copy_of(data: object, dtype: Any) -> rk.Tensor:
 
 
 def _holds_tensors(data: object) -> bool:
-    return isinstance(data, rk.Tensor) or (isinstance(data, list | tuple) and any(map(_holds_tensors, data)))
+    """Tell whether a nested list has an item that NumPy would read without its gradient, mask or nulls."""
+    if isinstance(data, list | tuple):
+        return any(map(_holds_tensors, data))
+    return isinstance(data, rk.Tensor) or (type(data) is not np.ndarray and is_array(data))
 
 
 def _read(data: object, dtype: Any) -> rk.Tensor:
-    if isinstance(data, rk.Tensor | np.ndarray | np.generic):
+    if isinstance(data, rk.Tensor | np.generic) or is_array(data):
         return rk.Tensor(data, dtype)
     if not isinstance(data, list | tuple | int | float):
         raise TypeError(f"Tensor: input_data must be a tensor, an array, a list or a number, not {type(data).__name__}")
@@ -227,7 +231,13 @@ def _read(data: object, dtype: Any) -> rk.Tensor:
         array = np.array(data)
     except ValueError:
         raise TypeError("Tensor: the nested lists of input_data differ in length") from None
-    return rk.Tensor(array, rk.float32 if dtype is None and array.dtype == np.float64 else dtype)
+    if array.dtype != np.float64:
+        return rk.Tensor(array, dtype)
+    # NumPy makes floats of ints that have no dtype in common, or that stand beside a float.
+    result = rk.Tensor(array, rk.float32 if dtype is None else dtype)
+    if dtype is None or result.dtype not in _dtypes.FLOATS:
+        require_exact(data, np.dtype("float32" if dtype is None else "float64"))
+    return result
 
 
 def _snapshot(value: Any) -> Any:

@@ -1,0 +1,95 @@
+"""PyTorch's tensors as arguments. A program that has one has imported PyTorch, so this module need not."""
+
+import sys
+import weakref
+from typing import TYPE_CHECKING, Any
+
+from . import _core, _dlpack
+
+if TYPE_CHECKING:
+    from ._tensors import Tensor
+
+
+def is_tensor(obj: object) -> bool:
+    return isinstance(obj, getattr(sys.modules.get("torch"), "Tensor", ()))
+
+
+def detached(obj: Any) -> Any:
+    """Return a PyTorch tensor without its gradient, and anything else as it is, for a use that has no gradient."""
+    return obj.detach() if is_tensor(obj) else obj
+
+
+def borrow(tensor: Any) -> "Tensor":
+    """Return a Tensor over the same memory, or over a read-only copy if PyTorch computes the elements lazily."""
+    torch = sys.modules["torch"]
+    _check(torch, tensor)
+    # The detached tensor keeps the storage, even if the original is given another by `.data =` or `set_`.
+    tensor = tensor.detach()
+    if tensor.is_neg() or tensor.is_conj() or tensor._is_zerotensor():
+        return _core.detach(borrow(torch.empty_like(tensor).copy_(tensor)), True)
+    storage = tensor.untyped_storage()
+    if tensor.numel() and _end_of(tensor) > storage.nbytes():
+        raise ValueError("a PyTorch tensor's storage has been freed or shrunk, as FSDP does between its passes")
+    if not tensor.is_cpu:
+        return _dlpack.consume(tensor)
+    borrowed = _core.from_capsule(torch.utils.dlpack.to_dlpack(tensor))
+    if not tensor.numel() or storage.is_shared():  # PyTorch neither resizes nor moves shared memory.
+        return borrowed
+    lease = _leases.get(storage._cdata)
+    if lease is None:
+        lease = _leases[storage._cdata] = _Lease(torch, storage)
+    return _core.with_owner(borrowed, lease)
+
+
+def forbid_resizing(obj: Any) -> None:
+    """Before a tensor's memory is shared for long, do as its ``numpy()`` does if this PyTorch allows no lease."""
+    if is_tensor(obj) and obj.is_cpu and not hasattr(storage := obj.untyped_storage(), "_swap_data_ptr_"):
+        torch = sys.modules["torch"]
+        torch.empty(0, dtype=torch.uint8, device="cpu").set_(storage).numpy()
+
+
+def _check(torch: Any, tensor: Any) -> None:
+    """Refuse a tensor that is more than the elements in its storage."""
+    has_tangent = torch.autograd.forward_ad.unpack_dual(tensor).tangent is not None
+    if has_tangent or (tensor.requires_grad and torch.is_grad_enabled()):
+        raise BufferError(
+            "a PyTorch tensor requires a gradient, which would be lost; use rowkit.torch, or its detach()"
+        )
+    if tensor.layout is not torch.strided or tensor.is_nested:
+        raise TypeError("a PyTorch tensor is sparse or nested, but rowkit needs a dense one, such as its to_dense()")
+    if type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
+        raise TypeError(f"a {type(tensor).__name__} is not a plain PyTorch tensor, and rowkit cannot read it")
+
+
+def _end_of(tensor: Any) -> int:
+    """Return how many bytes of its storage a tensor with elements needs."""
+    last = sum((length - 1) * stride for length, stride in zip(tensor.shape, tensor.stride(), strict=True))
+    return int((tensor.storage_offset() + last + 1) * tensor.element_size())
+
+
+class _Lease:
+    """Keeps a storage's memory where it is, which ``resize_`` and ``share_memory_`` would free.
+
+    While the lease lasts, the storage is a fixed-size view of that memory. Afterwards it is as it was.
+    """
+
+    def __init__(self, torch: Any, storage: Any) -> None:
+        self._storage = None
+        if not hasattr(storage, "_swap_data_ptr_"):
+            return
+        self._owner = torch._C._construct_storage_from_data_pointer(
+            storage.data_ptr(), storage.device, storage.nbytes()
+        )
+        # A slice keeps what it was cut from alive. All three have one address, so other threads notice nothing.
+        self._spare = self._owner[:]
+        storage._swap_data_ptr_(self._spare)
+        self._spare._swap_data_ptr_(self._owner)
+        self._storage = storage
+
+    def __del__(self) -> None:
+        if self._storage is not None and self._storage.data_ptr() == self._owner.data_ptr():
+            self._spare._swap_data_ptr_(self._owner)
+            self._storage._swap_data_ptr_(self._spare)
+
+
+_leases: "weakref.WeakValueDictionary[int, _Lease]" = weakref.WeakValueDictionary()

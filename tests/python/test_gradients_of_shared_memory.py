@@ -1,0 +1,293 @@
+"""Gradients where a tensor's memory is also NumPy's, or another tensor's."""
+
+import copy
+import math
+import operator
+
+import numpy as np
+import pytest
+from support import assert_holds, assert_rows, assert_same, grad, raises
+
+import rowkit as rk
+import rowkit.mindspore as ms
+
+both_modes = pytest.mark.parametrize("mode", [lambda fn: fn, rk.jit], ids=["eager", "compiled"])
+
+
+@pytest.fixture
+def x():
+    return rk.Parameter([1.0, 2.0, 3.0])
+
+
+def dense(gradient):
+    return gradient.to_dense() if isinstance(gradient, rk.RowTensor) else gradient
+
+
+# Conversions
+
+IMPLICIT = {
+    "matmul": lambda t: t @ np.ones(3),
+    "ufunc": np.exp,
+    "reduction": np.add.reduce,
+    "function": lambda t: np.concatenate([np.ones(1), t]),
+    "asarray": np.asarray,
+    "array-of-list": lambda t: np.array([t[0], t[1]]),
+    "in-place": lambda t: operator.iadd(np.ones(3), t),
+    "assignment": lambda t: operator.setitem(np.ones(3), ..., t),
+    "element": lambda t: operator.setitem(np.ones(3), 0, t[0]),
+    "bfloat16": lambda t: np.asarray(t.astype("bfloat16")),
+    "buffer": memoryview,
+    "dlpack": np.from_dlpack,
+    "math": lambda t: math.exp(t[0]) + float(1),
+    "scalar": lambda t: np.float32(t[0]),
+    "out": lambda t: rk.gather(t, [0], out=np.ones(1, "float32")),
+    "out-of-list": lambda t: rk.gather([t[0]], [0], out=np.ones(1, "float32")),
+}
+
+
+@both_modes
+@pytest.mark.parametrize("convert", IMPLICIT.values(), ids=IMPLICIT)
+def test_an_implicit_conversion_that_would_lose_a_gradient_is_refused(x, convert, mode):
+    def fn(through):
+        convert(through(x * 2))
+        return rk.sum(x)
+
+    with pytest.raises((RuntimeError, BufferError, ValueError)) as caught:
+        mode(rk.value_and_grad(fn, x))(lambda t: t)
+    # NumPy wraps the error of a single element in one of its own.
+    assert "stop_gradient" in f"{caught.value} {caught.value.__cause__}"
+    assert_holds(mode(rk.value_and_grad(fn, x))(rk.stop_gradient)[1], [1, 1, 1])
+
+
+def test_explicit_conversions_stay_allowed_and_give_constants(x):
+    def fn():
+        y = x * 2
+        assert (y.tolist(), y[0].item(), float(y[1]), int(y[2])) == ([2, 4, 6], 2, 4, 6)
+        assert (f"{y[0]:.1f}", "%.1f" % y[0], np.shape(y)) == ("2.0", "2.0", (3,))  # noqa: UP031
+        assert "2." in repr(y)
+        assert np.isfinite(y).all()
+        return rk.sum(x * x.numpy()) + rk.sum(x[1:].numpy()[:1]) + rk.sum(y.numpy())
+
+    assert_holds(grad(fn, x), [1, 2, 3])
+
+
+def test_a_tensor_that_was_written_on_the_tape_can_be_read_explicitly(x):
+    def fn():
+        total = rk.zeros(3)
+        total += x
+        return rk.sum(total * total.numpy())
+
+    assert_holds(grad(fn, x), [1, 2, 3])
+
+
+def test_rowkit_s_own_conversions_keep_the_gradient(x):
+    assert_holds(grad(lambda: rk.sum(rk.from_dlpack(x) + copy.copy(x) + np.ones(3, "float32") * x), x), [3, 3, 3])
+
+
+def test_an_outer_tape_counts_too(x):
+    other = rk.Tensor(1.0)
+    with raises(RuntimeError, "stop_gradient"):
+        grad(lambda: grad(lambda: other * np.exp(x)[0], other), x)
+
+
+def test_the_mindspore_front_refuses_and_allows_the_same():
+    value = ms.Tensor([1.0, 2.0])
+    with raises(RuntimeError, "stop_gradient"):
+        ms.grad(lambda t: ms.Tensor(np.exp(t)).sum())(value)
+    assert_holds(ms.grad(lambda t: (t * ms.Tensor(t.asnumpy()) + value).sum())(value), [1, 2])
+
+
+# Views made beforehand
+
+VIEWS = {
+    "slice": lambda t: t[1:],
+    "reshape": lambda t: t.reshape((1, 3)),
+    "transpose": rk.transpose,
+    "numpy": lambda t: t.numpy()[::-1],
+    "dlpack": lambda t: rk.asarray(np.from_dlpack(t)),
+    "parameter": lambda t: rk.Parameter(t[:2], copy=False),
+}
+every_view = pytest.mark.parametrize("view_of", VIEWS.values(), ids=VIEWS)
+
+
+@both_modes
+@every_view
+def test_a_view_made_beforehand_never_loses_its_gradient(x, view_of, mode):
+    view = view_of(x)
+    with raises(RuntimeError, "shares memory"):
+        mode(rk.value_and_grad(lambda: rk.sum(rk.reshape(view, -1)[:2]) + rk.sum(x), x))()
+    view = rk.asarray(view)
+    with raises(RuntimeError, "shares memory"):
+        mode(rk.value_and_grad(lambda: rk.sum(x), view))()
+    with raises(RuntimeError, "share memory"):
+        mode(rk.value_and_grad(lambda: rk.sum(view), [x, view]))()
+
+
+@every_view
+def test_stop_gradient_made_beforehand_still_stops(x, view_of):
+    view = view_of(rk.stop_gradient(x))
+    assert_holds(grad(lambda: rk.sum(view) + rk.sum(x), x), [1, 1, 1])
+
+
+def test_a_view_that_no_gradient_reaches_is_harmless(x):
+    view = x[1:]
+    _, gradient = rk.value_and_grad(lambda: (rk.sum(x * (view[0] > 0)), view * 2), x, has_aux=True)()
+    assert_holds(gradient, [1, 1, 1])
+
+
+@pytest.mark.parametrize(
+    "keys", [np.s_[:2, 2:], np.s_[::2, 1::2], (np.s_[:, :2], np.s_[:, 2:]), np.s_[1::-1, 2:]], ids=str
+)
+@pytest.mark.parametrize("make", [rk.ones, np.ones])
+def test_parts_of_one_buffer_that_share_no_element_are_independent(keys, make):
+    buffer = make((4, 4), "float32")
+    first, second = (rk.asarray(buffer[key]) for key in keys)
+    assert dense(grad(lambda: rk.sum(first * second), first)).numpy().all()
+    assert dense(grad(lambda: rk.sum(first * buffer[keys[1]]), first)).numpy().all()
+
+
+def test_the_alias_of_one_among_many_tensors_is_found():
+    buffer = np.ones(60, "float32")
+    parts = [rk.asarray(buffer[start : start + 2]) for start in range(57, -1, -3)]
+    for place in range(60):
+        step = rk.value_and_grad(rk.sum, parts)
+        if place % 3 == 2:
+            step(buffer[place : place + 1])
+        else:
+            with raises(RuntimeError, "shares memory"):
+                step(buffer[place : place + 1])
+
+
+def test_an_array_under_a_tensor_that_was_written_on_the_tape_is_refused(x):
+    def fn():
+        array = np.zeros(3, "float32")
+        rk.asarray(array).copy_from(x)
+        return rk.sum(array)
+
+    with raises(RuntimeError, "shares memory"):
+        grad(fn, x)
+
+
+@pytest.mark.parametrize("view_of", [VIEWS["slice"], VIEWS["numpy"]])
+def test_a_replay_refuses_a_view_that_the_recording_did_not_have(x, view_of):
+    step = rk.jit(rk.value_and_grad(lambda y: rk.sum(x) * rk.sum(y), x))
+    for _ in range(3):
+        assert_holds(step(rk.ones(2))[1], [2, 2, 2])
+    with raises(RuntimeError, "shares memory"):
+        step(view_of(x))
+
+
+def test_a_replay_refuses_an_input_of_which_it_has_captured_a_view(x):
+    view = x[1:]
+    step = rk.jit(lambda w: grad(lambda: rk.sum(w) + rk.sum(view), w))
+    for _ in range(3):
+        step(rk.Parameter([0.0, 0.0, 0.0]))
+    with raises(RuntimeError, "shares memory"):
+        step(x)
+
+
+# Buffers that are refilled
+
+IDS, OFFSETS, WEIGHTS = np.array([0, 2, 2]), np.array([0, 1, 3]), np.array([1, 5, -2], "float32")
+USES = {
+    "lookup": (IDS, rk.embedding_lookup),
+    "gather": (IDS, rk.gather),
+    "gather_elements": (IDS, rk.gather_elements),
+    "gather_nd": (IDS[:, None], rk.gather_nd),
+    "bag-ids": (IDS, lambda t, ids: rk.embedding_bag(t, ids, OFFSETS, mode="mean")),
+    "bag-offsets": (OFFSETS, lambda t, offsets: rk.embedding_bag(t, IDS, offsets, mode="mean")),
+    "bag-weights": (WEIGHTS, lambda t, weights: rk.embedding_bag(t, IDS, OFFSETS, weights=weights)),
+    "bag-table": (WEIGHTS, lambda t, table: rk.embedding_bag(table, IDS, OFFSETS, weights=t)),
+    "index_add": (IDS, lambda t, ids: rk.index_add(rk.zeros(3), ids, t)),
+    "scatter-x": (WEIGHTS, lambda t, base: rk.scatter(base, IDS, t, reduce="prod")),
+    "scatter-y": (WEIGHTS, lambda t, y: rk.scatter(t, IDS, y, reduce="max")),
+    "segments": (IDS, lambda t, ids: rk.segment_reduce(t, ids, 3, reduce="max")),
+    "coalesce": (IDS, lambda t, ids: rk.RowTensor(ids, t, (3,)).coalesce().to_dense()),
+    "multiply": (WEIGHTS, operator.mul),
+    "divide": (WEIGHTS, operator.truediv),
+    "maximum": (WEIGHTS, rk.maximum),
+    "where": (WEIGHTS > 0, lambda t, mask: rk.where(mask, t, 0)),
+}
+HOLDERS = {
+    "array": (np.array, lambda array: array),
+    "tensor": (rk.Tensor, rk.Tensor.numpy),
+    "dlpack": (rk.Tensor, np.from_dlpack),
+}
+
+
+@pytest.mark.parametrize("when", ["function", "pullback"])
+@pytest.mark.parametrize(("make", "expose"), HOLDERS.values(), ids=HOLDERS)
+@pytest.mark.parametrize(("values", "use"), USES.values(), ids=USES)
+def test_a_buffer_may_be_refilled_before_the_backward_pass(x, values, use, make, expose, when):
+    def loss(operand):
+        result = use(x, operand)
+        return rk.sum(result * rk.Tensor([1.0, 10.0, 100.0])[: len(result)])
+
+    def fn():
+        result = loss(buffer)
+        if when == "function":
+            expose(buffer)[...] = 0
+        return result
+
+    buffer = make(values)
+    _, pullback = rk.vjp(fn, x)
+    expose(buffer)[...] = 0
+    assert_same(dense(pullback(1.0)), dense(grad(loss, x, values)).numpy())
+
+
+@pytest.mark.parametrize("op", [rk.exp, rk.square, rk.max, lambda t: rk.segment_reduce(t, [0] * 3, 1, reduce="max")])
+def test_the_argument_and_the_result_may_be_overwritten_before_the_pullback(x, op):
+    want = grad(lambda: rk.sum(op(x)), x).numpy()
+    out, pullback = rk.vjp(op, x, x)
+    x.numpy()[...] = out.numpy()[...] = 0
+    assert_same(pullback(rk.ones_like(out)), want)
+
+
+@both_modes
+@pytest.mark.parametrize("by_an_op", [False, True])
+def test_one_buffer_of_ids_serves_several_lookups(x, mode, by_an_op):
+    ids = np.zeros(1, "int64")
+
+    def fn(batches):
+        total = 0
+        for row in range(2):
+            if by_an_op:
+                rk.gather(batches, [row], out=ids)
+            else:
+                ids[0] = row
+            total = total + rk.sum(rk.embedding_lookup(x, ids))
+        return total
+
+    step = mode(rk.value_and_grad(fn, x))
+    for batches in ([0, 0], [0, 0], [0, 0], [0, 1]) if by_an_op else ([0, 1],) * 4:
+        assert_rows(step(np.array(batches))[1], batches, [1, 1])
+
+
+def test_a_gradient_of_a_gradient_flows_through_a_snapshot():
+    x = rk.asarray(np.array([1, 2], "float32"))
+    assert_holds(grad(lambda: rk.sum(grad(lambda: rk.sum(x * x * x), x)), x), [6, 12])
+
+
+def test_a_large_table_is_checked_and_never_copied(x):
+    table = np.ones((2**16, 4), "float32")
+    rk.empty_cache()
+    before = rk.memory_stats()["peak_bytes"]
+    _, pullback = rk.vjp(lambda: rk.sum(rk.embedding_bag(table, IDS, OFFSETS, weights=x)), x)
+    table[1] = 7
+    assert_holds(pullback(1.0), [4, 4, 4])
+    assert rk.memory_stats()["peak_bytes"] - before < table.nbytes // 8
+    table[2] = 7
+    with raises(RuntimeError, "overwritten"):
+        pullback(1.0)
+
+
+def test_snapshots_add_nothing_to_a_graph(x):
+    def explained(make):
+        step = rk.jit(rk.value_and_grad(lambda ids, w: rk.sum(rk.embedding_bag(x, ids, [0, 3], weights=w)), x))
+        for ids in (IDS, IDS, IDS, IDS * 0):
+            gradient = step(make(ids), make(WEIGHTS))[1]
+        assert_rows(gradient, [0], [4])
+        return step.explain()
+
+    assert explained(np.array) == explained(rk.Tensor)
+    assert "op by op" not in explained(np.array)
