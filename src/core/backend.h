@@ -115,6 +115,25 @@ typedef struct rki_copy_rows_job {
     bool check_first; /* write nothing if any id is bad */
 } rki_copy_rows_job;
 
+/* Some axes, with the strides in bytes that they have in a table and in a buffer. */
+typedef struct rki_axes {
+    int ndim;
+    int64_t shape[RK_MAX_NDIM], table_strides[RK_MAX_NDIM], buffer_strides[RK_MAX_NDIM];
+} rki_axes;
+
+/* Copies slices between a table, of any strides and alignment, and a buffer. An element's address is the sum of three
+ * offsets: that of its position i, that of rows[i], and that of its place in the slice. Each is a row-major index into
+ * its axes. A skipped row reads as zeros, and is not written. */
+typedef struct rki_copy_slices_job {
+    char *table, *buffer;
+    rk_dtype dtype;
+    bool writes_table;         /* the rows are then distinct */
+    int64_t count, slice_size; /* the number of positions, and of elements in a slice; neither is 0 */
+    const int64_t *live_count; /* as in rki_lists */
+    const int64_t *rows;
+    rki_axes position_axes, row_axes, slice_axes; /* each has at least one axis */
+} rki_copy_slices_job;
+
 /* Each array has room for one more than the number of ids. Skipped ids are in no group. */
 typedef struct rki_groups {
     int64_t *count;
@@ -380,6 +399,7 @@ typedef struct rki_backend {
     /* Gives the list that each term is in; terms after the last list get 0. */
     rk_status (*label_terms)(const rki_lists *lists, int64_t *labels);
     rk_status (*compact)(const rki_compact_job *job);
+    rk_status (*copy_slices)(const rki_copy_slices_job *job);
     rk_status (*locate)(const rki_locate_job *job);
     rk_status (*unique)(const rki_unique_job *job);
     rk_status (*route)(const rki_route_job *job);

@@ -178,6 +178,7 @@ rk_status ISA(resolve_ids)(const rki_ids *ids, int64_t *rows);
 rk_status ISA(check_lists)(const rki_lists *lists, int ticket, int64_t *fault);
 rk_status ISA(label_terms)(const rki_lists *lists, int64_t *labels);
 rk_status ISA(compact)(const rki_compact_job *job);
+rk_status ISA(copy_slices)(const rki_copy_slices_job *job);
 rk_status ISA(locate)(const rki_locate_job *job);
 rk_status ISA(unique)(const rki_unique_job *job);
 rk_status ISA(route)(const rki_route_job *job);

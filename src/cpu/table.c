@@ -23,6 +23,7 @@ const rki_backend ISA(backend) = {
     .check_lists = ISA(check_lists),
     .label_terms = ISA(label_terms),
     .compact = ISA(compact),
+    .copy_slices = ISA(copy_slices),
     .locate = ISA(locate),
     .unique = ISA(unique),
     .route = ISA(route),

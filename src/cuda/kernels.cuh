@@ -16,6 +16,7 @@ rk_status resolve_ids(Call &call, const rki_ids *ids, int64_t *rows);
 rk_status check_lists(Call &call, const rki_lists *lists, int ticket, int64_t *fault);
 rk_status label_terms(Call &call, const rki_lists *lists, int64_t *labels);
 rk_status compact(Call &call, const rki_compact_job *job);
+rk_status copy_slices(Call &call, const rki_copy_slices_job *job);
 rk_status locate(Call &call, const rki_locate_job *job);
 rk_status unique(Call &call, const rki_unique_job *job);
 rk_status route(Call &call, const rki_route_job *job);

@@ -62,6 +62,7 @@ template <int Index> static rki_backend table_of() {
         .check_lists = Bound<Index, check_lists>::run,
         .label_terms = Bound<Index, label_terms>::run,
         .compact = Bound<Index, compact>::run,
+        .copy_slices = Bound<Index, copy_slices>::run,
         .locate = Bound<Index, locate>::run,
         .unique = Bound<Index, unique>::run,
         .route = Bound<Index, route>::run,

@@ -1,6 +1,7 @@
 /* The gathers, and embedding_lookup. */
 #include "core/mapping.h"
 #include "ops/places.h"
+#include "ops/strided.h"
 #include "ops/tables.h"
 
 enum { X, IDS, DOUT };
@@ -17,25 +18,40 @@ static rk_status check(const rki_call *call, rki_spec *spec) {
     return rki_lookup_dtype(attrs->indexing.name, call->inputs[X]->dtype, attrs->dtype, &spec->dtype);
 }
 
+static rk_status copy_from_slab(rki_scope *scope, const rk_tensor *source, const rki_id_reader *reader,
+                                const rki_copy_rows_job *job) {
+    if (rki_is_mapped(source) && job->source.outer == 1) {
+        const int64_t *wanted = rki_data(rki_resolved(scope, reader));
+        RKI_TRY(scope->status);
+        rki_request_rows(source, &job->source, wanted, reader->ids.count);
+    }
+    return rki_explain_ids(reader, source->backend->copy_rows(job));
+}
+
 static rk_status run(rki_scope *scope, const rki_call *call, rk_tensor *result) {
     const rki_indexing *indexing = &((const gather_attrs *)call->attrs)->indexing;
     rk_tensor *x = call->inputs[X];
     rk_tensor *rows = result->dtype == x->dtype ? result : rki_temporary(scope, result, x->dtype);
     rki_places places;
-    rki_copy_rows_job job;
     RKI_TRY(rki_open_places(scope, indexing, x, call->inputs[IDS], &places));
-    const rk_tensor *source = rki_with_slab(scope, x, places.begin, places.end, &job.source);
-    RKI_TRY(scope->status);
-    if (rki_is_mapped(source) && job.source.outer == 1) {
-        const int64_t *wanted = rki_data(rki_resolved(scope, &places.reader));
-        RKI_TRY(scope->status);
-        rki_request_rows(source, &job.source, wanted, places.reader.ids.count);
-    }
-    job.ids = places.reader.ids;
-    job.batches = indexing->form != RKI_ON_AXIS ? 1 : rki_product(x->shape, 0, (int)indexing->batch_dims);
+    const rki_id_reader *reader = &places.reader;
+    const int batch_dims = indexing->form == RKI_ON_AXIS ? (int)indexing->batch_dims : 0;
+    rki_copy_rows_job job;
+    job.ids = reader->ids;
+    job.batches = rki_product(x->shape, 0, batch_dims);
     job.out = rki_data(rows);
     job.check_first = rows == call->out;
-    RKI_TRY(rki_explain_ids(&places.reader, x->backend->copy_rows(&job)));
+    rki_strided_rows strided = {
+        .table = x, .batch_dims = batch_dims, .begin = places.begin, .end = places.end, .count = reader->ids.count};
+    const rk_tensor *source = rki_slab_unless_strided(scope, &strided, &job.source);
+    RKI_TRY(scope->status);
+    if (source) {
+        RKI_TRY(copy_from_slab(scope, source, reader, &job));
+    } else {
+        strided.rows = rki_data(rki_resolved(scope, reader));
+        RKI_STEP(scope, rki_read_strided(&strided, rki_data(rows)));
+        RKI_TRY(scope->status);
+    }
     return rows == result ? RK_OK : rki_copy(result, rows);
 }
 

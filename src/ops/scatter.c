@@ -1,5 +1,6 @@
 /* The scatters, and index_add. */
 #include "ops/places.h"
+#include "ops/strided.h"
 
 enum { X, IDS, Y };
 
@@ -45,6 +46,25 @@ static rk_tensor *slices_of(rki_scope *scope, const rki_call *call) {
     return RKI_DO(scope, rki_tensor_view, call->inputs[Y], &spec, strides, 0);
 }
 
+/* What is set keeps its bits, which a trip through float32 would not do for every NaN. */
+static void keep_bits_when_setting(rki_reduce_rows_job *job) {
+    if (job->fold == RKI_FOLD_LAST && rki_is_half(job->target.dtype))
+        job->terms.source.dtype = job->target.dtype = RK_UINT16;
+}
+
+/* Reduces into a copy of the rows that the ids name, and then writes those back. */
+static rk_status scatter_strided(rki_scope *scope, const rki_call *call, const rki_id_reader *reader,
+                                 rki_strided_rows *strided, rki_reduce_rows_job *job) {
+    RKI_TRY(rki_group_terms(scope, reader, call->grouping, job));
+    strided->rows = job->target_rows;
+    strided->live_count = job->terms.lists.live_count;
+    job->target_rows = NULL;
+    rki_stage_strided(scope, strided, &job->target);
+    keep_bits_when_setting(job);
+    RKI_TRY(rki_reduce_rows(scope, strided->table->backend, job));
+    return rki_write_strided(strided, job->target.data);
+}
+
 static rk_status run(rki_scope *scope, const rki_call *call, rk_tensor *result) {
     const scatter_attrs *attrs = call->attrs;
     rk_tensor *x = call->inputs[X];
@@ -55,14 +75,17 @@ static rk_status run(rki_scope *scope, const rki_call *call, rk_tensor *result) 
     const rki_id_reader *reader = &places.reader;
     RKI_TRY(rki_open_places(scope, &attrs->indexing, x, call->inputs[IDS], &places));
     rki_with_slab(scope, slices_of(scope, call), places.begin, places.end_in_slices, &job.terms.source);
-    rk_tensor *target = rki_with_slab(scope, result, places.begin, places.end, &job.target);
+    const bool needs_x = !rki_same_elements(result, x);
+    rki_strided_rows strided = {.table = result, .begin = places.begin, .end = places.end, .count = reader->ids.count};
+    rk_tensor *target = needs_x ? rki_with_slab(scope, result, places.begin, places.end, &job.target)
+                                : rki_slab_unless_strided(scope, &strided, &job.target);
     RKI_TRY(scope->status);
-    /* What is set keeps its bits, which a trip through float32 would not do for every NaN. */
-    if (job.fold == RKI_FOLD_LAST && rki_is_half(x->dtype))
-        job.terms.source.dtype = job.target.dtype = RK_UINT16;
+    if (!target)
+        return scatter_strided(scope, call, reader, &strided, &job);
+    keep_bits_when_setting(&job);
 
     /* The caller's `out` may not receive x until nothing can fail. */
-    const bool needs_x = !rki_same_elements(result, x), must_wait = needs_x && target == call->out;
+    const bool must_wait = needs_x && target == call->out;
     bool done = false;
     if (needs_x && !must_wait)
         RKI_TRY(rki_copy(target, x));

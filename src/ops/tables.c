@@ -1,6 +1,7 @@
 #include "ops/tables.h"
 
 #include "core/mapping.h"
+#include "ops/strided.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -37,19 +38,24 @@ rk_status rki_find_terms(rki_scope *scope, rki_table_read *read, rki_terms *term
     const rki_id_rule rule = read->reader.ids.rule;
     const bool may_skip = rule.has_padding || rule.bounds == RK_BOUNDS_SKIP;
     const rki_backend *backend = read->table->backend;
-    const rk_tensor *table = rki_with_slab(scope, read->table, 0, 1, &terms->source);
+    rki_strided_rows strided = {.table = read->table, .begin = 0, .end = 1, .count = terms->lists.num_terms};
+    const rk_tensor *table = rki_slab_unless_strided(scope, &strided, &terms->source);
     rk_tensor *weights =
         rki_contiguous(scope, read->weights, rki_accumulator(rki_value_dtype(read->table, read->quantization)));
     RKI_TRY(scope->status);
-    const rki_slab stored = terms->source;
-    stand_for_values(read->quantization, terms);
+    const int64_t width = rki_is_quantized(read->quantization) ? read->quantization.width : terms->source.width;
     int64_t *rows = NULL;
-    if (read->may_defer && !may_skip && backend->finds_rows && terms->source.width > 0 && !rki_is_mapped(table))
+    if (!table) {
+        strided.rows = rows = rki_data(rki_resolved(scope, &read->reader));
+        rki_stage_strided(scope, &strided, &terms->source);
+    } else if (read->may_defer && !may_skip && backend->finds_rows && width > 0 && !rki_is_mapped(table)) {
         terms->ids = &read->reader.ids;
-    else
+    } else {
         terms->rows = rows = rki_data(rki_resolved(scope, &read->reader));
-    if (rows && rki_is_mapped(table))
-        rki_request_rows(table, &stored, rows, terms->lists.num_terms);
+        if (rows && rki_is_mapped(table))
+            rki_request_rows(table, &terms->source, rows, terms->lists.num_terms);
+    }
+    stand_for_values(read->quantization, terms);
     read->positions = NULL;
     if (may_skip) {
         const rki_compact_job job = {terms->lists, rows,
@@ -59,6 +65,8 @@ rk_status rki_find_terms(rki_scope *scope, rki_table_read *read, rki_terms *term
         terms->lists.starts = job.starts;
         weights = rki_permuted(scope, weights, job.positions, terms->lists.num_terms);
         read->positions = job.positions;
+        if (!table)
+            terms->rows = job.positions;
     }
     terms->weights = rki_data(weights);
     return scope->status;
