@@ -7,11 +7,13 @@
 #include <string.h>
 
 #define OMP_PAUSE_SOFT 1
+#define OMP_PROC_BIND_PRIMARY 2
 
 static struct {
     void (*parallel)(void (*fn)(void *), void *context, unsigned threads, unsigned flags);
     int (*get_max_threads)(void);
     int (*get_thread_num)(void);
+    int (*get_proc_bind)(void);
     int (*in_parallel)(void);
     int (*pause_resource_all)(int kind);
     pthread_t main_thread;
@@ -45,16 +47,18 @@ void rki_find_openmp(void) {
         !rki_may_be_forked() && look_up(&openmp.get_max_threads, "omp_get_max_threads") &&
         look_up(&openmp.get_thread_num, "omp_get_thread_num") && look_up(&openmp.in_parallel, "omp_in_parallel") &&
         look_up(&openmp.pause_resource_all, "omp_pause_resource_all") &&
-        dladdr(dlsym(RTLD_DEFAULT, "GOMP_parallel"), &library) && dlopen(library.dli_fname, RTLD_LAZY | RTLD_NOLOAD) &&
-        pthread_atfork(end_team, NULL, rule_out) == 0;
+        look_up(&openmp.get_proc_bind, "omp_get_proc_bind") && dladdr(dlsym(RTLD_DEFAULT, "GOMP_parallel"), &library) &&
+        dlopen(library.dli_fname, RTLD_LAZY | RTLD_NOLOAD) && pthread_atfork(end_team, NULL, rule_out) == 0;
     openmp.main_thread = pthread_self();
     openmp.is_ruled_out = !openmp.is_usable;
 }
 
-/* A team of another size would be torn down and rebuilt at every turn. */
+/* A team of another size would be torn down and rebuilt at every turn. OMP_PROC_BIND=primary puts a whole
+ * team on the caller's core. */
 bool rki_has_openmp_team(int threads) {
     return openmp.is_usable && pthread_equal(pthread_self(), openmp.main_thread) &&
-           openmp.get_max_threads() == threads && !openmp.in_parallel();
+           openmp.get_max_threads() == threads && !openmp.in_parallel() &&
+           openmp.get_proc_bind() != OMP_PROC_BIND_PRIMARY;
 }
 
 typedef struct team_call {

@@ -1,5 +1,6 @@
 #include "core/pool.h"
 
+#include "core/affinity.h"
 #include "core/float_mode.h"
 #include "core/number.h"
 #include "core/openmp.h"
@@ -156,6 +157,7 @@ static void start_workers(int wanted) {
     // NOLINTBEGIN(performance-no-int-to-ptr): the argument is the worker's rank.
     while (pool.num_workers < wanted &&
            pthread_create(&thread, NULL, work, (void *)(intptr_t)(pool.num_workers + 1)) == 0) {
+        rki_unpin_thread(thread);
         pthread_detach(thread);
         pool.num_workers++;
     }

@@ -26,6 +26,10 @@ foreach(isa ${isas})
                                                          SKIP_REGULAR_EXPRESSION "this machine offers only" TIMEOUT 300)
 endforeach()
 
+add_executable(cgroup_limits cgroup_limits.c)
+target_link_libraries(cgroup_limits PRIVATE rowkit_internal rowkit::rowkit_static m)
+add_test(NAME cgroup_limits COMMAND cgroup_limits)
+
 add_executable(digests digests.c)
 target_link_libraries(digests PRIVATE rowkit::rowkit m)
 
