@@ -98,8 +98,7 @@ rk_tensor *rkpy_borrow_array(rkpy_call *call, PyObject *array) {
         tensor = rki_scope_adopt(&call->scope, status);
     }
     PyBuffer_Release(&view);
-    return tensor && (call->signature->keeps_arrays || rk_is_recording()) ? tie_to_exporter(call, tensor, array)
-                                                                          : tensor;
+    return tensor && rkpy_may_keep_arrays(call) ? tie_to_exporter(call, tensor, array) : tensor;
 }
 
 static const char *why_not(const rk_tensor *tensor, const Py_buffer *view, int flags) {

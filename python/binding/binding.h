@@ -23,7 +23,7 @@ typedef struct rkpy_registry {
     PyTypeObject *handle_type, *dense_type, *tape_type, *graph_type;
     PyTypeObject *tensor_class, *rows_class, *quantized_class, *ndarray_class;
     PyObject *dtypes[RK_FLOAT64 + 1];
-    PyObject *adapt;      /* any other object -> a Tensor, an array that has a buffer, or None */
+    PyObject *adapt;      /* (any other object, role, is kept) -> a Tensor, an array with a buffer, or None */
     PyObject *find_dtype; /* any other spelling -> one of `dtypes` */
 } rkpy_registry;
 
@@ -65,6 +65,11 @@ void rkpy_begin(rkpy_call *call, const rkpy_signature *signature);
 
 static inline bool rkpy_ok(const rkpy_call *call) {
     return call->scope.status == RK_OK;
+}
+
+/* Whether a tensor made of an argument may outlast the call, in its result, a tape or a graph. */
+static inline bool rkpy_may_keep_arrays(const rkpy_call *call) {
+    return call->signature->keeps_arrays || rk_is_recording();
 }
 
 /* An argument; NULL if it was not given or the call has failed. */
@@ -149,10 +154,10 @@ typedef enum rkpy_kind { RKPY_TYPED, RKPY_NO_NUMBERS, RKPY_BOOLS, RKPY_INTS, RKP
 
 typedef struct rkpy_operand {
     rkpy_kind kind;
-    rk_tensor *tensor;   /* if it is typed, or is a list that has become a compiled function's input */
-    rk_tensor *wide;     /* a list, in a dtype that holds its numbers exactly */
-    PyObject *number;    /* a single number */
-    bool has_large_ints; /* a list with floats, and with ints that float32 would round */
+    rk_tensor *tensor; /* if it is typed, or is a list that has become a compiled function's input */
+    rk_tensor *wide;   /* a list, in a dtype that holds its numbers exactly */
+    PyObject *number;  /* a single number */
+    int int_digits;    /* for a list with floats, the most significant bits that one of its ints has */
 } rkpy_operand;
 
 /* NULL gives an operand that rkpy_typed turns into NULL. */

@@ -181,16 +181,9 @@ static PyObject *detach(RKPY_PARAMETERS) {
     rk_tensor *tensor = rkpy_tensor(&call, TENSOR);
     const bool read_only = rkpy_flag(&call, READ_ONLY);
     RKI_STEP(&call.scope, rki_require_dense(signature.name, tensor));
-    if (!rkpy_ok(&call))
-        return rkpy_finish(&call, NULL);
-    /* A tape follows what was written to a storage through all its handles, so this one needs a storage of its own. */
-    rk_tensor *detached = rkpy_with_owner(&call, tensor, Py_None);
-    if (detached) {
-        detached->lineage = detached->id;
+    rk_tensor *detached = RKI_DO(&call.scope, rki_tensor_detach, tensor);
+    if (detached)
         detached->read_only |= read_only;
-        if (!detached->read_only)
-            tensor->storage->is_exported = true;
-    }
     return rkpy_return(&call, detached);
 }
 

@@ -4,15 +4,14 @@
 #include "core/number.h"
 #include "ops/operands.h"
 
-#include <float.h>
-
 typedef struct reader {
     rkpy_call *call;
     const char *role;
     rki_spec spec;
     rki_element *next;
     rkpy_kind kind;
-    bool needs_wider, holds_arrays, has_large_ints;
+    bool needs_wider, holds_arrays;
+    int int_digits;
 } reader;
 
 bool rkpy_is_list(PyObject *object) {
@@ -52,24 +51,25 @@ static void find_shape(reader *r, PyObject *list) {
     Py_XDECREF(object);
 }
 
-static bool is_rounded_by_float32(PyObject *integer) {
+/* The bits from the highest 1 to the lowest, all of which a float needs to hold the int. */
+static int count_digits(PyObject *integer) {
     int overflow;
     const int64_t value = PyLong_AsLongLongAndOverflow(integer, &overflow);
     const uint64_t magnitude = value < 0 ? -(uint64_t)value : (uint64_t)value;
-    return overflow || (magnitude && magnitude >> __builtin_ctzll(magnitude) >> FLT_MANT_DIG);
+    if (overflow)
+        return 64;
+    return magnitude ? 64 - __builtin_clzll(magnitude) - __builtin_ctzll(magnitude) : 0;
 }
 
 static void read_number(reader *r, PyObject *number) {
     const rkpy_kind kind = PyBool_Check(number) ? RKPY_BOOLS : PyLong_Check(number) ? RKPY_INTS : RKPY_FLOATS;
     r->kind = kind > r->kind ? kind : r->kind;
     if (kind == RKPY_FLOATS && !PyFloat_Check(number)) {
-        if (number == Py_None)
-            rkpy_fail(r->call, PyExc_TypeError,
-                      "an item of a list must be a number, not None; fill or drop missing values");
-        else
-            rkpy_wrong_type(r->call, "an item of a list", "a number", number);
+        rkpy_wrong_type(r->call, "an item of a list",
+                        PyUnicode_Check(number) ? "a number" : "a number that is not null or missing", number);
     } else if (r->spec.dtype == RK_FLOAT64) {
-        r->has_large_ints |= kind == RKPY_INTS && is_rounded_by_float32(number);
+        if (kind == RKPY_INTS)
+            r->int_digits = (int)rki_max(r->int_digits, count_digits(number));
         if ((r->next++->f64 = PyFloat_AsDouble(number)) == -1 && PyErr_Occurred())
             rkpy_fail(r->call, PyExc_ValueError, "%s holds an int that fits in no dtype", r->role);
     } else if (kind != RKPY_FLOATS && rkpy_fits(number, r->spec.dtype)) {
@@ -111,5 +111,5 @@ rkpy_operand rkpy_read_list(rkpy_call *call, PyObject *list, const char *role) {
     }
     if (r.holds_arrays)
         return (rkpy_operand){0};
-    return (rkpy_operand){.kind = r.kind, .wide = wide, .has_large_ints = r.kind == RKPY_FLOATS && r.has_large_ints};
+    return (rkpy_operand){.kind = r.kind, .wide = wide, .int_digits = r.kind == RKPY_FLOATS ? r.int_digits : 0};
 }

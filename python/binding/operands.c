@@ -1,6 +1,8 @@
 /* Tensor arguments, and the dtypes that Python's numbers take among them. */
 #include "binding.h"
 
+#include <float.h>
+
 #define WANTED "a tensor, an array, a list or a number"
 
 static rkpy_operand typed_operand(rkpy_call *call, rk_tensor *tensor) {
@@ -18,7 +20,8 @@ static rkpy_operand from_handle(rkpy_call *call, rkpy_handle *handle) {
 
 static rkpy_operand from_other(rkpy_call *call, PyObject *object, const char *role) {
     rkpy_operand operand = {0};
-    PyObject *adapted = PyObject_CallFunctionObjArgs(rkpy.adapt, object, NULL);
+    PyObject *adapted =
+        PyObject_CallFunction(rkpy.adapt, "OsO", object, role, rkpy_may_keep_arrays(call) ? Py_True : Py_False);
     if (!rkpy_check(call))
         return operand;
     if (rkpy_is_handle(adapted))
@@ -101,11 +104,11 @@ static rk_tensor *typed_list(rkpy_call *call, const rkpy_operand *operand, rk_dt
 rk_tensor *rkpy_typed(rkpy_call *call, const rkpy_operand *operand, rk_dtype dtype) {
     if (!rkpy_ok(call) || operand->kind == RKPY_TYPED)
         return operand->tensor;
-    if (!dtype && operand->has_large_ints)
-        return rkpy_fail(
-            call, PyExc_ValueError,
-            "a list mixes floats with ints that float32 would round; if they are ids, remove the floats and "
-            "missing values, and if not, give a dtype");
+    /* A list with floats is read as float64, and by itself becomes float32. */
+    if (dtype ? rki_is_integer(dtype) && operand->int_digits > DBL_MANT_DIG : operand->int_digits > FLT_MANT_DIG)
+        return rkpy_fail(call, PyExc_ValueError,
+                         "a list mixes floats with ints that would be rounded; if they are ids, remove the floats and "
+                         "missing values, and if not, give a float dtype");
     dtype = dtype ? dtype : rkpy_dtype_beside(operand, RK_DTYPE_DEFAULT);
     if (operand->number)
         return typed_number(call, operand->number, dtype);

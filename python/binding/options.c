@@ -50,13 +50,14 @@ rkpy_ints rkpy_int_list(rkpy_call *call, int index) {
     if (count > RK_MAX_NDIM)
         rkpy_fail(call, PyExc_ValueError, "%s has %zd items, but the rank is at most %d", name_of(call, index), count,
                   RK_MAX_NDIM);
-    for (; ints.count < count && rkpy_ok(call); ints.count++) {
-        PyObject *item = rkpy_is_handle(object) ? PyObject_CallMethod(object, "__getitem__", "i", ints.count)
-                                                : PySequence_GetItem(object, ints.count);
+    /* It is iterated, because a pandas column is subscripted by its labels. */
+    PyObject *items = rkpy_ok(call) ? PySequence_Tuple(object) : NULL;
+    for (; rkpy_check(call) && ints.count < count; ints.count++) {
+        PyObject *item = PyTuple_GetItem(items, ints.count);
         if (rkpy_check(call))
             ints.values[ints.count] = to_int(call, item, name_of(call, index));
-        Py_XDECREF(item);
     }
+    Py_XDECREF(items);
     return ints;
 }
 

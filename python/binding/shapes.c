@@ -8,7 +8,7 @@ static rk_tensor *base_of_view(rkpy_call *call, int index) {
 
 static PyObject *reshape(RKPY_PARAMETERS) {
     enum { X, SHAPE };
-    static const rkpy_signature signature = {"reshape", 2, 2, {"x", "shape"}};
+    static const rkpy_signature signature = {"reshape", 2, 2, {"x", "shape"}, .keeps_arrays = true};
     rkpy_call call, *c = &call;
     rkpy_open(c, &signature, RKPY_ARGUMENTS);
     rk_tensor *x = base_of_view(c, X);
@@ -18,7 +18,7 @@ static PyObject *reshape(RKPY_PARAMETERS) {
 
 static PyObject *transpose(RKPY_PARAMETERS) {
     enum { X, AXES };
-    static const rkpy_signature signature = {"transpose", 1, 2, {"x", "axes"}};
+    static const rkpy_signature signature = {"transpose", 1, 2, {"x", "axes"}, .keeps_arrays = true};
     rkpy_call call, *c = &call;
     rkpy_open(c, &signature, RKPY_ARGUMENTS);
     rk_tensor *x = base_of_view(c, X);
@@ -28,7 +28,7 @@ static PyObject *transpose(RKPY_PARAMETERS) {
 }
 
 static PyObject *stop_gradient(RKPY_PARAMETERS) {
-    static const rkpy_signature signature = {"stop_gradient", 1, 1, {"x"}};
+    static const rkpy_signature signature = {"stop_gradient", 1, 1, {"x"}, .keeps_arrays = true};
     rkpy_call call;
     rkpy_open(&call, &signature, RKPY_ARGUMENTS);
     rk_tensor *x = base_of_view(&call, 0);

@@ -154,7 +154,7 @@ class _Column:
                 "for strings as ids, give the codes of their categories"
             )
         if count and self._data.null_count and self._data.buffers[0]:
-            _columns.refuse_nulls(count - np.count_nonzero(self._bits(0, start, count)))
+            _columns.refuse_nulls(count - int(np.count_nonzero(self._bits(0, start, count))))
         if code == "b":
             return self._bits(1, start, count)
         if code == "+s":

@@ -43,18 +43,7 @@ def is_array(obj: object) -> bool:
     return any(hasattr(type(obj), protocol) for protocol in _PROTOCOLS) or _is_buffer(obj)
 
 
-def require_exact(data: object, dtype: np.dtype[Any]) -> None:
-    """Refuse a nested list with an int, or an integer array, that the float ``dtype`` would round."""
-    if isinstance(data, list | tuple):
-        for item in data:
-            require_exact(item, dtype)
-    elif isinstance(data, int | np.integer | np.ndarray) and (array := np.asarray(data)).dtype.kind in "iuO":
-        with np.errstate(all="ignore"):
-            if not np.array_equal(array.astype(dtype).astype(array.dtype), array):
-                raise ValueError(f"a list mixes ints that {dtype} would round with numbers of another type")
-
-
-def _adapt(obj: Any) -> Tensor | Array | None:
+def _adapt(obj: Any, role: str, is_kept: bool) -> Tensor | Array | None:
     """Return a tensor argument that the binding cannot read as one that it can, or None if it is no array.
 
     A write to a copy would be lost, so the result is read-only unless it is known to be the object's own memory.
@@ -66,7 +55,7 @@ def _adapt(obj: Any) -> Tensor | Array | None:
     if isinstance(obj, np.generic):
         return _from_numpy(_read_only(np.array(obj)))
     if _torch_tensors.is_tensor(obj):
-        return _torch_tensors.borrow(obj)
+        return _torch_tensors.borrow(obj, is_kept=is_kept, is_written=role == "out")
     if _pandas.is_column_or_frame(obj):
         return _from_numpy(_pandas.read(obj))
     if _arrow.is_exporter(obj):
@@ -86,9 +75,21 @@ def _stack(items: list[Any] | tuple[Any, ...]) -> Tensor:
     if "float" in stacked.dtype.name:
         for item, part in zip(items, parts, strict=True):
             # A Tensor is promoted as in any op. To read its values would stop a graph from replaying.
-            is_integer_array = isinstance(part, Tensor) and "int" in part.dtype.name and is_array(item)
-            require_exact(asarray(part).tolist() if is_integer_array else item, stacked.dtype.dtype)
+            if isinstance(part, Tensor) and "int" in part.dtype.name and not _holds_tensors(item):
+                _require_exact(part._values(), stacked.dtype.dtype)
+            elif isinstance(part, int):
+                _require_exact(np.asarray(part), stacked.dtype.dtype)
     return stacked
+
+
+def _holds_tensors(obj: object) -> bool:
+    return isinstance(obj, Tensor) or (isinstance(obj, list | tuple) and any(map(_holds_tensors, obj)))
+
+
+def _require_exact(integers: Array, dtype: np.dtype[Any]) -> None:
+    with np.errstate(all="ignore"):
+        if not np.array_equal(integers.astype(dtype).astype(integers.dtype), integers):
+            raise ValueError(f"a list mixes floats with ints that {dtype} would round")
 
 
 def _read_only(array: Array) -> Array:

@@ -44,7 +44,7 @@ def _read_column(column: Any) -> Array:
         return _arrow.read(values.__arrow_array__())
     _columns.refuse_nulls(int(values.isna().sum()))
     if hasattr(column.dtype, "categories"):
-        return _read_column(values.categories)[values.codes]
+        return np.take(_read_column(values.categories), np.asarray(values.codes))
     array = np.asarray(values, getattr(column.dtype, "numpy_dtype", None))
     if array.dtype.kind != "O":
         return array

@@ -91,11 +91,13 @@ class Tensor(_core.Dense):
         """Return a NumPy array that shares the tensor's memory or, from a GPU, a copy. No gradient flows through it."""
         if self.device != "cpu":
             return _core.to_device(self, "cpu").numpy()
-        return _array_over(_core.detach(self, False) if _core.carries_gradient(self) else self)
+        return _array_over(self, detached=_core.carries_gradient(self))
 
     def _values(self) -> np.ndarray[Any, np.dtype[Any]]:
         """Return the elements read-only, which spares later tapes from guarding against writes to them."""
-        return _array_over(_core.detach(self if self.device == "cpu" else _core.to_device(self, "cpu"), True))
+        return _array_over(
+            self if self.device == "cpu" else _core.to_device(self, "cpu"), detached=True, read_only=True
+        )
 
     def tolist(self) -> Any:
         """Return the elements as nested lists of Python numbers, or as one number if the tensor is 0-d."""
@@ -185,10 +187,11 @@ class Tensor(_core.Dense):
         return _dlpack.device_of(self)
 
 
-def _array_over(tensor: Tensor) -> np.ndarray[Any, np.dtype[Any]]:
+def _array_over(tensor: Tensor, *, detached: bool, read_only: bool = False) -> np.ndarray[Any, np.dtype[Any]]:
     if tensor.dtype is _dtypes.bfloat16:
-        return _array_over(_core.reinterpret(tensor, _dtypes.uint16)).view(tensor.dtype.dtype)
-    return np.asarray(memoryview(tensor))  # type: ignore[arg-type]
+        bits = _core.reinterpret(tensor, _dtypes.uint16)
+        return _array_over(bits, detached=detached, read_only=read_only).view(tensor.dtype.dtype)
+    return np.asarray(memoryview(_core.detach(tensor, read_only) if detached else tensor))  # type: ignore[arg-type]
 
 
 def _as_numpy(value: object) -> object:

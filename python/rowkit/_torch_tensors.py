@@ -19,7 +19,7 @@ def detached(obj: Any) -> Any:
     return obj.detach() if is_tensor(obj) else obj
 
 
-def borrow(tensor: Any) -> "Tensor":
+def borrow(tensor: Any, *, is_kept: bool = False, is_written: bool = False) -> "Tensor":
     """Return a Tensor over the same memory, or over a read-only copy if PyTorch computes the elements lazily."""
     torch = sys.modules["torch"]
     _check(torch, tensor)
@@ -30,10 +30,13 @@ def borrow(tensor: Any) -> "Tensor":
     storage = tensor.untyped_storage()
     if tensor.numel() and _end_of(tensor) > storage.nbytes():
         raise ValueError("a PyTorch tensor's storage has been freed or shrunk, as FSDP does between its passes")
+    if is_written:
+        torch.autograd.graph.increment_version(tensor)
     if not tensor.is_cpu:
         return _dlpack.consume(tensor)
     borrowed = _core.from_capsule(torch.utils.dlpack.to_dlpack(tensor))
-    if not tensor.numel() or storage.is_shared():  # PyTorch neither resizes nor moves shared memory.
+    # PyTorch neither resizes nor moves shared memory.
+    if not is_kept or not tensor.numel() or storage.is_shared():
         return borrowed
     lease = _leases.get(storage._cdata)
     if lease is None:
@@ -63,6 +66,8 @@ def _check(torch: Any, tensor: Any) -> None:
 
 def _end_of(tensor: Any) -> int:
     """Return how many bytes of its storage a tensor with elements needs."""
+    if tensor.is_contiguous():
+        return int(tensor.storage_offset() * tensor.element_size() + tensor.nbytes)
     last = sum((length - 1) * stride for length, stride in zip(tensor.shape, tensor.stride(), strict=True))
     return int((tensor.storage_offset() + last + 1) * tensor.element_size())
 

@@ -176,6 +176,8 @@ bool rki_carries_gradient(const rk_tensor *tensor) {
             continue;
         const rk_tape *tape = (const rk_tape *)observer;
         const int index = rki_dict_get(&tape->current, tensor->identity);
+        if (index < 0 && tensor->lineage == tensor->id) /* It was detached where this tape did not see. */
+            continue;
         if (!is_constant(tape, index) || is_overwritten(tape, tensor, index) ||
             (index < 0 && rki_is_unseen_alias(tape, tensor)))
             return true;

@@ -56,7 +56,37 @@ static void test_nested_tapes_give_a_second_derivative(void) {
     rk_tape_free(outer);
 }
 
+static void test_ids_may_be_refilled_before_the_backward_pass(void) {
+    int64_t id = 2;
+    rk_tensor *x = FLOATS(1, 2, 3), *dout = FLOATS(1), *own = MAKE(rk_astype, IDS(1), RK_INT64);
+    rk_tensor *wrapped = MAKE(rk_tensor_wrap, &id, RK_INT64, 1, (int64_t[]){1}, NULL);
+    rk_tape *tape;
+    OK(rk_tape_begin(&x, 1, &tape));
+    rk_tensor *first = MAKE(rk_gather, x, wrapped, NULL);
+    id = 0;
+    rk_tensor *y = MAKE(rk_binary, RK_ADD, first, MAKE(rk_gather, x, own, NULL));
+    OK(rk_tape_end(tape, &y, 1));
+    *(int64_t *)rk_tensor_data(own) = 0;
+    CHECK(same(MAKE(rk_tape_backward, tape, &dout), FLOATS(0, 1, 1)));
+    rk_tape_free(tape);
+}
+
+static rk_status sum_of(void *context, rk_tensor **loss) {
+    return rk_reduce(RK_REDUCE_SUM, context, NULL, loss);
+}
+
+static void test_a_view_made_before_the_tape_is_refused(void) {
+    rk_tensor *x = FLOATS(1, 2), *value, *grad;
+    FAILS(RK_ERROR_STATE, "shares memory",
+          rk_value_and_grad(sum_of, MAKE(rk_transpose, x, 0, NULL), &x, 1, &value, &grad));
+    OK(rk_value_and_grad(sum_of, MAKE(rk_stop_gradient, x), &x, 1, &value, &grad));
+    keep(value);
+    CHECK(rk_tensor_size(rk_rows_indices(keep(grad))) == 0);
+}
+
 int main(void) {
+    run(test_ids_may_be_refilled_before_the_backward_pass);
+    run(test_a_view_made_before_the_tape_is_refused);
     run(test_lookups_give_rows_in_forward_order);
     run(test_a_failing_function_ends_the_tape);
     run(test_a_backward_pass_can_be_repeated_until_a_value_is_overwritten);

@@ -92,6 +92,15 @@ def test_a_column_of_tensors_keeps_their_shape_and_order():
     assert_same(rk.asarray(column), array.transpose(0, 2, 3, 1))
 
 
+def test_a_shape_is_read_by_position_and_not_by_label():
+    assert rk.zeros(pd.Series([2, 3], index=[1, 0])).shape == (2, 3)
+
+
+def test_a_missing_item_of_a_list_is_refused():
+    with raises(TypeError, "missing", "NAType"):
+        rk.unique([1, pd.NA])
+
+
 FLAGS = [True, False, False] * 7
 
 

@@ -73,6 +73,14 @@ def test_a_list_never_rounds_ids(ids, use):
         use(ids)
 
 
+@pytest.mark.parametrize("make", [rk.Tensor, ms.Tensor])
+def test_an_integer_dtype_gets_the_ints_of_a_list_unrounded(make):
+    assert_holds(make([2**63 + 1, 2], rk.uint64), [2**63 + 1, 2], "uint64")
+    assert_holds(make([2**24 + 1, 2.0], rk.int64), [2**24 + 1, 2], "int64")
+    with raises(ValueError, "ints"):
+        make([LARGE, 2.0], rk.int64)
+
+
 def test_a_mixed_list_is_taken_if_it_is_exact_or_has_a_dtype():
     assert_holds(rk.asarray([2**40, 0.5]), [2**40, 0.5])
     assert_holds(rk.asarray([np.array(3), 0.5]), [3, 0.5])

@@ -19,6 +19,10 @@ def _convert(given: Any, wanted: torch.dtype | None = None, device: torch.device
     is_traced = torch.compiler.is_compiling() or torch._C._len_torch_dispatch_stack()
     if isinstance(given, int | float) or (is_traced and (type(given) in _TRACEABLE or isinstance(given, np.generic))):
         return torch.as_tensor(given, dtype=wanted, device=device)
+    return (_read_untraced if torch.compiler.is_compiling() else _read)(given, wanted, device)
+
+
+def _read(given: Any, wanted: torch.dtype | None, device: torch.device | str | None) -> Tensor:
     tensor = rk.asarray(given, None if wanted is None else _bridge.dtype_name(wanted))
     if wanted is None and tensor.dtype is rk.float32 and isinstance(given, list | tuple):
         tensor = rk.asarray(given, "float64") if torch.get_default_dtype() is torch.float64 else tensor
@@ -26,6 +30,10 @@ def _convert(given: Any, wanted: torch.dtype | None = None, device: torch.device
     if tensor.device == "cpu" and min(tensor._values().strides, default=0) < 0:
         tensor = tensor.copy()
     return torch.as_tensor(torch.from_dlpack(tensor), device=device)
+
+
+# Unlike torch.compiler.disable, this does not import the compiler until it is called.
+_read_untraced = torch._disable_dynamo(_read)
 
 
 def data(given: Any) -> Tensor:

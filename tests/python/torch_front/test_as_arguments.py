@@ -73,9 +73,10 @@ def test_a_freed_storage_is_refused():
         pytest.param(lambda source: source.share_memory_(), id="share_memory_", marks=needs_leases),
     ],
 )
-def test_a_tensor_keeps_the_memory_that_pytorch_gives_up(move):
+@pytest.mark.parametrize("share", [rk.asarray, rk.transpose])
+def test_a_tensor_keeps_the_memory_that_pytorch_gives_up(move, share):
     source = torch.ones(4096)
-    tensor = rk.asarray(source)
+    tensor = share(source)
     tensor[0] = 2
     assert source[0] == 2
     move(source)
@@ -100,6 +101,14 @@ def test_a_storage_is_resizable_again_once_no_tensor_shares_it():
     rk.asarray(source)[0] = 5
     assert source.data_ptr() == address
     assert source.resize_(2**16)[:2].tolist() == [5, 1]
+
+
+def test_autograd_learns_of_a_write_to_out():
+    factor = torch.ones(2)
+    loss = (torch.ones(2, requires_grad=True) * factor).sum()
+    rk.gather([5.0], [0, 0], out=factor)
+    with raises(RuntimeError, "modified by an inplace operation"):
+        loss.backward()
 
 
 def test_ids_may_be_refilled_before_the_backward_pass():
@@ -137,6 +146,13 @@ def test_ops_never_drop_a_mask(masked):
         rt.ops.segment_reduce(masked, [0, 0], 1)
     with raises(ValueError, "masked"):
         rt.ops.index_add(torch.zeros(1, dtype=torch.float64), [0, 0], masked)
+
+
+def test_a_compiled_function_takes_a_column():
+    pd = pytest.importorskip("pandas")
+    look_up = torch.compile(lambda table, ids: rt.ops.gather(table, ids) + 1, backend="eager")
+    for ids in ([3, 1], [0, 2]):
+        assert_same(look_up(torch.tensor(ROWS), pd.Series([0, *ids])[1:]).numpy(), ROWS[ids] + 1)
 
 
 def test_ops_never_round_ids():

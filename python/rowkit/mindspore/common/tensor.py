@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 import rowkit as rk
 from rowkit._core import wrap
-from rowkit._interchange import is_array, require_exact
+from rowkit._interchange import is_array
 from rowkit._types import Ints
 
 from .. import _devices, _dtypes, context
@@ -219,7 +219,7 @@ def _holds_tensors(data: object) -> bool:
     return isinstance(data, rk.Tensor) or (type(data) is not np.ndarray and is_array(data))
 
 
-def _read(data: object, dtype: Any) -> rk.Tensor:
+def _read(data: Any, dtype: Any) -> rk.Tensor:
     if isinstance(data, rk.Tensor | np.generic) or is_array(data):
         return rk.Tensor(data, dtype)
     if not isinstance(data, list | tuple | int | float):
@@ -233,11 +233,9 @@ def _read(data: object, dtype: Any) -> rk.Tensor:
         raise TypeError("Tensor: the nested lists of input_data differ in length") from None
     if array.dtype != np.float64:
         return rk.Tensor(array, dtype)
-    # NumPy makes floats of ints that have no dtype in common, or that stand beside a float.
-    result = rk.Tensor(array, rk.float32 if dtype is None else dtype)
-    if dtype is None or result.dtype not in _dtypes.FLOATS:
-        require_exact(data, np.dtype("float32" if dtype is None else "float64"))
-    return result
+    # NumPy also makes floats of ints that stand beside a float or have no dtype in common, and may round them.
+    result = rk.Tensor(data, dtype)
+    return result.astype(rk.float32) if dtype is None and result.dtype is rk.float64 else result
 
 
 def _snapshot(value: Any) -> Any:
