@@ -1,4 +1,4 @@
-/* The ops that take ids. Ids may have any integer dtype, and no op here converts the dtype of its data.
+/* The ops that take ids. Ids may have any integer dtype, and no op here converts its data unless it is asked to.
  *
  * The terms that are summed into one destination are taken in the order of their ids and cut into runs of 256. Each
  * run is summed from left to right in float32 (float64 for float64 data), the first from the destination's old value
@@ -74,7 +74,7 @@ RK_API rk_status rk_dequantize(rk_tensor *table, rk_quantization quantization, r
 typedef struct rk_embedding_lookup_options {
     int64_t offset; /* the id of the table's first row */
     rk_bounds bounds;
-    rk_dtype dtype; /* a float table's rows are converted to this float type */
+    rk_dtype dtype; /* the rows are converted to this float type; an integer table then has no gradient */
     rk_tensor *out;
     rk_quantization quantization;
     int64_t reserved[8];
@@ -92,10 +92,10 @@ typedef enum rk_bag_mode {
 } rk_bag_mode;
 
 typedef struct rk_embedding_bag_options {
-    rk_tensor *weights; /* of the shape of ids; the table's dtype or, for a float table, float32 */
+    rk_tensor *weights; /* of the shape of ids; the table's dtype or, for a float result, float32 */
     rk_bag_mode mode;
     rk_bounds bounds;
-    rk_dtype dtype; /* the result's float type, for a float table */
+    rk_dtype dtype; /* the result's float type; see rk_embedding_bag for an integer table */
     bool has_padding_id;
     int64_t padding_id; /* ids equal to this are left out, even if it is out of range */
     rk_tensor *out;
@@ -105,9 +105,31 @@ typedef struct rk_embedding_bag_options {
 
 /* Reduces bags of rows to one row each. Either `ids` is 1-D and bag i is ids[offsets[i]:offsets[i + 1]], with offsets
  * that run from 0 to the number of ids and never decrease, or `offsets` is NULL and each row of 2-D `ids` is a bag. An
- * empty bag or a zero divisor gives zeros. The table's gradient is a row tensor. */
+ * empty bag or a zero divisor gives zeros. The table's gradient is a row tensor.
+ *
+ * With a float `dtype`, an integer table's rows are converted as they are read, to float64 if that is the dtype and
+ * otherwise to float32. Such a table has no gradient. */
 RK_API rk_status rk_embedding_bag(rk_tensor *table, rk_tensor *ids, rk_tensor *offsets,
                                   const rk_embedding_bag_options *options, rk_tensor **result);
+
+/* The next three are the backward pass of rk_embedding_bag, for a caller that has its own autograd. They take the ids,
+ * offsets and options of the forward call, without `out`. `dout` is the gradient of its result. */
+
+/* For each element of a max bag, the position in the flattened `ids` of the first id that gives it, or -1 in an empty
+ * bag. The result is int32, so there may be at most 2^31 ids. The table may not be quantised, and `mode` is ignored. */
+RK_API rk_status rk_embedding_bag_argmax(rk_tensor *table, rk_tensor *ids, rk_tensor *offsets,
+                                         const rk_embedding_bag_options *options, rk_tensor **result);
+
+/* The gradient of a table of `num_rows` rows: a row tensor with ascending, distinct indices, in dout's dtype, or in
+ * float32 if that has 16 bits. `argmax` is rk_embedding_bag_argmax's result for RK_BAG_MAX, and otherwise NULL. */
+RK_API rk_status rk_embedding_bag_backward(rk_tensor *dout, int64_t num_rows, rk_tensor *ids, rk_tensor *offsets,
+                                           rk_tensor *argmax, const rk_embedding_bag_options *options,
+                                           rk_tensor **result);
+
+/* The gradient of the weights, in their shape and dtype. */
+RK_API rk_status rk_embedding_bag_weights_backward(rk_tensor *dout, rk_tensor *table, rk_tensor *ids,
+                                                   rk_tensor *offsets, const rk_embedding_bag_options *options,
+                                                   rk_tensor **result);
 
 typedef struct rk_one_hot_options {
     rk_tensor *on_value, *off_value; /* 0-d, converted to `dtype`; by default 1 and 0 */

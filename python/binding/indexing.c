@@ -27,7 +27,7 @@ static PyObject *gather(RKPY_PARAMETERS) {
 PyDoc_STRVAR(embedding_lookup_doc,
              "embedding_lookup(table, ids, *, offset=0, bounds='raise', dtype=None, out=None)\n--\n\n"
              "Return row id - offset of the table for each id. The table's gradient is a RowTensor.\n\n"
-             "dtype converts a float table's rows to another float type. The table may be a QuantizedTable.\n\n"
+             "dtype converts the rows, of any type, to a float type. The table may be a QuantizedTable.\n\n"
              ">>> rk.embedding_lookup([[1.0], [2.0]], [11, 7], offset=10, bounds='skip').tolist()\n"
              "[[2.0], [0.0]]");
 
@@ -53,32 +53,85 @@ PyDoc_STRVAR(
     "out=None)\n--\n\n"
     "Reduce bags of the table's rows to one row each. The table's gradient is a RowTensor.\n\n"
     "Bag i is ids[offsets[i]:offsets[i + 1]] or, without offsets, row i of 2-D ids. mode is 'sum', 'mean', 'sqrtn'\n"
-    "or 'max'. weights has the shape of ids. Ids equal to padding_id are left out, and an empty bag gives zeros.\n\n"
+    "or 'max'. weights has the shape of ids. Ids equal to padding_id are left out, and an empty bag gives zeros.\n"
+    "dtype is the result's float type, into which a table of integers is pooled too.\n\n"
     ">>> rk.embedding_bag([[1.0], [2.0], [4.0]], [0, 1, 2], [0, 2, 2, 3], mode='mean').tolist()\n"
     "[[1.5], [0.0], [4.0]]");
 
-static PyObject *embedding_bag(RKPY_PARAMETERS) {
-    enum { TABLE, IDS, OFFSETS, MODE, WEIGHTS, PADDING_ID, BOUNDS, DTYPE, OUT };
-    static const rkpy_signature signature = {
-        "embedding_bag", 2, 3, {"table", "ids", "offsets", "mode", "weights", "padding_id", "bounds", "dtype", "out"}};
+/* The functions on bags begin with these parameters, and then each has its own. */
+enum { BAG_DATA, BAG_IDS, BAG_OFFSETS, BAG_MODE, BAG_WEIGHTS, BAG_PADDING_ID, BAG_BOUNDS, BAG_DTYPE, BAG_OWN };
+#define BAG_PARAMETERS "ids", "offsets", "mode", "weights", "padding_id", "bounds", "dtype"
+
+typedef struct bag_arguments {
+    rk_tensor *data; /* the table, or the gradient of the bags */
+    rk_tensor *ids, *offsets;
+    rk_embedding_bag_options options;
+} bag_arguments;
+
+static void read_bag(rkpy_call *c, bag_arguments *bag) {
     static const char *const modes[] = {"sum", "mean", "sqrtn", "max", NULL};
-    rkpy_call call, *c = &call;
-    rkpy_open(c, &signature, RKPY_ARGUMENTS);
     rk_quantization quantization;
-    rk_tensor *table = rkpy_table(c, TABLE, &quantization), *ids = rkpy_ids(c, rkpy_arg(c, IDS), "ids");
-    rk_tensor *offsets = rkpy_ids(c, rkpy_optional(c, OFFSETS), "offsets");
-    const rkpy_operand weights = rkpy_operand_of(c, rkpy_optional(c, WEIGHTS), "weights");
-    const rk_dtype dtype = table && !quantization.bits ? table->dtype : RK_FLOAT32;
-    const bool has_padding_id = rkpy_optional(c, PADDING_ID);
-    const rk_embedding_bag_options options = {.weights = rkpy_typed(c, &weights, rkpy_dtype_beside(&weights, dtype)),
-                                              .mode = (rk_bag_mode)rkpy_choice(c, MODE, modes),
-                                              .bounds = rkpy_bounds(c, BOUNDS),
-                                              .dtype = rkpy_dtype(c, DTYPE, RK_DTYPE_DEFAULT),
+    bag->data = rkpy_table(c, BAG_DATA, &quantization);
+    bag->ids = rkpy_ids(c, rkpy_arg(c, BAG_IDS), "ids");
+    bag->offsets = rkpy_ids(c, rkpy_optional(c, BAG_OFFSETS), "offsets");
+    const rkpy_operand weights = rkpy_operand_of(c, rkpy_optional(c, BAG_WEIGHTS), "weights");
+    const rk_dtype stored = bag->data && !quantization.bits ? bag->data->dtype : RK_FLOAT32;
+    const rk_dtype dtype = rkpy_dtype(c, BAG_DTYPE, RK_DTYPE_DEFAULT);
+    const rk_dtype terms = rki_accumulator(!rki_is_float(stored) && rki_is_float(dtype) ? dtype : stored);
+    const bool has_padding_id = rkpy_optional(c, BAG_PADDING_ID);
+    bag->options = (rk_embedding_bag_options){.weights = rkpy_typed(c, &weights, rkpy_dtype_beside(&weights, terms)),
+                                              .mode = (rk_bag_mode)rkpy_choice(c, BAG_MODE, modes),
+                                              .bounds = rkpy_bounds(c, BAG_BOUNDS),
+                                              .dtype = dtype,
                                               .has_padding_id = has_padding_id,
-                                              .padding_id = has_padding_id ? rkpy_int(c, PADDING_ID, 0) : 0,
-                                              .out = rkpy_out(c, OUT),
+                                              .padding_id = has_padding_id ? rkpy_int(c, BAG_PADDING_ID, 0) : 0,
                                               .quantization = quantization};
-    return rkpy_return(c, RKPY_DO(c, rk_embedding_bag, table, ids, offsets, &options));
+}
+
+static PyObject *embedding_bag(RKPY_PARAMETERS) {
+    enum { OUT = BAG_OWN };
+    static const rkpy_signature signature = {"embedding_bag", 2, 3, {"table", BAG_PARAMETERS, "out"}};
+    rkpy_call call, *c = &call;
+    bag_arguments bag;
+    rkpy_open(c, &signature, RKPY_ARGUMENTS);
+    read_bag(c, &bag);
+    bag.options.out = rkpy_out(c, OUT);
+    return rkpy_return(c, RKPY_DO(c, rk_embedding_bag, bag.data, bag.ids, bag.offsets, &bag.options));
+}
+
+static PyObject *embedding_bag_argmax(RKPY_PARAMETERS) {
+    static const rkpy_signature signature = {"embedding_bag_argmax", 2, 3, {"table", BAG_PARAMETERS}};
+    rkpy_call call, *c = &call;
+    bag_arguments bag;
+    rkpy_open(c, &signature, RKPY_ARGUMENTS);
+    read_bag(c, &bag);
+    return rkpy_return(c, RKPY_DO(c, rk_embedding_bag_argmax, bag.data, bag.ids, bag.offsets, &bag.options));
+}
+
+static PyObject *embedding_bag_backward(RKPY_PARAMETERS) {
+    enum { NUM_ROWS = BAG_OWN, ARGMAX };
+    static const rkpy_signature signature = {
+        "embedding_bag_backward", 2, 3, {"dout", BAG_PARAMETERS, "num_rows", "argmax"}};
+    rkpy_call call, *c = &call;
+    bag_arguments bag;
+    rkpy_open(c, &signature, RKPY_ARGUMENTS);
+    read_bag(c, &bag);
+    const int64_t num_rows = rkpy_int(c, NUM_ROWS, -1);
+    rk_tensor *argmax = rkpy_optional(c, ARGMAX) ? rkpy_tensor(c, ARGMAX) : NULL;
+    return rkpy_return(
+        c, RKPY_DO(c, rk_embedding_bag_backward, bag.data, num_rows, bag.ids, bag.offsets, argmax, &bag.options));
+}
+
+static PyObject *embedding_bag_weights_backward(RKPY_PARAMETERS) {
+    enum { DOUT = BAG_OWN };
+    static const rkpy_signature signature = {"embedding_bag_weights_backward", 2, 3, {"table", BAG_PARAMETERS, "dout"}};
+    rkpy_call call, *c = &call;
+    bag_arguments bag;
+    rkpy_open(c, &signature, RKPY_ARGUMENTS);
+    read_bag(c, &bag);
+    rk_tensor *dout = rkpy_optional(c, DOUT) ? rkpy_tensor(c, DOUT) : NULL;
+    return rkpy_return(
+        c, RKPY_DO(c, rk_embedding_bag_weights_backward, dout, bag.data, bag.ids, bag.offsets, &bag.options));
 }
 
 PyDoc_STRVAR(
@@ -170,6 +223,9 @@ PyMethodDef rkpy_indexing_functions[] = {
     RKPY_FUNCTION("gather", gather, gather_doc),
     RKPY_FUNCTION("embedding_lookup", embedding_lookup, embedding_lookup_doc),
     RKPY_FUNCTION("embedding_bag", embedding_bag, embedding_bag_doc),
+    RKPY_FUNCTION("embedding_bag_argmax", embedding_bag_argmax, NULL),
+    RKPY_FUNCTION("embedding_bag_backward", embedding_bag_backward, NULL),
+    RKPY_FUNCTION("embedding_bag_weights_backward", embedding_bag_weights_backward, NULL),
     RKPY_FUNCTION("one_hot", one_hot, one_hot_doc),
     RKPY_FUNCTION("gather_elements", gather_elements, gather_elements_doc),
     RKPY_FUNCTION("gather_nd", gather_nd, gather_nd_doc),

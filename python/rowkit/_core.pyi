@@ -106,6 +106,42 @@ def embedding_bag(
     dtype: DTypeLike | None = None,
     out: TensorLike | None = None,
 ) -> Tensor: ...
+def embedding_bag_argmax(
+    table: TensorLike,
+    ids: TensorLike,
+    offsets: TensorLike | None = None,
+    *,
+    mode: Literal["sum", "mean", "sqrtn", "max"] = "sum",
+    weights: TensorLike | None = None,
+    padding_id: SupportsIndex | None = None,
+    bounds: Bounds = "raise",
+    dtype: DTypeLike | None = None,
+) -> Tensor: ...
+def embedding_bag_backward(
+    dout: TensorLike,
+    ids: TensorLike,
+    offsets: TensorLike | None = None,
+    *,
+    num_rows: SupportsIndex,
+    argmax: TensorLike | None = None,
+    mode: Literal["sum", "mean", "sqrtn", "max"] = "sum",
+    weights: TensorLike | None = None,
+    padding_id: SupportsIndex | None = None,
+    bounds: Bounds = "raise",
+    dtype: DTypeLike | None = None,
+) -> RowTensor: ...
+def embedding_bag_weights_backward(
+    table: TensorLike | QuantizedTable,
+    ids: TensorLike,
+    offsets: TensorLike | None = None,
+    *,
+    dout: TensorLike,
+    mode: Literal["sum", "mean", "sqrtn", "max"] = "sum",
+    weights: TensorLike | None = None,
+    padding_id: SupportsIndex | None = None,
+    bounds: Bounds = "raise",
+    dtype: DTypeLike | None = None,
+) -> Tensor: ...
 def one_hot(
     ids: TensorLike,
     depth: SupportsIndex,

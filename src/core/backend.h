@@ -204,6 +204,23 @@ typedef struct rki_route_job {
     const int64_t *positions; /* the row of `out` for each term; NULL if term i goes to row i */
 } rki_route_job;
 
+/* For each list and column, finds the term that RKI_FOLD_MAX takes, or RKI_SKIPPED if the list is empty. The source is
+ * one matrix whose accumulator type has 4 or 8 bytes, and every list is live. */
+typedef struct rki_find_winners_job {
+    rki_terms terms;
+    const int64_t *positions; /* what to give for each term; NULL to give its index */
+    int32_t *winners;         /* [lists, width] */
+} rki_find_winners_job;
+
+/* out[term, column] is dout[list, column] if the term is its list's winner in that column, and zero otherwise. A winner
+ * that is not among its list's terms is ignored. Every list is live. */
+typedef struct rki_route_to_winners_job {
+    rki_lists lists;
+    const int32_t *winners; /* [lists, width] */
+    rki_slab dout;          /* one matrix, in an accumulator type */
+    void *out;              /* [terms, width], in that type */
+} rki_route_to_winners_job;
+
 /* Updates rows of a parameter of one matrix. */
 typedef struct rki_update_rows_job {
     rki_update update;
@@ -403,6 +420,8 @@ typedef struct rki_backend {
     rk_status (*locate)(const rki_locate_job *job);
     rk_status (*unique)(const rki_unique_job *job);
     rk_status (*route)(const rki_route_job *job);
+    rk_status (*find_winners)(const rki_find_winners_job *job);
+    rk_status (*route_to_winners)(const rki_route_to_winners_job *job);
     rk_status (*one_hot)(const rki_one_hot_job *job);
     rk_status (*update_rows)(const rki_update_rows_job *job);
 

@@ -182,6 +182,8 @@ rk_status ISA(copy_slices)(const rki_copy_slices_job *job);
 rk_status ISA(locate)(const rki_locate_job *job);
 rk_status ISA(unique)(const rki_unique_job *job);
 rk_status ISA(route)(const rki_route_job *job);
+rk_status ISA(find_winners)(const rki_find_winners_job *job);
+rk_status ISA(route_to_winners)(const rki_route_to_winners_job *job);
 rk_status ISA(one_hot)(const rki_one_hot_job *job);
 rk_status ISA(update_rows)(const rki_update_rows_job *job);
 rk_status ISA(map)(const rki_map_job *job);

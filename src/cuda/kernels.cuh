@@ -20,6 +20,8 @@ rk_status copy_slices(Call &call, const rki_copy_slices_job *job);
 rk_status locate(Call &call, const rki_locate_job *job);
 rk_status unique(Call &call, const rki_unique_job *job);
 rk_status route(Call &call, const rki_route_job *job);
+rk_status find_winners(Call &call, const rki_find_winners_job *job);
+rk_status route_to_winners(Call &call, const rki_route_to_winners_job *job);
 rk_status one_hot(Call &call, const rki_one_hot_job *job);
 rk_status update_rows(Call &call, const rki_update_rows_job *job);
 

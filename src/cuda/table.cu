@@ -66,6 +66,8 @@ template <int Index> static rki_backend table_of() {
         .locate = Bound<Index, locate>::run,
         .unique = Bound<Index, unique>::run,
         .route = Bound<Index, route>::run,
+        .find_winners = Bound<Index, find_winners>::run,
+        .route_to_winners = Bound<Index, route_to_winners>::run,
         .one_hot = Bound<Index, one_hot>::run,
         .update_rows = Bound<Index, update_rows>::run,
         .map = Bound<Index, map>::run,

@@ -1,10 +1,10 @@
-/* embedding_bag. */
+/* embedding_bag, and its backward pass. */
 #include "ops/tables.h"
 
 #include <inttypes.h>
 
 /* The ops of the backward pass take the same inputs, so that they cut the ids into the same bags. */
-enum { TABLE, IDS, OFFSETS, WEIGHTS, DOUT };
+enum { TABLE, IDS, OFFSETS, WEIGHTS, DOUT, ARGMAX };
 #define OPTIONAL (RKI_INPUT(OFFSETS) | RKI_INPUT(WEIGHTS))
 #define NAME "embedding_bag"
 
@@ -23,6 +23,12 @@ static int64_t count_bags(const rki_call *call) {
     return call->inputs[OFFSETS] ? call->inputs[OFFSETS]->size - 1 : call->inputs[IDS]->shape[0];
 }
 
+/* The dtype that the table's rows have when they are reduced. */
+static rk_dtype term_dtype(const bag_attrs *attrs, const rk_tensor *table) {
+    const rk_dtype stored = rki_value_dtype(table, attrs->quantization);
+    return rki_is_read_as_floats(stored, attrs->dtype) ? rki_accumulator(attrs->dtype) : stored;
+}
+
 /* ---- Checks ---- */
 
 static rk_status check_offsets(const rk_tensor *ids, const rk_tensor *offsets) {
@@ -38,13 +44,17 @@ static rk_status check_offsets(const rk_tensor *ids, const rk_tensor *offsets) {
     return RK_OK;
 }
 
-static rk_status check_weights(rk_dtype dtype, const rk_tensor *ids, const rk_tensor *weights, rk_bag_mode mode) {
-    if (mode == RK_BAG_MAX)
+static rk_status check_weights(const bag_attrs *attrs, const rk_tensor *table, const rk_tensor *ids,
+                               const rk_tensor *weights) {
+    const rk_dtype stored = rki_value_dtype(table, attrs->quantization), dtype = term_dtype(attrs, table);
+    if (attrs->mode == RK_BAG_MAX)
         return RKI_FAIL(RK_ERROR_VALUE, NAME ": mode \"max\" takes no weights");
-    if (weights->dtype != dtype && !(weights->dtype == RK_FLOAT32 && rki_is_float(dtype)))
+    const bool fits = weights->dtype == stored || (weights->dtype == RK_FLOAT32 && rki_is_float(dtype)) ||
+                      (dtype != stored && weights->dtype == attrs->dtype);
+    if (!fits)
         return RKI_FAIL(RK_ERROR_TYPE, NAME ": weights are %s, but a %s table needs its own dtype%s",
-                        rk_dtype_name(weights->dtype), rk_dtype_name(dtype),
-                        rki_is_float(dtype) && dtype != RK_FLOAT32 ? " or float32" : "");
+                        rk_dtype_name(weights->dtype), rk_dtype_name(stored),
+                        rki_is_float(dtype) && stored != RK_FLOAT32 ? " or float32" : "");
     if (!RKI_SAME_SHAPE(weights, ids))
         return RKI_FAIL(RK_ERROR_VALUE, NAME ": weights have shape %s, but ids have %s", RKI_SHAPE_TEXT(weights),
                         RKI_SHAPE_TEXT(ids));
@@ -63,15 +73,16 @@ static rk_status check(const rki_call *call, rki_spec *spec) {
         RKI_TRY(rki_check_quantized(NAME, table, attrs->quantization));
         spec->shape[1] = attrs->quantization.width;
     }
-    if (divides(attrs->mode) && !rki_is_float(dtype))
-        return RKI_FAIL(RK_ERROR_TYPE, NAME ": mode \"%s\" needs a float table, not %s",
+    RKI_TRY(rki_lookup_dtype(NAME, dtype, attrs->dtype, &spec->dtype));
+    if (divides(attrs->mode) && !rki_is_float(spec->dtype))
+        return RKI_FAIL(RK_ERROR_TYPE, NAME ": mode \"%s\" needs a float table, not %s, or a float dtype to read it as",
                         attrs->mode == RK_BAG_MEAN ? "mean" : "sqrtn", rk_dtype_name(dtype));
     RKI_TRY(rki_check_ids(&attrs->indexing, ids));
     RKI_TRY(check_offsets(ids, call->inputs[OFFSETS]));
     if (call->inputs[WEIGHTS])
-        RKI_TRY(check_weights(dtype, ids, call->inputs[WEIGHTS], attrs->mode));
+        RKI_TRY(check_weights(attrs, table, ids, call->inputs[WEIGHTS]));
     spec->shape[0] = count_bags(call);
-    return rki_lookup_dtype(NAME, dtype, attrs->dtype, &spec->dtype);
+    return RK_OK;
 }
 
 static rk_status explain_offsets(const rki_check *check, int64_t fault) {
@@ -101,13 +112,27 @@ static rk_status cut_into_bags(rki_scope *scope, const rki_call *call, rki_lists
     return fault < 0 ? RK_OK : explain_offsets(&check, fault);
 }
 
-static rk_status find_terms(rki_scope *scope, const rki_call *call, bool may_defer, rki_table_read *read,
+/* Replaces the table by the distinct rows that the ids name, converted, and the ids by their places among those. */
+static rk_status convert_rows(rki_scope *scope, rk_dtype dtype, rki_table_read *read) {
+    static const rki_indexing into_converted = {.name = NAME, .noun = "ids", .rule.bounds = RK_BOUNDS_SKIP};
+    rk_tensor *rows = rki_resolved(scope, &read->reader), *inverse = NULL;
+    rk_tensor *distinct = RKI_DO(scope, rk_unique, rows, &(rk_unique_options){.inverse = &inverse});
+    rk_tensor *places = RKI_DO(scope, rk_where, rki_against_zero(scope, RK_LESS, rows), rows, inverse);
+    rk_tensor_release(inverse);
+    read->table = rki_as(scope, rki_take(scope, read->table, distinct), dtype);
+    RKI_TRY(scope->status);
+    return rki_open_ids(scope, &into_converted, places, 0, read->table->shape[0], &read->reader);
+}
+
+/* The bags as lists of rows of `dtype`, for a `read` that lacks only its reader. */
+static rk_status find_terms(rki_scope *scope, const rki_call *call, rk_dtype dtype, rki_table_read *read,
                             rki_terms *terms) {
     const bag_attrs *attrs = call->attrs;
-    *read = (rki_table_read){call->inputs[TABLE], attrs->quantization, call->inputs[WEIGHTS], may_defer};
     *terms = (rki_terms){0};
     RKI_TRY(cut_into_bags(scope, call, &terms->lists));
     RKI_TRY(rki_open_ids(scope, &attrs->indexing, call->inputs[IDS], 0, read->table->shape[0], &read->reader));
+    if (dtype != rki_value_dtype(read->table, read->quantization))
+        RKI_TRY(convert_rows(scope, dtype, read));
     return rki_find_terms(scope, read, terms);
 }
 
@@ -132,11 +157,14 @@ static rk_tensor *find_divisors(rki_scope *scope, const rki_call *call, const rk
 }
 
 static rk_status run(rki_scope *scope, const rki_call *call, rk_tensor *result) {
-    const rk_bag_mode mode = ((const bag_attrs *)call->attrs)->mode;
-    rki_reduce_rows_job job = {.fold = mode == RK_BAG_MAX ? RKI_FOLD_MAX : RKI_FOLD_SUM};
-    rki_table_read read;
-    RKI_TRY(find_terms(scope, call, result != call->out, &read, &job.terms));
-    if (divides(mode))
+    const bag_attrs *attrs = call->attrs;
+    rki_reduce_rows_job job = {.fold = attrs->mode == RK_BAG_MAX ? RKI_FOLD_MAX : RKI_FOLD_SUM};
+    rki_table_read read = {.table = call->inputs[TABLE],
+                           .quantization = attrs->quantization,
+                           .weights = call->inputs[WEIGHTS],
+                           .may_defer = result != call->out};
+    RKI_TRY(find_terms(scope, call, term_dtype(attrs, read.table), &read, &job.terms));
+    if (divides(attrs->mode))
         job.divisors = rki_data(find_divisors(scope, call, &job.terms));
     rki_as_slab(result, 0, 1, &job.target);
     RKI_TRY(scope->status);
@@ -154,35 +182,59 @@ static rk_tensor *make_labels(rki_scope *scope, const rki_call *call, const rki_
     return labels;
 }
 
+/* The divisors depend on no element of the table, so one without columns stands for it. */
 static rk_tensor *make_divisors(rki_scope *scope, const rki_call *call, const rki_spec *spec) {
-    (void)spec;
-    rki_table_read read;
+    const rk_dtype dtype = term_dtype(call->attrs, call->inputs[TABLE]);
+    const rki_spec no_columns = {.backend = spec->backend, .dtype = dtype, .ndim = 2, .shape = {spec->shape[0], 0}};
+    rki_table_read read = {.table = RKI_DO(scope, rki_tensor_new, NAME, &no_columns), .weights = call->inputs[WEIGHTS]};
     rki_terms terms;
-    return rki_scope_check(scope, find_terms(scope, call, false, &read, &terms)) ? find_divisors(scope, call, &terms)
-                                                                                 : NULL;
+    RKI_STEP(scope, find_terms(scope, call, dtype, &read, &terms));
+    return scope->status ? NULL : find_divisors(scope, call, &terms);
 }
 
-/* A row for each id: its bag's gradient in the columns where it gave the maximum. Rows left out are unspecified. */
+static rk_status check_argmax(const rki_call *call, rki_spec *spec) {
+    if (rki_is_quantized(((const bag_attrs *)call->attrs)->quantization))
+        return RKI_FAIL(RK_ERROR_VALUE, NAME ": a quantised table has no gradient, and so no argmax");
+    RKI_TRY(check(call, spec));
+    if (call->inputs[IDS]->size - 1 > INT32_MAX)
+        return RKI_FAIL(RK_ERROR_VALUE, NAME ": the gradient of mode \"max\" takes at most 2^31 ids, not %" PRId64,
+                        call->inputs[IDS]->size);
+    spec->dtype = RK_INT32;
+    return RK_OK;
+}
+
+static rk_status run_argmax(rki_scope *scope, const rki_call *call, rk_tensor *result) {
+    rki_table_read read = {.table = call->inputs[TABLE]};
+    const rk_dtype dtype = term_dtype(call->attrs, read.table);
+    const bool is_too_narrow = rki_itemsize(rki_accumulator(dtype)) < rki_itemsize(RK_INT32);
+    rki_find_winners_job job = {.winners = rki_data(result)};
+    RKI_TRY(find_terms(scope, call, is_too_narrow ? RK_INT32 : dtype, &read, &job.terms));
+    job.positions = read.positions;
+    return result->backend->find_winners(&job);
+}
+
+/* A row for each id: its bag's gradient in the columns where it gave the maximum, and zero in the others. */
 static rk_tensor *make_max_shares(rki_scope *scope, const rki_call *call, const rki_spec *spec) {
-    rki_spec shares_spec = *spec;
-    shares_spec.dtype = rki_accumulator(spec->dtype);
+    rki_spec shares_spec = rki_spec_of(call->inputs[DOUT]);
     shares_spec.shape[0] = call->inputs[IDS]->size;
     rk_tensor *shares = RKI_DO(scope, rki_tensor_new, NAME, &shares_spec);
-    rki_route_job job = {.fold = RKI_FOLD_MAX, .out = rki_data(shares)};
-    rki_table_read read = {0};
-    RKI_STEP(scope, find_terms(scope, call, false, &read, &job.terms));
-    job.positions = read.positions;
-    rki_with_slab(scope, rki_contiguous(scope, call->inputs[DOUT], shares_spec.dtype), 0, 1, &job.dout);
-    RKI_STEP(scope, spec->backend->route(&job));
+    rki_route_to_winners_job job = {.winners = rki_data(rki_contiguous(scope, call->inputs[ARGMAX], RK_INT32)),
+                                    .out = rki_data(shares)};
+    RKI_STEP(scope, cut_into_bags(scope, call, &job.lists));
+    rki_with_slab(scope, call->inputs[DOUT], 0, 1, &job.dout);
+    RKI_STEP(scope, spec->backend->route_to_winners(&job));
     return shares;
 }
 
 static const rki_op labels_op = {"bag_labels", .optional = OPTIONAL, .make = make_labels,
                                  .traits.shapes_only = RKI_INPUT(TABLE) | RKI_INPUT(IDS)};
-static const rki_op divisors_op = {"bag_divisors", .attrs_bytes = sizeof(bag_attrs), .optional = OPTIONAL,
-                                   .differentiable = RKI_INPUT(WEIGHTS), .make = make_divisors};
-static const rki_op max_shares_op = {"bag_max_shares", .attrs_bytes = sizeof(bag_attrs), .optional = OPTIONAL,
-                                     .differentiable = RKI_INPUT(DOUT), .make = make_max_shares};
+static const rki_op divisors_op = {"bag_divisors",        .attrs_bytes = sizeof(bag_attrs),
+                                   .optional = OPTIONAL,  .differentiable = RKI_INPUT(WEIGHTS),
+                                   .make = make_divisors, .traits.shapes_only = RKI_INPUT(TABLE)};
+static const rki_op argmax_op = {"bag_argmax", .attrs_bytes = sizeof(bag_attrs), .optional = OPTIONAL,
+                                 .check = check_argmax, .run = run_argmax};
+static const rki_op max_shares_op = {"bag_max_shares", .optional = OPTIONAL, .differentiable = RKI_INPUT(DOUT),
+                                     .make = make_max_shares, .traits.shapes_only = RKI_INPUT(TABLE) | RKI_INPUT(IDS)};
 static const rki_op bag_op;
 
 /* ---- Gradients ---- */
@@ -200,8 +252,21 @@ static rk_tensor *divide_or_zero(rki_scope *scope, rk_tensor *x, rk_tensor *divi
                             rki_binary(scope, RK_DIVIDE, x, divisors));
 }
 
+/* Completes a `b` that has the forward call's attributes and inputs, for any mode but the maximum. */
+static void start_backward(rki_scope *scope, bag_backward *b, rk_tensor *dout) {
+    b->type = rki_accumulator(term_dtype(b->attrs, b->table));
+    b->row_axes = (1u << b->table->ndim) - 2;
+    b->dsum = rki_as(scope, dout, b->type);
+    if (divides(b->attrs->mode)) {
+        b->divisors = RKI_EMIT(scope, &divisors_op, b->attrs, b->table, b->ids, b->offsets, b->weights);
+        b->dsum = divide_or_zero(scope, b->dsum, rki_insert_axes(scope, b->divisors, b->row_axes));
+    }
+    b->labels = RKI_EMIT(scope, &labels_op, NULL, b->table, b->ids, b->offsets);
+}
+
 /* A weight scales its row and, in the modes that divide, also moves its bag's divisor. */
-static rk_tensor *weights_gradient(rki_scope *scope, const bag_backward *b) {
+static rk_tensor *weights_gradient(rki_scope *scope, bag_backward *b, rk_tensor *dout) {
+    start_backward(scope, b, dout);
     rk_tensor *rows = rki_resolve(scope, &b->attrs->indexing, b->ids, b->table);
     const rk_embedding_lookup_options options = {.bounds = RK_BOUNDS_SKIP, .quantization = b->attrs->quantization};
     rk_tensor *values = rki_is_quantized(options.quantization)
@@ -229,6 +294,17 @@ static uint32_t saves(const rki_call *call, int input) {
     return RKI_INPUT(WEIGHTS) | (needs_table ? RKI_INPUT(TABLE) : 0);
 }
 
+/* It reads no element of the table. `argmax` is for a max bag alone. */
+static rk_tensor *table_gradient(rki_scope *scope, bag_backward *b, rk_tensor *dout, rk_tensor *argmax) {
+    if (b->attrs->mode == RK_BAG_MAX) {
+        rk_tensor *wide = rki_as(scope, dout, rki_accumulator(b->table->dtype));
+        rk_tensor *shares = RKI_EMIT(scope, &max_shares_op, NULL, b->table, b->ids, b->offsets, NULL, wide, argmax);
+        return rki_sum_by_id(scope, &b->attrs->indexing, b->ids, b->table, shares, NULL, NULL);
+    }
+    start_backward(scope, b, dout);
+    return rki_sum_by_id(scope, &b->attrs->indexing, b->ids, b->table, b->dsum, b->labels, b->weights);
+}
+
 static rk_tensor *gradient(rki_scope *scope, const rki_backward *backward, int input) {
     const bag_attrs *attrs = backward->call.attrs;
     const bool needs_values = saves(&backward->call, input) & RKI_INPUT(TABLE);
@@ -239,23 +315,15 @@ static rk_tensor *gradient(rki_scope *scope, const rki_backward *backward, int i
                       .weights = rki_saved(scope, backward, WEIGHTS)};
     if (input == TABLE && rki_is_quantized(attrs->quantization))
         RKI_STEP(scope, RKI_FAIL(RK_ERROR_STATE, NAME ": a quantised table has no gradient"));
+    if (input == TABLE)
+        RKI_STEP(scope, rki_check_table_gradient(NAME, backward->call.inputs[TABLE]->dtype, attrs->dtype));
     if (scope->status)
         return NULL;
-    b.type = rki_accumulator(rki_value_dtype(b.table, attrs->quantization));
-    b.row_axes = (1u << b.table->ndim) - 2;
-    b.dsum = rki_as(scope, backward->dout, b.type);
-    if (attrs->mode == RK_BAG_MAX) {
-        rk_tensor *shares = RKI_EMIT(scope, &max_shares_op, attrs, b.table, b.ids, b.offsets, NULL, b.dsum);
-        return rki_sum_by_id(scope, &attrs->indexing, b.ids, b.table, shares, NULL, NULL);
-    }
-    if (divides(attrs->mode)) {
-        b.divisors = RKI_EMIT(scope, &divisors_op, attrs, b.table, b.ids, b.offsets, b.weights);
-        b.dsum = divide_or_zero(scope, b.dsum, rki_insert_axes(scope, b.divisors, b.row_axes));
-    }
-    b.labels = RKI_EMIT(scope, &labels_op, NULL, b.table, b.ids, b.offsets);
     if (input == WEIGHTS)
-        return weights_gradient(scope, &b);
-    return rki_sum_by_id(scope, &attrs->indexing, b.ids, b.table, b.dsum, b.labels, b.weights);
+        return weights_gradient(scope, &b, backward->dout);
+    rk_tensor *argmax =
+        attrs->mode == RK_BAG_MAX ? RKI_EMIT(scope, &argmax_op, attrs, b.table, b.ids, b.offsets, NULL) : NULL;
+    return table_gradient(scope, &b, backward->dout, argmax);
 }
 
 static const rki_op bag_op = {NAME,
@@ -268,14 +336,109 @@ static const rki_op bag_op = {NAME,
                               .saves = saves,
                               .traits.role = RKI_LOOKS_UP};
 
+/* ---- The public functions ---- */
+
+/* Replaces NULL options by the defaults. */
+static rk_status read_options(const rk_embedding_bag_options **given, bag_attrs *attrs) {
+    static const rk_embedding_bag_options defaults;
+    const rk_embedding_bag_options *options = *given = *given ? *given : &defaults;
+    const rki_id_rule rule = {options->bounds, options->has_padding_id, options->padding_id, 0};
+    *attrs = (bag_attrs){{NAME, "ids", .rule = rule}, options->mode, options->dtype, options->quantization};
+    return RKI_CHECK_RESERVED(NAME, options);
+}
+
 rk_status rk_embedding_bag(rk_tensor *table, rk_tensor *ids, rk_tensor *offsets,
                            const rk_embedding_bag_options *options, rk_tensor **result) {
-    static const rk_embedding_bag_options defaults;
-    options = options ? options : &defaults;
-    RKI_TRY(RKI_CHECK_RESERVED(NAME, options));
-    const rki_id_rule rule = {options->bounds, options->has_padding_id, options->padding_id, 0};
-    const bag_attrs attrs = {{NAME, "ids", .rule = rule}, options->mode, options->dtype, options->quantization};
+    bag_attrs attrs;
+    RKI_TRY(read_options(&options, &attrs));
     rk_tensor *const inputs[] = {table, ids, offsets, options->weights};
     return rki_apply_with_ids(&(rki_call){&bag_op, &attrs, inputs, RKI_COUNT(inputs), options->out},
                               RKI_INPUT(IDS) | RKI_INPUT(OFFSETS), result);
+}
+
+static rk_status read_backward_options(const rk_embedding_bag_options **options, bag_attrs *attrs, rk_tensor **result) {
+    RKI_TRY(read_options(options, attrs));
+    if ((*options)->out || !result)
+        return RKI_FAIL(RK_ERROR_VALUE, NAME ": the backward pass needs a result pointer, and takes no out");
+    return RK_OK;
+}
+
+rk_status rk_embedding_bag_argmax(rk_tensor *table, rk_tensor *ids, rk_tensor *offsets,
+                                  const rk_embedding_bag_options *options, rk_tensor **result) {
+    bag_attrs attrs;
+    RKI_TRY(read_backward_options(&options, &attrs, result));
+    attrs.mode = RK_BAG_MAX;
+    return rki_apply_with_ids(RKI_CALL(&argmax_op, &attrs, table, ids, offsets, options->weights),
+                              RKI_INPUT(IDS) | RKI_INPUT(OFFSETS), result);
+}
+
+/* Refuses what the forward call would, and a dout or an argmax that cannot belong to its result. */
+static rk_status check_backward(const rki_call *call, rki_spec *spec) {
+    const rk_tensor *dout = call->inputs[DOUT], *argmax = call->inputs[ARGMAX];
+    RKI_TRY(check(call, spec));
+    if (!RKI_SAME_SHAPE(dout, spec))
+        return RKI_FAIL(RK_ERROR_VALUE, NAME ": dout has shape %s, but the bags have %s", RKI_SHAPE_TEXT(dout),
+                        RKI_SHAPE_TEXT(spec));
+    if ((((const bag_attrs *)call->attrs)->mode == RK_BAG_MAX) != (argmax != NULL))
+        return RKI_FAIL(RK_ERROR_VALUE, NAME ": the gradient of mode \"max\", and of no other, needs an argmax");
+    if (argmax && argmax->dtype != RK_INT32)
+        return RKI_FAIL(RK_ERROR_TYPE, NAME ": argmax must be int32, not %s", rk_dtype_name(argmax->dtype));
+    if (argmax && !RKI_SAME_SHAPE(argmax, spec))
+        return RKI_FAIL(RK_ERROR_VALUE, NAME ": argmax has shape %s, but the bags have %s", RKI_SHAPE_TEXT(argmax),
+                        RKI_SHAPE_TEXT(spec));
+    return RK_OK;
+}
+
+static rk_tensor *beside(rki_scope *scope, rk_tensor *ids, const rk_tensor *table) {
+    const bool moves = ids && table && table->backend->queue && !ids->backend->queue;
+    return moves ? RKI_DO(scope, rk_to_device, ids, table->backend->device) : ids;
+}
+
+/* Brings host ids and offsets to the table's device, and checks the whole call. */
+static bool accept_backward(rki_scope *scope, bag_backward *b, rk_tensor *dout, rk_tensor *argmax) {
+    static const rki_op op = {"embedding_bag_backward", .attrs_bytes = sizeof(bag_attrs), .flags = RKI_NO_RESULT,
+                              .optional = OPTIONAL | RKI_INPUT(ARGMAX), .check = check_backward};
+    b->ids = beside(scope, b->ids, b->table);
+    b->offsets = beside(scope, b->offsets, b->table);
+    RKI_STEP(scope, rki_apply(RKI_CALL(&op, b->attrs, b->table, b->ids, b->offsets, b->weights, dout, argmax), NULL));
+    return scope->status == RK_OK;
+}
+
+/* A tensor without elements that has the shape of the table, given its number of rows and the gradient of its bags. */
+static rk_tensor *make_table_outline(rki_scope *scope, const rki_call *call, const rki_spec *spec) {
+    rki_spec table = *spec;
+    table.shape[0] = *(const int64_t *)call->attrs;
+    return RKI_DO(scope, rki_tensor_hollow, NAME, &table);
+}
+
+rk_status rk_embedding_bag_backward(rk_tensor *dout, int64_t num_rows, rk_tensor *ids, rk_tensor *offsets,
+                                    rk_tensor *argmax, const rk_embedding_bag_options *options, rk_tensor **result) {
+    static const rki_op outline_op = {"bag_table_outline", .attrs_bytes = sizeof num_rows, .make = make_table_outline,
+                                      .traits.shapes_only = RKI_INPUT(0)};
+    bag_attrs attrs;
+    RKI_TRY(read_backward_options(&options, &attrs, result));
+    if (rki_is_quantized(attrs.quantization))
+        return RKI_FAIL(RK_ERROR_VALUE, NAME ": a quantised table has no gradient");
+    attrs.dtype = RK_DTYPE_DEFAULT;
+    rki_scope scope;
+    rki_scope_open(&scope);
+    bag_backward b = {
+        .attrs = &attrs, .table = RKI_EMIT(&scope, &outline_op, &num_rows, dout), .ids = ids, .offsets = offsets};
+    /* The weights may have the dtype of a table that is narrower than dout. */
+    b.weights = options->weights && b.table ? rki_as(&scope, options->weights, rki_accumulator(b.table->dtype)) : NULL;
+    rk_tensor *rows = accept_backward(&scope, &b, dout, argmax) ? table_gradient(&scope, &b, dout, argmax) : NULL;
+    return rki_scope_return(&scope, rows, result);
+}
+
+rk_status rk_embedding_bag_weights_backward(rk_tensor *dout, rk_tensor *table, rk_tensor *ids, rk_tensor *offsets,
+                                            const rk_embedding_bag_options *options, rk_tensor **result) {
+    bag_attrs attrs;
+    RKI_TRY(read_backward_options(&options, &attrs, result));
+    if (!options->weights)
+        return RKI_FAIL(RK_ERROR_VALUE, NAME ": the gradient of the weights needs the weights");
+    rki_scope scope;
+    rki_scope_open(&scope);
+    bag_backward b = {.attrs = &attrs, .table = table, .ids = ids, .offsets = offsets, .weights = options->weights};
+    rk_tensor *wide = accept_backward(&scope, &b, dout, NULL) ? weights_gradient(&scope, &b, dout) : NULL;
+    return rki_scope_return(&scope, rki_as(&scope, wide, options->weights->dtype), result);
 }

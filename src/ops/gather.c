@@ -107,7 +107,8 @@ static rk_tensor *gradient(rki_scope *scope, const rki_backward *backward, int i
     const gather_attrs *attrs = backward->call.attrs;
     const rki_indexing *indexing = &attrs->indexing;
     rk_tensor *x = backward->call.inputs[input], *ids = rki_saved(scope, backward, IDS);
-    if (!ids)
+    RKI_STEP(scope, rki_check_table_gradient(indexing->name, x->dtype, attrs->dtype));
+    if (scope->status)
         return NULL;
     if (attrs->sparse_grad && rki_axis_of(indexing, x) == 0)
         return sparse_gradient(scope, indexing, x, ids, backward->dout);

@@ -21,9 +21,16 @@ rk_status rki_check_ids(const rki_indexing *indexing, const rk_tensor *ids) {
 rk_status rki_lookup_dtype(const char *name, rk_dtype stored, rk_dtype asked, rk_dtype *result) {
     *result = asked == RK_DTYPE_DEFAULT ? stored : asked;
     RKI_TRY(rki_check_dtype(name, *result));
-    if (*result != stored && !(rki_is_float(stored) && rki_is_float(*result)))
-        return RKI_FAIL(RK_ERROR_TYPE, "%s: dtype converts between float types only, not from %s to %s", name,
+    if (*result != stored && !rki_is_float(*result))
+        return RKI_FAIL(RK_ERROR_TYPE, "%s: dtype converts to float types only, not from %s to %s", name,
                         rk_dtype_name(stored), rk_dtype_name(*result));
+    return RK_OK;
+}
+
+rk_status rki_check_table_gradient(const char *name, rk_dtype stored, rk_dtype asked) {
+    if (rki_is_read_as_floats(stored, asked))
+        return RKI_FAIL(RK_ERROR_STATE, "%s: a table of %s that is read as %s has no gradient; train a float table",
+                        name, rk_dtype_name(stored), rk_dtype_name(asked));
     return RK_OK;
 }
 

@@ -18,6 +18,14 @@ static inline int rki_axis_of(const rki_indexing *indexing, const rk_tensor *x) 
 /* The dtype of a lookup or a bag of a table of `stored`, given the `dtype` option. */
 rk_status rki_lookup_dtype(const char *name, rk_dtype stored, rk_dtype asked, rk_dtype *result);
 
+/* Whether that option makes floats of a table of integers or bools. */
+static inline bool rki_is_read_as_floats(rk_dtype stored, rk_dtype asked) {
+    return !rki_is_float(stored) && rki_is_float(asked);
+}
+
+/* Refuses the gradient of such a table, which its dtype could not hold. */
+rk_status rki_check_table_gradient(const char *name, rk_dtype stored, rk_dtype asked);
+
 /* rki_apply, after the inputs in the mask `ids` have been copied from the host if the others are on a GPU. */
 rk_status rki_apply_with_ids(const rki_call *call, uint32_t ids, rk_tensor **result);
 
