@@ -48,17 +48,24 @@ def ids(given: Any, beside: Tensor | None = None) -> Tensor:
     return given.to(beside.device) if beside is not None and given.is_cpu and not beside.is_cpu else given
 
 
-def values(given: Any, like: Tensor) -> Tensor:
-    """Lists and numbers take the dtype that they meet. So does a tensor whose dtype autocast may have chosen."""
+def values(given: Any, like: Tensor, dtype: torch.dtype | None = None) -> Tensor:
+    """Lists and numbers take `dtype`, by default like's. So does a tensor whose dtype autocast may have chosen."""
+    dtype = dtype or like.dtype
     if isinstance(given, int | float | list | tuple):
-        if not like.is_floating_point() and (found := _convert(given)).is_floating_point() and found.numel():
-            raise TypeError(f"floats cannot be converted to {like.dtype}")
-        return _convert(given, like.dtype, like.device)
+        if not dtype.is_floating_point and (found := _convert(given)).is_floating_point() and found.numel():
+            raise TypeError(f"floats cannot be converted to {dtype}")
+        return _convert(given, dtype, like.device)
     given = data(given)
-    may_be_autocast = given.dtype in _HALVES or like.dtype in _HALVES
-    if may_be_autocast and given.is_floating_point() and like.is_floating_point() and _is_autocast(like):
-        return given.to(like.dtype)
+    may_be_autocast = given.dtype != like.dtype and (given.dtype in _HALVES or like.dtype in _HALVES)
+    if may_be_autocast and given.is_floating_point() and dtype.is_floating_point and _is_autocast(like):
+        return given.to(dtype)
     return given
+
+
+def weights(given: Any, table: Tensor, result: torch.dtype | None = None) -> Tensor:
+    """A bag's weights. Any that are converted take the type in which the bag is summed, which is never a 16-bit one."""
+    terms = table.dtype if table.is_floating_point() or result is None else result
+    return values(given, table, torch.float32 if terms in _HALVES else terms)
 
 
 def _is_autocast(tensor: Tensor) -> bool:

@@ -23,13 +23,27 @@ def on_stream(device: torch.device) -> AbstractContextManager[None]:
     return rk.stream(torch.cuda.current_stream(device).cuda_stream) if device.type == "cuda" else _NOTHING
 
 
+def check_storage(tensor: torch.Tensor) -> None:
+    """Refuse a dense tensor whose storage no longer holds all its elements."""
+    if tensor.is_contiguous():
+        length = tensor.numel()
+    else:
+        length = 1 + sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True))
+    if (tensor.storage_offset() + length) * tensor.itemsize > tensor.untyped_storage().nbytes() and tensor.numel():
+        raise ValueError("a PyTorch tensor's storage has been freed or shrunk, as FSDP does between its passes")
+
+
 def to_rowkit(tensor: torch.Tensor) -> rk.Tensor:
-    """Return a tensor over the same memory. Whoever writes through it must bump the original's version."""
+    """Return a tensor over the same memory. Whoever writes through it must bump the original's version.
+
+    PyTorch may move or free that memory between any two of its own calls, so the result must not be kept.
+    """
     if tensor.layout is not torch.strided:
         raise TypeError(f"rowkit needs a dense tensor here, not one of layout {tensor.layout}")
     # DLPack cannot say that a tensor is lazily negated, or is zeros with no memory, as some gradients are.
     if tensor.is_neg() or tensor._is_zerotensor():
         tensor = torch.empty_like(tensor).copy_(tensor.detach())
+    check_storage(tensor)
     return _core.from_capsule(to_dlpack(tensor))
 
 

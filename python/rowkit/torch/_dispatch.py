@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch.autograd import forward_ad
 
-Kernel = Callable[..., torch.Tensor]
+Kernel = Callable[..., Any]
 
 PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
 
@@ -20,6 +20,16 @@ def is_transformed() -> bool:
     return bool(torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0 or torch.jit.is_tracing())
 
 
+def is_exporting() -> bool:
+    """Whether `torch.export` is at work. PyTorch 2.11 says so under `torch.compile` too, but its flag is right."""
+    return bool(torch.compiler.is_exporting() and getattr(torch.compiler, "_is_exporting_flag", True))
+
+
+def is_training(*tensors: torch.Tensor) -> bool:
+    """Whether a call on these tensors should prepare for a backward pass. An exported program may never have one."""
+    return bool(torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors) and not is_exporting())
+
+
 def _no_second_gradient(ctx: Any, *douts: torch.Tensor) -> None:
     raise RuntimeError("rowkit has no gradient of this op's gradient")
 
@@ -27,30 +37,30 @@ def _no_second_gradient(ctx: Any, *douts: torch.Tensor) -> None:
 def define(
     kernel: Kernel,
     fake: Kernel,
-    save: Callable[[Any, tuple[Any, ...]], None] = lambda ctx, inputs: None,
+    save: Callable[[Any, tuple[Any, ...], Any], None] = lambda ctx, inputs, output: None,
     backward: Callable[..., Any] = _no_second_gradient,
-    eager: Kernel | None = None,
 ) -> Kernel:
     """Register `kernel` as `rowkit::<its name>`, and return a function that calls it with positional arguments.
 
-    `fake` gives an empty result. `save(ctx, inputs)` keeps what `backward(ctx, dout)` needs. `eager(ctx, *inputs)`
-    replaces the kernel in eager calls that need a gradient, and may keep more.
+    `fake` gives an empty result. `save(ctx, inputs, output)` keeps what `backward(ctx, *douts)` needs. It gives every
+    tensor to `ctx.save_for_backward`, which is all that checkpointing, offloading and FSDP look after.
     """
     name = kernel.__name__
     # An op that checks ids waits for the GPU, which a CUDA graph cannot record.
     registered = torch.library.custom_op(f"rowkit::{name}", kernel, mutates_args=(), tags=(torch.Tag.cudagraph_unsafe,))
     registered.register_fake(fake)
-    registered.register_autograd(backward, setup_context=lambda ctx, inputs, output: save(ctx, inputs))
+    registered.register_autograd(backward, setup_context=save)
     op = getattr(torch.ops.rowkit, name).default
 
-    def forward(ctx: Any, *inputs: Any) -> torch.Tensor:
-        save(ctx, inputs)
-        return eager(ctx, *inputs) if eager else kernel(*inputs)
+    def forward(ctx: Any, *inputs: Any) -> Any:
+        output = kernel(*inputs)
+        save(ctx, inputs, output)
+        return output
 
     methods = {"forward": staticmethod(forward), "backward": staticmethod(backward)}
     function: Any = type(f"Rowkit{name.title().replace('_', '')}", (torch.autograd.Function,), methods)
 
-    def call(*inputs: Any) -> torch.Tensor:
+    def call(*inputs: Any) -> Any:
         if torch.compiler.is_compiling() or torch._C._len_torch_dispatch_stack():
             return op(*inputs)
         if forward_ad._current_level >= 0:
@@ -84,7 +94,14 @@ def empty_gradient(shape: Any, like: torch.Tensor, dtype: torch.dtype, sparse: b
     return torch.sparse_coo_tensor(indices, values, shape, is_coalesced=True, check_invariants=False)
 
 
-def keep_ids_and_shape(ctx: Any, inputs: tuple[Any, ...]) -> None:
+def unshared(tensor: torch.Tensor | None) -> torch.Tensor | None:
+    """An input to save: itself, or a copy if NumPy may share its memory, since autograd would not see a write there."""
+    if tensor is None or type(tensor) not in PLAIN_TYPES or tensor.requires_grad:
+        return tensor
+    return tensor if tensor.untyped_storage().resizable() else tensor.clone()
+
+
+def keep_ids_and_shape(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
     """The `save` of an op on `(x, ids, *options)` whose gradient does not need the values of `x`."""
-    ctx.save_for_backward(inputs[1])
+    ctx.save_for_backward(unshared(inputs[1]))
     ctx.shape, ctx.options = inputs[0].shape, inputs[2:]

@@ -1,9 +1,10 @@
 """The registered gather, scatters, segment reduction and one-hot. Each has its kernel, its fake and its gradient.
 
-A backward op cannot be handed rowkit's tape, so where it has no formula of one op it records the forward op again.
+No tape of rowkit's outlasts a kernel, so a backward op that has no formula of one op records the forward op again.
+A minimum or maximum that will be differentiated also gives masks of its winners, which are all that its gradient needs.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -12,16 +13,40 @@ from torch import Tensor
 import rowkit as rk
 
 from ._bridge import dtype_name, on_stream, to_rowkit, to_sparse, to_torch
-from ._dispatch import define, empty_gradient, keep_ids_and_shape, outline
+from ._dispatch import define, empty_gradient, is_training, keep_ids_and_shape, outline, unshared
 
 # rowkit checks the options that the schemas call strings.
 _rk: Any = rk
+
+_EXTREMES = ("min", "max")
 
 
 def _axis(name: str, axis: int, ndim: int) -> int:
     if not -ndim <= axis < ndim:
         raise ValueError(f"{name}: axis {axis} is outside [{-ndim}, {ndim})")
     return axis % ndim
+
+
+def _with_winners(function: Callable[..., rk.Tensor], *contenders: Tensor) -> tuple[Tensor, ...]:
+    """The minima or maxima that `function` takes of some tensors, and for each of those a mask of where it won."""
+    inputs = tuple(map(to_rowkit, contenders))
+    result, pullback = rk.vjp(lambda: function(*inputs), inputs)
+    return to_torch(result), *(to_torch(share != 0) for share in pullback(rk.ones_like(result)))
+
+
+def widened(dtype: torch.dtype) -> torch.dtype:
+    """The type in which rowkit sums and divides floats."""
+    return torch.promote_types(dtype, torch.float32)
+
+
+def divide_rows(rows: Tensor, counts: Tensor) -> Tensor:
+    """Divide each row by its count, which is never rounded to 16 bits. The shape of `counts` begins that of `rows`."""
+    divisors = counts.view((*counts.shape, *[1] * (rows.dim() - counts.dim()))).to(widened(rows.dtype))
+    return (rows / divisors).to(rows.dtype)
+
+
+def _mask_like(tensor: Tensor) -> Tensor:
+    return tensor.new_empty(tensor.shape, dtype=torch.bool)
 
 
 # ---- gather ----
@@ -80,9 +105,9 @@ def _fake_scatter(x: Tensor, *others: Any) -> Tensor:
     return x.new_empty(x.shape)
 
 
-def _save_index_add(ctx: Any, inputs: tuple[Any, ...]) -> None:
+def _save_index_add(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
     _, ids, _, ctx.axis, ctx.bounds = inputs
-    ctx.save_for_backward(ids)
+    ctx.save_for_backward(unshared(ids))
 
 
 def _index_add_gradients(ctx: Any, dout: Tensor) -> tuple[Tensor | None, ...]:
@@ -101,19 +126,53 @@ def scatter(x: Tensor, ids: Tensor, y: Tensor, axis: int, reduce: str, bounds: s
         return to_torch(_rk.scatter(to_rowkit(x), to_rowkit(ids), to_rowkit(y), axis, reduce=reduce, bounds=bounds))
 
 
+def _apart_from(x: Tensor, y: Tensor) -> Tensor:
+    """`y`, or a copy if it may be a view of `x`, since a tape must be able to tell the two apart."""
+    return y.clone() if y.untyped_storage().data_ptr() == x.untyped_storage().data_ptr() else y
+
+
+def scatter_with_winners(
+    x: Tensor, ids: Tensor, y: Tensor, axis: int, reduce: str, bounds: str
+) -> tuple[Tensor, Tensor, Tensor]:
+    with on_stream(x.device):
+        places, options = to_rowkit(ids), {"reduce": reduce, "bounds": bounds}
+        result, x_won, y_won = _with_winners(
+            lambda x, y: _rk.scatter(x, places, y, axis, **options), x, _apart_from(x, y)
+        )
+        return result, x_won, y_won
+
+
+def _fake_scatter_with_winners(x: Tensor, ids: Tensor, y: Tensor, *options: Any) -> tuple[Tensor, ...]:
+    return _fake_scatter(x), _mask_like(x), _mask_like(y)
+
+
 def scatter_needs_values(reduce: str) -> bool:
-    return reduce not in ("set", "sum", "add")
+    return reduce in ("prod", "mul")
 
 
-def _save_scatter(ctx: Any, inputs: tuple[Any, ...]) -> None:
+def _save_scatter(ctx: Any, inputs: tuple[Any, ...], output: Tensor | tuple[Tensor, ...]) -> None:
     x, ids, y, ctx.axis, ctx.reduce, ctx.bounds = inputs
     ctx.shapes = x.shape, y.shape
-    ctx.save_for_backward(ids, *((x, y) if scatter_needs_values(ctx.reduce) else ()))
+    needed: Sequence[Tensor | None] = ()
+    if ctx.reduce in _EXTREMES:
+        needed = (output if isinstance(output, tuple) else _call_scatter_with_winners(*inputs))[1:]
+    elif scatter_needs_values(ctx.reduce):
+        needed = unshared(x), unshared(y)
+    ctx.save_for_backward(unshared(ids), *needed)
 
 
-def _scatter_gradients(ctx: Any, dout: Tensor) -> tuple[Tensor | None, ...]:
+def _scatter_extreme_gradients(ctx: Any, dout: Tensor) -> tuple[Tensor | None, ...]:
+    ids, x_won, y_won = ctx.saved_tensors
+    dx = dout.where(x_won, 0) if ctx.needs_input_grad[0] else None
+    dy = call_gather(dout, ids, ctx.axis, 0, ctx.bounds, False).where(y_won, 0) if ctx.needs_input_grad[2] else None
+    return dx, None, dy, None, None, None
+
+
+def _scatter_gradients(ctx: Any, dout: Tensor, *unused: Tensor) -> tuple[Tensor | None, ...]:
     if ctx.reduce in ("sum", "add"):
         return *_index_add_gradients(ctx, dout), None
+    if ctx.reduce in _EXTREMES:
+        return _scatter_extreme_gradients(ctx, dout)
     ids, *values = ctx.saved_tensors
     x, y = values or (outline(shape, dout) for shape in ctx.shapes)
     inputs = dout, x, ids, y, ctx.axis, ctx.reduce, ctx.bounds
@@ -126,7 +185,7 @@ def scatter_backward(
     dout: Tensor, x: Tensor, ids: Tensor, y: Tensor, axis: int, reduce: str, bounds: str, for_y: bool
 ) -> Tensor:
     with on_stream(dout.device):
-        inputs = to_rowkit(x), to_rowkit(ids), to_rowkit(y)
+        inputs = to_rowkit(x), to_rowkit(ids), to_rowkit(_apart_from(x, y))
         _, pullback = rk.vjp(lambda: _rk.scatter(*inputs, axis, reduce=reduce, bounds=bounds), inputs[2 * for_y])
         return to_torch(pullback(to_rowkit(dout))).contiguous()
 
@@ -135,8 +194,15 @@ def _fake_scatter_backward(dout: Tensor, x: Tensor, ids: Tensor, y: Tensor, *opt
     return dout.new_empty((y if options[-1] else x).shape)
 
 
-call_scatter = define(scatter, _fake_scatter, _save_scatter, _scatter_gradients)
+_call_scatter = define(scatter, _fake_scatter, _save_scatter, _scatter_gradients)
+_call_scatter_with_winners = define(scatter_with_winners, _fake_scatter_with_winners, _save_scatter, _scatter_gradients)
 call_scatter_backward = define(scatter_backward, _fake_scatter_backward)
+
+
+def call_scatter(x: Tensor, ids: Tensor, y: Tensor, axis: int, reduce: str, bounds: str) -> Tensor:
+    if reduce in _EXTREMES and is_training(x, y):
+        return _call_scatter_with_winners(x, ids, y, axis, reduce, bounds)[0]
+    return _call_scatter(x, ids, y, axis, reduce, bounds)
 
 
 # ---- segment_reduce ----
@@ -151,31 +217,46 @@ def _fake_segment_reduce(y: Tensor, ids: Tensor, num_segments: int, reduce: str,
     return y.new_empty((num_segments, *y.shape[ids.dim() :]))
 
 
-def _save_segment_reduce(ctx: Any, inputs: tuple[Any, ...]) -> None:
-    y, ids, _, ctx.reduce, ctx.bounds = inputs
-    ctx.shape = y.shape
-    ctx.save_for_backward(ids, y if ctx.reduce in ("min", "max") else None)
+def segment_reduce_with_winners(
+    y: Tensor, ids: Tensor, num_segments: int, reduce: str, bounds: str
+) -> tuple[Tensor, Tensor]:
+    with on_stream(y.device):
+        labels, options = to_rowkit(ids), {"reduce": reduce, "bounds": bounds}
+        result, won = _with_winners(lambda y: _rk.segment_reduce(y, labels, num_segments, **options), y)
+        return result, won
 
 
-def _segment_reduce_gradients(ctx: Any, dout: Tensor) -> tuple[Tensor | None, ...]:
-    ids, y = ctx.saved_tensors
-    if ctx.reduce == "sum":
-        dy = call_gather(dout, ids, 0, 0, ctx.bounds, False)
-    else:
-        y = outline(ctx.shape, dout) if y is None else y
-        dy = call_segment_reduce_backward(dout, y, ids, ctx.reduce, ctx.bounds)
-    return dy, None, None, None, None
+def _fake_segment_reduce_with_winners(y: Tensor, *others: Any) -> tuple[Tensor, Tensor]:
+    return _fake_segment_reduce(y, *others), _mask_like(y)
 
 
-def segment_reduce_backward(dout: Tensor, y: Tensor, ids: Tensor, reduce: str, bounds: str) -> Tensor:
-    with on_stream(dout.device):
-        inputs = to_rowkit(y), to_rowkit(ids), len(dout)
-        _, pullback = rk.vjp(lambda: _rk.segment_reduce(*inputs, reduce=reduce, bounds=bounds), inputs[0])
-        return to_torch(pullback(to_rowkit(dout))).contiguous()
+def _save_segment_reduce(ctx: Any, inputs: tuple[Any, ...], output: Tensor | tuple[Tensor, ...]) -> None:
+    _, ids, _, ctx.reduce, ctx.bounds = inputs
+    won = None
+    if ctx.reduce in _EXTREMES:
+        won = (output if isinstance(output, tuple) else _call_segment_reduce_with_winners(*inputs))[1]
+    ctx.save_for_backward(unshared(ids), won)
 
 
-call_segment_reduce = define(segment_reduce, _fake_segment_reduce, _save_segment_reduce, _segment_reduce_gradients)
-call_segment_reduce_backward = define(segment_reduce_backward, lambda dout, y, *others: dout.new_empty(y.shape))
+def _segment_reduce_gradients(ctx: Any, dout: Tensor, *unused: Tensor) -> tuple[Tensor | None, ...]:
+    ids, won = ctx.saved_tensors
+    if ctx.reduce == "mean":
+        counts = call_segment_reduce(torch.ones_like(ids, dtype=torch.int64), ids, dout.shape[0], "sum", ctx.bounds)
+        dout = divide_rows(dout, counts.clamp(min=1))
+    dy = call_gather(dout, ids, 0, 0, ctx.bounds, False)
+    return dy if won is None else dy.where(won, 0), None, None, None, None
+
+
+_call_segment_reduce = define(segment_reduce, _fake_segment_reduce, _save_segment_reduce, _segment_reduce_gradients)
+_call_segment_reduce_with_winners = define(
+    segment_reduce_with_winners, _fake_segment_reduce_with_winners, _save_segment_reduce, _segment_reduce_gradients
+)
+
+
+def call_segment_reduce(y: Tensor, ids: Tensor, num_segments: int, reduce: str, bounds: str) -> Tensor:
+    if reduce in _EXTREMES and is_training(y):
+        return _call_segment_reduce_with_winners(y, ids, num_segments, reduce, bounds)[0]
+    return _call_segment_reduce(y, ids, num_segments, reduce, bounds)
 
 
 # ---- one_hot ----

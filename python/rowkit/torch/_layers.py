@@ -6,7 +6,8 @@ import torch
 from torch import Tensor, nn
 
 from . import _arguments
-from ._dispatch import PLAIN_TYPES, is_transformed
+from ._bridge import check_storage
+from ._dispatch import PLAIN_TYPES, is_exporting, is_transformed
 from ._indexing import call_checked_ids
 from ._tables import call_bag, call_embedding
 
@@ -20,7 +21,7 @@ def _is_for_rowkit(weight: Tensor, input: Tensor) -> bool:
     """False where only PyTorch's own op will do: to export or transform it, or on tensors that rowkit cannot read."""
     if type(weight) not in PLAIN_TYPES or type(input) not in PLAIN_TYPES or input.is_nested:
         return False
-    if weight.dtype not in _DTYPES or weight.dim() != 2 or torch.compiler.is_exporting() or is_transformed():
+    if weight.dtype not in _DTYPES or weight.dim() != 2 or is_exporting() or is_transformed():
         return False
     if weight.is_cuda:
         return _HAS_CUDA and (torch.compiler.is_compiling() or not torch.cuda.is_current_stream_capturing())
@@ -33,6 +34,8 @@ def _padding_id(padding_idx: int | None, weight: Tensor) -> int | None:
 
 
 def _renormalize(weight: Tensor, ids: Tensor, max_norm: float, norm_type: float) -> None:
+    if not torch.compiler.is_compiling():
+        check_storage(weight)
     torch.embedding_renorm_(weight.detach(), call_checked_ids(ids, weight.shape[0]), max_norm, norm_type)
 
 
@@ -85,21 +88,15 @@ def _with_last_offset(offsets: Tensor, num_ids: int) -> Tensor:
 
 def _pool(layer: EmbeddingBag, table: Tensor, input: Tensor, offsets: Any, weights: Any) -> Tensor:
     _check_mode(layer, weights is not None)
-    ids, padding_id, sparse = _arguments.ids(input, table), _padding_id(layer.padding_idx, table), layer.sparse
+    ids, padding_id = _arguments.ids(input, table), _padding_id(layer.padding_idx, table)
     if offsets is not None:
         offsets = _arguments.ids(offsets, table)
         offsets = offsets if layer.include_last_offset else _with_last_offset(offsets, ids.numel())
     if weights is not None:
-        weights = _arguments.values(weights, table)
+        weights = _arguments.weights(weights, table)
     if layer.max_norm is not None:
         _renormalize(table, ids, layer.max_norm, layer.norm_type)
-        if layer.mode == "max":
-            # The gradient reads the rows, and the layer's next call may write the table before then.
-            table = call_embedding(table, ids.flatten(), padding_id, False, sparse)
-            places = torch.arange(ids.numel(), device=ids.device).view(ids.shape)
-            ids = places if padding_id is None else places.masked_fill(ids.long() == padding_id, -1)
-            padding_id, sparse = -1, False
-    options = layer.mode, padding_id, "raise", None, layer.scale_grad_by_freq, sparse
+    options = layer.mode, padding_id, "raise", None, layer.scale_grad_by_freq, layer.sparse
     return call_bag(table, ids, offsets, weights, *options)
 
 

@@ -1,6 +1,6 @@
 """The registered lookup and bag, whose gradients for the table are rows: sparse, or spread over zeros."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -10,8 +10,8 @@ import rowkit as rk
 from rowkit import _core
 
 from ._bridge import dtype_name, on_stream, to_rowkit, to_sparse, to_torch
-from ._dispatch import define, empty_gradient, keep_ids_and_shape, outline
-from ._indexing import call_gather, call_segment_reduce
+from ._dispatch import define, empty_gradient, is_training, keep_ids_and_shape, unshared
+from ._indexing import call_gather, call_segment_reduce, divide_rows, widened
 
 
 def _divide_by_frequency(rows: rk.RowTensor, ids: Tensor) -> rk.RowTensor:
@@ -52,8 +52,9 @@ def embedding_backward(
     dout: Tensor, ids: Tensor, shape: Sequence[int], padding_id: int | None, by_frequency: bool, sparse: bool
 ) -> Tensor:
     with on_stream(dout.device):
-        terms = to_rowkit(dout.reshape(ids.numel(), *shape[1:]))
-        rows = rk.RowTensor(to_rowkit(ids.reshape(-1)), terms, shape).coalesce()
+        # A frequent id's sum may not fit 16 bits until it has been divided.
+        terms = to_rowkit(dout.to(widened(dout.dtype)) if by_frequency else dout).reshape(ids.numel(), *shape[1:])
+        rows = rk.RowTensor(to_rowkit(ids).reshape(-1), terms, shape).coalesce()
         if padding_id is not None:
             kept = to_rowkit((to_torch(rows.indices) != padding_id).nonzero())[:, 0]
             rows = rk.RowTensor(rows.indices[kept], rows.values[kept], shape)
@@ -69,7 +70,7 @@ def _embedding_second_gradients(ctx: Any, dout: Tensor) -> tuple[Tensor | None, 
     rows = call_gather(dout.to_dense(), ids, 0, 0, "raise", False)
     if by_frequency:
         counts = call_segment_reduce(torch.ones_like(ids, dtype=torch.int64), ids, shape[0], "sum", "raise")
-        rows = rows / call_gather(counts, ids, 0, 0, "raise", False)[..., None]
+        rows = divide_rows(rows, call_gather(counts, ids, 0, 0, "raise", False))
     if padding_id is not None:
         rows = rows.masked_fill((ids.long() == padding_id)[..., None], 0)
     return rows, *[None] * 5
@@ -83,31 +84,31 @@ call_embedding_backward = define(
 
 # ---- embedding_bag ----
 
-_TABLE, _WEIGHTS = 0, 3
 
-
-def _operands(*tensors: Tensor | None) -> list[Any]:
-    return [None if tensor is None else to_rowkit(tensor) for tensor in tensors]
-
-
-def _bag(operands: list[Any], mode: Any, padding_id: int | None, bounds: Any, dtype: torch.dtype | None) -> rk.Tensor:
-    table, ids, offsets, weights = operands
-    name = None if dtype is None else dtype_name(dtype)
-    return rk.embedding_bag(
-        table, ids, offsets, mode=mode, weights=weights, padding_id=padding_id, bounds=bounds, dtype=name
+def _on_bags(
+    function: Callable[..., Any],
+    data: Tensor,
+    ids: Tensor,
+    offsets: Tensor | None,
+    weights: Tensor | None,
+    mode: str,
+    padding_id: int | None,
+    bounds: str,
+    dtype: torch.dtype | None,
+    **others: Any,
+) -> Any:
+    """Call one of rowkit's functions on bags. `data` is the table, or the gradient of the bags."""
+    return function(
+        to_rowkit(data),
+        to_rowkit(ids),
+        None if offsets is None else to_rowkit(offsets),
+        weights=None if weights is None else to_rowkit(weights),
+        mode=mode,
+        padding_id=padding_id,
+        bounds=bounds,
+        dtype=None if dtype is None else dtype_name(dtype),
+        **others,
     )
-
-
-def _record_bag(operands: list[Any], wanted: Sequence[int], *options: Any) -> tuple[rk.Tensor, _core.Tape]:
-    """The bags, and a tape that gives the gradients of the operands at the places `wanted`."""
-    tape = _core.begin_tape(tuple([operands[place] for place in wanted]))
-    try:
-        bags = _bag(operands, *options)
-        tape.end((bags,))
-    except BaseException:
-        tape.abandon()
-        raise
-    return bags, tape
 
 
 def embedding_bag(
@@ -123,7 +124,7 @@ def embedding_bag(
     sparse: bool,
 ) -> Tensor:
     with on_stream(table.device):
-        return to_torch(_bag(_operands(table, ids, offsets, weights), mode, padding_id, bounds, dtype))
+        return to_torch(_on_bags(rk.embedding_bag, table, ids, offsets, weights, mode, padding_id, bounds, dtype))
 
 
 def _fake_bag(table: Tensor, ids: Tensor, offsets: Tensor | None, weights: Tensor | None, *options: Any) -> Tensor:
@@ -131,50 +132,7 @@ def _fake_bag(table: Tensor, ids: Tensor, offsets: Tensor | None, weights: Tenso
     return table.new_empty((num_bags, *table.shape[1:]), dtype=options[3])
 
 
-def _save_bag(ctx: Any, inputs: tuple[Any, ...]) -> None:
-    table, ids, offsets, weights = inputs[:4]
-    needs_values = inputs[4] == "max" or (weights is not None and weights.requires_grad)
-    ctx.save_for_backward(table if needs_values else None, ids, offsets, weights)
-    ctx.shape, ctx.dtype, ctx.options, ctx.recording = table.shape, table.dtype, inputs[4:], None
-
-
-def _wanted(ctx: Any) -> list[int]:
-    return [place for place in (_TABLE, _WEIGHTS) if ctx.needs_input_grad[place]]
-
-
-def _eager_bag(ctx: Any, *inputs: Any) -> Tensor:
-    """Keep rowkit's tape, so that the backward pass need not run the bag again."""
-    with on_stream(inputs[_TABLE].device):
-        ctx.recording = _record_bag(_operands(*inputs[:4]), _wanted(ctx), *inputs[4:8])
-        return to_torch(ctx.recording[0])
-
-
-def _pull_back(recording: tuple[rk.Tensor, _core.Tape], dout: Tensor) -> tuple[Any, ...]:
-    bags, tape = recording
-    return tape.backward((bags,), (to_rowkit(dout),))
-
-
-def _bag_gradients(ctx: Any, dout: Tensor) -> tuple[Tensor | None, ...]:
-    table, ids, offsets, weights = ctx.saved_tensors
-    # The tape holds the bags' memory, so it serves one pass. Autograd cannot see into it, for a second gradient.
-    recording, ctx.recording = ctx.recording, None
-    gradients: list[Tensor | None] = [None] * 10
-    if recording is None or torch.is_grad_enabled() or type(dout) is not Tensor:
-        table = outline(ctx.shape, dout, ctx.dtype) if table is None else table
-        for place in _wanted(ctx):
-            gradients[place] = call_bag_backward(dout, table, ids, offsets, weights, *ctx.options, place == _WEIGHTS)
-        return tuple(gradients)
-    with on_stream(dout.device):
-        for place, gradient in zip(_wanted(ctx), _pull_back(recording, dout), strict=True):
-            is_table = place == _TABLE
-            gradients[place] = (
-                _table_gradient(gradient, ids, ctx.dtype, *ctx.options[4:]) if is_table else to_torch(gradient)
-            )
-    return tuple(gradients)
-
-
-def embedding_bag_backward(
-    dout: Tensor,
+def embedding_bag_with_argmax(
     table: Tensor,
     ids: Tensor,
     offsets: Tensor | None,
@@ -185,20 +143,98 @@ def embedding_bag_backward(
     dtype: torch.dtype | None,
     by_frequency: bool,
     sparse: bool,
-    for_weights: bool,
+) -> tuple[Tensor, Tensor]:
+    """Max bags and their winners. They come from one op, so that a compiler cannot put off finding the winners."""
+    inputs = table, ids, offsets, weights, mode, padding_id, bounds, dtype
+    with on_stream(table.device):
+        return to_torch(_on_bags(rk.embedding_bag, *inputs)), to_torch(_on_bags(_core.embedding_bag_argmax, *inputs))
+
+
+def _fake_bag_with_argmax(*inputs: Any) -> tuple[Tensor, Tensor]:
+    bags = _fake_bag(*inputs)
+    return bags, torch.empty_like(bags, dtype=torch.int32)
+
+
+def _save_bag(ctx: Any, inputs: tuple[Any, ...], output: Tensor | tuple[Tensor, Tensor]) -> None:
+    table, ids, offsets, weights, mode = inputs[:5]
+    argmax = None
+    if mode == "max":
+        argmax = (output if isinstance(output, tuple) else _call_bag_with_argmax(*inputs))[1]
+    needs_table = weights is not None and weights.requires_grad
+    ctx.save_for_backward(table if needs_table else None, unshared(ids), unshared(offsets), unshared(weights), argmax)
+    ctx.num_rows, ctx.dtype, ctx.options = table.shape[0], table.dtype, inputs[4:]
+
+
+def _bag_gradients(ctx: Any, dout: Tensor, *unused: Tensor) -> tuple[Tensor | None, ...]:
+    table, ids, offsets, weights, argmax = ctx.saved_tensors
+    mode, padding_id, bounds, dtype, by_frequency, sparse = ctx.options
+    bags = ids, offsets, weights, mode, padding_id, bounds
+    dtable = dweights = None
+    if ctx.needs_input_grad[0]:
+        dtable = _call_bag_backward(dout, *bags, argmax, ctx.num_rows, ctx.dtype, by_frequency, sparse)
+    if ctx.needs_input_grad[3]:
+        dweights = _call_bag_weights_backward(dout, table, *bags, dtype)
+    return dtable, None, None, dweights, *[None] * 6
+
+
+def embedding_bag_backward(
+    dout: Tensor,
+    ids: Tensor,
+    offsets: Tensor | None,
+    weights: Tensor | None,
+    mode: str,
+    padding_id: int | None,
+    bounds: str,
+    argmax: Tensor | None,
+    num_rows: int,
+    table_dtype: torch.dtype,
+    by_frequency: bool,
+    sparse: bool,
 ) -> Tensor:
     with on_stream(dout.device):
-        operands, wanted = _operands(table, ids, offsets, weights), [_WEIGHTS if for_weights else _TABLE]
-        (gradient,) = _pull_back(_record_bag(operands, wanted, mode, padding_id, bounds, dtype), dout)
-        if for_weights:
-            return to_torch(gradient).contiguous()
-        return _table_gradient(gradient, ids, table.dtype, by_frequency, sparse)
+        if dout.dtype is not table_dtype:
+            dout = dout.to(widened(table_dtype))
+        inputs = dout, ids, offsets, weights, mode, padding_id, bounds, None
+        winners = None if argmax is None else to_rowkit(argmax)
+        rows = _on_bags(_core.embedding_bag_backward, *inputs, num_rows=num_rows, argmax=winners)
+        return _table_gradient(rows, ids, table_dtype, by_frequency, sparse)
 
 
-def _fake_bag_backward(dout: Tensor, table: Tensor, ids: Tensor, offsets: Any, weights: Any, *options: Any) -> Tensor:
-    sparse, for_weights = options[-2:]
-    return weights.new_empty(ids.shape) if for_weights else empty_gradient(table.shape, dout, table.dtype, sparse)
+def _fake_bag_backward(dout: Tensor, *others: Any) -> Tensor:
+    num_rows, table_dtype, _, sparse = others[-4:]
+    return empty_gradient((num_rows, *dout.shape[1:]), dout, table_dtype, sparse)
 
 
-call_bag = define(embedding_bag, _fake_bag, _save_bag, _bag_gradients, _eager_bag)
-call_bag_backward = define(embedding_bag_backward, _fake_bag_backward)
+def embedding_bag_weights_backward(
+    dout: Tensor,
+    table: Tensor,
+    ids: Tensor,
+    offsets: Tensor | None,
+    weights: Tensor,
+    mode: str,
+    padding_id: int | None,
+    bounds: str,
+    dtype: torch.dtype | None,
+) -> Tensor:
+    with on_stream(dout.device):
+        inputs = table, ids, offsets, weights, mode, padding_id, bounds, dtype
+        return to_torch(_on_bags(_core.embedding_bag_weights_backward, *inputs, dout=to_rowkit(dout)))
+
+
+def _fake_bag_weights_backward(
+    dout: Tensor, table: Tensor, ids: Tensor, offsets: Tensor | None, weights: Tensor, *options: Any
+) -> Tensor:
+    return weights.new_empty(ids.shape)
+
+
+_call_bag = define(embedding_bag, _fake_bag, _save_bag, _bag_gradients)
+_call_bag_with_argmax = define(embedding_bag_with_argmax, _fake_bag_with_argmax, _save_bag, _bag_gradients)
+_call_bag_backward = define(embedding_bag_backward, _fake_bag_backward)
+_call_bag_weights_backward = define(embedding_bag_weights_backward, _fake_bag_weights_backward)
+
+
+def call_bag(table: Tensor, ids: Tensor, offsets: Any, weights: Any, mode: str, *options: Any) -> Tensor:
+    """Takes the arguments of `embedding_bag`."""
+    if mode == "max" and is_training(table):
+        return _call_bag_with_argmax(table, ids, offsets, weights, mode, *options)[0]
+    return _call_bag(table, ids, offsets, weights, mode, *options)

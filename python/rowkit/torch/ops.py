@@ -86,13 +86,16 @@ def embedding_bag(
 ) -> _Tensor:
     """A row for each bag. `offsets` ends with `len(ids)`, and `sparse_grad` makes the table's gradient sparse.
 
+    `dtype` is the result's float type, into which a table of integers is pooled too.
+
     >>> embedding_bag(_torch.tensor([[1.0], [2.0], [4.0]]), [0, 2, 1], [0, 2, 2, 3]).tolist()
     [[5.0], [0.0], [2.0]]
     """
     table = _arguments.data(table)
     offsets = None if offsets is None else _arguments.ids(offsets, table)
-    weights = None if weights is None else _arguments.values(weights, table)
-    options = mode, padding_id, bounds, _arguments.dtype(dtype), False, bool(sparse_grad)
+    dtype = _arguments.dtype(dtype)
+    weights = None if weights is None else _arguments.weights(weights, table, dtype)
+    options = mode, padding_id, bounds, dtype, False, bool(sparse_grad)
     bags = _tables.call_bag(table, _arguments.ids(ids, table), offsets, weights, *options)
     return _deliver("embedding_bag", bags, out)
 

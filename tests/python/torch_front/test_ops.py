@@ -63,28 +63,44 @@ def test_results_are_rowkits_and_gradients_pass_gradcheck(case):
     assert torch.autograd.gradcheck(lambda *tensors: function(ops, *tensors), inputs)
 
 
-@pytest.mark.parametrize("name", ["gather", "gather by batch", "index_add", "scatter sum", "segment sum"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "gather",
+        "gather by batch",
+        "index_add",
+        "scatter sum",
+        "scatter max",
+        "segment sum",
+        "segment mean",
+        "segment min",
+    ],
+)
 def test_second_gradients(name):
     function, *inputs = CASES[name]
     assert torch.autograd.gradgradcheck(lambda *tensors: function(ops, *tensors), inputs)
 
 
 BAG = (X, IDS.flatten(), OFFSETS, WEIGHTS, "mean", 3, "raise", None, False, False)
-ONE, DOUT = torch.tensor(1.0), Y.detach()
+FROZEN_BAG = (X.detach(), *BAG[1:3], WEIGHTS.detach(), *BAG[4:])
+ONE, DOUT, DBAGS = torch.tensor(1.0), Y.detach(), torch.ones(3, 2, dtype=torch.float64)
 REGISTERED = {
     "gather": (floats(2, 5, 2), IDS, 1, 1, "raise", False),
     "gather_backward": (Y, IDS, [5, 2], 0, 0, "raise", False),
     "index_add": (floats(2, 5).detach().t().requires_grad_(), IDS, Y, 0, "raise"),
     "scatter": (X, IDS, Y, 0, "max", "raise"),
+    "scatter_with_winners": (X, IDS, Y, 0, "max", "raise"),
     "scatter_backward": (X.detach(), X.detach(), IDS, DOUT, 0, "set", "raise", True),
     "segment_reduce": (Y, IDS, 5, "mean", "raise"),
-    "segment_reduce_backward": (X.detach(), DOUT, IDS, "max", "raise"),
+    "segment_reduce_with_winners": (Y, IDS, 5, "min", "raise"),
     "one_hot": (IDS, 5, ONE, -ONE, 1, "raise"),
     "checked_ids": (IDS, 5),
     "embedding": (X, IDS, 3, True, False),
     "embedding_backward": (Y, IDS, [5, 2], 3, True, False),
     "embedding_bag": BAG,
-    "embedding_bag_backward": (torch.ones(3, 2).double(), X.detach(), *BAG[1:3], WEIGHTS.detach(), *BAG[4:], True),
+    "embedding_bag_with_argmax": (X, IDS, None, None, "max", *BAG[5:]),
+    "embedding_bag_backward": (DBAGS, *FROZEN_BAG[1:7], None, 5, torch.float64, False, False),
+    "embedding_bag_weights_backward": (DBAGS, *FROZEN_BAG[:8]),
 }
 
 
