@@ -183,7 +183,7 @@ def load_vectors(path: Path) -> tuple[list[str], Vectors, list[str]]:
     metadata = rk.load_metadata(path)
     if metadata.get("format") != FILE_FORMAT:
         raise ValueError(f"{path}: its format is {metadata.get('format')!r}, and --save writes {FILE_FORMAT!r}")
-    words, table = metadata.get("words", "").split(), rk.load(path, mmap=True).get("vectors")
+    words, table = metadata.get("words", "").split(), rk.load(path).get("vectors")
     if table is None or len(table.shape) != 2 or len(table) != len(words):
         raise ValueError(f"{path}: it does not have a vector for each of its {len(words):,} words")
     if isinstance(table, rk.QuantizedTable):

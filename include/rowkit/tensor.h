@@ -87,8 +87,12 @@ typedef struct rk_tensor_spec {
 
 /* A row-major tensor on the host over the bytes of a file from `offset` on. `file` is a descriptor that is open for
  * reading, and may then be closed. Pages are read as they are used, and a lookup or a bag asks for all of its rows
- * before it waits for any. Writing to the tensor never changes the file. The file must not shrink while it is mapped.
- */
+ * before it waits for any. Writing to the tensor never changes the file. If the process has no mapping or descriptor
+ * to spare, the bytes are read into memory instead.
+ *
+ * Once the file has been written to or truncated, ops on the tensor and rk_tensor_read give RK_ERROR_STATE. Reads
+ * through rk_tensor_data are not checked. The library keeps one descriptor for each mapped file, and the first call
+ * installs a handler for SIGBUS, which passes on every signal but a fault of an op in a mapped file. */
 RK_API rk_status rk_map_file(const rk_tensor_spec *spec, int file, int64_t offset, rk_tensor **result);
 
 /* A row-major tensor with unspecified contents, aligned to 64 bytes like every tensor that the library allocates. */

@@ -1,6 +1,8 @@
 /* The buffer protocol, through which NumPy and the library see each other's memory. */
 #include "binding.h"
 
+#include "core/mapping.h"
+
 static const char *const formats[] = {
     [RK_BOOL] = "?",    [RK_INT8] = "b",    [RK_INT16] = "h",   [RK_INT32] = "i",  [RK_INT64] = "l",
     [RK_UINT8] = "B",   [RK_UINT16] = "H",  [RK_UINT32] = "I",  [RK_UINT64] = "L", [RK_FLOAT16] = "e",
@@ -130,6 +132,10 @@ int rkpy_get_buffer(PyObject *self, Py_buffer *view, int flags) {
     const char *problem = why_not(tensor, view, flags);
     if (problem) {
         PyErr_SetString(PyExc_BufferError, problem);
+        return -1;
+    }
+    if (rki_check_mapping("numpy", tensor) != RK_OK) {
+        PyErr_Format(PyExc_RuntimeError, "%s", rk_last_error());
         return -1;
     }
     view->obj = Py_NewRef(self);

@@ -46,8 +46,10 @@ typedef struct rkpy_call {
     const rkpy_signature *signature;
     PyObject *args[RKPY_MAX_PARAMETERS]; /* NULL where one was not given */
     struct rkpy_buffer *buffers;
-    rk_device device;         /* where lists go: that of the latest operand on a GPU */
-    PyThreadState *suspended; /* set while the GIL is released */
+    rk_device device;                 /* where lists go: that of the latest operand on a GPU */
+    PyThreadState *suspended;         /* set while the GIL is released */
+    struct rkpy_call *next_suspended; /* these two are valid meanwhile */
+    uint64_t serial;
     rki_scope scope;
 } rkpy_call;
 
@@ -101,6 +103,9 @@ rk_tensor *rkpy_hold(rkpy_call *call, rk_tensor *tensor);
 void rkpy_leave_python(rkpy_call *call);
 rk_status rkpy_return_to_python(rkpy_call *call, rk_status status);
 void rkpy_release_gil(void);
+
+/* A list with a unique number for each call that another thread is in the middle of. */
+PyObject *rkpy_calls_in_other_threads(PyObject *module, PyObject *unused);
 
 /* Evaluates an expression that calls the library and gives a status. */
 #define RKPY_STEP(call, ...)                                                                                           \
@@ -271,6 +276,6 @@ int rkpy_set_item(PyObject *self, PyObject *key, PyObject *value);
 extern PyType_Spec rkpy_handle_spec, rkpy_dense_spec, rkpy_tape_spec, rkpy_graph_spec;
 extern PyMethodDef rkpy_indexing_functions[], rkpy_scatter_functions[], rkpy_dense_functions[], rkpy_shape_functions[],
     rkpy_making_functions[], rkpy_handle_functions[], rkpy_device_functions[], rkpy_dlpack_functions[],
-    rkpy_table_functions[], rkpy_training_functions[], rkpy_graph_functions[];
+    rkpy_table_functions[], rkpy_training_functions[], rkpy_graph_functions[], rkpy_file_functions[];
 
 #endif

@@ -1,6 +1,8 @@
 /* The life of a call: matching arguments, the GIL, and turning failures into exceptions. */
 #include "binding.h"
 
+#include <pthread.h>
+
 struct rkpy_buffer {
     struct rkpy_buffer *next;
     max_align_t data[];
@@ -94,19 +96,60 @@ rk_tensor *rkpy_hold(rkpy_call *call, rk_tensor *tensor) {
 /* The call that is inside the library on this thread. */
 static _Thread_local rkpy_call *running;
 
+/* The calls that have released the GIL, which guards this list. The newest is first. */
+static rkpy_call *suspended_calls;
+
+/* The child of a fork has none of the threads that made them. */
+static void forget_suspended_calls(void) {
+    suspended_calls = NULL;
+}
+
+__attribute__((constructor)) static void set_up_calls(void) {
+    pthread_atfork(NULL, NULL, forget_suspended_calls);
+}
+
+PyObject *rkpy_calls_in_other_threads(PyObject *module, PyObject *unused) {
+    (void)module, (void)unused;
+    PyObject *serials = PyList_New(0);
+    for (const rkpy_call *call = suspended_calls; call && serials; call = call->next_suspended) {
+        if (call->suspended == PyThreadState_Get())
+            continue;
+        PyObject *serial = PyLong_FromUnsignedLongLong(call->serial);
+        if (!serial || PyList_Append(serials, serial) < 0)
+            Py_CLEAR(serials);
+        Py_XDECREF(serial);
+    }
+    return serials;
+}
+
 void rkpy_leave_python(rkpy_call *call) {
     running = call;
 }
 
 void rkpy_release_gil(void) {
-    if (running && !running->suspended)
-        running->suspended = PyEval_SaveThread();
+    static uint64_t last_serial;
+    if (!running || running->suspended)
+        return;
+    running->serial = ++last_serial;
+    running->next_suspended = suspended_calls;
+    running->suspended = PyThreadState_Get();
+    suspended_calls = running;
+    PyEval_SaveThread();
+}
+
+static void take_gil_back(rkpy_call *call) {
+    PyEval_RestoreThread(call->suspended);
+    rkpy_call **link = &suspended_calls;
+    while (*link && *link != call)
+        link = &(*link)->next_suspended;
+    if (*link)
+        *link = call->next_suspended;
 }
 
 rk_status rkpy_return_to_python(rkpy_call *call, rk_status status) {
     running = NULL;
     if (call->suspended)
-        PyEval_RestoreThread(call->suspended);
+        take_gil_back(call);
     call->suspended = NULL;
     return status;
 }

@@ -1,6 +1,7 @@
 /* DLPack capsules, in both directions. The Python package speaks the protocol around them. */
 #include "binding.h"
 
+#include "core/mapping.h"
 #include "dlpack.h"
 
 #define LEGACY "dltensor"
@@ -166,6 +167,7 @@ static PyObject *to_capsule(RKPY_PARAMETERS) {
         rkpy_fail(&call, PyExc_BufferError, "the tensor cannot be shared without a copy, because %s", reason);
     if (reason || asked_for_copy)
         tensor = RKPY_DO(&call, rk_astype, tensor, RK_DTYPE_DEFAULT);
+    RKI_STEP(&call.scope, rki_check_mapping(signature.name, tensor));
     const int64_t stream = rkpy_int(&call, STREAM, DL_NO_STREAM);
     if (stream != DL_NO_STREAM) // NOLINTNEXTLINE(performance-no-int-to-ptr): DLPack passes a stream as an int.
         RKI_STEP(&call.scope, rk_tensor_share(tensor, (void *)(intptr_t)stream));

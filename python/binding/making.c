@@ -27,15 +27,6 @@ static PyObject *zeros(RKPY_PARAMETERS) {
     return rkpy_return(&call, RKPY_DO(&call, rk_zeros, &spec));
 }
 
-static PyObject *map_file(RKPY_PARAMETERS) {
-    static const rkpy_signature signature = {"load", 5, 5, {"shape", "dtype", "device", "file", "offset"}};
-    rkpy_call call;
-    rkpy_open(&call, &signature, RKPY_ARGUMENTS);
-    const rk_tensor_spec spec = spec_of(&call);
-    const int64_t file = rkpy_int(&call, OWN, 0), offset = rkpy_int(&call, OWN + 1, 0);
-    return rkpy_return(&call, RKPY_DO(&call, rk_map_file, &spec, (int)file, offset));
-}
-
 static PyObject *full(RKPY_PARAMETERS) {
     static const rkpy_signature signature = {"full", 4, 4, {"shape", "dtype", "device", "value"}};
     rkpy_call call;
@@ -142,17 +133,10 @@ static PyObject *to_dense(PyObject *module, PyObject *object) {
 }
 
 PyMethodDef rkpy_making_functions[] = {
-    RKPY_FUNCTION("empty", empty, NULL),
-    RKPY_FUNCTION("zeros", zeros, NULL),
-    RKPY_FUNCTION("full", full, NULL),
-    RKPY_FUNCTION("full_like", full_like, NULL),
-    RKPY_FUNCTION("normal", normal, NULL),
-    RKPY_FUNCTION("uniform", uniform, NULL),
-    RKPY_FUNCTION("convert", convert, NULL),
-    RKPY_FUNCTION("astype", astype, NULL),
-    RKPY_FUNCTION("rows", rows, NULL),
-    {"coalesce", coalesce, METH_O, NULL},
-    {"to_dense", to_dense, METH_O, NULL},
-    RKPY_FUNCTION("map_file", map_file, NULL),
-    {0},
+    RKPY_FUNCTION("empty", empty, NULL),     RKPY_FUNCTION("zeros", zeros, NULL),
+    RKPY_FUNCTION("full", full, NULL),       RKPY_FUNCTION("full_like", full_like, NULL),
+    RKPY_FUNCTION("normal", normal, NULL),   RKPY_FUNCTION("uniform", uniform, NULL),
+    RKPY_FUNCTION("convert", convert, NULL), RKPY_FUNCTION("astype", astype, NULL),
+    RKPY_FUNCTION("rows", rows, NULL),       {"coalesce", coalesce, METH_O, NULL},
+    {"to_dense", to_dense, METH_O, NULL},    {0},
 };

@@ -73,7 +73,7 @@ static bool fill(PyObject *module) {
     PyMethodDef *const tables[] = {rkpy_indexing_functions, rkpy_scatter_functions,  rkpy_dense_functions,
                                    rkpy_shape_functions,    rkpy_making_functions,   rkpy_handle_functions,
                                    rkpy_dlpack_functions,   rkpy_training_functions, rkpy_graph_functions,
-                                   rkpy_device_functions,   rkpy_table_functions};
+                                   rkpy_device_functions,   rkpy_table_functions,    rkpy_file_functions};
     const char *isa;
     if (rk_device_name(RK_CPU, &isa) != RK_OK) {
         PyErr_Format(PyExc_RuntimeError, "%s", rk_last_error());

@@ -1,13 +1,27 @@
-/* Files that are mapped into memory, copy-on-write. */
+/* Files that are mapped into memory, copy-on-write. Such memory changes if the file does, and faults if it shrinks. */
 #ifndef ROWKIT_CORE_MAPPING_H
 #define ROWKIT_CORE_MAPPING_H
 
 #include "core/tensor.h"
 
-/* Maps a tensor's bytes, of which there are some. */
-rk_status rki_tensor_from_file(const rki_spec *spec, int file, int64_t offset, rk_tensor **result);
+/* Maps a tensor's bytes, of which there are some. RK_ERROR_MEMORY means that there is no mapping to be had. */
+rk_status rki_map_tensor(const rki_spec *spec, int file, int64_t offset, rk_tensor **result);
 
-bool rki_is_mapped(const rk_tensor *tensor);
+/* Reads the same bytes into a new tensor. */
+rk_status rki_read_tensor(const rki_spec *spec, int file, int64_t offset, rk_tensor **result);
+
+static inline bool rki_is_mapped(const rk_tensor *tensor) {
+    return tensor->storage->mapping != NULL;
+}
+
+/* These two enclose code that reads or writes tensors, of which any may be NULL or unmapped. In between, a page that a
+ * file has lost reads as zeros. Each fails if a file has changed, and otherwise the second gives `status`. The second
+ * must be called even if the first fails. */
+rk_status rki_begin_mapped_access(const char *name, rk_tensor *const *tensors, int count);
+rk_status rki_end_mapped_access(const char *name, rk_tensor *const *tensors, int count, rk_status status);
+
+/* Fails if a dense tensor is over a file that has changed. It is for memory that is about to be handed out. */
+rk_status rki_check_mapping(const char *name, const rk_tensor *tensor);
 
 /* Asks the system to start reading rows of a slab of one matrix in a mapped tensor. RKI_SKIPPED is allowed. */
 void rki_request_rows(const rk_tensor *tensor, const rki_slab *slab, const int64_t *rows, int64_t count);

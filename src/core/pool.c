@@ -152,6 +152,7 @@ static void *work(void *argument) {
 static void start_workers(int wanted) {
     sigset_t all, saved;
     sigfillset(&all);
+    sigdelset(&all, SIGBUS); /* A fault with its signal blocked is fatal, and mapping.c recovers from this one. */
     pthread_sigmask(SIG_SETMASK, &all, &saved);
     pthread_t thread;
     // NOLINTBEGIN(performance-no-int-to-ptr): the argument is the worker's rank.

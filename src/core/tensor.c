@@ -136,6 +136,8 @@ rk_status rki_tensor_borrow(const rki_spec *spec, void *data, const rk_wrap_opti
     tensor->read_only = options->read_only;
     tensor->storage->release = options->release;
     tensor->storage->context = options->context;
+    if (rki_has_mappings() && tensor->size > 0)
+        tensor->storage->mapping = rki_mapping_at(data);
     *result = tensor;
     return RK_OK;
 }

@@ -3,6 +3,7 @@
 #define ROWKIT_CORE_TENSOR_H
 
 #include "core/backend.h"
+#include "core/mapped_ranges.h"
 
 #include <stdatomic.h>
 
@@ -14,6 +15,7 @@ typedef struct rki_storage {
     rki_block block;                /* zero if the memory is the caller's */
     void (*release)(void *context); /* for the caller's memory; may be NULL */
     void *context;
+    rki_mapping *mapping;              /* the mapped file that the memory lies in, or NULL */
     _Atomic bool is_exported;          /* the program has been given a writable pointer to it */
     _Atomic bool is_exported_attached; /* and that through a handle of lineage 0 */
 } rki_storage;

@@ -1,5 +1,6 @@
 #include "ops/chain.h"
 
+#include "core/mapping.h"
 #include "ops/operands.h"
 
 static int input_for(const rki_chained_call *calls, const rk_tensor *tensor, int ndim, rki_chain_job *job) {
@@ -26,6 +27,14 @@ static void add_links(const rki_chained_call *calls, int count, rki_chain_job *j
     job->ndim = rki_merge_axes(whole, job->operands, job->num_operands, job->shape);
 }
 
+static bool has_mapped_input(const rki_chained_call *calls, int count) {
+    for (int link = 0; link < count; link++)
+        for (int i = 0; i < calls[link].num_inputs; i++)
+            if (rki_is_mapped(calls[link].inputs[i]))
+                return true;
+    return false;
+}
+
 rk_status rki_try_chain(const rki_chained_call *calls, int count, rk_tensor **result) {
     const rki_chained_call *last = &calls[count - 1];
     const int num_links = count - last->linking.sums;
@@ -35,6 +44,9 @@ rk_status rki_try_chain(const rki_chained_call *calls, int count, rk_tensor **re
     for (int i = 0; i < num_links; i++)
         if (calls[i].sketch->size != size || size == 0)
             return RK_OK;
+    /* rki_apply checks that a mapped file has not changed, so such calls are left to run one by one. */
+    if (rki_has_mappings() && has_mapped_input(calls, count))
+        return RK_OK;
     rki_chain_job job;
     add_links(calls, num_links, &job);
     const rki_spec spec = rki_spec_of(last->sketch);

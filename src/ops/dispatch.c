@@ -1,5 +1,6 @@
 /* Applies ops: all that is common to them, from checking `out` to telling the observers. */
 #include "core/float_mode.h"
+#include "core/mapping.h"
 #include "ops/operands.h"
 
 /* An op with more takes no 0-d tensors, or takes them where they are. */
@@ -158,6 +159,29 @@ static rk_status execute(rki_scope *scope, const rki_call *call, rk_tensor **mad
     return op->run ? op->run(scope, call, *made) : RK_OK;
 }
 
+/* A file may change under an op as well as before it, so it is checked at both ends. */
+static __attribute__((noinline)) rk_status begin_mapped_access(const rki_call *call) {
+    const rk_status of_out = rki_begin_mapped_access(call->op->name, &call->out, 1);
+    const rk_status of_inputs = rki_begin_mapped_access(call->op->name, call->inputs, call->num_inputs);
+    return of_inputs != RK_OK ? of_inputs : of_out;
+}
+
+static __attribute__((noinline)) rk_status end_mapped_access(const rki_call *call, rk_status status) {
+    status = rki_end_mapped_access(call->op->name, &call->out, 1, status);
+    return rki_end_mapped_access(call->op->name, call->inputs, call->num_inputs, status);
+}
+
+static bool has_mapped_operand(const rki_call *call) {
+    if (!rki_has_mappings())
+        return false;
+    for (int i = 0; i <= call->num_inputs; i++) {
+        const rk_tensor *operand = i < call->num_inputs ? call->inputs[i] : call->out;
+        if (operand && !rki_is_rows(operand) && rki_is_mapped(operand))
+            return true;
+    }
+    return false;
+}
+
 rk_status rki_apply(const rki_call *call, rk_tensor **result) {
     if (!result && !call->out && !(call->op->flags & RKI_NO_RESULT))
         return RKI_FAIL(RK_ERROR_VALUE, "%s: the result pointer is NULL", call->op->name);
@@ -168,7 +192,13 @@ rk_status rki_apply(const rki_call *call, rk_tensor **result) {
     *list = NULL;
     const rki_float_mode mode = rki_enter_ieee();
     const bool deferred = rki_defer_checks();
-    const rk_status status = rki_resume_checks(deferred, rki_scope_close(&scope, execute(&scope, call, &made)));
+    const bool is_mapped = has_mapped_operand(call);
+    rk_status status = is_mapped ? begin_mapped_access(call) : RK_OK;
+    if (status == RK_OK)
+        status = execute(&scope, call, &made);
+    status = rki_resume_checks(deferred, rki_scope_close(&scope, status));
+    if (is_mapped)
+        status = end_mapped_access(call, status);
     rki_leave_ieee(mode);
     *list = first;
     if (status != RK_OK) {

@@ -65,8 +65,10 @@ rk_status rk_map_file(const rk_tensor_spec *asked, int file, int64_t offset, rk_
     memcpy(spec.shape, asked->shape, sizeof spec.shape);
     RKI_TRY(rki_check_spec("map_file", &spec));
     RKI_TRY(rki_find_backend("map_file", RK_CPU, &spec.backend));
-    return rki_product(spec.shape, 0, spec.ndim) ? rki_tensor_from_file(&spec, file, offset, result)
-                                                 : rki_tensor_new("map_file", &spec, result);
+    if (rki_product(spec.shape, 0, spec.ndim) == 0)
+        return rki_tensor_new("map_file", &spec, result);
+    const rk_status status = rki_map_tensor(&spec, file, offset, result);
+    return status == RK_ERROR_MEMORY ? rki_read_tensor(&spec, file, offset, result) : status;
 }
 
 static rk_status new_scalar(rk_dtype dtype, rk_tensor **result) {
@@ -149,8 +151,9 @@ rk_status rk_tensor_read(rk_tensor *tensor, void *buffer, size_t bytes) {
                         buffer ? bytes : 0);
     rki_scope scope;
     rki_scope_open(&scope);
+    RKI_STEP(&scope, rki_begin_mapped_access("read", &tensor, 1));
     const void *data = rki_data(rki_contiguous(&scope, tensor, tensor->dtype));
     if (bytes)
         RKI_STEP(&scope, rki_download(tensor->backend, buffer, data, bytes));
-    return rki_scope_close(&scope, RK_OK);
+    return rki_end_mapped_access("read", &tensor, 1, rki_scope_close(&scope, RK_OK));
 }

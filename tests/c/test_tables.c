@@ -1,6 +1,9 @@
 /* Quantised tables, and tables in files. */
 #include "check.h"
 
+#include <sys/resource.h>
+#include <unistd.h>
+
 static void test_a_callers_own_codes_are_read_in_place(void) {
     /* Two rows of three 4-bit codes, each followed by its scale and bias. */
     unsigned char rows[2][10] = {{0x21, 0x0f}, {0x50, 0x03}};
@@ -47,8 +50,37 @@ static void test_a_mapped_table_is_read_and_never_changes_its_file(void) {
     FAILS(RK_ERROR_INDEX, "is 5000", rk_gather(second, IDS(ROWS), NULL, &result));
 }
 
+static void test_a_mapped_table_is_refused_once_its_file_has_changed(void) {
+    const rk_tensor_spec spec = {.dtype = RK_FLOAT32, .ndim = 2, .shape = {4096, 2}};
+    FILE *file = tmpfile();
+    CHECK(file && ftruncate(fileno(file), sizeof(float[4096][2])) == 0);
+    rk_tensor *old = MAKE(rk_map_file, &spec, fileno(file), 0), *result;
+    CHECK(pwrite(fileno(file), (float[]){3, 4}, sizeof(float[2]), 0) == sizeof(float[2]));
+    FAILS(RK_ERROR_STATE, "overwritten", rk_gather(old, IDS(0), NULL, &result));
+
+    rk_tensor *fresh = MAKE(rk_map_file, &spec, fileno(file), 0);
+    CHECK(same(MAKE(rk_gather, fresh, IDS(0), NULL), tensor_of((float[]){3, 4}, RK_FLOAT32, 1, 2)));
+    CHECK(ftruncate(fileno(file), 0) == 0 && fclose(file) == 0);
+    static float values[4096][2];
+    FAILS(RK_ERROR_STATE, "truncated", rk_gather(fresh, IDS(4095), NULL, &result));
+    FAILS(RK_ERROR_STATE, "truncated", rk_tensor_read(fresh, values, sizeof values));
+}
+
+static void test_a_file_is_read_if_no_descriptor_can_be_spared(void) {
+    FILE *file = tmpfile();
+    struct rlimit limit;
+    CHECK(file && pwrite(fileno(file), (float[]){3, 4}, sizeof(float[2]), 4) == sizeof(float[2]));
+    CHECK(getrlimit(RLIMIT_NOFILE, &limit) == 0 && setrlimit(RLIMIT_NOFILE, &(struct rlimit){1, limit.rlim_max}) == 0);
+    const rk_tensor_spec spec = {.dtype = RK_FLOAT32, .ndim = 1, .shape = {2}};
+    rk_tensor *copy = MAKE(rk_map_file, &spec, fileno(file), 4);
+    CHECK(setrlimit(RLIMIT_NOFILE, &limit) == 0 && ftruncate(fileno(file), 0) == 0 && fclose(file) == 0);
+    CHECK(same(copy, FLOATS(3, 4)));
+}
+
 int main(void) {
     run(test_a_callers_own_codes_are_read_in_place);
     run(test_quantised_bags_equal_those_of_the_values);
     run(test_a_mapped_table_is_read_and_never_changes_its_file);
+    run(test_a_mapped_table_is_refused_once_its_file_has_changed);
+    run(test_a_file_is_read_if_no_descriptor_can_be_spared);
 }

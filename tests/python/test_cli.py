@@ -1,5 +1,7 @@
-"""``python -m rowkit inspect`` and ``quantize``."""
+"""``python -m rowkit inspect``, ``verify`` and ``quantize``."""
 
+import functools
+import json
 import os
 import re
 import tracemalloc
@@ -8,7 +10,7 @@ import numpy as np
 import pytest
 import safetensors
 from arrays import FLOATS
-from stored import SAMPLES, entry, write_raw
+from stored import SAMPLES, entry, flip, offsets_in, write_raw
 from support import assert_same, python
 
 import rowkit as rk
@@ -68,11 +70,95 @@ def test_quantize_converts_the_tables_in_pieces_and_copies_the_rest(run, monkeyp
     assert "100%" in progress
 
 
-def test_quantize_takes_names_and_may_replace_its_input(run):
+def test_quantize_takes_names(run):
     rk.save("in", {"a": rk.ones((9, 1)), "b": rk.ones((9, 1))})
-    status, output, _ = run("quantize", "in", "in", "--tables", "b")
-    assert (status, [type(value) for value in rk.load("in").values()]) == (0, [rk.Tensor, rk.QuantizedTable])
+    status, output, _ = run("quantize", "in", "out", "--tables", "b")
+    assert (status, [type(value) for value in rk.load("out").values()]) == (0, [rk.Tensor, rk.QuantizedTable])
     assert "The file grew" in output
+
+
+def quantized_names(path):
+    return [name for name, value in rk.load(path).items() if isinstance(value, rk.QuantizedTable)]
+
+
+@pytest.mark.parametrize("target", ["in", "./in", "soft", "hard", "absent/../in"])
+def test_quantize_never_replaces_its_input(run, tmp_path, target):
+    rk.save("in", {"a": rk.ones((9, 4))})
+    os.symlink("in", "soft")
+    os.link("in", "hard")
+    for source in ("in", "soft"):
+        status, _, errors = run("quantize", source, target)
+        assert (status, "give the output another name" in errors) == (1, True)
+    assert quantized_names("in") == quantized_names("hard") == []
+
+
+@pytest.mark.parametrize("prefix", ["", "run/", "second_"])
+@pytest.mark.parametrize(
+    "make", [rk.optim.Adam, rk.optim.Adagrad, rk.optim.FTRL, functools.partial(rk.optim.SGD, momentum=0.9)]
+)
+def test_quantize_leaves_rowkits_optimizer_state_alone(run, make, prefix):
+    table = rk.Parameter(rk.normal((9, 4), seed=0))
+    optimizer = make([table], 0.1)
+    optimizer.step([rk.normal((9, 4), seed=1)])
+    state = {prefix + key: value for key, value in optimizer.state_dict().items()}
+    rk.save("in", {"table": table} | state)
+    status, output, _ = run("quantize", "in", "out")
+    assert (status, quantized_names("out")) == (0, ["table"])
+    assert f"as optimizer state: {prefix}0." in output
+    assert_same(list(rk.load("out", keys=state).values()), list(state.values()))
+
+
+def test_quantize_tells_other_frameworks_state_from_layers_with_like_names(run):
+    layers = ["w", "linear.weight", "wide.linear", "head.sum", "momentum_encoder.weight", "opt.embed_tokens.weight"]
+    state = ["state.0.exp_avg", "w.exp_avg_sq", "0_max_exp_avg_sq", "state.0.sum", "w.sum", "1.momentum_buffer"]
+    state += ["optimizer/3/m", "moment1.w", "moments.w", "accum.w", "linear.w", "linear.linear.weight", "adam_v.w"]
+    rk.save("in", dict.fromkeys(layers + state, rk.ones((2, 2))))
+    assert (run("quantize", "in", "out")[0], quantized_names("out")) == (0, layers)
+    assert (run("quantize", "in", "out", "--tables", "linear.w")[0], quantized_names("out")) == (0, ["linear.w"])
+    rk.save("in", {"w.exp_avg": rk.ones((2, 2))})
+    assert "are all optimizer state" in run("quantize", "in", "out")[2]
+
+
+@pytest.mark.parametrize("damaged", ["table", "bias"])
+def test_quantize_and_verify_refuse_a_damaged_file(run, damaged):
+    rk.save("in", {"table": rk.ones((9, 4)), "bias": rk.ones(4)})
+    assert run("quantize", "in", "good")[0] == 0
+    assert run("verify", "in", "good") == (0, "in: OK, 2 tensors checked\ngood: OK, 2 tensors checked\n", "")
+    flip("in", offsets_in("in")[damaged])
+    for arguments in (["verify", "in"], ["quantize", "in", "out"]):
+        status, _, errors = run(*arguments)
+        assert (status, f"error: in: the checksum of tensor {damaged!r}" in errors) == (1, True)
+    assert not os.path.exists("out")
+
+
+def test_verify_does_not_vouch_for_a_file_without_checksums(run):
+    status, output, _ = run("verify", SAMPLES / "plain.safetensors", SAMPLES / "checksums-v1.safetensors")
+    assert status == 3
+    assert re.fullmatch(r".*plain.safetensors: NOT VERIFIED: .* has no checksums\n.*: OK, 1 tensor checked\n", output)
+
+
+def test_verify_reads_mindspore_checkpoints(run):
+    pytest.importorskip("google.protobuf")
+    from rowkit import mindspore as ms
+
+    ms.save_checkpoint({"w": np.ones(9)}, "with.ckpt")
+    ms.save_checkpoint({"w": np.ones(9)}, "without.ckpt", crc_check=False)
+    rk.save("safetensors.ckpt", {"w": np.ones(9)})
+    assert [run("verify", f"{name}.ckpt")[0] for name in ("with", "without", "safetensors")] == [0, 3, 0]
+    flip("with.ckpt", -30)
+    assert run("verify", "with.ckpt") == (1, "", "error: with.ckpt: its CRC does not match: it is damaged\n")
+
+
+def test_the_commands_follow_an_index(run, tmp_path):
+    rk.save("one", {"a": rk.ones((9, 4))}, {"format": "pt"})
+    rk.save("two", {"b": rk.ones((9, 4)), "bias": [1.0]}, {"format": "pt"})
+    index = {"metadata": {"total_size": 292}, "weight_map": {"a": "one", "b": "two", "bias": "two"}}
+    (tmp_path / "m.index.json").write_text(json.dumps(index))
+    assert re.search(r"3 tensors in 2 files of .*\nmetadata total_size: 292\n$", run("inspect", "m.index.json")[1])
+    assert run("verify", "m.index.json") == (0, "one: OK, 1 tensor checked\ntwo: OK, 2 tensors checked\n", "")
+    assert [run("quantize", "m.index.json", target)[0] for target in ("two", "m.index.json", "out")] == [1, 1, 0]
+    assert (quantized_names("m.index.json"), quantized_names("out")) == ([], ["a", "b"])
+    assert (rk.load("out")["bias"].tolist(), rk.load_metadata("out")) == ([1.0], {"format": "pt"})
 
 
 def test_a_dtype_that_rowkit_lacks_is_listed_and_copied(run, tmp_path):

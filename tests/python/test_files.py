@@ -17,7 +17,7 @@ from support import assert_holds, assert_same, digest, raises, run_script
 from training import Trainer, batch
 
 import rowkit as rk
-from rowkit._files import header, reading, writing
+from rowkit._files import header, writing
 
 either_way = pytest.mark.parametrize("mmap", [False, True], ids=["read", "mapped"])
 
@@ -280,12 +280,6 @@ def test_a_foreign_tensor_that_is_not_aligned_is_read_once(path):
     assert is_mapped(loaded["byte"], path)
     assert loaded["table"].numpy().flags.aligned
     assert_holds(loaded["table"], [1.5, 2.5])
-
-
-def test_of_very_many_tensors_the_largest_are_mapped(path, monkeypatch):
-    monkeypatch.setattr(reading, "MAX_MAPPED_TENSORS", 2)
-    rk.save(path, {str(size): rk.ones(size) for size in (1, 4, 2, 3)})
-    assert [name for name, tensor in rk.load(path, mmap=True).items() if is_mapped(tensor, path)] == ["4", "3"]
 
 
 def test_nothing_stays_open(path):

@@ -66,7 +66,7 @@ def test_a_full_disk_at_the_last_moment_leaves_only_the_old_file(path, monkeypat
 
 
 @pytest.mark.skipif(not hasattr(os, "O_TMPFILE"), reason="needs files without names")
-@pytest.mark.parametrize("moment", ["rowkit._files.writing.np.ascontiguousarray", "os.fsync"])
+@pytest.mark.parametrize("moment", ["rowkit._core.to_bytes", "os.fsync"])
 def test_a_kill_leaves_only_the_old_file(tmp_path, moment):
     (tmp_path / "model").write_bytes(b"old")
     script = (

@@ -1,9 +1,9 @@
-"""``load``: from a validated header to tensors in memory, on a GPU, or over a mapping."""
+"""One file: from its validated header to tensors in memory, on a GPU, or over a mapping."""
 
 import collections
 import contextlib
+import functools
 import os
-import reprlib
 import stat
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -13,14 +13,11 @@ import numpy as np
 from .. import _core
 from .._atomic import PathLike
 from .._constructors import empty
-from .._quantized import QuantizedTable, from_packed
+from .._interchange import asarray
 from .._tensors import Tensor
 from . import header, validation
 from .checksums import Checker
 from .header import CHUNK_BYTES, DTYPES, LENGTH_BYTES
-
-# A mapped tensor takes two of the 65,530 mappings that Linux allows a process.
-MAX_MAPPED_TENSORS = 4096
 
 
 class Reader:
@@ -32,29 +29,40 @@ class Reader:
             raise ValueError("not a regular file")
         text = validation.read_header(descriptor, path)
         self.entries, self.metadata, self.has_checksums = header.parse(text)
-        self.size = status.st_size
+        self.path, self.size = path, status.st_size
+        self._modified = status.st_mtime_ns
         self._descriptor = descriptor
         self._origin = LENGTH_BYTES + len(text)
 
+    @functools.cached_property
+    def _mapping(self) -> np.ndarray[Any, Any] | None:
+        """The file's bytes, in one mapping for all of its tensors, or None if the process has none to spare."""
+        try:
+            mapped = _core.map_bytes(self._descriptor, 0, self.size)
+        except MemoryError:
+            return None
+        self._check_unchanged()
+        # This reads no page, but counts as reading a value, so a compiled function will not replay an old mapping.
+        return mapped.numpy()
+
     def can_map(self, name: str) -> bool:
-        """Elements that are not aligned would be copied whole by every op."""
+        """Whether ``map`` can give a tensor. Ops are slow on elements that are not aligned, so those are read."""
         entry = self.entries[name]
-        return entry.nbytes > 0 and (self._origin + entry.start) % entry.itemsize == 0
+        return entry.nbytes > 0 and (self._origin + entry.start) % entry.itemsize == 0 and self._mapping is not None
 
     def map(self, name: str) -> Tensor:
         """Return a tensor over the file's pages, which ``verify`` can check."""
+        assert self._mapping is not None
         entry = self.entries[name]
-        with _naming(name):
-            tensor = _core.map_file(entry.shape, DTYPES[entry.code], None, self._descriptor, self._origin + entry.start)
-        # This reads no page, but counts as reading a value, so a compiled function will not replay an old mapping.
-        tensor.numpy()
-        return tensor
+        elements = self._mapping[self._origin + entry.start :][: entry.nbytes].view(DTYPES[entry.code].dtype)
+        with naming(f"tensor {name!r}"):
+            return asarray(elements.reshape(entry.shape))
 
     def read(self, name: str, device: str = "cpu") -> Tensor:
         """Return a checked copy of a tensor."""
         entry = self.entries[name]
         dtype = DTYPES[entry.code]
-        with _naming(name):
+        with naming(f"tensor {name!r}"):
             tensor = empty(entry.shape, dtype, device)
         if entry.nbytes == 0:
             return tensor
@@ -102,6 +110,13 @@ class Reader:
             if count == 0:
                 raise ValueError("truncated while it was being read")
             buffer, offset = buffer[count:], offset + count
+        self._check_unchanged()
+
+    def _check_unchanged(self) -> None:
+        """Without this, a file that has no checksums could load as a mixture of its old and new contents."""
+        status = os.fstat(self._descriptor)
+        if (status.st_size, status.st_mtime_ns) != (self.size, self._modified):
+            raise ValueError("overwritten while it was being read")
 
 
 def _buffers(nbytes: int, size: int) -> Iterator[memoryview]:
@@ -114,56 +129,27 @@ def _exhaust(pieces: Iterator[memoryview]) -> None:
 
 
 @contextlib.contextmanager
-def _naming(name: str) -> Iterator[None]:
+def naming(subject: str) -> Iterator[None]:
+    """Put the name of a file or a tensor before a ValueError from the block."""
     try:
         yield
     except ValueError as error:
-        raise ValueError(f"tensor {name!r}: {error}") from None
+        raise ValueError(f"{subject}: {error}") from None
+
+
+@contextlib.contextmanager
+def opening(path: PathLike) -> Iterator[Reader]:
+    """Open and validate a file. A ValueError from doing so gets the file's name."""
+    path = os.fsdecode(path)
+    # Opening a pipe would wait for a writer.
+    with open(path, "rb", buffering=0, opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK)) as file:
+        with naming(path):
+            reader = Reader(file.fileno(), path)
+        yield reader
 
 
 @contextlib.contextmanager
 def reading(path: PathLike) -> Iterator[Reader]:
-    """Open and validate a file. A ValueError, from here or from the block, gets the file's name."""
-    path = os.fsdecode(path)
-    # Opening a pipe would wait for a writer.
-    with open(path, "rb", buffering=0, opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK)) as file:
-        try:
-            yield Reader(file.fileno(), path)
-        except ValueError as error:
-            raise ValueError(f"{path}: {error}") from None
-
-
-def load(
-    path: PathLike, *, keys: Iterable[str] | None = None, mmap: bool = False, device: str | None = None
-) -> dict[str, Any]:
-    """Return the Tensors and QuantizedTables of a safetensors file by name: all of them, or those in ``keys``.
-
-    With ``mmap``, rows are read from the file as they are used, so it may be larger than memory; writing to a tensor
-    never changes the file. A GPU always gets a copy. A damaged file is a ValueError, and an absent key a KeyError.
-    """
-    if isinstance(keys, str | bytes):
-        raise TypeError(f"load: keys must be a list of names, such as [{keys!r}]")
-    device = "cpu" if device is None else empty(0, device=device).device
-    with reading(path) as reader:
-        names = list(reader.entries if keys is None else keys)
-        for name in names:
-            if name not in reader.entries:
-                known = reprlib.repr(list(reader.entries))
-                raise KeyError(f"{os.fsdecode(path)}: no tensor is called {name!r}; it has {known}")
-            validation.check_dtype(name, reader.entries[name])
-        entries = {name: reader.entries[name] for name in names}
-        mappable = [name for name in entries if mmap and device == "cpu" and reader.can_map(name)]
-        mapped = set(sorted(mappable, key=lambda name: -entries[name].nbytes)[:MAX_MAPPED_TENSORS])
-        return {name: _load_one(reader, name, name in mapped, device) for name in entries}
-
-
-def _load_one(reader: Reader, name: str, is_mapped: bool, device: str) -> Tensor | QuantizedTable:
-    entry = reader.entries[name]
-    tensor = reader.map(name) if is_mapped else reader.read(name, device)
-    return from_packed(tensor, *entry.quantization) if entry.quantization else tensor
-
-
-def load_metadata(path: PathLike) -> dict[str, str]:
-    """Return the metadata that a safetensors file was saved with. No tensor is read."""
-    with reading(path) as reader:
-        return reader.metadata
+    """Like ``opening``, but a ValueError from the block gets the file's name too."""
+    with opening(path) as reader, naming(reader.path):
+        yield reader

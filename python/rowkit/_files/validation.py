@@ -4,8 +4,9 @@ import math
 import os
 import reprlib
 
+from .._atomic import PathLike
 from . import header
-from .header import DTYPES, LENGTH_BYTES
+from .header import DTYPES, LENGTH_BYTES, MAX_HEADER_BYTES
 
 # The length of a refused header may be a lie, so a long one is not read just to explain the refusal.
 _MAX_EXPLAINED_BYTES = 4 << 20
@@ -19,6 +20,15 @@ _SIGNATURES = {
     b"version https://git-lfs": "a Git LFS pointer; fetch the file itself with git lfs pull",
     **{bytes([0x80, protocol]): "a pickle, which rowkit never opens" for protocol in range(2, 6)},
 }
+
+
+def is_other_format(path: PathLike, suffix: str) -> bool:
+    """Whether a file has this suffix, and is not a safetensors file that was only given such a name."""
+    if not (os.fsdecode(path).lower().endswith(suffix) and os.path.isfile(path)):
+        return False
+    with open(path, "rb") as file:
+        # The upper half of a header's length is always 0, and the header's brace follows.
+        return file.read(LENGTH_BYTES + 1)[LENGTH_BYTES // 2 :] != b"\0\0\0\0{"
 
 
 def read_header(descriptor: int, path: str) -> bytes:
@@ -37,14 +47,23 @@ def read_header(descriptor: int, path: str) -> bytes:
     except safetensors.SafetensorError as error:
         _check_start(path, first, length, size)
         if length <= _MAX_EXPLAINED_BYTES:
-            _check_sizes(os.pread(descriptor, length, LENGTH_BYTES), size)
+            for name, entry in _checked_entries(os.pread(descriptor, length, LENGTH_BYTES), size).items():
+                check_dtype(name, entry)
         raise ValueError(f"not a valid safetensors file ({error})") from None
+    except (MemoryError, OSError):
+        # The library maps the whole file, and the process may have no mapping or no address space to spare.
+        _check_start(path, first, length, size)
+        if length > MAX_HEADER_BYTES:
+            raise ValueError(f"its header claims {length:,} bytes; the format allows {MAX_HEADER_BYTES:,}") from None
+        _check_offsets(_checked_entries(os.pread(descriptor, length, LENGTH_BYTES), size))
     return os.pread(descriptor, length, LENGTH_BYTES)
 
 
 def _check_start(path: str, first: bytes, length: int, size: int) -> None:
     if first[LENGTH_BYTES:].lstrip()[:1] not in (b"{", b""):
         kind = next((kind for signature, kind in _SIGNATURES.items() if first.startswith(signature)), None)
+        if kind is None and first.lstrip().startswith(b"{"):
+            kind = "JSON; an index of shards is followed only if its name ends with .json"
         if kind is None and path.endswith(".ckpt"):
             kind = "a MindSpore checkpoint, which rowkit.mindspore.load_checkpoint reads"
         raise ValueError(f"not a safetensors file: {f'it looks like {kind}' if kind else 'it has no JSON header'}")
@@ -52,7 +71,8 @@ def _check_start(path: str, first: bytes, length: int, size: int) -> None:
         raise ValueError(f"truncated or damaged: its header claims {length:,} bytes, and the file has {size:,}")
 
 
-def _check_sizes(text: bytes, size: int) -> None:
+def _checked_entries(text: bytes, size: int) -> dict[str, header.Entry]:
+    """Return a header's entries, if their sizes agree with their shapes and with the file's size."""
     entries = header.parse(text).entries
     for name, entry in entries.items():
         dtype = DTYPES.get(entry.code)
@@ -66,8 +86,15 @@ def _check_sizes(text: bytes, size: int) -> None:
     if claimed != size:
         problem = "truncated" if claimed > size else "trailing bytes"
         raise ValueError(f"{problem}: its header describes a file of {claimed:,} bytes, and it has {size:,}")
-    for name, entry in entries.items():
-        check_dtype(name, entry)
+    return entries
+
+
+def _check_offsets(entries: dict[str, header.Entry]) -> None:
+    end = 0
+    for name, entry in sorted(entries.items(), key=lambda item: (item[1].start, item[1].nbytes)):
+        if entry.start != end or entry.nbytes < 0:
+            raise ValueError(f"the offsets of tensor {name!r} leave a gap or overlap another's")
+        end += entry.nbytes
 
 
 def check_dtype(name: str, entry: header.Entry) -> None:

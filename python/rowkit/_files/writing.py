@@ -1,19 +1,19 @@
 """``save``: tensors of any layout and device, streamed into a file a piece at a time."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from .. import _core, _dtypes
+from .. import _core
 from .._atomic import PathLike, replacing
 from .._interchange import asarray
 from .._quantized import QuantizedTable
-from .._tensors import Tensor
 from .._torch_tensors import detached
 from .._types import TensorLike
 from . import checksums, header
 from .header import CHUNK_BYTES, CODES, METADATA_KEY, QUANTIZED_KEY, Entry, Quantization
+from .snapshot import Data, Snapshot
 
 
 class Source(NamedTuple):
@@ -23,7 +23,10 @@ class Source(NamedTuple):
     pieces: Iterable[memoryview]
 
 
-def write(path: PathLike, sources: Mapping[str, Source], metadata: Mapping[str, str]) -> None:
+def write(
+    path: PathLike, sources: Mapping[str, Source], metadata: Mapping[str, str], snapshot: Snapshot | None = None
+) -> None:
+    """Write a file. If the sources are those of a ``snapshot``, it is confirmed before the old file is replaced."""
     entries = {name: source.entry._replace(checksums=None) for name, source in sources.items()}
     # Checksums that came with the metadata of another file are not this one's.
     metadata = {key: text for key, text in metadata.items() if key != checksums.KEY}
@@ -36,6 +39,8 @@ def write(path: PathLike, sources: Mapping[str, Source], metadata: Mapping[str, 
                 accumulator.add(piece)
                 file.write(piece)
             entries[name] = entries[name]._replace(checksums=accumulator.result())
+        if snapshot:
+            snapshot.confirm({name: entry.checksums for name, entry in entries.items() if entry.checksums})
         file.seek(0)
         file.write(header.lay_out(entries, metadata)[0])
 
@@ -45,7 +50,8 @@ def save(
 ) -> None:
     """Write tensors and quantised tables, by name, to a safetensors file. ``metadata`` maps strings to strings.
 
-    When it returns, the file is on disk. If it fails or is killed, the old file is still whole.
+    When it returns, the file is on disk. If it fails or is killed, the old file is still whole. It fails, with a
+    RuntimeError, if another thread changes one of the tensors meanwhile.
 
     >>> import tempfile
     >>> with tempfile.TemporaryDirectory() as folder:
@@ -59,7 +65,10 @@ def save(
     for key, text in metadata.items():
         if not isinstance(text, str):
             raise TypeError(f"save: metadata[{key!r}] must be a string, not {type(text).__name__}")
-    write(path, {name: _source_of(name, value) for name, value in tensors.items()}, metadata)
+    described = {name: _describe(name, value) for name, value in tensors.items()}
+    snapshot = Snapshot("save", {name: data for name, (_, data) in described.items()}, CHUNK_BYTES)
+    sources = {name: Source(entry, snapshot.pieces(name)) for name, (entry, _) in described.items()}
+    write(path, sources, metadata, snapshot)
 
 
 def _check_names(given: object, what: str, reserved: str) -> None:
@@ -72,7 +81,7 @@ def _check_names(given: object, what: str, reserved: str) -> None:
             raise ValueError(f"save: the key {reserved!r} of {what} is reserved by the format")
 
 
-def _source_of(name: str, value: Any) -> Source:
+def _describe(name: str, value: Any) -> tuple[Entry, Data]:
     if isinstance(value, Mapping):
         raise TypeError(f"save: tensors[{name!r}] is a dict; merge it in, with a prefix on its keys if they clash")
     quantization = None
@@ -85,16 +94,4 @@ def _source_of(name: str, value: Any) -> Source:
     except (TypeError, ValueError) as error:
         kind = TypeError if isinstance(error, TypeError) else ValueError
         raise kind(f"save: tensors[{name!r}]: {error}") from None
-    return Source(Entry(CODES[dtype], data.shape, data.size * dtype.itemsize, quantization), _pieces(data, dtype))
-
-
-def _pieces(data: Tensor | np.ndarray[Any, Any], dtype: _dtypes.DType) -> Iterator[memoryview]:
-    nbytes = data.size * dtype.itemsize
-    if nbytes <= CHUNK_BYTES:
-        yield np.ascontiguousarray(asarray(data).numpy()).reshape(-1).view(np.uint8).data
-    elif len(data) == 1:
-        yield from _pieces(data[0], dtype)
-    else:
-        step = max(CHUNK_BYTES * len(data) // nbytes, 1)
-        for first in range(0, len(data), step):
-            yield from _pieces(data[first : first + step], dtype)
+    return Entry(CODES[dtype], data.shape, data.size * dtype.itemsize, quantization), data

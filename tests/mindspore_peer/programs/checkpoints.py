@@ -46,9 +46,9 @@ def listed(loaded):
     return [(key, value, getattr(value, "name", None), type(value).__name__) for key, value in loaded.items()]
 
 
-def saving(name, make, *, differs=None, fails=False, **arguments):
+def saving(name, make, *, differs=None, fails=False, crc_check=False, **arguments):
     def run(path):
-        ms.save_checkpoint(make(), path.removesuffix(".ckpt"), **arguments)
+        ms.save_checkpoint(make(), path.removesuffix(".ckpt"), crc_check=crc_check, **arguments)
         return Path(path).read_bytes().hex(), listed(ms.load_checkpoint(path))
 
     checkpoint(f"save {name}", run, differs=differs, fails=fails)
@@ -72,7 +72,7 @@ saving("empty Tensor", lambda: named(a=f32(1), b=np.zeros((0, 2), np.float32)), 
 
 
 def bfloat16(path):
-    ms.save_checkpoint([{"name": "a", "data": Tensor([1.5, -2.0], ms.bfloat16)}], path)
+    ms.save_checkpoint([{"name": "a", "data": Tensor([1.5, -2.0], ms.bfloat16)}], path, crc_check=False)
     return Path(path).read_bytes().hex(), ms.load_checkpoint(path)["a"].astype(ms.float32)
 
 

@@ -220,6 +220,24 @@ def test_any_changed_byte_of_a_file_with_a_crc_is_found(path):
             ms.load_checkpoint(path)
 
 
+def test_by_default_every_changed_byte_and_every_cut_is_found(path):
+    ms.save_checkpoint({"w": np.int8([1, 2]), "v": np.int8([1, 2])}, path)
+    data = path.read_bytes()
+    (first,) = _ckpt._messages().checkpoint.FromString(record()).value
+    announcing = field(1, first.SerializeToString() + varint(1000 << 3) + b"\1")
+    assert data == with_crc(announcing + record(b"v"))
+    for place in range(len(data)):
+        for damaged in (data[:place], data[:place] + bytes([data[place] ^ 1]) + data[place + 1 :]):
+            path.write_bytes(damaged)
+            with pytest.raises(ValueError, match=path.name):
+                ms.load_checkpoint(path)
+
+
+def test_the_crc_can_be_left_out(path):
+    ms.save_checkpoint({"w": np.int8([1, 2])}, path, crc_check=False)
+    assert path.read_bytes() == record()
+
+
 def test_a_failed_save_leaves_the_old_file_and_nothing_else(path):
     path.write_bytes(b"old")
     with pytest.raises(UnicodeEncodeError):

@@ -14,9 +14,10 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import IO, Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 import rowkit as rk
+from rowkit._files.checksums import Accumulator
+from rowkit._files.snapshot import Snapshot
 
 Entry = rk.Tensor | str
 
@@ -38,18 +39,19 @@ _DTYPES = {
 _TYPE_NAMES = {dtype: name for name, dtype in _DTYPES.items()}
 _TEXT_TYPE, _TEXT_ENCODING = "str", "utf-32-le"
 
-# Each message's fields, numbered from 1. Strings are declared as bytes, because proto2 does not check their UTF-8.
-_SCHEMA: dict[str, list[tuple[str, str, str, str | None]]] = {
+# Each message's fields. Strings are declared as bytes, because proto2 does not check their UTF-8.
+_SCHEMA: dict[str, list[tuple[int, str, str, str, str | None]]] = {
     "TensorProto": [
-        ("dims", "LABEL_REPEATED", "TYPE_INT64", None),
-        ("tensor_type", "LABEL_REQUIRED", "TYPE_BYTES", None),
-        ("tensor_content", "LABEL_REQUIRED", "TYPE_BYTES", None),
+        (1, "dims", "LABEL_REPEATED", "TYPE_INT64", None),
+        (2, "tensor_type", "LABEL_REQUIRED", "TYPE_BYTES", None),
+        (3, "tensor_content", "LABEL_REQUIRED", "TYPE_BYTES", None),
     ],
     "Value": [
-        ("tag", "LABEL_REQUIRED", "TYPE_BYTES", None),
-        ("tensor", "LABEL_OPTIONAL", "TYPE_MESSAGE", "TensorProto"),
+        (1, "tag", "LABEL_REQUIRED", "TYPE_BYTES", None),
+        (2, "tensor", "LABEL_OPTIONAL", "TYPE_MESSAGE", "TensorProto"),
+        (1000, "has_crc", "LABEL_OPTIONAL", "TYPE_BOOL", None),  # rowkit's own. MindSpore skips it as unknown.
     ],
-    "Checkpoint": [("value", "LABEL_REPEATED", "TYPE_MESSAGE", "Value")],
+    "Checkpoint": [(1, "value", "LABEL_REPEATED", "TYPE_MESSAGE", "Value")],
 }
 
 _RECORD_MARK = b"\x0a"  # Field 1, with a length.
@@ -79,41 +81,53 @@ def _messages() -> _Messages:
     schema = descriptors.FileDescriptorProto(name="checkpoint.proto", syntax="proto2")
     for message, fields in _SCHEMA.items():
         described = schema.message_type.add(name=message)
-        for number, (name, label, kind, type_name) in enumerate(fields, 1):
+        for number, name, label, kind, type_name in fields:
             described.field.add(name=name, number=number, label=label, type=kind, type_name=type_name)
     pool = pools.DescriptorPool()
     pool.Add(schema)
     return _Messages(factory.GetMessageClass(pool.FindMessageTypeByName("Checkpoint")), errors.DecodeError)
 
 
-def _bytes_of(tensor: rk.Tensor) -> NDArray[np.uint8]:
-    """Return the elements' bytes in C order. They are those of the tensor itself if it is contiguous on the CPU."""
-    return np.ravel(tensor.numpy()).view(np.uint8)
+def write(file: IO[bytes], entries: Mapping[str, Entry], with_crc: bool, announces_crc: bool = False) -> None:
+    """Write a checkpoint. It is a ``RuntimeError`` if a tensor changes meanwhile.
 
+    A file that is cut between two records loses its CRC, and looks whole unless its first record announced one.
+    """
+    tensors = {name: entry for name, entry in entries.items() if not isinstance(entry, str)}
+    snapshot = Snapshot("save_checkpoint", tensors, _PIECE_BYTES)
+    saved = {name: Accumulator(tensor.size * tensor.dtype.itemsize, _PIECE_BYTES) for name, tensor in tensors.items()}
 
-def write(file: IO[bytes], entries: Mapping[str, Entry], with_crc: bool) -> None:
-    """Write a checkpoint."""
-    crc = 0
+    def pieces_of(name: str, entry: Entry) -> Iterator[tuple[tuple[int, ...], str, bytes]]:
+        if isinstance(entry, str):
+            # As in NumPy, the empty string has one character, a NUL.
+            yield (0,), _TEXT_TYPE, (entry or "\0").encode(_TEXT_ENCODING)
+            return
+        for content in _recut(snapshot.pieces(name)):
+            saved[name].add(memoryview(content))
+            yield entry.shape, _TYPE_NAMES[entry.dtype], content
+
+    crc, announcement = 0, {"has_crc": True} if announces_crc else {}
     for name, entry in entries.items():
-        for piece in _pieces_of(entry):
-            record = _messages().checkpoint(value=[{"tag": name.encode(), "tensor": piece}]).SerializeToString()
-            crc = zlib.crc32(record, crc) if with_crc else 0
+        for dims, type_name, content in pieces_of(name, entry):
+            tensor = {"dims": dims, "tensor_type": type_name.encode(), "tensor_content": content}
+            value = {"tag": name.encode(), "tensor": tensor, **announcement}
+            record = _messages().checkpoint(value=[value]).SerializeToString()
+            crc, announcement = zlib.crc32(record, crc) if with_crc else 0, {}
             file.write(record)
+    snapshot.confirm({name: accumulator.result() for name, accumulator in saved.items()})
     if with_crc:
         file.write(_CRC_MARK + crc.to_bytes(_CRC_BYTES, "big"))
 
 
-def _pieces_of(entry: Entry) -> Iterator[dict[str, Any]]:
-    def piece(dims: tuple[int, ...], type_name: str, content: bytes) -> dict[str, Any]:
-        return {"dims": dims, "tensor_type": type_name.encode(), "tensor_content": content}
-
-    if isinstance(entry, str):
-        # As in NumPy, the empty string has one character, a NUL.
-        yield piece((0,), _TEXT_TYPE, (entry or "\0").encode(_TEXT_ENCODING))
-        return
-    content = _bytes_of(entry)
-    for start in range(0, max(content.size, 1), _PIECE_BYTES):
-        yield piece(entry.shape, _TYPE_NAMES[entry.dtype], content[start : start + _PIECE_BYTES].tobytes())
+def _recut(pieces: Iterator[memoryview]) -> Iterator[bytes]:
+    """Yield the same bytes in records' contents of ``_PIECE_BYTES``, and the rest. No bytes still make one."""
+    held = b""
+    for piece in pieces:
+        held += piece
+        if len(held) > _PIECE_BYTES:
+            yield held[:_PIECE_BYTES]
+            held = held[_PIECE_BYTES:]
+    yield held
 
 
 class _Piece(NamedTuple):
@@ -121,6 +135,7 @@ class _Piece(NamedTuple):
     type_name: str | None  # None if the record holds no tensor.
     dims: tuple[int, ...]
     content: bytes
+    announces_crc: bool
 
 
 class Reader:
@@ -143,6 +158,10 @@ class Reader:
                     raise ValueError(f"two entries are named {_quoted(name)}")
                 seen.add(name)
                 yield name, self._join(pieces)
+
+    def verify(self) -> int:
+        """Check every record and the CRC, holding one record at a time, and return the number of entries."""
+        return len({piece.name for piece in self._pieces()})
 
     def _spans(self) -> Iterator[tuple[int, int]]:
         """Yield where each record starts and ends, and note the CRC if one follows them."""
@@ -172,7 +191,10 @@ class Reader:
             self._file.seek(start)
             record = self._file.read(end - start)
             crc = 0 if self.crc is None else zlib.crc32(record, crc)
-            yield _parse(record, start)
+            piece = _parse(record, start)
+            if piece.announces_crc and self.crc is None:
+                raise ValueError("it is truncated: it ends without the CRC that it was saved with")
+            yield piece
         if self.crc not in (None, crc):
             raise ValueError("its CRC does not match: it is damaged")
 
@@ -182,7 +204,7 @@ class Reader:
         if first.type_name == _TEXT_TYPE:
             return _text(b"".join(contents), _TEXT_ENCODING, name).rstrip("\0")
         tensor = self._allocate(first)
-        content, filled = _bytes_of(tensor), 0
+        content, filled = tensor.numpy().reshape(-1).view(np.uint8), 0
         for part in contents:
             if filled + len(part) <= content.size:
                 content[filled : filled + len(part)] = np.frombuffer(part, np.uint8)
@@ -244,7 +266,7 @@ def _parse(record: bytes, start: int) -> _Piece:
         raise ValueError(f"the record at byte {start} lacks its name, its type or its content")
     name, tensor = _text(value.tag, "utf-8", f"the name at byte {start}"), value.tensor
     type_name = tensor.tensor_type.decode(errors="replace") if value.HasField("tensor") else None
-    return _Piece(name, type_name, tuple(tensor.dims), tensor.tensor_content)
+    return _Piece(name, type_name, tuple(tensor.dims), tensor.tensor_content, value.has_crc)
 
 
 def _text(content: bytes, encoding: str, what: str) -> str:

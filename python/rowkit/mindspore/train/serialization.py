@@ -35,7 +35,7 @@ def save_checkpoint(
     enc_key: bytes | None = None,
     enc_mode: str = "AES-GCM",
     choice_func: _Choice = None,
-    crc_check: bool = False,
+    crc_check: bool | None = None,
     format: str = "ckpt",
     **kwargs: Any,
 ) -> None:
@@ -43,12 +43,16 @@ def save_checkpoint(
 
     ``save_obj`` is a Cell, a dict by name, or a list of Parameters or of ``{"name": …, "data": …}``. The file's name
     gets ``.ckpt`` if it lacks that. A save that fails leaves an earlier file whole, and every save has finished when
-    the call returns, whatever ``async_save`` says.
+    the call returns, whatever ``async_save`` says. It fails if another thread changes one of the tensors meanwhile.
+
+    By default the file gets a CRC, and a mark that shows if the CRC is cut off. With ``crc_check`` True or False it has
+    exactly the bytes that MindSpore would write.
     """
     owner = "save_checkpoint"
     path = _path(owner, ckpt_file_name)
     _checks.flag(owner, "integrated_save", integrated_save)
-    _checks.flag(owner, "crc_check", crc_check)
+    if crc_check is not None:
+        _checks.flag(owner, "crc_check", crc_check)
     _refuse_options(owner, format, enc_key=enc_key is not None, **kwargs)
     entries: dict[str, _ckpt.Entry] = {}
     sources: dict[str, object] = {}
@@ -64,7 +68,7 @@ def save_checkpoint(
     if os.path.isdir(path):
         raise IsADirectoryError(f"{owner}: {path} is a directory")
     with replacing(path if path.endswith(_SUFFIX) else path + _SUFFIX) as file:
-        _ckpt.write(file, entries, crc_check)
+        _ckpt.write(file, entries, with_crc=crc_check is not False, announces_crc=crc_check is None)
 
 
 def load_checkpoint(

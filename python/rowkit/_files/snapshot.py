@@ -1,0 +1,72 @@
+"""Reading tensors for a save, and proving afterwards that what was read is one moment of them all."""
+
+import time
+from collections.abc import Iterator, Mapping
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from .. import _core
+from .._interchange import asarray
+from .._tensors import Tensor
+from .checksums import Accumulator, Checksums
+
+Data: TypeAlias = Tensor | np.ndarray[Any, Any]
+
+_POLL_SECONDS = 0.001
+
+
+class Snapshot:
+    """It holds no copy. Its ``pieces`` come from the live tensors, and ``confirm`` fails if any has changed since."""
+
+    def __init__(self, caller: str, tensors: Mapping[str, Data], piece_bytes: int) -> None:
+        self._caller, self._tensors, self._piece_bytes = caller, tensors, piece_bytes
+        self._writes = {name: _count_writes(data)[0] for name, data in tensors.items()}
+
+    def pieces(self, name: str) -> Iterator[memoryview]:
+        """Yield copies of a tensor's bytes in row-major order: at least one piece, and none above ``piece_bytes``."""
+        return _pieces(self._tensors[name], self._piece_bytes)
+
+    def confirm(self, saved: Mapping[str, Checksums]) -> None:
+        """Raise a RuntimeError unless each tensor is still what ``pieces`` gave, whose checksums are ``saved``."""
+        # An op counts its write only when it ends, and a compiled step may be between one table and the next.
+        running = set(_core.calls_in_other_threads())
+        while running.intersection(_core.calls_in_other_threads()):
+            time.sleep(_POLL_SECONDS)
+        exposed = {}
+        for name, data in self._tensors.items():
+            count, is_exposed = _count_writes(data)
+            if count != self._writes[name]:
+                raise self._changed(name)
+            if is_exposed:
+                exposed[name] = data
+        # NumPy and PyTorch write without being counted, so what they can reach is read again.
+        for name, data in exposed.items():
+            now = Accumulator(data.size * data.dtype.itemsize, saved[name].block_bytes)
+            for piece in self.pieces(name):
+                now.add(piece)
+            if now.result() != saved[name]:
+                raise self._changed(name)
+
+    def _changed(self, name: str) -> RuntimeError:
+        return RuntimeError(
+            f"{self._caller}: {name!r} changed while it was being saved, so nothing was written and an earlier file is "
+            "as it was. Save between steps, or save copies"
+        )
+
+
+def _count_writes(data: Data) -> tuple[int, bool]:
+    """Return how many ops have written to it, and whether other libraries can."""
+    return _core.count_writes(data) if isinstance(data, Tensor) else (0, True)
+
+
+def _pieces(data: Data, piece_bytes: int) -> Iterator[memoryview]:
+    nbytes = data.size * data.dtype.itemsize
+    if nbytes <= piece_bytes:
+        yield memoryview(_core.to_bytes(asarray(data)))
+    elif len(data) == 1:
+        yield from _pieces(data[0, ...], piece_bytes)
+    else:
+        step = max(piece_bytes * len(data) // nbytes, 1)
+        for first in range(0, len(data), step):
+            yield from _pieces(data[first : first + step], piece_bytes)
