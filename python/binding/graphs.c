@@ -1,11 +1,14 @@
 /* Recording and replaying graphs. */
 #include "binding.h"
 
+#include "borrowed.h"
+
 typedef struct graph_object {
     PyObject ob_base;
     rki_observer watcher; /* told of each event after the graph, to see whether that was the first obstacle */
     PyObject *on_obstacle;
     rk_graph *graph;
+    rkpy_borrowed borrowed;
     int num_outputs;
 } graph_object;
 
@@ -20,22 +23,35 @@ static void report_obstacle(void *context) {
     Py_DECREF(callback);
 }
 
+static graph_object *object_of(rki_observer *watcher) {
+    return (graph_object *)((char *)watcher - offsetof(graph_object, watcher));
+}
+
 static void on_event(rki_observer *watcher, rki_event event, rk_tensor *tensor) {
     (void)event, (void)tensor;
-    graph_object *object = (graph_object *)((char *)watcher - offsetof(graph_object, watcher));
+    graph_object *object = object_of(watcher);
     if (object->on_obstacle && rk_graph_obstacle(object->graph))
         rkpy_call_back(report_obstacle, object);
 }
 
+static void on_call(rki_observer *watcher, const rki_call *call, rk_tensor *result) {
+    (void)result;
+    graph_object *object = object_of(watcher);
+    for (int i = 0; i <= call->num_inputs && !rk_graph_obstacle(object->graph); i++)
+        rkpy_note_operand(&object->borrowed, i < call->num_inputs ? call->inputs[i] : call->out);
+}
+
 static void stop_watching(graph_object *object) {
     rki_detach(&object->watcher);
+    rkpy_clear_borrowed(&object->borrowed);
     Py_CLEAR(object->on_obstacle);
 }
 
-/* Gives the graph and the stand-ins. */
+/* Gives the graph and the stand-ins. The other tensors are those of rkpy_borrowed, which the function can reach. */
 static PyObject *begin_graph(RKPY_PARAMETERS) {
-    enum { INPUTS, ON_OBSTACLE };
-    static const rkpy_signature signature = {"jit", 2, 2, {"inputs", "on_obstacle"}};
+    enum { INPUTS, ON_OBSTACLE, TENSORS, CAPTURED_ARRAYS, GUARDED_ARRAYS };
+    static const rkpy_signature signature = {
+        "jit", 5, 5, {"inputs", "on_obstacle", "tensors", "captured_arrays", "guarded_arrays"}};
     rkpy_call call, *c = &call;
     rkpy_open(c, &signature, RKPY_ARGUMENTS);
     const rkpy_tensors inputs = rkpy_tensor_tuple(c, INPUTS, NULL);
@@ -43,7 +59,11 @@ static PyObject *begin_graph(RKPY_PARAMETERS) {
     graph_object *object = rkpy_ok(c) ? (graph_object *)PyType_GenericAlloc(rkpy.graph_type, 0) : NULL;
     if (!rkpy_check(c))
         return rkpy_finish(c, NULL);
-    object->watcher.on_event = on_event;
+    rkpy_know_tensors(&object->borrowed, inputs);
+    rkpy_know_tensors(&object->borrowed, rkpy_tensor_tuple(c, TENSORS, NULL));
+    rkpy_know_arrays(&object->borrowed, rkpy_tensor_tuple(c, CAPTURED_ARRAYS, NULL), false);
+    rkpy_know_arrays(&object->borrowed, rkpy_tensor_tuple(c, GUARDED_ARRAYS, NULL), true);
+    object->watcher = (rki_observer){.on_call = on_call, .on_event = on_event};
     rki_attach(&object->watcher);
     RKPY_STEP(c, rk_graph_begin(inputs.items, inputs.count, stand_ins, &object->graph));
     object->on_obstacle = Py_NewRef(c->args[ON_OBSTACLE]);
@@ -54,17 +74,19 @@ static PyObject *begin_graph(RKPY_PARAMETERS) {
     return rkpy_finish(c, result);
 }
 
+/* Gives what makes the arrays that the ops used unfit for a replay, or None. */
 static PyObject *graph_end(RKPY_PARAMETERS) {
     static const rkpy_signature signature = {"jit", 1, 1, {"outputs"}};
     graph_object *object = (graph_object *)self;
     rkpy_call call;
     rkpy_open(&call, &signature, RKPY_ARGUMENTS);
     const rkpy_tensors outputs = rkpy_tensor_tuple(&call, 0, NULL);
+    const char *problem = rkpy_check_borrowed(&object->borrowed, outputs);
     stop_watching(object);
     RKPY_STEP(&call, rk_graph_end(object->graph, outputs.items, outputs.count));
     if (rkpy_ok(&call))
         object->num_outputs = outputs.count;
-    return rkpy_finish(&call, Py_NewRef(Py_None));
+    return rkpy_finish(&call, rkpy_ok(&call) ? Py_BuildValue("z", problem) : NULL);
 }
 
 static PyObject *graph_accepts(RKPY_PARAMETERS) {
@@ -134,32 +156,72 @@ static PyObject *read_list(RKPY_PARAMETERS) {
     return rkpy_finish(&call, rkpy_ok(&call) ? Py_BuildValue("iN", list.kind, rkpy_wrap(list.wide)) : NULL);
 }
 
-/* From those two, a Tensor that meets dtypes as the list would. */
-static PyObject *like_list(RKPY_PARAMETERS) {
-    enum { KIND, WIDE };
-    static const rkpy_signature signature = {"jit", 2, 2, {"kind", "wide"}};
-    rkpy_call call;
-    rkpy_open(&call, &signature, RKPY_ARGUMENTS);
-    const rkpy_operand list = {(rkpy_kind)rkpy_int(&call, KIND, 0), .wide = rkpy_tensor(&call, WIDE)};
-    const bool is_huge = list.kind == RKPY_INTS && list.wide && list.wide->dtype != RK_INT64;
-    rk_tensor *tensor = is_huge ? list.wide : rkpy_typed(&call, &list, RK_DTYPE_DEFAULT);
-    rkpy_handle *handle = rkpy_ok(&call) ? (rkpy_handle *)rkpy_wrap(tensor) : NULL;
-    if (handle) {
-        handle->kind = list.kind;
-        handle->wide = rk_tensor_retain(list.wide);
-    }
-    return rkpy_finish(&call, (PyObject *)handle);
+/* Makes a handle meet dtypes as a list would. It is left alone if the call fails. */
+static void make_like_list(rkpy_call *call, rkpy_handle *handle, const rkpy_operand *list) {
+    const bool is_huge = list->kind == RKPY_INTS && list->wide && list->wide->dtype != RK_INT64;
+    rk_tensor *tensor = is_huge ? list->wide : rkpy_typed(call, list, RK_DTYPE_DEFAULT);
+    if (!rkpy_ok(call))
+        return;
+    rk_tensor_release(handle->tensor);
+    rk_tensor_release(handle->wide);
+    handle->tensor = rk_tensor_retain(tensor);
+    handle->wide = rk_tensor_retain(list->wide);
+    handle->kind = list->kind;
 }
 
-/* A Tensor that serves as an index or an exponent as a NumPy scalar would. */
-static PyObject *like_scalar(RKPY_PARAMETERS) {
-    static const rkpy_signature signature = {"jit", 1, 1, {"tensor"}};
+static rkpy_handle *handle_at(rkpy_call *call, int index) {
+    PyObject *object = rkpy_arg(call, index);
+    return object && !rkpy_is_handle(object) ? rkpy_wrong_type(call, "stand_in", "a Tensor", object)
+                                             : (rkpy_handle *)object;
+}
+
+/* Turns a Tensor over what read_list gave into a stand-in for the list. */
+static PyObject *mark_as_list(RKPY_PARAMETERS) {
+    enum { STAND_IN, KIND };
+    static const rkpy_signature signature = {"jit", 2, 2, {"stand_in", "kind"}};
     rkpy_call call;
     rkpy_open(&call, &signature, RKPY_ARGUMENTS);
-    rkpy_handle *handle = (rkpy_handle *)rkpy_return(&call, rkpy_tensor(&call, 0));
+    rkpy_handle *handle = handle_at(&call, STAND_IN);
+    const rkpy_kind kind = (rkpy_kind)rkpy_int(&call, KIND, 0);
+    if (rkpy_ok(&call))
+        make_like_list(&call, handle, &(rkpy_operand){.kind = kind, .wide = rkpy_hold(&call, handle->tensor)});
+    return rkpy_finish(&call, Py_NewRef(Py_None));
+}
+
+/* Makes such a stand-in stand for other numbers. */
+static PyObject *refill_list(RKPY_PARAMETERS) {
+    enum { STAND_IN, LIST };
+    static const rkpy_signature signature = {"jit", 2, 2, {"stand_in", "list"}};
+    rkpy_call call;
+    rkpy_open(&call, &signature, RKPY_ARGUMENTS);
+    rkpy_handle *handle = handle_at(&call, STAND_IN);
+    if (rkpy_ok(&call)) {
+        const rkpy_operand list = rkpy_read_list(&call, call.args[LIST], "an argument");
+        make_like_list(&call, handle, &list);
+    }
+    return rkpy_finish(&call, Py_NewRef(Py_None));
+}
+
+/* Makes a Tensor serve as an index or an exponent as a NumPy scalar would. */
+static PyObject *mark_as_scalar(RKPY_PARAMETERS) {
+    static const rkpy_signature signature = {"jit", 1, 1, {"stand_in"}};
+    rkpy_call call;
+    rkpy_open(&call, &signature, RKPY_ARGUMENTS);
+    rkpy_handle *handle = handle_at(&call, 0);
     if (handle)
         handle->is_scalar = true;
-    return (PyObject *)handle;
+    return rkpy_finish(&call, Py_NewRef(Py_None));
+}
+
+/* Tells the graph that the program has looked at what a stand-in stands for. */
+static PyObject *note_value_read(RKPY_PARAMETERS) {
+    static const rkpy_signature signature = {"jit", 1, 1, {"stand_in"}};
+    rkpy_call call;
+    rkpy_open(&call, &signature, RKPY_ARGUMENTS);
+    const rkpy_handle *handle = handle_at(&call, 0);
+    if (handle)
+        rki_notify(RKI_VALUE_READ, handle->tensor);
+    return rkpy_finish(&call, Py_NewRef(Py_None));
 }
 
 static PyMethodDef graph_methods[] = {
@@ -174,7 +236,8 @@ PyType_Spec rkpy_graph_spec = {"rowkit._core.Graph", sizeof(graph_object), 0,
                                Py_TPFLAGS_DEFAULT | Py_TPFLAGS_DISALLOW_INSTANTIATION, graph_slots};
 
 PyMethodDef rkpy_graph_functions[] = {
-    RKPY_FUNCTION("begin_graph", begin_graph, NULL),   RKPY_FUNCTION("read_list", read_list, NULL),
-    RKPY_FUNCTION("like_list", like_list, NULL),       RKPY_FUNCTION("like_scalar", like_scalar, NULL),
-    {"is_recording", is_recording, METH_NOARGS, NULL}, {0},
+    RKPY_FUNCTION("begin_graph", begin_graph, NULL),       RKPY_FUNCTION("read_list", read_list, NULL),
+    RKPY_FUNCTION("mark_as_list", mark_as_list, NULL),     RKPY_FUNCTION("refill_list", refill_list, NULL),
+    RKPY_FUNCTION("mark_as_scalar", mark_as_scalar, NULL), RKPY_FUNCTION("note_value_read", note_value_read, NULL),
+    {"is_recording", is_recording, METH_NOARGS, NULL},     {0},
 };

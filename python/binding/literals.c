@@ -21,8 +21,12 @@ bool rkpy_is_list(PyObject *object) {
 /* A new reference to a list or a number, or NULL at an array. NumPy's scalars say what they hold through `tolist`. */
 static PyObject *item_of(reader *r, PyObject *list, Py_ssize_t index) {
     PyObject *item = PySequence_GetItem(list, index);
-    if (item && !PyLong_Check(item) && !PyFloat_Check(item) && !rkpy_is_list(item)) {
-        r->holds_arrays = rkpy_is_array(item);
+    if (item && rkpy_is_handle(item) && ((rkpy_handle *)item)->kind != RKPY_TYPED) {
+        PyObject *stand_in = item;
+        item = PySequence_List(stand_in);
+        Py_DECREF(stand_in);
+    } else if (item && !PyLong_Check(item) && !PyFloat_Check(item) && !rkpy_is_list(item)) {
+        r->holds_arrays = rkpy_is_handle(item) ? rkpy_is_true_handle(item) : rkpy_is_array(item);
         if (r->holds_arrays || PyObject_HasAttrString(item, "tolist")) {
             PyObject *holder = item;
             item = r->holds_arrays ? NULL : PyObject_CallMethod(holder, "tolist", NULL);

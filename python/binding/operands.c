@@ -140,8 +140,9 @@ rk_tensor *rkpy_tensor(rkpy_call *call, int index) {
 
 rk_tensor *rkpy_kept(rkpy_call *call, const rkpy_operand *operand, rk_dtype dtype) {
     rk_tensor *tensor = rkpy_typed(call, operand, dtype);
-    /* A graph would capture a list's tensor, and hand the same memory to every replay. */
-    const bool needs_copy = operand->number || (tensor == operand->wide && !operand->tensor && rk_is_recording());
+    /* A graph would capture a list's tensor, and hand the same memory to every replay; a stand-in's is the list's. */
+    const bool is_the_lists = operand->wide && (tensor == operand->wide || tensor == operand->tensor);
+    const bool needs_copy = operand->number || (is_the_lists && (operand->tensor || rk_is_recording()));
     return needs_copy ? RKPY_DO(call, rk_astype, tensor, RK_DTYPE_DEFAULT) : tensor;
 }
 

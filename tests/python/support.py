@@ -2,6 +2,7 @@
 
 import contextlib
 import hashlib
+import logging
 import os
 import subprocess
 import sys
@@ -120,16 +121,28 @@ def scratch_bytes(work):
     return rk.memory_stats()["peak_bytes"] - before
 
 
+def run_log():
+    """A logger that counts its messages in `runs`. A replay leaves logging out, and any other counter would stop it."""
+    log = logging.Logger("runs")
+    log.runs = 0
+    log.addFilter(lambda _: setattr(log, "runs", log.runs + 1))
+    return log
+
+
 class Compiled:
     """`rk.jit(fn)`, with a count of the times that `fn` itself ran."""
 
     def __init__(self, fn):
         def counted(*args):
-            self.runs += 1
+            log.info("ran")
             return fn(*args)
 
-        self.runs = 0
+        self._log = log = run_log()
         self.step = rk.jit(counted)
+
+    @property
+    def runs(self):
+        return self._log.runs
 
     def __call__(self, *args):
         return self.step(*args)

@@ -171,12 +171,12 @@ def test_results_stay_valid_after_later_calls():
 def test_results_keep_their_structure():
     step = Compiled(lambda x: {"pair": (x + 1, [x * 2, None]), "name": "text", "count": 3})
     for value in (1.0, 5.0):
-        result = step([value])
+        result = step(rk.Tensor([value]))
         first, rest = result["pair"]
         assert (type(result["pair"]), type(rest), result["name"], result["count"]) == (tuple, list, "text", 3)
         assert (first.item(), rest[0].item(), rest[1]) == (value + 1, value * 2, None)
         rest.append("a change that later calls must not see")
-    assert (len(step([0.0])["pair"][1]), step.runs) == (2, 1)
+    assert (len(step(rk.zeros(1))["pair"][1]), step.runs) == (2, 1)
 
 
 def test_an_input_a_view_or_a_captured_tensor_may_be_returned():
@@ -198,13 +198,12 @@ def test_captured_tensors_are_captured_by_reference():
 
 
 def test_a_graph_keeps_what_it_captured_alive():
-    holder = [rk.full((2**18,), 3)]
-    step = rk.jit(lambda ids: rk.gather(holder[0], ids))
+    step = Compiled(lambda ids: rk.gather(np.full(2**18, 3, "float32"), ids))
     step([0])
-    holder.clear()
     gc.collect()
-    rk.full((2**18,), 9)
+    np.full(2**18, 9, "float32")
     assert_holds(step([5]), [3])
+    assert step.runs == 1
 
 
 @pytest.mark.parametrize(
@@ -341,8 +340,8 @@ def test_a_failed_replay_raises_the_eager_error_after_the_earlier_writes(ids, y,
 def test_a_replay_keeps_the_checks_of_results_that_nothing_uses():
     def fn(x, ids, other):
         rk.gather(x, ids)
-        x + other
-        return x * 2
+        rk.maximum(x, other)
+        return rk.exp(x)
 
     step = rk.jit(fn)
     step([1.0, 2.0], [0], [1.0, 2.0])
@@ -388,9 +387,9 @@ def test_a_compiled_function_runs_inline_under_a_gradient():
 
 def test_a_compiled_function_runs_inline_under_another():
     inner = Compiled(lambda x: x * 2)
-    inner([0.0])
+    inner(rk.zeros(1))
     outer = Compiled(lambda x: inner(x) + 1)
-    assert [outer([value]).item() for value in (1.0, 2.0)] == [3, 5]
+    assert [outer(rk.Tensor([value])).item() for value in (1.0, 2.0)] == [3, 5]
     assert (inner.runs, outer.runs) == (2, 1)
 
 

@@ -15,12 +15,11 @@ import rowkit as rk
 CACHE_SIZE = 32
 
 
-def test_traces_counts_recordings_and_side_effects_do_not_repeat():
-    seen = []
-    step = rk.jit(lambda x: seen.append("ran") or x + 1)
+def test_traces_counts_recordings_and_printing_does_not_repeat(capsys):
+    step = rk.jit(lambda x: print("ran") or x + 1)
     assert step.traces == 0
     assert [step([value]).item() for value in (1.0, 2.0, 3.0)] == [2, 3, 4]
-    assert (step.traces, seen) == (1, ["ran"])
+    assert (step.traces, capsys.readouterr().out) == (1, "ran\n")
 
 
 INPUTS = {
@@ -38,7 +37,7 @@ INPUTS = {
 
 @pytest.mark.parametrize("make", INPUTS.values(), ids=INPUTS)
 def test_these_are_inputs(make):
-    step = Compiled(lambda x: rk.sum(x * 2))
+    step = Compiled(lambda x: rk.sum(x) * 2)
     assert [step(make(value)).item() for value in (1.0, 2.0, 3.0)] == [2, 4, 6]
     assert step.runs == 1
 
@@ -72,14 +71,14 @@ def test_a_list_input_takes_the_dtype_it_meets_as_in_eager_mode(dtype, y):
 def test_constants_are_part_of_the_key():
     step = Compiled(lambda x, scale, mode: x * scale if mode == "times" else x + scale)
     calls = [(2, "times"), (3, "times"), (3, None), (2, "times"), (3, None)]
-    assert [step([10.0], *call).item() for call in calls] == [20, 30, 13, 20, 13]
+    assert [step(rk.Tensor([10.0]), *call).item() for call in calls] == [20, 30, 13, 20, 13]
     assert step.runs == step.step.traces == 3
 
 
 def test_equal_constants_of_different_types_have_their_own_graphs():
     step = rk.jit(lambda x, c: x * c)
     for _ in range(2):
-        assert [step([2], c).dtype for c in (1, 1.0, True)] == [rk.int64, rk.float32, rk.int64]
+        assert [step(rk.Tensor([2]), c).dtype for c in (1, 1.0, True)] == [rk.int64, rk.float32, rk.int64]
     assert step.traces == 3
 
 
@@ -115,7 +114,7 @@ def test_a_nan_is_one_constant():
 def test_constants_with_equal_hashes_have_their_own_graphs():
     step = rk.jit(lambda x, c: x * c)
     assert hash(-1) == hash(-2)
-    assert [step([1.0], c).item() for c in (-1, -2)] == [-1, -2]
+    assert [step(rk.ones(1), c).item() for c in (-1, -2)] == [-1, -2]
 
 
 @pytest.mark.parametrize("constant", [{1, 2}, ({1},), {"key": {1}}], ids=str)
@@ -139,14 +138,14 @@ def test_a_full_cache_does_not_warn_or_evict():
     with warnings.catch_warnings():
         warnings.simplefilter("error")
         for scale in [*range(CACHE_SIZE)] * 2:
-            step([1.0], scale)
+            step(rk.ones(1), scale)
     assert step.traces == CACHE_SIZE
 
 
 def test_a_thrashing_cache_names_the_argument_and_stays_bounded():
     step = rk.jit(lambda x, mode, temperature: x * temperature)
     with pytest.warns(RuntimeWarning, match="temperature"):
-        results = [step([1.0], "same", t).item() for t in [*range(3 * CACHE_SIZE), 0]]
+        results = [step(rk.ones(1), "same", t).item() for t in [*range(3 * CACHE_SIZE), 0]]
     assert results == [*range(3 * CACHE_SIZE), 0]
     assert step.traces == 3 * CACHE_SIZE + 1
 
@@ -222,7 +221,7 @@ def test_reading_a_value_runs_op_by_op_with_the_right_branch_and_each_update_onc
         return result
 
     step = Compiled(fn)
-    assert [step([value, value])[0].item() for value in (1.0, -1.0, 2.0, -2.0)] == [2, -3, 4, -6]
+    assert [step(rk.full(2, value))[0].item() for value in (1.0, -1.0, 2.0, -2.0)] == [2, -3, 4, -6]
     assert (step.runs, counter.tolist()) == (4, [4, 4])
     explanation = step.step.explain()
     assert "test_compiled_cache.py" in explanation
@@ -232,9 +231,9 @@ def test_reading_a_value_runs_op_by_op_with_the_right_branch_and_each_update_onc
 def test_reading_a_captured_value_counts_too():
     flag = rk.Tensor(1)
     step = rk.jit(lambda x: x * 2 if flag else x * 3)
-    assert step([1.0]).item() == 2
+    assert step(rk.ones(1)).item() == 2
     flag -= 1
-    assert step([1.0]).item() == 3
+    assert step(rk.ones(1)).item() == 3
 
 
 def test_the_size_of_a_gradient_that_skips_ids_depends_on_the_data():
@@ -256,7 +255,7 @@ def test_the_size_of_a_gradient_that_skips_ids_depends_on_the_data():
 def test_an_input_used_as_an_int_is_never_baked_in(use):
     step = rk.jit(use)
     try:
-        results = [step([0.0, 1.0, 2.0], np.int64(i)).item() for i in (1, 2, 0)]
+        results = [step(rk.Tensor([0.0, 1.0, 2.0]), np.int64(i)).item() for i in (1, 2, 0)]
     except TypeError:
         with raises(TypeError):
             use(rk.Tensor([0.0, 1.0, 2.0]), rk.Tensor(1))

@@ -23,7 +23,7 @@ def replayed(fn, *calls):
     """Checks each call against the eager one, and gives the explanation."""
     step = rk.jit(fn)
     for arguments in (calls[0], *calls):
-        assert_same(step(*arguments), fn(*map(rk.asarray, arguments)))
+        assert_same(step(*map(rk.asarray, arguments)), fn(*map(rk.asarray, arguments)))
     assert step.traces == 1
     return step.explain()
 

@@ -1,5 +1,6 @@
 """Concurrent callers, the GIL and `fork`."""
 
+import logging
 import os
 import sys
 import threading
@@ -114,8 +115,12 @@ def test_a_tape_records_only_its_own_thread():
 def test_a_recording_holds_only_its_own_thread():
     counter = rk.zeros(())
 
+    # The thread starts where a replay does not look, since anywhere else it would be a graph break.
+    log = logging.Logger("side")
+    log.addFilter(lambda _: not in_another_thread(lambda: counter.__iadd__(1).item()))
+
     def fn(x):
-        in_another_thread(lambda: counter.__iadd__(1).item())
+        log.info("recording")
         return x + 1
 
     step = Compiled(fn)

@@ -11,6 +11,7 @@ from typing import Any
 import rowkit as rk
 from rowkit import _core, _locks
 from rowkit._interchange import is_array
+from rowkit._jit import guards
 
 from . import _tracing, context
 
@@ -19,7 +20,6 @@ class _Parameters:
     """The Parameters that are alive."""
 
     def __init__(self) -> None:
-        self.generation = 0
         self._common_device: str | None = None
         # By id, because a set would compare its members with the elementwise ==.
         self._members: weakref.WeakValueDictionary[int, rk.Tensor] = weakref.WeakValueDictionary()
@@ -31,7 +31,7 @@ class _Parameters:
                 self._common_device = None
 
     def move_to(self, device: str) -> None:
-        """Move them all, unless a tape or a recording is open. Each move starts a new ``generation``."""
+        """Move them all, unless a tape or a recording is open. Graphs are then recorded again."""
         if device == self._common_device or _tracing.is_active() or _core.is_recording():
             return
         with _locks.shared:
@@ -39,7 +39,7 @@ class _Parameters:
             self._common_device = None
             for parameter in list(self._members.values()):
                 if parameter.device != device:
-                    self.generation += 1
+                    guards.moves["count"] += 1
                     _core.move(parameter, device)
             self._common_device = device
 

@@ -70,7 +70,7 @@ def differentiate(
         # A weight's gradient must count every use of it, so it is one variable wherever it is passed.
         if not any(weight is arguments[slot] for weight in weights):
             arguments[slot] = _as_variable(arguments[slot], arguments[:slot] + arguments[slot + 1 :], device)
-    trainable = [weight for weight in weights if _tracing.guarded(vars(weight), "_requires_grad")]
+    trainable = [weight for weight in weights if weight.requires_grad]
     variables = [*(arguments[slot] for slot in slots), *trainable]
 
     def call() -> Any:

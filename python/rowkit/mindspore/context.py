@@ -6,6 +6,7 @@ import warnings
 from typing import Any
 
 import rowkit as rk
+from rowkit._jit.guards import guarded
 
 __all__ = ["GRAPH_MODE", "PYNATIVE_MODE", "get_context", "set_context"]
 
@@ -78,7 +79,7 @@ def get_context(attr_key: str) -> Any:
     """Return one setting of the context."""
     if attr_key not in _settings:
         raise ValueError(f"get_context: unknown key {attr_key!r}")
-    return _settings[attr_key]
+    return guarded(_settings, attr_key)
 
 
 def _check_setting(key: str, value: object) -> None:
@@ -109,11 +110,11 @@ def _device_for(target: str, device_id: int) -> str:
 
 
 def _device() -> str:
-    return _device_for(_settings["device_target"], _settings["device_id"])
+    return _device_for(guarded(_settings, "device_target"), guarded(_settings, "device_id"))
 
 
 def _is_cpu_target() -> bool:
-    return bool(_settings["device_target"] == "CPU")
+    return bool(guarded(_settings, "device_target") == "CPU")
 
 
 def _report_absent_device(target: str, device_id: int) -> None:

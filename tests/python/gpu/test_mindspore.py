@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from devices import needs_two
 from numpy.testing import assert_array_equal
+from support import run_log
 
 import rowkit as rk
 from rowkit import mindspore as ms
@@ -43,10 +44,10 @@ class Calling(nn.Cell):
     def __init__(self, fn):
         super().__init__()
         self.fn = fn
-        self.runs = 0
+        self.log = run_log()
 
     def construct(self, *args):
-        self.runs += 1
+        self.log.info("ran")
         return self.fn(*args)
 
 
@@ -154,7 +155,7 @@ def test_a_new_parameter_does_not_cost_a_recording(mode):
     net = Calling(lambda x: x + 1)
     for _ in range(3):
         net(Tensor(Parameter(TABLE)))
-    assert net.runs == (1 if mode == ms.GRAPH_MODE else 3)
+    assert net.log.runs == (1 if mode == ms.GRAPH_MODE else 3)
 
 
 def test_gradients_replay_on_the_target_for_batches_of_any_length(mode, switch):
@@ -169,7 +170,7 @@ def test_gradients_replay_on_the_target_for_batches_of_any_length(mode, switch):
         check(by_scale, device, 2 * TABLE[np.arange(length) % 4])
         check(rows.indices, device, np.arange(length) % 4)
         check(rows.values, device, np.full((length, 2), 6))
-    assert net.runs == (1 if mode == ms.GRAPH_MODE else len(lengths))
+    assert net.log.runs == (1 if mode == ms.GRAPH_MODE else len(lengths))
 
 
 def test_an_input_table_from_another_device_keeps_its_sparse_gradient(switch):

@@ -3,6 +3,7 @@ import sys
 import warnings
 
 import pytest
+from support import run_log
 
 from rowkit.mindspore import context, nn
 
@@ -48,10 +49,10 @@ def cell():
         def __init__(self, fn):
             super().__init__()
             self.fn = fn
-            self.runs = 0
+            self.log = run_log()
 
         def construct(self, *args, **kwargs):
-            self.runs += 1
+            self.log.info("ran")
             return self.fn(*args, **kwargs)
 
     return Calling

@@ -4,9 +4,12 @@ import weakref
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
+from support import run_log
 
+import rowkit as rk
 from rowkit import mindspore as ms
 from rowkit.mindspore import Parameter, Tensor, nn, ops
+from rowkit.mindspore.common.initializer import initializer
 
 LENGTHS = (2, 5, 0, 1, 300)
 
@@ -17,10 +20,10 @@ class Everything(nn.Cell):
         self.table = Parameter(np.arange(4, dtype=np.float32).reshape(4, 1))
         self.counts = Parameter(np.zeros((4, 1), np.float32))
         self.one_hot = nn.OneHot(depth=4)
-        self.runs = 0
+        self.log = run_log()
 
     def construct(self, ids):
-        self.runs += 1
+        self.log.info("ran")
         rows = ops.EmbeddingLookup()(self.table, ids, 0) + ops.SparseGatherV2()(self.table, ids, 0)
         return self.table.gather(ids, 0), self.one_hot(ids), ops.index_add(self.counts, ids, rows, 0)
 
@@ -34,7 +37,7 @@ def test_construct_runs_once_for_batches_of_any_length_in_graph_mode_only(mode):
         assert_array_equal(rows.asnumpy(), ids[:, None])
         assert_array_equal(encoded.asnumpy(), np.eye(4)[ids])
         assert_array_equal(total.asnumpy(), counts)
-    assert net.runs == (1 if mode == ms.GRAPH_MODE else len(LENGTHS))
+    assert net.log.runs == (1 if mode == ms.GRAPH_MODE else len(LENGTHS))
 
 
 def test_the_mode_is_read_at_call_time(cell):
@@ -42,7 +45,7 @@ def test_the_mode_is_read_at_call_time(cell):
     for mode, runs in ((ms.GRAPH_MODE, 1), (ms.GRAPH_MODE, 1), (ms.PYNATIVE_MODE, 2), (ms.GRAPH_MODE, 2)):
         ms.set_context(mode=mode)
         net(Tensor(1))
-        assert net.runs == runs
+        assert net.log.runs == runs
 
 
 def test_gradients_replay_on_batches_of_any_length(graph_mode, cell):
@@ -56,7 +59,7 @@ def test_gradients_replay_on_batches_of_any_length(graph_mode, cell):
         assert_array_equal(by_unused.asnumpy(), np.zeros_like(scale), strict=True)
         assert_array_equal(rows.indices.asnumpy(), ids)
         assert_array_equal(rows.values.asnumpy(), scale, strict=True)
-    assert net.runs == 1
+    assert net.log.runs == 1
 
 
 @pytest.mark.parametrize("decorate", [ms.jit, ms.ms_function, ms.jit(), ms.jit(jit_level="O1")])
@@ -65,7 +68,7 @@ def test_jit_records_in_either_mode(mode, cell, decorate):
     double = decorate(lambda x: net(x))
     for length in LENGTHS:
         assert double(Tensor(np.ones(length))).asnumpy().tolist() == [2] * length
-    assert net.runs == 1
+    assert net.log.runs == 1
 
 
 def test_jit_refuses_an_unknown_option():
@@ -77,11 +80,11 @@ class Scale(nn.Cell):
     def __init__(self, factor):
         super().__init__()
         self.factor = Parameter(factor)
-        self.runs = 0
+        self.log = run_log()
 
     @ms.jit
     def construct(self, x):
-        self.runs += 1
+        self.log.info("ran")
         return x * self.factor if self.training else x
 
 
@@ -89,7 +92,7 @@ def test_a_jit_method_has_graphs_for_each_cell_and_training_state(mode):
     nets = Scale(2.0), Scale(3.0)
     results = [net.set_train(training)(Tensor(1.0)).item() for training in (True, False) * 2 for net in nets]
     assert results == [2, 3, 1, 1] * 2
-    assert [net.runs for net in nets] == [2, 2]
+    assert [net.log.runs for net in nets] == [2, 2]
 
 
 def test_a_jit_function_follows_set_train_of_a_cell_that_it_captures(mode):
@@ -139,7 +142,7 @@ def test_tensors_inside_containers_and_keywords_are_inputs(graph_mode, cell):
     net = cell(lambda pair, named: {"sum": pair[0] + pair[1][0] * named["x"]})
     for value in (2, 3):
         assert net((Tensor(1), [Tensor(10)]), named={"x": Tensor(value)})["sum"].item() == 1 + 10 * value
-    assert net.runs == 1
+    assert net.log.runs == 1
 
 
 def test_a_graph_returns_a_snapshot_of_a_parameter(graph_mode, cell):
@@ -163,3 +166,76 @@ def test_a_graph_does_not_follow_an_array_that_was_an_argument():
     scale(Tensor([1.0]), array)
     array[0] = 7
     assert scale(Tensor([1.0]), np.array([2], "float32")).asnumpy().tolist() == [2]
+
+
+class Configured(nn.Cell):
+    def __init__(self):
+        super().__init__()
+        self.scale, self.shifts = 1.0, [Tensor(0.0)]
+        self.pick = ops.Argmax(axis=0)
+        self.log = run_log()
+
+    def construct(self, x):
+        self.log.info("ran")
+        return x * self.scale + self.shifts[-1] + self.pick(x)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda net: setattr(net, "scale", 3.0),
+        lambda net: setattr(net, "scale", Tensor(3.0)),
+        lambda net: net.shifts.append(Tensor(5.0)),
+        lambda net: net.pick.add_prim_attr("axis", 1),
+        lambda net: setattr(net, "pick", ops.Neg()),
+    ],
+    ids=["number", "tensor", "list", "attribute of a primitive", "primitive"],
+)
+def test_a_graph_follows_the_attributes_of_a_cell_below(graph_mode, cell, change):
+    inner, x = Configured(), Tensor([[1.0, 5.0], [0.0, 2.0]])
+    net = cell(inner)
+    before = net(x).asnumpy()
+    change(inner)
+    results = [net(x).asnumpy() for _ in range(10)]
+    assert inner.log.runs == 2
+    ms.set_context(mode=ms.PYNATIVE_MODE)
+    assert_array_equal(results, [net(x).asnumpy()] * 10)
+    assert (results[0] != before).any()
+
+
+def test_a_cell_that_counts_its_calls_or_draws_numbers_does_so_on_each(mode):
+    class Counting(nn.Cell):
+        calls = 0
+
+        def construct(self, x):
+            self.calls += 1
+            return x * self.calls
+
+    class Drawing(nn.Cell):
+        def construct(self, x):
+            return x * initializer("normal", (1,))
+
+    counting, drawing = Counting(), Drawing()
+    assert [counting(Tensor(1)).item() for _ in range(10)] == [*range(1, 11)]
+    assert len({drawing(Tensor(1.0)).item() for _ in range(10)}) == 10
+
+
+def test_a_gradient_that_a_cell_takes_itself_replays(graph_mode, cell):
+    class Gradient(nn.Cell):
+        def __init__(self, net):
+            super().__init__()
+            self.net, self.grad = net, ops.GradOperation()
+
+        def construct(self, x):
+            return self.grad(self.net)(x)
+
+    net = Gradient(cell(lambda x: x * x))
+    assert [net(Tensor(value)).item() for value in (1.0, 2.0, 3.0)] == [2, 4, 6]
+    assert net.net.log.runs == 1
+
+
+def test_rowkits_own_jit_follows_the_target(set_target):
+    step = rk.jit(lambda x, ids: ops.gather(x, ids, 0))
+    assert step(Tensor([1.0]), Tensor([-1])).item() == 1
+    set_target("GPU")
+    assert step(Tensor([1.0]), Tensor([-1])).item() == 0

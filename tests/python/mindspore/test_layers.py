@@ -100,7 +100,7 @@ def test_multi_field_lookup_merges_weighted_rows_in_batches_of_any_length(mode, 
         weights = rng.choice(np.array([-2, 0, 0.5, 3], np.float32), (length, 5))
         result = net(Tensor(ids), Tensor(weights), Tensor(fields))
         assert_allclose(result.asnumpy(), merged(operator, ids, weights, fields), rtol=1e-6, strict=True)
-    assert net.runs == (1 if mode == ms.GRAPH_MODE else 3)
+    assert net.log.runs == (1 if mode == ms.GRAPH_MODE else 3)
 
 
 def test_the_gradient_of_a_multi_field_mean_is_sparse_and_finite_with_empty_fields():

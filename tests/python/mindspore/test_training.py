@@ -227,7 +227,7 @@ def test_lazy_adam_trains_a_lookup_alike_in_both_modes_with_one_graph(cell, targ
         step = nn.TrainOneStepCell(nn.WithLossCell(net, squared_error), nn.LazyAdam(net.trainable_params(), LR))
         step.set_train()
         losses = [step(Tensor(ids), Tensor(wanted)).item() for ids, wanted in batches]
-        return losses, net.fn.embedding_table, net.runs
+        return losses, net.fn.embedding_table, net.log.runs
 
     eager_losses, eager_table, eager_runs = train(ms.PYNATIVE_MODE)
     losses, table, runs = train(ms.GRAPH_MODE)

@@ -6,6 +6,7 @@ import numpy as np
 
 import rowkit as rk
 from rowkit._core import wrap
+from rowkit._jit.guards import break_graph
 
 from .. import _checks, context
 from .tensor import Tensor
@@ -36,6 +37,7 @@ def initializer(init: Init, shape: int | Sequence[int] | None = None, dtype: rk.
     if isinstance(init, str):
         name = _checks.choice("initializer", "init", init.lower(), ("normal", *_CONSTANTS))
         if name == "normal":
+            break_graph("it draws the first values of a Parameter")
             seed = int(np.random.randint(2**63, dtype=np.int64))
             return wrap(Tensor, rk.normal(sizes, std=_NORMAL_STD, seed=seed, dtype=dtype, device=context._device()))
         init = _CONSTANTS[name]

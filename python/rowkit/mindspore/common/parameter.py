@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 import rowkit as rk
 from rowkit._core import move, wrap
+from rowkit._jit.guards import guarded
 
 from .. import _checks, _devices, context
 from .initializer import Init, initializer
@@ -56,7 +57,7 @@ class Parameter(Tensor, rk.Parameter):
     @property
     def requires_grad(self) -> bool:
         """Whether the Parameter is trained. If not, its gradient as a weight is zeros."""
-        return self._requires_grad
+        return bool(guarded(vars(self), "_requires_grad"))
 
     @requires_grad.setter
     def requires_grad(self, value: bool) -> None:

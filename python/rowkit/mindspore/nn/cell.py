@@ -22,7 +22,6 @@ class Cell:
     assigning a Cell renames its Parameters after their paths, such as ``encoder.table``.
     """
 
-    # Kept out of __dict__, so that every read passes through __getattr__ and guards the graph being recorded.
     _cell_members: dict[str, "Parameter | ParameterTuple | Cell"]
     _cell_tuple_paths: dict[str, list[str]]
     _cell_graphs: Graphs
@@ -41,7 +40,7 @@ class Cell:
         self._cell_auto_prefix = auto_prefix
 
     def construct(self, *args: Any, **kwargs: Any) -> Any:
-        """Compute the Cell's outputs. In graph mode it runs once, and later calls replay what it did."""
+        """Compute the Cell's outputs. In graph mode a call replays what an earlier one did, if that gives the same."""
         raise AttributeError(f"{type(self).__name__} does not define construct")
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
@@ -56,7 +55,7 @@ class Cell:
     @property
     def training(self) -> bool:
         """Whether the Cell is in training mode."""
-        return bool(_tracing.guarded(vars(self), "_cell_training"))
+        return self._cell_training
 
     @training.setter
     def training(self, mode: bool) -> None:
@@ -168,7 +167,7 @@ class Cell:
 
     def __getattr__(self, name: str) -> Any:
         if name in self._cell_members:
-            return _tracing.guarded(self._cell_members, name)
+            return self._cell_members[name]
         problem = f"{type(self).__name__!r} object has no attribute {name!r}"
         raise AttributeError(f"{problem}, and {not_provided(f'mindspore.nn.Cell.{name}')}")
 

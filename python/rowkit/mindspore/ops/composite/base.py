@@ -5,7 +5,7 @@ from typing import Any
 
 import rowkit as rk
 
-from ... import _checks
+from ... import _checks, _tracing
 from ..._gradients import Weights, as_parameters, differentiate, following_the_mode
 from ...common import Parameter
 
@@ -35,6 +35,8 @@ class GradOperation:
             weights = fn.trainable_params()
         parameters = as_parameters("GradOperation", weights) if self.get_by_list else ()
         bare_weight = self.get_by_list and isinstance(weights, Parameter)
+        if _tracing.is_active():
+            return self._make(fn, parameters, bare_weight)
         # Programs write op(net, weights)(x) inside their loops, and a new function would record a new graph.
         key = (fn, [id(parameter) for parameter in parameters], bare_weight)
         latest = self._latest

@@ -1,0 +1,10 @@
+"""Compiled mode. Recording and replaying are in C; this package decides when a replay may stand in for a call.
+
+A replay runs no Python, so it is right only while the function would make the same ops again. Before each recording,
+``state`` follows the function's ``bytecode`` to all the Python state that it can reach, and puts ``guards`` on it.
+``layouts`` and ``stand_ins`` deal with the arguments, and ``compiled`` keeps the cache of each ``recording``.
+"""
+
+from .compiled import Compiled, jit
+
+__all__ = ["Compiled", "jit"]
