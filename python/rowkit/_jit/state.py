@@ -44,8 +44,9 @@ _IMMUTABLE = (
 )  # fmt: skip
 # Python calls other special methods without the code naming them. These, it calls for none of an object's operations.
 _UNUSED_SPECIAL_METHODS = {
-    "__class_getitem__", "__del__", "__format__", "__getstate__", "__init__", "__init_subclass__", "__new__",
-    "__post_init__", "__reduce__", "__reduce_ex__", "__repr__", "__setstate__", "__str__", "__subclasshook__",
+    "__annotate__", "__annotate_func__", "__class_getitem__", "__del__", "__format__", "__getstate__", "__init__",
+    "__init_subclass__", "__new__", "__post_init__", "__reduce__", "__reduce_ex__", "__repr__", "__setstate__",
+    "__str__", "__subclasshook__",
 }  # fmt: skip
 _CONSTRUCTORS = {"__init__", "__new__"}
 _ARRAY_LAYOUT = {"dtype", "itemsize", "nbytes", "ndim", "shape", "size"}
