@@ -40,7 +40,8 @@ def borrow(tensor: Any, *, is_kept: bool = False, is_written: bool = False) -> "
         return borrowed
     lease = _leases.get(storage._cdata)
     if lease is None:
-        lease = _leases[storage._cdata] = _Lease(torch, storage)
+        lease = _Lease(torch, storage) if hasattr(storage, "_swap_data_ptr_") else _Lock(storage)
+        _leases[storage._cdata] = lease
     return _core.with_owner(borrowed, lease)
 
 
@@ -80,8 +81,6 @@ class _Lease:
 
     def __init__(self, torch: Any, storage: Any) -> None:
         self._storage = None
-        if not hasattr(storage, "_swap_data_ptr_"):
-            return
         self._owner = torch._C._construct_storage_from_data_pointer(
             storage.data_ptr(), storage.device, storage.nbytes()
         )
@@ -97,4 +96,22 @@ class _Lease:
             self._storage._swap_data_ptr_(self._spare)
 
 
-_leases: "weakref.WeakValueDictionary[int, _Lease]" = weakref.WeakValueDictionary()
+class _Lock:
+    """Stands in for a lease where PyTorch cannot swap a storage's memory: the methods that would free it raise."""
+
+    _METHODS = ("resize_", "_share_fd_cpu_", "_share_filename_cpu_")
+
+    def __init__(self, storage: Any) -> None:
+        self._storage = storage
+        vars(storage).update(dict.fromkeys(self._METHODS, _refuse_to_move))
+
+    def __del__(self) -> None:
+        for name in self._METHODS:
+            vars(self._storage).pop(name, None)
+
+
+def _refuse_to_move(*args: object, **kwargs: object) -> None:
+    raise RuntimeError("a storage is not resizable or movable while a rowkit tensor shares its memory")
+
+
+_leases: "weakref.WeakValueDictionary[int, _Lease | _Lock]" = weakref.WeakValueDictionary()

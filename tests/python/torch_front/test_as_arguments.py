@@ -1,5 +1,7 @@
 """PyTorch's tensors as arguments of rowkit's own functions, and other libraries' arrays as those of `rt.ops`."""
 
+import contextlib
+
 import numpy as np
 import pytest
 import torch
@@ -92,6 +94,16 @@ def test_a_storage_cannot_be_resized_under_a_tensor(resize):
     with raises(RuntimeError, "not resizable"):
         resize(source)
     assert_holds(second, [1, 1, 1])
+
+
+def test_memory_is_moved_to_another_process_only_if_a_tensor_keeps_its_own():
+    source = torch.ones(2**16)
+    tensor = rk.asarray(source)
+    with contextlib.suppress(RuntimeError):
+        source.share_memory_()
+    assert rk.sum(tensor).item() == 2**16
+    del tensor
+    assert source.share_memory_().is_shared()
 
 
 @needs_leases
