@@ -272,7 +272,7 @@ def configure(
     quantized_class: type,
     ndarray_class: type,
     dtypes: tuple[DType, ...],
-    adapt: Callable[[Any], Any],
+    adapt: Callable[[Any, str, bool], Any],
     find_dtype: Callable[[Any], DType],
     /,
 ) -> None: ...
