@@ -3,6 +3,8 @@
 
 #include "borrowed.h"
 
+#include <float.h>
+
 typedef struct graph_object {
     PyObject ob_base;
     rki_observer watcher; /* told of each event after the graph, to see whether that was the first obstacle */
@@ -147,12 +149,14 @@ static PyObject *is_recording(PyObject *module, PyObject *unused) {
 
 /* ---- Arguments that become inputs ---- */
 
-/* A list's kind, and its numbers in a dtype that holds them exactly. */
+/* A list's kind, and its numbers in a dtype that holds them exactly; or None if ops may refuse it for its values. */
 static PyObject *read_list(RKPY_PARAMETERS) {
     static const rkpy_signature signature = {"jit", 1, 1, {"list"}};
     rkpy_call call;
     rkpy_open(&call, &signature, RKPY_ARGUMENTS);
     const rkpy_operand list = rkpy_ok(&call) ? rkpy_read_list(&call, call.args[0], "an argument") : (rkpy_operand){0};
+    if (list.int_digits > FLT_MANT_DIG)
+        return rkpy_finish(&call, Py_NewRef(Py_None));
     return rkpy_finish(&call, rkpy_ok(&call) ? Py_BuildValue("iN", list.kind, rkpy_wrap(list.wide)) : NULL);
 }
 

@@ -84,6 +84,7 @@ LEFT_TO_NUMPY = {
     "power": lambda x: x**2,
     "0-d view": lambda x: x[..., -1],
     "mask": lambda x: x[x > 4],
+    "exact class": lambda x: type(x) is np.ndarray,
     "invert": lambda x: ~x,
     "transpose": lambda x: x.T,
     "iteration": lambda x: [*x],
@@ -158,6 +159,11 @@ def test_a_list_refuses_an_item_that_is_no_number_and_stays_as_it_was():
     with raises(TypeError, "list of numbers"):
         rk.jit(lambda values: values.append("text"))(values)
     assert values == [1.0]
+
+
+def test_a_list_that_float32_would_round_is_refused_as_it_is_eagerly():
+    with raises(ValueError, "would be rounded"):
+        rk.jit(rk.unique)([2**60 + 1, float("nan")])
 
 
 def test_a_torch_tensor_computes_as_one():

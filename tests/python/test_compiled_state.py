@@ -472,7 +472,10 @@ def test_explain_says_why_it_runs_op_by_op(program, cause):
 
 def test_a_file_is_read_on_every_call(tmp_path):
     path, name = str(tmp_path / "x.safetensors"), "load"
-    steps = rk.jit(lambda: rk.load(path, mmap=True)["x"] * 1), rk.jit(lambda: getattr(rk, name)(path)["x"] * 1)
+    steps = (
+        rk.jit(lambda: rk.load(path, mmap=True)["x"] * 1),
+        rk.jit(lambda: getattr(rk, name)(path, mmap=True)["x"] * 1),
+    )
     for value in (1.0, 2.0, 3.0):
         rk.save(path, {"x": [value]})
         assert [step().item() for step in steps] == [value, value]
@@ -601,6 +604,27 @@ def test_the_attributes_of_an_argument_count_where_they_are_read():
     assert [by_name(table).item() for table in tables] == [1, 2, 1]
     assert [by_value(table).item() for table in tables] == [2, 2, 2]
     assert (by_name.runs, by_value.runs) == (2, 1)
+
+
+@pytest.mark.parametrize(
+    "making",
+    [
+        lambda first: lambda table: table * (2 if table is first else 3),
+        lambda first: lambda table: table * (2 if id(table) == id(first) else 3),
+        lambda first: lambda table, scales={first: 2}: table * scales.get(table, 3),  # noqa: B006
+    ],
+    ids=["is", "id", "key"],
+)
+def test_an_input_may_be_told_from_another_by_its_identity(making):
+    first, second = rk.ones(1), rk.ones(1)
+    step = rk.jit(making(first))
+    assert [step(table).item() for table in (first, second, first, second)] == [2, 3, 2, 3]
+
+
+def test_comparing_modes_and_dtypes_by_identity_replays():
+    holder = types.SimpleNamespace(mode=Mode.LOW)
+    step = Compiled(lambda x, y=None: x * (holder.mode is Mode.LOW and x.dtype is rk.float32 and y is None))
+    assert ([step(X).tolist() for _ in range(3)], step.runs) == ([[1, 2]] * 3, 1)
 
 
 def test_equal_constants_do_not_share_their_state():

@@ -14,6 +14,7 @@ from .. import _core
 from .._atomic import PathLike
 from .._constructors import empty
 from .._interchange import asarray
+from .._jit.guards import break_graph
 from .._tensors import Tensor
 from . import header, validation
 from .checksums import Checker
@@ -141,6 +142,7 @@ def naming(subject: str) -> Iterator[None]:
 def opening(path: PathLike) -> Iterator[Reader]:
     """Open and validate a file. A ValueError from doing so gets the file's name."""
     path = os.fsdecode(path)
+    break_graph("it reads a file")
     # Opening a pipe would wait for a writer.
     with open(path, "rb", buffering=0, opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK)) as file:
         with naming(path):

@@ -48,11 +48,19 @@ class Use(NamedTuple):
     beside: Path | Result | None = None
 
 
+class Comparison(NamedTuple):
+    """An ``is`` between two values, neither of them a literal."""
+
+    operands: tuple[Path | Result | None, ...]
+    line: int
+
+
 @dataclasses.dataclass
 class Reads:
     """What a code object reads, with the functions and comprehensions inside it."""
 
     uses: list[Use] = dataclasses.field(default_factory=list)
+    comparisons: list[Comparison] = dataclasses.field(default_factory=list)
     attributes: set[str] = dataclasses.field(default_factory=set)
     assigned: set[str] = dataclasses.field(default_factory=set)
     # Something that a replay could not follow, and its line.
@@ -136,6 +144,7 @@ class _Interpreter:
         reads.uses += [
             Use(use.path, use.line, visible(use.callee), visible(use.beside)) for use in inner.uses if visible(use.path)
         ]
+        reads.comparisons += [Comparison(tuple(map(visible, operands)), line) for operands, line in inner.comparisons]
         reads.attributes |= inner.attributes
         reads.assigned |= inner.assigned.intersection(code.co_freevars)
         reads.graph_break = reads.graph_break or inner.graph_break
@@ -164,6 +173,8 @@ class _Interpreter:
             self._subscript(*self._pop(2))
         elif name == "BINARY_OP" and instruction.argrepr in ("+", "-", "*", "/"):
             self._operate(*self._pop(2))
+        elif name == "IS_OP":
+            self._compare(self._pop(2))
         elif name == "UNPACK_SEQUENCE" and self._stack and isinstance(self._stack[-1], Result):
             self._stack += self._stack[-1:] * effect
         else:
@@ -241,6 +252,14 @@ class _Interpreter:
         known = [value for value in (left, right) if isinstance(value, Result)]
         known += [Result(value) for value in (left, right) if isinstance(value, Path) and not self._is_local(value)]
         self._stack.append(known[0] if known else None)
+
+    def _compare(self, operands: list[_Value]) -> None:
+        variables = [operand for operand in operands if not isinstance(operand, Item)]
+        for operand in variables:
+            self._use(operand)
+        if len(variables) == len(operands):
+            self._reads.comparisons.append(Comparison(tuple(variables), self._line))
+        self._stack.append(None)
 
     def _is_local(self, path: Path) -> bool:
         return not (path.is_global or path.steps or path.root in self._code.co_freevars)

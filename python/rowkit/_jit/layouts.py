@@ -71,8 +71,8 @@ def split_arguments(value: Any, leaves: list[Leaf]) -> Layout:
     if isinstance(value, _core.Handle):
         leaves.append(value)  # type: ignore[arg-type]
         return TENSOR, kind
-    if kind is list and value and holds_numbers(value):
-        numbers_kind, numbers = _core.read_list(value)
+    if kind is list and value and holds_numbers(value) and (read := _core.read_list(value)):
+        numbers_kind, numbers = read
         leaves.append(numbers)
         return NUMBERS, numbers_kind
     if is_sequence(value):

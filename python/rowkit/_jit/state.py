@@ -24,7 +24,7 @@ from .. import _core
 from .._dtypes import DType
 from .._gradients import vjp
 from . import libraries
-from .bytecode import ANY_ATTRIBUTE, Item, Path, Result, Use, reads_of
+from .bytecode import ANY_ATTRIBUTE, Comparison, Item, Path, Result, Use, reads_of
 from .guards import ABSENT, Guards, is_plain, moves
 
 # Checking more than these before each replay would cost more than the replay saves.
@@ -256,6 +256,8 @@ class _Search:
     def _guard_items(self, container: Any, label: str) -> None:
         base = next(base for base in _CONTAINERS if isinstance(container, base))
         items: list[Any] = list(base.__iter__(container))
+        if base in (dict, set, frozenset) and any(isinstance(item, _core.Handle) for item in items):
+            raise self._break(f"it may look its inputs up in {label}, whose keys are tensors")
         if base not in (tuple, frozenset):
             if len(items) > _MAX_ITEMS:
                 raise self._break(f"it uses {label}, which has over {_MAX_ITEMS:,} items to guard")
@@ -378,7 +380,18 @@ class _Search:
                 self._place = f"{file}, line {use.line}"
             if not (is_pure and use.path.is_global):
                 self._follow_use(scope, use)
+        for comparison in () if is_pure else reads.comparisons:
+            if self._may_see_a_stand_in(scope, comparison):
+                self._place = f"{file}, line {comparison.line}"
+                raise self._break("it may tell its inputs apart with 'is'")
         self._place = outer_place
+
+    def _may_see_a_stand_in(self, scope: "_Scope", comparison: Comparison) -> bool:
+        """Tell whether an ``is`` may be about which tensor, or what class, an input is. A graph serves any."""
+        if Result(Path("type", is_global=True)) in comparison.operands:
+            return True
+        values = [self._resolve(scope, path)[0] for path in comparison.operands if isinstance(path, Path)]
+        return all(value is _UNKNOWN or isinstance(value, _core.Handle | np.ndarray) for value in values)
 
     def _follow_use(self, scope: "_Scope", use: Use) -> None:
         value, label = self._resolve(scope, use.path)
