@@ -40,9 +40,9 @@ test: test-c test-python
 test-python: .venv/.rowkit .venv/.test
 	$(BIN)/python -m pytest --ignore tests/python/gpu
 
-# Adds PyTorch, without which the tests that compare with it skip.
+# Adds PyTorch and Lightning, without which the tests that use them skip.
 torch: .venv/.build
-	$(BIN)/python $(PIP) torch
+	$(BIN)/python $(PIP) torch lightning
 
 # $(call configure,folder,options)
 configure = $(WITH_TOOLS) cmake -S . -B $(1) -G Ninja --log-level=WARNING --no-warn-unused-cli -DROWKIT_WERROR=ON $(2)

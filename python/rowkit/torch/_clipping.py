@@ -17,7 +17,8 @@ def _elements(param: Tensor) -> Tensor:
     """A gradient's own values. A sparse one is coalesced first, so that a row listed twice counts as its sum."""
     grad = param.grad
     if not grad.is_sparse:
-        return grad
+        # A sharded weight's gradient refuses to give its norm, and a view of it does not.
+        return grad.view_as(grad)
     if has_rows(grad) and not grad.is_complex():
         with on_stream(grad.device):
             param.grad = to_sparse(to_rows(grad).coalesce(), grad.dtype)

@@ -12,6 +12,7 @@ from rowkit import _core
 
 from ._bridge import has_rows, on_stream, to_rowkit, to_rows
 from ._dispatch import PLAIN_TYPES
+from ._sharded._weight import ShardedWeight
 
 Group = dict[str, Any]
 State = dict[str, Any]
@@ -21,6 +22,7 @@ _RULE_OPTIONS = frozenset(
     {"weight_decay", "decoupled_weight_decay", "momentum", "dampening", "nesterov", "betas", "eps", "amsgrad"}
     | {"maximize", "lr_decay", "initial_accumulator_value", "initial_accumulator", "l1", "l2", "lr_power"}
 )
+_UPDATABLE_TYPES = (*PLAIN_TYPES, ShardedWeight)
 _UPDATABLE_DTYPES = {torch.float16, torch.bfloat16, torch.float32, torch.float64, torch.complex64, torch.complex128}
 
 
@@ -80,7 +82,7 @@ def gradient_of(param: Tensor, maximize: bool) -> rk.Tensor | rk.RowTensor:
 
 def _is_trainable(param: Tensor) -> bool:
     """Whether a parameter expects gradients, and already has memory that rowkit can update."""
-    if type(param) not in PLAIN_TYPES or param.layout is not torch.strided or param.dtype not in _UPDATABLE_DTYPES:
+    if type(param) not in _UPDATABLE_TYPES or param.layout is not torch.strided or param.dtype not in _UPDATABLE_DTYPES:
         return False
     return bool(param.requires_grad and (param.is_cpu or param.is_cuda))
 
@@ -206,7 +208,7 @@ class Optimizer(torch.optim.Optimizer):  # type: ignore[misc]
                 place += 1
                 if param.grad is None:
                     continue
-                if type(param) not in PLAIN_TYPES:
+                if type(param) not in _UPDATABLE_TYPES:
                     raise TypeError(f"{type(self).__name__}: cannot update a {type(param).__name__}")
                 if param.is_neg():
                     raise TypeError(f"{type(self).__name__}: cannot update a lazily negated parameter")

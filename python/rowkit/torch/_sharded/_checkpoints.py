@@ -14,7 +14,7 @@ from torch.optim import Optimizer
 
 from ._folder import Reader, Rows, Writer
 from ._ranks import Ranks
-from ._table import ROWS_KEY, ShardedTable, sharded_tables
+from ._table import ShardedTable, sharded_tables
 
 Optimizers: TypeAlias = Optimizer | Sequence[Optimizer] | None
 
@@ -52,12 +52,12 @@ def load_sharded(folder: str | os.PathLike[str], module: torch.nn.Module, optimi
         with reader.checking():
             state = _read_module(reader, model, current)
             optimizer_states = _read_optimizers(reader, model, optimizers)
+            reader.verify()
     with model.ranks.together():
         for name, table in model.tables.items():
             state[name] = state[name].read(table.weight)
-            state[name.removesuffix("weight") + ROWS_KEY] = table.get_extra_state()
         # A module's own state dict carries the versions by which its layers tell old keys from new.
-        complete = model.module.state_dict()
+        complete = model.module.state_dict(keep_vars=True)
         complete.update(state)
         model.module.load_state_dict(complete)
         for each, optimizer_state in zip(optimizers, optimizer_states, strict=True):
@@ -83,13 +83,11 @@ class _Model:
         return key if key in self.tables else None
 
     def state(self) -> dict[str, Any]:
-        """The state dict without the tables' row ranges, which differ from rank to rank."""
-        state = dict(self.module.state_dict(keep_vars=True))
+        """The state dict, with each table's own parameter."""
         for name, table in self.tables.items():
             if table.weight.is_meta:
                 raise ValueError(f"{name} is on the meta device; give it memory with to_empty first")
-            del state[name.removesuffix("weight") + ROWS_KEY]
-        return state
+        return dict(self.module.state_dict(keep_vars=True))
 
     def group_names(self, optimizer: Optimizer) -> list[list[str]]:
         """The names of the parameters in each of an optimizer's groups."""
@@ -135,7 +133,7 @@ def _read_module(reader: Reader, model: _Model, current: dict[str, Any]) -> dict
         if table is not None:
             saved: object = (value.num_rows, *value.pieces[0].shape[1:])
             wanted: object = (table.num_embeddings, table.embedding_dim)
-        elif isinstance(current[key], torch.Tensor) and not key.endswith(ROWS_KEY):
+        elif isinstance(current[key], torch.Tensor) and not key.endswith("_extra_state"):
             saved, wanted = tuple(getattr(value, "shape", ())), tuple(current[key].shape)
         else:
             continue

@@ -6,9 +6,13 @@ docs/sharding.md describes the format.
 from __future__ import annotations
 
 import contextlib
+import errno
+import fcntl
 import json
+import os
 import re
 import secrets
+import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,13 +22,17 @@ import torch
 
 import rowkit as rk
 from rowkit._atomic import replacing
+from rowkit._files.reading import reading
 
 from .._bridge import to_rowkit, to_torch
 from ._ranks import Ranks
+from ._weight import is_dtensor
 
 FORMAT = "rowkit.sharded"
 VERSION = 1
 MANIFEST = "manifest.json"
+# The key of a file's own name in its metadata.
+_NAME_KEY = "file"
 
 # A rank's file, or what a killed process left of one.
 _OUR_FILES = re.compile(r"rank-\d+-of-\d+\.[0-9a-f]{16}\.safetensors|\.rowkit-[0-9a-f]{16}\.tmp")
@@ -48,6 +56,8 @@ class Writer:
     def encode(self, value: object, key: str, table: str | None = None) -> Any:
         """The manifest's entry for `value`. With `table`, a tensor that has axes is this rank's rows of that table."""
         match value:
+            case torch.Tensor() if table is None and is_dtensor(value):
+                raise TypeError(f"save_sharded: cannot save {key}, a DTensor; use torch.distributed.checkpoint")
             case torch.Tensor():
                 if id(value) not in self._nodes:
                     self._nodes[id(value)] = self._add_tensor(value, key, table if value.dim() else None)
@@ -66,7 +76,7 @@ class Writer:
         if table is None:
             return {"tensor": key}
         start, stop = self._tables[table]["rows"][self._ranks.rank]
-        if len(tensor) != stop - start:
+        if len(_local(tensor)) != stop - start:
             raise ValueError(f"save_sharded: {key} has shape {tuple(tensor.shape)}, not a row for each of {table}")
         self._row_keys[key] = table
         return {"tensor": key, "table": table}
@@ -79,10 +89,22 @@ class Writer:
         )
         self._check_agreement(tables, row_keys)
         files = [f"rank-{rank:05}-of-{ranks.size:05}.{saves[0]}.safetensors" for rank in range(ranks.size)]
-        path = folder / files[ranks.rank]
-        try:
+        manifest = {"format": FORMAT, "version": VERSION, "files": files, "tables": self._tables, **contents}
+        with contextlib.ExitStack() as stack:
             with ranks.together():
                 folder.mkdir(parents=True, exist_ok=True)
+                if ranks.rank == 0:
+                    stack.enter_context(_locked(folder))
+            self._write_files(folder, files)
+            with ranks.together():
+                if ranks.rank == 0:
+                    _publish(folder, manifest)
+                    stack.close()
+
+    def _write_files(self, folder: Path, files: list[str]) -> None:
+        ranks, path = self._ranks, folder / files[self._ranks.rank]
+        try:
+            with ranks.together():
                 self._write_file(path)
             with ranks.together():
                 if ranks.rank == 0 and not all((folder / name).exists() for name in files):
@@ -91,10 +113,6 @@ class Writer:
             if path.exists():
                 path.unlink()
             raise
-        with ranks.together():
-            if ranks.rank == 0:
-                manifest = {"format": FORMAT, "version": VERSION, "files": files, "tables": self._tables, **contents}
-                _publish(folder, manifest)
 
     def _check_agreement(self, tables: tuple[dict[str, Any], ...], row_keys: tuple[dict[str, str], ...]) -> None:
         for rank in range(1, self._ranks.size):
@@ -106,13 +124,48 @@ class Writer:
 
     def _write_file(self, path: Path) -> None:
         keys = self._tensors if self._ranks.rank == 0 else self._row_keys
-        # torch.optim.SGD keeps a sparse momentum for a sparse gradient, and goes on just as well from a dense one.
-        rk.save(path, {key: to_rowkit(self._tensors[key].detach().to_dense().cpu()) for key in keys})
+        # Checksums would not notice that two ranks' files have changed places.
+        rk.save(path, {key: _to_stored(self._tensors[key]) for key in keys}, {_NAME_KEY: path.name})
+
+
+def _local(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor.to_local() if is_dtensor(tensor) else tensor
+
+
+def _to_stored(tensor: torch.Tensor) -> rk.Tensor:
+    # torch.optim.SGD keeps a sparse momentum for a sparse gradient, and goes on just as well from a dense one.
+    return to_rowkit(_local(tensor).detach().to_dense().cpu())
+
+
+@contextlib.contextmanager
+def _locked(folder: Path) -> Iterator[None]:
+    """Keeps out a second save, which would remove this one's files as left over."""
+    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise OSError(errno.EBUSY, "save_sharded: another save to this folder is under way", str(folder)) from None
+        except OSError:
+            pass  # Some network file systems cannot lock a folder.
+        yield
+    finally:
+        # Closing is not enough while a forked process has a copy of the descriptor.
+        with contextlib.suppress(OSError):
+            fcntl.flock(descriptor, fcntl.LOCK_UN)
+        os.close(descriptor)
+
+
+def _checksum(manifest: dict[str, Any]) -> str:
+    text = json.dumps(
+        {key: manifest[key] for key in manifest if key != "checksum"}, sort_keys=True, separators=(",", ":")
+    )
+    return f"{zlib.crc32(text.encode()):08x}"
 
 
 def _publish(folder: Path, manifest: dict[str, Any]) -> None:
     with replacing(folder / MANIFEST) as file:
-        file.write(json.dumps(manifest, indent=1).encode() + b"\n")
+        file.write(json.dumps(manifest | {"checksum": _checksum(manifest)}, indent=1).encode() + b"\n")
     for path in folder.iterdir():
         if _OUR_FILES.fullmatch(path.name) and path.name not in manifest["files"]:
             path.unlink(missing_ok=True)
@@ -144,6 +197,8 @@ class Reader:
     def __init__(self, folder: Path, ranks: Ranks) -> None:
         self._folder, self._ranks = folder, ranks
         self._mapped: dict[int, dict[str, Any]] = {}
+        # For each file, the tensors that were decoded from it, and which rows of them if not all.
+        self._used: dict[int, dict[str, range | None]] = {}
         self.path = folder / MANIFEST
         try:
             self.manifest = json.loads(self.path.read_bytes())
@@ -153,6 +208,20 @@ class Reader:
             raise ValueError(f"{self.path}: not the manifest of a sharded checkpoint")
         if (version := self.manifest.get("version")) != VERSION:
             raise ValueError(f"{self.path}: the format's version is {version}, and this rowkit reads {VERSION}")
+        if "checksum" in self.manifest and self.manifest["checksum"] != _checksum(self.manifest):
+            raise ValueError(f"{self.path}: its checksum does not match, so it is damaged or has been edited")
+
+    def verify(self) -> None:
+        """Checks what has been decoded against the checksums, and reads little else."""
+        for file in self._mapped:
+            path = self._file(file)
+            with reading(path) as reader:
+                if reader.has_checksums != ("checksum" in self.manifest):
+                    raise ValueError(f"only one of this file and {MANIFEST} has checksums, so the other is damaged")
+                if reader.has_checksums and reader.metadata.get(_NAME_KEY) != path.name:
+                    raise ValueError(f"it was saved as {reader.metadata.get(_NAME_KEY)}, so it holds other rows")
+                for key, rows in self._used.get(file, {}).items():
+                    reader.verify(key, rows)
 
     @contextlib.contextmanager
     def checking(self) -> Iterator[None]:
@@ -168,6 +237,7 @@ class Reader:
             case {"tensor": str(key), "table": str(table)}:
                 return self._rows(key, table)
             case {"tensor": str(key)}:
+                self._used.setdefault(0, {})[key] = None
                 return self._tensor(0, key).clone()
             case {"tuple": list(items)}:
                 return tuple(map(self.decode, items))
@@ -199,7 +269,9 @@ class Reader:
                 tensor, shape = self._tensor(file, key), (len(block), *model.shape[1:])
                 if tensor.shape != shape:
                     raise ValueError(f"{self._file(file)}: {key} has shape {tuple(tensor.shape)}, not {shape}")
-                pieces.append(tensor[start - block.start : stop - block.start])
+                rows = range(start - block.start, stop - block.start)
+                self._used.setdefault(file, {})[key] = rows
+                pieces.append(tensor[rows.start : rows.stop])
         return Rows(pieces or [model.new_empty((0, *model.shape[1:]))], blocks[-1].stop)
 
     def _file(self, file: int) -> Path:

@@ -24,6 +24,7 @@ def _checking(layer: ShardedTable) -> Iterator[rk.Tensor]:
     """
     weight = layer.weight
     try:
+        layer._check_weight()
         with on_stream(weight.device):
             yield to_rowkit(weight.new_empty((layer.num_embeddings, 0)))
     except Exception as error:
@@ -55,7 +56,7 @@ class ShardedEmbedding(ShardedTable):
             ids = _beside(self.weight, "input", input)
             rk.embedding_lookup(outline, to_rowkit(ids))
         rows, places = self._exchange.fetch(self.weight, ids)
-        return ops.gather(rows, places)
+        return ops.gather(rows, places).to(self.weight.dtype)
 
 
 class ShardedEmbeddingBag(ShardedTable):
@@ -109,7 +110,9 @@ class ShardedEmbeddingBag(ShardedTable):
                 weights=None if weights is None else to_rowkit(weights),
             )
         rows, places = self._exchange.fetch(self.weight, ids)
-        return ops.embedding_bag(rows, places, offsets, mode=self.mode, weights=weights)
+        if weights is not None and rows.dtype != self.weight.dtype:
+            weights = weights.to(rows.dtype)
+        return ops.embedding_bag(rows, places, offsets, mode=self.mode, weights=weights).to(self.weight.dtype)
 
     def extra_repr(self) -> str:
         return f"{super().extra_repr()}, mode={self.mode!r}"

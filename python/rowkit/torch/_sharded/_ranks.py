@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+import hashlib
 from collections.abc import Iterator
-from typing import TypeVar, cast
+from typing import Any, NoReturn, TypeVar, cast
 
 import torch
 import torch.distributed as dist
@@ -24,6 +25,19 @@ _SHARED_ERRORS = (
 )
 
 
+def digest(*numbers: int) -> int:
+    """63 bits that are the same in every process."""
+    return int.from_bytes(hashlib.blake2b(repr(numbers).encode(), digest_size=8).digest(), "little") >> 1
+
+
+def refuse_to_save() -> NoReturn:
+    raise RuntimeError(
+        "this process holds only its own rows of a sharded rowkit table, and the other ranks' rows would be lost. On "
+        "every rank, call rowkit.torch.save_sharded, or give the state dict to torch.distributed.checkpoint, or gather "
+        "the table first with the layer's full_weight() or the state dict entry's full_tensor()"
+    )
+
+
 class Ranks:
     """This process's place in `group`. `None` is the default group or, if there is none yet, this process alone."""
 
@@ -38,6 +52,11 @@ class Ranks:
 
     def __deepcopy__(self, memo: dict[int, object]) -> Ranks:
         return self
+
+    def __getstate__(self) -> dict[str, Any]:
+        if self.size > 1:
+            refuse_to_save()
+        return vars(self) | {"group": None}
 
     def blocks(self, num_rows: int) -> list[range]:
         """The rows that each rank owns. The last blocks may be short or empty."""

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import operator
 from collections.abc import Callable
 from typing import Any, Self
@@ -14,19 +13,15 @@ import rowkit as rk
 
 from .._bridge import on_stream, to_torch
 from ._exchange import Exchange
-from ._ranks import Ranks
+from ._ranks import Ranks, digest
+from ._weight import ShardedWeight, is_dtensor
 
 # A table is drawn in pieces of about this many elements, each from its own seed. Changing it changes every table.
 _ELEMENTS_PER_DRAW = 2**18
 _DTYPES = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
 
-# PyTorch's key for the result of get_extra_state.
-ROWS_KEY = "_extra_state"
-
-
-def _digest(*numbers: int) -> int:
-    """63 bits that are the same in every process."""
-    return int.from_bytes(hashlib.blake2b(repr(numbers).encode(), digest_size=8).digest(), "little") >> 1
+# In a file of one rank's rows, the key beside `weight` that holds [first row, end row, rows in all].
+_ROWS_KEY = "_extra_state"
 
 
 class ShardedTable(torch.nn.Module):  # type: ignore[misc]
@@ -55,7 +50,7 @@ class ShardedTable(torch.nn.Module):  # type: ignore[misc]
             # Every rank draws, so that generators that were in step stay in step.
             seed = self._ranks.all_gather(int(torch.randint(2**62, (), device="cpu")))[0]
         self._seed = operator.index(seed)
-        self._exchange = Exchange(self._ranks, self.num_embeddings, _digest(*shape, self._seed))
+        self._exchange = Exchange(self._ranks, self.num_embeddings, digest(*shape, self._seed))
         self.weight = torch.nn.Parameter(torch.empty((len(self.rows), self.embedding_dim), device=device, dtype=dtype))
         self.reset_parameters()
 
@@ -73,13 +68,14 @@ class ShardedTable(torch.nn.Module):  # type: ignore[misc]
         with on_stream(shard.device):
             for first in range(rows.start - rows.start % rows_per_draw, rows.stop, rows_per_draw):
                 start, stop = max(first, rows.start), min(first + rows_per_draw, rows.stop)
-                seed = _digest(self._seed, first // rows_per_draw)
+                seed = digest(self._seed, first // rows_per_draw)
                 drawn = to_torch(rk.normal((stop - first, self.embedding_dim), seed=seed, device=str(shard.device)))
                 shard[start - rows.start : stop - rows.start] = drawn[start - first :]
 
     def full_weight(self) -> torch.Tensor:
         """A copy of the whole table, on every rank. Every rank must call it."""
         with self._ranks.together():
+            self._check_weight()
             table = self.weight.new_empty((self.num_embeddings, self.embedding_dim))
         table[self.rows.start : self.rows.stop] = self.weight.detach()
         for rank, block in enumerate(self._ranks.blocks(self.num_embeddings)):
@@ -100,48 +96,94 @@ class ShardedTable(torch.nn.Module):  # type: ignore[misc]
     def extra_repr(self) -> str:
         return f"{self.num_embeddings}, {self.embedding_dim}, rows={self.rows}"
 
-    def get_extra_state(self) -> torch.Tensor:
-        """Which rows of how many a state dict holds."""
-        return torch.tensor([self.rows.start, self.rows.stop, self.num_embeddings], device="cpu")
+    def _check_weight(self) -> None:
+        shape = (len(self.rows), self.embedding_dim)
+        if self.weight.shape != shape:
+            raise ValueError(
+                f"{type(self).__name__}: weight has shape {tuple(self.weight.shape)}, but must be this rank's rows, of "
+                f"shape {shape}; load_full_weight takes a whole table"
+            )
 
-    def set_extra_state(self, state: torch.Tensor) -> None:
-        """Does nothing, since the rows are checked before the weight is loaded."""
+    def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, keep_vars: bool) -> None:
+        super()._save_to_state_dict(destination, prefix, keep_vars)
+        if self._ranks.size == 1:
+            return
+        if "weight" not in self._parameters:
+            raise RuntimeError(
+                f"{prefix}weight is pruned or parametrized, so a state dict or save_sharded would keep only one rank's "
+                "rows of this sharded rowkit table; make it a plain parameter first"
+            )
+        self._check_weight()
+        if not keep_vars:
+            from ._dtensor import as_whole
+
+            destination[prefix + "weight"] = as_whole(self.weight, self._ranks, self.num_embeddings)
 
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any, **kwargs: Any) -> None:
-        weight_key, rows_key = prefix + "weight", prefix + ROWS_KEY
-        if weight_key in state_dict:
-            weight, rows = state_dict[weight_key], self.rows
-            if rows_key in state_dict:
-                start, stop, total = state_dict[rows_key].tolist()
-                if (start, stop, total) != (rows.start, rows.stop, self.num_embeddings):
-                    raise RuntimeError(
-                        f"{weight_key} holds rows [{start}, {stop}) of {total}, but rank {self._ranks.rank} owns rows "
-                        f"[{rows.start}, {rows.stop}) of {self.num_embeddings}; use save_sharded and load_sharded"
-                    )
-            elif weight.shape == (self.num_embeddings, self.embedding_dim):
-                state_dict = {**state_dict, weight_key: weight[rows.start : rows.stop], rows_key: None}
-            else:
-                raise RuntimeError(f"{weight_key} is not the whole table, and no {rows_key} says which rows it holds")
+        state_dict, key = dict(state_dict), prefix + "weight"
+        saved_rows = state_dict.pop(prefix + _ROWS_KEY, None)
+        if isinstance(state_dict.get(key), torch.Tensor):
+            state_dict[key] = self._own_rows(key, state_dict[key], saved_rows)
         super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)
         self._mark_weight()
 
+    def _own_rows(self, key: str, weight: torch.Tensor, saved_rows: torch.Tensor | None) -> torch.Tensor:
+        """This rank's rows of a state dict's `weight`."""
+        rows = self.rows
+        if is_dtensor(weight):
+            from ._dtensor import own_rows
+
+            return own_rows(key, weight, self._ranks, self.num_embeddings)
+        if weight.shape == (self.num_embeddings, self.embedding_dim):
+            return weight if len(rows) == len(weight) else weight[rows.start : rows.stop]
+        if isinstance(weight, ShardedWeight):
+            held = weight.ranks.blocks(weight.num_rows)[weight.ranks.rank]
+            start, stop, total = held.start, held.stop, weight.num_rows
+        elif saved_rows is not None:
+            start, stop, total = saved_rows.tolist()
+        else:
+            raise RuntimeError(
+                f"{key} has shape {tuple(weight.shape)}, so it is not the whole table of "
+                f"{(self.num_embeddings, self.embedding_dim)}, and nothing says which rows it holds"
+            )
+        if (start, stop, total) != (rows.start, rows.stop, self.num_embeddings):
+            raise RuntimeError(
+                f"{key} holds rows [{start}, {stop}) of {total}, but rank {self._ranks.rank} owns rows "
+                f"[{rows.start}, {rows.stop}) of {self.num_embeddings}; use save_sharded and load_sharded"
+            )
+        return weight
+
     def _mark_weight(self) -> None:
-        """Tells clip_grad_norm_ where the other rows are. PyTorch drops the mark whenever it remakes a Parameter."""
-        vars(self.weight)["_rowkit_group"] = self._ranks.group
+        """Makes the weight a ShardedWeight. PyTorch makes it a plain Parameter whenever it remakes it."""
+        weight = self._parameters.get("weight")
+        if self._ranks.size > 1 and type(weight) is torch.nn.Parameter:
+            from . import _patches
+
+            ShardedWeight.adopt(weight, self._ranks, self.num_embeddings)
+            _patches.install()
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        # These are the first signs that a module gets of FSDP, and of fully_shard.
+        if (name == "_is_fsdp_managed_module" or (name == "weight" and is_dtensor(value))) and self._ranks.size > 1:
+            raise RuntimeError(
+                "this rowkit table is sharded already, and FSDP would mix the ranks' rows; give its weight to "
+                "fully_shard in ignored_params, or the layer to FullyShardedDataParallel in ignored_states"
+            )
+        super().__setattr__(name, value)
 
     def register_parameter(self, name: str, param: torch.nn.Parameter | None) -> None:
         super().register_parameter(name, param)
-        if name == "weight" and param is not None:
-            self._mark_weight()
+        self._mark_weight()
 
     def _apply(self, fn: Callable[[torch.Tensor], torch.Tensor], recurse: bool = True) -> Self:
-        super()._apply(fn, recurse)
-        self._mark_weight()
+        # PyTorch may wrap what `fn` returns in a new Parameter, which it cannot do with a subclass.
+        if isinstance(self._parameters.get("weight"), ShardedWeight):
+            self.weight.__class__ = torch.nn.Parameter
+        try:
+            super()._apply(fn, recurse)
+        finally:
+            self._mark_weight()
         return self
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state)
-        self._mark_weight()
 
 
 def sharded_tables(module: torch.nn.Module) -> dict[str, ShardedTable]:

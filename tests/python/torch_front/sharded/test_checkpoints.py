@@ -5,6 +5,7 @@ import json
 import os
 import shutil
 import signal
+import zlib
 from pathlib import Path
 from unittest import mock
 
@@ -176,7 +177,7 @@ def test_a_save_that_could_not_be_loaded_is_refused(tmp_path):
     with pytest.raises(ValueError, match=r"only one of ranks 0 and 1 has .*momentum_buffer"):
         rkt.save_sharded(tmp_path, model, optimizer)
     optimizer.state[model.users.weight]["momentum_buffer"] = torch.zeros(1, 4)
-    with pytest.raises(ValueError, match=r"not a row for each of users\.weight"):
+    with pytest.raises(ValueError, match=r"not a row for each of"):
         rkt.save_sharded(tmp_path, model, optimizer)
 
     model.tags = rkt.ShardedEmbedding(4, 2, group=dist.new_group())
@@ -200,6 +201,51 @@ def test_a_file_that_only_one_rank_reads_fails_the_load_on_all_and_changes_nothi
     assert run(2, fail_to_load, folder=tmp_path, error=ValueError, message=path.name) == [None] * 2
     path.unlink()
     assert run(2, fail_to_load, folder=tmp_path, error=FileNotFoundError, message=path.name) == [None] * 2
+
+
+def save_small_model(folder):
+    rkt.save_sharded(folder, *small_model())
+
+
+def test_a_changed_value_or_manifest_and_swapped_files_fail_the_load_on_all(tmp_path):
+    run(2, save_small_model, folder=tmp_path)
+    manifest, first, second = paths = sorted(tmp_path.iterdir())
+    good = {path: path.read_bytes() for path in paths}
+    flipped = {path: data[:-1] + bytes([data[-1] ^ 1]) for path, data in good.items()}
+    for damage, message in [
+        ({first: flipped[first]}, f"{first.name}: the checksum"),
+        ({second: flipped[second]}, f"{second.name}: the checksum"),
+        ({second: good[first]}, f"saved as {first.name}"),
+        ({manifest: good[manifest].replace(b"0.5", b"0.7")}, "manifest.json: its checksum"),
+        ({manifest: good[manifest].replace(b"checksum", b"checksun")}, "only one of this file and manifest.json"),
+    ]:
+        for path, data in (good | damage).items():
+            path.write_bytes(data)
+        assert run(2, fail_to_load, folder=tmp_path, error=ValueError, message=message) == [None] * 2
+
+
+def bytes_checked(folder):
+    layer = rkt.ShardedEmbedding(2**16, 64, seed=0)
+    with mock.patch("zlib.crc32", wraps=zlib.crc32) as crc:
+        rkt.load_sharded(folder, layer)
+    return sum(len(call.args[0]) for call in crc.call_args_list) / layer.weight.nbytes
+
+
+def test_a_rank_checks_its_own_rows_and_not_the_whole_file(tmp_path):
+    rkt.save_sharded(tmp_path, rkt.ShardedEmbedding(2**16, 64, seed=1))
+    assert all(1 <= share < 1.01 for share in run(2, bytes_checked, folder=tmp_path))
+
+
+def test_a_second_save_to_a_folder_is_refused_while_the_first_is_under_way(tmp_path):
+    def save_and_start_another(*arguments):
+        save(*arguments)
+        with mock.patch.object(rk, "save", save), pytest.raises(OSError, match="another save"):
+            save_seed(tmp_path, seed=2)
+
+    save = rk.save
+    with mock.patch.object(rk, "save", save_and_start_another):
+        want = save_seed(tmp_path, seed=1)
+    assert saved_weights(tmp_path) == want
 
 
 @pytest.mark.parametrize(

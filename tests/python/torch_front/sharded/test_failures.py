@@ -1,5 +1,7 @@
 """What goes wrong on one rank is an error on the others, and never a hang."""
 
+import copy
+import itertools
 import os
 import signal
 import time
@@ -61,11 +63,59 @@ def test_ranks_that_call_different_tables_get_an_error():
 
 
 @on_ranks(2)
+def test_tables_of_one_shape_and_seed_are_told_apart():
+    rank, ids = dist.get_rank(), torch.tensor([0, 5])
+    first, second = (rkt.ShardedEmbedding(6, 2, seed=0) for _ in range(2))
+    tables = [first, second, copy.deepcopy(first), copy.deepcopy(first), copy.deepcopy(second)]
+    for pair in itertools.combinations(tables, 2):
+        with pytest.raises(RuntimeError, match="different sharded tables"):
+            pair[rank](ids)
+    for table in tables:
+        assert_equal(table(ids).detach(), first.full_weight()[ids])
+    with pytest.raises(RuntimeError, match="different sharded tables"):
+        first.to([torch.float16, torch.bfloat16][rank])(ids)
+
+
+@on_ranks(2)
+def test_a_copy_on_one_rank_does_not_upset_the_other_tables():
+    layer = rkt.ShardedEmbedding(6, 2, seed=0)
+    if dist.get_rank() == 0:
+        copy.deepcopy(layer)
+    for each in (layer, rkt.ShardedEmbedding(6, 2, seed=0)):
+        assert_equal(each(torch.arange(6)).detach(), layer.full_weight())
+
+
+@on_ranks(2)
+def test_backward_passes_in_another_order_raise_on_every_rank_and_the_next_step_works():
+    rank, ids = dist.get_rank(), torch.tensor([0, 5])
+    first, second = (rkt.ShardedEmbedding(6, 1, seed=0) for _ in range(2))
+    for steps in (
+        [first(ids).sum().backward, second(ids).sum().backward],
+        [first(ids).sum().backward, first(ids.flip(0)).sum().backward],
+        [first(ids).sum().backward, lambda: first(ids)],
+    ):
+        with pytest.raises(RuntimeError, match="backward passes of the same calls"):
+            steps[rank]()
+    assert first.weight.grad is None and second.weight.grad is None
+    first(ids).sum().backward()
+    assert first.weight.grad.to_dense().flatten().tolist() == [[1, 0, 0], [0, 0, 1]][rank]
+
+
+@on_ranks(2)
+def test_a_whole_table_in_the_place_of_a_ranks_rows_is_refused():
+    layer = rkt.ShardedEmbedding(6, 2)
+    layer.weight = torch.nn.Parameter(layer.full_weight())
+    for use in (lambda: layer(torch.tensor([5])), layer.state_dict, layer.full_weight):
+        with pytest.raises(ValueError, match="load_full_weight takes a whole table"):
+            use()
+
+
+@on_ranks(2)
 def test_the_backend_is_lent_no_tensor_that_keeps_the_group_alive():
     layer = rkt.ShardedEmbedding(6, 2)
     with mock.patch.object(dist, "all_to_all_single", wraps=dist.all_to_all_single) as exchange:
         torch.autograd.grad(layer(torch.tensor([0, 5])).square().sum(), layer.weight, create_graph=True)
-    assert [tensor.grad_fn for call in exchange.call_args_list for tensor in call.args[:2]] == [None] * 8
+    assert [tensor.grad_fn for call in exchange.call_args_list for tensor in call.args[:2]] == [None] * 10
 
 
 def lose_rank_1(moment):

@@ -10,10 +10,13 @@ import ml_dtypes
 import pytest
 import torch
 import torch.distributed as dist
+from torch.distributed.device_mesh import DeviceMesh
+from torch.distributed.fsdp import FullyShardedDataParallel, fully_shard
 from torch.nn import functional
 from torch.nn.parallel import DistributedDataParallel
+from torch.utils.checkpoint import checkpoint
 from torch_front.sharded.cluster import on_ranks, run
-from torch_front.sharded.models import Model, assert_equal, place
+from torch_front.sharded.models import Model, assert_equal, batch, place, unsharded
 
 import rowkit as rk
 import rowkit.torch as rkt
@@ -133,6 +136,61 @@ def test_a_float16_gradient_is_averaged_without_overflow():
 
 
 @on_ranks(2)
+def test_a_16_bit_gradient_is_rounded_once_after_the_mean_over_ranks():
+    # Rank 0's sum is 120,000 in float16, which overflows, and 257 in bfloat16, which rounds to 256.
+    for dtype, terms, want in [
+        (torch.float16, [[60000, 60000], [0, 0]], 60000),
+        (torch.bfloat16, [[256, 1], [-256, 0]], 0.5),
+    ]:
+        ids, dout = torch.tensor([[0], [0]]), torch.tensor(terms[dist.get_rank()], dtype=dtype)
+        bags = [rkt.ShardedEmbeddingBag(2, 1, mode=mode, dtype=dtype) for mode in ("sum", "mean", "max")]
+        calls = [(layer, ()) for layer in (rkt.ShardedEmbedding(2, 1, dtype=dtype), *bags)]
+        for layer, more in [*calls, (bags[0], (None, torch.ones(2, 1, dtype=dtype)))]:
+            result = layer(ids, *more)
+            (gradient,) = torch.autograd.grad(result, layer.weight, dout.view(result.shape))
+            assert (result.dtype, gradient.dtype) == (dtype, dtype)
+            assert gradient.to_dense().item() == [want, 0][dist.get_rank()]
+
+
+@on_ranks(2)
+def test_a_16_bit_bag_has_the_same_bits_with_and_without_a_gradient():
+    for dtype in (torch.float16, torch.bfloat16):
+        for mode, weights in (("mean", None), ("sum", torch.rand(9, 7, dtype=dtype)), ("sum", torch.rand(9, 7))):
+            layer = rkt.ShardedEmbeddingBag(11, 5, mode=mode, dtype=dtype)
+            want = rkt.ops.embedding_bag(layer.full_weight(), own_ids(9, 7), mode=mode, weights=weights)
+            assert_equal(layer(own_ids(9, 7), None, weights).detach(), want)
+
+
+@on_ranks(2)
+def test_a_backward_pass_reads_only_what_autograd_saved():
+    def move_away(tensor):
+        saved = tensor.clone()
+        originals.append(tensor)
+        return saved
+
+    ids, originals = own_ids(4, 3), []
+    for layer in (rkt.ShardedEmbedding(11, 3), *(rkt.ShardedEmbeddingBag(11, 3, mode=m) for m in ("mean", "max"))):
+        layer(ids).square().sum().backward()
+        want = layer.weight.grad.to_dense()
+        for reentrant in (False, True):
+            layer.zero_grad()
+            one = torch.ones((), requires_grad=True)
+            checkpoint(lambda x: layer(ids) * x, one, use_reentrant=reentrant).square().sum().backward()  # noqa: B023
+            assert_equal(layer.weight.grad.to_dense(), want)
+
+        layer.zero_grad()
+        with torch.autograd.graph.saved_tensors_hooks(move_away, lambda saved: saved):
+            loss = layer(ids).square().sum()
+        # The places that this rank served are the only saved ids with one axis.
+        assert any(each.dim() == 1 and each.dtype is torch.int64 for each in originals)
+        while originals:
+            originals.pop().detach().zero_()
+        layer.weight.data = torch.zeros_like(layer.weight)
+        loss.backward()
+        assert_equal(layer.weight.grad.to_dense(), want)
+
+
+@on_ranks(2)
 def test_traffic_follows_the_distinct_ids_and_not_the_table():
     def bytes_sent(num_rows, repeats):
         layer = rkt.ShardedEmbeddingBag(num_rows, 8)
@@ -141,7 +199,7 @@ def test_traffic_follows_the_distinct_ids_and_not_the_table():
             layer(ids).sum().backward()
         return sum(call.args[1].nbytes for call in exchange.call_args_list)
 
-    headers, one_id = 2 * 16, 8 + 2 * 8 * 4
+    headers, one_id = 2 * 2 * 16, 8 + 2 * 8 * 4
     assert bytes_sent(10, 1) == bytes_sent(100_000, 1) == bytes_sent(10, 500) == headers + 6 * one_id
 
 
@@ -188,23 +246,6 @@ def test_a_whole_table_loads_from_a_tensor_an_array_or_a_plain_state_dict():
         layer.load_full_weight(table[:4])
 
 
-@on_ranks(2)
-def test_another_ranks_state_dict_is_refused():
-    layer = rkt.ShardedEmbedding(8, 3)
-    table, states = layer.full_weight(), [None, None]
-    dist.all_gather_object(states, layer.state_dict())
-    mine, theirs = states[dist.get_rank()], states[1 - dist.get_rank()]
-    with pytest.raises(RuntimeError, match=r"weight holds rows \[., .\) of 8, but rank . owns rows"):
-        layer.load_state_dict(theirs, strict=False)
-    with pytest.raises(RuntimeError, match="not the whole table"):
-        layer.load_state_dict({"weight": theirs["weight"]}, strict=False)
-    assert_equal(layer.full_weight(), table)
-
-    other = rkt.ShardedEmbedding(8, 3)
-    other.load_state_dict(mine)
-    assert_equal(other.full_weight(), table)
-
-
 @on_ranks(1, 2)
 def test_ddp_refuses_a_sharded_layer_that_is_not_excluded():
     model = Model()
@@ -216,6 +257,23 @@ def test_ddp_refuses_a_sharded_layer_that_is_not_excluded():
         DistributedDataParallel(torch.nn.Sequential(model))
     DistributedDataParallel(model)
     assert_equal(model.users.full_weight(), table)
+
+
+@on_ranks(2)
+def test_fsdp_refuses_a_sharded_layer_that_is_not_ignored():
+    model, mesh = Model(), DeviceMesh.from_group(dist.group.WORLD, "cpu")
+    table = model.users.full_weight()
+    with pytest.raises(RuntimeError, match="ignored_params"):
+        fully_shard(model.users, mesh=mesh)
+    with pytest.raises(RuntimeError, match="ignored_states"):
+        FullyShardedDataParallel(model, device_id=torch.device("cpu"))
+    assert_equal(model.users.full_weight(), table)
+
+    model = Model()
+    plain = unsharded(model)
+    fully_shard(model, mesh=mesh, ignored_params={model.users.weight, model.tags.weight})
+    inputs, _ = batch(1, *place())
+    torch.testing.assert_close(model(*inputs), plain(*inputs))
 
 
 def wrap(model):

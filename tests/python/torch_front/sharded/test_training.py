@@ -1,9 +1,12 @@
 """Ranks train as one process does. Every test has uneven and empty batches, and dense layers under DDP."""
 
+import copy
+
 import pytest
 import torch
 import torch.distributed as dist
 from torch.distributed.fsdp.sharded_grad_scaler import ShardedGradScaler
+from torch.nn.utils import clip_grad_norm_, clip_grads_with_norm_, get_total_norm
 from torch_front.sharded.cluster import on_ranks
 from torch_front.sharded.models import Model, assert_equal, loss_of, parallel, place, train, unsharded, weights
 
@@ -73,11 +76,44 @@ def test_gradients_of_several_calls_add_up():
         assert layer.weight.grad.float().to_dense().item() == [3, 2][dist.get_rank()]
 
 
+@on_ranks(2)
+def test_pytorchs_clipping_by_norm_is_refused_before_it_changes_a_gradient():
+    model = Model()
+    loss_of(parallel(model), 1, *place()).backward()
+    model.tags.weight.grad = model.tags.weight.grad.to_dense()
+    before = copy.deepcopy([param.grad for param in model.parameters()])
+    for table in (model.users.weight, model.tags.weight):
+        for foreach in (None, False, True):
+            with pytest.raises(RuntimeError, match=r"rowkit\.torch\.clip_grad_norm_"):
+                clip_grad_norm_([model.head.weight, table], 0.01, foreach=foreach)
+        for gradient in (table.grad, table.grad.detach(), table.grad.data):
+            with pytest.raises(RuntimeError, match=r"rowkit\.torch\.clip_grad_norm_"):
+                get_total_norm([gradient])
+    assert_equal([param.grad for param in model.parameters()], before)
+
+    norm = rkt.clip_grad_norm_(model.parameters(), float("inf"))
+    clip_grads_with_norm_(model.parameters(), norm / 4, norm)
+    torch.testing.assert_close(rkt.clip_grad_norm_(model.parameters(), float("inf")), norm / 4)
+    assert clip_grad_norm_(model.head.parameters(), 1.0) > 0
+
+
+@on_ranks(3)
+def test_a_plain_scaler_refuses_a_table_on_some_of_the_ranks():
+    group = dist.new_group([1, 2])
+    if dist.get_rank() > 0:
+        layer, scaler = rkt.ShardedEmbedding(4, 2, group=group), torch.amp.GradScaler("cpu")
+        scaler.scale(layer(torch.tensor([0, 3])).sum()).backward()
+        with pytest.raises(RuntimeError, match=r"rowkit.*ShardedGradScaler"):
+            scaler.step(rkt.optim.SGD(layer.parameters(), lr=0.1))
+
+
 @on_ranks(4)
-def test_an_overflow_in_one_ranks_rows_makes_the_scaler_skip_the_step_on_all():
+@pytest.mark.parametrize("scaler_class", [ShardedGradScaler, torch.amp.GradScaler])
+@pytest.mark.parametrize("optimizer_class", [rkt.optim.SGD, torch.optim.SGD], ids=["rowkit", "torch"])
+def test_an_overflow_in_one_ranks_rows_makes_the_scaler_skip_the_step_on_all(scaler_class, optimizer_class):
     model = Model()
     plain, wrapped = unsharded(model), parallel(model)
-    optimizer, scaler = rkt.optim.SGD(model.parameters(), lr=0.1), ShardedGradScaler("cpu", init_scale=1024.0)
+    optimizer, scaler = optimizer_class(model.parameters(), lr=0.1), scaler_class("cpu", init_scale=1024.0)
 
     def step(extra):
         optimizer.zero_grad()

@@ -1,0 +1,103 @@
+"""Teaches PyTorch's optimizers and GradScaler about sharded weights.
+
+Neither has a hook that a parameter could use, so three of their methods are wrapped, once a table spans several ranks.
+For other parameters the wrappers change nothing.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch.distributed.tensor import DTensor
+from torch.optim import Optimizer
+from torch.utils._pytree import tree_map_only
+
+from ._dtensor import as_whole, own_rows
+from ._weight import ShardedWeight
+
+StateDict = dict[str, Any]
+
+
+@functools.cache
+def install() -> None:
+    """Wraps the methods, on the first call."""
+    _wrap(Optimizer, "state_dict", _state_dict)
+    _wrap(Optimizer, "load_state_dict", _load_state_dict)
+    # ShardedGradScaler overrides this, and agrees on overflows by itself.
+    _wrap(torch.amp.GradScaler, "_unscale_grads_", _unscale_grads)
+
+
+def _wrap(owner: type, name: str, wrapper: Callable[..., Any]) -> None:
+    original = getattr(owner, name)
+    setattr(owner, name, functools.wraps(original)(lambda *args, **kwargs: wrapper(original, *args, **kwargs)))
+
+
+def _map_sharded_state(
+    convert: Callable[[ShardedWeight, torch.Tensor], torch.Tensor], optimizer: Optimizer, state_dict: StateDict
+) -> StateDict:
+    """`state_dict`, with `convert` applied to each tensor in the state of a sharded weight."""
+    params = [param for group in optimizer.param_groups for param in group["params"]]
+    if not any(isinstance(param, ShardedWeight) for param in params):
+        return state_dict
+    keys = [key for group in state_dict["param_groups"] for key in group["params"]]
+    state = dict(state_dict["state"])
+    # PyTorch reports groups of other lengths.
+    for key, param in zip(keys, params, strict=False):
+        if isinstance(param, ShardedWeight) and key in state:
+            state[key] = tree_map_only(torch.Tensor, functools.partial(convert, param), state[key])
+    return {**state_dict, "state": state}
+
+
+def _to_saved(weight: ShardedWeight, tensor: torch.Tensor) -> torch.Tensor:
+    if not tensor.dim():
+        return tensor
+    if len(tensor) != len(weight):
+        raise ValueError(
+            f"rowkit cannot save optimizer state of shape {tuple(tensor.shape)}, which is not a row for each of a "
+            f"sharded weight's {len(weight)}"
+        )
+    return as_whole(tensor, weight.ranks, weight.num_rows)
+
+
+def _from_saved(weight: ShardedWeight, tensor: torch.Tensor) -> torch.Tensor:
+    if isinstance(tensor, DTensor):
+        return own_rows("the optimizer's state", tensor, weight.ranks, weight.num_rows)
+    if not tensor.dim() or len(tensor) == len(weight):
+        return tensor
+    if len(tensor) != weight.num_rows:
+        raise ValueError(
+            f"the optimizer's state has shape {tuple(tensor.shape)}, which is neither all {weight.num_rows} rows of a "
+            f"sharded rowkit table nor this rank's {len(weight)}; use save_sharded and load_sharded"
+        )
+    rows = weight.ranks.blocks(weight.num_rows)[weight.ranks.rank]
+    # A view would keep the whole tensor alive.
+    return tensor.narrow_copy(0, rows.start, len(rows))
+
+
+def _state_dict(original: Callable[..., StateDict], optimizer: Optimizer) -> StateDict:
+    return _map_sharded_state(_to_saved, optimizer, original(optimizer))
+
+
+def _load_state_dict(original: Callable[..., None], optimizer: Optimizer, state_dict: StateDict) -> None:
+    original(optimizer, _map_sharded_state(_from_saved, optimizer, state_dict))
+
+
+def _unscale_grads(
+    original: Callable[..., dict[torch.device, torch.Tensor]], scaler: object, optimizer: Optimizer, *args: Any
+) -> dict[torch.device, torch.Tensor]:
+    """Makes an overflow in any rank's rows count on every rank, so that all skip the step and lower the scale."""
+    params = [param for group in optimizer.param_groups for param in group["params"]]
+    weights = [param for param in params if isinstance(param, ShardedWeight) and param.grad is not None]
+    if any(weight.ranks.size != dist.get_world_size() for weight in weights):
+        raise RuntimeError(
+            "a rowkit table is sharded over only some of the ranks, so GradScaler cannot tell which must skip a step "
+            "together; use torch.distributed.fsdp.sharded_grad_scaler.ShardedGradScaler and give it their group"
+        )
+    overflows = original(scaler, optimizer, *args)
+    for device, group in {weight.device: weight.ranks.group for weight in weights}.items():
+        dist.all_reduce(overflows[device], dist.ReduceOp.MAX, group=group)
+    return overflows
