@@ -62,7 +62,8 @@ def _check(torch: Any, tensor: Any) -> None:
     if tensor.layout is not torch.strided or tensor.is_nested:
         raise TypeError("a PyTorch tensor is sparse or nested, but rowkit needs a dense one, such as its to_dense()")
     if type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
-        raise TypeError(f"a {type(tensor).__name__} is not a plain PyTorch tensor, and rowkit cannot read it")
+        advice = "; use its full_tensor(), or rowkit.torch.save_sharded" if hasattr(tensor, "full_tensor") else ""
+        raise TypeError(f"a {type(tensor).__name__} is not a plain PyTorch tensor, and rowkit cannot read it{advice}")
 
 
 def _end_of(tensor: Any) -> int:
