@@ -26,7 +26,8 @@ HAS_GPU = $(shell nvidia-smi --list-gpus 2>/dev/null | grep '^GPU')
 FOR_THIS_MACHINE = $(if $(HAS_GPU),ROWKIT_CUDA_ARCHITECTURES=native,ROWKIT_CUDA=OFF)
 
 .PHONY: demo test test-c test-python test-arm test-large test-install test-sanitized test-sanitized-python test-races \
-	fuzz fuzz-api fuzz-ckpt test-stand-in cuda test-gpu lint format bench bench-gpu clean compare-mindspore torch
+	fuzz fuzz-api fuzz-ckpt test-stand-in cuda test-gpu lint format bench bench-gpu clean compare-mindspore torch \
+	test-oldest-torch
 
 # $(call option,flag,variable) passes a variable that is set as one word, whatever characters it holds.
 option = $(if $(value $(2)),$(1) '$(subst ','\'',$(value $(2)))')
@@ -43,6 +44,10 @@ test-python: .venv/.rowkit .venv/.test
 # Adds PyTorch and Lightning, without which the tests that use them skip.
 torch: .venv/.build
 	$(BIN)/python $(PIP) torch lightning
+
+# The PyTorch front's tests, on the oldest PyTorch that pyproject.toml allows.
+test-oldest-torch: .venv/.rowkit .venv/.test .venv-oldest-torch/.torch
+	.venv-oldest-torch/bin/python -m pytest -p no:cacheprovider tests/python/torch_front $(ARGS)
 
 # $(call configure,folder,options)
 configure = $(WITH_TOOLS) cmake -S . -B $(1) -G Ninja --log-level=WARNING --no-warn-unused-cli -DROWKIT_WERROR=ON $(2)
@@ -161,7 +166,7 @@ bench: .venv-bench/.rowkit .venv-bench/.peers
 	$(if $(ARGS),,.venv-bench/bin/python -m bench.sharding)
 
 clean:
-	rm -rf build .venv .venv-bench .venv-fbgemm .venv-mindspore
+	rm -rf build .venv .venv-bench .venv-fbgemm .venv-mindspore .venv-oldest-torch
 
 # A file in an environment marks each thing that has been installed there.
 .PRECIOUS: %/.build
@@ -188,6 +193,17 @@ clean:
 
 .venv/.lint: .venv/.build .ci/linters.txt
 	$(BIN)/python $(PIP) -r .ci/linters.txt
+	@touch $@
+
+OLDEST_TORCH = $(shell sed -n 's/.*"torch>=\([0-9.]*\)".*/\1/p' pyproject.toml)
+site-packages = $$($(1)/bin/python -c 'import sysconfig; print(sysconfig.get_path("purelib"))')
+
+# It holds only PyTorch, and finds all else, rowkit's extension included, in .venv. That comes last, so that pip does
+# not count what .venv has as installed.
+.venv-oldest-torch/.torch: pyproject.toml | .venv/.build
+	$(PYTHON) -m venv --clear $(@D)
+	$(@D)/bin/python $(PIP) --no-compile 'torch==$(OLDEST_TORCH).*'
+	echo "import site; site.addsitedir('$(call site-packages,.venv)')" >"$(call site-packages,$(@D))/rest.pth"
 	@touch $@
 
 .venv-bench/.peers: .venv-bench/.build bench/requirements.txt

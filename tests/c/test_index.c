@@ -163,6 +163,39 @@ static void test_bag_modes(void) {
     CHECK(same(MAKE(rk_embedding_bag, table, ids, offsets, &options), FLOATS(7, 0, 7.5F)));
 }
 
+static void test_a_bags_backward_pass_needs_no_tape(void) {
+    rk_tensor *table = FLOATS(1, 2, 4, 8), *ids = IDS(0, 9, 3, 1, 2, 2), *offsets = IDS(0, 3, 3, 6);
+    rk_tensor *dout = FLOATS(6, 100, 3), *result = NULL;
+    rk_embedding_bag_options options = {.has_padding_id = true, .padding_id = 9, .mode = RK_BAG_MAX};
+    rk_tensor *argmax = MAKE(rk_embedding_bag_argmax, table, ids, offsets, &options);
+    CHECK(same(MAKE(rk_astype, argmax, RK_INT64), IDS(2, -1, 4)));
+    rk_tensor *rows = MAKE(rk_embedding_bag_backward, dout, 4, ids, offsets, argmax, &options);
+    CHECK(same(MAKE(rk_rows_to_dense, rows), FLOATS(0, 0, 3, 6)));
+    rk_tensor *strays = MAKE(rk_astype, IDS(3, INT32_MAX, INT32_MIN), RK_INT32);
+    rows = MAKE(rk_embedding_bag_backward, dout, 4, ids, offsets, strays, &options);
+    CHECK(same(MAKE(rk_rows_to_dense, rows), FLOATS(0, 0, 0, 0)));
+
+    FAILS(RK_ERROR_VALUE, "needs an argmax", rk_embedding_bag_backward(dout, 4, ids, offsets, NULL, &options, &result));
+    FAILS(RK_ERROR_TYPE, "int32", rk_embedding_bag_backward(dout, 4, ids, offsets, dout, &options, &result));
+    FAILS(RK_ERROR_VALUE, "dout has shape",
+          rk_embedding_bag_backward(table, 4, ids, offsets, argmax, &options, &result));
+    FAILS(RK_ERROR_INDEX, "ids[2] is 3", rk_embedding_bag_backward(dout, 3, ids, offsets, argmax, &options, &result));
+    FAILS(RK_ERROR_VALUE, "negative", rk_embedding_bag_backward(dout, -1, ids, offsets, argmax, &options, &result));
+    FAILS(RK_ERROR_VALUE, "NULL", rk_embedding_bag_backward(NULL, 4, ids, offsets, argmax, &options, &result));
+    FAILS(RK_ERROR_VALUE, "NULL", rk_embedding_bag_backward(dout, 4, NULL, offsets, argmax, &options, &result));
+
+    options.mode = RK_BAG_MEAN;
+    rows = MAKE(rk_embedding_bag_backward, dout, 4, ids, offsets, NULL, &options);
+    CHECK(same(MAKE(rk_rows_to_dense, rows), FLOATS(3, 1, 2, 3)));
+    FAILS(RK_ERROR_VALUE, "weights", rk_embedding_bag_weights_backward(dout, table, ids, offsets, &options, &result));
+    options.mode = RK_BAG_SUM;
+    options.weights = FLOATS(1, 1, 1, 1, 1, 1);
+    CHECK(same(MAKE(rk_embedding_bag_weights_backward, dout, table, ids, offsets, &options),
+               FLOATS(6, 0, 48, 6, 12, 12)));
+    FAILS(RK_ERROR_VALUE, "NULL", rk_embedding_bag_weights_backward(dout, NULL, ids, offsets, &options, &result));
+    CHECK(!result);
+}
+
 static void test_bounds(void) {
     rk_tensor *x = FLOATS(1, 2, 3), *ids = IDS(-1, 1, INT64_MIN, INT64_MAX);
     CHECK(same(MAKE(rk_gather, x, ids, &(rk_gather_options){.bounds = RK_BOUNDS_CLIP}), FLOATS(1, 2, 1, 3)));
@@ -189,6 +222,7 @@ static void test_a_failed_op_writes_nothing(void) {
 int main(void) {
     run(test_all_sizes);
     run(test_bag_modes);
+    run(test_a_bags_backward_pass_needs_no_tape);
     run(test_bounds);
     run(test_a_failed_op_writes_nothing);
 }

@@ -5,7 +5,7 @@ from itertools import product
 import arrays
 import numpy as np
 import pytest
-from support import Compiled, assert_holds, assert_rows, assert_same, grad, raises
+from support import Compiled, assert_holds, assert_rows, assert_same, grad, raises, scratch_bytes
 
 import rowkit as rk
 
@@ -97,6 +97,74 @@ def test_the_weight_of_padding_is_ignored_and_gets_no_gradient(table):
 def test_a_mean_of_16_bit_rows_is_divided_in_float32():
     table = rk.full((1, 1), 60000, "float16")
     assert_holds(rk.embedding_bag(table, [[0] * 2049], mode="mean"), [[60000]], "float16")
+
+
+@pytest.mark.parametrize("mode", ["mean", "sqrtn"])
+def test_a_list_of_weights_is_not_rounded_to_16_bits(mode):
+    assert_holds(rk.embedding_bag(rk.full((1, 1), 3, "float16"), [[0]], weights=[[1e5]], mode=mode), [[3]], "float16")
+
+
+@pytest.mark.parametrize(("mode", "is_weighted"), [*product(MODES[:3], [False, True]), ("max", False)])
+@pytest.mark.parametrize(
+    ("stored", "dtype"), [("int8", "float32"), ("uint8", "float16"), ("int64", "float64"), ("bool", "float32")]
+)
+def test_an_integer_table_pools_as_its_floats_would(mode, is_weighted, stored, dtype):
+    rng = np.random.default_rng(0)
+    table, wide = rng.integers(-128, 128, (40, 2, 3)).astype(stored), np.promote_types(dtype, "float32")
+    ids, offsets, weights = rng.integers(-1, 44, 600), [0, 0, 1, 9, 600], rk.Tensor(rng.random(600).astype(wide))
+
+    def outcome(table, ids):
+        options = {"mode": mode, "weights": weights if is_weighted else None, "padding_id": 3, "bounds": "skip"}
+        out, pullback = rk.vjp(lambda: rk.embedding_bag(table, ids, offsets, dtype=dtype, **options), weights)
+        return out, rk.embedding_lookup(table, ids, bounds="skip", dtype=dtype), pullback(out) + weights * 0
+
+    step = Compiled(outcome)
+    for batch in ids, ids[::-1].copy(), ids % 2:
+        assert_same(step(rk.Tensor(table), rk.Tensor(batch)), outcome(rk.Tensor(table.astype(wide)), batch))
+
+
+@pytest.mark.parametrize("order", "CF")
+def test_pooling_an_integer_table_converts_only_the_rows_named(order):
+    table = np.full((100_000, 16), 100, "int8", order)
+    assert scratch_bytes(lambda: rk.embedding_bag(table, [[7, 9]], mode="mean", dtype="float32")) < table.nbytes / 10
+    assert_holds(rk.embedding_bag(table, [[7, 9]], weights=[[0.5, 2]], dtype="float32"), [[250] * 16])
+    with raises(IndexError, "ids[0, 1] is 100000"):
+        rk.embedding_bag(table, [[7, 100_000]], dtype="float32")
+
+
+@pytest.mark.parametrize("read", [rk.embedding_bag, rk.embedding_lookup])
+def test_an_integer_table_that_is_read_as_floats_has_no_gradient(read):
+    table = rk.ones((2, 2), "int8")
+    with raises(RuntimeError, "int8", "float32", "no gradient"):
+        grad(lambda: rk.sum(read(table, [[0, 1]], dtype="float32") / 2), table)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16", "float64", "int8", "uint16", "int32", "uint64"])
+@pytest.mark.parametrize("width", [1, 7, 32, 131])
+def test_a_maximums_gradient_goes_to_the_first_id_that_gives_it(dtype, width):
+    rng = np.random.default_rng(width)
+    table, dout = rng.integers(-3, 4, (30, width)).astype(dtype), rng.integers(1, 9, (4, width)).astype(dtype)
+    if table.dtype.kind == "f":
+        table[rng.random(table.shape) < 0.05] = np.nan
+    ids, offsets, want = rng.integers(0, 30, 50), [0, 1, 1, 6, 50], np.zeros_like(table)
+    for bag, gradient in zip(np.split(ids, offsets[1:-1]), dout, strict=True):
+        if len(kept := bag[bag != 4]):
+            want[kept[table[kept].argmax(0)], np.arange(width)] += gradient
+    source = rk.Tensor(table)
+    pullback = rk.vjp(lambda: rk.embedding_bag(source, ids, offsets, mode="max", padding_id=4), source)[1]
+    assert np.array_equal(pullback(dout).to_dense().numpy(), want)
+
+
+@pytest.mark.parametrize("num_rows", [2, 100_000])
+def test_a_maximums_gradient_never_follows_a_later_write_through_numpy(num_rows):
+    shared = np.arange(num_rows, dtype="float32")[:, None]
+    table = rk.asarray(shared)
+    out, pullback = rk.vjp(lambda: rk.embedding_bag(table, [[0, 1]], mode="max"), table)
+    shared *= -1
+    try:
+        assert_rows(pullback(out), [0, 1], [[0], [1]])
+    except RuntimeError as error:
+        assert "overwritten" in str(error)
 
 
 def test_max_propagates_nan_and_keeps_the_first_zero():

@@ -11,11 +11,15 @@
 """
 
 try:
-    import torch as _torch  # noqa: F401
+    import torch as _torch
 except ModuleNotFoundError as error:
     if error.name != "torch":
         raise
     raise ModuleNotFoundError("rowkit.torch needs PyTorch: pip install 'rowkit[torch]'", name="torch") from None
+
+# Older releases can crash in the layers. A nightly build counts as the release that it leads to.
+if [int(part) for part in _torch.__version__.split(".")[:2]] < [2, 11]:
+    raise ImportError(f"rowkit.torch needs PyTorch 2.11 or later, not {_torch.__version__}: pip install -U torch")
 
 from . import ops, optim
 from ._clipping import clip_grad_norm_

@@ -10,6 +10,8 @@ from typing import Any
 import torch
 from torch.autograd import forward_ad
 
+from ._bridge import check_storage
+
 Kernel = Callable[..., Any]
 
 PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
@@ -28,6 +30,14 @@ def is_exporting() -> bool:
 def is_training(*tensors: torch.Tensor) -> bool:
     """Whether a call on these tensors should prepare for a backward pass. An exported program may never have one."""
     return bool(torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors) and not is_exporting())
+
+
+def check_before_pytorch(tensor: torch.Tensor) -> None:
+    """Refuse freed storage in a tensor that is about to meet one of PyTorch's own kernels, which would crash on it."""
+    if torch.compiler.is_compiling() or type(tensor) not in PLAIN_TYPES or is_transformed():
+        return
+    if tensor.layout is torch.strided and not tensor.is_meta:
+        check_storage(tensor)
 
 
 def _no_second_gradient(ctx: Any, *douts: torch.Tensor) -> None:

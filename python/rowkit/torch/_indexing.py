@@ -27,9 +27,8 @@ def _axis(name: str, axis: int, ndim: int) -> int:
     return axis % ndim
 
 
-def _with_winners(function: Callable[..., rk.Tensor], *contenders: Tensor) -> tuple[Tensor, ...]:
+def _with_winners(function: Callable[..., rk.Tensor], *inputs: rk.Tensor) -> tuple[Tensor, ...]:
     """The minima or maxima that `function` takes of some tensors, and for each of those a mask of where it won."""
-    inputs = tuple(map(to_rowkit, contenders))
     result, pullback = rk.vjp(lambda: function(*inputs), inputs)
     return to_torch(result), *(to_torch(share != 0) for share in pullback(rk.ones_like(result)))
 
@@ -126,9 +125,11 @@ def scatter(x: Tensor, ids: Tensor, y: Tensor, axis: int, reduce: str, bounds: s
         return to_torch(_rk.scatter(to_rowkit(x), to_rowkit(ids), to_rowkit(y), axis, reduce=reduce, bounds=bounds))
 
 
-def _apart_from(x: Tensor, y: Tensor) -> Tensor:
-    """`y`, or a copy if it may be a view of `x`, since a tape must be able to tell the two apart."""
-    return y.clone() if y.untyped_storage().data_ptr() == x.untyped_storage().data_ptr() else y
+def _apart(x: Tensor, y: Tensor) -> tuple[rk.Tensor, rk.Tensor]:
+    """Both as rowkit's tensors, with `y` copied if the two may overlap, since a tape must tell them apart."""
+    a, b = x.untyped_storage(), y.untyped_storage()
+    may_overlap = -b.nbytes() < b.data_ptr() - a.data_ptr() < a.nbytes()
+    return to_rowkit(x), to_rowkit(y).copy() if may_overlap else to_rowkit(y)
 
 
 def scatter_with_winners(
@@ -136,9 +137,7 @@ def scatter_with_winners(
 ) -> tuple[Tensor, Tensor, Tensor]:
     with on_stream(x.device):
         places, options = to_rowkit(ids), {"reduce": reduce, "bounds": bounds}
-        result, x_won, y_won = _with_winners(
-            lambda x, y: _rk.scatter(x, places, y, axis, **options), x, _apart_from(x, y)
-        )
+        result, x_won, y_won = _with_winners(lambda x, y: _rk.scatter(x, places, y, axis, **options), *_apart(x, y))
         return result, x_won, y_won
 
 
@@ -185,7 +184,8 @@ def scatter_backward(
     dout: Tensor, x: Tensor, ids: Tensor, y: Tensor, axis: int, reduce: str, bounds: str, for_y: bool
 ) -> Tensor:
     with on_stream(dout.device):
-        inputs = to_rowkit(x), to_rowkit(ids), to_rowkit(_apart_from(x, y))
+        target, terms = _apart(x, y)
+        inputs = target, to_rowkit(ids), terms
         _, pullback = rk.vjp(lambda: _rk.scatter(*inputs, axis, reduce=reduce, bounds=bounds), inputs[2 * for_y])
         return to_torch(pullback(to_rowkit(dout))).contiguous()
 
@@ -222,7 +222,7 @@ def segment_reduce_with_winners(
 ) -> tuple[Tensor, Tensor]:
     with on_stream(y.device):
         labels, options = to_rowkit(ids), {"reduce": reduce, "bounds": bounds}
-        result, won = _with_winners(lambda y: _rk.segment_reduce(y, labels, num_segments, **options), y)
+        result, won = _with_winners(lambda y: _rk.segment_reduce(y, labels, num_segments, **options), to_rowkit(y))
         return result, won
 
 

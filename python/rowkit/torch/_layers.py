@@ -6,8 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from . import _arguments
-from ._bridge import check_storage
-from ._dispatch import PLAIN_TYPES, is_exporting, is_transformed
+from ._dispatch import PLAIN_TYPES, check_before_pytorch, is_exporting, is_transformed
 from ._indexing import call_checked_ids
 from ._tables import call_bag, call_embedding
 
@@ -34,8 +33,7 @@ def _padding_id(padding_idx: int | None, weight: Tensor) -> int | None:
 
 
 def _renormalize(weight: Tensor, ids: Tensor, max_norm: float, norm_type: float) -> None:
-    if not torch.compiler.is_compiling():
-        check_storage(weight)
+    check_before_pytorch(weight)
     torch.embedding_renorm_(weight.detach(), call_checked_ids(ids, weight.shape[0]), max_norm, norm_type)
 
 

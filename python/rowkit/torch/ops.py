@@ -27,6 +27,7 @@ def _deliver(name: str, result: _Tensor, out: _Tensor | None) -> _Tensor:
         raise ValueError(f"{name}: out has shape {tuple(out.shape)}, but the result has {tuple(result.shape)}")
     if out.device != result.device:
         raise ValueError(f"{name}: out is on {out.device}, but the result is on {result.device}")
+    _dispatch.check_before_pytorch(out)
     return out.copy_(result)
 
 
@@ -155,6 +156,7 @@ def scatter(
     if _can_write_directly(out, x, ids, y):
         return _write(_rk.scatter, out, (x, ids, y), axis=axis, reduce=reduce, bounds=bounds)
     if out is x and _indexing.scatter_needs_values(reduce):
+        _dispatch.check_before_pytorch(x)
         x = _torch.clone(x)
     return _deliver("scatter", _indexing.call_scatter(x, ids, y, axis, reduce, bounds), out)
 

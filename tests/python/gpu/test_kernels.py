@@ -35,6 +35,20 @@ def test_runs_are_found_wherever_lists_start_in_their_windows(lengths, dtype, wi
     check(lambda *inputs: rk.index_add(*inputs, axis=1), arrays.values(rng, (2, 6, width), dtype), owners, terms)
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float16", "float64", "int8", "uint64"])
+def test_a_max_bags_winners_and_an_integer_tables_floats(dtype):
+    rng = np.random.default_rng(0)
+    table, ids, offsets = arrays.values(rng, (20, 5), dtype), rng.integers(-1, 22, 40), np.array([0, 0, 1, 7, 40])
+
+    def outcome(table, ids, offsets):
+        out, pullback = rk.vjp(lambda: rk.embedding_bag(table, ids, offsets, mode="max", bounds="skip"), table)
+        return pullback(out), rk.embedding_bag(table, ids, offsets, mode="mean", bounds="skip", dtype="float32")
+
+    check(outcome, table, ids, offsets)
+    with pytest.raises(IndexError, match="outside"):
+        rk.embedding_bag(upload(table), ids, offsets, dtype="float32").numpy()
+
+
 @quick
 @given(
     matrices=st.integers(1, 9),

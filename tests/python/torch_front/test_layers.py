@@ -1,8 +1,11 @@
 """The layers give torch.nn's results and gradients, and rowkit's errors."""
 
+import contextlib
 import copy
+import importlib
 import io
 import pickle
+import re
 
 import pytest
 
@@ -329,3 +332,38 @@ except ImportError as error:
     print(error)
 """
     assert run_script(script).splitlines() == ["False", "rowkit.torch needs PyTorch: pip install 'rowkit[torch]'"]
+
+
+@pytest.mark.parametrize(("version", "is_refused"), [("2.8.0+cpu", True), ("2.10.1", True), ("2.11.0a0+git1", False)])
+def test_an_old_pytorch_is_refused(monkeypatch, version, is_refused):
+    monkeypatch.setattr(torch, "__version__", version)
+    refusal = pytest.raises(ImportError, match=rf"2\.11 or later, not {re.escape(version)}")
+    with refusal if is_refused else contextlib.nullcontext():
+        importlib.reload(rt)
+
+
+@pytest.mark.parametrize("sparse", [False, True])
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16], ids=str)
+@pytest.mark.parametrize("mode", [None, "sum", "mean"])
+def test_a_frequent_ids_gradient_is_divided_before_it_is_rounded(mode, dtype, sparse):
+    options = {"scale_grad_by_freq": True, "sparse": sparse, "dtype": dtype}
+    layer = rt.Embedding(2, 1, **options) if mode is None else rt.EmbeddingBag(2, 1, mode=mode, **options)
+    # Neither the count nor the sum fits float16, and both would be rounded in bfloat16.
+    out = layer(torch.ones(65_790, 1, dtype=torch.int64))
+    out.backward(torch.full_like(out, 255))
+    assert layer.weight.grad.to_dense().tolist() == [[0], [255]]
+
+
+def test_a_second_gradient_is_divided_by_a_count_that_float16_cannot_hold():
+    layer = rt.Embedding(1, 1, scale_grad_by_freq=True, dtype=torch.float16)
+    out = layer(torch.zeros(2**17, dtype=torch.int64))
+    dout = torch.ones_like(out, requires_grad=True)
+    (gradient,) = torch.autograd.grad(out, layer.weight, dout, create_graph=True)
+    assert torch.autograd.grad(gradient * 1024, dout)[0].unique().tolist() == [2**-7]
+
+
+def test_a_long_mean_and_its_gradient_are_divided_in_float32():
+    bag = rt.EmbeddingBag.from_pretrained(torch.full((1, 1), 1024, dtype=torch.float16), freeze=False)
+    out = bag(torch.zeros(1, 2**17, dtype=torch.int64))
+    out.backward(torch.full_like(out, 2**-10))
+    assert (out.item(), bag.weight.grad.item()) == (1024, 2**-10)

@@ -131,6 +131,40 @@ def test_a_16_bit_table_feeds_float32():
     assert_close(table.grad[:, 0], torch.tensor([1, 3, 0, 1, 1], dtype=torch.bfloat16))
 
 
+@pytest.mark.parametrize("mode", ["sum", "mean", "sqrtn", "max"])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
+def test_an_integer_table_pools_into_floats(mode, dtype):
+    table = (X.detach() * 50).to(torch.int8)
+    weights = None if mode == "max" else WEIGHTS.detach().to(dtype).view(2, 3).requires_grad_()
+    bags = [
+        ops.embedding_bag(source, IDS, mode=mode, weights=weights, dtype=dtype) for source in (table, table.to(dtype))
+    ]
+    assert torch.equal(*bags)
+    if weights is not None:
+        assert torch.equal(*(torch.autograd.grad(each.square().sum(), weights)[0] for each in bags))
+        assert torch.equal(ops.embedding_bag(table, IDS, mode=mode, weights=weights.tolist(), dtype=dtype), bags[1])
+
+
+@pytest.mark.parametrize("mode", ["mean", "sqrtn"])
+def test_the_weights_of_a_16_bit_bag_are_not_rounded_before_they_divide(mode):
+    table = torch.tensor([[3.0]], dtype=torch.float16)
+    assert ops.embedding_bag(table, [[0]], mode=mode, weights=[[1e5]]).item() == 3
+    with torch.autocast("cpu", torch.float16):
+        assert ops.embedding_bag(table, [[0]], mode=mode, weights=torch.tensor([[1e5]])).item() == 3
+
+
+def test_the_gradient_of_a_16_bit_mean_is_divided_by_the_exact_count():
+    y = torch.ones(2**17, dtype=torch.float16, requires_grad=True)
+    mean = ops.segment_reduce(y, torch.zeros(2**17, dtype=torch.int64), 2, reduce="mean")
+    mean.backward(torch.full_like(mean, 1024))
+    assert (mean.tolist(), y.grad.unique().tolist()) == ([1, 0], [2**-7])
+
+
+@pytest.mark.parametrize("reduce", ["prod", "min", "max"])
+def test_a_tensor_may_be_scattered_into_itself(reduce):
+    assert torch.autograd.gradcheck(lambda x: ops.scatter(x, [3, 3], x[:2], reduce=reduce), X)
+
+
 def test_one_hot():
     assert torch.equal(ops.one_hot(IDS, 5, dtype=torch.int64), torch.nn.functional.one_hot(IDS, 5))
     assert ops.one_hot([1, 9], 2, ONE * 3, -1, axis=0, bounds="skip").tolist() == [[-1, -1], [3, -1]]

@@ -52,6 +52,41 @@ def test_the_layers_compile_whole_for_any_batch_size(options):
     assert_compiles(Model(**options), [IDS, IDS[:2]], backend="aot_eager", dynamic=True)
 
 
+@pytest.mark.parametrize("requires_grad", [False, True])
+def test_a_compiled_model_runs_rowkits_ops(requires_grad):
+    targets = []
+
+    def backend(graph, inputs):
+        targets.extend(str(node.target) for node in graph.graph.nodes if node.op == "call_function")
+        return graph
+
+    torch.compile(Model().requires_grad_(requires_grad), fullgraph=True, backend=backend)(IDS)
+    lookups = [target for target in targets if "embedding" in target]
+    assert sorted(lookups) == ["rowkit.embedding.default"] * 2 + ["rowkit.embedding_bag.default"] * 2
+
+
+@pytest.mark.parametrize("backend", ["aot_eager", "inductor"])
+def test_a_compiled_max_bag_remembers_its_winners(backend):
+    bag = rt.EmbeddingBag.from_pretrained(torch.tensor([[2.0], [3.0]]), freeze=False, mode="max")
+    out = torch.compile(bag, fullgraph=True, backend=backend)(torch.tensor([[0, 1]] * 8))
+    bag.weight.data.neg_()
+    out.sum().backward()
+    assert bag.weight.grad.tolist() == [[0], [8]]
+
+
+def test_an_exported_maximum_finds_winners_only_if_it_is_trained():
+    class Maxima(nn.Module):
+        def forward(self, x):
+            rows = rt.ops.gather(x, IDS)
+            bags = rt.ops.embedding_bag(rt.ops.scatter(x, IDS, rows * 2, reduce="max"), IDS, mode="max")
+            return bags + rt.ops.segment_reduce(rows, IDS, 4, reduce="min", bounds="skip")
+
+    x = torch.randn(10, 4, requires_grad=True)
+    program = torch.export.export(Maxima(), (x,))
+    assert "_with_" not in " ".join(str(node.target) for node in program.graph.nodes)
+    assert_close(*(torch.autograd.grad(model(x).square().sum(), x) for model in (program.module(), Maxima())))
+
+
 @pytest.mark.parametrize("kind", KINDS)
 def test_max_norm_compiles(kind):
     assert_compiles(getattr(rt, kind)(10, 4, max_norm=1.0), [IDS], backend="aot_eager")
@@ -83,10 +118,11 @@ def test_a_compiled_training_step_runs_the_optimizer_once():
     assert layer.weight.flatten().tolist() == [0, -2, 0]
 
 
+@pytest.mark.parametrize("strict", [False, True])
 @pytest.mark.parametrize("kind", KINDS)
-def test_an_exported_program_holds_only_pytorchs_ops(kind):
+def test_an_exported_program_holds_only_pytorchs_ops(kind, strict):
     layer = getattr(rt, kind)(10, 4)
-    program = torch.export.export(layer, (IDS,))
+    program = torch.export.export(layer, (IDS,), strict=strict)
     assert "rowkit" not in " ".join(str(node.target) for node in program.graph.nodes)
     assert_close(program.module()(IDS.flip(0)), layer(IDS.flip(0)))
 
