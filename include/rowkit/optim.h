@@ -11,7 +11,8 @@
 extern "C" {
 #endif
 
-/* In the formulas, w is a parameter, g its gradient, a and b its two states, and t the step, from 1. */
+/* In the formulas, w is a parameter, g its gradient, a and b its two states, and t the step, from 1. Where a
+ * formula would divide by zero, w does not move, or for FTRL is 0. Every number must fit in float32. */
 typedef enum rk_optimizer {
     /* w -= lr * g or, with a state, a = momentum * a + (1 - dampening) * g; w -= lr * a */
     RK_SGD,
@@ -54,7 +55,8 @@ typedef struct rk_update_options {
 
 /* Takes one step. params[i] is a float tensor, and grads[i] a dense or row tensor of its shape, or NULL. A gradient has
  * its parameter's dtype; that of a 16-bit one may be float32 or either 16-bit type. All are checked before any is
- * written. Duplicate rows are summed first, and absent rows and their state are not touched. */
+ * written. Duplicate rows are summed first, and absent rows and their state are not touched. No two of the
+ * parameters and states may share a byte, even if they have no gradient; disjoint slices of one buffer are allowed. */
 RK_API rk_status rk_update(rk_optimizer optimizer, rk_tensor *const *params, rk_tensor *const *grads, int count,
                            rk_tensor *lr, const rk_update_options *options);
 

@@ -22,7 +22,20 @@ static rk_tensor *compared_number(rkpy_call *call, const rkpy_operand *number, c
     return RKI_DO(&call->scope, rk_scalar, (overflow ? overflow : value) < 0 ? -INFINITY : INFINITY, RK_FLOAT64);
 }
 
-static void meet(rkpy_call *call, rk_binary_op op, PyObject *a, PyObject *b, rk_tensor **tensors) {
+static bool is_rows(const rkpy_operand *operand) {
+    return operand->tensor && rki_is_rows(operand->tensor);
+}
+
+/* Whether numbers beside a 16-bit tensor stay in float32, where the arithmetic is done, so that 1e-8 is not 0 nor
+ * 100000 infinite. A RowTensor is added only to its own dtype. */
+static bool keeps_numbers_wide(rk_binary_op op, const rkpy_operand *operands) {
+    if (op == RK_ADD || op == RK_SUBTRACT)
+        return !is_rows(&operands[0]) && !is_rows(&operands[1]);
+    return op == RK_MULTIPLY || op == RK_DIVIDE;
+}
+
+/* Gives the dtype that the result must be converted to, or RK_DTYPE_DEFAULT. */
+static rk_dtype meet(rkpy_call *call, rk_binary_op op, PyObject *a, PyObject *b, rk_tensor **tensors) {
     rkpy_operand operands[3];
     operands[0] = rkpy_operand_of(call, a, "an operand");
     operands[1] = rkpy_operand_of(call, b, "an operand");
@@ -32,13 +45,17 @@ static void meet(rkpy_call *call, rk_binary_op op, PyObject *a, PyObject *b, rk_
     if (exact)
         operands[1] = (rkpy_operand){.tensor = exact};
     const rk_dtype common = rkpy_common_dtype(call, operands, 3);
-    tensors[0] = rkpy_typed(call, &operands[0], common);
-    tensors[1] = rkpy_typed(call, &operands[1], common);
+    const bool is_wide = rki_is_half(common) && keeps_numbers_wide(op, operands);
+    tensors[0] = rkpy_typed(call, &operands[0], is_wide ? RK_FLOAT32 : common);
+    tensors[1] = rkpy_typed(call, &operands[1], is_wide ? RK_FLOAT32 : common);
+    return is_wide ? common : RK_DTYPE_DEFAULT;
 }
 
 rk_tensor *rkpy_binary(rkpy_call *call, rk_binary_op op, PyObject *a, PyObject *b) {
     rk_tensor *tensors[2];
-    meet(call, op, a, b, tensors);
+    const rk_dtype dtype = meet(call, op, a, b, tensors);
+    if (dtype != RK_DTYPE_DEFAULT)
+        return RKPY_DO(call, rki_binary_as, op, tensors[0], tensors[1], dtype);
     return RKPY_DO(call, rk_binary, op, tensors[0], tensors[1]);
 }
 

@@ -1,6 +1,5 @@
 """What the optimizers share: their state, its snapshots, and the call of the update op."""
 
-import math
 import operator
 from collections.abc import Mapping
 from typing import Any
@@ -12,7 +11,12 @@ from ._interchange import asarray
 from ._tensors import Tensor
 from ._types import Scalar, TensorLike
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+# A snapshot's `rule` is a place in this list.
+_RULES = ("sgd", "adagrad", "adam", "ftrl", "proximal_adagrad")
+# No state's key can begin so and lack a dot, and a parameter saved beside the snapshot may well be named "l1".
+_OPTION_PREFIX = "option/"
+_FLOAT32_MAX = float.fromhex("0x1.fffffep127")
 
 
 def _scalar(name: str, value: Scalar) -> Tensor:
@@ -23,28 +27,66 @@ def _scalar(name: str, value: Scalar) -> Tensor:
     return tensor
 
 
+def _seed_bits(seed: int) -> Tensor:
+    return Tensor((operator.index(seed) + 2**63) % 2**64 - 2**63)
+
+
+def _checked_start(start: float) -> float:
+    if not 0 <= start <= _FLOAT32_MAX:
+        raise ValueError(f"initial_accumulator is {start}, but must be finite in float32 and not negative")
+    return float(start)
+
+
 def _new_state(param: Tensor, start: float, is_rowwise: bool) -> Tensor:
-    if not (math.isfinite(start) and start >= 0):
-        raise ValueError(f"initial_accumulator is {start}, but must be finite and not negative")
     dtype = _dtypes.float64 if param.dtype is _dtypes.float64 else _dtypes.float32
     if is_rowwise:
         return full(param.shape[:1], start, dtype, param.device)
     return full_like(param, start, dtype) if start else zeros_like(param, dtype)
 
 
-def _check_version(state: Mapping[str, TensorLike]) -> None:
+def _read_version(state: Mapping[str, TensorLike]) -> int:
     if "version" not in state:
         raise ValueError("load_state_dict: the state has no 'version', so it is not from an optimizer's state_dict()")
     version = asarray(state["version"]).tolist()
-    if version != FORMAT_VERSION:
+    if version not in range(1, FORMAT_VERSION + 1):
         advice = "; a newer rowkit wrote it" if isinstance(version, int) and version > FORMAT_VERSION else ""
         raise ValueError(
-            f"load_state_dict: the state's version is {version}, and this rowkit reads {FORMAT_VERSION}{advice}"
+            f"load_state_dict: the state's version is {version}, and this rowkit reads 1 to {FORMAT_VERSION}{advice}"
         )
+    return int(version)
+
+
+def _check_fit(given: dict[str, Tensor], own: dict[str, Tensor]) -> None:
+    if given.keys() != own.keys():
+        missing, extra = sorted(own.keys() - given.keys()), sorted(given.keys() - own.keys())
+        raise ValueError(
+            f"load_state_dict: the state is of other parameters, or of an optimizer made with other options; "
+            f"it lacks {missing} and adds {extra}"
+        )
+    for key, tensor in own.items():
+        if given[key].dtype is not tensor.dtype:
+            raise TypeError(f"load_state_dict: {key!r} is {given[key].dtype}, but must be {tensor.dtype}")
+        if given[key].shape != tensor.shape:
+            raise ValueError(f"load_state_dict: {key!r} has shape {given[key].shape}, but needs {tensor.shape}")
+
+
+def number_option(name: str) -> Any:
+    """Return a property that reads and writes one of the update op's scalars."""
+    return property(
+        lambda optimizer: float(optimizer._scalars[name]),
+        lambda optimizer, value: optimizer._set_numbers({name: value}),
+        doc=f"The option ``{name}``. It may be set to a number or a 0-d tensor, and compiled steps follow.",
+    )
 
 
 class Optimizer:
-    """``numbers`` are the update op's scalars, and ``states`` gives each state's name and first value."""
+    """``numbers`` are the update op's scalars, and ``states`` gives each state's name and first value.
+
+    All that may change after construction is in tensors, which are written in place, so compiled steps follow.
+    """
+
+    lr = number_option("lr")
+    _initial_accumulator: float | None = None
 
     def __init__(
         self,
@@ -65,30 +107,45 @@ class Optimizer:
         if len(set(map(id, self._params.tensors))) < len(self._params.tensors):
             raise ValueError(f"{name}: params lists a tensor twice, which would update it twice")
         self._rule = rule
-        self._options: dict[str, Any] = {"decoupled": decoupled, "rowwise": rowwise}
+        self._options: dict[str, Any] = {"decoupled": bool(decoupled), "rowwise": bool(rowwise)}
         self._scalars = {key: _scalar(key, value) for key, value in {"lr": lr, **numbers}.items()}
         self._check(self._scalars)
+        # A step without gradients refuses parameters that share memory.
+        _core.update("sgd", self._params.tensors, (None,) * len(self._params.tensors), {"lr": 0.0})
         self._scalars["step"] = zeros((), _dtypes.int64)
-        self._scalars["seed"] = Tensor((operator.index(seed) + 2**63) % 2**64 - 2**63)
+        self._scalars["seed"] = _seed_bits(seed)
         self._states = {
-            key: tuple(_new_state(param, start, rowwise) for param in self._params.tensors)
+            key: tuple(_new_state(param, _checked_start(start), rowwise) for param in self._params.tensors)
             for key, start in states.items()
         }
 
+    def __setattr__(self, name: str, value: object) -> None:
+        """Refuse a name that no step would read. A program's own subclass may add any."""
+        kind = type(self)
+        if not (name.startswith("_") or hasattr(kind, name) or kind.__module__ != "rowkit.optim"):
+            members = ((key, getattr(kind, key)) for key in dir(kind))
+            options = [key for key, member in members if isinstance(member, property)]
+            raise AttributeError(f"{kind.__name__} has no option {name!r}, only {', '.join(options)}")
+        super().__setattr__(name, value)
+
     def _check(self, scalars: dict[str, Tensor]) -> None:
         """Have the update op refuse bad values, in a step on no parameters."""
-        _core.update(self._rule, (), (), scalars)
+        _core.update(self._rule, (), (), {"lr": self._scalars["lr"]} | scalars)
+
+    def _set_numbers(self, values: Mapping[str, Scalar]) -> None:
+        scalars = {name: _scalar(name, value) for name, value in values.items()}
+        self._check(scalars)
+        for name, scalar in scalars.items():
+            self._scalars[name].copy_from(scalar)
 
     @property
-    def lr(self) -> float:
-        """The learning rate. It may be set to a number or a 0-d tensor, and compiled steps follow."""
-        return float(self._scalars["lr"])
+    def seed(self) -> int:
+        """The seed of the stochastic rounding, as the int64 of its low 64 bits."""
+        return int(self._scalars["seed"])
 
-    @lr.setter
-    def lr(self, value: Scalar) -> None:
-        lr = _scalar("lr", value)
-        self._check({"lr": lr})
-        self._scalars["lr"].copy_from(lr)
+    @seed.setter
+    def seed(self, value: int) -> None:
+        self._scalars["seed"].copy_from(_seed_bits(value))
 
     def step(self, grads: Any) -> None:
         """Update the parameters. ``grads`` has their form, with a tensor, a RowTensor or None for each.
@@ -98,39 +155,84 @@ class Optimizer:
         matched = self._params.match(grads, "step: grads")
         _core.update(self._rule, self._params.tensors, matched, self._scalars, *self._states.values(), **self._options)
 
-    def _live_state(self) -> dict[str, Tensor]:
+    def _number_names(self) -> list[str]:
+        return [name for name in self._scalars if name not in ("step", "seed", "lr")]
+
+    def _live_state(self, version: int = FORMAT_VERSION) -> dict[str, Tensor]:
+        """The tensors that a snapshot of that version copies, and that loading one writes."""
         names = self._params.names()
         if len(set(names)) < len(names):
             raise ValueError(f"two parameters have keys that read the same, among {names}")
-        own = {
-            f"{name}.{key}": state
-            for key, states in self._states.items()
-            for name, state in zip(names, states, strict=True)
-        }
-        return {key: self._scalars[key] for key in ("step", "seed", "lr")} | own
+        live = {key: self._scalars[key] for key in ("step", "seed", "lr")}
+        if version > 1:
+            live |= {_OPTION_PREFIX + name: self._scalars[name] for name in self._number_names()}
+        for key, states in self._states.items():
+            live |= {f"{name}.{key}": state for name, state in zip(names, states, strict=True)}
+        return live
+
+    def _fixed_state(self) -> dict[str, Tensor]:
+        """What a snapshot says about the form of the step, and about how its state began."""
+        fixed = {"rule": Tensor(_RULES.index(self._rule))}
+        if "weight_decay" in self._scalars:
+            fixed[_OPTION_PREFIX + "decoupled_weight_decay"] = Tensor(self._options["decoupled"])
+        if self._initial_accumulator is not None:
+            fixed[_OPTION_PREFIX + "initial_accumulator"] = _scalar("initial_accumulator", self._initial_accumulator)
+        return fixed
 
     def state_dict(self) -> dict[str, Tensor]:
-        """Return a snapshot from which an optimizer made with the same options goes on with the same bits.
+        """Return a snapshot from which an optimizer of this class goes on with the same bits.
 
-        It holds ``version``, ``step``, ``seed``, ``lr``, and ``NAME.STATE`` for each parameter's key or place. It does
-        not hold the parameters.
+        It holds ``version``, ``rule``, ``step``, ``seed``, ``lr``, ``option/NAME`` for each other option, and
+        ``NAME.STATE`` for each parameter's key or place. It does not hold the parameters.
         """
-        return {"version": Tensor(FORMAT_VERSION)} | {key: state.copy() for key, state in self._live_state().items()}
+        copies = {key: state.copy() for key, state in self._live_state().items()}
+        return {"version": Tensor(FORMAT_VERSION)} | self._fixed_state() | copies
+
+    def _check_same_rule(self, given: dict[str, Tensor]) -> None:
+        rule = given["rule"].tolist() if "rule" in given else _RULES.index(self._rule)
+        if rule != _RULES.index(self._rule):
+            saved = _RULES[rule] if isinstance(rule, int) and 0 <= rule < len(_RULES) else rule
+            raise ValueError(f"load_state_dict: the state's rule is {saved}, but this optimizer's is {self._rule}")
+        decoupled = given.get(_OPTION_PREFIX + "decoupled_weight_decay")
+        if decoupled is not None and decoupled.tolist() != self._options["decoupled"]:
+            raise ValueError(
+                f"load_state_dict: the state needs an optimizer made with decoupled_weight_decay={decoupled.tolist()}"
+            )
 
     def load_state_dict(self, state: Mapping[str, TensorLike]) -> None:
-        """Write a snapshot into the present state, which compiled steps follow. A misfit changes nothing."""
+        """Write a snapshot into the present state and options, which compiled steps follow. A misfit changes nothing.
+
+        The optimizer must have been made with the snapshot's ``rowwise`` and ``decoupled_weight_decay``, and with
+        ``momentum`` if and only if the snapshot has it. One of version 1 holds no option but ``lr`` and ``seed``.
+        """
         if not isinstance(state, Mapping):
             raise TypeError(f"load_state_dict: the state must be a dict, not {type(state).__name__}")
-        _check_version(state)
-        live, given = self._live_state(), {key: asarray(value) for key, value in state.items() if key != "version"}
-        if given.keys() != live.keys():
-            missing, extra = sorted(live.keys() - given.keys()), sorted(given.keys() - live.keys())
-            raise ValueError(f"load_state_dict: the state is another optimizer's; it lacks {missing} and adds {extra}")
-        for key, tensor in live.items():
-            if given[key].dtype is not tensor.dtype:
-                raise TypeError(f"load_state_dict: {key!r} is {given[key].dtype}, but must be {tensor.dtype}")
-            if given[key].shape != tensor.shape:
-                raise ValueError(f"load_state_dict: {key!r} has shape {given[key].shape}, but needs {tensor.shape}")
-        self._check({"lr": given["lr"], "step": Tensor(given["step"], device="cpu")})
+        version = _read_version(state)
+        given = {key: asarray(value) for key, value in state.items() if key != "version"}
+        live = self._live_state(version)
+        self._check_same_rule(given)
+        _check_fit(given, live | (self._fixed_state() if version > 1 else {}))
+        numbers = {name: given.get(_OPTION_PREFIX + name, self._scalars[name]) for name in self._number_names()}
+        self._check(numbers | {"lr": given["lr"], "step": Tensor(given["step"], device="cpu")})
+        if (start := given.get(_OPTION_PREFIX + "initial_accumulator")) is not None:
+            self._initial_accumulator = _checked_start(float(start))
         for key, tensor in live.items():
             tensor.copy_from(given[key])
+
+
+class WithWeightDecay(Optimizer):
+    weight_decay = number_option("weight_decay")
+
+    @property
+    def decoupled_weight_decay(self) -> bool:
+        """Whether the decay scales the weights rather than joining the gradient. It cannot be set."""
+        return bool(self._options["decoupled"])
+
+
+class WithAccumulator(Optimizer):
+    _initial_accumulator: float
+
+    @property
+    def initial_accumulator(self) -> float:
+        """What the accumulator began at. It cannot be set."""
+        return self._initial_accumulator

@@ -5,6 +5,9 @@ are rounded stochastically: by ``seed``, the step, the parameter's place and the
 
 ``weight_decay * w`` is added to the gradient or, with ``decoupled_weight_decay``, ``w`` is first scaled by
 ``1 - lr * weight_decay``. Like the rest of a step, that reaches only the rows in the gradient.
+
+Every option is an attribute. A number may be set, also to a 0-d tensor, and compiled steps follow. Setting ``rowwise``,
+``decoupled_weight_decay``, ``initial_accumulator`` or a name that is no option is an ``AttributeError``.
 """
 
 from collections.abc import Mapping as _Mapping
@@ -18,7 +21,7 @@ from ._types import Scalar as _Scalar
 __all__ = ["FTRL", "SGD", "Adagrad", "Adam", "ProximalAdagrad", "clip_by_global_norm"]
 
 
-class SGD(_optimizer.Optimizer):
+class SGD(_optimizer.WithWeightDecay):
     """Gradient descent: ``b = momentum * b + g; w -= lr * b``.
 
     >>> w = rk.Parameter([1.0, 1.0])
@@ -41,8 +44,20 @@ class SGD(_optimizer.Optimizer):
         states = {"momentum": 0.0} if momentum else {}
         super().__init__("sgd", params, lr, seed, numbers, states, decoupled=decoupled_weight_decay)
 
+    @property
+    def momentum(self) -> float:
+        """The momentum. It can leave 0 only if the optimizer was made with another, and so has the buffers."""
+        return float(self._scalars.get("momentum", 0.0))
 
-class Adagrad(_optimizer.Optimizer):
+    @momentum.setter
+    def momentum(self, value: _Scalar) -> None:
+        if self._states:
+            self._set_numbers({"momentum": value})
+        elif float(value) != 0:
+            raise ValueError("SGD: it was made with momentum=0, and has no buffers; make it with another momentum")
+
+
+class Adagrad(_optimizer.WithWeightDecay, _optimizer.WithAccumulator):
     """``s += g * g; w -= lr * g / (sqrt(s) + eps)``, with ``s`` starting at ``initial_accumulator``.
 
     With ``rowwise``, each row has one ``s``, which gains the row's mean of ``g * g``.
@@ -68,9 +83,23 @@ class Adagrad(_optimizer.Optimizer):
         numbers = {"eps": eps, "weight_decay": weight_decay}
         states = {"row_accumulator" if rowwise else "accumulator": initial_accumulator}
         super().__init__("adagrad", params, lr, seed, numbers, states, decoupled_weight_decay, rowwise)
+        self._initial_accumulator = float(initial_accumulator)
+
+    eps = _optimizer.number_option("eps")
+
+    @property
+    def rowwise(self) -> bool:
+        """Whether each row has one accumulator. It cannot be set."""
+        return bool(self._options["rowwise"])
 
 
-class Adam(_optimizer.Optimizer):
+def _named_betas(betas: tuple[_Any, _Any]) -> dict[str, _Any]:
+    if not isinstance(betas, _Sequence) or len(betas) != 2:
+        raise ValueError(f"Adam: betas must be a pair of numbers, not {betas!r}")
+    return {"beta1": betas[0], "beta2": betas[1]}
+
+
+class Adam(_optimizer.WithWeightDecay):
     """Adam, with PyTorch's formula. A row that is absent from a gradient keeps its moments and does not move.
 
     >>> w = rk.Parameter([1.0, 1.0])
@@ -90,14 +119,23 @@ class Adam(_optimizer.Optimizer):
         decoupled_weight_decay: bool = False,
         seed: int = 0,
     ) -> None:
-        if not isinstance(betas, _Sequence) or len(betas) != 2:
-            raise ValueError(f"Adam: betas must be a pair of numbers, not {betas!r}")
-        numbers = {"beta1": betas[0], "beta2": betas[1], "eps": eps, "weight_decay": weight_decay}
+        numbers = _named_betas(betas) | {"eps": eps, "weight_decay": weight_decay}
         states = {"first_moment": 0.0, "second_moment": 0.0}
         super().__init__("adam", params, lr, seed, numbers, states, decoupled_weight_decay)
 
+    eps = _optimizer.number_option("eps")
 
-class FTRL(_optimizer.Optimizer):
+    @property
+    def betas(self) -> tuple[float, float]:
+        """The decay rates of the two moments."""
+        return float(self._scalars["beta1"]), float(self._scalars["beta2"])
+
+    @betas.setter
+    def betas(self, value: tuple[_Scalar, _Scalar]) -> None:
+        self._set_numbers(_named_betas(value))
+
+
+class FTRL(_optimizer.WithAccumulator):
     """Follow the regularised leader. ``l1`` holds a weight at exactly 0 until its gradients add up to more than that.
 
     >>> w = rk.Parameter([0.0, 0.0])
@@ -119,9 +157,14 @@ class FTRL(_optimizer.Optimizer):
     ) -> None:
         numbers = {"l1": l1, "l2": l2, "lr_power": lr_power}
         super().__init__("ftrl", params, lr, seed, numbers, {"accumulator": initial_accumulator, "linear": 0.0})
+        self._initial_accumulator = float(initial_accumulator)
+
+    l1 = _optimizer.number_option("l1")
+    l2 = _optimizer.number_option("l2")
+    lr_power = _optimizer.number_option("lr_power")
 
 
-class ProximalAdagrad(_optimizer.Optimizer):
+class ProximalAdagrad(_optimizer.WithAccumulator):
     """Adagrad, after which ``l1`` moves each weight towards 0 and ``l2`` scales it, both by the step's own rate.
 
     >>> w = rk.Parameter([1.0, 0.25])
@@ -142,6 +185,10 @@ class ProximalAdagrad(_optimizer.Optimizer):
     ) -> None:
         numbers = {"l1": l1, "l2": l2}
         super().__init__("proximal_adagrad", params, lr, seed, numbers, {"accumulator": initial_accumulator})
+        self._initial_accumulator = float(initial_accumulator)
+
+    l1 = _optimizer.number_option("l1")
+    l2 = _optimizer.number_option("l2")
 
 
 def clip_by_global_norm(grads: _Any, max_norm: _Scalar) -> tuple[_Any, _tensors.Tensor]:

@@ -29,6 +29,22 @@ RKI_INLINE vec shrunk(vec x, vec by, rk_dtype type) {
     return vec_select(vec_less(below, zero, type), below, vec_maximum(zero, above, type));
 }
 
+/* x / size, where size includes eps. If eps is too small to count, an element whose squares have all been zero has
+ * nothing to be divided by, and stays where it is. The limits are the least normal numbers. */
+RKI_INLINE vec normalized(const rki_update *update, vec x, vec size, rk_dtype type) {
+    const double least = type == RK_FLOAT32 ? 0x1p-126 : 0x1p-1022;
+    const vec quotient = vec_divide(x, size, type);
+    if (update->eps >= least)
+        return quotient;
+    return vec_select(vec_less(size, vec_constant(least, type), type), vec_constant(0, type), quotient);
+}
+
+/* `x`, or zero where `test` is plus infinity. */
+RKI_INLINE vec unless_infinite(vec test, vec x, rk_dtype type) {
+    const double largest = type == RK_FLOAT32 ? 0x1.fffffep127 : 0x1.fffffffffffffp1023;
+    return vec_select(vec_less(vec_constant(largest, type), test, type), vec_constant(0, type), x);
+}
+
 RKI_INLINE vec sgd_change(const rki_update *update, update_lanes *own, vec grad, rk_dtype type) {
     if (!update->states[0].data)
         return scaled(update->lr, grad, type);
@@ -42,7 +58,7 @@ RKI_INLINE vec adagrad_change(const rki_update *update, update_lanes *own, vec g
     if (!update->is_rowwise)
         own->states[0] = vec_add(own->states[0], vec_multiply(grad, grad, type), type);
     const vec size = vec_add(vec_sqrt(own->states[0], type), vec_constant(update->eps, type), type);
-    return vec_divide(scaled(update->lr, grad, type), size, type);
+    return normalized(update, scaled(update->lr, grad, type), size, type);
 }
 
 RKI_INLINE vec adam_change(const rki_update *update, update_lanes *own, vec grad, rk_dtype type) {
@@ -51,7 +67,8 @@ RKI_INLINE vec adam_change(const rki_update *update, update_lanes *own, vec grad
     const vec second = own->states[1] = vec_add(scaled(update->keeps[1], own->states[1], type), square, type);
     const vec root = vec_divide(vec_sqrt(second, type), vec_constant(update->root, type), type);
     const vec direction = update->is_nesterov ? moved_moment(update, first, grad, type) : first;
-    return vec_divide(scaled(update->lr, direction, type), vec_add(root, vec_constant(update->eps, type), type), type);
+    return normalized(update, scaled(update->lr, direction, type), vec_add(root, vec_constant(update->eps, type), type),
+                      type);
 }
 
 RKI_INLINE vec ftrl_power(vec x, double power, rk_dtype type) {
@@ -66,19 +83,27 @@ RKI_INLINE vec ftrl_weight(const rki_update *update, update_lanes *own, vec grad
     const vec before = ftrl_power(own->states[0], update->power, type);
     own->states[0] = vec_add(own->states[0], vec_multiply(grad, grad, type), type);
     const vec after = ftrl_power(own->states[0], update->power, type);
-    const vec pull = vec_multiply(vec_divide(vec_subtract(after, before, type), lr, type), own->weight, type);
+    vec growth = vec_subtract(after, before, type);
+    /* A high power overflows where the accumulator does not. */
+    if (update->power > 1)
+        growth = unless_infinite(before, growth, type);
+    const vec pull = vec_multiply(vec_divide(growth, lr, type), own->weight, type);
     const vec linear = own->states[1] = vec_subtract(vec_add(own->states[1], grad, type), pull, type);
     const vec excess = shrunk(vec_subtract(zero, linear, type), vec_constant(update->l1, type), type);
     const vec size = vec_add(vec_divide(after, lr, type), vec_constant(2 * update->l2, type), type);
-    const vec magnitude = vec_maximum(excess, vec_subtract(zero, excess, type), type);
-    return vec_select(vec_less(zero, magnitude, type), vec_divide(excess, size, type), excess);
+    /* Where the size is zero, so is the weight, unless it is NaN. */
+    return vec_select(vec_less(zero, size, type), vec_divide(excess, size, type), vec_subtract(excess, excess, type));
 }
 
 RKI_INLINE vec proximal_weight(const rki_update *update, update_lanes *own, vec grad, rk_dtype type) {
     const vec one = vec_constant(1, type);
     if (!update->keeps_accumulator)
         own->states[0] = vec_add(own->states[0], vec_multiply(grad, grad, type), type);
-    const vec rate = scaled(update->lr, vec_divide(one, vec_sqrt(own->states[0], type), type), type);
+    /* An element whose accumulator is zero has no rate yet, and stays where it is. */
+    const vec inverse = vec_divide(one, vec_sqrt(own->states[0], type), type);
+    vec rate = scaled(update->lr, unless_infinite(inverse, inverse, type), type);
+    if (update->lr > 1)
+        rate = unless_infinite(rate, rate, type);
     vec weight = vec_subtract(own->weight, vec_multiply(grad, rate, type), type);
     if (update->l1 != 0)
         weight = shrunk(weight, scaled(update->l1, rate, type), type);

@@ -1,6 +1,9 @@
 /* Whether a graph can be replayed on some inputs. */
 #include "graph/graph.h"
 
+/* Among so few inputs, a search is cheaper than allocating a hash map. */
+#define MOST_SEARCHED_SLOTS 64
+
 static bool fits(const rk_graph *graph, const rk_tensor *tensor, int slot) {
     const rki_spec *recorded = &graph->slots.items[slot].spec;
     if (tensor->dtype != recorded->dtype || tensor->ndim != recorded->ndim || tensor->backend != recorded->backend)
@@ -21,11 +24,29 @@ static int first_slot_with(const rk_graph *graph, rk_tensor *const *inputs, uint
                 return graph->inputs.items[i].slots[part];
 }
 
-static bool has_same_kin(const rk_graph *graph, rk_tensor *const *inputs, const rk_tensor *tensor, int slot) {
-    const rki_kinship recorded = graph->kinships.items[slot];
-    return first_slot_with(graph, inputs, tensor->identity) == recorded.first_equal &&
-           rki_dict_get(&graph->captured_identities, tensor->identity) ==
-               rki_dict_get(&graph->captured_identities, recorded.identity);
+/* The same for the inputs in their order, from a map of those so far. RKI_NO_SLOT if the map cannot grow. */
+static int note_first_slot(rki_dict *first_slots, uint64_t identity, int slot) {
+    const int first = rki_dict_get(first_slots, identity);
+    return first >= 0 ? first : rki_dict_set(first_slots, identity, slot) ? slot : RKI_NO_SLOT;
+}
+
+static bool have_same_kin(const rk_graph *graph, rk_tensor *const *inputs) {
+    rki_dict first_slots = {0};
+    bool is_same = true, searches = graph->kinships.count <= MOST_SEARCHED_SLOTS;
+    for (int i = 0; i < graph->inputs.count && is_same; i++) {
+        const rki_port *port = &graph->inputs.items[i];
+        for (int part = 0; part < port->num_parts && is_same; part++) {
+            const rki_kinship recorded = graph->kinships.items[port->slots[part]];
+            const uint64_t identity = rki_part(inputs[i], part)->identity;
+            const int noted = searches ? RKI_NO_SLOT : note_first_slot(&first_slots, identity, port->slots[part]);
+            searches = noted == RKI_NO_SLOT;
+            is_same = (searches ? first_slot_with(graph, inputs, identity) : noted) == recorded.first_equal &&
+                      rki_dict_get(&graph->captured_identities, identity) ==
+                          rki_dict_get(&graph->captured_identities, recorded.identity);
+        }
+    }
+    rki_dict_clear(&first_slots);
+    return is_same;
 }
 
 /* The tensor in an input's slot or a captured one, and NULL for any other. */
@@ -65,12 +86,10 @@ bool rk_graph_accepts(const rk_graph *graph, rk_tensor *const *inputs, int num_i
         const rki_port *port = &graph->inputs.items[i];
         if (!inputs[i] || rki_count_parts(inputs[i]) != port->num_parts)
             return false;
-        for (int part = 0; part < port->num_parts; part++) {
-            const rk_tensor *tensor = rki_part(inputs[i], part);
-            if (!fits(graph, tensor, port->slots[part]) ||
-                (graph->has_tape && !graph->obstacle && !has_same_kin(graph, inputs, tensor, port->slots[part])))
+        for (int part = 0; part < port->num_parts; part++)
+            if (!fits(graph, rki_part(inputs[i], part), port->slots[part]))
                 return false;
-        }
     }
-    return graph->obstacle || rki_aliasing_of(graph, inputs) == graph->aliasing;
+    return graph->obstacle || !graph->has_tape ||
+           (have_same_kin(graph, inputs) && rki_aliasing_of(graph, inputs) == graph->aliasing);
 }

@@ -76,6 +76,12 @@ rk_status rki_check_same_shape(const char *problem, rk_tensor *a, rk_tensor *b);
 /* rk_concat on axis 0, which passes padding on if `may_be_padded`. */
 rk_status rki_stack_rows(rk_tensor *const *tensors, int count, bool may_be_padded, rk_tensor **result);
 
+/* ---- elementwise.c ---- */
+
+/* rk_binary's arithmetic on tensors that are not NULL, with the result converted to `dtype` unless that is the default.
+ */
+rk_status rki_binary_as(rk_binary_op op, rk_tensor *a, rk_tensor *b, rk_dtype dtype, rk_tensor **result);
+
 /* ---- narrow.c ---- */
 
 /* Like rk_astype from int64 or uint64 to an integer dtype, but refuses a value that would wrap. */
@@ -111,7 +117,9 @@ rk_status rki_add_rows(const char *name, rk_tensor *dense, rk_tensor *rows, rk_t
 /* `rows` with other values. */
 rk_tensor *rki_with_values(rki_scope *scope, rk_tensor *rows, rk_tensor *values);
 
-/* rk_binary where an operand is a row tensor. `out` is NULL, or `a` to work in place. */
-rk_status rki_rows_binary(rk_binary_op op, rk_tensor *a, rk_tensor *b, rk_tensor *out, rk_tensor **result);
+/* rk_binary where an operand is a row tensor. `out` is NULL, or `a` to work in place. `dtype` is as in rki_binary_as,
+ * for a product or a quotient. */
+rk_status rki_rows_binary(rk_binary_op op, rk_tensor *a, rk_tensor *b, rk_dtype dtype, rk_tensor *out,
+                          rk_tensor **result);
 
 #endif

@@ -6,7 +6,7 @@
 
 typedef struct map_attrs {
     rki_map_op op;
-    rk_dtype dtype; /* of astype */
+    rk_dtype dtype; /* of the result, where that is not the operands' common type */
     double exponent;
 } map_attrs;
 
@@ -150,7 +150,9 @@ static rk_tensor *broadcast_gradient(rki_scope *s, const rki_backward *backward,
     case RKI_MAP_SUBTRACT: return input == 0 ? dout : rki_unary(s, RK_NEGATIVE, dout);
     case RKI_MAP_MULTIPLY: return rki_times(s, dout, rki_saved(s, backward, 1 - input));
     case RKI_MAP_DIVIDE: {
-        rk_tensor *da = rki_binary(s, RK_DIVIDE, dout, rki_saved(s, backward, 1));
+        /* In 16 bits, the quotient alone may overflow or vanish where the divisor's gradient does not. */
+        rk_tensor *dividend = input == 0 ? dout : rki_as(s, dout, rki_accumulator(dout->dtype));
+        rk_tensor *da = rki_binary(s, RK_DIVIDE, dividend, rki_saved(s, backward, 1));
         return input == 0 ? da : rki_unary(s, RK_NEGATIVE, rki_times(s, da, rki_saved(s, backward, RKI_RESULT)));
     }
     case RKI_MAP_WHERE: return (input == 1 ? rki_only_where : rki_except_where)(s, rki_saved(s, backward, 0), dout);
@@ -235,7 +237,7 @@ rk_status rk_unary(rk_unary_op op, rk_tensor *x, rk_tensor **result) {
 static rk_status binary(rk_binary_op op, rk_tensor *a, rk_tensor *b, rk_tensor *out, rk_tensor **result) {
     const map_attrs attrs = {.op = RKI_MAP_ADD + (int)op};
     if (a && b && (rki_is_rows(a) || rki_is_rows(b)))
-        return rki_rows_binary(op, a, b, out, result);
+        return rki_rows_binary(op, a, b, RK_DTYPE_DEFAULT, out, result);
     return rki_apply(&(rki_call){&ops[attrs.op], &attrs, (rk_tensor *[]){a, b}, 2, out}, result);
 }
 
@@ -243,6 +245,13 @@ rk_status rk_binary(rk_binary_op op, rk_tensor *a, rk_tensor *b, rk_tensor **res
     if ((unsigned)op > RK_GREATER_EQUAL)
         return RKI_FAIL(RK_ERROR_VALUE, "binary: %d is not an op", (int)op);
     return binary(op, a, b, NULL, result);
+}
+
+rk_status rki_binary_as(rk_binary_op op, rk_tensor *a, rk_tensor *b, rk_dtype dtype, rk_tensor **result) {
+    if (rki_is_rows(a) || rki_is_rows(b))
+        return rki_rows_binary(op, a, b, dtype, NULL, result);
+    const map_attrs attrs = {.op = RKI_MAP_ADD + (int)op, .dtype = dtype};
+    return rki_apply(RKI_CALL(&ops[attrs.op], &attrs, a, b), result);
 }
 
 rk_status rk_binary_in_place(rk_binary_op op, rk_tensor *a, rk_tensor *b) {

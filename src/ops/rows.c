@@ -143,7 +143,8 @@ static rk_tensor *add(rki_scope *scope, rk_tensor *a, rk_tensor *b, rk_tensor *o
                           : RKI_DO(scope, rki_add_rows, "add", b, a, NULL);
 }
 
-rk_status rki_rows_binary(rk_binary_op op, rk_tensor *a, rk_tensor *b, rk_tensor *out, rk_tensor **result) {
+rk_status rki_rows_binary(rk_binary_op op, rk_tensor *a, rk_tensor *b, rk_dtype dtype, rk_tensor *out,
+                          rk_tensor **result) {
     const bool is_sum = op == RK_ADD || op == RK_SUBTRACT;
     const bool scales_a = (op == RK_MULTIPLY || op == RK_DIVIDE) && b->ndim == 0;
     const bool scales_b = op == RK_MULTIPLY && a->ndim == 0 && !out;
@@ -156,8 +157,8 @@ rk_status rki_rows_binary(rk_binary_op op, rk_tensor *a, rk_tensor *b, rk_tensor
     if (is_sum)
         made = add(&scope, a, op == RK_ADD ? b : rki_unary(&scope, RK_NEGATIVE, b), out);
     else if (scales_a)
-        made = rki_with_values(&scope, a, rki_binary(&scope, op, a->parts[RKI_VALUES], b));
+        made = rki_with_values(&scope, a, RKI_DO(&scope, rki_binary_as, op, a->parts[RKI_VALUES], b, dtype));
     else
-        made = rki_with_values(&scope, b, rki_binary(&scope, op, a, b->parts[RKI_VALUES]));
+        made = rki_with_values(&scope, b, RKI_DO(&scope, rki_binary_as, op, a, b->parts[RKI_VALUES], dtype));
     return out ? rki_scope_close(&scope, RK_OK) : rki_scope_return(&scope, made, result);
 }

@@ -2,6 +2,7 @@
 #include "ops/update.h"
 
 #include "core/number.h"
+#include "core/overlap.h"
 #include "core/pieces.h"
 
 #include <stdlib.h>
@@ -76,23 +77,53 @@ static rk_status check(const rki_call *call, rki_spec *spec) {
 
 /* One parameter's update, with nothing left that can fail. */
 typedef struct plan {
+    rk_tensor *values;               /* the gradient's, or a copy that the step will not overwrite */
     rki_reduce_rows_job sums;        /* for a row tensor */
     rki_update_rows_job rows;        /* unless the sums go straight to the update */
     rk_tensor *written[NUM_WRITTEN]; /* the tensor itself, or a copy that a kernel can write */
 } plan;
 
-/* A gradient that shares memory with something that the step writes is read first. */
-static rk_tensor *out_of_the_way(rki_scope *scope, const rki_call *call, rk_tensor *values) {
-    for (int index = 0; index < count_params(call); index++)
-        for (rk_tensor *const *other = inputs_of(call, index); other < inputs_of(call, index) + NUM_WRITTEN; other++)
-            if (*other && rki_may_overlap(values, *other))
-                return rki_copy_of(scope, values, values->dtype);
-    return values;
+/* What the step writes, sorted by address. */
+typedef struct targets {
+    rki_region *regions;
+    int count;
+} targets;
+
+static rk_status refuse_overlap(const char *name, const int labels[2]) {
+    const int first = labels[0] / NUM_WRITTEN, second = labels[1] / NUM_WRITTEN;
+    const bool is_param[] = {labels[0] % NUM_WRITTEN == RKI_PARAM, labels[1] % NUM_WRITTEN == RKI_PARAM};
+    if (is_param[0] && is_param[1])
+        return RKI_FAIL(RK_ERROR_VALUE,
+                        "update: parameters %d and %d share memory, which would be updated twice; list it once", first,
+                        second);
+    return RKI_FAIL(RK_ERROR_VALUE, "%s: %sparameter %d and %sparameter %d share memory, which would be written twice",
+                    name, is_param[0] ? "" : "a state of ", first, is_param[1] ? "" : "a state of ", second);
 }
 
-static rk_status find_terms(rki_scope *scope, const rki_call *call, rk_tensor *const *own, rki_reduce_rows_job *job) {
+/* Parameters without a gradient count too, so that a step without any checks a list of them. */
+static rk_status list_targets(const rki_call *call, targets *written) {
+    for (int index = 0; index < count_params(call); index++) {
+        for (int role = RKI_PARAM; role < NUM_WRITTEN; role++) {
+            const rk_tensor *tensor = inputs_of(call, index)[role];
+            if (tensor && tensor->size > 0)
+                written->regions[written->count++] = rki_region_of(tensor, index * NUM_WRITTEN + role);
+        }
+    }
+    int labels[2];
+    const bool overlaps = rki_sort_and_find_overlap(written->regions, written->count, labels);
+    return overlaps ? refuse_overlap(call->op->name, labels) : RK_OK;
+}
+
+/* A gradient that shares memory with something that the step writes is read first. */
+static rk_tensor *out_of_the_way(rki_scope *scope, const targets *written, rk_tensor *values) {
+    return rki_may_overlap_any(written->regions, written->count, values) ? rki_copy_of(scope, values, values->dtype)
+                                                                         : values;
+}
+
+static rk_status find_terms(rki_scope *scope, const rki_call *call, rk_tensor *const *own, plan *p) {
+    rki_reduce_rows_job *job = &p->sums;
     rk_tensor *indices = own[RKI_GRAD_INDICES];
-    rki_with_slab(scope, out_of_the_way(scope, call, own[RKI_GRAD_VALUES]), 0, 1, &job->terms.source);
+    rki_with_slab(scope, p->values, 0, 1, &job->terms.source);
     if (!indices)
         return rki_take_groups(scope, own[RKI_GRAD_GROUPS], own[RKI_GRAD_LABELS], own[RKI_GRAD_WEIGHTS], job);
     const rki_id_rule rule = {((const rki_update_attrs *)call->attrs)->bounds, indices->is_padded, RKI_SKIPPED};
@@ -105,7 +136,7 @@ static rk_status find_terms(rki_scope *scope, const rki_call *call, rk_tensor *c
 /* A row-wise rule needs a whole row's gradient before it changes any of it, so that may go through scratch. */
 static rk_status plan_sums(rki_scope *scope, const rki_call *call, rk_tensor *const *own, plan *p) {
     const rki_backend *backend = own[RKI_PARAM]->backend;
-    RKI_TRY(find_terms(scope, call, own, &p->sums));
+    RKI_TRY(find_terms(scope, call, own, p));
     if (p->rows.update.is_rowwise && p->rows.param.width > backend->widest_rowwise_sink) {
         const rki_spec spec = {backend,
                                rki_accumulator(own[RKI_PARAM]->dtype),
@@ -134,8 +165,7 @@ static rk_status make_plan(rki_scope *scope, const rki_call *call, rk_tensor *co
     if (own[RKI_GRAD_OUTLINE])
         return plan_sums(scope, call, own, p);
     p->rows.count = p->rows.param.rows;
-    p->rows.grads = rki_data(rki_contiguous(scope, out_of_the_way(scope, call, own[RKI_GRAD_VALUES]),
-                                            rki_accumulator(own[RKI_PARAM]->dtype)));
+    p->rows.grads = rki_data(rki_contiguous(scope, p->values, rki_accumulator(own[RKI_PARAM]->dtype)));
     return scope->status;
 }
 
@@ -159,14 +189,19 @@ static rk_status run(rki_scope *scope, const rki_call *call, rk_tensor *result) 
     const int count = count_params(call);
     rki_update update;
     RKI_TRY(rki_read_update_factors(call, &update));
-    plan *plans = rki_take_piece((size_t)(count + 1) * sizeof *plans);
+    plan *plans = rki_take_piece((size_t)(count + 1) * (sizeof *plans + NUM_WRITTEN * sizeof(rki_region)));
     if (!plans)
         return RKI_OUT_OF_MEMORY();
+    targets written = {.regions = (rki_region *)(plans + count)};
+    RKI_STEP(scope, list_targets(call, &written));
     for (int index = 0; index < count; index++) {
         plans[index] = (plan){.rows.update = update};
         plans[index].rows.update.key = rki_mix_key(update.key, (uint64_t)index);
-        if (inputs_of(call, index)[RKI_GRAD_VALUES])
-            RKI_STEP(scope, make_plan(scope, call, inputs_of(call, index), &plans[index]));
+        rk_tensor *const *own = inputs_of(call, index);
+        if (own[RKI_GRAD_VALUES] && !scope->status) {
+            plans[index].values = out_of_the_way(scope, &written, own[RKI_GRAD_VALUES]);
+            RKI_STEP(scope, make_plan(scope, call, own, &plans[index]));
+        }
     }
     for (int index = 0; index < count; index++)
         if (inputs_of(call, index)[RKI_GRAD_VALUES])

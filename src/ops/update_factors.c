@@ -3,6 +3,8 @@
 #include "ops/ids.h"
 #include "ops/update.h"
 
+#include <float.h>
+
 #define SGD (1u << RK_SGD)
 #define ADAGRAD (1u << RK_ADAGRAD)
 #define ADAM (1u << RK_ADAM)
@@ -75,6 +77,9 @@ static rk_status read_scalar(const rki_call *call, int index, double *value) {
         (scalar->range == BELOW_ONE && *value >= 1))
         return RKI_FAIL(RK_ERROR_VALUE, "%s: %s is %g, but must be %s", call->op->name, scalar->name, *value,
                         wanted[scalar->range]);
+    /* The kernels would multiply zeros by infinity. */
+    if (fabs(*value) > FLT_MAX)
+        return RKI_FAIL(RK_ERROR_VALUE, "%s: %s is %g, but must fit in float32", call->op->name, scalar->name, *value);
     return RK_OK;
 }
 
@@ -102,7 +107,7 @@ static void set_moments(const rki_call *call, const double *values, uint64_t t, 
             update->keeps[i] = values[RKI_BETA1 + i];
             update->gains[i] = 1 - values[RKI_BETA1 + i];
         }
-        update->lr /= t ? 1 - whole_power(values[RKI_BETA1], t) : 1;
+        update->lr = fmin(update->lr / (t ? 1 - whole_power(values[RKI_BETA1], t) : 1), FLT_MAX);
         update->root = t ? sqrt(1 - whole_power(values[RKI_BETA2], t)) : 1;
         update->eps = call->inputs[RKI_EPS] ? update->eps : 1e-8;
     }
@@ -117,8 +122,9 @@ rk_status rki_read_update_factors(const rki_call *call, rki_update *update) {
     const int64_t done = step ? rki_load_integer(step->data, RK_INT64) : 0;
     if (done < 0)
         return RKI_FAIL(RK_ERROR_VALUE, "%s: step is negative", call->op->name);
-    if (attrs->rule == RK_FTRL && values[RKI_LR] == 0)
-        return RKI_FAIL(RK_ERROR_VALUE, "%s: lr is 0, but must be positive", call->op->name);
+    if (attrs->rule == RK_FTRL && values[RKI_LR] < FLT_MIN)
+        return RKI_FAIL(RK_ERROR_VALUE, "%s: lr is %g, but must be positive in float32, because the rule divides by it",
+                        call->op->name, values[RKI_LR]);
     rki_element seed_bits = {.u64 = 0};
     if (seed)
         RKI_TRY(rki_download(seed->backend, &seed_bits, seed->data, (size_t)rki_itemsize(seed->dtype)));
@@ -132,10 +138,10 @@ rk_status rki_read_update_factors(const rki_call *call, rki_update *update) {
         .lr = values[RKI_LR],
         .eps = values[RKI_EPS],
         .decay = attrs->is_decoupled ? 0 : values[RKI_WEIGHT_DECAY],
-        .shrink = attrs->is_decoupled ? 1 - values[RKI_LR] * values[RKI_WEIGHT_DECAY] : 1,
+        .shrink = attrs->is_decoupled ? fmax(1 - values[RKI_LR] * values[RKI_WEIGHT_DECAY], -FLT_MAX) : 1,
         .l1 = values[RKI_L1],
         .l2 = values[RKI_L2],
-        .power = -values[RKI_LR_POWER]};
+        .power = values[RKI_LR_POWER] > -FLT_MIN ? 0 : -values[RKI_LR_POWER]};
     set_moments(call, values, step ? (uint64_t)done + 1 : 0, update);
     return RK_OK;
 }

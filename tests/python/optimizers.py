@@ -6,8 +6,6 @@ import pytest
 
 import rowkit as rk
 
-COUNTERS = ("version", "step", "seed", "lr")
-
 
 class Recipe(NamedTuple):
     name: str
@@ -31,7 +29,7 @@ every_recipe = pytest.mark.parametrize("recipe", RECIPES.values(), ids=RECIPES)
 
 def states_of(optimizer):
     """Copies of the states that go with the parameters."""
-    return [state for key, state in optimizer.state_dict().items() if key not in COUNTERS]
+    return [state for key, state in optimizer.state_dict().items() if "." in key]
 
 
 def snapshot(params, optimizer):

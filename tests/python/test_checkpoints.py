@@ -87,7 +87,9 @@ def test_a_snapshot_holds_the_counters_and_names_the_states():
     for _ in range(3):
         optimizer.step({"table": GRAD, "bias": None})
     state = optimizer.state_dict()
-    assert [state.pop(key).item() for key in ("version", "step", "seed", "lr")] == [1, 3, 5, 0.1]
+    assert [state.pop(key).item() for key in ("version", "rule", "step", "seed", "lr")] == [2, 1, 3, 5, 0.1]
+    options = {"eps": 1e-10, "weight_decay": 0, "decoupled_weight_decay": False, "initial_accumulator": 0}
+    assert {name: state.pop(f"option/{name}").item() for name in options} == options
     assert {key: (value.shape, str(value.dtype)) for key, value in state.items()} == {
         "table.row_accumulator": ((4,), "float32"),
         "bias.row_accumulator": ((2,), "float64"),
@@ -107,8 +109,8 @@ def without(state, key):
 
 SPOILED = {
     "no-version": (lambda state: without(state, "version"), ValueError, "version"),
-    "later-version": (lambda state: state | {"version": rk.Tensor(2)}, ValueError, "version"),
-    "later-layout": (lambda state: {"version": rk.Tensor(2), "rule": "adam"}, ValueError, "a newer rowkit"),
+    "later-version": (lambda state: state | {"version": rk.Tensor(3)}, ValueError, "version"),
+    "later-layout": (lambda state: {"version": rk.Tensor(3), "rule": "adam"}, ValueError, "a newer rowkit"),
     "a-models-tensors": (lambda state: {"table": rk.ones((4, 2))}, ValueError, "has no 'version'"),
     "missing": (lambda state: without(state, "0.second_moment"), ValueError, "0.second_moment"),
     "extra": (lambda state: state | {"1.first_moment": rk.ones((4, 2))}, ValueError, "1.first_moment"),
@@ -118,7 +120,10 @@ SPOILED = {
     "rows": (lambda state: state | {"0.second_moment": GRAD}, TypeError, ""),
     "negative-step": (lambda state: state | {"step": rk.Tensor(-1)}, ValueError, "step"),
     "nan-lr": (lambda state: state | {"lr": np.float64("nan")}, ValueError, "lr"),
-    "another-rule": (lambda state: stepped(Adagrad)[1].state_dict(), ValueError, "0.accumulator"),
+    "another-rule": (lambda state: stepped(Adagrad)[1].state_dict(), ValueError, "rule is adagrad"),
+    "no-rule": (lambda state: without(state, "rule"), ValueError, "rule"),
+    "bad-option": (lambda state: state | {"option/beta2": np.float64(1)}, ValueError, "beta2"),
+    "decoupled": (lambda state: stepped(decoupled_weight_decay=True)[1].state_dict(), ValueError, "decoupled"),
     "not-a-dict": (lambda state: list(state.values()), TypeError, ""),
 }
 

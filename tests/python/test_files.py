@@ -311,11 +311,12 @@ def test_the_sample_of_quantised_tables(mmap):
     assert_holds(loaded["four"].dequantize(), [[-1, 0.5, 6.5], [2, 2, 2]])
 
 
-def test_the_sample_of_optimizer_state():
+@pytest.mark.parametrize(("version", "options"), [(1, {}), (2, {"eps": 9.0, "weight_decay": 9.0})])
+def test_the_sample_of_optimizer_state(version, options):
     """It was saved after one step of Adagrad at 0.5 with a gradient of 3 for row 1."""
-    saved = rk.load(SAMPLES / "optimizer-v1.safetensors")
+    saved = rk.load(SAMPLES / f"optimizer-v{version}.safetensors")
     table = rk.Parameter(saved.pop("table"))
-    optimizer = rk.optim.Adagrad({"table": table}, lr=9.0)
+    optimizer = rk.optim.Adagrad({"table": table}, lr=9.0, **options)
     optimizer.load_state_dict(saved)
     optimizer.step({"table": rk.RowTensor([1], [[4.0]], (2, 1))})
     assert_same(table, np.array([[1], [1 - 0.5 - 0.5 * 4 / 5]], "float32"), slack=2)

@@ -1,10 +1,20 @@
 """What the optimizer primitives and the optimizer Cells share: MindSpore's float32 scalars, and its Adam."""
 
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, Literal
 
 import rowkit as rk
 
 from . import _checks, _dtypes
+
+# The options of an optimizer or a primitive, each with the values that it may have.
+Options = Mapping[str, _checks.Range | Literal["flag"]]
+
+
+def checked_option(owner: str, options: Options, name: str, value: object) -> float | bool:
+    """Return a value that is assigned to an option after construction."""
+    allowed = options[name]
+    return _checks.flag(owner, name, value) if allowed == "flag" else _checks.number(owner, name, value, allowed)
 
 
 def scalar(owner: str, name: str, value: Any) -> rk.Tensor:
@@ -21,6 +31,7 @@ def adam_rate(lr: rk.Tensor, beta1_power: rk.Tensor, beta2_power: rk.Tensor) -> 
 
 
 def on_every_row(weight: rk.Tensor, gradient: rk.RowTensor) -> rk.Tensor:
-    """Return a gradient as a dense one, without the rows that ``weight`` lacks."""
-    dense = rk.zeros_like(weight, gradient.dtype)
-    return rk.index_add(dense, gradient.indices, gradient.values, bounds="skip", out=dense)
+    """Return a gradient as a dense one of at least 32 bits, without the rows that ``weight`` lacks."""
+    values = _dtypes.widened(gradient.values, rk.float32)
+    dense = rk.zeros_like(weight, values.dtype)
+    return rk.index_add(dense, gradient.indices, values, bounds="skip", out=dense)

@@ -27,6 +27,8 @@ class Parameter(Tensor, rk.Parameter):
 
     name: str
     _requires_grad: bool
+    # Of an optimizer's global_step: that optimizer's options as JSON, which a checkpoint keeps beside it.
+    _optimizer_options: str | None = None
 
     def __new__(
         cls,

@@ -13,7 +13,7 @@ from rowkit._atomic import replacing
 from .. import _checks, _dtypes
 from .._errors import not_provided
 from ..common import Parameter, Tensor
-from ..nn import Cell
+from ..nn import Cell, Optimizer
 from . import _ckpt
 
 __all__ = ["load_checkpoint", "load_param_into_net", "save_checkpoint"]
@@ -23,6 +23,8 @@ _Prefixes = str | Sequence[str] | None
 _Choice = Callable[[str], bool] | None
 
 _SUFFIX = ".ckpt"
+# Ends the name of the string that holds an optimizer's options, which begins with that of its global_step.
+_OPTIONS_SUFFIX = ".rowkit_options"
 _CONVERTIBLE = (_dtypes.FLOATS, (rk.int8, rk.int16, rk.int32, rk.int64))
 
 
@@ -61,6 +63,8 @@ def save_checkpoint(
             if sources.setdefault(name, value) is not value:
                 raise ValueError(f"{owner}: two entries are named {name!r}")
             entries[name] = _entry(name, value)
+            if isinstance(value, Parameter) and value._optimizer_options:
+                entries[name + _OPTIONS_SUFFIX] = value._optimizer_options
     if not isinstance(append_dict, dict | None):
         raise TypeError(f"{owner}: append_dict must be a dict, not {type(append_dict).__name__}")
     for name, value in (append_dict or {}).items():
@@ -97,6 +101,7 @@ def load_checkpoint(
     kept, dropped = _prefixes("specify_prefix", specify_prefix), _prefixes("filter_prefix", filter_prefix)
 
     def is_wanted(name: str) -> bool:
+        name = name.removesuffix(_OPTIONS_SUFFIX)
         if kept or dropped:
             return name.startswith(kept or "") and not name.startswith(dropped)
         return choice_func is None or choice_func(name)
@@ -112,6 +117,7 @@ def load_checkpoint(
             }
     except (OSError, ValueError) as error:
         raise ValueError(f"{owner}: cannot read {path}: {getattr(error, 'strerror', None) or error}") from error
+    _attach_options(loaded)
     if not loaded:
         raise ValueError(f"{owner}: the prefixes or choice_func leave nothing of {path}")
     if crc_check and reader.crc is None:
@@ -129,6 +135,7 @@ def load_param_into_net(
     These are the names of the Parameters that got no value, of which it also warns, and the keys that name no
     Parameter exactly. Without ``strict_load``, keys may have a prefix that the Parameters lack, and floats and signed
     integers may have another width. Any other mismatch is a ``RuntimeError``, and then nothing has changed.
+    An optimizer also takes the options that rowkit saved with its state.
     """
     owner = "load_param_into_net"
     if not isinstance(net, Cell):
@@ -143,12 +150,29 @@ def load_param_into_net(
     parameters = list(net.get_parameters())
     keys = _match([parameter.name for parameter in parameters], saved, strict_load)
     pairs = [(each, _fitted(saved[keys[each.name]], each, strict_load)) for each in parameters if each.name in keys]
+    restores = [
+        cell._prepare_to_restore(options)
+        for _, cell in net.cells_and_names()
+        if isinstance(cell, Optimizer) and cell._kind and cell.global_step.name in keys
+        if (options := saved[keys[cell.global_step.name]]._optimizer_options)
+    ]
+    for restore in restores:
+        restore()
     for parameter, value in pairs:
         parameter.set_data(value)
     missing = [parameter.name for parameter in parameters if parameter.name not in keys]
     if missing:
         warnings.warn(f"{owner}: there are no values for {missing}", RuntimeWarning, stacklevel=2)
     return missing, [key for key in parameter_dict if keys.get(key) != key]
+
+
+def _attach_options(loaded: dict[str, Parameter | str]) -> None:
+    """Move each optimizer's options to its global_step, so that they follow it through a program's renaming."""
+    for name, text in list(loaded.items()):
+        step = loaded.get(name.removesuffix(_OPTIONS_SUFFIX))
+        if isinstance(text, str) and isinstance(step, Parameter):
+            step._optimizer_options = text
+            del loaded[name]
 
 
 def _path(owner: str, name: object) -> str:

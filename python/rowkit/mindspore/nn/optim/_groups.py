@@ -21,7 +21,7 @@ class Member(NamedTuple):
 
     weight: Parameter
     rate: Parameter
-    decay: float
+    decay: float | None  # None if it follows the optimizer's weight_decay
 
 
 def as_rate(owner: str, value: LearningRate, name: str) -> Parameter:
@@ -38,7 +38,7 @@ def as_rate(owner: str, value: LearningRate, name: str) -> Parameter:
     return rate
 
 
-def read_members(owner: str, params: Params, rate: Parameter, decay: float, decays_all: bool) -> list[Member]:
+def read_members(owner: str, params: Params, rate: Parameter, decays_all: bool) -> list[Member]:
     """Return the members, in the order of their gradients.
 
     Outside groups, and unless ``decays_all``, a Parameter with ``beta`` or ``gamma`` in its name does not decay:
@@ -46,10 +46,10 @@ def read_members(owner: str, params: Params, rate: Parameter, decay: float, deca
     """
     items = _as_list(owner, params)
     if all(isinstance(item, dict) for item in items):
-        members = _from_groups(owner, items, rate, decay)
+        members = _from_groups(owner, items, rate)
     else:
         members = [
-            Member(weight, rate, decay if decays_all or not ("beta" in weight.name or "gamma" in weight.name) else 0)
+            Member(weight, rate, None if decays_all or not ("beta" in weight.name or "gamma" in weight.name) else 0)
             for weight in _as_weights(owner, items)
         ]
     if len({id(member.weight) for member in members}) < len(members):
@@ -72,7 +72,7 @@ def _as_weights(owner: str, params: object) -> list[Parameter]:
     return weights
 
 
-def _from_groups(owner: str, groups: list[dict[str, Any]], rate: Parameter, decay: float) -> list[Member]:
+def _from_groups(owner: str, groups: list[dict[str, Any]], rate: Parameter) -> list[Member]:
     members: list[Member] = []
     order = None
     for number, group in enumerate(groups):
@@ -86,7 +86,9 @@ def _from_groups(owner: str, groups: list[dict[str, Any]], rate: Parameter, deca
         if group.get("grad_centralization"):
             raise NotImplementedError(not_provided("grad_centralization"))
         own_rate = as_rate(owner, group["lr"], f"learning_rate_group_{number}") if "lr" in group else rate
-        own_decay = _checks.number(owner, "weight_decay", group.get("weight_decay", decay), "at least 0")
+        own_decay = None
+        if "weight_decay" in group:
+            own_decay = _checks.number(owner, "weight_decay", group["weight_decay"], "at least 0")
         members += [Member(weight, own_rate, own_decay) for weight in _as_weights(owner, group["params"])]
     if order is None:
         return members

@@ -1,8 +1,10 @@
 """Adagrad."""
 
+from typing import ClassVar
+
 import rowkit as rk
 
-from ... import _checks
+from ... import _checks, _updates
 from ._groups import LearningRate, Params
 from .optimizer import Optimizer, Rule
 
@@ -11,6 +13,8 @@ __all__ = ["Adagrad"]
 
 class Adagrad(Optimizer):
     """``accum += g * g``, if ``update_slots``; ``w -= g * learning_rate / sqrt(accum)``, with no epsilon."""
+
+    _options: ClassVar[_updates.Options] = {"update_slots": "flag"}
 
     def __init__(
         self,
@@ -23,7 +27,8 @@ class Adagrad(Optimizer):
     ) -> None:
         super().__init__(learning_rate, params, weight_decay, loss_scale)
         self.update_slots = _checks.flag("Adagrad", "update_slots", update_slots)
-        self.accum = self.parameters.clone("accum", _checks.real("Adagrad", "accum", accum, "at least 0"))
+        self.accum = self._new_states("accum", _checks.real("Adagrad", "accum", accum, "at least 0"))
+        self._finish_construction("Adagrad")
 
     def _rule(self, lr: rk.Tensor) -> Rule:
         return Rule("proximal_adagrad", {"lr": lr}, (self.accum,), {"keep_accumulator": not self.update_slots})

@@ -1,6 +1,6 @@
 """Adam."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 import rowkit as rk
 
@@ -22,6 +22,15 @@ class Adam(Optimizer):
     """
 
     _power_shape: tuple[int, ...] = ()
+    _options: ClassVar[_updates.Options] = {
+        "beta1": "between 0 and 1",
+        "beta2": "between 0 and 1",
+        "eps": "positive",
+        "use_locking": "flag",
+        "use_nesterov": "flag",
+        "use_lazy": "flag",
+        "use_offload": "flag",
+    }
 
     def __init__(
         self,
@@ -54,8 +63,9 @@ class Adam(Optimizer):
             raise ValueError(f"{owner}: use_lazy and use_offload cannot both be set")
         self.beta1_power = _HostParameter(Tensor(rk.ones(self._power_shape)), "beta1_power")
         self.beta2_power = _HostParameter(Tensor(rk.ones(self._power_shape)), "beta2_power")
-        self.moment1 = self.parameters.clone("moment1", "zeros")
-        self.moment2 = self.parameters.clone("moment2", "zeros")
+        self.moment1 = self._new_states("moment1", 0.0)
+        self.moment2 = self._new_states("moment2", 0.0)
+        self._finish_construction("Adam")
 
     def _allowed_targets(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys(["CPU", context.get_context("device_target")]))

@@ -1,8 +1,10 @@
 """Follow the regularised leader."""
 
+from typing import ClassVar
+
 import rowkit as rk
 
-from ... import _checks
+from ... import _checks, _updates
 from ._groups import Params
 from .optimizer import Optimizer, Rule
 
@@ -13,6 +15,12 @@ class FTRL(Optimizer):
     """FTRL-proximal, with one fixed learning rate. A RowTensor changes its own rows alone."""
 
     _decays_all = True
+    _options: ClassVar[_updates.Options] = {
+        "lr_power": "at most 0",
+        "l1": "at least 0",
+        "l2": "at least 0",
+        "use_locking": "flag",
+    }
 
     def __init__(
         self,
@@ -29,14 +37,24 @@ class FTRL(Optimizer):
         super().__init__(learning_rate, params, weight_decay, loss_scale)
         if self.dynamic_lr or self.is_group_lr:
             raise ValueError("FTRL: the learning rate cannot differ between steps or between groups")
-        self.lr = _checks.real("FTRL", "learning_rate", learning_rate, "positive")
+        _checks.real("FTRL", "learning_rate", learning_rate, "positive")
         self.lr_power = _checks.real("FTRL", "lr_power", lr_power, "at most 0")
         self.l1 = _checks.real("FTRL", "l1", l1, "at least 0")
         self.l2 = _checks.real("FTRL", "l2", l2, "at least 0")
         self.use_locking = _checks.flag("FTRL", "use_locking", use_locking)
         start = _checks.real("FTRL", "initial_accum", initial_accum, "at least 0")
-        self.moments = self.parameters.clone("moments", start)
-        self.linear = self.parameters.clone("linear", "zeros")
+        self.moments = self._new_states("moments", start)
+        self.linear = self._new_states("linear", 0.0)
+        self._finish_construction("FTRL")
+
+    @property
+    def lr(self) -> float:
+        """``learning_rate``, as the shortest decimal that gives the same float32."""
+        return float(str(self.learning_rate.asnumpy()))  # type: ignore[union-attr]
+
+    @lr.setter
+    def lr(self, value: float) -> None:
+        self._overwrite("learning_rate", _checks.number("FTRL", "lr", value, "positive"))
 
     def _rule(self, lr: rk.Tensor) -> Rule:
         scalars = self._scalars(lr=lr, l1=self.l1, l2=self.l2, lr_power=self.lr_power)

@@ -1,7 +1,8 @@
 """The base class of optimizers."""
 
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+import json
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar, NamedTuple
 
 import rowkit as rk
 from rowkit import _core
@@ -10,6 +11,7 @@ from rowkit._core import wrap
 from ... import _checks, _devices, _dtypes, _updates, context
 from ..._errors import translating_bad_ids
 from ...common import Parameter, ParameterTuple, Tensor
+from ...common.initializer import initializer
 from ...common.parameter import _HostParameter
 from ..cell import Cell
 from ._groups import LearningRate, Member, Params, as_rate, read_members
@@ -17,6 +19,7 @@ from ._groups import LearningRate, Member, Params, as_rate, read_members
 __all__ = ["Optimizer"]
 
 Gradient = rk.Tensor | rk.RowTensor
+_COMMON_OPTIONS: _updates.Options = {"loss_scale": "positive", "weight_decay": "at least 0"}
 
 
 class Rule(NamedTuple):
@@ -36,9 +39,16 @@ class Optimizer(Cell):
 
     ``learning_rate`` is a number, or a sequence with one for each step. ``parameters`` may be dicts of ``params``,
     ``lr`` and ``weight_decay``, and one of ``order_params`` to give the order of the gradients.
+
+    An option that is assigned later applies from the next step, and a name that is no option is an ``AttributeError``.
+    16-bit Parameters have float32 state.
     """
 
     _decays_all = False
+    # The options that are plain numbers and flags, beside the common ones.
+    _options: ClassVar[_updates.Options] = {}
+    # The name of the built-in class, once its constructor has finished.
+    _kind: str | None = None
 
     def __init__(
         self, learning_rate: LearningRate, parameters: Params, weight_decay: float = 0.0, loss_scale: float = 1.0
@@ -46,15 +56,109 @@ class Optimizer(Cell):
         super().__init__(auto_prefix=False)
         owner = type(self).__name__
         self.loss_scale = _checks.number(owner, "loss_scale", loss_scale, "positive")
-        decay = _checks.number(owner, "weight_decay", weight_decay, "at least 0")
+        self.weight_decay = _checks.number(owner, "weight_decay", weight_decay, "at least 0")
         rate = as_rate(owner, learning_rate, "learning_rate")
-        self._members = read_members(owner, parameters, rate, decay, self._decays_all)
+        self._members = read_members(owner, parameters, rate, self._decays_all)
         self._target: str = context.get_context("device_target")
         self.is_group_lr = any(member.rate is not rate for member in self._members)
         self.dynamic_lr = any(member.rate.ndim for member in self._members)
         self.global_step = _HostParameter(Tensor([0], rk.int32), "global_step")
         self.learning_rate = ParameterTuple(member.rate for member in self._members) if self.is_group_lr else rate
         self.parameters = ParameterTuple(member.weight for member in self._members)
+
+    def _new_states(self, prefix: str, start: float) -> ParameterTuple:
+        """Return a state for each Parameter. In 16 bits, the squares of small gradients would vanish."""
+        states = []
+        for weight in self.parameters:
+            dtype = rk.float32 if weight.dtype in (rk.float16, rk.bfloat16) else weight.dtype
+            states.append(
+                Parameter(initializer(start, weight.shape, dtype), f"{prefix}.{weight.name}", weight.requires_grad)
+            )
+        return ParameterTuple(states)
+
+    def _finish_construction(self, kind: str) -> None:
+        """From now on, check what is assigned."""
+        self._kind = kind
+        self._publish_options()
+
+    def _all_options(self) -> _updates.Options:
+        return {**_COMMON_OPTIONS, **self._options}
+
+    def _publish_options(self) -> None:
+        """Leave the options with ``global_step``, which takes them into any checkpoint that it is saved in."""
+        options = {name: getattr(self, name) for name in self._all_options()}
+        decays = [member.decay for member in self._members]
+        text = json.dumps({"version": 1, "optimizer": self._kind, "options": options, "group_decays": decays})
+        self.global_step._optimizer_options = text
+
+    def _prepare_to_restore(self, text: str) -> Callable[[], None]:
+        """Check the options that a checkpoint holds, and return a function that applies them."""
+        owner, saved = f"load_param_into_net: {type(self).__name__}", json.loads(text)
+        if saved["version"] != 1:
+            raise RuntimeError(f"{owner}: a newer rowkit wrote the saved options, in version {saved['version']}")
+        if saved["optimizer"] != self._kind or saved["options"].keys() != self._all_options().keys():
+            raise RuntimeError(
+                f"{owner}: the saved state is of {saved['optimizer']}; to take only the weights, load into the network"
+            )
+        options = {
+            name: _updates.checked_option(owner, self._all_options(), name, value)
+            for name, value in saved["options"].items()
+        }
+        decays, members = saved["group_decays"], self._members
+        if len(decays) == len(members):
+            members = [member._replace(decay=decay) for member, decay in zip(members, decays, strict=True)]
+        elif {*decays} - {None} != {member.decay for member in members} - {None}:
+            raise RuntimeError(f"{owner}: the saved state has other groups of weight_decay, of other Parameters")
+
+        def restore() -> None:
+            self._members = members
+            for name, value in options.items():
+                Cell.__setattr__(self, name, value)
+            self._publish_options()
+
+        return restore
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if self._kind is None or name.startswith("_"):
+            super().__setattr__(name, value)
+        elif name in self._all_options():
+            self._set_option(name, value)
+        elif name in ("learning_rate", "momentum", "global_step") and name in self._cell_members:
+            self._overwrite(name, value)
+        else:
+            self._check_assignment(name, value)
+            super().__setattr__(name, value)
+
+    def _set_option(self, name: str, value: object) -> None:
+        owner = type(self).__name__
+        if name == "weight_decay" and all(member.decay is not None for member in self._members):
+            raise ValueError(f"{owner}: weight_decay would have no effect, because every Parameter has its own")
+        super().__setattr__(name, _updates.checked_option(owner, self._all_options(), name, value))
+        self._publish_options()
+
+    def _overwrite(self, name: str, value: Any) -> None:
+        """Write to one of the optimizer's own Parameters, which graphs and groups go on referring to."""
+        owner, current = type(self).__name__, getattr(self, name)
+        if value is current:
+            return
+        if isinstance(current, ParameterTuple):
+            raise ValueError(f"{owner}: its groups have their own rates; use set_data on each of learning_rate")
+        if isinstance(value, Parameter):
+            raise TypeError(f"{owner}: {name} cannot become another Parameter; assign its value()")
+        if not isinstance(value, rk.Tensor | list | tuple):
+            value = _checks.number(owner, name, value, "at least 0")
+        current.set_data(value if isinstance(value, float) else Tensor(value))
+
+    def _check_assignment(self, name: str, value: object) -> None:
+        owner = type(self).__name__
+        if name in ("parameters", "is_group_lr", "dynamic_lr"):
+            raise AttributeError(f"{owner}: {name} cannot be set; make another optimizer")
+        if isinstance(self._cell_members.get(name), ParameterTuple) and not isinstance(value, ParameterTuple):
+            raise TypeError(f"{owner}: {name} is a ParameterTuple, and cannot become a {type(value).__name__}")
+        # A program's own subclass may add any name.
+        if type(self).__module__.startswith(f"{__package__}.") and not hasattr(self, name):
+            options = ", ".join(["learning_rate", *self._all_options()])
+            raise AttributeError(f"{owner} has no option {name!r} that can be set; among those are {options}")
 
     @property
     def target(self) -> str:
@@ -92,6 +196,7 @@ class Optimizer(Cell):
             # Each learning rate has an update of its own, and the last must not fail after the first has written.
             for rule in rules:
                 _core.update(rule.name, (), (), {"lr": rule.scalars["lr"]})
+            _core.update("sgd", tuple(self.parameters), (None,) * len(prepared), {"lr": 0.0})
             for member, gradient in zip(self._members, prepared, strict=True):
                 self._check_fit(member.weight, gradient)
         for group, rule in zip(places.values(), rules, strict=True):
@@ -124,13 +229,18 @@ class Optimizer(Cell):
         plain = wrap(rk.RowTensor, gradient) if isinstance(gradient, rk.RowTensor) else rk.asarray(gradient)
         result: Any = _dtypes.widened(plain, weight.dtype)  # type: ignore[type-var]
         _checks.dtype(owner, f"the gradient of {member.weight.name}", result, weight.dtype)
-        if decay := member.decay * self.loss_scale:
+        decay = (self.weight_decay if member.decay is None else member.decay) * self.loss_scale
+        if decay or self.loss_scale != 1:
+            # In 16 bits, the scaled decay could overflow, and the unscaled gradient vanish.
+            result = _dtypes.widened(result, rk.float32)
+        if decay:
             self._check_fit(member.weight, result)
             if isinstance(result, rk.RowTensor):
-                values = rk.gather(weight, result.indices, bounds="skip") * decay + result.values
+                rows = _dtypes.widened(rk.gather(weight, result.indices, bounds="skip"), rk.float32)
+                values = rows * decay + result.values
                 result = rk.RowTensor(result.indices, values, weight.shape)
             else:
-                result = weight * decay + result
+                result = _dtypes.widened(weight, rk.float32) * decay + result
         scaled: Gradient = result if self.loss_scale == 1 else result * (1 / self.loss_scale)
         return scaled
 

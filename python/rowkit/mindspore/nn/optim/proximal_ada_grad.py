@@ -1,8 +1,10 @@
 """Proximal Adagrad."""
 
+from typing import ClassVar
+
 import rowkit as rk
 
-from ... import _checks
+from ... import _checks, _updates
 from ._groups import LearningRate, Params
 from .optimizer import Optimizer, Rule
 
@@ -11,6 +13,8 @@ __all__ = ["ProximalAdagrad"]
 
 class ProximalAdagrad(Optimizer):
     """Adagrad, followed by the proximal step of an L1 and an L2 penalty. A RowTensor changes its own rows alone."""
+
+    _options: ClassVar[_updates.Options] = {"l1": "at least 0", "l2": "at least 0", "use_locking": "flag"}
 
     def __init__(
         self,
@@ -28,7 +32,8 @@ class ProximalAdagrad(Optimizer):
         self.l1 = _checks.real(owner, "l1", l1, "at least 0")
         self.l2 = _checks.real(owner, "l2", l2, "at least 0")
         self.use_locking = _checks.flag(owner, "use_locking", use_locking)
-        self.accum = self.parameters.clone("accum", _checks.real(owner, "accum", accum, "at least 0"))
+        self.accum = self._new_states("accum", _checks.real(owner, "accum", accum, "at least 0"))
+        self._finish_construction("ProximalAdagrad")
 
     def _rule(self, lr: rk.Tensor) -> Rule:
         return Rule("proximal_adagrad", self._scalars(lr=lr, l1=self.l1, l2=self.l2), (self.accum,), {})

@@ -1,8 +1,10 @@
 """Stochastic gradient descent."""
 
+from typing import ClassVar
+
 import rowkit as rk
 
-from ... import _checks
+from ... import _checks, _updates
 from ...common import Tensor
 from ...common.parameter import _HostParameter
 from ._groups import LearningRate, Params
@@ -16,6 +18,8 @@ class SGD(Optimizer):
 
     With ``nesterov``, ``w`` moves by ``g + momentum * accum``. A RowTensor changes its own rows alone.
     """
+
+    _options: ClassVar[_updates.Options] = {"dampening": "at least 0", "nesterov": "flag"}
 
     def __init__(
         self,
@@ -34,7 +38,8 @@ class SGD(Optimizer):
         if nesterov and (dampening or not momentum):
             raise ValueError("SGD: nesterov needs a positive momentum and no dampening")
         self.momentum = _HostParameter(Tensor(momentum), "momentum")
-        self.accum = self.parameters.clone("accum", "zeros")
+        self.accum = self._new_states("accum", 0.0)
+        self._finish_construction("SGD")
 
     def _rule(self, lr: rk.Tensor) -> Rule:
         scalars = self._scalars(lr=lr, momentum=self.momentum, dampening=self.dampening)

@@ -3,7 +3,7 @@
 Duplicate rows are summed first, and a row that the Parameter lacks is dropped.
 """
 
-from typing import Any
+from typing import Any, ClassVar, Self
 
 import rowkit as rk
 from rowkit import _core
@@ -13,15 +13,34 @@ from ...common import Tensor
 from ..primitive import Primitive
 
 _Scalar = Tensor | float
+_OPTION_NAMES = frozenset(
+    {"lr", "learning_rate", "beta1", "beta2", "eps", "epsilon", "momentum", "weight_decay", "loss_scale"}
+    | {"l1", "l2", "lr_power", "use_nesterov", "update_slots"}
+)
 
 
 class _SparseOptimizer(Primitive):
     _allowed: tuple[rk.DType, ...] = _dtypes.FLOATS
+    _options: ClassVar[_updates.Options] = {"use_locking": "flag"}
 
     def __init__(self, **flags: bool) -> None:
         super().__init__(type(self).__name__)
         for name, value in flags.items():
             self.add_prim_attr(name, _checks.flag(self.name, name, value))
+
+    def add_prim_attr(self, name: str, value: Any) -> Self:
+        """Set an attribute. Those that the constructor takes have their effect, and another optimizer's are refused."""
+        if name in self._options or name in _OPTION_NAMES:
+            setattr(self, name, value)
+            return self
+        return super().add_prim_attr(name, value)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in self._options:
+            value = self.attrs[name] = _updates.checked_option(self.name, self._options, name, value)
+        elif type(self).__module__ == __name__ and name not in ("name", "attrs") and name not in self.attrs:
+            raise AttributeError(f"{self.name} has no option {name!r}, only {', '.join(self._options)}")
+        super().__setattr__(name, value)
 
     def _scalars(self, **values: _Scalar) -> dict[str, rk.Tensor]:
         return {name: _updates.scalar(self.name, name, value) for name, value in values.items()}
@@ -49,6 +68,7 @@ class _SparseOptimizer(Primitive):
 class _Adam(_SparseOptimizer):
     _is_lazy: bool
     use_nesterov: bool
+    _options: ClassVar[_updates.Options] = {"use_locking": "flag", "use_nesterov": "flag"}
 
     def __init__(self, use_locking: bool = False, use_nesterov: bool = False) -> None:
         super().__init__(use_locking=use_locking, use_nesterov=use_nesterov)
@@ -91,6 +111,13 @@ class _Ftrl(_SparseOptimizer):
     l1: float
     l2: float
     lr_power: float
+    _options: ClassVar[_updates.Options] = {
+        "lr": "positive",
+        "l1": "at least 0",
+        "l2": "at least 0",
+        "lr_power": "at most 0",
+        "use_locking": "flag",
+    }
 
     def __init__(self, lr: float, l1: float, l2: float, lr_power: float, use_locking: bool = False) -> None:
         super().__init__(use_locking=use_locking)
@@ -142,6 +169,7 @@ class SparseApplyAdagrad(_SparseOptimizer):
     _allowed = (rk.float16, rk.float32)
     lr: float
     update_slots: bool
+    _options: ClassVar[_updates.Options] = {"lr": "finite", "update_slots": "flag", "use_locking": "flag"}
 
     def __init__(self, lr: float, update_slots: bool = True, use_locking: bool = False) -> None:
         super().__init__(update_slots=update_slots, use_locking=use_locking)

@@ -1,0 +1,26 @@
+/* Finds the tensors, among many, that share memory. Sorting them by address spares a test of every pair. */
+#ifndef ROWKIT_CORE_OVERLAP_H
+#define ROWKIT_CORE_OVERLAP_H
+
+#include "core/tensor.h"
+
+/* The range of addresses that a tensor's elements lie in. */
+typedef struct rki_region {
+    const rk_tensor *tensor;
+    int label; /* the caller's */
+    rk_device device;
+    uintptr_t begin, end;
+    uintptr_t cluster_end; /* once sorted, the largest `end` on this device so far */
+} rki_region;
+
+/* The tensor must not be empty. */
+rki_region rki_region_of(const rk_tensor *tensor, int label);
+
+/* Sorts the regions. If two of their tensors have a byte in common, it gives their labels, the lower first, and
+ * returns true; the order is then unspecified. The test is exact, so interleaved slices of one buffer pass. */
+bool rki_sort_and_find_overlap(rki_region *regions, int count, int labels[2]);
+
+/* False only if `tensor` certainly shares no byte with any of the sorted regions. */
+bool rki_may_overlap_any(const rki_region *regions, int count, const rk_tensor *tensor);
+
+#endif
