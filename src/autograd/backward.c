@@ -120,7 +120,9 @@ static rk_status seed(const rk_tape *tape, rk_tensor *const *douts, tally *talli
 }
 
 static rk_status go_back_through(const rk_tape *tape, const rki_step *step, tally *tallies) {
+    rk_tensor *shared = NULL;
     rki_backward backward = step->backward;
+    backward.shared = &shared;
     const rki_op *op = backward.call.op;
     if (!op->gradient)
         return RKI_FAIL(RK_ERROR_STATE, "%s: is part of a gradient, and has no gradient of its own", op->name);

@@ -93,7 +93,7 @@ static int compare_regions(const void *first, const void *second) {
     return begins_before(b, a->device, a->begin) - begins_before(a, b->device, b->begin);
 }
 
-static void sort_regions(rki_region *regions, int count) {
+void rki_sort_by_address(rki_region *regions, int count) {
     qsort(regions, (size_t)count, sizeof *regions, compare_regions);
     for (int i = 0; i < count; i++) {
         const bool is_covered =
@@ -133,7 +133,7 @@ static bool find_in_cluster(rki_region *regions, int count, int labels[2]) {
     const int64_t period = common_period(regions, count);
     for (int i = 0; i < count && period; i++)
         fold(&regions[i], origin, period);
-    sort_regions(regions, count);
+    rki_sort_by_address(regions, count);
     for (int i = 0; i < count; i++) {
         for (int j = i + 1; j < count && regions[j].begin < regions[i].end; j++) {
             if (share_a_byte(regions[i].tensor, regions[j].tensor)) {
@@ -145,12 +145,12 @@ static bool find_in_cluster(rki_region *regions, int count, int labels[2]) {
     }
     for (int i = 0; i < count; i++)
         regions[i] = rki_region_of(regions[i].tensor, regions[i].label);
-    sort_regions(regions, count);
+    rki_sort_by_address(regions, count);
     return false;
 }
 
 bool rki_sort_and_find_overlap(rki_region *regions, int count, int labels[2]) {
-    sort_regions(regions, count);
+    rki_sort_by_address(regions, count);
     for (int first = 0, end = 1; first < count; first = end++) {
         while (end < count && begins_before(&regions[end], regions[first].device, regions[end - 1].cluster_end))
             end++;
@@ -160,9 +160,10 @@ bool rki_sort_and_find_overlap(rki_region *regions, int count, int labels[2]) {
     return false;
 }
 
-bool rki_may_overlap_any(const rki_region *regions, int count, const rk_tensor *tensor) {
+void rki_find_candidates(const rki_region *regions, int count, const rk_tensor *tensor, int *first, int *end) {
+    *first = *end = 0;
     if (tensor->size == 0)
-        return false;
+        return;
     const rki_region own = rki_region_of(tensor, 0);
     int low = 0, high = count;
     while (low < high) {
@@ -172,5 +173,8 @@ bool rki_may_overlap_any(const rki_region *regions, int count, const rk_tensor *
         else
             high = middle;
     }
-    return low > 0 && regions[low - 1].device == own.device && regions[low - 1].cluster_end > own.begin;
+    *end = low;
+    while (low > 0 && regions[low - 1].device == own.device && regions[low - 1].cluster_end > own.begin)
+        low--;
+    *first = low;
 }

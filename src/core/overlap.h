@@ -20,7 +20,9 @@ rki_region rki_region_of(const rk_tensor *tensor, int label);
  * returns true; the order is then unspecified. The test is exact, so interleaved slices of one buffer pass. */
 bool rki_sort_and_find_overlap(rki_region *regions, int count, int labels[2]);
 
-/* False only if `tensor` certainly shares no byte with any of the sorted regions. */
-bool rki_may_overlap_any(const rki_region *regions, int count, const rk_tensor *tensor);
+void rki_sort_by_address(rki_region *regions, int count);
+
+/* Gives a range of the sorted regions, outside which none shares a byte with `tensor`. */
+void rki_find_candidates(const rki_region *regions, int count, const rk_tensor *tensor, int *first, int *end);
 
 #endif

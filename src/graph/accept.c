@@ -1,7 +1,9 @@
 /* Whether a graph can be replayed on some inputs. */
 #include "graph/graph.h"
 
-/* Among so few inputs, a search is cheaper than allocating a hash map. */
+#include "core/overlap.h"
+
+/* Among so few inputs, a search is cheaper than a hash map or a sort. */
 #define MOST_SEARCHED_SLOTS 64
 
 static bool fits(const rk_graph *graph, const rk_tensor *tensor, int slot) {
@@ -55,28 +57,66 @@ static const rk_tensor *tensor_in(const rk_graph *graph, rk_tensor *const *input
         return graph->slots.items[slot].captured;
     if (!inputs)
         return graph->kinships.items[slot].stand_in;
-    int input = slot < graph->inputs.count ? slot : graph->inputs.count - 1;
-    while (graph->inputs.items[input].slots[0] > slot)
-        input--;
+    int input = 0;
+    for (int end = graph->inputs.count; end - input > 1;) {
+        const int middle = input + (end - input) / 2;
+        if (graph->inputs.items[middle].slots[0] <= slot)
+            input = middle;
+        else
+            end = middle;
+    }
     return rki_part(inputs[input], slot - graph->inputs.items[input].slots[0]);
 }
 
-uint64_t rki_aliasing_of(const rk_graph *graph, rk_tensor *const *inputs) {
+/* What the pair of a watched tensor and a slot adds to the hash. It is a sum, so the pairs may come in any order. */
+static uint64_t hash_if_aliases(int place, const rk_tensor *watched, int slot, const rk_tensor *tensor) {
+    const uint64_t pair = ((uint64_t)(place + 1) << 32 | (uint64_t)slot) * 0x9e3779b97f4a7c15u;
+    return tensor && rki_are_aliases(watched, tensor) ? (pair ^ pair >> 32) * 0xd6e8feb86659fd93u : 0;
+}
+
+/* The tensors of the first `end` slots in the order of their addresses, or NULL if memory runs out. */
+static rki_region *sorted_slots(const rk_graph *graph, rk_tensor *const *inputs, int end, int *count) {
+    rki_region *regions = rki_take_piece((size_t)(end + 1) * sizeof *regions);
+    *count = 0;
+    for (int slot = 0; regions && slot < end; slot++) {
+        const rk_tensor *tensor = tensor_in(graph, inputs, slot);
+        if (tensor && tensor->size > 0)
+            regions[(*count)++] = rki_region_of(tensor, slot);
+    }
+    if (regions)
+        rki_sort_by_address(regions, *count);
+    return regions;
+}
+
+/* The hash for the watched inputs, or else for the watched captured tensors. Two captured tensors are the same in every
+ * replay, so those are compared with the inputs alone. */
+static uint64_t hash_aliases(const rk_graph *graph, rk_tensor *const *inputs, bool of_inputs) {
+    const int num_slots = of_inputs ? graph->slots.count : graph->kinships.count;
+    bool should_sort = graph->watched.count > MOST_SEARCHED_SLOTS;
+    rki_region *regions = NULL;
+    int count = 0;
     uint64_t hash = 0;
     for (int i = 0; i < graph->watched.count; i++) {
         const int slot = graph->watched.items[i];
-        const rk_tensor *watched = tensor_in(graph, inputs, slot);
-        if (!rki_may_have_aliases(watched))
+        const rk_tensor *watched = (slot < graph->kinships.count) == of_inputs ? tensor_in(graph, inputs, slot) : NULL;
+        if (!watched || !rki_may_have_aliases(watched))
             continue;
-        /* Two captured tensors are the same in every replay. */
-        const int end = slot < graph->kinships.count ? graph->slots.count : graph->kinships.count;
-        for (int other = 0; other < end; other++) {
-            const rk_tensor *tensor = tensor_in(graph, inputs, other);
-            if (tensor && rki_are_aliases(watched, tensor))
-                hash = hash * 0x100000001b3 + ((uint64_t)(i + 1) << 32 | (uint64_t)other);
-        }
+        if (should_sort)
+            regions = sorted_slots(graph, inputs, num_slots, &count);
+        should_sort = false;
+        int first = 0, end = num_slots;
+        if (regions)
+            rki_find_candidates(regions, count, watched, &first, &end);
+        for (int at = first; at < end; at++)
+            hash += regions ? hash_if_aliases(i, watched, regions[at].label, regions[at].tensor)
+                            : hash_if_aliases(i, watched, at, tensor_in(graph, inputs, at));
     }
+    rki_return_piece(regions);
     return hash;
+}
+
+uint64_t rki_aliasing_of(const rk_graph *graph, rk_tensor *const *inputs) {
+    return hash_aliases(graph, inputs, true) + hash_aliases(graph, inputs, false);
 }
 
 bool rk_graph_accepts(const rk_graph *graph, rk_tensor *const *inputs, int num_inputs) {

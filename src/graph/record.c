@@ -103,11 +103,11 @@ static void on_event(rki_observer *observer, rki_event event, rk_tensor *tensor)
     }
 }
 
-static void add_kinship(rk_graph *graph, rk_tensor *stand_in) {
+static void add_kinship(rk_graph *graph, rk_tensor *stand_in, rki_dict *first_slots) {
     const uint64_t identity = stand_in->identity;
-    int first = 0;
-    while (first < graph->kinships.count && graph->kinships.items[first].identity != identity)
-        first++;
+    int first = rki_dict_get(first_slots, identity);
+    if (first < 0)
+        graph->is_out_of_memory |= !rki_dict_set(first_slots, identity, first = graph->kinships.count);
     if (RKI_PUSH(graph->kinships, (rki_kinship){.identity = identity, .stand_in = stand_in, .first_equal = first}))
         rk_tensor_retain(stand_in);
     else
@@ -122,7 +122,7 @@ static void release_stand_ins(rk_graph *graph) {
 }
 
 /* The stand-in is a handle of its own, so that the graph can tell an input from the same tensor captured. */
-static rk_status add_input(rk_graph *graph, rk_tensor *input, rk_tensor **stand_in) {
+static rk_status add_input(rk_graph *graph, rk_tensor *input, rki_dict *first_slots, rk_tensor **stand_in) {
     rki_port port = {.num_parts = rki_count_parts(input)};
     rk_tensor *parts[RKI_NUM_PARTS] = {0};
     rki_scope scope;
@@ -130,7 +130,7 @@ static rk_status add_input(rk_graph *graph, rk_tensor *input, rk_tensor **stand_
     for (int i = 0; i < port.num_parts && (parts[i] = RKI_DO(&scope, rki_tensor_alias, rki_part(input, i))); i++) {
         parts[i]->identity = rki_part(input, i)->identity;
         port.slots[i] = add_slot(graph, parts[i], RKI_FOLLOWS_INPUTS);
-        add_kinship(graph, parts[i]);
+        add_kinship(graph, parts[i], first_slots);
     }
     if (graph->is_out_of_memory || !RKI_PUSH(graph->inputs, port))
         RKI_STEP(&scope, RKI_OUT_OF_MEMORY());
@@ -147,8 +147,10 @@ rk_status rk_graph_begin(rk_tensor *const *inputs, int num_inputs, rk_tensor **s
     rk_graph *graph = calloc(1, sizeof *graph);
     rk_tensor **made = calloc((size_t)num_inputs + 1, sizeof(rk_tensor *));
     rk_status status = graph && made ? RK_OK : RKI_OUT_OF_MEMORY();
+    rki_dict first_slots = {0};
     for (int i = 0; i < num_inputs && status == RK_OK; i++)
-        status = add_input(graph, inputs[i], &made[i]);
+        status = add_input(graph, inputs[i], &first_slots, &made[i]);
+    rki_dict_clear(&first_slots);
     for (int i = 0; made && i < num_inputs; i++) {
         if (status == RK_OK)
             stand_ins[i] = made[i];

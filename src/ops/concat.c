@@ -2,9 +2,6 @@
 #include "ops/compose.h"
 #include "ops/operands.h"
 
-#include <stdlib.h>
-#include <string.h>
-
 static int axis_of(int64_t axis, const rk_tensor *tensor) {
     return (int)(axis < 0 ? axis + tensor->ndim : axis);
 }
@@ -43,31 +40,49 @@ static rk_status run(rki_scope *scope, const rki_call *call, rk_tensor *result) 
     return scope->status;
 }
 
-/* The inputs are dout and then the parts, up to the one whose stretch is wanted. */
-static rk_tensor *make_part(rki_scope *scope, const rki_call *call, const rki_spec *spec) {
+/* Where each input starts on the axis, as a vector on the host. */
+static rk_tensor *make_starts(rki_scope *scope, const rki_call *call, const rki_spec *spec) {
     (void)spec;
-    const int axis = axis_of(*(const int64_t *)call->attrs, call->inputs[0]), last = call->num_inputs - 1;
-    int64_t start = 0;
-    for (int i = 1; i < last; i++)
-        start += call->inputs[i]->shape[axis];
-    return stretch_of(scope, call->inputs[0], call->inputs[last], axis, start);
+    const int axis = axis_of(*(const int64_t *)call->attrs, call->inputs[0]);
+    const rki_backend *host = NULL;
+    RKI_STEP(scope, rki_find_backend(call->op->name, RK_CPU, &host));
+    rk_tensor *vector = rki_vector(scope, host, RK_INT64, call->num_inputs);
+    int64_t *starts = rki_data(vector);
+    for (int i = 0; starts && i < call->num_inputs; i++)
+        starts[i] = i == 0 ? 0 : starts[i - 1] + call->inputs[i - 1]->shape[axis];
+    return vector;
 }
 
+enum { DOUT, STARTS, PART };
+
+typedef struct part_attrs {
+    int64_t axis, index;
+} part_attrs;
+
+static rk_tensor *make_part(rki_scope *scope, const rki_call *call, const rki_spec *spec) {
+    (void)spec;
+    const part_attrs *attrs = call->attrs;
+    const int64_t start = ((const int64_t *)call->inputs[STARTS]->data)[attrs->index];
+    return stretch_of(scope, call->inputs[DOUT], call->inputs[PART], axis_of(attrs->axis, call->inputs[DOUT]), start);
+}
+
+/* The starts are found once for all the inputs, so that the whole gradient is linear in their number. */
 static rk_tensor *gradient(rki_scope *scope, const rki_backward *backward, int input) {
-    static const rki_op part_op = {"concat_part", .attrs_bytes = sizeof(int64_t), .differentiable = RKI_INPUT(0),
-                                   .make = make_part, .traits = {.role = RKI_VIEWS, .shapes_only = ~RKI_INPUT(0)}};
-    const int count = input + 2;
-    rk_tensor **inputs = malloc((size_t)count * sizeof(rk_tensor *));
-    if (!inputs) {
-        rki_scope_check(scope, RKI_OUT_OF_MEMORY());
-        return NULL;
-    }
-    inputs[0] = backward->dout;
-    memcpy(inputs + 1, backward->call.inputs, (size_t)(count - 1) * sizeof(rk_tensor *));
-    const rki_call call = {&part_op, backward->call.attrs, inputs, count, NULL};
-    rk_tensor *part = RKI_DO(scope, rki_apply, &call);
-    free(inputs);
-    return part;
+    static const rki_op starts_op = {"concat_starts", .attrs_bytes = sizeof(int64_t), .flags = RKI_ANY_DEVICES,
+                                     .make = make_starts, .traits.shapes_only = RKI_EVERY_INPUT};
+    static const rki_op part_op = {"concat_part",
+                                   .attrs_bytes = sizeof(part_attrs),
+                                   .flags = RKI_ANY_DEVICES,
+                                   .differentiable = RKI_INPUT(DOUT),
+                                   .make = make_part,
+                                   .traits = {.role = RKI_VIEWS, .shapes_only = RKI_INPUT(PART)}};
+    const rki_call *call = &backward->call;
+    const rki_call starts = {
+        .op = &starts_op, .attrs = call->attrs, .inputs = call->inputs, .num_inputs = call->num_inputs};
+    if (!*backward->shared)
+        *backward->shared = RKI_DO(scope, rki_apply, &starts);
+    const part_attrs attrs = {.axis = *(const int64_t *)call->attrs, .index = input};
+    return RKI_EMIT(scope, &part_op, &attrs, backward->dout, *backward->shared, call->inputs[input]);
 }
 
 rk_status rk_concat(rk_tensor *const *tensors, int count, int64_t axis, rk_tensor **result) {

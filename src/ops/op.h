@@ -32,6 +32,7 @@ typedef struct rki_backward {
     rk_tensor *dout;          /* of the result's shape and dtype */
     const uint64_t *versions; /* of the inputs' storages when they were read, then of the result's when it was made */
     rk_tensor **snapshots;    /* in the same order: a copy that rki_saved gives in the tensor's place, or NULL */
+    rk_tensor **shared; /* where the rule may leave a tensor, held by the scope, for its calls on the other inputs */
 } rki_backward;
 
 enum {

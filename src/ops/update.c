@@ -4,6 +4,7 @@
 #include "core/number.h"
 #include "core/overlap.h"
 #include "core/pieces.h"
+#include "ops/strided.h"
 
 #include <stdlib.h>
 
@@ -81,6 +82,8 @@ typedef struct plan {
     rki_reduce_rows_job sums;        /* for a row tensor */
     rki_update_rows_job rows;        /* unless the sums go straight to the update */
     rk_tensor *written[NUM_WRITTEN]; /* the tensor itself, or a copy that a kernel can write */
+    /* If only the gradient's rows are copied, which ones; `written` is then unused. Otherwise `end` is 0. */
+    rki_strided_rows staged;
 } plan;
 
 /* What the step writes, sorted by address. */
@@ -116,8 +119,9 @@ static rk_status list_targets(const rki_call *call, targets *written) {
 
 /* A gradient that shares memory with something that the step writes is read first. */
 static rk_tensor *out_of_the_way(rki_scope *scope, const targets *written, rk_tensor *values) {
-    return rki_may_overlap_any(written->regions, written->count, values) ? rki_copy_of(scope, values, values->dtype)
-                                                                         : values;
+    int first, end;
+    rki_find_candidates(written->regions, written->count, values, &first, &end);
+    return first < end ? rki_copy_of(scope, values, values->dtype) : values;
 }
 
 static rk_status find_terms(rki_scope *scope, const rki_call *call, rk_tensor *const *own, plan *p) {
@@ -156,12 +160,84 @@ static rk_status plan_sums(rki_scope *scope, const rki_call *call, rk_tensor *co
     return scope->status;
 }
 
+static rki_slab *slab_of(rki_update_rows_job *job, int role) {
+    return role == RKI_PARAM ? &job->param : &job->update.states[role - RKI_FIRST_STATE];
+}
+
+/* Whether some tensor's rows are out of the kernels' reach, and the gradient has too few to copy it whole. */
+static bool needs_staging(rk_tensor *const *own) {
+    if (!own[RKI_GRAD_OUTLINE])
+        return false;
+    bool are_slabs = true;
+    for (int role = RKI_PARAM; role < NUM_WRITTEN && own[role]; role++)
+        are_slabs &= rki_as_slab(own[role], 0, 1, &(rki_slab){0});
+    /* A graph's groups have a column for each id. */
+    const int64_t count = own[RKI_GRAD_INDICES] ? own[RKI_GRAD_INDICES]->size : own[RKI_GRAD_GROUPS]->shape[1];
+    return !are_slabs && !rki_is_worth_copying(&(rki_strided_rows){.table = own[RKI_PARAM], .end = 1, .count = count});
+}
+
+/* Copies the gradient's rows of the parameter and its states to scratch, and sums the gradient beside them. */
+static rk_status plan_staged(rki_scope *scope, const rki_call *call, rk_tensor *const *own, plan *p) {
+    RKI_TRY(find_terms(scope, call, own, p));
+    const rki_lists *lists = &p->sums.terms.lists;
+    p->staged = (rki_strided_rows){
+        .end = 1, .count = lists->count, .rows = p->sums.target_rows, .live_count = lists->live_count};
+    for (int role = RKI_PARAM; role < NUM_WRITTEN && own[role]; role++) {
+        p->staged.table = own[role];
+        rki_stage_strided(scope, &p->staged, slab_of(&p->rows, role));
+    }
+    const rki_spec spec = {.backend = own[RKI_PARAM]->backend,
+                           .dtype = rki_accumulator(own[RKI_PARAM]->dtype),
+                           .ndim = 2,
+                           .shape = {lists->count, p->rows.param.width}};
+    void *grads = rki_data(RKI_DO(scope, rki_tensor_new, call->op->name, &spec));
+    p->rows.count = lists->count;
+    p->rows.live_count = lists->live_count;
+    p->rows.grads = grads;
+    p->sums.target = rki_matrix(grads, spec.dtype, spec.shape[0], spec.shape[1]);
+    p->sums.target_rows = NULL;
+    rki_prepare_reduce(scope, spec.backend, &p->sums);
+    return scope->status;
+}
+
+/* Stochastic rounding goes by a row's place in its table. So each staged row gets a job of its own, which names that
+ * place, in slabs whose rows all lie at the staged one. On a GPU, those past the live count are never written back. */
+static rk_status update_each_staged_row(const rki_backend *backend, const plan *p) {
+    const int64_t count = backend->queue ? p->staged.count : *p->staged.live_count;
+    for (int64_t i = 0; i < count; i++) {
+        rki_update_rows_job job = p->rows;
+        job.count = 1;
+        job.live_count = NULL;
+        job.rows = p->staged.rows + i;
+        job.grads = (const float *)job.grads + i * job.param.width;
+        for (int role = RKI_PARAM; role < NUM_WRITTEN && slab_of(&job, role)->data; role++) {
+            rki_slab *slab = slab_of(&job, role);
+            slab->data += i * slab->row_stride;
+            slab->row_stride = 0;
+        }
+        RKI_TRY(backend->update_rows(&job));
+    }
+    return RK_OK;
+}
+
+static rk_status update_staged(rk_tensor *const *own, plan *p) {
+    const rki_backend *backend = own[RKI_PARAM]->backend;
+    const bool rounds_randomly = p->rows.update.rounds_randomly && rki_is_half(own[RKI_PARAM]->dtype);
+    RKI_TRY(rounds_randomly ? update_each_staged_row(backend, p) : backend->update_rows(&p->rows));
+    for (int role = RKI_PARAM; role < NUM_WRITTEN && own[role]; role++) {
+        p->staged.table = own[role];
+        RKI_TRY(rki_write_strided(&p->staged, slab_of(&p->rows, role)->data));
+        rki_touch(own[role]);
+    }
+    return RK_OK;
+}
+
 static rk_status make_plan(rki_scope *scope, const rki_call *call, rk_tensor *const *own, plan *p) {
+    if (needs_staging(own))
+        return plan_staged(scope, call, own, p);
     const int row_axes = own[RKI_PARAM]->ndim > 0 && (own[RKI_GRAD_OUTLINE] || p->rows.update.is_rowwise);
     for (int role = RKI_PARAM; role < NUM_WRITTEN; role++)
-        p->written[role] =
-            rki_with_slab(scope, own[role], 0, row_axes,
-                          role == RKI_PARAM ? &p->rows.param : &p->rows.update.states[role - RKI_FIRST_STATE]);
+        p->written[role] = rki_with_slab(scope, own[role], 0, row_axes, slab_of(&p->rows, role));
     if (own[RKI_GRAD_OUTLINE])
         return plan_sums(scope, call, own, p);
     p->rows.count = p->rows.param.rows;
@@ -169,11 +245,13 @@ static rk_status make_plan(rki_scope *scope, const rki_call *call, rk_tensor *co
     return scope->status;
 }
 
-static rk_status carry_out(rk_tensor *const *own, const plan *p) {
+static rk_status carry_out(rk_tensor *const *own, plan *p) {
     const rki_backend *backend = own[RKI_PARAM]->backend;
     RKI_TRY(rki_before_writing_on(backend));
     if (own[RKI_GRAD_OUTLINE])
         RKI_TRY(backend->reduce_rows(&p->sums));
+    if (p->staged.end)
+        return update_staged(own, p);
     if (p->sums.sink != RKI_SINK_UPDATE)
         RKI_TRY(backend->update_rows(&p->rows));
     for (int role = RKI_PARAM; role < NUM_WRITTEN && own[role]; role++) {
