@@ -19,7 +19,7 @@ static PyObject *map_bytes(RKPY_PARAMETERS) {
 
 /* A copy of the elements in row-major order, which no tape or graph keeps. */
 static PyObject *to_bytes(RKPY_PARAMETERS) {
-    static const rkpy_signature signature = {"save", 1, 1, {"tensor"}};
+    static const rkpy_signature signature = {"read", 1, 1, {"tensor"}};
     rkpy_call call, *c = &call;
     rkpy_open(c, &signature, RKPY_ARGUMENTS);
     rk_tensor *tensor = rkpy_tensor(c, 0);

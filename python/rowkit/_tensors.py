@@ -101,7 +101,8 @@ class Tensor(_core.Dense):
 
     def tolist(self) -> Any:
         """Return the elements as nested lists of Python numbers, or as one number if the tensor is 0-d."""
-        return self._values().tolist()
+        # A copy, because NumPy would crash on a mapped file that shrinks while it reads.
+        return np.ndarray(self.shape, self.dtype.dtype, _core.to_bytes(self)).tolist()
 
     def item(self) -> Any:
         """Return the only element as a Python number."""

@@ -1,5 +1,6 @@
 """Reading tensors for a save, and proving afterwards that what was read is one moment of them all."""
 
+import sys
 import time
 from collections.abc import Iterator, Mapping
 from typing import Any, TypeAlias
@@ -30,8 +31,9 @@ class Snapshot:
     def confirm(self, saved: Mapping[str, Checksums]) -> None:
         """Raise a RuntimeError unless each tensor is still what ``pieces`` gave, whose checksums are ``saved``."""
         # An op counts its write only when it ends, and a compiled step may be between one table and the next.
-        running = set(_core.calls_in_other_threads())
-        while running.intersection(_core.calls_in_other_threads()):
+        # Once the interpreter is shutting down, other threads never return from their calls.
+        running = set() if sys.is_finalizing() else set(_core.calls_in_other_threads())
+        while running and running.intersection(_core.calls_in_other_threads()):
             time.sleep(_POLL_SECONDS)
         exposed = {}
         for name, data in self._tensors.items():

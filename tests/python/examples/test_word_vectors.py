@@ -8,7 +8,7 @@ import corpus
 import numpy as np
 import pytest
 import word_vectors
-from stored import SAMPLES
+from stored import SAMPLES, flip
 
 import rowkit as rk
 from rowkit import _cli
@@ -76,9 +76,12 @@ def test_saved_vectors_are_queried_again_without_training(run_main, monkeypatch,
     monkeypatch.delattr(word_vectors, "train")
     assert trained
     assert neighbours(run_main("--load", saved)) == trained
-    assert _cli.main(["quantize", str(saved), str(saved)]) == 0
-    found = neighbours(run_main("--load", saved, "--words", *(word for word, _ in SYNONYMS)))
+    assert _cli.main(["quantize", str(saved), f"{saved}.small"]) == 0
+    found = neighbours(run_main("--load", f"{saved}.small", "--words", *(word for word, _ in SYNONYMS)))
     assert [(word, others[0]) for word, others in found.items()] == SYNONYMS
+    flip(saved, -1)
+    with pytest.raises(SystemExit, match="checksum of tensor 'vectors'"):
+        run_main("--load", saved)
 
 
 def test_the_sample_of_saved_vectors(run_main):
