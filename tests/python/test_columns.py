@@ -57,6 +57,9 @@ def test_every_entry_point_takes_a_column_of_ids(make, tmp_path):
         assert_holds(tensor, [3, 1], "int64")
     assert_same(rk.gather(table, ids), ROWS[[3, 1]])
     assert_same(table[ids], ROWS[[3, 1]])
+    look_up = rk.jit(lambda rows: table[rows])
+    for _ in range(4):
+        assert_same(look_up(make()), ROWS[[3, 1]])
     assert_holds(assigned(ids), [0, 1, 0, 3], "int64")
     assert_holds(rk.asarray([ids, ids]), [[3, 1], [3, 1]], "int64")
     assert_holds(rk.RowTensor(ids, [1.0, 2.0], (4,)).to_dense(), [0, 2, 0, 1])
@@ -141,7 +144,14 @@ def test_an_empty_column_keeps_its_dtype(make):
     in_a_list=lambda: [pl.Series([1, None])],
 )
 def test_a_null_is_refused(make, tmp_path):
-    for use in (rk.unique, rk.Tensor, ms.Tensor, rk.ones(2).__getitem__, lambda value: saved(value, tmp_path)):
+    for use in (
+        rk.unique,
+        rk.jit(rk.unique),
+        rk.Tensor,
+        ms.Tensor,
+        rk.ones(2).__getitem__,
+        lambda value: saved(value, tmp_path),
+    ):
         with raises(ValueError, "null"):
             use(make())
 

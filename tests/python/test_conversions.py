@@ -33,6 +33,7 @@ def test_a_mask_is_never_dropped(masked, tmp_path):
     for use in (
         rk.asarray,
         rk.unique,
+        rk.jit(rk.unique),
         ms.Tensor,
         rk.ones(3).__getitem__,
         rk.ones(3).__add__,
@@ -71,6 +72,14 @@ def test_an_array_with_nothing_masked_is_shared():
 def test_a_list_never_rounds_ids(ids, use):
     with raises(ValueError, "ints"):
         use(ids)
+
+
+def test_a_replay_does_not_round_a_list_s_ids_either():
+    distinct = rk.jit(rk.unique)
+    for _ in range(3):
+        assert_holds(distinct([2, 0.5]), [0.5, 2])
+    with raises(ValueError, "ints"):
+        distinct([LARGE, 0.5])
 
 
 @pytest.mark.parametrize("make", [rk.Tensor, ms.Tensor])
