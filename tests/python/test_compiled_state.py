@@ -611,7 +611,7 @@ def test_the_attributes_of_an_argument_count_where_they_are_read():
     [
         lambda first: lambda table: table * (2 if table is first else 3),
         lambda first: lambda table: table * (2 if id(table) == id(first) else 3),
-        lambda first: lambda table, scales={first: 2}: table * scales.get(table, 3),  # noqa: B006
+        lambda first: lambda table, scales={first: 2}: table * scales.get(table, 3),
     ],
     ids=["is", "id", "key"],
 )

@@ -16,8 +16,8 @@ _PURE_MODULES = (
 
 # The parts of those modules that draw random numbers, or use files, settings or namespaces that no guard covers.
 _IMPURE_NAMES = (
-    "builtins.__import__", "builtins.breakpoint", "builtins.eval", "builtins.exec", "builtins.globals",
-    "builtins.id", "builtins.input", "builtins.locals", "numpy.fromfile", "numpy.fromregex", "numpy.genfromtxt", "numpy.lib",
+    "builtins.__import__", "builtins.breakpoint", "builtins.eval", "builtins.exec", "builtins.globals", "builtins.id",
+    "builtins.input", "builtins.locals", "numpy.fromfile", "numpy.fromregex", "numpy.genfromtxt", "numpy.lib",
     "numpy.load", "numpy.loadtxt", "numpy.memmap", "numpy.random", "numpy.save", "numpy.savetxt", "numpy.savez",
     "numpy.savez_compressed", "rowkit._core.empty_cache", "rowkit._core.get_num_threads", "rowkit._core.memory_stats",
     "rowkit._core.set_num_threads", "rowkit._files", "rowkit._runtime", "rowkit.mindspore.common.seed",

@@ -380,7 +380,8 @@ class _Search:
                 self._place = f"{file}, line {use.line}"
             if not (is_pure and use.path.is_global):
                 self._follow_use(scope, use)
-        for comparison in () if is_pure else reads.comparisons:
+        # An __eq__ asks about its own object, which is no input.
+        for comparison in () if is_pure or code.co_name == "__eq__" else reads.comparisons:
             if self._may_see_a_stand_in(scope, comparison):
                 self._place = f"{file}, line {comparison.line}"
                 raise self._break("it may tell its inputs apart with 'is'")
