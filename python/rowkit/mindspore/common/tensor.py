@@ -39,6 +39,9 @@ class Tensor(rk.Tensor, OperatorMethods):
     placeholder for ``Cell.set_inputs``.
     """
 
+    # Set on a copy that MindSpore would not have made. It gives the elements that writes must reach as well.
+    _origin: Callable[[], rk.Tensor] | None = None
+
     def __new__(cls, input_data: Any = None, dtype: Any = None, shape: Sequence[int | None] | None = None) -> Self:
         if input_data is not None:
             if shape is not None:
@@ -78,7 +81,7 @@ class Tensor(rk.Tensor, OperatorMethods):
 
     def reshape(self, *shape: Any) -> "Tensor":
         """Return the values in another shape, given as a tuple or as separate sizes."""
-        return self._view(rk.reshape(self, shape[0] if len(shape) == 1 else shape))
+        return self._writable_view(lambda x: rk.reshape(x, shape[0] if len(shape) == 1 else shape))
 
     def sum(self, axis: _Axes = None, dtype: Any = None, keepdims: bool = False) -> "Tensor":
         """Return the sum over ``axis`` in ``dtype``, which for integers and bools is by default int64."""
@@ -135,13 +138,29 @@ class Tensor(rk.Tensor, OperatorMethods):
         """Wrap a result that may share this tensor's memory."""
         return wrap(Tensor, result)
 
+    def _writable_view(self, view: Callable[[rk.Tensor], rk.Tensor]) -> "Tensor":
+        """Return ``view(self)``, through which a write reaches this tensor even where the result is a snapshot."""
+        result, origin = self._view(view(self)), self._origin
+        if isinstance(self, rk.Parameter):
+            result._origin = lambda: view(self)
+        elif origin is not None:
+            result._origin = lambda: view(origin())
+        return result
+
     def __getitem__(self, key: Any) -> "Tensor":
         if isinstance(key, rk.Tensor):
             return wrap(Tensor, translating_bad_ids(rk.Tensor.__getitem__, *_devices.on_target(self, key)))
-        return self._view(translating_bad_ids(super().__getitem__, key))
+        return self._writable_view(lambda x: translating_bad_ids(rk.Tensor.__getitem__, x, key))
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        translating_bad_ids(super().__setitem__, key, value)
+        for written in _with_origin(self):
+            ids = key if written is self else _devices.on(written.device, key)
+            translating_bad_ids(rk.Tensor.__setitem__, written, ids, value)
+
+    def copy_from(self, src: Any) -> Self:
+        """Overwrite the elements with ``src``, broadcast and converted, and return this tensor."""
+        self[()] = src
+        return self
 
     def __iter__(self) -> Iterator["Tensor"]:
         return (self[row] for row in range(len(self)))
@@ -174,7 +193,7 @@ class Tensor(rk.Tensor, OperatorMethods):
         return f"Tensor(shape={list(self.shape)}, dtype={self.dtype}, value={separator}{self.numpy()})"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.numpy(),), vars(self)
+        return type(self), (self.numpy(),), {name: value for name, value in vars(self).items() if name != "_origin"}
 
     # A copy is made through __reduce__, so that it lands on the target and a Parameter follows that.
     __copy__ = __deepcopy__ = None  # type: ignore[assignment]
@@ -205,6 +224,12 @@ class _Placeholder(Tensor):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Tensor, (None, self.dtype, None if self.shape == self.ANY_RANK else self.shape)
+
+
+def _with_origin(tensor: rk.Tensor) -> list[rk.Tensor]:
+    """Return what a write to a tensor must reach. The tensor is last, since the values written may be a view of it."""
+    origin = getattr(tensor, "_origin", None)
+    return [tensor] if origin is None else [origin(), tensor]
 
 
 def _copy_of(data: object, dtype: Any) -> rk.Tensor:

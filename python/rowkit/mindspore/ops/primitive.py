@@ -2,7 +2,7 @@
 
 from typing import Any, Self
 
-from ..context import _TARGETS
+from ..context import _TARGETS, _is_cpu_target
 
 __all__ = ["Primitive"]
 
@@ -21,10 +21,14 @@ class Primitive:
         return self
 
     def set_device(self, device_target: str) -> Self:
-        """Set the attribute ``primitive_target``. The operator still follows the context's ``device_target``."""
+        """Give bad ids, and the order of ``Unique``, that target's meaning. The context still chooses the device."""
         if device_target not in _TARGETS:
             raise ValueError(f"set_device: device_target must be one of {_TARGETS}, not {device_target!r}")
         return self.add_prim_attr("primitive_target", device_target)
+
+    def _follows_cpu_kernel(self) -> bool:
+        target = getattr(self, "primitive_target", None)
+        return _is_cpu_target() if target is None else bool(target == "CPU")
 
     def __repr__(self) -> str:
         attributes = ", ".join(f"{name}={value}" for name, value in self.attrs.items())

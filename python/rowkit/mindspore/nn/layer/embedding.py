@@ -5,7 +5,7 @@ from typing import Any
 import rowkit as rk
 from rowkit._core import wrap
 
-from ... import _checks, _devices, _dtypes, ops
+from ... import _checks, _devices, _dtypes, context, ops
 from ...common import Parameter, Tensor
 from ...common.initializer import Init, initializer
 from ...ops.operations._segments import check_segment_ids
@@ -167,7 +167,8 @@ class MultiFieldEmbeddingLookup(EmbeddingLookup):
         _checks.dtype(owner, "field_ids", field_ids, rk.int32)
         ids, weights, fields = map(rk.asarray, _devices.on_target(indices, values, field_ids))
         _checks.same_shape(f"{owner}: the three inputs must have the same shape", ids, weights, fields)
-        check_segment_ids(fields, self.field_size)
+        if context._is_cpu_target():
+            check_segment_ids(fields, self.field_size)
         return weights[..., None], fields[..., None]
 
     def _merge(self, terms: rk.Tensor, fields: rk.Tensor, reduce: Any, start: float, width: int = 0) -> rk.Tensor:

@@ -3,15 +3,17 @@
 import rowkit as rk
 from rowkit._core import wrap
 
-from ... import _checks, _devices, _tracing, context
+from ... import _checks, _devices, _tracing
 from ..._errors import translating_bad_ids
 from ...common import Tensor
 from ..primitive import Primitive, _WithoutAttributes
 
 
-def _gather(name: str, params: Tensor, indices: Tensor, axis: int | Tensor, batch_dims: int, sparse: bool) -> Tensor:
-    _checks.tensors(name, input_params=params, input_indices=indices)
-    axis = _checks.integer_or_tensor(name, "axis", axis)
+def _gather(
+    op: Primitive, params: Tensor, indices: Tensor, axis: int | Tensor, batch_dims: int, sparse: bool
+) -> Tensor:
+    _checks.tensors(op.name, input_params=params, input_indices=indices)
+    axis = _checks.integer_or_tensor(op.name, "axis", axis)
     params, indices = _devices.on_target(params, indices)
     sparse = sparse and axis in (0, -params.ndim)
     if sparse:
@@ -22,7 +24,7 @@ def _gather(name: str, params: Tensor, indices: Tensor, axis: int | Tensor, batc
         indices,
         axis,
         batch_dims=batch_dims + indices.ndim if batch_dims < 0 else batch_dims,
-        bounds="signed" if context._is_cpu_target() else "skip",
+        bounds="signed" if op._follows_cpu_kernel() else "skip",
         sparse_grad=sparse,
     )
     return wrap(Tensor, result)
@@ -42,7 +44,7 @@ class Gather(Primitive):
         self.add_prim_attr("batch_dims", _checks.integer(self.name, "batch_dims", batch_dims))
 
     def __call__(self, input_params: Tensor, input_indices: Tensor, axis: int | Tensor) -> Tensor:
-        return _gather(self.name, input_params, input_indices, axis, self.batch_dims, sparse=False)
+        return _gather(self, input_params, input_indices, axis, self.batch_dims, sparse=False)
 
 
 class GatherV2(Gather):
@@ -53,7 +55,7 @@ class SparseGatherV2(_WithoutAttributes):
     """:class:`Gather` with a RowTensor for the gradient when ``axis`` is 0."""
 
     def __call__(self, input_params: Tensor, input_indices: Tensor, axis: int | Tensor) -> Tensor:
-        return _gather(self.name, input_params, input_indices, axis, batch_dims=0, sparse=True)
+        return _gather(self, input_params, input_indices, axis, batch_dims=0, sparse=True)
 
 
 class EmbeddingLookup(_WithoutAttributes):

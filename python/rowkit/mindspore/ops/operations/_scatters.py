@@ -10,21 +10,30 @@ from rowkit._types import Bounds
 from ... import _checks, _devices, _dtypes, _tracing, context
 from ..._errors import translating_bad_ids
 from ...common import Tensor
+from ...common.tensor import _with_origin
 from ..primitive import Primitive
 
 _Operation = Literal["set", "sum", "sub", "prod", "div", "min", "max"]
+_Write = Callable[[rk.Tensor, rk.Tensor, rk.Tensor], rk.Tensor]
 
 
-def _in_place(write: Callable[[rk.Tensor, rk.Tensor], rk.Tensor], x: Tensor, indices: Tensor, y: rk.Tensor) -> Tensor:
-    """Call ``write(indices, y)``, which updates ``x``, and return a snapshot of ``x`` on the target."""
+def _in_place(write: _Write, x: Tensor, indices: Tensor, y: rk.Tensor) -> Tensor:
+    """Call ``write(x, indices, y)``, which updates ``x``, and return a snapshot of ``x`` on the target."""
     target = _devices.prepare_target()
     # The write must reach x itself, so a Tensor that is not on the target is updated where it is.
-    updated = translating_bad_ids(write, _devices.on(x.device, indices), _devices.on(x.device, y))
-    return wrap(Tensor, rk.Tensor.copy(updated) if x.device == target else rk.Tensor.to(updated, target))
+    for written in _with_origin(x):
+        translating_bad_ids(write, written, _devices.on(written.device, indices), _devices.on(written.device, y))
+    return wrap(Tensor, rk.Tensor.copy(x) if x.device == target else rk.Tensor.to(x, target))
 
 
-def _bounds() -> Bounds:
-    return "raise" if context._is_cpu_target() else "skip"
+def _bounds(op: Primitive | None = None) -> Bounds:
+    return "raise" if (op._follows_cpu_kernel() if op else context._is_cpu_target()) else "skip"
+
+
+def _check_divisors(owner: str, divisors: rk.Tensor) -> None:
+    """Refuse to divide integers by zero, which has no result that they can hold."""
+    if divisors.dtype not in _dtypes.FLOATS and rk.sum(rk.Tensor.__eq__(divisors, 0)).item():
+        raise ValueError(f"{owner}: updates holds a zero, and integers cannot be divided by it")
 
 
 def _divide_rows(x: rk.Tensor, indices: rk.Tensor, divisors: rk.Tensor, bounds: Bounds) -> rk.Tensor:
@@ -55,6 +64,7 @@ def scatter_tuples(owner: str, operation: _Operation, x: Tensor, indices: Tensor
         return translating_bad_ids(rk.scatter_nd, into, ids, values, reduce=reduce, bounds=_bounds())
 
     if operation == "div":
+        _check_divisors(owner, y)
         products = scatter(rk.ones_like(base, rk.float64), y.astype(rk.float64), "prod")
         return wrap(Tensor, rk.where(products == 1, base, _dtypes.quotient(base, products, base.dtype)))
     return wrap(Tensor, scatter(base, -y, "sum") if operation == "sub" else scatter(base, y, operation))
@@ -87,7 +97,7 @@ class IndexAdd(Primitive):
         _checks.tensors(self.name, x=x, indices=indices, y=y)
         if indices.ndim != 1:
             raise ValueError(f"{self.name}: indices must have 1 dimension, not {indices.ndim}")
-        return _in_place(lambda ids, slices: rk.index_add(x, ids, slices, self.axis, out=x), x, indices, y)
+        return _in_place(lambda into, ids, slices: rk.index_add(into, ids, slices, self.axis, out=into), x, indices, y)
 
 
 class _Scatter(Primitive):
@@ -105,15 +115,16 @@ class _Scatter(Primitive):
     def __call__(self, input_x: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
         _checks.tensors(self.name, input_x=input_x, indices=indices, updates=updates)
 
-        def write(ids: rk.Tensor, y: rk.Tensor) -> rk.Tensor:
+        def write(into: rk.Tensor, ids: rk.Tensor, y: rk.Tensor) -> rk.Tensor:
             if self._operation == "div":
-                return _divide_rows(input_x, ids, y, _bounds())
+                _check_divisors(self.name, y)
+                return _divide_rows(into, ids, y, _bounds(self))
             if self._operation == "sub":
-                return rk.scatter(input_x, ids, -y, reduce="sum", bounds=_bounds(), out=input_x)
+                return rk.scatter(into, ids, -y, reduce="sum", bounds=_bounds(self), out=into)
             # The gradient of a product, a minimum or a maximum needs the values that the write destroys.
             keeps = self._operation in ("prod", "min", "max") and _tracing.is_differentiating()
-            before = rk.Tensor.copy(input_x) if keeps else input_x
-            return rk.scatter(before, ids, y, reduce=self._operation, bounds=_bounds(), out=input_x)
+            before = rk.Tensor.copy(into) if keeps else into
+            return rk.scatter(before, ids, y, reduce=self._operation, bounds=_bounds(self), out=into)
 
         return _in_place(write, input_x, indices, _matched(self.name, input_x, updates))
 
@@ -146,7 +157,7 @@ class ScatterMul(_Scatter):
 
 
 class ScatterDiv(_Scatter):
-    """Divides rows in place. Integers are rounded towards zero."""
+    """Divides rows in place. Integers are rounded towards zero, and dividing them by zero is a ``ValueError``."""
 
     _operation = "div"
 

@@ -5,16 +5,15 @@ from typing import Literal
 import rowkit as rk
 from rowkit._core import wrap
 
-from ... import _checks, _devices, _dtypes, context
+from ... import _checks, _devices, _dtypes
 from ..._errors import KernelValueError, translating_bad_ids
 from ...common import Tensor
 from ..primitive import _WithoutAttributes
 
 
 def check_segment_ids(ids: rk.Tensor, num_segments: int) -> None:
-    """On the CPU target, refuse an id that is too large. No value of ``bounds`` does that and drops negative ones."""
-    if context._is_cpu_target():
-        translating_bad_ids(rk.segment_reduce, ids, rk.maximum(ids, 0), num_segments)
+    """Refuse an id that is too large, as the CPU target does. No ``bounds`` does that and drops negative ones."""
+    translating_bad_ids(rk.segment_reduce, ids, rk.maximum(ids, 0), num_segments)
 
 
 class _UnsortedSegment(_WithoutAttributes):
@@ -31,7 +30,8 @@ class _UnsortedSegment(_WithoutAttributes):
         _checks.positive_integer(self.name, "num_segments", count)
         x, ids = _devices.on_target(input_x, segment_ids)
         result = rk.segment_reduce(x, ids, count, reduce=self._reduce, bounds="skip")
-        check_segment_ids(ids, count)
+        if self._follows_cpu_kernel():
+            check_segment_ids(ids, count)
         if self._reduce == "sum":
             return wrap(Tensor, result)
         sizes = rk.segment_reduce(rk.ones_like(ids, rk.int64), ids, count, bounds="skip")
@@ -57,9 +57,10 @@ class UnsortedSegmentMax(_UnsortedSegment):
     _reduce = "max"
 
 
-def distinct_values(x: Tensor) -> tuple[Tensor, Tensor]:
+def distinct_values(x: Tensor, op: "Unique | None" = None) -> tuple[Tensor, Tensor]:
     """Return the results of :class:`Unique` for a Tensor of any rank."""
-    values, inverse = rk.unique(_devices.on_target(x)[0], return_inverse=True, sorted=not context._is_cpu_target())
+    is_sorted = not (op or Unique())._follows_cpu_kernel()
+    values, inverse = rk.unique(_devices.on_target(x)[0], return_inverse=True, sorted=is_sorted)
     return wrap(Tensor, values), wrap(Tensor, inverse if x.dtype == rk.int64 else inverse.astype(rk.int32))
 
 
@@ -74,4 +75,4 @@ class Unique(_WithoutAttributes):
         _checks.tensors(self.name, x=x)
         if x.ndim != 1:
             raise KernelValueError(f"{self.name}: x must be 1-dimensional, not {x.ndim}-dimensional")
-        return distinct_values(x)
+        return distinct_values(x, self)
