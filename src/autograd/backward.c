@@ -195,6 +195,7 @@ rk_status rk_tape_backward(const rk_tape *tape, rk_tensor *const *douts, rk_tens
                         "gradient: %s wrote through a view of a tensor that carries a gradient; write to the tensor "
                         "itself, or to a copy",
                         tape->wrote_through_view);
+    rki_notify(RKI_BACKWARD_BEGAN, NULL);
     const int num_variables = tape->variables.count, num_wrt = tape->wrt.count;
     tally *tallies = calloc((size_t)num_variables + (size_t)num_wrt + 1, sizeof *tallies);
     if (!tallies)

@@ -6,6 +6,7 @@
 #include "rowkit/graph.h"
 
 #define RKI_NO_SLOT (-1)
+#define RKI_WRITTEN_BY_THEN UINT64_MAX
 #define RKI_MAX_BATCH 64
 
 /* What a slot's shape may change with, from one replay to the next. */
@@ -17,6 +18,8 @@ typedef struct rki_slot {
     unsigned follows;
     bool needs_true_size; /* it reaches an output, or an op that takes no padding */
     bool has_fixed_depth; /* an input whose last axis must keep its length */
+    uint64_t version;    /* of its storage when the graph met it; RKI_WRITTEN_BY_THEN if an update had just run on it */
+    bool is_overwritten; /* it is among the graph's `overwritten` */
 } rki_slot;
 
 /* Every node makes its checks in its own place, so a replay fails as the eager calls would. */
@@ -73,6 +76,7 @@ struct rk_graph {
     RKI_ARRAY(rki_port) inputs, outputs;
     RKI_ARRAY(rki_kinship) kinships; /* for each input slot */
     RKI_ARRAY(int) watched;          /* the input and captured slots that a tape follows */
+    RKI_ARRAY(int) overwritten;      /* those that are written before some backward pass */
     uint64_t aliasing;               /* rki_aliasing_of the inputs that were recorded */
     rki_dict slot_by_id;             /* while recording */
     rki_dict captured_identities;
@@ -85,8 +89,9 @@ struct rk_graph {
 /* A node with no operands yet, or NULL if memory runs out. */
 rki_node *rki_new_node(const rki_op *op, const void *attrs, int num_inputs);
 
-/* A hash of which inputs share elements with tensors that a tape follows, or the other way round. A recording shows
- * that no gradient is lost only for its own such pairs. NULL `inputs` stand for the recorded ones. */
+/* A hash of which inputs share elements with tensors that a tape follows or that are written before a backward pass, or
+ * the other way round. A recording shows that no gradient is lost or wrong only for its own such pairs. NULL `inputs`
+ * stand for the recorded ones. */
 uint64_t rki_aliasing_of(const rk_graph *graph, rk_tensor *const *inputs);
 
 /* Makes the planned program, and finds both programs' last uses. False if memory runs out. */

@@ -6,7 +6,8 @@
 
 static int add_slot(rk_graph *graph, const rk_tensor *tensor, unsigned follows) {
     const int index = graph->slots.count;
-    const rki_slot slot = {rki_spec_of(tensor), NULL, tensor->ndim > 0 ? follows : 0};
+    const rki_slot slot = {
+        .spec = rki_spec_of(tensor), .follows = tensor->ndim > 0 ? follows : 0, .version = tensor->storage->version};
     if (RKI_PUSH(graph->slots, slot) && rki_dict_set(&graph->slot_by_id, tensor->id, index))
         return index;
     graph->is_out_of_memory = true;
@@ -38,6 +39,7 @@ static void on_call(rki_observer *observer, const rki_call *call, rk_tensor *res
     rk_graph *graph = (rk_graph *)observer;
     if (graph->obstacle || graph->is_out_of_memory)
         return;
+    const int first_new_slot = graph->slots.count;
     rki_node *node = rki_new_node(call->op, call->attrs, call->num_inputs);
     unsigned follows = call->op->flags & RKI_SIZED_BY_DATA ? RKI_FOLLOWS_DATA : 0;
     for (int i = 0; node && i <= call->num_inputs; i++) {
@@ -49,6 +51,8 @@ static void on_call(rki_observer *observer, const rki_call *call, rk_tensor *res
         if (i == 0 || !(call->op->flags & RKI_SHAPED_BY_FIRST))
             follows |= graph->slots.items[index].follows;
     }
+    for (int i = first_new_slot; call->op->traits.role == RKI_UPDATES && i < graph->slots.count; i++)
+        graph->slots.items[i].version = RKI_WRITTEN_BY_THEN;
     if (node && result && !call->out) {
         node->result = add_slot(graph, result, follows);
         if (call->op->traits.link && result->backend->chain)
@@ -79,6 +83,17 @@ static void watch(rk_graph *graph, int slot) {
         graph->is_out_of_memory |= !RKI_PUSH(graph->watched, slot);
 }
 
+static void note_overwritten(rk_graph *graph) {
+    for (int i = 0; i < graph->slots.count; i++) {
+        rki_slot *slot = &graph->slots.items[i];
+        const rk_tensor *tensor = i < graph->kinships.count ? graph->kinships.items[i].stand_in : slot->captured;
+        if (tensor && !slot->is_overwritten && tensor->storage->version != slot->version) {
+            slot->is_overwritten = true;
+            graph->is_out_of_memory |= !RKI_PUSH(graph->overwritten, i);
+        }
+    }
+}
+
 static void on_event(rki_observer *observer, rki_event event, rk_tensor *tensor) {
     rk_graph *graph = (rk_graph *)observer;
     if (graph->obstacle)
@@ -89,6 +104,8 @@ static void on_event(rki_observer *observer, rki_event event, rk_tensor *tensor)
         graph->obstacle = "an op failed and the program went on";
     } else if (event == RKI_SAVED_VALUE_CHANGED) {
         graph->obstacle = "an array that a gradient needs was overwritten before the backward pass";
+    } else if (event == RKI_BACKWARD_BEGAN) {
+        note_overwritten(graph);
     } else if (event == RKI_DEPTH_READ) {
         fix_depth(graph, tensor);
     } else if (event == RKI_WATCHED) {
@@ -224,6 +241,7 @@ void rk_graph_free(rk_graph *graph) {
     RKI_FREE_ARRAY(graph->outputs);
     RKI_FREE_ARRAY(graph->kinships);
     RKI_FREE_ARRAY(graph->watched);
+    RKI_FREE_ARRAY(graph->overwritten);
     rki_dict_clear(&graph->slot_by_id);
     rki_dict_clear(&graph->captured_identities);
     free(graph);

@@ -12,6 +12,7 @@ typedef enum rki_event {
     RKI_VALUE_READ,          /* the program looked at its elements */
     RKI_WATCHED,             /* a tape began to follow it */
     RKI_SAVED_VALUE_CHANGED, /* a gradient needs what it held before, which only a tape's snapshot still has */
+    RKI_BACKWARD_BEGAN,      /* no tensor */
     RKI_OP_FAILED,           /* no tensor */
 } rki_event;
 
