@@ -96,7 +96,10 @@ def _as_variable(tensor: rk.Tensor, others: list[Any], device: str) -> rk.Tensor
     if isinstance(tensor, rk.Parameter) and not any(other is tensor for other in others):
         return tensor
     # The copy is made outside the tape, because a table that is copied inside it gets a dense gradient.
-    return wrap(Tensor, separate(rk.Tensor.__getitem__(_devices.on(device, tensor), ...)))
+    variable = wrap(Tensor, separate(rk.Tensor.__getitem__(_devices.on(device, tensor), ...)))
+    if tensor.device != device:
+        variable._origin = lambda: tensor
+    return variable
 
 
 def _output_gradients(outputs: Any, sens: Any, fill: float, has_aux: bool) -> Any:

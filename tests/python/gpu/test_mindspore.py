@@ -205,3 +205,23 @@ def test_a_duplicate_of_a_parameter_follows_the_target_too(switch, duplicate):
     device = switch()
     check(weight + 0, device, TABLE)
     assert (weight.name, weight.device) == ("weight", device)
+
+
+def test_a_write_to_an_input_that_is_differentiated_reaches_it_on_the_other_device(switch):
+    x = Tensor([1.0, 2.0])
+    switch()
+    gradient = ms.grad(lambda x: ops.scatter_add(x, Tensor([1]), Tensor([10.0])).sum())
+    for _ in range(4):
+        assert gradient(x).asnumpy().tolist() == [1, 1]
+    assert x.asnumpy().tolist() == [1, 42]
+
+
+def test_an_optimizer_of_rowkit_follows_a_parameter_that_moves_or_refuses_it(switch):
+    table = Parameter(Tensor([1.0]))
+    stateless, stateful = rk.optim.SGD([table], 0.25), rk.optim.Adagrad([table], 0.25)
+    switch()
+    gradient = ops.ones_like(table)
+    stateless.step([gradient])
+    with pytest.raises(ValueError, match="cuda:0"):
+        stateful.step([gradient])
+    assert table.asnumpy().tolist() == [0.75]
