@@ -42,7 +42,7 @@ def _recast(tensor: DTensor, kind: type[DTensor]) -> DTensor:
         return kind(tensor._local_tensor, tensor._spec, requires_grad=tensor.requires_grad)
 
 
-def as_whole(rows: torch.Tensor, ranks: Ranks, num_rows: int) -> ShardedState:
+def as_whole(rows: torch.Tensor, ranks: Ranks, num_rows: int) -> DTensor:
     """The tensor of `num_rows` of which this rank holds `rows`. Nothing is sent, and only sparse rows are copied."""
     rows = rows.detach().to_dense()
     whole = torch.empty((num_rows, *rows.shape[1:]), device="meta")
