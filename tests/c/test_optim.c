@@ -86,7 +86,15 @@ static void test_clipping_sums_duplicates_first(void) {
     FAILS(RK_ERROR_VALUE, "max_norm", rk_clip_by_global_norm(grads, 3, number(-1), clipped, &norm));
 }
 
+static void test_a_parameter_listed_twice_is_refused(void) {
+    rk_tensor *w = FLOATS(1, 2), *grad = FLOATS(1, 1);
+    FAILS(RK_ERROR_VALUE, "twice",
+          rk_update(RK_SGD, (rk_tensor *[]){w, w}, (rk_tensor *[]){grad, grad}, 2, number(1), NULL));
+    CHECK(same(w, FLOATS(1, 2)));
+}
+
 int main(void) {
+    run(test_a_parameter_listed_twice_is_refused);
     run(test_an_update_sums_duplicates_and_checks_first);
     run(test_momentum_is_not_dampened_at_first);
     run(test_adam_corrects_its_bias_only_with_a_step);

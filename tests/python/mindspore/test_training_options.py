@@ -44,6 +44,22 @@ def test_options_that_are_set_or_loaded_apply(kind, is_loaded, tmp_path):
     assert_array_equal(trained(changed), trained(made_so))
 
 
+@pytest.mark.parametrize("kind", OPTIONS)
+def test_a_graph_follows_options_that_are_set_or_loaded(kind, tmp_path):
+    def run(mode):
+        ms.set_context(mode=mode)
+        optimizer = kind([weight()])
+        results = [trained(optimizer), trained(optimizer)]
+        ms.save_checkpoint(optimizer, tmp_path / "state.ckpt")
+        for name, value in (COMMON | OPTIONS[kind]).items():
+            setattr(optimizer, name, value)
+            results.append(trained(optimizer))
+        ms.load_checkpoint(tmp_path / "state.ckpt", optimizer)
+        return [*results, trained(optimizer)]
+
+    assert_array_equal(run(ms.GRAPH_MODE), run(ms.PYNATIVE_MODE))
+
+
 def test_a_groups_decay_is_resumed_and_another_rules_state_refused(tmp_path):
     source, target = nn.Adagrad([{"params": [weight()], "weight_decay": 0.5}]), nn.Adagrad([weight()])
     ms.save_checkpoint(list(source.get_parameters()), tmp_path / "state.ckpt")

@@ -204,6 +204,39 @@ def test_a_later_option_that_cannot_work_is_refused_before_any_group_is_written(
         optimizer.lr = 0.1
 
 
+def test_parameters_on_one_buffer_must_be_disjoint():
+    buffer = torch.zeros(3, 4)
+    left, right, middle = (nn.Parameter(buffer[:, start : start + 2]) for start in (0, 2, 1))
+    optimizer = rt.optim.SGD([{"params": [left]}, {"params": [right]}], lr=1.0)
+    with pytest.raises(ValueError, match="share memory"):
+        optimizer.add_param_group({"params": [middle]})
+    left.grad, right.grad = torch.ones(3, 2), -torch.ones(3, 2)
+    optimizer.step()
+    right.data = middle.data
+    with pytest.raises(ValueError, match="share memory"):
+        optimizer.step()
+    assert buffer.tolist() == [[-1, -1, 1, 1]] * 3
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("Adagrad", {"eps": 0}),
+        ("Adam", {"eps": 0}),
+        ("Adam", {"eps": 0, "amsgrad": True}),
+        ("SparseAdam", {"eps": 1e-60}),
+    ],
+    ids=str,
+)
+@pytest.mark.parametrize("dtype", [torch.float16, torch.float32, torch.float64], ids=str)
+def test_a_zero_gradient_moves_nothing_without_eps(name, options, dtype):
+    tensors = params(dtype)
+    for tensor in tensors:
+        tensor.grad = torch.zeros_like(tensor)
+    getattr(rt.optim, name)(tensors, **options).step()
+    assert_close(tensors, params(dtype), rtol=0, atol=0)
+
+
 def test_a_group_has_its_own_initial_accumulator():
     tensors = params()
     optimizer = rt.optim.Adagrad([{"params": tensors, "initial_accumulator_value": 0.5}])

@@ -83,8 +83,10 @@ class Cell:
     def name_cells(self) -> OrderedDict[str, "Cell"]:
         """Return the Cells directly below this one by attribute name, each once."""
         children: OrderedDict[str, Cell] = OrderedDict()
+        seen: set[int] = set()
         for name, member in self._cell_members.items():
-            if isinstance(member, Cell) and member not in children.values():
+            if isinstance(member, Cell) and id(member) not in seen:
+                seen.add(id(member))
                 children[name] = member
         return children
 
