@@ -109,7 +109,7 @@ static void snapshot_steps(rk_tape *tape, rki_snapshot_filter *filter) {
 static void note_write(rk_tape *tape, const rk_tensor *out, int variable) {
     if (variable != RKI_CONSTANT && rki_is_exposed(out) && rki_dict_get(&tape->written, out->storage->id) < 0) {
         rki_add_region(tape, out);
-        rki_sort_regions(tape);
+        rki_sort_by_address(tape->regions.items, tape->regions.count);
     }
     tape->is_out_of_memory |= !rki_dict_set(&tape->written, out->storage->id, variable);
 }
@@ -190,7 +190,9 @@ static void find_regions(rk_tape *tape) {
     for (int i = 0; i < tape->variables.count; i++)
         if (rki_may_have_aliases(leaves[i].tensor))
             rki_add_region(tape, leaves[i].tensor);
-    rki_sort_regions(tape);
+    int labels[2];
+    if (!rki_sort_and_find_overlap(tape->regions.items, tape->regions.count, labels))
+        return;
     for (int i = 0; i < tape->variables.count; i++)
         leaves[i].overlaps_a_leaf = rki_is_unseen_alias(tape, leaves[i].tensor);
 }

@@ -2,6 +2,7 @@
 #ifndef ROWKIT_AUTOGRAD_TAPE_H
 #define ROWKIT_AUTOGRAD_TAPE_H
 
+#include "core/overlap.h"
 #include "ops/op.h"
 #include "rowkit/grad.h"
 
@@ -33,13 +34,6 @@ typedef struct rki_step {
     rk_tensor *rows_read; /* of a table that is too large for a snapshot, or NULL */
 } rki_step;
 
-/* A variable's memory, which other handles may reach. */
-typedef struct rki_region {
-    const rk_tensor *tensor;
-    rki_extent extent;
-    uintptr_t reach; /* the highest end among this region and those before it */
-} rki_region;
-
 typedef struct rki_tape_output {
     rk_tensor *tensor; /* retained; the values of a row tensor */
     int variable;
@@ -51,9 +45,9 @@ struct rk_tape {
     RKI_ARRAY(rki_step *) steps;
     RKI_ARRAY(int) wrt;
     RKI_ARRAY(rki_tape_output) outputs;
-    rki_dict current; /* a handle's identity -> its latest variable */
-    rki_dict written; /* a storage's id -> the latest variable that was written into it */
-    RKI_ARRAY(rki_region) regions;
+    rki_dict current;              /* a handle's identity -> its latest variable */
+    rki_dict written;              /* a storage's id -> the latest variable that was written into it */
+    RKI_ARRAY(rki_region) regions; /* the variables' memory that other handles may reach */
     bool has_ended;
     bool has_snapshots;
     bool is_out_of_memory;
@@ -72,7 +66,6 @@ bool rki_carries_gradient(const rk_tensor *tensor);
 
 /* The tape must hold a reference to `tensor`, and sort its regions before the next search. */
 void rki_add_region(rk_tape *tape, const rk_tensor *tensor);
-void rki_sort_regions(rk_tape *tape);
 
 /* Whether `tensor` is an alias of one of the regions. */
 bool rki_is_unseen_alias(const rk_tape *tape, const rk_tensor *tensor);

@@ -94,7 +94,8 @@ static int compare_regions(const void *first, const void *second) {
 }
 
 void rki_sort_by_address(rki_region *regions, int count) {
-    qsort(regions, (size_t)count, sizeof *regions, compare_regions);
+    if (count > 1)
+        qsort(regions, (size_t)count, sizeof *regions, compare_regions);
     for (int i = 0; i < count; i++) {
         const bool is_covered =
             i > 0 && regions[i - 1].device == regions[i].device && regions[i - 1].cluster_end > regions[i].end;
@@ -126,14 +127,7 @@ static void fold(rki_region *region, uintptr_t origin, int64_t period) {
         region->begin = 0;
 }
 
-/* Every pair of a matrix's column slices has intersecting regions, but folded by the row's length they lie apart. So
- * only pairs that still intersect then are tested. */
-static bool find_in_cluster(rki_region *regions, int count, int labels[2]) {
-    const uintptr_t origin = regions->begin;
-    const int64_t period = common_period(regions, count);
-    for (int i = 0; i < count && period; i++)
-        fold(&regions[i], origin, period);
-    rki_sort_by_address(regions, count);
+static bool test_intersecting_pairs(const rki_region *regions, int count, int labels[2]) {
     for (int i = 0; i < count; i++) {
         for (int j = i + 1; j < count && regions[j].begin < regions[i].end; j++) {
             if (share_a_byte(regions[i].tensor, regions[j].tensor)) {
@@ -143,10 +137,22 @@ static bool find_in_cluster(rki_region *regions, int count, int labels[2]) {
             }
         }
     }
+    return false;
+}
+
+/* Every pair of a matrix's column slices has intersecting regions, but folded by the row's length they lie apart. So
+ * only pairs that still intersect then are tested. */
+static bool find_in_cluster(rki_region *regions, int count, int labels[2]) {
+    const uintptr_t origin = regions->begin;
+    const int64_t period = common_period(regions, count);
+    for (int i = 0; i < count && period; i++)
+        fold(&regions[i], origin, period);
+    rki_sort_by_address(regions, count);
+    const bool overlaps = test_intersecting_pairs(regions, count, labels);
     for (int i = 0; i < count; i++)
         regions[i] = rki_region_of(regions[i].tensor, regions[i].label);
     rki_sort_by_address(regions, count);
-    return false;
+    return overlaps;
 }
 
 bool rki_sort_and_find_overlap(rki_region *regions, int count, int labels[2]) {

@@ -17,7 +17,7 @@ typedef struct rki_region {
 rki_region rki_region_of(const rk_tensor *tensor, int label);
 
 /* Sorts the regions. If two of their tensors have a byte in common, it gives their labels, the lower first, and
- * returns true; the order is then unspecified. The test is exact, so interleaved slices of one buffer pass. */
+ * returns true. The test is exact, so interleaved slices of one buffer pass. */
 bool rki_sort_and_find_overlap(rki_region *regions, int count, int labels[2]);
 
 void rki_sort_by_address(rki_region *regions, int count);
