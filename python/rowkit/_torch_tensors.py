@@ -27,9 +27,8 @@ def borrow(tensor: Any, *, is_kept: bool = False, is_written: bool = False) -> "
     tensor = tensor.detach()
     if tensor.is_neg() or tensor.is_conj() or tensor._is_zerotensor():
         return _core.detach(borrow(torch.empty_like(tensor).copy_(tensor)), True)
+    check_storage(tensor)
     storage = tensor.untyped_storage()
-    if tensor.numel() and _end_of(tensor) > storage.nbytes():
-        raise ValueError("a PyTorch tensor's storage has been freed or shrunk, as FSDP does between its passes")
     if is_written:
         torch.autograd.graph.increment_version(tensor)
     if not tensor.is_cpu:
@@ -64,6 +63,12 @@ def _check(torch: Any, tensor: Any) -> None:
     if type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
         advice = "; use its full_tensor(), or rowkit.torch.save_sharded" if hasattr(tensor, "full_tensor") else ""
         raise TypeError(f"a {type(tensor).__name__} is not a plain PyTorch tensor, and rowkit cannot read it{advice}")
+
+
+def check_storage(tensor: Any) -> None:
+    """Refuse a dense tensor whose storage no longer holds all its elements."""
+    if _end_of(tensor) > tensor.untyped_storage().nbytes() and tensor.numel():
+        raise ValueError("a PyTorch tensor's storage has been freed or shrunk, as FSDP does between its passes")
 
 
 def _end_of(tensor: Any) -> int:

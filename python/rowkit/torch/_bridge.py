@@ -13,6 +13,7 @@ from torch.utils.dlpack import to_dlpack
 import rowkit as rk
 from rowkit import _core
 from rowkit._dlpack import LEGACY_STREAM, NO_STREAM
+from rowkit._torch_tensors import check_storage
 
 _NOTHING = contextlib.nullcontext()
 _from_capsule = torch._C._from_dlpack
@@ -21,16 +22,6 @@ _from_capsule = torch._C._from_dlpack
 def on_stream(device: torch.device) -> AbstractContextManager[None]:
     """Queue rowkit's work on PyTorch's current stream for `device`, if that is a GPU."""
     return rk.stream(torch.cuda.current_stream(device).cuda_stream) if device.type == "cuda" else _NOTHING
-
-
-def check_storage(tensor: torch.Tensor) -> None:
-    """Refuse a dense tensor whose storage no longer holds all its elements."""
-    if tensor.is_contiguous():
-        length = tensor.numel()
-    else:
-        length = 1 + sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True))
-    if (tensor.storage_offset() + length) * tensor.itemsize > tensor.untyped_storage().nbytes() and tensor.numel():
-        raise ValueError("a PyTorch tensor's storage has been freed or shrunk, as FSDP does between its passes")
 
 
 def to_rowkit(tensor: torch.Tensor) -> rk.Tensor:

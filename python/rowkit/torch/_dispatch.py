@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch.autograd import forward_ad
 
-from ._bridge import check_storage
+from rowkit._torch_tensors import check_storage
 
 Kernel = Callable[..., Any]
 
