@@ -66,6 +66,9 @@ def test_steps_with_groups_and_a_scheduler_match_pytorch(name, options, sparse):
         tensors = params()
         optimizer = getattr(module, name)([{"params": tensors[:2]}], **copy.deepcopy(options))
         optimizer.add_param_group({"params": tensors[2:], "lr": 0.5})
+        if module is torch.optim:
+            # In PyTorch 2.11, Adagrad has state only for the groups that it was made with.
+            optimizer = type(optimizer)(optimizer.param_groups, **copy.deepcopy(options))
         scheduler = torch.optim.lr_scheduler.ExponentialLR(optimizer, 0.8)
         for step in range(5):
             train(optimizer, tensors, [step], sparse and module is rt.optim)
