@@ -5,6 +5,7 @@ order of work on a GPU to `on_stream`, inside which every conversion and op belo
 """
 
 import contextlib
+import warnings
 from contextlib import AbstractContextManager
 
 import torch
@@ -17,6 +18,10 @@ from rowkit._torch_tensors import check_storage
 
 _NOTHING = contextlib.nullcontext()
 _from_capsule = torch._C._from_dlpack
+
+# PyTorch 2.11 warns once that invariants are not checked, even to a caller who has said whether to check them.
+with warnings.catch_warnings(action="ignore"):
+    torch.sparse_coo_tensor([[0]], [0.0], (1,), device="cpu", check_invariants=False)
 
 
 def on_stream(device: torch.device) -> AbstractContextManager[None]:
