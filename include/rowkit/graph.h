@@ -27,7 +27,8 @@ RK_API const char *rk_graph_obstacle(const rk_graph *graph);
 
 /* Whether `inputs` have the number, dtypes, ranks, devices and (where the recording read a size) shapes of those that
  * were recorded. If the graph holds a backward pass, the same inputs must also be equal to each other or to a captured
- * tensor, since that decides where gradients go. */
+ * tensor, since that decides where gradients go, and share memory in the same way with whatever is differentiated, or
+ * is overwritten before that pass. */
 RK_API bool rk_graph_accepts(const rk_graph *graph, rk_tensor *const *inputs, int num_inputs);
 
 /* Runs the ops on `inputs`, and sets one new reference for each output. If an op fails, those before it have written,

@@ -6,6 +6,8 @@ from importlib.util import find_spec
 
 import pytest
 
+import rowkit as rk
+
 collect_ignore = [] if find_spec("torch") else ["torch_front", "examples/test_torch_recommender.py"]
 
 
@@ -15,3 +17,9 @@ def _nothing_leaks():
     find_leaks = getattr(ctypes.CDLL(None), "__lsan_do_recoverable_leak_check", None)
     gc.collect()
     assert not (find_leaks and find_leaks()), "LeakSanitizer's report is on stderr"
+
+
+@pytest.fixture
+def empty_cache():
+    gc.collect()
+    rk.empty_cache()

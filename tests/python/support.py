@@ -114,6 +114,10 @@ def grad(fn, wrt, *args):
     return rk.value_and_grad(fn, wrt)(*args)[1]
 
 
+def stat(name):
+    return rk.memory_stats()[name]
+
+
 def scratch_bytes(work):
     rk.empty_cache()
     before = rk.memory_stats()["allocated_bytes"]

@@ -1,27 +1,18 @@
 """The cache of large blocks: what bounds it, and that a steady loop still lives in it."""
 
-import gc
 import sys
 
 import numpy as np
 import pytest
-from support import needs_plain_malloc, run_script
+from support import needs_plain_malloc, run_script, stat
 
 import rowkit as rk
+
+pytestmark = pytest.mark.usefixtures("empty_cache")
 
 MIB = 2**20
 # The cache looks back over one or two periods of this many allocations.
 PERIOD = 2**14
-
-
-@pytest.fixture(autouse=True)
-def empty_cache():
-    gc.collect()
-    rk.empty_cache()
-
-
-def stat(name):
-    return rk.memory_stats()[name]
 
 
 def block(size):

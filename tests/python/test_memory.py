@@ -8,21 +8,13 @@ import numpy as np
 import pytest
 from endurance import assert_memory_stays_flat
 from optimizers import RECIPES
-from support import assert_holds, assert_rows, grad, needs_plain_malloc, scratch_bytes
+from support import assert_holds, assert_rows, grad, needs_plain_malloc, scratch_bytes, stat
 
 import rowkit as rk
 
+pytestmark = pytest.mark.usefixtures("empty_cache")
+
 MIB = 2**20
-
-
-@pytest.fixture(autouse=True)
-def empty_cache():
-    gc.collect()
-    rk.empty_cache()
-
-
-def stat(name):
-    return rk.memory_stats()[name]
 
 
 def test_statistics_follow_a_block_into_the_cache_and_out():
