@@ -3,6 +3,7 @@
 #include "core/layout.h"
 #include "core/number.h"
 
+#include <limits.h>
 #include <stdlib.h>
 
 static int64_t gcd(int64_t a, int64_t b) {
@@ -127,43 +128,45 @@ static void fold(rki_region *region, uintptr_t origin, int64_t period) {
         region->begin = 0;
 }
 
-static bool test_intersecting_pairs(const rki_region *regions, int count, int labels[2]) {
+/* Keeps the lowest pair of labels, so that the answer does not depend on where the tensors were allocated. */
+static void test_intersecting_pairs(const rki_region *regions, int count, int labels[2]) {
     for (int i = 0; i < count; i++) {
         for (int j = i + 1; j < count && regions[j].begin < regions[i].end; j++) {
-            if (share_a_byte(regions[i].tensor, regions[j].tensor)) {
-                labels[0] = (int)rki_min(regions[i].label, regions[j].label);
-                labels[1] = (int)rki_max(regions[i].label, regions[j].label);
-                return true;
+            const int low = (int)rki_min(regions[i].label, regions[j].label);
+            const int high = (int)rki_max(regions[i].label, regions[j].label);
+            const bool is_lower = low < labels[0] || (low == labels[0] && high < labels[1]);
+            if (is_lower && share_a_byte(regions[i].tensor, regions[j].tensor)) {
+                labels[0] = low;
+                labels[1] = high;
             }
         }
     }
-    return false;
 }
 
 /* Every pair of a matrix's column slices has intersecting regions, but folded by the row's length they lie apart. So
  * only pairs that still intersect then are tested. */
-static bool find_in_cluster(rki_region *regions, int count, int labels[2]) {
+static void find_in_cluster(rki_region *regions, int count, int labels[2]) {
     const uintptr_t origin = regions->begin;
     const int64_t period = common_period(regions, count);
     for (int i = 0; i < count && period; i++)
         fold(&regions[i], origin, period);
     rki_sort_by_address(regions, count);
-    const bool overlaps = test_intersecting_pairs(regions, count, labels);
+    test_intersecting_pairs(regions, count, labels);
     for (int i = 0; i < count; i++)
         regions[i] = rki_region_of(regions[i].tensor, regions[i].label);
     rki_sort_by_address(regions, count);
-    return overlaps;
 }
 
 bool rki_sort_and_find_overlap(rki_region *regions, int count, int labels[2]) {
     rki_sort_by_address(regions, count);
+    labels[0] = labels[1] = INT_MAX;
     for (int first = 0, end = 1; first < count; first = end++) {
         while (end < count && begins_before(&regions[end], regions[first].device, regions[end - 1].cluster_end))
             end++;
-        if (end - first > 1 && find_in_cluster(regions + first, end - first, labels))
-            return true;
+        if (end - first > 1)
+            find_in_cluster(regions + first, end - first, labels);
     }
-    return false;
+    return labels[0] != INT_MAX;
 }
 
 void rki_find_candidates(const rki_region *regions, int count, const rk_tensor *tensor, int *first, int *end) {

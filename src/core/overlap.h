@@ -16,7 +16,7 @@ typedef struct rki_region {
 /* The tensor must not be empty. */
 rki_region rki_region_of(const rk_tensor *tensor, int label);
 
-/* Sorts the regions. If two of their tensors have a byte in common, it gives their labels, the lower first, and
+/* Sorts the regions. If two of their tensors have a byte in common, it gives the lowest such pair of labels, and
  * returns true. The test is exact, so interleaved slices of one buffer pass. */
 bool rki_sort_and_find_overlap(rki_region *regions, int count, int labels[2]);
 
