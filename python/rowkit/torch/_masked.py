@@ -1,5 +1,7 @@
 """SparseAdam's step for gradients that are sparse in several axes, where only the listed elements may move."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
@@ -16,7 +18,8 @@ def has_mask(param: Tensor) -> bool:
 @torch.no_grad()  # type: ignore[untyped-decorator]
 def update(batch: Batch, rule: Rule, state_names: list[str]) -> None:
     """Update copies of the listed elements and write them back. The batch's other parameters are updated in place."""
-    operands, copies = [], []
+    operands: list[list[Any]] = []
+    copies = []
     for param, state in zip(batch.params, batch.states, strict=True):
         tensors = [param, *(state[name] for name in state_names)]
         if has_mask(param):
