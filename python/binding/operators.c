@@ -26,12 +26,24 @@ static bool is_rows(const rkpy_operand *operand) {
     return operand->tensor && rki_is_rows(operand->tensor);
 }
 
-/* Whether numbers beside a 16-bit tensor stay in float32, where the arithmetic is done, so that 1e-8 is not 0 nor
- * 100000 infinite. A RowTensor is added only to its own dtype. */
-static bool keeps_numbers_wide(rk_binary_op op, const rkpy_operand *operands) {
-    if (op == RK_ADD || op == RK_SUBTRACT)
-        return !is_rows(&operands[0]) && !is_rows(&operands[1]);
-    return op == RK_MULTIPLY || op == RK_DIVIDE;
+/* Whether the operand is a list, or a number that would overflow float16 or fall below its normal numbers. bfloat16
+ * has the range of float32. */
+static bool may_leave_range(const rkpy_operand *operand, rk_dtype dtype) {
+    if (dtype != RK_FLOAT16 || !operand->number)
+        return dtype == RK_FLOAT16 && operand->kind != RKPY_TYPED;
+    const double magnitude = fabs(PyFloat_AsDouble(operand->number));
+    /* An int that no double holds is refused when it is converted. */
+    PyErr_Clear();
+    return magnitude > 65504 || magnitude < 0x1p-14;
+}
+
+/* Whether numbers beside a tensor of the 16-bit `dtype` stay in float32, where the arithmetic is done: in a division,
+ * and wherever 1e-8 would become 0 or 100000 infinite. A RowTensor is added only to its own dtype. */
+static bool keeps_numbers_wide(rk_binary_op op, const rkpy_operand *operands, rk_dtype dtype) {
+    const bool is_dense_sum = (op == RK_ADD || op == RK_SUBTRACT) && !is_rows(&operands[0]) && !is_rows(&operands[1]);
+    if (op == RK_MULTIPLY || is_dense_sum)
+        return may_leave_range(&operands[0], dtype) || may_leave_range(&operands[1], dtype);
+    return op == RK_DIVIDE;
 }
 
 /* Gives the dtype that the result must be converted to, or RK_DTYPE_DEFAULT. */
@@ -45,7 +57,7 @@ static rk_dtype meet(rkpy_call *call, rk_binary_op op, PyObject *a, PyObject *b,
     if (exact)
         operands[1] = (rkpy_operand){.tensor = exact};
     const rk_dtype common = rkpy_common_dtype(call, operands, 3);
-    const bool is_wide = rki_is_half(common) && keeps_numbers_wide(op, operands);
+    const bool is_wide = rki_is_half(common) && rkpy_ok(call) && keeps_numbers_wide(op, operands, common);
     tensors[0] = rkpy_typed(call, &operands[0], is_wide ? RK_FLOAT32 : common);
     tensors[1] = rkpy_typed(call, &operands[1], is_wide ? RK_FLOAT32 : common);
     return is_wide ? common : RK_DTYPE_DEFAULT;

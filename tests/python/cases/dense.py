@@ -80,8 +80,9 @@ def with_scalar(name, dtype):
     scalar = 0.3 if dtype in FLOATS else 3
 
     def expect(x):
-        number = reference.cast(scalar, dtype)
-        return np.stack([reference.arithmetic(function, x, number), reference.arithmetic(function, number, x)])
+        number = reference.cast(scalar, reference.accumulator(dtype) if function is np.divide else dtype)
+        results = np.stack([reference.arithmetic(function, x, number), reference.arithmetic(function, number, x)])
+        return reference.cast(results, dtype) if dtype in FLOATS else results
 
     def both_orders(x):
         return rk.concat([rk.reshape(y, (1, -1)) for y in (run(x, scalar), run(scalar, x))])
