@@ -14,6 +14,7 @@ import torch
 import torch.distributed as dist
 from torch.distributed.tensor import DTensor
 from torch.optim import Optimizer
+from torch.optim.optimizer import register_optimizer_step_pre_hook
 from torch.utils._pytree import tree_map_only
 
 from ._dtensor import as_whole, own_rows
@@ -29,6 +30,7 @@ def install() -> None:
     _wrap(Optimizer, "load_state_dict", _load_state_dict)
     # ShardedGradScaler overrides this, and agrees on overflows by itself.
     _wrap(torch.amp.GradScaler, "_unscale_grads_", _unscale_grads)
+    register_optimizer_step_pre_hook(_refuse_zero_redundancy)
 
 
 def _wrap(owner: type, name: str, wrapper: Callable[..., Any]) -> None:
@@ -101,3 +103,14 @@ def _unscale_grads(
     for device, group in {weight.device: weight.ranks.group for weight in weights}.items():
         dist.all_reduce(overflows[device], dist.ReduceOp.MAX, group=group)
     return overflows
+
+
+def _refuse_zero_redundancy(optimizer: Optimizer, args: object, kwargs: object) -> None:
+    # By name, to spare every program the import of torch.distributed.optim.
+    if any(kind.__name__ == "ZeroRedundancyOptimizer" for kind in type(optimizer).__mro__) and any(
+        isinstance(param, ShardedWeight) for group in optimizer.param_groups for param in group["params"]
+    ):
+        raise RuntimeError(
+            "ZeroRedundancyOptimizer would overwrite every rank's rows of a sharded rowkit table with those of one; "
+            "give the table's weight an optimizer of its own"
+        )

@@ -6,6 +6,7 @@ import pytest
 import torch
 import torch.distributed as dist
 from torch.distributed.fsdp.sharded_grad_scaler import ShardedGradScaler
+from torch.distributed.optim import ZeroRedundancyOptimizer
 from torch.nn.utils import clip_grad_norm_, clip_grads_with_norm_, get_total_norm
 from torch_front.sharded.cluster import on_ranks
 from torch_front.sharded.models import Model, assert_equal, loss_of, parallel, place, train, unsharded, weights
@@ -95,6 +96,16 @@ def test_pytorchs_clipping_by_norm_is_refused_before_it_changes_a_gradient():
     clip_grads_with_norm_(model.parameters(), norm / 4, norm)
     torch.testing.assert_close(rkt.clip_grad_norm_(model.parameters(), float("inf")), norm / 4)
     assert clip_grad_norm_(model.head.parameters(), 1.0) > 0
+
+
+@on_ranks(2)
+def test_an_optimizer_that_would_broadcast_one_ranks_rows_is_refused():
+    layer = rkt.ShardedEmbedding(4, 2)
+    table, optimizer = layer.full_weight(), ZeroRedundancyOptimizer(layer.parameters(), torch.optim.SGD, lr=0.1)
+    layer(torch.tensor([0, 3])).sum().backward()
+    with pytest.raises(RuntimeError, match="an optimizer of its own"):
+        optimizer.step()
+    assert_equal(layer.full_weight(), table)
 
 
 @on_ranks(3)
