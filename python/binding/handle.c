@@ -139,8 +139,12 @@ static PyObject *wrap(RKPY_PARAMETERS) {
     rkpy_open(&call, &signature, RKPY_ARGUMENTS);
     rk_tensor *tensor = rkpy_tensor(&call, TENSOR);
     PyObject *type = rkpy_arg(&call, CLASS);
-    if (type && !(PyType_Check(type) && PyType_IsSubtype((PyTypeObject *)type, class_for(tensor))))
-        rkpy_fail(&call, PyExc_TypeError, "%R is not a subclass of %R", type, class_for(tensor));
+    PyTypeObject *base = class_for(tensor);
+    /* jit's stand-ins for arrays share only Dense with Tensor, so that isinstance tells them apart. */
+    if (base == rkpy.tensor_class)
+        base = PyType_GetSlot(base, Py_tp_base);
+    if (type && !(PyType_Check(type) && PyType_IsSubtype((PyTypeObject *)type, base)))
+        rkpy_fail(&call, PyExc_TypeError, "%R is not a subclass of %R", type, base);
     return rkpy_finish(&call, rkpy_ok(&call) ? new_handle((PyTypeObject *)type, tensor) : NULL);
 }
 

@@ -3,6 +3,7 @@
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
+from ._core import Dense
 from ._interchange import is_array
 from ._tensors import Tensor
 
@@ -13,14 +14,14 @@ class Group:
     """Tensors in order, and the form that they came in."""
 
     def __init__(self, given: object, role: str) -> None:
-        self._is_single = isinstance(given, Tensor)
+        self._is_single = isinstance(given, Dense)
         self._keys: tuple[Hashable, ...] | None = tuple(given) if isinstance(given, Mapping) else None
         if isinstance(given, Mapping):
             given = given.values()
-        is_many = isinstance(given, Iterable) and not isinstance(given, Tensor | str) and not is_array(given)
+        is_many = isinstance(given, Iterable) and not isinstance(given, Dense | str) and not is_array(given)
         self.tensors: tuple[Tensor, ...] = tuple(given) if is_many else (given,)  # type: ignore[arg-type, assignment]
         for tensor in self.tensors:
-            if not isinstance(tensor, Tensor):
+            if not isinstance(tensor, Dense):
                 raise TypeError(
                     f"{role} must be a Tensor, or a sequence or dict of them, but has a {type(tensor).__name__}"
                 )

@@ -206,3 +206,22 @@ def test_changes_made_before_an_error_reach_the_caller():
     with raises(IndexError):
         rk.jit(fn)(params)
     assert params["w"].item() == 1
+
+
+@pytest.mark.parametrize("make", [np.array, list, rk.Tensor])
+def test_only_a_tensor_is_an_instance_of_tensor(make):
+    def halve(x):
+        return (x if isinstance(x, rk.Tensor) else rk.asarray(x, "float32")) / 2
+
+    assert assert_as_plain(halve, (make([1.0, 2.0]),), (make([3.0]),)).runs == 1
+
+
+def test_the_type_of_an_array_compares_as_it_is():
+    assert_as_plain(lambda x: type(x) in (np.ndarray, list), (np.ones(1),), (np.ones(2),))
+
+
+def test_a_list_of_arrays_does_not_round_their_ints():
+    step = rk.jit(rk.sum)
+    assert step([np.array([3]), np.array([0.5])]).item() == 3.5
+    with pytest.raises(ValueError, match="would round"):
+        step([np.array([2**60 + 1]), np.array([0.5])])

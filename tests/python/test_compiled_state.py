@@ -3,6 +3,7 @@
 Each program takes `jit`, which is rk.jit or the identity, and gives what it saw.
 """
 
+import argparse
 import collections
 import dataclasses
 import enum
@@ -13,6 +14,7 @@ import logging
 import math
 import operator
 import os
+import pathlib
 import random
 import re
 import time
@@ -37,6 +39,16 @@ def scaled(x):
 
 def scaled_twice(x):
     return scaled(scaled(x))
+
+
+@dataclasses.dataclass
+class Settings:
+    own: float = 1.0
+    epoch: int = 0
+    folder: pathlib.Path | None = None
+
+
+DEFAULTS, NO_OPTIONS = Settings(), argparse.Namespace()
 
 
 class Plain:
@@ -233,6 +245,12 @@ READS = {
     "default argument": (lambda: [1.0], with_default, set_item(0)),
     "dict item": (lambda: {"own": 1.0}, lambda h: lambda x: x * h["own"], set_item("own")),
     "dict.get": (dict, lambda h: lambda x: x * h.get("own", 1.0), set_item("own")),
+    "format field": (Plain, lambda h: lambda x: x * float("{.own}".format(h)), set_own),  # noqa: UP032
+    "equal settings": (Settings, lambda h: lambda x: x * (h == DEFAULTS), set_own),
+    "eq of settings": (Settings, lambda h, eq=operator.eq: lambda x: x * eq(h, DEFAULTS), set_own),
+    "settings in a list": (Settings, lambda h: lambda x: x * [DEFAULTS].count(h), set_own),
+    "equal namespaces": (argparse.Namespace, lambda h: lambda x: x * (h == NO_OPTIONS), set_own),
+    "in a namespace": (argparse.Namespace, lambda h: lambda x: x * ("own" in h), set_own),
     "ordered dict": (lambda: collections.OrderedDict(own=1.0), lambda h: lambda x: x * h["own"], set_item("own")),
     "set": (set, lambda h: lambda x: x * (2.0 in h), set.add),
     "deque": (lambda: collections.deque([1.0], 1), lambda h: lambda x: x * h[0], collections.deque.append),
@@ -543,7 +561,7 @@ def with_a_pullback(array):
 @pytest.mark.parametrize(
     "using",
     [
-        lambda array: lambda x: rk.gather(array, [0, 1]) * x,
+        lambda array: lambda x: rk.gather(array, [0, 1]) * x / len(array),
         lambda array: lambda x: rk.sum(rk.exp(x[:1]) * array),
         lambda array: lambda x: rk.sum(ONE * x[:1] + array),
         with_a_pullback,
@@ -635,3 +653,59 @@ def test_equal_constants_do_not_share_their_state():
 
     step = rk.jit(lambda x, named: x * named.scales[0])
     assert [step(X, Named("same", [scale]))[0].item() for scale in (1, 2)] == [1, 2]
+
+
+def scaled_by(x, settings):
+    return x * settings.own
+
+
+@pytest.mark.parametrize("make", [Settings, argparse.Namespace])
+def test_settings_that_a_step_does_not_read_leave_it_replaying(make):
+    settings, options = make(folder=pathlib.Path()), {"scale": 2.0}
+    step = rk.jit(lambda x: scaled_by(x, settings) * options.get("scale") * options.get("absent", 1))
+    for epoch in range(CALLS):
+        settings.epoch = options["epoch"] = epoch
+        settings.own = 1.0 + epoch // 6
+        assert step(X).tolist() == [2 * settings.own, 4 * settings.own]
+    assert (step.traces, "op by op" in step.explain()) == (2, False)
+
+
+def test_an_enum_is_compared_in_a_graph():
+    class Phase(enum.Enum):
+        TRAIN = 1
+
+    def double_if_training(x, phase):
+        return x * 2 if phase is Phase.TRAIN else x
+
+    step = Compiled(lambda x: double_if_training(x, Phase(1)))
+    assert ([step(X).tolist() for _ in range(3)], step.runs) == ([[2, 4]] * 3, 1)
+
+
+@pytest.mark.parametrize("remake", [dataclasses.replace, lambda old: type(old)(), lambda old: old.__class__()])
+def test_a_replay_follows_the_constructor_of_a_copy(remake):
+    base = [1.0]
+
+    @dataclasses.dataclass
+    class Derived:
+        def __post_init__(self):
+            self.own = base[0]
+
+    old = Derived()
+    step = rk.jit(lambda x: x * remake(old).own)
+    for base[0] in (1.0, 2.0):
+        assert step(ONE).item() == base[0]
+
+
+def test_equal_constants_with_slots_may_differ():
+    @dataclasses.dataclass(frozen=True, slots=True)
+    class Scale:
+        value: float = dataclasses.field(compare=False)
+
+    step = rk.jit(lambda x, scale: x * scale.value)
+    assert ([step(ONE, Scale(value)).item() for value in (1.0, 2.0, 1.0)], step.traces) == ([1, 2, 1], 2)
+
+
+def test_a_captured_list_is_returned_itself():
+    names = ["loss"]
+    step = rk.jit(lambda x: (x, names))
+    assert [step(X)[1] is names for _ in range(3)] == [True] * 3

@@ -10,7 +10,7 @@ import dis
 import re
 import types
 import weakref
-from typing import NamedTuple
+from typing import NamedTuple, TypeGuard
 
 
 class Item(NamedTuple):
@@ -29,6 +29,9 @@ class Path(NamedTuple):
     def then(self, step: str | Item) -> "Path":
         return Path(self.root, self.is_global, (*self.steps, step))
 
+    def owner(self) -> "Path":
+        return Path(self.root, self.is_global, self.steps[:-1])
+
 
 class Result(NamedTuple):
     """What came of calling the value at a path, or of arithmetic on it; or a part of that."""
@@ -40,16 +43,18 @@ class Use(NamedTuple):
     """The value at a path is called, stored, passed on or computed with.
 
     ``callee`` is what it is an argument of, and ``beside`` is the other operand of its operator, if that is known.
+    ``key`` is set if the path ends in ``get``, which is called with that literal.
     """
 
     path: Path
     line: int
     callee: Path | Result | None = None
     beside: Path | Result | None = None
+    key: Item | None = None
 
 
 class Comparison(NamedTuple):
-    """An ``is`` between two values, neither of them a literal."""
+    """An ``is`` between two values, neither of them a literal; or any comparison of a ``type()``."""
 
     operands: tuple[Path | Result | None, ...]
     line: int
@@ -76,6 +81,8 @@ _GRAPH_BREAKS = {
     "PUSH_EXC_INFO": "it has a try or with statement, which a failed replay would skip",
     "IMPORT_NAME": "it imports a module",
 }
+# The "lr" of "{0.lr}".
+_FIELD_ATTRIBUTE = re.compile(r"\.(\w+)(?=[^{}]*\})")
 _JUMPS = {*dis.hasjrel, *dis.hasjabs}
 _VARIABLE_ACCESSES = {*dis.haslocal, *dis.hasfree}
 
@@ -97,6 +104,10 @@ def _accesses(instruction: dis.Instruction) -> list[tuple[str, str]]:
     return list(zip(re.findall("LOAD|STORE|DELETE", instruction.opname), names, strict=False))
 
 
+def _is_key(value: _Value) -> TypeGuard[Item]:
+    return isinstance(value, Item) and isinstance(value.key, int | str)
+
+
 class _Interpreter:
     """Goes through the instructions once, in order, with a stack of what is known about each value."""
 
@@ -116,6 +127,8 @@ class _Interpreter:
         for constant in code.co_consts:
             if isinstance(constant, types.CodeType):
                 self._include(constant)
+            elif isinstance(constant, str) and "format" in code.co_names:
+                self._reads.attributes.update(_FIELD_ATTRIBUTE.findall(constant))
         if "super" in code.co_names and code.co_argcount:
             self._use(Path(code.co_varnames[0], is_global=False))
         pending_effect = 0
@@ -142,7 +155,9 @@ class _Interpreter:
 
         inner, reads = reads_of(code), self._reads
         reads.uses += [
-            Use(use.path, use.line, visible(use.callee), visible(use.beside)) for use in inner.uses if visible(use.path)
+            use._replace(callee=visible(use.callee), beside=visible(use.beside))
+            for use in inner.uses
+            if visible(use.path)
         ]
         reads.comparisons += [Comparison(tuple(map(visible, operands)), line) for operands, line in inner.comparisons]
         reads.attributes |= inner.attributes
@@ -175,6 +190,8 @@ class _Interpreter:
             self._operate(*self._pop(2))
         elif name == "IS_OP":
             self._compare(self._pop(2))
+        elif name in ("COMPARE_OP", "CONTAINS_OP"):
+            self._compare_values(self._pop(2), instruction)
         elif name == "UNPACK_SEQUENCE" and self._stack and isinstance(self._stack[-1], Result):
             self._stack += self._stack[-1:] * effect
         else:
@@ -232,6 +249,11 @@ class _Interpreter:
             if isinstance(name, Item) and isinstance(name.key, str):
                 self._reads.attributes.add(name.key)
                 operands = arguments
+        elif isinstance(callee, Path) and callee.steps[-1:] == ("get",) and arguments and _is_key(arguments[0]):
+            self._reads.uses.append(Use(callee, self._line, key=arguments[0]))
+            operands = arguments
+        elif callee == Result(Path("type", True)) or (isinstance(callee, Path) and callee.steps[-1:] == ("__class__",)):
+            self._reads.attributes.add("__init__")
         for value in operands[: len(operands) - len(arguments)]:
             self._use(value)
         for value in arguments:
@@ -239,7 +261,7 @@ class _Interpreter:
         self._stack.append(Result(callee) if isinstance(callee, Path) else None)
 
     def _subscript(self, container: _Value, key: _Value) -> None:
-        if isinstance(container, Path) and isinstance(key, Item) and isinstance(key.key, int | str):
+        if isinstance(container, Path) and _is_key(key):
             self._stack.append(container.then(key))
             return
         self._use(container)
@@ -259,6 +281,18 @@ class _Interpreter:
             self._use(operand)
         if len(variables) == len(operands):
             self._reads.comparisons.append(Comparison(tuple(variables), self._line))
+        self._stack.append(None)
+
+    def _compare_values(self, operands: list[_Value], instruction: dis.Instruction) -> None:
+        is_ordering = "<" in instruction.argrepr or ">" in instruction.argrepr
+        if not (is_ordering or any(isinstance(operand, Item) for operand in operands)):
+            self._reads.attributes.add("__eq__")
+        if instruction.opname == "CONTAINS_OP" and not isinstance(operands[1], Item):
+            self._reads.attributes.add("__contains__")
+        if Result(Path("type", True)) in operands:
+            self._reads.comparisons.append(Comparison((Result(Path("type", True)),), self._line))
+        for operand in operands:
+            self._use(operand)
         self._stack.append(None)
 
     def _is_local(self, path: Path) -> bool:

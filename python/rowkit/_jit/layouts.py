@@ -3,8 +3,10 @@
 A layout is a tuple that starts with one of the tags below. That of the arguments is a key of the cache.
 """
 
+import dataclasses
 import enum
-from collections.abc import Iterator
+import types
+from collections.abc import Container, Iterable, Iterator
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -14,7 +16,7 @@ from .._dtypes import DType
 from .._interchange import is_array
 from .._tensors import RowTensor, Tensor
 from .guards import is_plain
-from .stand_ins import NumpyStandIn, StandIn, as_numpy, holds_numbers
+from .stand_ins import NumpyStandIn, as_numpy, holds_numbers
 
 Layout: TypeAlias = tuple[Any, ...]
 Leaf: TypeAlias = Tensor | RowTensor
@@ -50,10 +52,17 @@ def exact(constant: Any) -> object:
         return kind, repr(constant)
     if kind is frozenset or is_sequence(constant):
         return kind, (frozenset if kind is frozenset else tuple)(map(exact, constant))
-    if "__eq__" in vars(kind) and hasattr(constant, "__dict__") and not callable(constant):
+    if type(kind.__eq__) is types.FunctionType and not callable(constant):
         # An equal object gets this one's graph and guards, so it must hold the same.
-        return kind, constant, tuple(map(_exact_attribute, vars(constant).values()))
+        return kind, constant, tuple(map(_exact_attribute, _attribute_values(constant)))
     return kind, constant
+
+
+def _attribute_values(value: Any) -> Iterable[object]:
+    if hasattr(value, "__dict__"):
+        return list(vars(value).values())
+    fields = dataclasses.fields(value) if dataclasses.is_dataclass(value) else ()
+    return [getattr(value, field.name, None) for field in fields]
 
 
 def _exact_attribute(value: Any) -> object:
@@ -88,21 +97,26 @@ def split_arguments(value: Any, leaves: list[Leaf]) -> Layout:
     return CONSTANT, exact(value)
 
 
-def split_result(value: Any, leaves: list[Leaf]) -> Layout:
-    """Return the layout of ``value``, and append its tensors to ``leaves``."""
+def split_result(value: Any, leaves: list[Leaf], captured: Container[int]) -> Layout:
+    """Return the layout of ``value``, and append its tensors to ``leaves``.
+
+    ``captured`` has the ids of the containers that were there before the call, which a replay returns uncopied.
+    """
     kind = type(value)
+    if id(value) in captured:
+        return CONSTANT, None, value
     if kind is NumpyStandIn:
         leaves.append(value)
         return NUMPY, value.is_scalar
-    if issubclass(kind, Tensor | RowTensor) and not issubclass(kind, StandIn):
+    if issubclass(kind, Tensor | RowTensor):
         attributes = dict(getattr(value, "__dict__", {}))
         if all(map(is_plain, attributes.values())):
             leaves.append(value)
             return TENSOR, kind, attributes
     elif is_sequence(value):
-        return SEQUENCE, kind, tuple([split_result(item, leaves) for item in value])
+        return SEQUENCE, kind, tuple([split_result(item, leaves, captured) for item in value])
     elif kind is dict:
-        return DICT, dict, tuple(value), tuple([split_result(item, leaves) for item in value.values()])
+        return DICT, dict, tuple(value), tuple([split_result(item, leaves, captured) for item in value.values()])
     elif issubclass(kind, (*_IMMUTABLE, np.generic)):
         return CONSTANT, None, value
     raise NotReplayableError(f"it returns a {value.__class__.__name__} that a replay could not make again")

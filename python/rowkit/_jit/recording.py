@@ -90,7 +90,7 @@ class Recording:
             this_thread.guards = state.guards
             result = arguments.call(fn, stand_ins)
             try:
-                self.result = None if self._place else layouts.split_result(result, outputs)
+                self.result = None if self._place else layouts.split_result(result, outputs, state.containers)
             except layouts.NotReplayableError as error:
                 self._reason = str(error)
             problem = graph.end(tuple(outputs))

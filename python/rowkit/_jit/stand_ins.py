@@ -75,10 +75,10 @@ def _original_attribute(name: str) -> property:
     return property(lambda self: self._attribute(name))
 
 
-class StandIn(Tensor):
-    """A tensor that reads, prints and copies as ``_source`` does."""
+class StandIn(_core.Dense):
+    """An operand that reads, prints and copies as ``_source`` does. Like that, it is no instance of Tensor."""
 
-    __slots__ = ("_source",)
+    __slots__ = ("__weakref__", "_source")
     _source: Any
 
     def _original(self) -> Any:
@@ -164,9 +164,8 @@ for _name in _ARITHMETIC:
     setattr(ForeignStandIn, f"__r{_name}__", _operator(_name, is_reflected=True))
 for _name in (*_ARITHMETIC, *(f"i{name}" for name in _ARITHMETIC), *_COMPARISONS, "abs", "neg", "pos", "invert"):
     setattr(ForeignStandIn, f"__{_name}__", _operator(_name))
-for _name in dir(Tensor):
-    if _name.startswith("__dlpack") or not (_name.startswith("_") or _name in ("ndim", "shape")):
-        setattr(ForeignStandIn, _name, _original_attribute(_name))
+for _name in ("__dlpack__", "__dlpack_device__", "device", "dtype", "size"):
+    setattr(ForeignStandIn, _name, _original_attribute(_name))
 
 
 class NumpyStandIn(ForeignStandIn):
@@ -295,14 +294,14 @@ def _list_operator(name: str, is_reflected: bool = False) -> Callable[..., Any]:
     """Return an operator that is a tensor's, unless a list has one of its own for the other operand."""
     symbol, taken = _LIST_OPERATORS.get(name, ("", ()))
 
-    def method(self: Tensor, other: object) -> Any:
+    def method(self: StandIn, other: object) -> Any:
         if _is_true_tensor(other):
             return NotImplemented
         if isinstance(other, np.ndarray | np.generic):
             return _on_originals(getattr(operator, name))(*((other, self) if is_reflected else (self, other)))
         if isinstance(other, taken):
             _refuse(f"'list {symbol} {other.__class__.__name__}'")
-        return getattr(Tensor, f"__{'r' * is_reflected}{name}__")(self, other)
+        return getattr(_core.Dense, f"__{'r' * is_reflected}{name}__")(self, other)
 
     return method
 
@@ -336,15 +335,17 @@ class ListStandIn(StandIn):
     def __getitem__(self, key: Any) -> Any:
         if isinstance(key, int | slice | np.integer):
             return self._original()[key]
-        return Tensor.__getitem__(self, key)
+        return super().__getitem__(key)
 
     def __iadd__(self, other: object) -> NoReturn:
         _refuse("writing in place")
 
     __isub__ = __imul__ = __itruediv__ = __iadd__
-    copy = _original_attribute("copy")
 
 
+for _name, _method in vars(Tensor).items():
+    if not (hasattr(list, _name) or hasattr(ListStandIn, _name) or _name == "__weakref__"):
+        setattr(ListStandIn, _name, _method)
 for _name in _UFUNCS:
     setattr(ListStandIn, f"__{_name}__", _list_operator(_name))
     if _name not in _COMPARISONS:

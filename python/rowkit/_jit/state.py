@@ -8,8 +8,8 @@ an iterator or a clock, is a graph break.
 """
 
 import builtins
-import collections
 import dataclasses
+import enum
 import functools
 import operator
 import os
@@ -21,10 +21,10 @@ from typing import Any
 import numpy as np
 
 from .. import _core
-from .._dtypes import DType
 from .._gradients import vjp
 from . import libraries
 from .bytecode import ANY_ATTRIBUTE, Comparison, Item, Path, Result, Use, reads_of
+from .classes import CONTAINERS, IMMUTABLE, is_native, is_transparent, may_be_read, own_attributes, read_slot
 from .guards import ABSENT, Guards, is_plain, moves
 
 # Checking more than these before each replay would cost more than the replay saves.
@@ -32,23 +32,8 @@ _MAX_ITEMS = 4096
 _MAX_GUARDS = 100_000
 _MAX_COMPARED_BYTES = 256 << 10
 
-_CONTAINERS = (dict, list, tuple, set, frozenset, collections.deque)
-# Classes written in C whose instances hold nothing but their items and attributes.
-_TRANSPARENT_BASES = {
-    object, int, float, str, bytes, types.SimpleNamespace, _core.Handle, _core.Dense, *_CONTAINERS,
-    collections.OrderedDict, collections.defaultdict,
-}  # fmt: skip
-_IMMUTABLE = (
-    range, slice, types.EllipsisType, types.NotImplementedType, types.CodeType, types.GenericAlias, types.UnionType,
-    types.GetSetDescriptorType, type(vars(Item)["key"]), np.dtype, np.str_, DType,
-)  # fmt: skip
-# Python calls other special methods without the code naming them. These, it calls for none of an object's operations.
-_UNUSED_SPECIAL_METHODS = {
-    "__annotate__", "__annotate_func__", "__class_getitem__", "__del__", "__format__", "__getstate__", "__init__",
-    "__init_subclass__", "__new__", "__post_init__", "__reduce__", "__reduce_ex__", "__repr__", "__setstate__",
-    "__str__", "__subclasshook__",
-}  # fmt: skip
-_CONSTRUCTORS = {"__init__", "__new__"}
+# What a library's code does with these, it does to its own objects.
+_NOT_OF_THE_PROGRAM = {ANY_ATTRIBUTE, "__contains__", "__eq__", "__init__"}
 _ARRAY_LAYOUT = {"dtype", "itemsize", "nbytes", "ndim", "shape", "size"}
 
 # What a path gives when only running code could tell.
@@ -73,6 +58,8 @@ class State:
     # By id, the NumPy arrays that only rowkit's ops use, which a graph follows, and those whose contents are guarded.
     captured_arrays: dict[int, Array] = dataclasses.field(default_factory=dict)
     guarded_arrays: dict[int, Array] = dataclasses.field(default_factory=dict)
+    # By id, the lists, dicts and sets whose items are guarded.
+    containers: dict[int, object] = dataclasses.field(default_factory=dict)
     tensors: list[Any] = dataclasses.field(default_factory=list)
 
 
@@ -103,35 +90,8 @@ def find_state(
     return search.state
 
 
-def _is_native(cls: type) -> bool:
-    """Tell whether a class is written in C, or at least makes its instances there."""
-    is_heap_type = cls.__flags__ & (1 << 9)
-    return not is_heap_type or isinstance(vars(cls).get("__new__"), types.BuiltinFunctionType)
-
-
-def _is_transparent(cls: type) -> bool:
-    return all(
-        base in _TRANSPARENT_BASES or not (_is_native(base) or libraries.is_impure(base)) for base in cls.__mro__
-    )
-
-
-def _own_attributes(value: object) -> dict[str, object] | None:
-    try:
-        attributes: dict[str, object] = object.__getattribute__(value, "__dict__")
-    except AttributeError:
-        return None
-    return attributes
-
-
 def _ids(items: Iterable[object]) -> list[int]:
     return list(map(id, items))
-
-
-def _read_slot(slot: types.MemberDescriptorType, owner: object) -> object:
-    try:
-        return slot.__get__(owner)
-    except AttributeError:
-        return ABSENT
 
 
 class _Search:
@@ -158,7 +118,7 @@ class _Search:
             self._escape(value, "an argument")
         for tensor in tensors:
             self._escape(type(tensor), "the class of an argument")
-            if attributes := _own_attributes(tensor):
+            if attributes := own_attributes(tensor):
                 # Other tensors take its place, so its attributes are the recording's to compare.
                 self._namespaces.append(_Namespace(dict(attributes), "an argument"))
         while self._pending:
@@ -185,7 +145,7 @@ class _Search:
 
     def _inspect(self, value: Any, label: str) -> None:
         kind = type(value)
-        if issubclass(kind, _IMMUTABLE) or value is sys.stdout or value is sys.stderr:
+        if issubclass(kind, IMMUTABLE) or value is sys.stdout or value is sys.stderr:
             return
         if kind is types.MethodType:
             self._call(value.__func__, {0: value.__self__}, label)
@@ -214,6 +174,10 @@ class _Search:
             return
         if libraries.is_reflective(value):
             self.state.attributes.add(ANY_ATTRIBUTE)
+        if value in (operator.contains, operator.eq, operator.ne):
+            self.state.attributes.add("__eq__")
+        if value is dataclasses.replace:
+            self.state.attributes.add("__init__")
         is_pure = libraries.is_pure(value)
         if isinstance(value, types.ModuleType):
             if not libraries.is_rowkits(value):
@@ -222,21 +186,21 @@ class _Search:
             self._call(value, {}, label)
             if not is_pure and vars(value):
                 self._add_namespace(vars(value), label)
-        elif isinstance(value, type) and not is_pure and (_is_transparent(value) or issubclass(value, Exception)):
+        elif isinstance(value, type) and not is_pure and (is_transparent(value) or issubclass(value, Exception)):
             self._add_classes(value, value, label)
             self._escape(type(value), label)
         elif not is_pure:
-            raise self._break(f"it uses {label}, whose effects a replay cannot repeat")
+            raise self._break(f"it uses {label.partition('.__')[0]}, whose effects a replay cannot repeat")
 
     def _inspect_object(self, value: Any, label: str) -> None:
         kind = type(value)
-        if not _is_transparent(kind):
+        if not is_transparent(kind):
             raise self._break(f"it uses {label}, whose state cannot be guarded")
-        if issubclass(kind, _CONTAINERS):
+        if issubclass(kind, CONTAINERS):
             self._guard_items(value, label)
         if issubclass(kind, _core.Handle):
             self.state.tensors.append(value)
-        attributes = _own_attributes(value)
+        attributes = own_attributes(value)
         if not libraries.is_pure(kind):
             self._guards.watch(f"the class of {label}", type, value)
             self._add_classes(kind, value, label)
@@ -250,15 +214,16 @@ class _Search:
                         self._escape(self._bind(entry, value, f"{label}.{name}"), f"{label}.{name}")
         if attributes is not None:
             if not issubclass(kind, _core.Handle):
-                self._guards.watch(f"the attributes of {label}", _own_attributes, value)
+                self._guards.watch(f"the attributes of {label}", own_attributes, value)
             self._add_namespace(attributes, label)
 
     def _guard_items(self, container: Any, label: str) -> None:
-        base = next(base for base in _CONTAINERS if isinstance(container, base))
+        base = next(base for base in CONTAINERS if isinstance(container, base))
         items: list[Any] = list(base.__iter__(container))
         if base in (dict, set, frozenset) and any(isinstance(item, _core.Handle) for item in items):
             raise self._break(f"it may look its inputs up in {label}, whose keys are tensors")
         if base not in (tuple, frozenset):
+            self.state.containers[id(container)] = container
             if len(items) > _MAX_ITEMS:
                 raise self._break(f"it uses {label}, which has over {_MAX_ITEMS:,} items to guard")
             if base is list:
@@ -288,7 +253,7 @@ class _Search:
 
     def _add_classes(self, cls: type, receiver: object, label: str) -> None:
         for base in cls.__mro__:
-            if _is_native(base) or (issubclass(base, _core.Handle) and libraries.is_pure(base)):
+            if is_native(base) or (issubclass(base, _core.Handle) and libraries.is_pure(base)):
                 continue
             if not libraries.is_pure(base) and (id(base), ANY_ATTRIBUTE) not in self._class_entries:
                 self._class_entries.add((id(base), ANY_ATTRIBUTE))
@@ -299,11 +264,7 @@ class _Search:
         """Let those entries escape that the code found so far may read."""
         entries, named = namespace.entries, self.state.attributes
         for name in entries.keys() - namespace.followed:
-            if name.startswith("__") and name.endswith("__"):
-                is_read = name in named or self._is_called_implicitly(namespace, name)
-            else:
-                is_read = name in named or ANY_ATTRIBUTE in named
-            if not is_read:
+            if not may_be_read(name, entries.get(name), namespace.receiver, named):
                 continue
             namespace.followed.add(name)
             label = f"{namespace.label}.{name}"
@@ -312,12 +273,6 @@ class _Search:
             else:
                 entry = self._guards.watch(label, entries.get, name, ABSENT)
                 self._escape(self._bind(entry, namespace.receiver, label), label)
-
-    @staticmethod
-    def _is_called_implicitly(namespace: _Namespace, name: str) -> bool:
-        if namespace.receiver is ABSENT or not callable(namespace.entries.get(name)):
-            return False
-        return name not in _UNUSED_SPECIAL_METHODS or (name in _CONSTRUCTORS and isinstance(namespace.receiver, type))
 
     def _bind(self, entry: Any, receiver: object, label: str) -> object:
         """Return what a class's entry gives as an attribute of ``receiver``, which is an instance or the class."""
@@ -329,7 +284,7 @@ class _Search:
         if isinstance(entry, types.FunctionType):
             return entry if is_class else types.MethodType(entry, receiver)
         if isinstance(entry, types.MemberDescriptorType):
-            return _UNKNOWN if is_class else self._guards.watch(label, _read_slot, entry, receiver)
+            return _UNKNOWN if is_class else self._guards.watch(label, read_slot, entry, receiver)
         if isinstance(entry, property | functools.cached_property):
             accessors = (entry.fget, entry.fset, entry.fdel) if isinstance(entry, property) else (entry.func,)
             for accessor in filter(None, accessors):
@@ -359,7 +314,7 @@ class _Search:
         if is_pure and not (positional or function.__closure__):
             return
         reads, outer_place = reads_of(code), self._place
-        self.state.attributes |= reads.attributes - {ANY_ATTRIBUTE} if is_pure else reads.attributes
+        self.state.attributes |= reads.attributes - _NOT_OF_THE_PROGRAM if is_pure else reads.attributes
         parameters = {}
         for place, value in positional.items():
             name = code.co_varnames[place] if place < code.co_argcount else None
@@ -384,19 +339,28 @@ class _Search:
         for comparison in () if is_pure or code.co_name == "__eq__" else reads.comparisons:
             if self._may_see_a_stand_in(scope, comparison):
                 self._place = f"{file}, line {comparison.line}"
-                raise self._break("it may tell its inputs apart with 'is'")
+                raise self._break("it may tell its inputs apart with 'is' or 'type'")
         self._place = outer_place
 
     def _may_see_a_stand_in(self, scope: "_Scope", comparison: Comparison) -> bool:
         """Tell whether an ``is`` may be about which tensor, or what class, an input is. A graph serves any."""
         if Result(Path("type", is_global=True)) in comparison.operands:
             return True
-        values = [self._resolve(scope, path)[0] for path in comparison.operands if isinstance(path, Path)]
+        paths = [path for path in comparison.operands if isinstance(path, Path)]
+        owners = [self._resolve(scope, path.owner())[0] for path in paths if path.steps]
+        if any(isinstance(owner, enum.EnumType) for owner in owners):
+            return False
+        values = [self._resolve(scope, path)[0] for path in paths]
         return all(value is _UNKNOWN or isinstance(value, _core.Handle | np.ndarray) for value in values)
 
     def _follow_use(self, scope: "_Scope", use: Use) -> None:
+        if use.key and type(self._resolve(scope, use.path.owner())[0]) is dict:
+            use = Use(use.path.owner().then(use.key), use.line)
         value, label = self._resolve(scope, use.path)
-        if type(value) in (np.ndarray, np.memmap) and self._goes_to_an_op(scope, use, value):
+        is_array = type(value) in (np.ndarray, np.memmap)
+        if is_array and isinstance(use.callee, Path) and self._resolve(scope, use.callee)[0] is len:
+            self._guard_layout(value, label)
+        elif is_array and self._goes_to_an_op(scope, use, value):
             self._guard_layout(value, label)
             self.state.captured_arrays[id(value)] = value
         else:
@@ -427,7 +391,7 @@ class _Search:
             if not path.steps:
                 scope.resolved[path] = self._variable(scope, path), path.root
             else:
-                owner, label = self._resolve(scope, path._replace(steps=path.steps[:-1]))
+                owner, label = self._resolve(scope, path.owner())
                 step = path.steps[-1]
                 name = f"{label}[{step.key!r}]" if isinstance(step, Item) else f"{label}.{step}"
                 value = (
@@ -453,7 +417,8 @@ class _Search:
     def _item(self, owner: Any, key: Any, label: str) -> object:
         """Return an item, or ABSENT if the owner must escape."""
         if type(owner) is dict:
-            return self._guards.watch_entry(label, owner, key)
+            value = self._guards.watch_entry(label, owner, key)
+            return _UNKNOWN if value is ABSENT else value
         if type(owner) in (list, tuple) and isinstance(key, int):
             return self._guards.watch(label, type(owner).__getitem__, owner, key)
         return ABSENT
@@ -472,9 +437,9 @@ class _Search:
         if kind in (np.ndarray, np.memmap) and name in _ARRAY_LAYOUT:
             self._guard_layout(owner, label)
             return _UNKNOWN
-        if issubclass(kind, (type, Wrapper, *_CONTAINERS)) or not _is_transparent(kind):
+        if issubclass(kind, (type, Wrapper, *CONTAINERS)) or not is_transparent(kind):
             return ABSENT
-        classes = [base for base in kind.__mro__ if not _is_native(base)]
+        classes = [base for base in kind.__mro__ if not is_native(base)]
         hooks = {
             hook
             for hook in ("__getattribute__", "__getattr__", "__setattr__")
@@ -494,9 +459,9 @@ class _Search:
         for base in classes:
             if (entry := self._guards.watch(label, vars(base).get, name, ABSENT)) is not ABSENT:
                 break
-        attributes = _own_attributes(owner)
+        attributes = own_attributes(owner)
         if attributes is not None and not hasattr(type(entry), "__set__"):
-            self._guards.watch(label, _own_attributes, owner)
+            self._guards.watch(label, own_attributes, owner)
             if (value := self._guards.watch_entry(label, attributes, name)) is not ABSENT:
                 return value
         if entry is ABSENT:
