@@ -3,6 +3,7 @@
 #include "core/number.h"
 #include "core/system_files.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -42,14 +43,12 @@ static bool lists_controller(char *controllers, const char *wanted) {
 
 /* Each line of /proc/self/cgroup is "id:controllers:group", and version 2 lists no controllers. */
 static int64_t tightest_limit(const char *root, const char *controller, limit_reader read_v1, limit_reader read_v2) {
-    FILE *file = rki_open_in(root, "proc/self/cgroup");
-    if (!file)
+    char text[RKI_FILE_BYTES], v1_mount[64], *unread;
+    if (!rki_read_system_file(root, "proc/self/cgroup", text))
         return NO_LIMIT;
-    char line[RKI_LINE_BYTES], v1_mount[64];
     snprintf(v1_mount, sizeof v1_mount, "/sys/fs/cgroup/%s", controller);
     int64_t tightest = NO_LIMIT;
-    while (fgets(line, sizeof line, file)) {
-        line[strcspn(line, "\n")] = '\0';
+    for (char *line = strtok_r(text, "\n", &unread); line; line = strtok_r(NULL, "\n", &unread)) {
         char *controllers = strchr(line, ':'), *group = controllers ? strchr(++controllers, ':') : NULL;
         if (!group)
             continue;
@@ -59,7 +58,6 @@ static int64_t tightest_limit(const char *root, const char *controller, limit_re
         else if (lists_controller(controllers, controller))
             tightest = rki_min(tightest, tightest_from(root, v1_mount, group, read_v1));
     }
-    fclose(file);
     return tightest;
 }
 

@@ -1,25 +1,32 @@
 #include "core/system_files.h"
 
+#include <fcntl.h>
 #include <limits.h>
+#include <stdio.h>
 #include <string.h>
+#include <unistd.h>
 
-FILE *rki_open_in(const char *folder, const char *name) {
+bool rki_read_system_file(const char *folder, const char *name, char text[static RKI_FILE_BYTES]) {
     char path[PATH_MAX];
-    return snprintf(path, sizeof path, "%s/%s", folder, name) < (int)sizeof path ? fopen(path, "re") : NULL;
+    const bool fits = snprintf(path, sizeof path, "%s/%s", folder, name) < (int)sizeof path;
+    const int file = fits ? open(path, O_RDONLY | O_CLOEXEC) : -1;
+    if (file < 0)
+        return false;
+    const ssize_t length = read(file, text, RKI_FILE_BYTES - 1);
+    close(file);
+    text[length < 0 ? 0 : length] = '\0';
+    return length >= 0;
 }
 
 bool rki_read_line(const char *folder, const char *name, const char *prefix, char rest[static RKI_LINE_BYTES]) {
-    FILE *file = rki_open_in(folder, name);
-    if (!file)
+    char text[RKI_FILE_BYTES], *unread;
+    if (!rki_read_system_file(folder, name, text))
         return false;
-    char line[RKI_LINE_BYTES];
-    bool found = false;
-    while (!found && fgets(line, sizeof line, file))
-        found = strncmp(line, prefix, strlen(prefix)) == 0;
-    fclose(file);
-    if (found) {
-        line[strcspn(line, "\n")] = '\0';
-        snprintf(rest, RKI_LINE_BYTES, "%s", line + strlen(prefix));
+    for (const char *line = strtok_r(text, "\n", &unread); line; line = strtok_r(NULL, "\n", &unread)) {
+        if (strncmp(line, prefix, strlen(prefix)) == 0) {
+            snprintf(rest, RKI_LINE_BYTES, "%s", line + strlen(prefix));
+            return true;
+        }
     }
-    return found;
+    return false;
 }

@@ -3,12 +3,12 @@
 #define ROWKIT_CORE_SYSTEM_FILES_H
 
 #include <stdbool.h>
-#include <stdio.h>
 
 #define RKI_LINE_BYTES 1024
+#define RKI_FILE_BYTES 8192
 
-/* NULL if the file cannot be opened. */
-FILE *rki_open_in(const char *folder, const char *name);
+/* Reads the start of a file as a string. Unlike stdio it calls no malloc, which a steady step must not. */
+bool rki_read_system_file(const char *folder, const char *name, char text[static RKI_FILE_BYTES]);
 
 /* Copies what follows `prefix` on the first line of a file that starts with it. */
 bool rki_read_line(const char *folder, const char *name, const char *prefix, char rest[static RKI_LINE_BYTES]);
