@@ -180,6 +180,8 @@ class _Interpreter:
             self._access_name(name, instruction.argval, effect)
         elif name in ("LOAD_CONST", "LOAD_SMALL_INT"):
             self._stack.append(Item(instruction.argval))
+        elif name == "LOAD_COMMON_CONSTANT":
+            self._stack.append(Item(None))  # Some literal or builtin, which is not followed as a key.
         elif name == "PUSH_NULL":
             self._stack.append(None)
         elif name in ("CALL", "CALL_KW"):
