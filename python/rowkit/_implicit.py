@@ -6,6 +6,9 @@ from types import CodeType, FrameType
 
 from . import _core
 
+# All but the first give a bool, to which no gradient flows.
+_EXPLICIT = ("float", "isnan", "isinf", "isfinite", "isclose")
+
 
 def refuse_gradient(tensor: object, destination: str, error: type[Exception] = RuntimeError) -> None:
     """Raise if ``tensor`` carries a gradient on a tape that is recording."""
@@ -17,7 +20,7 @@ def refuse_gradient(tensor: object, destination: str, error: type[Exception] = R
 
 
 def asks_for_float(frame: FrameType | None) -> bool:
-    """Tell whether a frame is running ``float(...)`` or formatting with ``%``, and not, say, ``math.exp(...)``."""
+    """Tell whether a frame runs ``float(...)``, ``math.isnan(...)`` or ``%``, and not, say, ``math.exp(...)``."""
     return frame is not None and _asks_for_float(frame.f_code, frame.f_lasti)
 
 
@@ -26,9 +29,9 @@ def _asks_for_float(code: CodeType, offset: int) -> bool:
     *earlier, running = (instruction for instruction in dis.get_instructions(code) if instruction.offset <= offset)
     if running.opname == "BINARY_OP":
         return running.argrepr == "%"
-    # In the source, a call starts where the name of its function does.
+    # In the source, a call starts where the name of its function does, with or without the module's.
     return "CALL" in running.opname and any(
-        instruction.argval == "float" and _start(instruction) == _start(running) for instruction in earlier
+        instruction.argval in _EXPLICIT and _start(instruction) == _start(running) for instruction in earlier
     )
 
 

@@ -25,7 +25,11 @@ _OPERATORS: dict[np.ufunc, tuple[str, str]] = {
     np.greater_equal: ("__ge__", "__le__"),
 }
 # No gradient flows to what these give, so they can lose none.
-_INSPECTIONS = frozenset({np.shape, np.ndim, np.size, np.isnan, np.isinf, np.isfinite})
+_INSPECTIONS = frozenset({
+    np.shape, np.ndim, np.size, np.empty_like, np.zeros_like, np.ones_like,
+    np.isnan, np.isinf, np.isfinite, np.signbit, np.isclose, np.allclose, np.array_equal, np.any, np.all,
+    np.argmax, np.argmin, np.argsort, np.argpartition, np.argwhere, np.nonzero, np.flatnonzero, np.count_nonzero,
+})  # fmt: skip
 
 
 class Tensor(_core.Dense):
@@ -143,6 +147,7 @@ class Tensor(_core.Dense):
         return f"{prefix}{np.array2string(array, separator=', ', prefix=prefix)}, {shape}{details}{device})"
 
     def __reduce__(self) -> tuple[Any, ...]:
+        _implicit.refuse_gradient(self, "a pickle")
         return _restore, (type(self), self.numpy(), self.device), getattr(self, "__dict__", None)
 
     def __copy__(self) -> Self:
@@ -170,8 +175,9 @@ class Tensor(_core.Dense):
         return self.__array_function__(ufunc if method == "__call__" else getattr(ufunc, method), (), inputs, kwargs)
 
     def __array_function__(self, function: Any, types: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        if function in _INSPECTIONS and args and args[0] is self:
-            args = (self._values(), *args[1:])
+        if function in _INSPECTIONS:
+            # A ufunc's `out` is always a keyword here, and no other function of these has it among its first two.
+            args = (*(value._values() if isinstance(value, Tensor) else value for value in args[:2]), *args[2:])
         return function(*map(_as_numpy, args), **{name: _as_numpy(value) for name, value in kwargs.items()})
 
     def __dlpack__(

@@ -39,6 +39,10 @@ static void contribute(rki_scope *scope, const rki_variable *variable, tally *t,
                  RKI_FAIL(RK_ERROR_STATE,
                           "gradient: a tensor or array shares memory with one that carries a gradient, but is not "
                           "a view made of it in the function; take the view there, or use stop_gradient"));
+    if (variable->kind == RKI_UNSEEN)
+        RKI_STEP(scope,
+                 RKI_FAIL(RK_ERROR_STATE, "gradient: a tensor was computed on another thread from one that carries a "
+                                          "gradient; compute it on the function's thread, or use stop_gradient"));
     if (variable->overlaps_a_leaf)
         RKI_STEP(scope, RKI_FAIL(RK_ERROR_STATE, "gradient: two tensors of wrt share memory; give only their base, and "
                                                  "take each view of it in the function"));

@@ -12,6 +12,8 @@ static int add_variable(rk_tape *tape, rki_variable variable) {
         return RKI_CONSTANT;
     }
     rk_tensor_retain(variable.tensor);
+    if (variable.kind == RKI_LEAF || variable.kind == RKI_COMPUTED)
+        atomic_store_explicit(&variable.tensor->tape_id, tape->id, memory_order_relaxed);
     tape->is_out_of_memory |= !rki_dict_set(&tape->current, variable.tensor->identity, index);
     return index;
 }
@@ -32,6 +34,8 @@ static int variable_of(rk_tape *tape, rk_tensor *tensor) {
     if (!is_constant(tape, index)) {
         if (tape->variables.items[index].version == version)
             return index;
+    } else if (index < 0 && atomic_load_explicit(&tensor->tape_id, memory_order_relaxed) == tape->id) {
+        return add_variable(tape, (rki_variable){tensor, version, RKI_UNSEEN});
     } else if (!is_overwritten(tape, tensor, index)) {
         const bool is_alias = index < 0 && rki_is_unseen_alias(tape, tensor);
         return is_alias ? add_variable(tape, (rki_variable){tensor, version, RKI_ALIAS}) : RKI_CONSTANT;
@@ -206,6 +210,8 @@ rk_status rk_tape_begin(rk_tensor *const *wrt, int num_wrt, rk_tape **result) {
     rk_tape *tape = calloc(1, sizeof *tape);
     if (!tape)
         return RKI_OUT_OF_MEMORY();
+    static _Atomic uint64_t tapes_begun;
+    tape->id = ++tapes_begun;
     for (int i = 0; i < num_wrt; i++) {
         int index = rki_dict_get(&tape->current, wrt[i]->identity);
         if (index < 0)

@@ -15,6 +15,7 @@ typedef enum rki_variable_kind {
     RKI_DETACHED, /* a constant in memory that a variable also uses */
     RKI_UNKNOWN,  /* written through another handle, so the tape cannot say what it depends on */
     RKI_ALIAS,    /* shares elements with a variable, but the tape did not see it made */
+    RKI_UNSEEN,   /* computed from a variable on another thread */
 } rki_variable_kind;
 
 /* What a handle held between two writes. */
@@ -41,6 +42,7 @@ typedef struct rki_tape_output {
 
 struct rk_tape {
     rki_observer observer;
+    uint64_t id; /* a later tape's is larger */
     RKI_ARRAY(rki_variable) variables;
     RKI_ARRAY(rki_step *) steps;
     RKI_ARRAY(int) wrt;

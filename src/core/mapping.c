@@ -48,6 +48,14 @@ static bool replace_with_zeros(rki_mapping *map) {
     return is_replaced;
 }
 
+static void explain_fault(void) {
+    static const char text[] = "rowkit: another library read an array over a mapped file that has been truncated. Give "
+                               "it a copy, and replace a file that is in use by renaming.\n";
+    const int saved_errno = errno;
+    if (write(STDERR_FILENO, text, sizeof text - 1) < 0)
+        errno = saved_errno;
+}
+
 static void pass_on(int signal_number, siginfo_t *info, void *context) {
     if (earlier_action.sa_handler == SIG_DFL || earlier_action.sa_handler == SIG_IGN) {
         sigaction(signal_number, &earlier_action, NULL);
@@ -66,8 +74,11 @@ static void on_bus_error(int signal_number, siginfo_t *info, void *context) {
     if (info->si_code == SI_TKILL && accesses_in_process > 0)
         return;
     rki_mapping *map = info->si_code > 0 ? rki_mapping_at(info->si_addr) : NULL;
-    if (!map || map->accesses == 0 || !replace_with_zeros(map))
-        pass_on(signal_number, info, context);
+    if (map && map->accesses > 0 && replace_with_zeros(map))
+        return;
+    if (map)
+        explain_fault();
+    pass_on(signal_number, info, context);
 }
 
 static void install_handler(void) {

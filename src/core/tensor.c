@@ -83,6 +83,7 @@ static rk_tensor *set_up_handle(rk_tensor *tensor, const rki_spec *spec, const i
     atomic_init(&tensor->references, 1);
     tensor->id = tensor->identity = next_id();
     tensor->lineage = 0;
+    atomic_init(&tensor->tape_id, 0);
     tensor->backend = spec->backend;
     tensor->storage = NULL;
     tensor->data = NULL;

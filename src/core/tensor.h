@@ -29,6 +29,8 @@ struct rk_tensor {
     uint64_t id;       /* unique to this handle; graphs go by it */
     uint64_t identity; /* the same, except that a graph's stand-in has its input's; tapes go by it */
     uint64_t lineage;  /* 0, or the id of the stop_gradient result that this is a view of */
+    /* 0, or the id of the latest tape on which this is a variable, or was computed from one where no tape saw it. */
+    _Atomic uint64_t tape_id;
     const rki_backend *backend;
     rki_storage *storage; /* NULL for a row tensor */
     char *data;

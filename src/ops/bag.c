@@ -314,7 +314,7 @@ static rk_tensor *gradient(rki_scope *scope, const rki_backward *backward, int i
                       .offsets = rki_saved(scope, backward, OFFSETS),
                       .weights = rki_saved(scope, backward, WEIGHTS)};
     if (input == TABLE && rki_is_quantized(attrs->quantization))
-        RKI_STEP(scope, RKI_FAIL(RK_ERROR_STATE, NAME ": a quantised table has no gradient"));
+        return rki_refuse_quantized_gradient(scope, backward, input);
     if (input == TABLE)
         RKI_STEP(scope, rki_check_table_gradient(NAME, backward->call.inputs[TABLE]->dtype, attrs->dtype));
     if (scope->status)

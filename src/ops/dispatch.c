@@ -182,6 +182,18 @@ static bool has_mapped_operand(const rki_call *call) {
     return false;
 }
 
+/* A tape sees only its own thread. Passing its id on lets it tell a result of another thread from a constant. */
+static uint64_t latest_tape_of_inputs(const rki_call *call) {
+    uint64_t latest = 0;
+    for (int i = 0; i < call->num_inputs; i++) {
+        if (!call->inputs[i] || !rki_has_input(call->op->differentiable, i))
+            continue;
+        const uint64_t id = atomic_load_explicit(&call->inputs[i]->tape_id, memory_order_relaxed);
+        latest = id > latest ? id : latest;
+    }
+    return latest;
+}
+
 rk_status rki_apply(const rki_call *call, rk_tensor **result) {
     if (!result && !call->out && !(call->op->flags & RKI_NO_RESULT))
         return RKI_FAIL(RK_ERROR_VALUE, "%s: the result pointer is NULL", call->op->name);
@@ -209,6 +221,8 @@ rk_status rki_apply(const rki_call *call, rk_tensor **result) {
     const bool passes_padding = made && call->op->takes_padding && !(call->op->flags & RKI_ABSORBS_PADDING);
     for (int i = 0; passes_padding && i < call->num_inputs; i++)
         made->is_padded |= call->inputs[i] && call->inputs[i]->is_padded;
+    if (made)
+        atomic_store_explicit(&made->tape_id, first ? 0 : latest_tape_of_inputs(call), memory_order_relaxed);
     for (rki_observer *observer = first; observer; observer = observer->next)
         if (observer->on_call)
             observer->on_call(observer, call, made);

@@ -113,6 +113,11 @@ static rk_status run(rki_scope *scope, const rki_call *call, rk_tensor *result) 
 }
 
 rk_status rk_quantize(rk_tensor *table, int64_t bits, rk_tensor **result) {
-    static const rki_op op = {NAME, .attrs_bytes = sizeof bits, .check = check, .run = run};
+    static const rki_op op = {NAME,
+                              .attrs_bytes = sizeof bits,
+                              .differentiable = RKI_INPUT(0),
+                              .check = check,
+                              .run = run,
+                              .gradient = rki_refuse_quantized_gradient};
     return rki_apply(RKI_CALL(&op, &bits, table), result);
 }

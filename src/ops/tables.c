@@ -107,10 +107,21 @@ static rk_status run_dequantize(rki_scope *scope, const rki_call *call, rk_tenso
     return rki_reduce_rows(scope, result->backend, &job);
 }
 
+rk_tensor *rki_refuse_quantized_gradient(rki_scope *scope, const rki_backward *backward, int input) {
+    (void)input;
+    RKI_STEP(scope, RKI_FAIL(RK_ERROR_STATE,
+                             "%s: a quantised table has no gradient; to use it as a constant, quantise the table's "
+                             "stop_gradient",
+                             backward->call.op->name));
+    return NULL;
+}
+
 rk_status rki_look_up_quantized(const rki_quantized_lookup *lookup, rk_tensor *table, rk_tensor *ids, rk_tensor *out,
                                 rk_tensor **result) {
-    static const rki_op op = {"embedding_lookup", .attrs_bytes = sizeof *lookup, .check = check, .run = run_lookup,
-                              .traits.role = RKI_LOOKS_UP};
+    static const rki_op op = {
+        "embedding_lookup",         .attrs_bytes = sizeof *lookup,      .check = check,
+        .run = run_lookup,          .differentiable = RKI_INPUT(TABLE), .gradient = rki_refuse_quantized_gradient,
+        .traits.role = RKI_LOOKS_UP};
     return rki_apply_with_ids(&(rki_call){&op, lookup, (rk_tensor *[]){table, ids}, 2, out}, RKI_INPUT(IDS), result);
 }
 
@@ -120,6 +131,8 @@ rk_status rk_dequantize(rk_tensor *table, rk_quantization quantization, rk_tenso
                               .optional = RKI_INPUT(IDS),
                               .check = check,
                               .run = run_dequantize,
+                              .differentiable = RKI_INPUT(TABLE),
+                              .gradient = rki_refuse_quantized_gradient,
                               .traits.role = RKI_COMPUTES};
     const rki_quantized_lookup all = {{op.name}, quantization};
     return rki_apply(RKI_CALL(&op, &all, table, NULL), result);

@@ -40,4 +40,8 @@ typedef struct rki_quantized_lookup {
 rk_status rki_look_up_quantized(const rki_quantized_lookup *lookup, rk_tensor *table, rk_tensor *ids, rk_tensor *out,
                                 rk_tensor **result);
 
+/* The gradient rule of the ops that make or read a quantised table. It fails, so that no gradient is lost in silence.
+ */
+rk_tensor *rki_refuse_quantized_gradient(rki_scope *scope, const rki_backward *backward, int input);
+
 #endif

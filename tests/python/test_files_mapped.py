@@ -144,6 +144,7 @@ def test_a_bus_error_outside_rowkit_is_not_swallowed(path):
     script = f"import os, rowkit; array = rowkit.load({str(path)!r}, mmap=True)['table'].numpy()"
     done = python("-X", "faulthandler", "-c", f"{script}; os.truncate({str(path)!r}, 0); array.sum()")
     assert (done.returncode, "Bus error" in done.stderr) == (-signal.SIGBUS, True)
+    assert "mapped file that has been truncated" in done.stderr
 
 
 def test_many_tensors_share_one_mapping_and_one_descriptor_but_not_their_writes(path):

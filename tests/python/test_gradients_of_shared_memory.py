@@ -3,6 +3,8 @@
 import copy
 import math
 import operator
+import pickle
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -37,6 +39,8 @@ IMPLICIT = {
     "element": lambda t: operator.setitem(np.ones(3), 0, t[0]),
     "bfloat16": lambda t: np.asarray(t.astype("bfloat16")),
     "buffer": memoryview,
+    "pickle": pickle.dumps,
+    "math-in-a-test": lambda t: math.isnan(math.exp(t[0])),
     "dlpack": np.from_dlpack,
     "math": lambda t: math.exp(t[0]) + float(1),
     "scalar": lambda t: np.float32(t[0]),
@@ -69,6 +73,74 @@ def test_explicit_conversions_stay_allowed_and_give_constants(x):
         return rk.sum(x * x.numpy()) + rk.sum(x[1:].numpy()[:1]) + rk.sum(y.numpy())
 
     assert_holds(grad(fn, x), [1, 2, 3])
+
+
+def test_tests_and_positions_have_no_gradient_to_lose(x):
+    def fn():
+        y = x * 2
+        assert (math.isnan(y[0]), math.isfinite(y[0]), math.isclose(y[0], y[1])) == (False, True, False)
+        assert (np.argmax(y), np.argsort(-y).tolist(), np.count_nonzero(y)) == (2, [2, 1, 0], 3)
+        assert (np.allclose([2, 4, 6], y), np.array_equal(x, y), np.any(y)) == (True, False, True)
+        return rk.sum(y + np.ones_like(y))
+
+    assert_holds(grad(fn, x), [2, 2, 2])
+
+
+QUANTIZED_READS = {
+    "lookup": lambda table: rk.embedding_lookup(table, [0]),
+    "bag": lambda table: rk.embedding_bag(table, [[0]]),
+    "dequantize": lambda table: table.dequantize(),
+}
+
+
+@both_modes
+@pytest.mark.parametrize("read", QUANTIZED_READS.values(), ids=QUANTIZED_READS)
+def test_a_gradient_that_reaches_a_quantised_table_is_refused(read, mode):
+    table = rk.Parameter([[0.0, 2.25, 15.0]])
+    with raises(RuntimeError, "quantised", "stop_gradient"):
+        mode(lambda: grad(lambda: rk.sum(read(rk.quantize(table, 4))), table))()
+
+    def straight_through():
+        return rk.sum(rk.square(table + rk.stop_gradient(read(rk.quantize(table, 4)) - table)))
+
+    step = mode(lambda: grad(straight_through, table))
+    for _ in range(4):
+        assert_holds(step(), [[0, 4, 30]])
+    assert_holds(grad(lambda: rk.sum(table * read(rk.quantize(rk.stop_gradient(table), 4))), table), [[0, 2, 15]])
+
+
+def on_another_thread(fn):
+    with ThreadPoolExecutor(1) as pool:
+        return pool.submit(fn).result()
+
+
+def test_a_gradient_that_reaches_another_thread_s_result_is_refused(x):
+    for fn in (
+        lambda: on_another_thread(lambda: rk.sum(rk.gather(x, [0]) * 2)),
+        lambda: rk.sum(x + on_another_thread((x * 2).sum)),
+        lambda: rk.sum(on_another_thread(lambda: operator.iadd(rk.zeros(3), x))),
+    ):
+        with raises(RuntimeError, "another thread", "stop_gradient"):
+            grad(fn, x)
+
+
+def test_another_thread_may_compute_constants_and_metrics(x):
+    grad(lambda: rk.sum(x), x)
+    earlier = x * 10
+
+    def fn():
+        assert (on_another_thread(x.sum) * 2).item() == 12
+        best, frozen = on_another_thread(lambda: (rk.argmax(x), rk.stop_gradient(x) * 2))
+        return rk.sum(x * (frozen + on_another_thread(earlier.copy))) + rk.gather(x, best)
+
+    assert_holds(grad(fn, x), [12, 24, 37])
+
+
+def test_a_copy_of_a_mindspore_tensor_keeps_its_gradient_and_a_pickle_is_refused():
+    x = ms.Tensor([1.0, 2.0])
+    assert ms.grad(lambda x: (copy.deepcopy(x * 2) + copy.copy(x)).sum())(x).tolist() == [3, 3]
+    with raises(RuntimeError, "pickle", "stop_gradient"):
+        ms.grad(lambda x: pickle.loads(pickle.dumps(x)).sum())(x)
 
 
 def test_a_tensor_that_was_written_on_the_tape_can_be_read_explicitly(x):

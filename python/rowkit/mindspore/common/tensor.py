@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 import rowkit as rk
-from rowkit._core import wrap
+from rowkit._core import carries_gradient, wrap
 from rowkit._interchange import is_array
 from rowkit._types import Ints
 
@@ -193,7 +193,10 @@ class Tensor(rk.Tensor, OperatorMethods):
         return f"Tensor(shape={list(self.shape)}, dtype={self.dtype}, value={separator}{self.numpy()})"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.numpy(),), {name: value for name, value in vars(self).items() if name != "_origin"}
+        # rowkit's Tensor passes a gradient to its copies and refuses pickle. A Parameter's copy is a new weight.
+        keeps_gradient = carries_gradient(self) and not isinstance(self, rk.Parameter)
+        values = wrap(rk.Tensor, rk.Tensor.copy(self)) if keeps_gradient else self.numpy()
+        return type(self), (values,), {name: value for name, value in vars(self).items() if name != "_origin"}
 
     # A copy is made through __reduce__, so that it lands on the target and a Parameter follows that.
     __copy__ = __deepcopy__ = None  # type: ignore[assignment]
