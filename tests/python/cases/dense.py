@@ -82,7 +82,7 @@ def with_scalar(name, dtype):
     def expect(x):
         number = reference.cast(scalar, reference.accumulator(dtype) if function is np.divide else dtype)
         results = np.stack([reference.arithmetic(function, x, number), reference.arithmetic(function, number, x)])
-        return reference.cast(results, dtype) if dtype in FLOATS else results
+        return reference.cast(results, x.dtype) if dtype in FLOATS else results
 
     def both_orders(x):
         return rk.concat([rk.reshape(y, (1, -1)) for y in (run(x, scalar), run(scalar, x))])
