@@ -109,7 +109,9 @@ def test_the_thread_count_may_change_during_calls():
 
 def test_a_tape_records_only_its_own_thread():
     x = rk.Tensor([2.0])
-    assert_holds(grad(lambda: rk.sum(x * in_another_thread(lambda: x * 10)), x), [20])
+    assert_holds(grad(lambda: rk.sum(x * in_another_thread(lambda: rk.stop_gradient(x * 10))), x), [20])
+    with pytest.raises(RuntimeError, match="another thread"):
+        grad(lambda: rk.sum(x * in_another_thread(lambda: x * 10)), x)
 
 
 def test_a_recording_holds_only_its_own_thread():
