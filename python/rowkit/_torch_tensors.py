@@ -15,7 +15,9 @@ def is_tensor(obj: object) -> bool:
 
 
 def detached(obj: Any) -> Any:
-    """Return a PyTorch tensor without its gradient, and anything else as it is, for a use that has no gradient."""
+    """Return a PyTorch tensor, or a list of them, without gradients, and anything else as it is."""
+    if isinstance(obj, list | tuple) and any(map(is_tensor, obj)):
+        return list(map(detached, obj))
     return obj.detach() if is_tensor(obj) else obj
 
 

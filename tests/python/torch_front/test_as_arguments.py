@@ -19,6 +19,7 @@ needs_leases = pytest.mark.skipif(
 def test_a_parameter_is_taken_only_where_no_gradient_can_be_lost(tmp_path):
     weight = torch.nn.Parameter(torch.tensor(ROWS))
     assert_same(rk.quantize(weight).dequantize(), rk.quantize(ROWS).dequantize().numpy())
+    assert_same(rk.quantize([weight[0], weight[1]]).dequantize(), rk.quantize(ROWS[:2]).dequantize().numpy())
     rk.save(tmp_path / "file", {"weight": weight})
     assert_same(rk.load(tmp_path / "file")["weight"], ROWS)
     with torch.no_grad():
