@@ -9,7 +9,7 @@
 
 #include "autograd/tape.h"
 #include "core/gpus.h"
-#include "ops/compose.h"
+#include "ops/dense/compose.h"
 #include "rowkit/rowkit.h"
 
 #include <stdio.h>

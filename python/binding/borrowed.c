@@ -1,6 +1,6 @@
 #include "borrowed.h"
 
-#include "ops/operands.h"
+#include "dispatch/operands.h"
 
 #define OUT_OF_MEMORY "memory ran out while its arrays were checked"
 #define ADVICE "; use a Tensor in its place"

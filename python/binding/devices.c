@@ -1,7 +1,7 @@
 /* Devices and streams. */
 #include "binding.h"
 
-#include "ops/operands.h"
+#include "dispatch/operands.h"
 
 static PyObject *to_device(RKPY_PARAMETERS) {
     static const rkpy_signature signature = {"to", 2, 2, {"x", "device"}};

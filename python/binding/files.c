@@ -2,7 +2,7 @@
 #include "binding.h"
 
 #include "core/mapping.h"
-#include "ops/operands.h"
+#include "dispatch/operands.h"
 
 /* Unlike rk_map_file it never reads: the range may span tensors that nobody asked for. */
 static PyObject *map_bytes(RKPY_PARAMETERS) {

@@ -2,7 +2,7 @@
 #include "binding.h"
 
 #include "core/number.h"
-#include "ops/operands.h"
+#include "dispatch/operands.h"
 
 typedef struct reader {
     rkpy_call *call;

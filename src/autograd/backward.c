@@ -1,7 +1,7 @@
 /* The backward pass. It is made of ordinary ops, so a graph or another tape can record it. */
 #include "autograd/tape.h"
-#include "ops/checks.h"
-#include "ops/compose.h"
+#include "dispatch/checks.h"
+#include "ops/dense/compose.h"
 
 #include <stdlib.h>
 

@@ -1,7 +1,7 @@
 /* Memory that the program can write without the library's knowledge has no version to check, so a step keeps a copy of
  * what its gradient will read there. A copy costs no more than the op did. */
 #include "autograd/tape.h"
-#include "ops/ids.h"
+#include "ops/index/ids.h"
 
 #include <string.h>
 

@@ -3,7 +3,7 @@
 #define ROWKIT_AUTOGRAD_TAPE_H
 
 #include "core/overlap.h"
-#include "ops/op.h"
+#include "dispatch/op.h"
 #include "rowkit/grad.h"
 
 /* In place of a variable's index: a value that depends on none of `wrt`. */

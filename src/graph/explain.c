@@ -1,6 +1,6 @@
 /* A graph as text. */
 #include "graph/graph.h"
-#include "ops/update.h"
+#include "ops/optim/update.h"
 
 #include <stdarg.h>
 #include <stdio.h>

@@ -1,6 +1,6 @@
 /* The passes that keep results out of memory: a gradient's sums inside its update, and chains of element-wise ops. */
 #include "graph/plan.h"
-#include "ops/update.h"
+#include "ops/optim/update.h"
 
 /* The node that makes a slot, if it has that role and the slot has so many uses; 0 stands for any number. */
 static rki_node *source_of(const rki_planner *planner, int slot, rki_role role, int num_uses) {

@@ -2,7 +2,7 @@
 #ifndef ROWKIT_GRAPH_GRAPH_H
 #define ROWKIT_GRAPH_GRAPH_H
 
-#include "ops/op.h"
+#include "dispatch/op.h"
 #include "rowkit/graph.h"
 
 #define RKI_NO_SLOT (-1)

@@ -4,8 +4,8 @@
 #include "core/number.h"
 #include "core/pieces.h"
 #include "core/pool.h"
-#include "ops/chain.h"
-#include "ops/checks.h"
+#include "dispatch/chain.h"
+#include "dispatch/checks.h"
 
 #include <string.h>
 

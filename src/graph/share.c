@@ -1,6 +1,6 @@
 /* The passes that let nodes share work: one grouping of the same ids, and one parallel job for many tables. */
+#include "dispatch/indexing.h"
 #include "graph/plan.h"
-#include "ops/indexing.h"
 
 static bool have_same_rule(const rki_node *first, const rki_node *second) {
     const rki_id_rule *a = &((const rki_indexing *)first->attrs)->rule,

@@ -1,0 +1,18 @@
+/* Chains: element-wise calls, and perhaps a sum after them, that run as one kernel and store only the last result. */
+#ifndef ROWKIT_DISPATCH_CHAIN_H
+#define ROWKIT_DISPATCH_CHAIN_H
+
+#include "dispatch/op.h"
+
+/* A call that has been checked. Its inputs are tensors with elements, or the sketches of the calls before it. */
+typedef struct rki_chained_call {
+    rki_linking linking;
+    int num_inputs;
+    rk_tensor *inputs[RKI_MAX_OPERANDS - 1];
+    const rk_tensor *sketch;
+} rki_chained_call;
+
+/* Gives the last call's result, or NULL if these sizes are better served call by call. */
+rk_status rki_try_chain(const rki_chained_call *calls, int count, rk_tensor **result);
+
+#endif

@@ -1,0 +1,90 @@
+#include "dispatch/checks.h"
+
+#include "core/number.h"
+#include "core/pool.h"
+
+/* All are on one device, and check i has ticket i + 1. Their tensors are retained. An entry without `explain` is a
+ * counter that was raised after the checks before it. */
+typedef RKI_ARRAY(rki_check) check_list;
+
+static _Thread_local check_list queued;
+static _Thread_local int depth;
+
+static void add_to(const rk_tensor *counter, int64_t change) {
+    rki_store_wrapped(counter->data, RK_INT64, (uint64_t)rki_load_integer(counter->data, RK_INT64) + (uint64_t)change);
+}
+
+/* A queued check came before whatever gave `status`, so its failure takes precedence. */
+static rk_status settle(rk_status status) {
+    const check_list checks = queued;
+    if (checks.count == 0)
+        return status;
+    queued = (check_list){0};
+    rki_scope scope;
+    rki_scope_open(&scope);
+    rki_scope_check(&scope, status);
+    int ticket = 0;
+    int64_t position;
+    rki_announce_long_job();
+    rk_status earlier = checks.items[0].tensor->backend->queue->collect_fault(&ticket, &position);
+    if (earlier == RK_OK && ticket > 0)
+        earlier = checks.items[ticket - 1].explain(&checks.items[ticket - 1], position);
+    if (earlier != RK_OK)
+        scope.status = RK_OK;
+    rki_scope_check(&scope, earlier);
+    for (int i = 0; i < checks.count; i++) {
+        if (!checks.items[i].explain && ticket > 0 && i >= ticket)
+            add_to(checks.items[i].tensor, -1);
+        rk_tensor_release(checks.items[i].tensor);
+    }
+    RKI_FREE_ARRAY(checks);
+    return rki_scope_close(&scope, RK_OK);
+}
+
+rk_status rki_before_writing_on(const rki_backend *backend) {
+    const bool is_elsewhere = rki_num_gpus > 0 && queued.count > 0 && queued.items[0].tensor->backend != backend;
+    return is_elsewhere ? settle(RK_OK) : RK_OK;
+}
+
+rk_status rki_queue_check(const rki_check *check, int *ticket) {
+    *ticket = 0;
+    if (!check->tensor->backend->queue)
+        return RK_OK;
+    RKI_TRY(queued.count >= RKI_MAX_TICKETS ? settle(RK_OK) : rki_before_writing_on(check->tensor->backend));
+    if (!RKI_PUSH(queued, *check))
+        return RKI_OUT_OF_MEMORY();
+    rk_tensor_retain(check->tensor);
+    *ticket = queued.count;
+    return RK_OK;
+}
+
+rk_status rki_count_unless_failed(rk_tensor *counter) {
+    if (queued.count > 0 && RKI_PUSH(queued, (rki_check){.tensor = counter}))
+        rk_tensor_retain(counter);
+    else
+        RKI_TRY(settle(RK_OK));
+    add_to(counter, 1);
+    rki_touch(counter);
+    return RK_OK;
+}
+
+bool rki_begin_deferring(void) {
+    depth++;
+    return true;
+}
+
+rk_status rki_end_deferring(rk_status status) {
+    if (--depth > 0 && status == RK_OK)
+        return RK_OK;
+    const rk_status settled = settle(status);
+    if (settled != status)
+        rki_notify(RKI_OP_FAILED, NULL);
+    return settled;
+}
+
+rk_status rki_download(const rki_backend *backend, void *host, const void *data, size_t bytes) {
+    if (!backend->queue)
+        return backend->download(host, data, bytes);
+    rki_announce_long_job();
+    return settle(backend->download(host, data, bytes));
+}

@@ -1,0 +1,159 @@
+/* Where tensors meet the program's own memory: wrapping it, and looking at them. */
+#include "core/float_mode.h"
+#include "core/mapping.h"
+#include "core/number.h"
+#include "dispatch/operands.h"
+
+/* Every byte offset within the tensor must be representable. */
+static bool strides_fit(const rki_spec *spec, const int64_t *strides) {
+    int64_t span = rki_itemsize(spec->dtype), reach;
+    for (int axis = 0; strides && axis < spec->ndim; axis++)
+        if (strides[axis] == INT64_MIN ||
+            __builtin_mul_overflow(strides[axis] < 0 ? -strides[axis] : strides[axis], spec->shape[axis], &reach) ||
+            __builtin_add_overflow(span, reach, &span))
+            return false;
+    return true;
+}
+
+static rk_status wrap(const char *name, void *data, rk_dtype dtype, int ndim, const int64_t *shape,
+                      const rk_wrap_options *options, rk_tensor **result) {
+    rki_spec spec = {.dtype = dtype, .ndim = ndim};
+    RKI_TRY(rki_check_ndim(name, ndim));
+    if (!result || (ndim > 0 && !shape))
+        return RKI_FAIL(RK_ERROR_VALUE, "%s: the shape or the result pointer is NULL", name);
+    for (int axis = 0; axis < ndim; axis++)
+        spec.shape[axis] = shape[axis];
+    RKI_TRY(rki_check_spec(name, &spec));
+    RKI_TRY(rki_find_backend(name, options->device, &spec.backend));
+    if (!strides_fit(&spec, options->strides))
+        return RKI_FAIL(RK_ERROR_VALUE, "%s: the strides are too large", name);
+    if (!data && rki_product(spec.shape, 0, ndim) > 0)
+        return RKI_FAIL(RK_ERROR_VALUE, "%s: data is NULL", name);
+    static int64_t nothing;
+    return rki_tensor_borrow(&spec, data ? data : &nothing, options, result);
+}
+
+rk_status rk_tensor_wrap(void *data, rk_dtype dtype, int ndim, const int64_t *shape, const rk_wrap_options *options,
+                         rk_tensor **result) {
+    static const rk_wrap_options defaults;
+    options = options ? options : &defaults;
+    RKI_TRY(RKI_CHECK_RESERVED("tensor", options));
+    const rki_backend *backend;
+    void *stream;
+    RKI_TRY(rki_find_backend("tensor", options->device, &backend));
+    /* Work on other streams must come after whatever the caller has queued on this one to fill the memory. */
+    if (backend->queue)
+        RKI_TRY(backend->queue->join_stream(&stream));
+    return wrap("tensor", data, dtype, ndim, shape, options, result);
+}
+
+/* Its memory is never read, so any address serves on any device. */
+rk_status rki_new_outline(const char *name, rk_device device, int ndim, const int64_t *shape, rk_tensor **result) {
+    static const int64_t no_strides[RK_MAX_NDIM];
+    static char element;
+    const rk_wrap_options options = {.strides = no_strides, .device = device, .read_only = true};
+    return wrap(name, &element, RK_UINT8, ndim, shape, &options, result);
+}
+
+rk_status rk_map_file(const rk_tensor_spec *asked, int file, int64_t offset, rk_tensor **result) {
+    if (!asked || !result)
+        return RKI_FAIL(RK_ERROR_VALUE, "map_file: spec or the result pointer is NULL");
+    RKI_TRY(RKI_CHECK_RESERVED("map_file", asked));
+    if (asked->device != RK_CPU)
+        return RKI_FAIL(RK_ERROR_VALUE, "map_file: a file can be mapped only on the CPU");
+    rki_spec spec = {.dtype = asked->dtype, .ndim = asked->ndim};
+    memcpy(spec.shape, asked->shape, sizeof spec.shape);
+    RKI_TRY(rki_check_spec("map_file", &spec));
+    RKI_TRY(rki_find_backend("map_file", RK_CPU, &spec.backend));
+    if (rki_product(spec.shape, 0, spec.ndim) == 0)
+        return rki_tensor_new("map_file", &spec, result);
+    const rk_status status = rki_map_tensor(&spec, file, offset, result);
+    return status == RK_ERROR_MEMORY ? rki_read_tensor(&spec, file, offset, result) : status;
+}
+
+static rk_status new_scalar(rk_dtype dtype, rk_tensor **result) {
+    rki_spec spec = {.dtype = dtype};
+    if (!result)
+        return RKI_FAIL(RK_ERROR_VALUE, "scalar: the result pointer is NULL");
+    RKI_TRY(rki_find_backend("scalar", RK_CPU, &spec.backend));
+    RKI_TRY(rki_tensor_new("scalar", &spec, result));
+    (*result)->read_only = true;
+    return RK_OK;
+}
+
+rk_status rk_scalar(double value, rk_dtype dtype, rk_tensor **result) {
+    RKI_TRY(new_scalar(dtype, result));
+    const volatile double stored = value;
+    const rki_float_mode mode = rki_enter_ieee();
+    rki_store_double((*result)->data, dtype, stored);
+    rki_leave_ieee(mode);
+    return RK_OK;
+}
+
+rk_status rk_scalar_int(int64_t value, rk_dtype dtype, rk_tensor **result) {
+    RKI_TRY(new_scalar(dtype, result));
+    const volatile int64_t stored = value;
+    const rki_float_mode mode = rki_enter_ieee();
+    rki_store_integer((*result)->data, dtype, stored, false);
+    rki_leave_ieee(mode);
+    return RK_OK;
+}
+
+rk_dtype rk_tensor_dtype(const rk_tensor *tensor) {
+    return tensor->dtype;
+}
+
+rk_device rk_tensor_device(const rk_tensor *tensor) {
+    return tensor->backend->device;
+}
+
+int rk_tensor_ndim(const rk_tensor *tensor) {
+    return tensor->ndim;
+}
+
+bool rk_tensor_is_read_only(const rk_tensor *tensor) {
+    return tensor->read_only;
+}
+
+static const rk_tensor *reading_size(const rk_tensor *tensor) {
+    rki_notify(RKI_SIZE_READ, rki_is_rows(tensor) ? tensor->parts[RKI_OUTLINE] : tensor);
+    return tensor;
+}
+
+const int64_t *rk_tensor_shape(const rk_tensor *tensor) {
+    return reading_size(tensor)->shape;
+}
+
+int64_t rk_tensor_size(const rk_tensor *tensor) {
+    return reading_size(tensor)->size;
+}
+
+const int64_t *rk_tensor_strides(const rk_tensor *tensor) {
+    return reading_size(tensor)->strides;
+}
+
+void *rk_tensor_data(const rk_tensor *tensor) {
+    if (!tensor->read_only) {
+        atomic_store_explicit(&tensor->storage->is_exported, true, memory_order_relaxed);
+        if (!tensor->lineage)
+            atomic_store_explicit(&tensor->storage->is_exported_attached, true, memory_order_relaxed);
+    }
+    rki_notify(RKI_VALUE_READ, tensor);
+    return tensor->data;
+}
+
+rk_status rk_tensor_read(rk_tensor *tensor, void *buffer, size_t bytes) {
+    RKI_TRY(rki_require_dense("read", tensor));
+    const size_t needed = (size_t)(tensor->size * rki_itemsize(tensor->dtype));
+    rki_notify(RKI_VALUE_READ, tensor);
+    if (bytes != needed || (bytes && !buffer))
+        return RKI_FAIL(RK_ERROR_VALUE, "read: the tensor has %zu bytes, but the buffer has %zu", needed,
+                        buffer ? bytes : 0);
+    rki_scope scope;
+    rki_scope_open(&scope);
+    RKI_STEP(&scope, rki_begin_mapped_access("read", &tensor, 1));
+    const void *data = rki_data(rki_contiguous(&scope, tensor, tensor->dtype));
+    if (bytes)
+        RKI_STEP(&scope, rki_download(tensor->backend, buffer, data, bytes));
+    return rki_end_mapped_access("read", &tensor, 1, rki_scope_close(&scope, RK_OK));
+}

@@ -1,0 +1,20 @@
+/* The attributes that all ops with ids have. */
+#ifndef ROWKIT_DISPATCH_INDEXING_H
+#define ROWKIT_DISPATCH_INDEXING_H
+
+#include "core/backend.h"
+
+/* What an id names: a slice on `axis`, one element on that axis, or, with the others of its tuple, a slice. */
+typedef enum rki_form { RKI_ON_AXIS, RKI_BY_ELEMENT, RKI_BY_TUPLE } rki_form;
+
+/* How an op reads its ids. */
+typedef struct rki_indexing {
+    const char *name; /* the op, for messages */
+    const char *noun; /* what it calls its ids */
+    rki_id_rule rule;
+    int64_t axis, batch_dims;
+    rki_form form;
+    int depth; /* the ids in a tuple */
+} rki_indexing;
+
+#endif

@@ -1,0 +1,40 @@
+/* Tapes and graphs observe the calls of the thread that began them. */
+#ifndef ROWKIT_DISPATCH_OBSERVERS_H
+#define ROWKIT_DISPATCH_OBSERVERS_H
+
+#include "core/tensor.h"
+
+typedef struct rki_call rki_call;
+
+typedef enum rki_event {
+    RKI_SIZE_READ,           /* the program looked at the tensor's shape */
+    RKI_DEPTH_READ,          /* an op took the rank of its result from the length of the last axis */
+    RKI_VALUE_READ,          /* the program looked at its elements */
+    RKI_WATCHED,             /* a tape began to follow it */
+    RKI_SAVED_VALUE_CHANGED, /* a gradient needs what it held before, which only a tape's snapshot still has */
+    RKI_BACKWARD_BEGAN,      /* no tensor */
+    RKI_OP_FAILED,           /* no tensor */
+} rki_event;
+
+typedef struct rki_observer rki_observer;
+struct rki_observer { /* either function may be NULL */
+    rki_observer *next;
+    /* After a call has run, but before the version of its `out` has been raised. */
+    void (*on_call)(rki_observer *self, const rki_call *call, rk_tensor *result);
+    void (*on_event)(rki_observer *self, rki_event event, rk_tensor *tensor);
+    bool is_graph;
+};
+
+/* The newest first. It is empty while an op runs, so the ops which that one applies go unseen. */
+extern _Thread_local rki_observer *rki_observers;
+
+void rki_attach(rki_observer *observer);
+
+/* False if it is not in this thread's list. */
+bool rki_detach(rki_observer *observer);
+
+bool rki_is_graph_recording(void);
+
+void rki_notify(rki_event event, const rk_tensor *tensor);
+
+#endif

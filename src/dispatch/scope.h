@@ -1,0 +1,49 @@
+/* The one way to clean up. A scope holds temporary tensors until it is closed, and remembers its first failure. After
+ * that, whatever takes the scope does nothing and gives NULL, so a formula can be written as one expression and checked
+ * once. */
+#ifndef ROWKIT_DISPATCH_SCOPE_H
+#define ROWKIT_DISPATCH_SCOPE_H
+
+#include "core/containers.h"
+#include "core/layout.h"
+
+#define RKI_SCOPE_INLINE 16
+
+typedef struct rki_scope {
+    rk_status status;
+    rk_tensor *incoming;
+    int num_held;
+    rk_tensor *held[RKI_SCOPE_INLINE];
+    RKI_ARRAY(rk_tensor *) overflow;
+    char message[RKI_MESSAGE_BYTES]; /* of the first failure, which the NULLs that follow it would overwrite */
+} rki_scope;
+
+static inline void rki_scope_open(rki_scope *scope) {
+    scope->status = RK_OK;
+    scope->incoming = NULL;
+    scope->num_held = 0;
+    scope->overflow.items = NULL;
+    scope->overflow.count = scope->overflow.capacity = 0;
+}
+
+/* Releases what the scope holds, and returns its first failure, or else `status`. */
+rk_status rki_scope_close(rki_scope *scope, rk_status status);
+
+/* Closes the scope and, unless it failed, sets *result to a new reference to `tensor`. */
+rk_status rki_scope_return(rki_scope *scope, rk_tensor *tensor, rk_tensor **result);
+
+/* Notes `status`, and tells whether all is still well. */
+bool rki_scope_check(rki_scope *scope, rk_status status);
+
+/* Notes `status`, and takes over scope->incoming. */
+rk_tensor *rki_scope_adopt(rki_scope *scope, rk_status status);
+
+/* Calls a function whose last parameter receives a new reference, and evaluates to that tensor, held by the scope.
+ * The scope is tested before the arguments are evaluated, so one that can fail it may pass NULL to the function. */
+#define RKI_DO(scope, function, ...)                                                                                   \
+    ((scope)->status ? NULL : rki_scope_adopt(scope, function(__VA_ARGS__, &(scope)->incoming)))
+
+/* Evaluates an expression that gives a status, unless the scope has failed. */
+#define RKI_STEP(scope, ...) ((void)((scope)->status || rki_scope_check(scope, (__VA_ARGS__))))
+
+#endif

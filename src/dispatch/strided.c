@@ -1,0 +1,96 @@
+#include "dispatch/strided.h"
+
+#include "core/mapping.h"
+
+/* A whole copy uses every element of each line that it reads, and picking may use only one. */
+#define COPY_FROM_ONE_ROW_IN 8
+
+static int64_t rows_per_batch(const rki_strided_rows *strided) {
+    return strided->count / rki_product(strided->table->shape, 0, strided->batch_dims);
+}
+
+bool rki_is_worth_copying(const rki_strided_rows *strided) {
+    const int64_t table_rows = rki_product(strided->table->shape, strided->begin, strided->end);
+    return rows_per_batch(strided) > table_rows / COPY_FROM_ONE_ROW_IN;
+}
+
+/* Appends an axis, or merges it into the last one if both strides allow. */
+static void append_axis(rki_axes *axes, int64_t length, int64_t table_stride, int64_t buffer_stride) {
+    if (length == 1)
+        return;
+    int last = axes->ndim - 1;
+    const bool merges = axes->shape[last] == 1 || (axes->table_strides[last] == length * table_stride &&
+                                                   axes->buffer_strides[last] == length * buffer_stride);
+    if (!merges)
+        axes->shape[last = axes->ndim++] = 1;
+    axes->shape[last] *= length;
+    axes->table_strides[last] = table_stride;
+    axes->buffer_strides[last] = buffer_stride;
+}
+
+static rki_copy_slices_job describe(const rki_strided_rows *strided, void *buffer) {
+    const rk_tensor *table = strided->table;
+    const int64_t itemsize = rki_itemsize(table->dtype), per_batch = rows_per_batch(strided);
+    const int64_t row_bytes = rki_product(table->shape, strided->end, table->ndim) * itemsize;
+    const rki_axes single = {.ndim = 1, .shape = {1}};
+    rki_copy_slices_job job = {.table = table->data,
+                               .buffer = buffer,
+                               .dtype = table->dtype,
+                               .count = strided->count,
+                               .live_count = strided->live_count,
+                               .rows = strided->rows,
+                               .position_axes = single,
+                               .row_axes = single,
+                               .slice_axes = single};
+    for (int axis = 0; axis < strided->begin; axis++)
+        append_axis(axis < strided->batch_dims ? &job.position_axes : &job.slice_axes, table->shape[axis],
+                    table->strides[axis], rki_product(table->shape, axis + 1, strided->begin) * per_batch * row_bytes);
+    append_axis(&job.position_axes, per_batch, 0, row_bytes);
+    for (int axis = strided->begin; axis < strided->end; axis++)
+        append_axis(&job.row_axes, table->shape[axis], table->strides[axis], 0);
+    for (int axis = strided->end; axis < table->ndim; axis++)
+        append_axis(&job.slice_axes, table->shape[axis], table->strides[axis],
+                    rki_product(table->shape, axis + 1, table->ndim) * itemsize);
+    job.slice_size = rki_product(job.slice_axes.shape, 0, job.slice_axes.ndim);
+    return job;
+}
+
+/* A mapped table whose only fault is its alignment still has its pages asked for at once. */
+static void request_mapped_rows(const rki_strided_rows *strided, const rki_copy_slices_job *job) {
+    if (strided->begin > 0 || job->live_count || job->row_axes.ndim > 1 || job->slice_axes.ndim > 1 ||
+        job->slice_axes.table_strides[0] != rki_itemsize(job->dtype))
+        return;
+    rki_slab slab = rki_matrix(job->table, job->dtype, job->row_axes.shape[0], job->slice_size);
+    slab.row_stride = job->row_axes.table_strides[0];
+    rki_request_rows(strided->table, &slab, job->rows, job->count);
+}
+
+rk_status rki_read_strided(const rki_strided_rows *strided, void *buffer) {
+    if (strided->count == 0)
+        return RK_OK;
+    const rki_copy_slices_job job = describe(strided, buffer);
+    if (rki_is_mapped(strided->table))
+        request_mapped_rows(strided, &job);
+    return strided->table->backend->copy_slices(&job);
+}
+
+void rki_stage_strided(rki_scope *scope, const rki_strided_rows *strided, rki_slab *slab) {
+    const rk_tensor *table = strided->table;
+    const rki_spec spec = {.backend = table->backend,
+                           .dtype = table->dtype,
+                           .ndim = 3,
+                           .shape = {rki_product(table->shape, 0, strided->begin), strided->count,
+                                     rki_product(table->shape, strided->end, table->ndim)}};
+    const rk_tensor *buffer = RKI_DO(scope, rki_tensor_new, "scratch", &spec);
+    RKI_STEP(scope, rki_read_strided(strided, rki_data(buffer)));
+    if (buffer)
+        rki_as_slab(buffer, 1, 2, slab);
+}
+
+rk_status rki_write_strided(const rki_strided_rows *strided, void *buffer) {
+    if (strided->count == 0)
+        return RK_OK;
+    rki_copy_slices_job job = describe(strided, buffer);
+    job.writes_table = true;
+    return strided->table->backend->copy_slices(&job);
+}

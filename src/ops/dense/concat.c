@@ -1,0 +1,103 @@
+/* concat. */
+#include "dispatch/operands.h"
+#include "ops/dense/compose.h"
+
+static int axis_of(int64_t axis, const rk_tensor *tensor) {
+    return (int)(axis < 0 ? axis + tensor->ndim : axis);
+}
+
+static rk_status check(const rki_call *call, rki_spec *spec) {
+    int axis;
+    RKI_TRY(rki_resolve_axis("concat", *(const int64_t *)call->attrs, spec->ndim, &axis));
+    for (int i = 1; i < call->num_inputs; i++) {
+        const rk_tensor *next = call->inputs[i];
+        rki_spec aligned = rki_spec_of(next);
+        aligned.shape[axis] = spec->shape[axis];
+        if (!RKI_SAME_SHAPE(&aligned, spec))
+            return RKI_FAIL(RK_ERROR_VALUE, "concat: shapes %s and %s differ beyond axis %d",
+                            RKI_SHAPE_TEXT(call->inputs[0]), RKI_SHAPE_TEXT(next), axis);
+        if (__builtin_add_overflow(spec->shape[axis], next->shape[axis], &spec->shape[axis]))
+            return RKI_FAIL(RK_ERROR_VALUE, "concat: the result is too large");
+        RKI_TRY(rki_promote("concat", spec->dtype, next->dtype, &spec->dtype));
+    }
+    return RK_OK;
+}
+
+/* The stretch of `whole` that `part` fills, from `start` on. */
+static rk_tensor *stretch_of(rki_scope *scope, const rk_tensor *whole, const rk_tensor *part, int axis, int64_t start) {
+    rki_spec spec = rki_spec_of(whole);
+    spec.shape[axis] = part->shape[axis];
+    return RKI_DO(scope, rki_tensor_view, whole, &spec, whole->strides, start * whole->strides[axis]);
+}
+
+static rk_status run(rki_scope *scope, const rki_call *call, rk_tensor *result) {
+    const int axis = axis_of(*(const int64_t *)call->attrs, result);
+    int64_t start = 0;
+    for (int i = 0; i < call->num_inputs; start += call->inputs[i++]->shape[axis]) {
+        rk_tensor *target = stretch_of(scope, result, call->inputs[i], axis, start);
+        RKI_STEP(scope, rki_copy(target, call->inputs[i]));
+    }
+    return scope->status;
+}
+
+/* Where each input starts on the axis, as a vector on the host. */
+static rk_tensor *make_starts(rki_scope *scope, const rki_call *call, const rki_spec *spec) {
+    (void)spec;
+    const int axis = axis_of(*(const int64_t *)call->attrs, call->inputs[0]);
+    const rki_backend *host = NULL;
+    RKI_STEP(scope, rki_find_backend(call->op->name, RK_CPU, &host));
+    rk_tensor *vector = rki_vector(scope, host, RK_INT64, call->num_inputs);
+    int64_t *starts = rki_data(vector);
+    for (int i = 0; starts && i < call->num_inputs; i++)
+        starts[i] = i == 0 ? 0 : starts[i - 1] + call->inputs[i - 1]->shape[axis];
+    return vector;
+}
+
+enum { DOUT, STARTS, PART };
+
+typedef struct part_attrs {
+    int64_t axis, index;
+} part_attrs;
+
+static rk_tensor *make_part(rki_scope *scope, const rki_call *call, const rki_spec *spec) {
+    (void)spec;
+    const part_attrs *attrs = call->attrs;
+    const int64_t start = ((const int64_t *)call->inputs[STARTS]->data)[attrs->index];
+    return stretch_of(scope, call->inputs[DOUT], call->inputs[PART], axis_of(attrs->axis, call->inputs[DOUT]), start);
+}
+
+/* The starts are found once for all the inputs, so that the whole gradient is linear in their number. */
+static rk_tensor *gradient(rki_scope *scope, const rki_backward *backward, int input) {
+    static const rki_op starts_op = {"concat_starts", .attrs_bytes = sizeof(int64_t), .flags = RKI_ANY_DEVICES,
+                                     .make = make_starts, .traits.shapes_only = RKI_EVERY_INPUT};
+    static const rki_op part_op = {"concat_part",
+                                   .attrs_bytes = sizeof(part_attrs),
+                                   .flags = RKI_ANY_DEVICES,
+                                   .differentiable = RKI_INPUT(DOUT),
+                                   .make = make_part,
+                                   .traits = {.role = RKI_VIEWS, .shapes_only = RKI_INPUT(PART)}};
+    const rki_call *call = &backward->call;
+    const rki_call starts = {
+        .op = &starts_op, .attrs = call->attrs, .inputs = call->inputs, .num_inputs = call->num_inputs};
+    if (!*backward->shared)
+        *backward->shared = RKI_DO(scope, rki_apply, &starts);
+    const part_attrs attrs = {.axis = *(const int64_t *)call->attrs, .index = input};
+    return RKI_EMIT(scope, &part_op, &attrs, backward->dout, *backward->shared, call->inputs[input]);
+}
+
+rk_status rk_concat(rk_tensor *const *tensors, int count, int64_t axis, rk_tensor **result) {
+    static const rki_op op = {"concat",   .attrs_bytes = sizeof axis, .differentiable = RKI_EVERY_INPUT, .check = check,
+                              .run = run, .gradient = gradient,       .traits.role = RKI_COMPUTES};
+    if (count < 1 || !tensors)
+        return RKI_FAIL(RK_ERROR_VALUE, "concat: needs at least one tensor");
+    return rki_apply(&(rki_call){&op, &axis, tensors, count, NULL}, result);
+}
+
+rk_status rki_stack_rows(rk_tensor *const *tensors, int count, bool may_be_padded, rk_tensor **result) {
+    static const int64_t axis = 0;
+    static const rki_op op = {
+        "concat",   .attrs_bytes = sizeof axis, .differentiable = RKI_EVERY_INPUT,         .check = check,
+        .run = run, .gradient = gradient,       .takes_padding = rki_always_takes_padding, .traits.role = RKI_COMPUTES};
+    return may_be_padded ? rki_apply(&(rki_call){&op, &axis, tensors, count, NULL}, result)
+                         : rk_concat(tensors, count, axis, result);
+}

@@ -1,0 +1,248 @@
+/* The ops that change a shape and no value: reshape, transpose, and the like. */
+#include "dispatch/operands.h"
+#include "ops/dense/compose.h"
+
+#include <string.h>
+
+typedef struct axes_attrs {
+    int count;
+    int64_t values[RK_MAX_NDIM];
+} axes_attrs;
+
+static rk_status make_axes(const char *name, int count, const int64_t *values, axes_attrs *attrs) {
+    RKI_TRY(rki_check_ndim(name, count));
+    if (count > 0 && !values)
+        return RKI_FAIL(RK_ERROR_VALUE, "%s: the shape is NULL", name);
+    *attrs = (axes_attrs){.count = count};
+    for (int i = 0; i < count; i++)
+        attrs->values[i] = values[i];
+    return RK_OK;
+}
+
+static rk_tensor *make_alias(rki_scope *scope, const rki_call *call, const rki_spec *spec) {
+    (void)spec;
+    return RKI_DO(scope, rki_tensor_alias, call->inputs[0]);
+}
+
+static rk_tensor *pass_through(rki_scope *scope, const rki_backward *backward, int input) {
+    (void)scope, (void)input;
+    return backward->dout;
+}
+
+/* ---- Reshaping ---- */
+
+static rk_status check_reshape(const rki_call *call, rki_spec *spec) {
+    const axes_attrs *asked = call->attrs;
+    const rk_tensor *x = call->inputs[0];
+    int unknown = -1;
+    spec->ndim = asked->count;
+    for (int axis = 0; axis < asked->count; axis++) {
+        unknown = unknown < 0 && asked->values[axis] == -1 ? axis : unknown;
+        spec->shape[axis] = axis == unknown ? 1 : asked->values[axis];
+    }
+    if (rki_check_spec("reshape", spec) == RK_OK) {
+        const int64_t known = rki_product(spec->shape, 0, spec->ndim);
+        if (unknown < 0 ? known == x->size : known > 0 && x->size % known == 0) {
+            if (unknown >= 0)
+                spec->shape[unknown] = x->size / known;
+            return RK_OK;
+        }
+    }
+    return RKI_FAIL(RK_ERROR_VALUE, "reshape: cannot give a tensor of shape %s the shape %s", RKI_SHAPE_TEXT(x),
+                    rki_shape_text(asked->count, asked->values).text);
+}
+
+/* Axes of length 1 can come and go in a view of any strides. */
+static bool keeps_long_axes(const rk_tensor *x, const rki_spec *spec, int64_t *strides) {
+    int own = 0;
+    for (int axis = 0; axis < spec->ndim; axis++) {
+        strides[axis] = 0;
+        if (spec->shape[axis] == 1)
+            continue;
+        while (own < x->ndim && x->shape[own] == 1)
+            own++;
+        if (own == x->ndim || x->shape[own] != spec->shape[axis])
+            return false;
+        strides[axis] = x->strides[own++];
+    }
+    return true;
+}
+
+static rk_tensor *make_reshaped(rki_scope *scope, const rki_call *call, const rki_spec *spec) {
+    rk_tensor *x = call->inputs[0];
+    int64_t strides[RK_MAX_NDIM];
+    if (!rki_is_contiguous(x) && keeps_long_axes(x, spec, strides))
+        return RKI_DO(scope, rki_tensor_view, x, spec, strides, 0);
+    x = rki_contiguous(scope, x, x->dtype);
+    return RKI_DO(scope, rki_tensor_view, x, spec, NULL, 0);
+}
+
+static rk_tensor *reshape_gradient(rki_scope *scope, const rki_backward *backward, int input) {
+    return rki_reshape_like(scope, backward->dout, backward->call.inputs[input]);
+}
+
+rk_status rk_reshape(rk_tensor *x, int ndim, const int64_t *shape, rk_tensor **result) {
+    static const rki_op op = {"reshape",
+                              .attrs_bytes = sizeof(axes_attrs),
+                              .differentiable = RKI_INPUT(0),
+                              .check = check_reshape,
+                              .make = make_reshaped,
+                              .gradient = reshape_gradient,
+                              .traits.role = RKI_COMPUTES};
+    axes_attrs attrs;
+    RKI_TRY(make_axes(op.name, ndim, shape, &attrs));
+    return rki_apply(RKI_CALL(&op, &attrs, x), result);
+}
+
+rk_status rki_take_second_shape(const rki_call *call, rki_spec *spec) {
+    spec->ndim = call->inputs[1]->ndim;
+    memcpy(spec->shape, call->inputs[1]->shape, sizeof spec->shape);
+    return RK_OK;
+}
+
+rk_tensor *rki_reshape_like(rki_scope *scope, rk_tensor *x, rk_tensor *like) {
+    static const rki_op op = {"reshape_like",
+                              .differentiable = RKI_INPUT(0),
+                              .check = rki_take_second_shape,
+                              .make = make_reshaped,
+                              .gradient = reshape_gradient,
+                              .traits = {.role = RKI_COMPUTES, .shapes_only = RKI_INPUT(1)}};
+    return RKI_EMIT(scope, &op, NULL, x, like);
+}
+
+static rk_status check_merge(const rki_call *call, rki_spec *spec) {
+    const int count = *(const int *)call->attrs;
+    const rk_tensor *x = call->inputs[0];
+    spec->ndim = x->ndim - count + 1;
+    spec->shape[0] = rki_product(x->shape, 0, count);
+    for (int axis = 1; axis < spec->ndim; axis++)
+        spec->shape[axis] = x->shape[axis + count - 1];
+    return RK_OK;
+}
+
+rk_tensor *rki_merge_leading(rki_scope *scope, rk_tensor *x, int count) {
+    static const rki_op op = {
+        "merge_axes",          .attrs_bytes = sizeof count,  .differentiable = RKI_INPUT(0), .check = check_merge,
+        .make = make_reshaped, .gradient = reshape_gradient, .traits.role = RKI_COMPUTES};
+    return count == 1 ? x : RKI_EMIT(scope, &op, &count, x);
+}
+
+/* ---- Transposing ---- */
+
+static rk_tensor *make_transposed(rki_scope *scope, const rki_call *call, const rki_spec *spec) {
+    const axes_attrs *axes = call->attrs;
+    const rk_tensor *x = call->inputs[0];
+    rki_spec transposed = *spec;
+    int64_t strides[RK_MAX_NDIM];
+    for (int axis = 0; axis < x->ndim; axis++) {
+        transposed.shape[axis] = x->shape[axes->values[axis]];
+        strides[axis] = x->strides[axes->values[axis]];
+    }
+    return RKI_DO(scope, rki_tensor_view, x, &transposed, strides, 0);
+}
+
+static rk_tensor *transpose_gradient(rki_scope *scope, const rki_backward *backward, int input) {
+    (void)input;
+    const axes_attrs *axes = backward->call.attrs;
+    int64_t inverse[RK_MAX_NDIM] = {0};
+    for (int axis = 0; axis < axes->count; axis++)
+        inverse[axes->values[axis]] = axis;
+    return RKI_DO(scope, rk_transpose, backward->dout, axes->count, inverse);
+}
+
+rk_status rk_transpose(rk_tensor *x, int num_axes, const int64_t *axes, rk_tensor **result) {
+    static const rki_op op = {"transpose",
+                              .attrs_bytes = sizeof(axes_attrs),
+                              .differentiable = RKI_INPUT(0),
+                              .make = make_transposed,
+                              .gradient = transpose_gradient,
+                              .traits.role = RKI_VIEWS};
+    RKI_TRY(rki_require(op.name, x));
+    if (axes && num_axes != x->ndim)
+        return RKI_FAIL(RK_ERROR_VALUE, "transpose: %d axes were given for rank %d", num_axes, x->ndim);
+    axes_attrs attrs = {.count = x->ndim};
+    unsigned seen = 0;
+    for (int i = 0, axis; i < x->ndim; i++) {
+        RKI_TRY(rki_resolve_axis(op.name, axes ? axes[i] : -1 - i, x->ndim, &axis));
+        if (seen >> axis & 1)
+            return RKI_FAIL(RK_ERROR_VALUE, "transpose: axis %d is repeated", axis);
+        seen |= 1u << axis;
+        attrs.values[i] = axis;
+    }
+    return rki_apply(RKI_CALL(&op, &attrs, x), result);
+}
+
+/* ---- Broadcasting ---- */
+
+static rk_tensor *make_broadcast(rki_scope *scope, const rki_call *call, const rki_spec *spec) {
+    int64_t strides[RK_MAX_NDIM];
+    rki_broadcast_strides(call->inputs[0], spec->ndim, strides);
+    return RKI_DO(scope, rki_tensor_view, call->inputs[0], spec, strides, 0);
+}
+
+rk_tensor *rki_broadcast_gradient(rki_scope *scope, const rki_backward *backward, int input) {
+    return rki_sum_like(scope, backward->dout, backward->call.inputs[input]);
+}
+
+rk_tensor *rki_broadcast_like(rki_scope *scope, rk_tensor *x, rk_tensor *like) {
+    static const rki_op op = {"broadcast_like",
+                              .differentiable = RKI_INPUT(0),
+                              .check = rki_take_second_shape,
+                              .make = make_broadcast,
+                              .gradient = rki_broadcast_gradient,
+                              .traits = {.role = RKI_VIEWS, .shapes_only = RKI_INPUT(1)}};
+    return RKI_EMIT(scope, &op, NULL, x, like);
+}
+
+/* ---- The same shape ---- */
+
+static rk_tensor *make_detached(rki_scope *scope, const rki_call *call, const rki_spec *spec) {
+    (void)spec;
+    return RKI_DO(scope, rki_tensor_detach, call->inputs[0]);
+}
+
+rk_status rk_stop_gradient(rk_tensor *x, rk_tensor **result) {
+    static const rki_op op = {"stop_gradient", .make = make_detached, .traits.role = RKI_VIEWS};
+    return rki_apply(RKI_CALL(&op, NULL, x), result);
+}
+
+static rk_tensor *make_outline(rki_scope *scope, const rki_call *call, const rki_spec *spec) {
+    (void)call;
+    return RKI_DO(scope, rki_new_outline, "outline", spec->backend->device, spec->ndim, spec->shape);
+}
+
+rk_tensor *rki_outline(rki_scope *scope, rk_tensor *x) {
+    static const rki_op op = {"outline", .make = make_outline,
+                              .traits = {.role = RKI_OUTLINES, .shapes_only = RKI_INPUT(0)}};
+    return RKI_EMIT(scope, &op, NULL, x);
+}
+
+static rk_tensor *make_owned(rki_scope *scope, const rki_call *call, const rki_spec *spec) {
+    rk_tensor *x = call->inputs[0];
+    const bool is_private =
+        x->references == 1 && x->storage->references == 1 && x->storage->block.data && !x->read_only;
+    return is_private && rki_is_contiguous(x) ? make_alias(scope, call, spec) : rki_copy_of(scope, x, x->dtype);
+}
+
+rk_status rki_own(rk_tensor *x, rk_tensor **result) {
+    static const rki_op op = {"own",
+                              .differentiable = RKI_INPUT(0),
+                              .make = make_owned,
+                              .gradient = pass_through,
+                              .takes_padding = rki_always_takes_padding,
+                              .traits.role = RKI_OWNS};
+    return rki_apply(RKI_CALL(&op, NULL, x), result);
+}
+
+static rk_status check_same_shape(const rki_call *call, rki_spec *spec) {
+    if (!RKI_SAME_SHAPE(spec, call->inputs[1]))
+        return RKI_FAIL(RK_ERROR_VALUE, "%s: %s and %s", *(const char *const *)call->attrs, RKI_SHAPE_TEXT(spec),
+                        RKI_SHAPE_TEXT(call->inputs[1]));
+    return RK_OK;
+}
+
+rk_status rki_check_same_shape(const char *problem, rk_tensor *a, rk_tensor *b) {
+    static const rki_op op = {"check_same_shape", .attrs_bytes = sizeof problem,
+                              .flags = RKI_NO_RESULT | RKI_ANY_DEVICES, .check = check_same_shape};
+    return rki_apply(RKI_CALL(&op, &problem, a, b), NULL);
+}

@@ -1,0 +1,444 @@
+/* embedding_bag, and its backward pass. */
+#include "ops/index/tables.h"
+
+#include <inttypes.h>
+
+/* The ops of the backward pass take the same inputs, so that they cut the ids into the same bags. */
+enum { TABLE, IDS, OFFSETS, WEIGHTS, DOUT, ARGMAX };
+#define OPTIONAL (RKI_INPUT(OFFSETS) | RKI_INPUT(WEIGHTS))
+#define NAME "embedding_bag"
+
+typedef struct bag_attrs {
+    rki_indexing indexing;
+    rk_bag_mode mode;
+    rk_dtype dtype;
+    rk_quantization quantization;
+} bag_attrs;
+
+static bool divides(rk_bag_mode mode) {
+    return mode == RK_BAG_MEAN || mode == RK_BAG_SQRTN;
+}
+
+static int64_t count_bags(const rki_call *call) {
+    return call->inputs[OFFSETS] ? call->inputs[OFFSETS]->size - 1 : call->inputs[IDS]->shape[0];
+}
+
+/* The dtype that the table's rows have when they are reduced. */
+static rk_dtype term_dtype(const bag_attrs *attrs, const rk_tensor *table) {
+    const rk_dtype stored = rki_value_dtype(table, attrs->quantization);
+    return rki_is_read_as_floats(stored, attrs->dtype) ? rki_accumulator(attrs->dtype) : stored;
+}
+
+/* ---- Checks ---- */
+
+static rk_status check_offsets(const rk_tensor *ids, const rk_tensor *offsets) {
+    if (ids->ndim != (offsets ? 1 : 2))
+        return RKI_FAIL(RK_ERROR_VALUE,
+                        NAME ": ids must be 1-D with offsets or 2-D without, but have shape %s %s offsets",
+                        RKI_SHAPE_TEXT(ids), offsets ? "with" : "without");
+    if (offsets && !rki_is_integer(offsets->dtype))
+        return RKI_FAIL(RK_ERROR_TYPE, NAME ": offsets must be integers, not %s", rk_dtype_name(offsets->dtype));
+    if (offsets && (offsets->ndim != 1 || offsets->size == 0))
+        return RKI_FAIL(RK_ERROR_VALUE, NAME ": offsets must be 1-D and one longer than the bags, but have shape %s",
+                        RKI_SHAPE_TEXT(offsets));
+    return RK_OK;
+}
+
+static rk_status check_weights(const bag_attrs *attrs, const rk_tensor *table, const rk_tensor *ids,
+                               const rk_tensor *weights) {
+    const rk_dtype stored = rki_value_dtype(table, attrs->quantization), dtype = term_dtype(attrs, table);
+    if (attrs->mode == RK_BAG_MAX)
+        return RKI_FAIL(RK_ERROR_VALUE, NAME ": mode \"max\" takes no weights");
+    const bool fits = weights->dtype == stored || (weights->dtype == RK_FLOAT32 && rki_is_float(dtype)) ||
+                      (dtype != stored && weights->dtype == attrs->dtype);
+    if (!fits)
+        return RKI_FAIL(RK_ERROR_TYPE, NAME ": weights are %s, but a %s table needs its own dtype%s",
+                        rk_dtype_name(weights->dtype), rk_dtype_name(stored),
+                        rki_is_float(dtype) && stored != RK_FLOAT32 ? " or float32" : "");
+    if (!RKI_SAME_SHAPE(weights, ids))
+        return RKI_FAIL(RK_ERROR_VALUE, NAME ": weights have shape %s, but ids have %s", RKI_SHAPE_TEXT(weights),
+                        RKI_SHAPE_TEXT(ids));
+    return RK_OK;
+}
+
+static rk_status check(const rki_call *call, rki_spec *spec) {
+    const bag_attrs *attrs = call->attrs;
+    const rk_tensor *table = call->inputs[TABLE], *ids = call->inputs[IDS];
+    if ((unsigned)attrs->mode > RK_BAG_MAX)
+        return RKI_FAIL(RK_ERROR_VALUE, NAME ": %d is not a mode", (int)attrs->mode);
+    if (table->ndim == 0)
+        return RKI_FAIL(RK_ERROR_VALUE, NAME ": the table is 0-d, so it has no rows");
+    const rk_dtype dtype = rki_value_dtype(table, attrs->quantization);
+    if (rki_is_quantized(attrs->quantization)) {
+        RKI_TRY(rki_check_quantized(NAME, table, attrs->quantization));
+        spec->shape[1] = attrs->quantization.width;
+    }
+    RKI_TRY(rki_lookup_dtype(NAME, dtype, attrs->dtype, &spec->dtype));
+    if (divides(attrs->mode) && !rki_is_float(spec->dtype))
+        return RKI_FAIL(RK_ERROR_TYPE, NAME ": mode \"%s\" needs a float table, not %s, or a float dtype to read it as",
+                        attrs->mode == RK_BAG_MEAN ? "mean" : "sqrtn", rk_dtype_name(dtype));
+    RKI_TRY(rki_check_ids(&attrs->indexing, ids));
+    RKI_TRY(check_offsets(ids, call->inputs[OFFSETS]));
+    if (call->inputs[WEIGHTS])
+        RKI_TRY(check_weights(attrs, table, ids, call->inputs[WEIGHTS]));
+    spec->shape[0] = count_bags(call);
+    return RK_OK;
+}
+
+static rk_status explain_offsets(const rki_check *check, int64_t fault) {
+    int64_t value;
+    RKI_TRY(rki_download(check->tensor->backend, &value, (int64_t *)check->tensor->data + fault, sizeof value));
+    return RKI_FAIL(RK_ERROR_VALUE,
+                    NAME ": offsets[%" PRId64 "] is %" PRId64
+                         ", but offsets must start at 0, never decrease, and end at the number of ids, %" PRId64,
+                    fault, value, check->limit);
+}
+
+/* ---- Running ---- */
+
+/* The offsets are copied before they are checked, since another thread may be changing them. */
+static rk_status cut_into_bags(rki_scope *scope, const rki_call *call, rki_lists *lists) {
+    rk_tensor *offsets = call->inputs[OFFSETS];
+    *lists = (rki_lists){count_bags(call), call->inputs[IDS]->size, NULL, NULL};
+    if (!offsets)
+        return RK_OK;
+    const rki_check check = {rki_copy_of(scope, offsets, RK_INT64), lists->num_terms, .explain = explain_offsets};
+    int64_t fault = -1;
+    int ticket;
+    RKI_TRY(scope->status);
+    lists->starts = rki_data(check.tensor);
+    RKI_TRY(rki_queue_check(&check, &ticket));
+    RKI_TRY(offsets->backend->check_lists(lists, ticket, &fault));
+    return fault < 0 ? RK_OK : explain_offsets(&check, fault);
+}
+
+/* Replaces the table by the distinct rows that the ids name, converted, and the ids by their places among those. */
+static rk_status convert_rows(rki_scope *scope, rk_dtype dtype, rki_table_read *read) {
+    static const rki_indexing into_converted = {.name = NAME, .noun = "ids", .rule.bounds = RK_BOUNDS_SKIP};
+    rk_tensor *rows = rki_resolved(scope, &read->reader), *inverse = NULL;
+    rk_tensor *distinct = RKI_DO(scope, rk_unique, rows, &(rk_unique_options){.inverse = &inverse});
+    rk_tensor *places = RKI_DO(scope, rk_where, rki_against_zero(scope, RK_LESS, rows), rows, inverse);
+    rk_tensor_release(inverse);
+    read->table = rki_as(scope, rki_take(scope, read->table, distinct), dtype);
+    RKI_TRY(scope->status);
+    return rki_open_ids(scope, &into_converted, places, 0, read->table->shape[0], &read->reader);
+}
+
+/* The bags as lists of rows of `dtype`, for a `read` that lacks only its reader. */
+static rk_status find_terms(rki_scope *scope, const rki_call *call, rk_dtype dtype, rki_table_read *read,
+                            rki_terms *terms) {
+    const bag_attrs *attrs = call->attrs;
+    *terms = (rki_terms){0};
+    RKI_TRY(cut_into_bags(scope, call, &terms->lists));
+    RKI_TRY(rki_open_ids(scope, &attrs->indexing, call->inputs[IDS], 0, read->table->shape[0], &read->reader));
+    if (dtype != rki_value_dtype(read->table, read->quantization))
+        RKI_TRY(convert_rows(scope, dtype, read));
+    return rki_find_terms(scope, read, terms);
+}
+
+/* A count is a sum of ones, so every divisor is a sum by bag of one column. */
+static rk_tensor *find_divisors(rki_scope *scope, const rki_call *call, const rki_terms *terms) {
+    const rk_bag_mode mode = ((const bag_attrs *)call->attrs)->mode;
+    const rki_backend *backend = call->inputs[TABLE]->backend;
+    const rk_dtype type = rki_accumulator(terms->source.dtype);
+    rk_tensor *sums = rki_vector(scope, backend, type, terms->lists.count);
+    rki_reduce_rows_job job = {
+        .terms = {terms->lists, rki_matrix((void *)terms->weights, type, terms->lists.num_terms, 1)},
+        .target = rki_matrix(rki_data(sums), type, terms->lists.count, 1)};
+    if (!terms->weights) {
+        rk_tensor *one = rki_vector(scope, backend, type, 1), *value = RKI_DO(scope, rk_scalar, 1, type);
+        RKI_STEP(scope, rki_copy(one, value));
+        job.terms.source.data = rki_data(one);
+        job.terms.source.row_stride = 0;
+    }
+    job.terms.weights = mode == RK_BAG_SQRTN ? terms->weights : NULL;
+    RKI_STEP(scope, rki_reduce_rows(scope, backend, &job));
+    return mode == RK_BAG_SQRTN ? rki_unary(scope, RK_SQRT, sums) : sums;
+}
+
+static rk_status run(rki_scope *scope, const rki_call *call, rk_tensor *result) {
+    const bag_attrs *attrs = call->attrs;
+    rki_reduce_rows_job job = {.fold = attrs->mode == RK_BAG_MAX ? RKI_FOLD_MAX : RKI_FOLD_SUM};
+    rki_table_read read = {.table = call->inputs[TABLE],
+                           .quantization = attrs->quantization,
+                           .weights = call->inputs[WEIGHTS],
+                           .may_defer = result != call->out};
+    RKI_TRY(find_terms(scope, call, term_dtype(attrs, read.table), &read, &job.terms));
+    if (divides(attrs->mode))
+        job.divisors = rki_data(find_divisors(scope, call, &job.terms));
+    rki_as_slab(result, 0, 1, &job.target);
+    RKI_TRY(scope->status);
+    return rki_explain_ids(&read.reader, rki_reduce_rows(scope, result->backend, &job));
+}
+
+/* ---- The ops of the backward pass ---- */
+
+/* The bag that each id is in. */
+static rk_tensor *make_labels(rki_scope *scope, const rki_call *call, const rki_spec *spec) {
+    rki_lists lists;
+    RKI_STEP(scope, cut_into_bags(scope, call, &lists));
+    rk_tensor *labels = rki_vector(scope, spec->backend, RK_INT64, call->inputs[IDS]->size);
+    RKI_STEP(scope, spec->backend->label_terms(&lists, rki_data(labels)));
+    return labels;
+}
+
+/* The divisors depend on no element of the table, so one without columns stands for it. */
+static rk_tensor *make_divisors(rki_scope *scope, const rki_call *call, const rki_spec *spec) {
+    const rk_dtype dtype = term_dtype(call->attrs, call->inputs[TABLE]);
+    const rki_spec no_columns = {.backend = spec->backend, .dtype = dtype, .ndim = 2, .shape = {spec->shape[0], 0}};
+    rki_table_read read = {.table = RKI_DO(scope, rki_tensor_new, NAME, &no_columns), .weights = call->inputs[WEIGHTS]};
+    rki_terms terms;
+    RKI_STEP(scope, find_terms(scope, call, dtype, &read, &terms));
+    return scope->status ? NULL : find_divisors(scope, call, &terms);
+}
+
+static rk_status check_argmax(const rki_call *call, rki_spec *spec) {
+    if (rki_is_quantized(((const bag_attrs *)call->attrs)->quantization))
+        return RKI_FAIL(RK_ERROR_VALUE, NAME ": a quantised table has no gradient, and so no argmax");
+    RKI_TRY(check(call, spec));
+    if (call->inputs[IDS]->size - 1 > INT32_MAX)
+        return RKI_FAIL(RK_ERROR_VALUE, NAME ": the gradient of mode \"max\" takes at most 2^31 ids, not %" PRId64,
+                        call->inputs[IDS]->size);
+    spec->dtype = RK_INT32;
+    return RK_OK;
+}
+
+static rk_status run_argmax(rki_scope *scope, const rki_call *call, rk_tensor *result) {
+    rki_table_read read = {.table = call->inputs[TABLE]};
+    const rk_dtype dtype = term_dtype(call->attrs, read.table);
+    const bool is_too_narrow = rki_itemsize(rki_accumulator(dtype)) < rki_itemsize(RK_INT32);
+    rki_find_winners_job job = {.winners = rki_data(result)};
+    RKI_TRY(find_terms(scope, call, is_too_narrow ? RK_INT32 : dtype, &read, &job.terms));
+    job.positions = read.positions;
+    return result->backend->find_winners(&job);
+}
+
+/* A row for each id: its bag's gradient in the columns where it gave the maximum, and zero in the others. */
+static rk_tensor *make_max_shares(rki_scope *scope, const rki_call *call, const rki_spec *spec) {
+    rki_spec shares_spec = rki_spec_of(call->inputs[DOUT]);
+    shares_spec.shape[0] = call->inputs[IDS]->size;
+    rk_tensor *shares = RKI_DO(scope, rki_tensor_new, NAME, &shares_spec);
+    rki_route_to_winners_job job = {.winners = rki_data(rki_contiguous(scope, call->inputs[ARGMAX], RK_INT32)),
+                                    .out = rki_data(shares)};
+    RKI_STEP(scope, cut_into_bags(scope, call, &job.lists));
+    rki_with_slab(scope, call->inputs[DOUT], 0, 1, &job.dout);
+    RKI_STEP(scope, spec->backend->route_to_winners(&job));
+    return shares;
+}
+
+static const rki_op labels_op = {"bag_labels", .optional = OPTIONAL, .make = make_labels,
+                                 .traits.shapes_only = RKI_INPUT(TABLE) | RKI_INPUT(IDS)};
+static const rki_op divisors_op = {"bag_divisors",        .attrs_bytes = sizeof(bag_attrs),
+                                   .optional = OPTIONAL,  .differentiable = RKI_INPUT(WEIGHTS),
+                                   .make = make_divisors, .traits.shapes_only = RKI_INPUT(TABLE)};
+static const rki_op argmax_op = {"bag_argmax", .attrs_bytes = sizeof(bag_attrs), .optional = OPTIONAL,
+                                 .check = check_argmax, .run = run_argmax};
+static const rki_op max_shares_op = {"bag_max_shares", .optional = OPTIONAL, .differentiable = RKI_INPUT(DOUT),
+                                     .make = make_max_shares, .traits.shapes_only = RKI_INPUT(TABLE) | RKI_INPUT(IDS)};
+static const rki_op bag_op;
+
+/* ---- Gradients ---- */
+
+typedef struct bag_backward {
+    const bag_attrs *attrs;
+    rk_tensor *table, *ids, *offsets, *weights, *labels, *divisors;
+    rk_dtype type;     /* the accumulator type */
+    unsigned row_axes; /* all but the first, as a mask */
+    rk_tensor *dsum;   /* the gradient of each bag's sum, before any division */
+} bag_backward;
+
+static rk_tensor *divide_or_zero(rki_scope *scope, rk_tensor *x, rk_tensor *divisors) {
+    return rki_except_where(scope, rki_against_zero(scope, RK_EQUAL, divisors),
+                            rki_binary(scope, RK_DIVIDE, x, divisors));
+}
+
+/* Completes a `b` that has the forward call's attributes and inputs, for any mode but the maximum. */
+static void start_backward(rki_scope *scope, bag_backward *b, rk_tensor *dout) {
+    b->type = rki_accumulator(term_dtype(b->attrs, b->table));
+    b->row_axes = (1u << b->table->ndim) - 2;
+    b->dsum = rki_as(scope, dout, b->type);
+    if (divides(b->attrs->mode)) {
+        b->divisors = RKI_EMIT(scope, &divisors_op, b->attrs, b->table, b->ids, b->offsets, b->weights);
+        b->dsum = divide_or_zero(scope, b->dsum, rki_insert_axes(scope, b->divisors, b->row_axes));
+    }
+    b->labels = RKI_EMIT(scope, &labels_op, NULL, b->table, b->ids, b->offsets);
+}
+
+/* A weight scales its row and, in the modes that divide, also moves its bag's divisor. */
+static rk_tensor *weights_gradient(rki_scope *scope, bag_backward *b, rk_tensor *dout) {
+    start_backward(scope, b, dout);
+    rk_tensor *rows = rki_resolve(scope, &b->attrs->indexing, b->ids, b->table);
+    const rk_embedding_lookup_options options = {.bounds = RK_BOUNDS_SKIP, .quantization = b->attrs->quantization};
+    rk_tensor *values = rki_is_quantized(options.quantization)
+                            ? RKI_DO(scope, rk_embedding_lookup, b->table, rows, &options)
+                            : rki_take(scope, b->table, rows);
+    rk_tensor *products = rki_times(scope, rki_take(scope, b->dsum, b->labels), values);
+    rk_tensor *dweights = rki_sum_axes(scope, products, b->row_axes);
+    if (b->divisors) {
+        const bag_attrs unrounded = {b->attrs->indexing, b->attrs->mode, b->type, b->attrs->quantization};
+        rk_tensor *bags = RKI_EMIT(scope, &bag_op, &unrounded, b->table, b->ids, b->offsets, b->weights);
+        rk_tensor *pull = rki_sum_axes(scope, rki_times(scope, b->dsum, bags), b->row_axes);
+        if (b->attrs->mode == RK_BAG_SQRTN)
+            pull = rki_times(scope, rki_take(scope, divide_or_zero(scope, pull, b->divisors), b->labels),
+                             rki_merge_leading(scope, b->weights, b->ids->ndim));
+        else
+            pull = rki_take(scope, pull, b->labels);
+        dweights = rki_minus(scope, dweights, pull);
+    }
+    return rki_reshape_like(scope, rki_except_where(scope, rki_against_zero(scope, RK_LESS, rows), dweights),
+                            b->weights);
+}
+
+static uint32_t saves(const rki_call *call, int input) {
+    const bool needs_table = input == WEIGHTS || ((const bag_attrs *)call->attrs)->mode == RK_BAG_MAX;
+    return RKI_INPUT(WEIGHTS) | (needs_table ? RKI_INPUT(TABLE) : 0);
+}
+
+/* It reads no element of the table. `argmax` is for a max bag alone. */
+static rk_tensor *table_gradient(rki_scope *scope, bag_backward *b, rk_tensor *dout, rk_tensor *argmax) {
+    if (b->attrs->mode == RK_BAG_MAX) {
+        rk_tensor *wide = rki_as(scope, dout, rki_accumulator(b->table->dtype));
+        rk_tensor *shares = RKI_EMIT(scope, &max_shares_op, NULL, b->table, b->ids, b->offsets, NULL, wide, argmax);
+        return rki_sum_by_id(scope, &b->attrs->indexing, b->ids, b->table, shares, NULL, NULL);
+    }
+    start_backward(scope, b, dout);
+    return rki_sum_by_id(scope, &b->attrs->indexing, b->ids, b->table, b->dsum, b->labels, b->weights);
+}
+
+static rk_tensor *gradient(rki_scope *scope, const rki_backward *backward, int input) {
+    const bag_attrs *attrs = backward->call.attrs;
+    const bool needs_values = saves(&backward->call, input) & RKI_INPUT(TABLE);
+    bag_backward b = {.attrs = attrs,
+                      .table = needs_values ? rki_saved(scope, backward, TABLE) : backward->call.inputs[TABLE],
+                      .ids = rki_saved(scope, backward, IDS),
+                      .offsets = rki_saved(scope, backward, OFFSETS),
+                      .weights = rki_saved(scope, backward, WEIGHTS)};
+    if (input == TABLE && rki_is_quantized(attrs->quantization))
+        return rki_refuse_quantized_gradient(scope, backward, input);
+    if (input == TABLE)
+        RKI_STEP(scope, rki_check_table_gradient(NAME, backward->call.inputs[TABLE]->dtype, attrs->dtype));
+    if (scope->status)
+        return NULL;
+    if (input == WEIGHTS)
+        return weights_gradient(scope, &b, backward->dout);
+    rk_tensor *argmax =
+        attrs->mode == RK_BAG_MAX ? RKI_EMIT(scope, &argmax_op, attrs, b.table, b.ids, b.offsets, NULL) : NULL;
+    return table_gradient(scope, &b, backward->dout, argmax);
+}
+
+static const rki_op bag_op = {NAME,
+                              .attrs_bytes = sizeof(bag_attrs),
+                              .optional = OPTIONAL,
+                              .differentiable = RKI_INPUT(TABLE) | RKI_INPUT(WEIGHTS),
+                              .check = check,
+                              .run = run,
+                              .gradient = gradient,
+                              .saves = saves,
+                              .traits.role = RKI_LOOKS_UP};
+
+/* ---- The public functions ---- */
+
+/* Replaces NULL options by the defaults. */
+static rk_status read_options(const rk_embedding_bag_options **given, bag_attrs *attrs) {
+    static const rk_embedding_bag_options defaults;
+    const rk_embedding_bag_options *options = *given = *given ? *given : &defaults;
+    const rki_id_rule rule = {options->bounds, options->has_padding_id, options->padding_id, 0};
+    *attrs = (bag_attrs){{NAME, "ids", .rule = rule}, options->mode, options->dtype, options->quantization};
+    return RKI_CHECK_RESERVED(NAME, options);
+}
+
+rk_status rk_embedding_bag(rk_tensor *table, rk_tensor *ids, rk_tensor *offsets,
+                           const rk_embedding_bag_options *options, rk_tensor **result) {
+    bag_attrs attrs;
+    RKI_TRY(read_options(&options, &attrs));
+    rk_tensor *const inputs[] = {table, ids, offsets, options->weights};
+    return rki_apply_with_ids(&(rki_call){&bag_op, &attrs, inputs, RKI_COUNT(inputs), options->out},
+                              RKI_INPUT(IDS) | RKI_INPUT(OFFSETS), result);
+}
+
+static rk_status read_backward_options(const rk_embedding_bag_options **options, bag_attrs *attrs, rk_tensor **result) {
+    RKI_TRY(read_options(options, attrs));
+    if ((*options)->out || !result)
+        return RKI_FAIL(RK_ERROR_VALUE, NAME ": the backward pass needs a result pointer, and takes no out");
+    return RK_OK;
+}
+
+rk_status rk_embedding_bag_argmax(rk_tensor *table, rk_tensor *ids, rk_tensor *offsets,
+                                  const rk_embedding_bag_options *options, rk_tensor **result) {
+    bag_attrs attrs;
+    RKI_TRY(read_backward_options(&options, &attrs, result));
+    attrs.mode = RK_BAG_MAX;
+    return rki_apply_with_ids(RKI_CALL(&argmax_op, &attrs, table, ids, offsets, options->weights),
+                              RKI_INPUT(IDS) | RKI_INPUT(OFFSETS), result);
+}
+
+/* Refuses what the forward call would, and a dout or an argmax that cannot belong to its result. */
+static rk_status check_backward(const rki_call *call, rki_spec *spec) {
+    const rk_tensor *dout = call->inputs[DOUT], *argmax = call->inputs[ARGMAX];
+    RKI_TRY(check(call, spec));
+    if (!RKI_SAME_SHAPE(dout, spec))
+        return RKI_FAIL(RK_ERROR_VALUE, NAME ": dout has shape %s, but the bags have %s", RKI_SHAPE_TEXT(dout),
+                        RKI_SHAPE_TEXT(spec));
+    if ((((const bag_attrs *)call->attrs)->mode == RK_BAG_MAX) != (argmax != NULL))
+        return RKI_FAIL(RK_ERROR_VALUE, NAME ": the gradient of mode \"max\", and of no other, needs an argmax");
+    if (argmax && argmax->dtype != RK_INT32)
+        return RKI_FAIL(RK_ERROR_TYPE, NAME ": argmax must be int32, not %s", rk_dtype_name(argmax->dtype));
+    if (argmax && !RKI_SAME_SHAPE(argmax, spec))
+        return RKI_FAIL(RK_ERROR_VALUE, NAME ": argmax has shape %s, but the bags have %s", RKI_SHAPE_TEXT(argmax),
+                        RKI_SHAPE_TEXT(spec));
+    return RK_OK;
+}
+
+static rk_tensor *beside(rki_scope *scope, rk_tensor *ids, const rk_tensor *table) {
+    const bool moves = ids && table && table->backend->queue && !ids->backend->queue;
+    return moves ? RKI_DO(scope, rk_to_device, ids, table->backend->device) : ids;
+}
+
+/* Brings host ids and offsets to the table's device, and checks the whole call. */
+static bool accept_backward(rki_scope *scope, bag_backward *b, rk_tensor *dout, rk_tensor *argmax) {
+    static const rki_op op = {"embedding_bag_backward", .attrs_bytes = sizeof(bag_attrs), .flags = RKI_NO_RESULT,
+                              .optional = OPTIONAL | RKI_INPUT(ARGMAX), .check = check_backward};
+    b->ids = beside(scope, b->ids, b->table);
+    b->offsets = beside(scope, b->offsets, b->table);
+    RKI_STEP(scope, rki_apply(RKI_CALL(&op, b->attrs, b->table, b->ids, b->offsets, b->weights, dout, argmax), NULL));
+    return scope->status == RK_OK;
+}
+
+/* A tensor without elements that has the shape of the table, given its number of rows and the gradient of its bags. */
+static rk_tensor *make_table_outline(rki_scope *scope, const rki_call *call, const rki_spec *spec) {
+    rki_spec table = *spec;
+    table.shape[0] = *(const int64_t *)call->attrs;
+    return RKI_DO(scope, rki_tensor_hollow, NAME, &table);
+}
+
+rk_status rk_embedding_bag_backward(rk_tensor *dout, int64_t num_rows, rk_tensor *ids, rk_tensor *offsets,
+                                    rk_tensor *argmax, const rk_embedding_bag_options *options, rk_tensor **result) {
+    static const rki_op outline_op = {"bag_table_outline", .attrs_bytes = sizeof num_rows, .make = make_table_outline,
+                                      .traits.shapes_only = RKI_INPUT(0)};
+    bag_attrs attrs;
+    RKI_TRY(read_backward_options(&options, &attrs, result));
+    if (rki_is_quantized(attrs.quantization))
+        return RKI_FAIL(RK_ERROR_VALUE, NAME ": a quantised table has no gradient");
+    attrs.dtype = RK_DTYPE_DEFAULT;
+    rki_scope scope;
+    rki_scope_open(&scope);
+    bag_backward b = {
+        .attrs = &attrs, .table = RKI_EMIT(&scope, &outline_op, &num_rows, dout), .ids = ids, .offsets = offsets};
+    /* The weights may have the dtype of a table that is narrower than dout. */
+    b.weights = options->weights && b.table ? rki_as(&scope, options->weights, rki_accumulator(b.table->dtype)) : NULL;
+    rk_tensor *rows = accept_backward(&scope, &b, dout, argmax) ? table_gradient(&scope, &b, dout, argmax) : NULL;
+    return rki_scope_return(&scope, rows, result);
+}
+
+rk_status rk_embedding_bag_weights_backward(rk_tensor *dout, rk_tensor *table, rk_tensor *ids, rk_tensor *offsets,
+                                            const rk_embedding_bag_options *options, rk_tensor **result) {
+    bag_attrs attrs;
+    RKI_TRY(read_backward_options(&options, &attrs, result));
+    if (!options->weights)
+        return RKI_FAIL(RK_ERROR_VALUE, NAME ": the gradient of the weights needs the weights");
+    rki_scope scope;
+    rki_scope_open(&scope);
+    bag_backward b = {.attrs = &attrs, .table = table, .ids = ids, .offsets = offsets, .weights = options->weights};
+    rk_tensor *wide = accept_backward(&scope, &b, dout, NULL) ? weights_gradient(&scope, &b, dout) : NULL;
+    return rki_scope_return(&scope, rki_as(&scope, wide, options->weights->dtype), result);
+}

@@ -1,0 +1,149 @@
+#include "ops/index/ids.h"
+
+#include "core/number.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+
+rk_status rki_check_bounds(const char *name, rk_bounds bounds) {
+    if ((unsigned)bounds > RK_BOUNDS_CLIP)
+        return RKI_FAIL(RK_ERROR_VALUE, "%s: %d is not a value of bounds", name, (int)bounds);
+    return RK_OK;
+}
+
+rk_status rki_check_ids(const rki_indexing *indexing, const rk_tensor *ids) {
+    if (!rki_is_integer(ids->dtype))
+        return RKI_FAIL(RK_ERROR_TYPE, "%s: %s must be integers, not %s", indexing->name, indexing->noun,
+                        rk_dtype_name(ids->dtype));
+    return rki_check_bounds(indexing->name, indexing->rule.bounds);
+}
+
+rk_status rki_lookup_dtype(const char *name, rk_dtype stored, rk_dtype asked, rk_dtype *result) {
+    *result = asked == RK_DTYPE_DEFAULT ? stored : asked;
+    RKI_TRY(rki_check_dtype(name, *result));
+    if (*result != stored && !rki_is_float(*result))
+        return RKI_FAIL(RK_ERROR_TYPE, "%s: dtype converts to float types only, not from %s to %s", name,
+                        rk_dtype_name(stored), rk_dtype_name(*result));
+    return RK_OK;
+}
+
+rk_status rki_check_table_gradient(const char *name, rk_dtype stored, rk_dtype asked) {
+    if (rki_is_read_as_floats(stored, asked))
+        return RKI_FAIL(RK_ERROR_STATE, "%s: a table of %s that is read as %s has no gradient; train a float table",
+                        name, rk_dtype_name(stored), rk_dtype_name(asked));
+    return RK_OK;
+}
+
+rk_status rki_apply_with_ids(const rki_call *call, uint32_t ids, rk_tensor **result) {
+    const rk_tensor *data = call->out ? call->out : call->inputs[0];
+    if (!data || !data->backend->queue)
+        return rki_apply(call, result);
+    rk_tensor *inputs[RKI_MAX_OPERANDS];
+    rki_scope scope;
+    rki_scope_open(&scope);
+    for (int i = 0; i < call->num_inputs; i++) {
+        rk_tensor *input = call->inputs[i];
+        const bool moves = input && rki_has_input(ids, i) && !input->backend->queue;
+        inputs[i] = moves ? RKI_DO(&scope, rk_to_device, input, data->backend->device) : input;
+    }
+    RKI_STEP(&scope, rki_apply(&(rki_call){call->op, call->attrs, inputs, call->num_inputs, call->out}, result));
+    return rki_scope_close(&scope, RK_OK);
+}
+
+static rk_status explain_id(const rki_check *check, int64_t position) {
+    const rk_tensor *ids = check->tensor;
+    const rki_indexing *indexing = &check->indexing;
+    const int64_t size = rki_itemsize(ids->dtype);
+    rki_element element;
+    RKI_TRY(rki_download(ids->backend, &element, ids->data + position * size, (size_t)size));
+    const int64_t id = rki_load_integer(&element, ids->dtype);
+    const int part = indexing->form == RKI_BY_TUPLE ? (int)(position % indexing->depth) : 0;
+    const int64_t limit = indexing->form == RKI_BY_TUPLE ? check->limits[part] : check->limit;
+    const bool is_negative = id < 0 && ids->dtype != RK_UINT64;
+    char offset[64] = "";
+    if (indexing->rule.offset)
+        snprintf(offset, sizeof offset, " once the offset %" PRId64 " is subtracted", indexing->rule.offset);
+    return RKI_FAIL(RK_ERROR_INDEX, "%s: %s%s is %s%" PRIu64 ", outside [%" PRId64 ", %" PRId64 ") for axis %d%s",
+                    indexing->name, indexing->noun, rki_position_text(ids, position).text, is_negative ? "-" : "",
+                    is_negative ? -(uint64_t)id : (uint64_t)id, indexing->rule.bounds == RK_BOUNDS_SIGNED ? -limit : 0,
+                    limit, (int)indexing->axis + part, offset);
+}
+
+rk_status rki_open_tuples(rki_scope *scope, const rki_indexing *indexing, rk_tensor *ids, int axis,
+                          const int64_t *limits, int depth, rki_id_reader *reader) {
+    const rk_bounds bounds = indexing->rule.bounds;
+    int64_t limit = INT64_MAX;
+    for (int part = 0; part < depth; part++)
+        limit = rki_min(limit, limits[part]);
+    reader->check = (rki_check){rki_contiguous(scope, ids, ids->dtype), limit, *indexing, explain_id};
+    reader->check.indexing.axis = axis;
+    for (int part = 0; part < depth; part++)
+        reader->check.limits[part] = limits[part];
+    reader->ids =
+        (rki_ids){rki_data(reader->check.tensor), ids->dtype, ids->size, limit, indexing->rule, &reader->fault};
+    if (ids->backend->queue && ids->size > 0 && bounds != RK_BOUNDS_SKIP && (bounds != RK_BOUNDS_CLIP || limit == 0))
+        RKI_STEP(scope, rki_queue_check(&reader->check, &reader->ids.ticket));
+    return scope->status;
+}
+
+rk_status rki_explain_ids(const rki_id_reader *reader, rk_status status) {
+    return status == RK_ERROR_INDEX ? explain_id(&reader->check, reader->fault) : status;
+}
+
+rk_tensor *rki_resolved(rki_scope *scope, const rki_id_reader *reader) {
+    const rki_backend *backend = reader->check.tensor->backend;
+    rk_tensor *rows = rki_vector(scope, backend, RK_INT64, reader->ids.count);
+    RKI_STEP(scope, rki_explain_ids(reader, backend->resolve_ids(&reader->ids, rki_data(rows))));
+    return scope->status ? NULL : rows;
+}
+
+rk_tensor *rki_permuted(rki_scope *scope, const rk_tensor *values, const int64_t *positions, int64_t count) {
+    if (!values)
+        return NULL;
+    int64_t fault;
+    rk_tensor *permuted = rki_vector(scope, values->backend, values->dtype, count);
+    const rki_copy_rows_job job = {
+        .ids = {positions, RK_INT64, count, values->size, {.bounds = RK_BOUNDS_SKIP}, &fault},
+        .batches = 1,
+        .source = rki_matrix(values->data, values->dtype, values->size, 1),
+        .out = rki_data(permuted)};
+    RKI_STEP(scope, values->backend->copy_rows(&job));
+    return scope->status ? NULL : permuted;
+}
+
+static rk_tensor *make_resolved(rki_scope *scope, const rki_call *call, const rki_spec *spec) {
+    (void)spec;
+    rki_id_reader reader;
+    if (rki_open_ids(scope, call->attrs, call->inputs[0], 0, call->inputs[1]->shape[0], &reader) != RK_OK)
+        return NULL;
+    return rki_resolved(scope, &reader);
+}
+
+rk_tensor *rki_resolve(rki_scope *scope, const rki_indexing *indexing, rk_tensor *ids, rk_tensor *table) {
+    static const rki_op op = {"resolve_ids", .attrs_bytes = sizeof(rki_indexing), .flags = RKI_SHAPED_BY_FIRST,
+                              .make = make_resolved, .traits = {.role = RKI_RESOLVES, .shapes_only = RKI_INPUT(1)}};
+    return RKI_EMIT(scope, &op, indexing, ids, table);
+}
+
+static rk_tensor *make_kept_positions(rki_scope *scope, const rki_call *call, const rki_spec *spec) {
+    const rki_backend *backend = spec->backend;
+    rk_tensor *positions = rki_temporary(scope, call->inputs[0], RK_INT64);
+    if (positions && call->may_pad) {
+        positions->is_padded = true;
+        RKI_STEP(scope, backend->label_terms(&(rki_lists){positions->size, positions->size}, rki_data(positions)));
+        return positions;
+    }
+    const rki_compact_job job = {.lists = {.count = 1, .num_terms = call->inputs[0]->size},
+                                 .rows = rki_data(rki_copy_of(scope, call->inputs[0], RK_INT64)),
+                                 .starts = rki_data(rki_vector(scope, backend, RK_INT64, 2)),
+                                 .positions = rki_data(positions)};
+    rki_spec kept = *spec;
+    RKI_STEP(scope, backend->compact(&job));
+    RKI_STEP(scope, rki_download(backend, &kept.shape[0], job.starts + 1, sizeof(int64_t)));
+    return RKI_DO(scope, rki_tensor_view, positions, &kept, NULL, 0);
+}
+
+rk_tensor *rki_kept_positions(rki_scope *scope, rk_tensor *rows) {
+    static const rki_op op = {"kept_positions", .flags = RKI_SIZED_BY_DATA, .make = make_kept_positions};
+    return RKI_EMIT(scope, &op, NULL, rows);
+}

@@ -1,0 +1,23 @@
+/* What ids name in a tensor, in each of the three forms that a gather and its mirror, a scatter, can take. */
+#ifndef ROWKIT_OPS_PLACES_H
+#define ROWKIT_OPS_PLACES_H
+
+#include "ops/index/ids.h"
+
+/* Checks the ids, the axis and the batch axes, and sets spec's shape to that of a gather. */
+rk_status rki_gather_shape(const rki_indexing *indexing, const rk_tensor *x, const rk_tensor *ids, rki_spec *spec);
+
+/* The `depth` for tuples in `ids`, which may be NULL or unfit. It decides a rank, so a graph is told. */
+int rki_read_depth(const rk_tensor *ids);
+
+/* Every form comes down to rows: those of axes [begin, end) of the tensor, and [begin, end_in_slices) of its slices. It
+ * must not be moved. */
+typedef struct rki_places {
+    rki_id_reader reader;
+    int begin, end, end_in_slices;
+} rki_places;
+
+rk_status rki_open_places(rki_scope *scope, const rki_indexing *indexing, const rk_tensor *x, rk_tensor *ids,
+                          rki_places *places);
+
+#endif

@@ -1,0 +1,164 @@
+/* Row tensors: making them, and their arithmetic, composed from ops on their parts. */
+#include "ops/index/ids.h"
+
+#include <stdlib.h>
+
+#define NAME "RowTensor"
+
+static rk_status check_parts(const rki_call *call, rki_spec *spec) {
+    (void)spec;
+    const rk_tensor *indices = call->inputs[RKI_INDICES], *values = call->inputs[RKI_VALUES];
+    const rk_tensor *outline = call->inputs[RKI_OUTLINE];
+    RKI_TRY(rki_check_ids(&(rki_indexing){.name = NAME, .noun = "indices"}, indices));
+    if (indices->ndim != 1)
+        return RKI_FAIL(RK_ERROR_VALUE, NAME ": indices must be 1-D, but have shape %s", RKI_SHAPE_TEXT(indices));
+    if (outline->ndim == 0)
+        return RKI_FAIL(RK_ERROR_VALUE, NAME ": dense_shape needs at least one axis");
+    rki_spec expected = rki_spec_of(outline);
+    expected.shape[0] = indices->size;
+    if (!RKI_SAME_SHAPE(values, &expected))
+        return RKI_FAIL(
+            RK_ERROR_VALUE, NAME ": values have shape %s, but indices of shape %s and dense_shape %s need %s",
+            RKI_SHAPE_TEXT(values), RKI_SHAPE_TEXT(indices), RKI_SHAPE_TEXT(outline), RKI_SHAPE_TEXT(&expected));
+    return RK_OK;
+}
+
+static const rki_op check_op = {NAME, .flags = RKI_NO_RESULT, .check = check_parts};
+
+static rk_tensor *assemble(rki_scope *scope, rk_tensor *indices, rk_tensor *values, rk_tensor *outline) {
+    rk_tensor *const parts[] = {indices, values, outline};
+    return RKI_DO(scope, rki_tensor_from_parts, parts);
+}
+
+rk_status rk_rows(rk_tensor *indices, rk_tensor *values, int ndim, const int64_t *dense_shape, rk_tensor **result) {
+    RKI_TRY(rki_require_dense(NAME, indices));
+    RKI_TRY(rki_require_dense(NAME, values));
+    rki_scope scope;
+    rki_scope_open(&scope);
+    if (!indices->backend->queue)
+        indices = RKI_DO(&scope, rk_to_device, indices, values->backend->device);
+    rk_tensor *outline = RKI_DO(&scope, rki_new_outline, NAME, values->backend->device, ndim, dense_shape);
+    RKI_STEP(&scope, rki_apply(RKI_CALL(&check_op, NULL, indices, values, outline), NULL));
+    return rki_scope_return(&scope, assemble(&scope, indices, values, outline), result);
+}
+
+bool rk_tensor_is_rows(const rk_tensor *tensor) {
+    return rki_is_rows(tensor);
+}
+
+rk_tensor *rk_rows_indices(const rk_tensor *rows) {
+    return rows->parts[RKI_INDICES];
+}
+
+rk_tensor *rk_rows_values(const rk_tensor *rows) {
+    return rows->parts[RKI_VALUES];
+}
+
+rk_tensor *rki_rows_like(rki_scope *scope, rk_tensor *indices, rk_tensor *values, rk_tensor *like) {
+    return assemble(scope, indices, values, rki_outline(scope, like));
+}
+
+rk_tensor *rki_with_values(rki_scope *scope, rk_tensor *rows, rk_tensor *values) {
+    if (values)
+        RKI_STEP(scope, rki_check_same_device(NAME, rows, values));
+    return assemble(scope, rows->parts[RKI_INDICES], values, rows->parts[RKI_OUTLINE]);
+}
+
+/* An outline has no elements to move. */
+static rk_tensor *make_moved_outline(rki_scope *scope, const rki_call *call, const rki_spec *spec) {
+    return RKI_DO(scope, rki_new_outline, NAME, *(const rk_device *)call->attrs, spec->ndim, spec->shape);
+}
+
+rk_tensor *rki_rows_to_device(rki_scope *scope, rk_tensor *rows, rk_device device) {
+    static const rki_op outline_op = {"outline", .attrs_bytes = sizeof device, .make = make_moved_outline};
+    rk_tensor *indices = RKI_DO(scope, rk_to_device, rows->parts[RKI_INDICES], device);
+    rk_tensor *values = RKI_DO(scope, rk_to_device, rows->parts[RKI_VALUES], device);
+    return assemble(scope, indices, values, RKI_EMIT(scope, &outline_op, &device, rows->parts[RKI_OUTLINE]));
+}
+
+static rk_status require_rows(const char *name, const rk_tensor *rows) {
+    RKI_TRY(rki_require(name, rows));
+    return rki_is_rows(rows) ? RK_OK : RKI_FAIL(RK_ERROR_TYPE, "%s: needs a RowTensor, not a dense tensor", name);
+}
+
+rk_status rk_rows_coalesce(rk_tensor *rows, rk_tensor **result) {
+    static const rki_indexing indexing = {.name = "coalesce", .noun = "indices"};
+    RKI_TRY(require_rows(indexing.name, rows));
+    rk_tensor *const *parts = rows->parts;
+    rki_scope scope;
+    rki_scope_open(&scope);
+    rk_tensor *sums =
+        rki_sum_by_id(&scope, &indexing, parts[RKI_INDICES], parts[RKI_OUTLINE], parts[RKI_VALUES], NULL, NULL);
+    return rki_scope_return(&scope, sums, result);
+}
+
+rk_status rki_add_rows(const char *name, rk_tensor *dense, rk_tensor *rows, rk_tensor *out, rk_tensor **result) {
+    RKI_TRY(rki_require(name, rows));
+    const rki_indexing indexing = {.name = name, .noun = "indices"};
+    return rki_index_add(&indexing, dense, rows->parts[RKI_INDICES], rows->parts[RKI_VALUES], out, result);
+}
+
+rk_status rk_rows_to_dense(rk_tensor *rows, rk_tensor **result) {
+    RKI_TRY(require_rows("to_dense", rows));
+    rki_scope scope;
+    rki_scope_open(&scope);
+    rk_tensor *zeros = rki_zeros_like(&scope, rows->parts[RKI_OUTLINE], rows->dtype);
+    return rki_scope_return(&scope, RKI_DO(&scope, rki_add_rows, "to_dense", zeros, rows, zeros), result);
+}
+
+rk_tensor *rki_join_rows(rki_scope *scope, rk_tensor *const *rows, int count, bool are_valid) {
+    if (scope->status || count == 1)
+        return scope->status ? NULL : rows[0];
+    rk_tensor **indices = malloc(2 * (size_t)count * sizeof(rk_tensor *));
+    if (!indices) {
+        rki_scope_check(scope, RKI_OUT_OF_MEMORY());
+        return NULL;
+    }
+    rk_tensor **values = indices + count;
+    bool same_dtype = true;
+    for (int i = 0; i < count; i++)
+        same_dtype &= rows[i]->parts[RKI_INDICES]->dtype == rows[0]->parts[RKI_INDICES]->dtype;
+    for (int i = 0; i < count; i++) {
+        indices[i] = same_dtype ? rows[i]->parts[RKI_INDICES] : rki_as(scope, rows[i]->parts[RKI_INDICES], RK_INT64);
+        values[i] = rows[i]->parts[RKI_VALUES];
+    }
+    rk_tensor *all_indices = RKI_DO(scope, rki_stack_rows, indices, count, are_valid);
+    rk_tensor *all_values = RKI_DO(scope, rki_stack_rows, values, count, are_valid);
+    free(indices);
+    return assemble(scope, all_indices, all_values, rows[0]->parts[RKI_OUTLINE]);
+}
+
+static rk_tensor *shape_holder(rk_tensor *tensor) {
+    return rki_is_rows(tensor) ? tensor->parts[RKI_OUTLINE] : tensor;
+}
+
+static rk_tensor *add(rki_scope *scope, rk_tensor *a, rk_tensor *b, rk_tensor *out) {
+    RKI_STEP(scope,
+             rki_check_same_shape("a RowTensor adds only to its own dense shape", shape_holder(a), shape_holder(b)));
+    if (scope->status)
+        return NULL;
+    if (rki_is_rows(a) && rki_is_rows(b))
+        return rki_join_rows(scope, (rk_tensor *[]){a, b}, 2, false);
+    return rki_is_rows(b) ? RKI_DO(scope, rki_add_rows, "add", a, b, out)
+                          : RKI_DO(scope, rki_add_rows, "add", b, a, NULL);
+}
+
+rk_status rki_rows_binary(rk_binary_op op, rk_tensor *a, rk_tensor *b, rk_dtype dtype, rk_tensor *out,
+                          rk_tensor **result) {
+    const bool is_sum = op == RK_ADD || op == RK_SUBTRACT;
+    const bool scales_a = (op == RK_MULTIPLY || op == RK_DIVIDE) && b->ndim == 0;
+    const bool scales_b = op == RK_MULTIPLY && a->ndim == 0 && !out;
+    if (is_sum ? a->ndim == 0 || b->ndim == 0 : !scales_a && !scales_b)
+        return RKI_FAIL(RK_ERROR_TYPE,
+                        "a RowTensor can only be added to a tensor, or multiplied or divided by a scalar");
+    rki_scope scope;
+    rki_scope_open(&scope);
+    rk_tensor *made;
+    if (is_sum)
+        made = add(&scope, a, op == RK_ADD ? b : rki_unary(&scope, RK_NEGATIVE, b), out);
+    else if (scales_a)
+        made = rki_with_values(&scope, a, RKI_DO(&scope, rki_binary_as, op, a->parts[RKI_VALUES], b, dtype));
+    else
+        made = rki_with_values(&scope, b, RKI_DO(&scope, rki_binary_as, op, a, b->parts[RKI_VALUES], dtype));
+    return out ? rki_scope_close(&scope, RK_OK) : rki_scope_return(&scope, made, result);
+}

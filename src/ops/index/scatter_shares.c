@@ -1,0 +1,41 @@
+/* The gradient of a scatter or of segments, where the terms for one place are not simply summed. */
+#include "ops/index/places.h"
+
+enum { DOUT, IDS, Y, X };
+
+typedef struct shares_attrs {
+    rki_indexing indexing;
+    rki_fold fold;
+    bool is_for_x;
+} shares_attrs;
+
+static rk_tensor *make_shares(rki_scope *scope, const rki_call *call, const rki_spec *spec) {
+    const shares_attrs *attrs = call->attrs;
+    rk_tensor *x = call->inputs[X], *y = call->inputs[Y];
+    const rk_dtype type = rki_accumulator(y->dtype);
+    rki_places places;
+    rki_reduce_rows_job grouped = {0};
+    RKI_STEP(scope, rki_open_places(scope, &attrs->indexing, call->inputs[DOUT], call->inputs[IDS], &places));
+    RKI_STEP(scope, rki_group_terms(scope, &places.reader, call->grouping, &grouped));
+    rk_tensor *dx = (x ? rki_copy_of : rki_contiguous)(scope, call->inputs[DOUT], type),
+              *dy = rki_temporary(scope, y, type);
+    if (scope->status)
+        return NULL;
+    rki_route_job job = {grouped.terms, attrs->fold, .list_rows = grouped.target_rows, dy->data, grouped.terms.rows};
+    rki_with_slab(scope, y, places.begin, places.end_in_slices, &job.terms.source);
+    rki_with_slab(scope, dx, places.begin, places.end, &job.dout);
+    rki_with_slab(scope, x, places.begin, places.end, &job.start);
+    if (attrs->indexing.rule.bounds == RK_BOUNDS_SKIP)
+        RKI_STEP(scope, rki_zero_new(dy));
+    RKI_STEP(scope, spec->backend->route(&job));
+    return attrs->is_for_x ? dx : dy;
+}
+
+rk_tensor *rki_scatter_shares(rki_scope *scope, const rki_indexing *indexing, rki_fold fold, rk_tensor *dout,
+                              rk_tensor *ids, rk_tensor *y, rk_tensor *x, bool is_for_x) {
+    static const rki_op op = {"scatter_shares",         .attrs_bytes = sizeof(shares_attrs),
+                              .optional = RKI_INPUT(X), .differentiable = ~RKI_INPUT(IDS),
+                              .make = make_shares,      .traits.grouped = RKI_INPUT(IDS)};
+    const shares_attrs attrs = {*indexing, fold, is_for_x};
+    return RKI_EMIT(scope, &op, &attrs, dout, ids, y, x);
+}
