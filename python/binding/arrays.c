@@ -106,7 +106,7 @@ rk_tensor *rkpy_borrow_array(rkpy_call *call, PyObject *array) {
 static const char *why_not(const rk_tensor *tensor, const Py_buffer *view, int flags) {
     if (rki_carries_gradient(tensor))
         return "the tensor carries a gradient, which would be lost; to drop it, use rowkit.stop_gradient or .numpy()";
-    if (tensor->backend->queue)
+    if (rki_is_gpu(tensor->backend))
         return "the tensor is on a GPU; numpy() copies it";
     if (!view->format[0])
         return "bfloat16 has no buffer format; use numpy()";

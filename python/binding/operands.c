@@ -6,7 +6,7 @@
 #define WANTED "a tensor, an array, a list or a number"
 
 static rkpy_operand typed_operand(rkpy_call *call, rk_tensor *tensor) {
-    if (tensor && tensor->backend->queue)
+    if (tensor && rki_is_gpu(tensor->backend))
         call->device = tensor->backend->device;
     return (rkpy_operand){.tensor = tensor};
 }

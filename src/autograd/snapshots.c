@@ -71,7 +71,7 @@ static void take_snapshot(rk_tape *tape, rki_step *step, int operand) {
     rk_tensor **snapshot = only_rows ? &step->rows_read : &step->backward.snapshots[operand];
     /* Rows on a GPU could not be compared without waiting for it. */
     if (*snapshot || tensor->storage->version != step->backward.versions[operand] ||
-        (only_rows && tensor->backend->queue))
+        (only_rows && rki_is_gpu(tensor->backend)))
         return;
     rki_scope scope;
     rki_scope_open(&scope);
@@ -114,7 +114,7 @@ void rki_check_snapshots(rki_scope *scope, const rki_step *step) {
     }
     for (int i = 0; i <= backward->call.num_inputs; i++) {
         const rk_tensor *snapshot = backward->snapshots[i];
-        if (!snapshot || snapshot->id != operand_of(step, i)->id || snapshot->backend->queue)
+        if (!snapshot || snapshot->id != operand_of(step, i)->id || rki_is_gpu(snapshot->backend))
             continue;
         const rk_tensor *present = rki_contiguous(scope, operand_of(step, i), snapshot->dtype);
         if (present && !have_same_bytes(present, snapshot))

@@ -23,9 +23,9 @@
 /* What an id means. */
 typedef struct rki_id_rule {
     rk_bounds bounds;
-    bool has_padding;
-    int64_t padding; /* an id equal to this is skipped */
-    int64_t offset;  /* subtracted before `bounds` applies */
+    bool has_padding_id;
+    int64_t padding_id; /* an id equal to this is skipped */
+    int64_t offset;     /* subtracted before `bounds` applies */
 } rki_id_rule;
 
 /* Contiguous ids in memory that another thread may be changing: a kernel reads each once and bounds that copy. A kernel
@@ -46,7 +46,7 @@ typedef struct rki_ids {
 RKI_INLINE int64_t rki_row_of(const rki_ids *ids, int64_t limit, int64_t bits) {
     __extension__ const __int128 id = ids->dtype == RK_UINT64 ? (__int128)(uint64_t)bits : (__int128)bits;
     __extension__ const __int128 row = id - ids->rule.offset;
-    if (ids->rule.has_padding && id == ids->rule.padding)
+    if (ids->rule.has_padding_id && id == ids->rule.padding_id)
         return RKI_SKIPPED;
     if (row >= 0 && row < limit)
         return (int64_t)row;
@@ -68,24 +68,24 @@ typedef struct rki_slab {
 
 /* Consecutive ranges of terms. `count` and `num_terms` are capacities, so that the true sizes can stay on the device.
  */
-typedef struct rki_lists {
+typedef struct rki_segments {
     int64_t count, num_terms;
     const int64_t *live_count; /* the true count, or NULL if it is `count` */
-    const int64_t *starts;     /* list i is [starts[i], starts[i + 1]); NULL if all have num_terms / count terms */
-} rki_lists;
+    const int64_t *offsets;    /* segment i is [offsets[i], offsets[i + 1]); NULL if all have num_terms / count terms */
+} rki_segments;
 
 /* These two read the device's memory, so they are for kernels alone. */
-RKI_INLINE int64_t live_lists(const rki_lists *lists) {
-    return lists->live_count ? *lists->live_count : lists->count;
+RKI_INLINE int64_t live_segments(const rki_segments *segments) {
+    return segments->live_count ? *segments->live_count : segments->count;
 }
 
-RKI_INLINE int64_t list_start(const rki_lists *lists, int64_t list) {
-    return lists->starts ? lists->starts[list] : list * (lists->num_terms / lists->count);
+RKI_INLINE int64_t segment_start(const rki_segments *segments, int64_t segment) {
+    return segments->offsets ? segments->offsets[segment] : segment * (segments->num_terms / segments->count);
 }
 
-/* Lists of a slab's rows, the same in each of its matrices. */
+/* Segments of a slab's rows, the same in each of its matrices. */
 typedef struct rki_terms {
-    rki_lists lists;
+    rki_segments segments;
     rki_slab source;
     const int64_t *rows; /* the row of each term; NULL if term i is row i */
     const void *weights; /* a factor for each term, in the accumulator type; or NULL */
@@ -129,7 +129,7 @@ typedef struct rki_copy_slices_job {
     rk_dtype dtype;
     bool writes_table;         /* the rows are then distinct */
     int64_t count, slice_size; /* the number of positions, and of elements in a slice; neither is 0 */
-    const int64_t *live_count; /* as in rki_lists */
+    const int64_t *live_count; /* as in rki_segments */
     const int64_t *rows;
     rki_axes position_axes, row_axes, slice_axes; /* each has at least one axis */
 } rki_copy_slices_job;
@@ -138,7 +138,7 @@ typedef struct rki_copy_slices_job {
 typedef struct rki_groups {
     int64_t *count;
     int64_t *rows;      /* ascending and distinct; a back end that queues its work fills the rest with RKI_SKIPPED */
-    int64_t *starts;    /* group i has positions[starts[i]:starts[i + 1]] */
+    int64_t *offsets;   /* group i has positions[offsets[i]:offsets[i + 1]] */
     int64_t *positions; /* ascending within a group; zero after the last group */
 } rki_groups;
 
@@ -157,66 +157,68 @@ typedef struct rki_update {
     rki_slab states[2]; /* with NULL data where the rule has fewer; of the parameter's shape, or width 1 if row-wise */
 } rki_update;
 
-/* How a list's terms become one. Only a sum has weights. */
-typedef enum rki_fold {
-    RKI_FOLD_SUM,     /* in the order that include/rowkit/index.h states */
-    RKI_FOLD_MAX,     /* the first largest, or NaN */
-    RKI_FOLD_MIN,     /* likewise */
-    RKI_FOLD_PRODUCT, /* from left to right in the accumulator type; RKI_SINK_ADD only */
-    RKI_FOLD_LAST,
-} rki_fold;
+/* How a segment's terms become one. Only a sum has weights. */
+typedef enum rki_reduction {
+    RKI_REDUCE_SUM,     /* in the order that include/rowkit/index.h states */
+    RKI_REDUCE_MAX,     /* the first largest, or NaN */
+    RKI_REDUCE_MIN,     /* likewise */
+    RKI_REDUCE_PRODUCT, /* from left to right in the accumulator type; RKI_SINK_ADD only */
+    RKI_REDUCE_LAST,
+} rki_reduction;
 
 typedef enum rki_sink {
     RKI_SINK_STORE,  /* target = result, converted to the target's dtype */
-    RKI_SINK_ADD,    /* the same, with the fold starting from the target, which has the source's dtype */
+    RKI_SINK_ADD,    /* the same, with the reduction starting from the target, which has the source's dtype */
     RKI_SINK_UPDATE, /* the result is the gradient of the target; see widest_rowwise_sink */
 } rki_sink;
 
-/* Reduces each list to a row. An empty list gives zeros. */
+/* Reduces each segment to a row. An empty segment gives zeros. */
 typedef struct rki_reduce_rows_job {
     rki_terms terms;
-    rki_fold fold;
-    const void *divisors; /* one for each list, in the accumulator type, where zero gives zeros; or NULL */
+    rki_reduction reduction;
+    const void *divisors; /* one for each segment, in the accumulator type, where zero gives zeros; or NULL */
     rki_sink sink;
     rki_slab target;
-    const int64_t *target_rows; /* distinct; NULL if list i goes to row i */
+    const int64_t *target_rows; /* distinct; NULL if segment i goes to row i */
     rki_update update;
     void *workspace; /* of reduce_rows_workspace() bytes, so that a write never fails half done */
 } rki_reduce_rows_job;
 
-/* How many windows of RKI_RUN terms a job needs for the lists that it cuts into runs: those longer than one, if the
- * fold gains by it. At most one such list starts in a window, and at most one later run. */
+/* How many windows of RKI_RUN terms a job needs for the segments that it cuts into runs: those longer than one, if the
+ * reduction gains by it. At most one such segment starts in a window, and at most one later run. */
 RKI_INLINE int64_t count_windows(const rki_reduce_rows_job *job) {
-    const rki_lists *lists = &job->terms.lists;
-    const int64_t longest = lists->starts || lists->count == 0 ? lists->num_terms : lists->num_terms / lists->count;
-    return longest > RKI_RUN && job->fold <= RKI_FOLD_MIN ? (lists->num_terms + RKI_RUN - 1) / RKI_RUN : 0;
+    const rki_segments *segments = &job->terms.segments;
+    const int64_t longest =
+        segments->offsets || segments->count == 0 ? segments->num_terms : segments->num_terms / segments->count;
+    return longest > RKI_RUN && job->reduction <= RKI_REDUCE_MIN ? (segments->num_terms + RKI_RUN - 1) / RKI_RUN : 0;
 }
 
-/* The gradient of any fold but a sum. In each list and column, a product's term gets (the product of those before it)
+/* The gradient of any reduction but a sum. In each segment and column, a product's term gets (the product of those
+ * before it)
  * * (dout * the terms after it, taken from the right). Otherwise the term that won gets dout, and the others zero. */
 typedef struct rki_route_job {
     rki_terms terms;
-    rki_fold fold;
-    rki_slab dout;            /* in the accumulator type; with a `start`, each list's row is replaced by its share */
-    rki_slab start;           /* what each fold began with, in the source's dtype; or NULL data, as for the last */
-    const int64_t *list_rows; /* each list's row in those two; NULL if list i has row i */
-    void *out;                /* [outer, terms, width], in the accumulator type */
-    const int64_t *positions; /* the row of `out` for each term; NULL if term i goes to row i */
+    rki_reduction reduction;
+    rki_slab dout;  /* in the accumulator type; with a `start`, each segment's row is replaced by its share */
+    rki_slab start; /* what each reduction began with, in the source's dtype; or NULL data, as for the last */
+    const int64_t *segment_rows; /* each segment's row in those two; NULL if segment i has row i */
+    void *out;                   /* [outer, terms, width], in the accumulator type */
+    const int64_t *positions;    /* the row of `out` for each term; NULL if term i goes to row i */
 } rki_route_job;
 
-/* For each list and column, finds the term that RKI_FOLD_MAX takes, or RKI_SKIPPED if the list is empty. The source is
- * one matrix whose accumulator type has 4 or 8 bytes, and every list is live. */
+/* For each segment and column, finds the term that RKI_REDUCE_MAX takes, or RKI_SKIPPED if the segment is empty. The
+ * source is one matrix whose accumulator type has 4 or 8 bytes, and every segment is live. */
 typedef struct rki_find_winners_job {
     rki_terms terms;
     const int64_t *positions; /* what to give for each term; NULL to give its index */
-    int32_t *winners;         /* [lists, width] */
+    int32_t *winners;         /* [segments, width] */
 } rki_find_winners_job;
 
-/* out[term, column] is dout[list, column] if the term is its list's winner in that column, and zero otherwise. A winner
- * that is not among its list's terms is ignored. Every list is live. */
+/* out[term, column] is dout[segment, column] if the term is its segment's winner in that column, and zero otherwise. A
+ * winner that is not among its segment's terms is ignored. Every segment is live. */
 typedef struct rki_route_to_winners_job {
-    rki_lists lists;
-    const int32_t *winners; /* [lists, width] */
+    rki_segments segments;
+    const int32_t *winners; /* [segments, width] */
     rki_slab dout;          /* one matrix, in an accumulator type */
     void *out;              /* [terms, width], in that type */
 } rki_route_to_winners_job;
@@ -226,7 +228,7 @@ typedef struct rki_update_rows_job {
     rki_update update;
     rki_slab param;
     int64_t count;
-    const int64_t *live_count; /* as in rki_lists */
+    const int64_t *live_count; /* as in rki_segments */
     const int64_t *rows;       /* distinct; NULL if gradient i is for row i */
     const void *grads;         /* [count, width] */
 } rki_update_rows_job;
@@ -255,9 +257,9 @@ typedef struct rki_unique_job {
 
 /* Drops the terms whose row is RKI_SKIPPED. */
 typedef struct rki_compact_job {
-    rki_lists lists;
+    rki_segments segments;
     int64_t *rows;      /* compacted in place */
-    int64_t *starts;    /* the new starts, which may replace lists.starts in place */
+    int64_t *offsets;   /* the new offsets, which may replace segments.offsets in place */
     int64_t *positions; /* where each remaining term was, followed by zeros */
 } rki_compact_job;
 
@@ -410,11 +412,11 @@ typedef struct rki_backend {
 
     /* Gives each id's row, or RKI_SKIPPED. */
     rk_status (*resolve_ids)(const rki_ids *ids, int64_t *rows);
-    /* Sets the host's *fault to the first position at which `starts` fails to rise from 0 to num_terms, or to -1. If it
-     * is only queued, it notes that position under the ticket instead. */
-    rk_status (*check_lists)(const rki_lists *lists, int ticket, int64_t *fault);
-    /* Gives the list that each term is in; terms after the last list get 0. */
-    rk_status (*label_terms)(const rki_lists *lists, int64_t *labels);
+    /* Sets the host's *fault to the first position at which `offsets` fails to rise from 0 to num_terms, or to -1. If
+     * it is only queued, it notes that position under the ticket instead. */
+    rk_status (*check_segments)(const rki_segments *segments, int ticket, int64_t *fault);
+    /* Gives the segment that each term is in; terms after the last segment get 0. */
+    rk_status (*label_terms)(const rki_segments *segments, int64_t *labels);
     rk_status (*compact)(const rki_compact_job *job);
     rk_status (*copy_slices)(const rki_copy_slices_job *job);
     rk_status (*locate)(const rki_locate_job *job);
@@ -430,5 +432,9 @@ typedef struct rki_backend {
     rk_status (*reduce_flat)(const rki_reduce_flat_job *job);
     rk_status (*random)(const rki_random_job *job);
 } rki_backend;
+
+static inline bool rki_is_gpu(const rki_backend *backend) {
+    return backend->device != RK_CPU;
+}
 
 #endif

@@ -151,7 +151,7 @@ static void add_owned(void *context, int64_t begin, int64_t end) {
 /* ---- Choosing ---- */
 
 /* Counts the ids in 2^bits zeroed buckets. Rows that share a bucket only make it err towards yes. */
-static bool may_have_long_list(const int64_t *rows, int64_t count, uint16_t *repeats, int bits) {
+static bool may_have_long_segment(const int64_t *rows, int64_t count, uint16_t *repeats, int bits) {
     for (int64_t i = 0; i < count; i++)
         if (rows[i] != RKI_SKIPPED && ++repeats[(uint64_t)rows[i] * 0x9e3779b97f4a7c15u >> (64 - bits)] > RKI_RUN)
             return true;
@@ -182,7 +182,7 @@ static rk_status add_directly(const rki_ids *ids, adding work, bool *done) {
     const rk_status status = ISA(resolve_ids)(ids, rows);
     const int64_t matrix_bytes = ids->count * (source->width * rki_itemsize(source->dtype) + 8);
     work.rows = rows;
-    *done = status == RK_OK && !(must_count && may_have_long_list(rows, ids->count, repeats, bits));
+    *done = status == RK_OK && !(must_count && may_have_long_segment(rows, ids->count, repeats, bits));
     work.sweep = *done ? plan_sweep(&work) : 0;
     if (*done && work.num_owners)
         rki_parallel(work.num_owners, 1, add_owned, &work);

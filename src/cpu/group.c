@@ -194,7 +194,7 @@ static void write_groups(sorting *work, int index) {
         groups.positions[i] = (int64_t)(keys[i] - (row << position_bits));
         count += row != previous;
         groups.rows[count - 1] = (int64_t)row;
-        groups.starts[count] = i + 1;
+        groups.offsets[count] = i + 1;
         previous = row;
     }
     if (index + 1 == work->num_parts)
@@ -258,7 +258,7 @@ static rk_status group_by_comparison(const rki_ids *ids, const rki_groups *group
     for (int64_t i = 0; i < *kept; i++) {
         *groups->count += i == 0 || pairs[i].row != pairs[i - 1].row;
         groups->rows[*groups->count - 1] = pairs[i].row;
-        groups->starts[*groups->count] = i + 1;
+        groups->offsets[*groups->count] = i + 1;
         groups->positions[i] = pairs[i].position;
     }
     rki_host_release(&scratch);
@@ -268,7 +268,7 @@ static rk_status group_by_comparison(const rki_ids *ids, const rki_groups *group
 rk_status ISA(group)(const rki_ids *ids, const rki_groups *groups) {
     int64_t kept = 0;
     *groups->count = 0;
-    groups->starts[0] = 0;
+    groups->offsets[0] = 0;
     if (bit_length((uint64_t)ids->limit) + bit_length((uint64_t)ids->count) <= 64)
         RKI_TRY(group_by_radix(ids, groups, &kept));
     else

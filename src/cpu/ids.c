@@ -36,15 +36,16 @@ static bool wrapping_is_harmless(const rki_ids *ids) {
 /* Skipping is everyday work for shards and padded bags, so it has a loop without branches. */
 static void skip_rows(const rki_ids *ids, int64_t count, int64_t *rows) {
     const uint64_t limit = (uint64_t)ids->limit;
-    const uint64_t padding = ids->rule.has_padding ? (uint64_t)ids->rule.padding - (uint64_t)ids->rule.offset : limit;
+    const uint64_t padding_row =
+        ids->rule.has_padding_id ? (uint64_t)ids->rule.padding_id - (uint64_t)ids->rule.offset : limit;
     for (int64_t i = 0; i < count; i++)
-        rows[i] = (uint64_t)rows[i] < limit && (uint64_t)rows[i] != padding ? rows[i] : RKI_SKIPPED;
+        rows[i] = (uint64_t)rows[i] < limit && (uint64_t)rows[i] != padding_row ? rows[i] : RKI_SKIPPED;
 }
 
 bool ISA(resolve_block)(const rki_ids *ids, int64_t begin, int64_t count, int64_t *rows, fault_tracker *fault) {
     const bool any_outside = copy_block(ids, begin, count, rows);
     if (wrapping_is_harmless(ids) && (!any_outside || ids->rule.bounds == RK_BOUNDS_SKIP)) {
-        if (any_outside || ids->rule.has_padding)
+        if (any_outside || ids->rule.has_padding_id)
             skip_rows(ids, count, rows);
         return true;
     }

@@ -85,8 +85,8 @@ static inline int bit_length(uint64_t value) {
 }
 
 /* Flipping these bits of two numbers reverses their order, and so makes a minimum of a maximum. */
-RKI_INLINE vec reversal_for(rki_fold fold, rk_dtype type) {
-    return fold != RKI_FOLD_MIN ? VEC_ZERO : rki_is_float(type) ? vec_constant(-0.0, type) : ~VEC_ZERO;
+RKI_INLINE vec reversal_for(rki_reduction reduction, rk_dtype type) {
+    return reduction != RKI_REDUCE_MIN ? VEC_ZERO : rki_is_float(type) ? vec_constant(-0.0, type) : ~VEC_ZERO;
 }
 
 /* The RKI_LANES sums along contiguous elements. */
@@ -136,7 +136,7 @@ static inline rk_status report_fault(const rki_ids *ids, const fault_tracker *fa
 
 /* Whether an id in [0, limit) is its own row, and of a dtype that read_id_once takes. */
 static inline bool are_plain(const rki_ids *ids) {
-    return ids->rule.offset == 0 && !ids->rule.has_padding && (ids->dtype == RK_INT64 || ids->dtype == RK_INT32);
+    return ids->rule.offset == 0 && !ids->rule.has_padding_id && (ids->dtype == RK_INT64 || ids->dtype == RK_INT32);
 }
 
 /* The compiler may not read it again after its check, since another thread could have changed it. */
@@ -175,8 +175,8 @@ size_t ISA(reduce_rows_workspace)(const rki_reduce_rows_job *job);
 rk_status ISA(try_add_rows)(const rki_ids *ids, const rki_slab *source, const rki_slab *target, bool *done);
 rk_status ISA(check_ids)(const rki_ids *ids);
 rk_status ISA(resolve_ids)(const rki_ids *ids, int64_t *rows);
-rk_status ISA(check_lists)(const rki_lists *lists, int ticket, int64_t *fault);
-rk_status ISA(label_terms)(const rki_lists *lists, int64_t *labels);
+rk_status ISA(check_segments)(const rki_segments *segments, int ticket, int64_t *fault);
+rk_status ISA(label_terms)(const rki_segments *segments, int64_t *labels);
 rk_status ISA(compact)(const rki_compact_job *job);
 rk_status ISA(copy_slices)(const rki_copy_slices_job *job);
 rk_status ISA(locate)(const rki_locate_job *job);

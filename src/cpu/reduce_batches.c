@@ -1,5 +1,5 @@
-/* Sums long lists of wide rows a few terms at a time, reading each from end to end. A column's terms are added in the
- * same order as in a tile. */
+/* Sums long segments of wide rows a few terms at a time, reading each from end to end. A column's terms are added in
+ * the same order as in a tile. */
 #include "cpu/reduce_rows.h"
 
 typedef struct batch {
@@ -41,13 +41,14 @@ RKI_INLINE void add_batch(char *sums, const batch *b, int count, int64_t width, 
     }
 }
 
-RKI_INLINE void sum_lists(const block *lists, rk_dtype dtype) {
-    const strip s = lists->source;
-    const char *data = s.data + lists->first_column * rki_itemsize(dtype);
-    const int64_t width = lists->width, sum_bytes = width * rki_itemsize(rki_accumulator(dtype));
-    memset(lists->sums, 0, (size_t)(lists->num_lists * sum_bytes));
-    for (int64_t list = 0, term = 0; list < lists->num_lists; list++) {
-        const int64_t end = lists->starts ? lists->starts[list + 1] - lists->starts[0] : term + lists->length;
+RKI_INLINE void sum_segments(const block *segments, rk_dtype dtype) {
+    const strip s = segments->source;
+    const char *data = s.data + segments->first_column * rki_itemsize(dtype);
+    const int64_t width = segments->width, sum_bytes = width * rki_itemsize(rki_accumulator(dtype));
+    memset(segments->sums, 0, (size_t)(segments->num_segments * sum_bytes));
+    for (int64_t segment = 0, term = 0; segment < segments->num_segments; segment++) {
+        const int64_t end =
+            segments->offsets ? segments->offsets[segment + 1] - segments->offsets[0] : term + segments->length;
         while (term < end) {
             const int count = (int)rki_min(BATCH_TERMS, end - term);
             batch b;
@@ -56,18 +57,18 @@ RKI_INLINE void sum_lists(const block *lists, rk_dtype dtype) {
                 b.later[i] = data + s.rows[term < s.prefetch_end ? term + s.ahead : term] * s.stride;
             }
             if (count == BATCH_TERMS)
-                add_batch(lists->sums + list * sum_bytes, &b, BATCH_TERMS, width, dtype);
+                add_batch(segments->sums + segment * sum_bytes, &b, BATCH_TERMS, width, dtype);
             else
-                add_batch(lists->sums + list * sum_bytes, &b, count, width, dtype);
+                add_batch(segments->sums + segment * sum_bytes, &b, count, width, dtype);
         }
     }
 }
 
-void ISA(sum_in_batches)(const block *lists) {
-    switch (lists->dtype) {
-    case RK_FLOAT16: sum_lists(lists, RK_FLOAT16); break;
-    case RK_BFLOAT16: sum_lists(lists, RK_BFLOAT16); break;
-    case RK_FLOAT32: sum_lists(lists, RK_FLOAT32); break;
-    default: sum_lists(lists, RK_FLOAT64); break;
+void ISA(sum_in_batches)(const block *segments) {
+    switch (segments->dtype) {
+    case RK_FLOAT16: sum_segments(segments, RK_FLOAT16); break;
+    case RK_BFLOAT16: sum_segments(segments, RK_BFLOAT16); break;
+    case RK_FLOAT32: sum_segments(segments, RK_FLOAT32); break;
+    default: sum_segments(segments, RK_FLOAT64); break;
     }
 }

@@ -1,8 +1,8 @@
 /* Cuts a thread's share of the third primitive into blocks whose rows and results fit in buffers on its stack. */
 #include "cpu/reduce_rows.h"
 
-/* Staged results are sent on this many lists at a time: few enough that the source's rows and the target's, which are
- * prefetched in turn, are on their way together. */
+/* Staged results are sent on this many segments at a time: few enough that the source's rows and the target's, which
+ * are prefetched in turn, are on their way together. */
 #define STAGED_LISTS 16
 
 /* Prefetches only slow a block down that reads one row over and over. A few of its rows tell. */
@@ -20,7 +20,7 @@ static strip strip_of(const rki_slab *slab, int64_t matrix, int64_t first, const
 static strip target_of(const reducing *work, const share *own) {
     const rki_reduce_rows_job *job = work->job;
     return strip_of(&job->target, own->matrix, own->first, job->target_rows ? job->target_rows + own->first : NULL,
-                    work->target_ahead, work->num_lists - own->first, false);
+                    work->target_ahead, work->num_segments - own->first, false);
 }
 
 static void divide(char *sums, int64_t bytes, const char *divisor, rk_dtype type) {
@@ -31,7 +31,7 @@ static void divide(char *sums, int64_t bytes, const char *divisor, rk_dtype type
     }
 }
 
-void ISA(finish_lists)(const reducing *work, const share *own, char *sums, int64_t column, int64_t width) {
+void ISA(finish_segments)(const reducing *work, const share *own, char *sums, int64_t column, int64_t width) {
     const rki_reduce_rows_job *job = work->job;
     const rk_dtype type = rki_accumulator(job->terms.source.dtype);
     const int64_t size = rki_itemsize(type), target_size = rki_itemsize(job->target.dtype),
@@ -40,7 +40,7 @@ void ISA(finish_lists)(const reducing *work, const share *own, char *sums, int64
     for (int64_t i = 0; job->divisors && i < count; i++)
         divide(sums + i * width * size, width * size, (const char *)job->divisors + (own->first + i) * size, type);
     if (job->sink == RKI_SINK_UPDATE) {
-        const gradient_rows grads = {sums, count, column, width, target.rows, 0, work->num_lists - own->first};
+        const gradient_rows grads = {sums, count, column, width, target.rows, 0, work->num_segments - own->first};
         ISA(update_block)(&job->update, &job->target, &grads);
         return;
     }
@@ -58,22 +58,22 @@ static block block_of(const reducing *work, const share *own, const int64_t *row
     const rki_reduce_rows_job *job = work->job;
     const rki_terms *terms = &job->terms;
     const rk_dtype dtype = terms->source.dtype;
-    const int64_t *starts = own->partial ? NULL : terms->lists.starts;
+    const int64_t *offsets = own->partial ? NULL : terms->segments.offsets;
     const char *weights = terms->weights;
     const int64_t ahead = seems_one_row(rows, known) ? 0 : work->source_ahead;
     return (block){
-        .fold = job->fold,
+        .reduction = job->reduction,
         .dtype = dtype,
-        .num_lists = own->last - own->first,
+        .num_segments = own->last - own->first,
         .width = terms->source.width,
-        .starts = starts ? starts + own->first : NULL,
+        .offsets = offsets ? offsets + own->first : NULL,
         .length = own->partial ? own->end - own->begin
-                  : starts     ? 0
-                               : list_start(&terms->lists, 1),
+                  : offsets    ? 0
+                               : segment_start(&terms->segments, 1),
         .weights = weights ? weights + own->begin * rki_itemsize(rki_accumulator(dtype)) : NULL,
         .source = strip_of(&terms->source, own->matrix, own->begin, rows, ahead, known, work->is_source_near),
         .target = target_of(work, own),
-        .adds = job->sink == RKI_SINK_ADD && own->begin == list_start(&terms->lists, own->first),
+        .adds = job->sink == RKI_SINK_ADD && own->begin == segment_start(&terms->segments, own->first),
         .sums = own->partial,
         .stream = work->stream,
         .code_bits = terms->code_bits,
@@ -81,11 +81,11 @@ static block block_of(const reducing *work, const share *own, const int64_t *row
     };
 }
 
-static void reduce_lists(const reducing *work, const block *lists) {
-    if (work->is_batched && lists->source.ahead)
-        ISA(sum_in_batches)(lists);
+static void reduce_segments(const reducing *work, const block *segments) {
+    if (work->is_batched && segments->source.ahead)
+        ISA(sum_in_batches)(segments);
     else
-        ISA(reduce_block)(lists);
+        ISA(reduce_block)(segments);
 }
 
 /* No sink that needs a stage starts from the target. */
@@ -95,16 +95,16 @@ static void reduce_through_stage(const reducing *work, const share *own, const i
     const int64_t width = terms->source.width, step = rki_max(1, rki_min(STAGE_COLUMNS / width, STAGED_LISTS));
     for (share some = *own; some.first < own->last; some.first = some.last) {
         some.last = rki_min(some.first + step, own->last);
-        some.begin = list_start(&terms->lists, some.first);
+        some.begin = segment_start(&terms->segments, some.first);
         const int64_t done = some.begin - own->begin;
-        block lists = block_of(work, &some, rows ? rows + done : NULL, known - done);
-        lists.sums = stage;
-        lists.target.prefetch_end = 0;
+        block segments = block_of(work, &some, rows ? rows + done : NULL, known - done);
+        segments.sums = stage;
+        segments.target.prefetch_end = 0;
         for (int64_t column = 0; column < width; column += STAGE_COLUMNS) {
-            lists.width = rki_min(STAGE_COLUMNS, width - column);
-            lists.first_column = column;
-            reduce_lists(work, &lists);
-            ISA(finish_lists)(work, &some, stage, column, lists.width);
+            segments.width = rki_min(STAGE_COLUMNS, width - column);
+            segments.first_column = column;
+            reduce_segments(work, &segments);
+            ISA(finish_segments)(work, &some, stage, column, segments.width);
         }
     }
 }
@@ -116,16 +116,16 @@ static void reduce_known_rows(const reducing *work, const share *own, const int6
         reduce_through_stage(work, own, rows, known);
         return;
     }
-    const block lists = block_of(work, own, rows, known);
-    reduce_lists(work, &lists);
+    const block segments = block_of(work, own, rows, known);
+    reduce_segments(work, &segments);
 }
 
-/* The most lists from `first` on, up to `last`, whose terms fit in a block of ids. */
-static int64_t end_of_block(const rki_lists *lists, int64_t first, int64_t last) {
-    if (!lists->starts)
-        return rki_min(last, first + ID_BLOCK / rki_max(list_start(lists, 1), 1));
-    const int64_t end = lists->starts[first] + ID_BLOCK;
-    while (first < last && lists->starts[first + 1] <= end)
+/* The most segments from `first` on, up to `last`, whose terms fit in a block of ids. */
+static int64_t end_of_block(const rki_segments *segments, int64_t first, int64_t last) {
+    if (!segments->offsets)
+        return rki_min(last, first + ID_BLOCK / rki_max(segment_start(segments, 1), 1));
+    const int64_t end = segments->offsets[first] + ID_BLOCK;
+    while (first < last && segments->offsets[first + 1] <= end)
         first++;
     return first;
 }
@@ -139,9 +139,9 @@ void ISA(reduce_share)(const reducing *work, const share *own) {
     int64_t rows[ID_BLOCK + MOST_ROWS_AHEAD];
     for (share some = *own; some.first < own->last; some.first = some.last) {
         if (!own->partial) {
-            some.last = end_of_block(&terms->lists, some.first, own->last);
-            some.begin = list_start(&terms->lists, some.first);
-            some.end = list_start(&terms->lists, some.last);
+            some.last = end_of_block(&terms->segments, some.first, own->last);
+            some.begin = segment_start(&terms->segments, some.first);
+            some.end = segment_start(&terms->segments, some.last);
         }
         const int64_t known = rki_min(some.end + work->source_ahead, work->num_terms) - some.begin;
         if (terms->ids && !ISA(resolve_block)(terms->ids, some.begin, known, rows, work->fault))

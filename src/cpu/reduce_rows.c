@@ -1,10 +1,11 @@
-/* The third primitive: reduces lists of rows, and stores, adds or applies each result.
+/* The third primitive: reduces segments of rows, and stores, adds or applies each result.
  *
- * Threads split the terms evenly, not the lists. A list of one run belongs to the thread in whose share it starts. The
- * runs of a longer list belong to the threads in whose shares they start, go to the workspace, and are joined after. */
+ * Threads split the terms evenly, not the segments. A segment of one run belongs to the thread in whose share it
+ * starts. The runs of a longer segment belong to the threads in whose shares they start, go to the workspace, and are
+ * joined after. */
 #include "cpu/reduce_rows.h"
 
-#define NO_LIST (-1)
+#define NO_SEGMENT (-1)
 /* Rows from the shared cache go straight to the first level, a fifth faster, if it can hold all that are asked for.
  * So do rows from memory, up to a tenth faster, where that level is deep. */
 #define FIRST_LEVEL_BYTES ((int64_t)40 << 10)
@@ -13,7 +14,7 @@
 #define SHALLOW_AHEAD_BYTES 8192
 /* With a short queue of misses, batches gain nothing on rows of up to this many tiles. */
 #define MOST_UNBATCHED_TILES 3
-/* Long lists are walked a tile at a time, so a distance that suits whole rows is too short for them. */
+/* Long segments are walked a tile at a time, so a distance that suits whole rows is too short for them. */
 #define FEWEST_TILES_AHEAD 16
 
 static int64_t accumulator_row_bytes(const rki_slab *source) {
@@ -27,15 +28,15 @@ static char *partial_of(const reducing *work, int64_t matrix, int64_t run_begin,
     return work->partials + slot * accumulator_row_bytes(&work->job->terms.source);
 }
 
-/* Work is measured in places: each list takes one, and each of its terms one more. */
-static int64_t place_of(const reducing *work, int64_t list) {
-    return list_start(&work->job->terms.lists, list) + list;
+/* Work is measured in places: each segment takes one, and each of its terms one more. */
+static int64_t place_of(const reducing *work, int64_t segment) {
+    return segment_start(&work->job->terms.segments, segment) + segment;
 }
 
-/* The first list whose place is at least `place`. */
-static int64_t list_from(const reducing *work, int64_t place) {
-    int64_t low = 0, high = place > 0 ? work->num_lists : 0;
-    if (place >= work->num_lists + work->num_terms)
+/* The first segment whose place is at least `place`. */
+static int64_t segment_from(const reducing *work, int64_t place) {
+    int64_t low = 0, high = place > 0 ? work->num_segments : 0;
+    if (place >= work->num_segments + work->num_terms)
         return high;
     while (low < high) {
         const int64_t middle = low + (high - low) / 2;
@@ -47,67 +48,68 @@ static int64_t list_from(const reducing *work, int64_t place) {
     return low;
 }
 
-static bool is_long(const rki_lists *lists, int64_t list) {
-    return list_start(lists, list + 1) - list_start(lists, list) > RKI_RUN;
+static bool is_long(const rki_segments *segments, int64_t segment) {
+    return segment_start(segments, segment + 1) - segment_start(segments, segment) > RKI_RUN;
 }
 
-/* Reduces the runs of a long list that start in places [begin, end). */
-static void reduce_long_list(const reducing *work, int64_t matrix, int64_t list, int64_t begin, int64_t end) {
-    const int64_t start = list_start(&work->job->terms.lists, list),
-                  stop = list_start(&work->job->terms.lists, list + 1);
-    int64_t term = start + rki_ceil_div(rki_max(begin - list - start, 0), RKI_RUN) * RKI_RUN;
-    for (; term < stop && term + list < end; term += RKI_RUN) {
+/* Reduces the runs of a long segment that start in places [begin, end). */
+static void reduce_long_segment(const reducing *work, int64_t matrix, int64_t segment, int64_t begin, int64_t end) {
+    const int64_t start = segment_start(&work->job->terms.segments, segment),
+                  stop = segment_start(&work->job->terms.segments, segment + 1);
+    int64_t term = start + rki_ceil_div(rki_max(begin - segment - start, 0), RKI_RUN) * RKI_RUN;
+    for (; term < stop && term + segment < end; term += RKI_RUN) {
         char *partial = partial_of(work, matrix, term, term == start);
-        ISA(reduce_share)(work, &(share){matrix, list, list + 1, term, rki_min(term + RKI_RUN, stop), partial});
+        ISA(reduce_share)(work, &(share){matrix, segment, segment + 1, term, rki_min(term + RKI_RUN, stop), partial});
         if (term == start)
-            work->long_lists[matrix * work->num_windows + start / RKI_RUN] = list;
+            work->long_segments[matrix * work->num_windows + start / RKI_RUN] = segment;
     }
 }
 
-/* The first long list in [list, last), or `last`. */
-static int64_t next_long_list(const reducing *work, int64_t list, int64_t last) {
-    const rki_lists *lists = &work->job->terms.lists;
-    if (!work->num_windows || !lists->starts)
-        return work->num_windows ? list : last;
-    while (list < last && !is_long(lists, list))
-        list++;
-    return list;
+/* The first long segment in [segment, last), or `last`. */
+static int64_t next_long_segment(const reducing *work, int64_t segment, int64_t last) {
+    const rki_segments *segments = &work->job->terms.segments;
+    if (!work->num_windows || !segments->offsets)
+        return work->num_windows ? segment : last;
+    while (segment < last && !is_long(segments, segment))
+        segment++;
+    return segment;
 }
 
 static void reduce_matrix(const reducing *work, int64_t matrix, int64_t begin, int64_t end) {
-    const rki_lists *lists = &work->job->terms.lists;
-    int64_t list = list_from(work, begin);
-    if (work->num_windows && list > 0 && is_long(lists, list - 1))
-        reduce_long_list(work, matrix, list - 1, begin, end);
-    for (const int64_t last = list_from(work, end); list < last;) {
-        const int64_t stop = next_long_list(work, list, last);
-        if (list < stop)
-            ISA(reduce_share)(work,
-                              &(share){matrix, list, stop, list_start(lists, list), list_start(lists, stop), NULL});
+    const rki_segments *segments = &work->job->terms.segments;
+    int64_t segment = segment_from(work, begin);
+    if (work->num_windows && segment > 0 && is_long(segments, segment - 1))
+        reduce_long_segment(work, matrix, segment - 1, begin, end);
+    for (const int64_t last = segment_from(work, end); segment < last;) {
+        const int64_t stop = next_long_segment(work, segment, last);
+        if (segment < stop)
+            ISA(reduce_share)(work, &(share){matrix, segment, stop, segment_start(segments, segment),
+                                             segment_start(segments, stop), NULL});
         if (stop < last)
-            reduce_long_list(work, matrix, stop, begin, end);
-        list = stop + 1;
+            reduce_long_segment(work, matrix, stop, begin, end);
+        segment = stop + 1;
     }
 }
 
 static void reduce_places(void *context, int64_t begin, int64_t end) {
     const reducing *work = context;
-    const int64_t places = work->num_lists + work->num_terms;
+    const int64_t places = work->num_segments + work->num_terms;
     for (int64_t matrix = begin / places; matrix * places < end; matrix++)
         reduce_matrix(work, matrix, rki_max(begin - matrix * places, 0), rki_min(end - matrix * places, places));
     if (work->stream)
         vec_stream_fence();
 }
 
-/* ---- Joining the runs of long lists ---- */
+/* ---- Joining the runs of long segments ---- */
 
 /* Leaves the result in the first run's place. */
-static void join_tile(const reducing *work, int64_t matrix, int64_t list, int64_t column, int64_t count) {
+static void join_tile(const reducing *work, int64_t matrix, int64_t segment, int64_t column, int64_t count) {
     const rki_reduce_rows_job *job = work->job;
     const rk_dtype type = rki_accumulator(job->terms.source.dtype);
-    const rk_dtype wide = type == RK_FLOAT32 && job->fold == RKI_FOLD_SUM ? RK_FLOAT64 : type;
+    const rk_dtype wide = type == RK_FLOAT32 && job->reduction == RKI_REDUCE_SUM ? RK_FLOAT64 : type;
     const int64_t size = rki_itemsize(type), wide_size = rki_itemsize(wide);
-    const int64_t start = list_start(&job->terms.lists, list), stop = list_start(&job->terms.lists, list + 1);
+    const int64_t start = segment_start(&job->terms.segments, segment),
+                  stop = segment_start(&job->terms.segments, segment + 1);
     char *first = partial_of(work, matrix, start, true) + column * size;
     _Alignas(VEC_BYTES) char totals[2 * TILE_VECS * VEC_BYTES] = {0}, next[sizeof totals] = {0};
     ISA(convert)(totals, wide, wide_size, first, type, size, count);
@@ -115,9 +117,9 @@ static void join_tile(const reducing *work, int64_t matrix, int64_t list, int64_
         ISA(convert)(next, wide, wide_size, partial_of(work, matrix, term, false) + column * size, type, size, count);
         for (int64_t i = 0; i < count * wide_size; i += VEC_BYTES) {
             const vec a = vec_load(totals + i), b = vec_load(next + i);
-            vec_store(totals + i, job->fold == RKI_FOLD_SUM   ? vec_add(a, b, wide)
-                                  : job->fold == RKI_FOLD_MAX ? vec_maximum(a, b, wide)
-                                                              : vec_minimum(a, b, wide));
+            vec_store(totals + i, job->reduction == RKI_REDUCE_SUM   ? vec_add(a, b, wide)
+                                  : job->reduction == RKI_REDUCE_MAX ? vec_maximum(a, b, wide)
+                                                                     : vec_minimum(a, b, wide));
         }
     }
     ISA(convert)(first, type, size, totals, wide, wide_size, count);
@@ -128,13 +130,13 @@ static void join_windows(void *context, int64_t begin, int64_t end) {
     const rki_slab *source = &work->job->terms.source;
     const int64_t step = TILE_VECS * vec_lanes(source->dtype);
     for (int64_t window = begin; window < end; window++) {
-        const int64_t matrix = window / work->num_windows, list = work->long_lists[window];
-        if (list == NO_LIST)
+        const int64_t matrix = window / work->num_windows, segment = work->long_segments[window];
+        if (segment == NO_SEGMENT)
             continue;
         for (int64_t column = 0; column < source->width; column += step)
-            join_tile(work, matrix, list, column, rki_min(step, source->width - column));
-        char *sums = partial_of(work, matrix, list_start(&work->job->terms.lists, list), true);
-        ISA(finish_lists)(work, &(share){matrix, list, list + 1}, sums, 0, source->width);
+            join_tile(work, matrix, segment, column, rki_min(step, source->width - column));
+        char *sums = partial_of(work, matrix, segment_start(&work->job->terms.segments, segment), true);
+        ISA(finish_segments)(work, &(share){matrix, segment, segment + 1}, sums, 0, source->width);
     }
     if (work->stream)
         vec_stream_fence();
@@ -152,10 +154,10 @@ size_t ISA(reduce_rows_workspace)(const rki_reduce_rows_job *job) {
 static void plan_for_short_queue(reducing *work) {
     const rki_terms *terms = &work->job->terms;
     const int64_t width = terms->source.width, tile = TILE_VECS * vec_lanes(terms->source.dtype);
-    if (width <= tile || work->num_terms < LONG_LIST * work->num_lists)
+    if (width <= tile || work->num_terms < LONG_SEGMENT * work->num_segments)
         return;
-    const bool is_plain_sum =
-        work->job->fold == RKI_FOLD_SUM && work->job->sink != RKI_SINK_ADD && !terms->weights && !terms->code_bits;
+    const bool is_plain_sum = work->job->reduction == RKI_REDUCE_SUM && work->job->sink != RKI_SINK_ADD &&
+                              !terms->weights && !terms->code_bits;
     work->is_batched = is_plain_sum && rki_is_float(terms->source.dtype) && width > MOST_UNBATCHED_TILES * tile;
     work->source_ahead = work->is_batched ? BATCH_TERMS : rki_max(work->source_ahead, FEWEST_TILES_AHEAD);
 }
@@ -181,11 +183,12 @@ static void plan_source_prefetching(reducing *work) {
 rk_status ISA(reduce_rows)(const rki_reduce_rows_job *job) {
     const rki_slab *source = &job->terms.source;
     fault_tracker fault = NO_FAULT;
-    reducing work = {.job = job, .num_lists = live_lists(&job->terms.lists), .fault = &fault};
-    if (work.num_lists == 0 || source->width == 0 || source->outer == 0)
+    reducing work = {.job = job, .num_segments = live_segments(&job->terms.segments), .fault = &fault};
+    if (work.num_segments == 0 || source->width == 0 || source->outer == 0)
         return RK_OK;
-    work.num_terms = list_start(&job->terms.lists, work.num_lists);
-    if ((job->terms.rows || job->terms.ids) && (job->fold != RKI_FOLD_LAST || work.num_terms < 2 * work.num_lists))
+    work.num_terms = segment_start(&job->terms.segments, work.num_segments);
+    if ((job->terms.rows || job->terms.ids) &&
+        (job->reduction != RKI_REDUCE_LAST || work.num_terms < 2 * work.num_segments))
         plan_source_prefetching(&work);
     if (job->target_rows && job->sink != RKI_SINK_STORE)
         work.target_ahead = rows_ahead(&job->target);
@@ -194,12 +197,12 @@ rk_status ISA(reduce_rows)(const rki_reduce_rows_job *job) {
 
     const int64_t all_windows = source->outer * work.num_windows, row_bytes = accumulator_row_bytes(source);
     if (all_windows) {
-        work.long_lists = job->workspace;
-        work.partials = (char *)(work.long_lists + all_windows);
+        work.long_segments = job->workspace;
+        work.partials = (char *)(work.long_segments + all_windows);
         for (int64_t window = 0; window < all_windows; window++)
-            work.long_lists[window] = NO_LIST;
+            work.long_segments[window] = NO_SEGMENT;
     }
-    rki_parallel(source->outer * (work.num_lists + work.num_terms), grain_for(row_bytes + 16), reduce_places, &work);
+    rki_parallel(source->outer * (work.num_segments + work.num_terms), grain_for(row_bytes + 16), reduce_places, &work);
     if (fault != NO_FAULT)
         return report_fault(job->terms.ids, &fault);
     rki_parallel(all_windows, grain_for(row_bytes), join_windows, &work);

@@ -1,5 +1,5 @@
 /* What the parts of the third primitive share. reduce_rows.c deals out the work, reduce_blocks.c feeds it to the inner
- * loops and sends their results to the sink, and reduce_lists.c and reduce_batches.c hold those loops. */
+ * loops and sends their results to the sink, and reduce_segments.c and reduce_batches.c hold those loops. */
 #ifndef ROWKIT_CPU_REDUCE_ROWS_H
 #define ROWKIT_CPU_REDUCE_ROWS_H
 
@@ -10,10 +10,10 @@
 /* Results that cannot go straight to the target wait in a buffer for this many accumulators, in the first-level cache.
  */
 #define STAGE_COLUMNS 2048
-/* Lists of this many terms fill the processor's window by themselves. */
-#define LONG_LIST 8
-/* A core with a short queue of misses relies on its own prefetcher, which follows only so many rows at once. Long lists
- * of wide rows are up to 1.6 times as fast there when they are summed in batches of this many terms. */
+/* Segments of this many terms fill the processor's window by themselves. */
+#define LONG_SEGMENT 8
+/* A core with a short queue of misses relies on its own prefetcher, which follows only so many rows at once. Long
+ * segments of wide rows are up to 1.6 times as fast there when they are summed in batches of this many terms. */
 #define BATCH_TERMS 8
 
 /* Without inlining the counts are not constants, and unrolling would take the compiler minutes. */
@@ -25,19 +25,19 @@
 
 typedef struct reducing {
     const rki_reduce_rows_job *job;
-    int64_t num_lists, num_terms;
+    int64_t num_segments, num_terms;
     int64_t source_ahead, target_ahead; /* see rows_ahead */
     bool is_source_near;                /* see strip */
     bool is_batched;                    /* see BATCH_TERMS */
     bool stream;                        /* the target is too large for the cache, and its rows are whole lines */
     int64_t num_windows;
-    int64_t *long_lists; /* [matrix, window] */
-    char *partials;      /* [matrix, window, 2, width] */
+    int64_t *long_segments; /* [matrix, window] */
+    char *partials;         /* [matrix, window, 2, width] */
     fault_tracker *fault;
 } reducing;
 
-/* Lists [first, last) of one matrix, none of them long; or, if `partial` is set, terms [begin, end) of list `first`,
- * whose result goes there. */
+/* Segments [first, last) of one matrix, none of them long; or, if `partial` is set, terms [begin, end) of segment
+ * `first`, whose result goes there. */
 typedef struct share {
     int64_t matrix, first, last;
     int64_t begin, end;
@@ -46,9 +46,9 @@ typedef struct share {
 
 void ISA(reduce_share)(const reducing *work, const share *own);
 
-/* Sends contiguous rows of accumulators, for columns [column, column + width) of the share's lists, to the job's sink.
- * It may change them. */
-void ISA(finish_lists)(const reducing *work, const share *own, char *sums, int64_t column, int64_t width);
+/* Sends contiguous rows of accumulators, for columns [column, column + width) of the share's segments, to the job's
+ * sink. It may change them. */
+void ISA(finish_segments)(const reducing *work, const share *own, char *sums, int64_t column, int64_t width);
 
 /* Some rows of a matrix, counted from the first that a block uses. */
 typedef struct strip {
@@ -62,14 +62,14 @@ typedef struct strip {
 
 /* What the inner loops do in one call. */
 typedef struct block {
-    rki_fold fold;
+    rki_reduction reduction;
     rk_dtype dtype;
-    int64_t num_lists, width;
-    const int64_t *starts; /* which need not begin at 0; NULL if every list has `length` terms */
+    int64_t num_segments, width;
+    const int64_t *offsets; /* which need not begin at 0; NULL if every segment has `length` terms */
     int64_t length;
     const char *weights;
     strip source, target;
-    bool adds;  /* a fold starts from the target */
+    bool adds;  /* a reduction starts from the target */
     char *sums; /* contiguous rows of accumulators for the results; NULL if they go to the target */
     bool stream;
     int64_t first_column; /* of the source */
@@ -77,9 +77,9 @@ typedef struct block {
     int64_t code_bytes; /* in a whole quantised row */
 } block;
 
-void ISA(reduce_block)(const block *lists);
+void ISA(reduce_block)(const block *segments);
 
 /* The same for plain sums of picked rows of floats that start from zero and go to `sums`. */
-void ISA(sum_in_batches)(const block *lists);
+void ISA(sum_in_batches)(const block *segments);
 
 #endif

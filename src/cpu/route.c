@@ -1,4 +1,4 @@
-/* The gradient of a fold: sends each list's gradient to its terms. */
+/* The gradient of a reduction: sends each segment's gradient to its terms. */
 #include "cpu/kernels.h"
 
 /* The columns that are taken together, so that a row's lines are read and written whole. */
@@ -7,12 +7,12 @@
 
 typedef struct routing {
     const rki_route_job *job;
-    int64_t num_lists, prefetch_end;
+    int64_t num_segments, prefetch_end;
     rki_slab out;
     bool stream;
 } routing;
 
-/* Some columns of one list. Each address is that of the first column. */
+/* Some columns of one segment. Each address is that of the first column. */
 typedef struct tile {
     int64_t begin, end, count;
     const char *source, *start;
@@ -46,7 +46,7 @@ RKI_INLINE char *out_row(const routing *work, const tile *t, int64_t term) {
 RKI_INLINE void route_extreme(const routing *work, const tile *t, rk_dtype dtype) {
     const rk_dtype type = rki_accumulator(dtype);
     const int64_t vecs = rki_ceil_div(t->count, vec_lanes(dtype));
-    const vec reversal = reversal_for(work->job->fold, type);
+    const vec reversal = reversal_for(work->job->reduction, type);
     vec best[TILE_VECS], unsent[TILE_VECS];
     for (int64_t i = 0; i < vecs; i++) {
         best[i] = read_vector(t, t->start ? t->start : term_row(work, t, t->begin), i, dtype) ^ reversal;
@@ -107,15 +107,16 @@ static char *address_in(const rki_slab *slab, int64_t matrix, int64_t row, int64
                : NULL;
 }
 
-static void route_lists(void *context, int64_t begin, int64_t end) {
+static void route_segments(void *context, int64_t begin, int64_t end) {
     const routing *work = context;
     const rki_route_job *job = work->job;
     const rki_slab *source = &job->terms.source;
     const int64_t step = TILE_VECS * vec_lanes(source->dtype);
     for (int64_t item = begin; item < end; item++) {
-        const int64_t matrix = item / work->num_lists, list = item % work->num_lists;
-        const int64_t row = job->list_rows ? job->list_rows[list] : list;
-        const int64_t first = list_start(&job->terms.lists, list), stop = list_start(&job->terms.lists, list + 1);
+        const int64_t matrix = item / work->num_segments, segment = item % work->num_segments;
+        const int64_t row = job->segment_rows ? job->segment_rows[segment] : segment;
+        const int64_t first = segment_start(&job->terms.segments, segment),
+                      stop = segment_start(&job->terms.segments, segment + 1);
         for (int64_t column = 0; column < source->width && first < stop; column += step) {
             const tile t = {first,
                             stop,
@@ -124,9 +125,9 @@ static void route_lists(void *context, int64_t begin, int64_t end) {
                             address_in(&job->start, matrix, row, column),
                             address_in(&job->dout, matrix, row, column),
                             address_in(&work->out, matrix, 0, column)};
-            if (job->fold == RKI_FOLD_LAST)
+            if (job->reduction == RKI_REDUCE_LAST)
                 route_last(work, &t);
-            else if (job->fold == RKI_FOLD_PRODUCT)
+            else if (job->reduction == RKI_REDUCE_PRODUCT)
                 route_product(work, &t, source->dtype);
             else if (source->dtype == RK_FLOAT32)
                 route_extreme(work, &t, RK_FLOAT32);
@@ -141,17 +142,17 @@ rk_status ISA(route)(const rki_route_job *job) {
     const rki_terms *terms = &job->terms;
     const rki_slab *source = &terms->source;
     const rk_dtype type = rki_accumulator(source->dtype);
-    const int64_t row_bytes = source->width * rki_itemsize(type), capacity = terms->lists.num_terms;
+    const int64_t row_bytes = source->width * rki_itemsize(type), capacity = terms->segments.num_terms;
     routing work = {job,
-                    live_lists(&terms->lists),
+                    live_segments(&terms->segments),
                     0,
                     {job->out, type, source->outer, capacity, source->width, capacity * row_bytes, row_bytes}};
-    if (work.num_lists == 0 || capacity == 0 || source->outer == 0 || source->width == 0)
+    if (work.num_segments == 0 || capacity == 0 || source->outer == 0 || source->width == 0)
         return RK_OK;
-    const int64_t num_terms = list_start(&terms->lists, work.num_lists);
+    const int64_t num_terms = segment_start(&terms->segments, work.num_segments);
     work.prefetch_end = terms->rows && rows_ahead(source) ? num_terms - AHEAD : 0;
     work.stream = is_worth_streaming(&work.out);
-    rki_parallel(source->outer * work.num_lists, grain_for(num_terms / work.num_lists * (2 * row_bytes + 16)),
-                 route_lists, &work);
+    rki_parallel(source->outer * work.num_segments, grain_for(num_terms / work.num_segments * (2 * row_bytes + 16)),
+                 route_segments, &work);
     return RK_OK;
 }

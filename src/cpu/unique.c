@@ -97,7 +97,7 @@ static void merge_parts(void *context, int64_t begin, int64_t end) {
     }
 }
 
-RKI_INLINE void list_part_of(const finding *work, int64_t part, rk_dtype unsigned_dtype) {
+RKI_INLINE void segment_part_of(const finding *work, int64_t part, rk_dtype unsigned_dtype) {
     /* An integer's key differs from its bits by the key of zero. */
     const uint64_t lowest = work->lowest - rki_sort_key(0, work->job->dtype);
     const uint32_t *bitmap = work->bitmaps;
@@ -122,14 +122,14 @@ RKI_INLINE void list_part_of(const finding *work, int64_t part, rk_dtype unsigne
     }
 }
 
-static void list_parts(void *context, int64_t begin, int64_t end) {
+static void segment_parts(void *context, int64_t begin, int64_t end) {
     const finding *work = context;
     for (int64_t part = begin; part < end; part++) {
         switch (rki_itemsize(work->job->dtype)) {
-        case 1: list_part_of(work, part, RK_UINT8); break;
-        case 2: list_part_of(work, part, RK_UINT16); break;
-        case 4: list_part_of(work, part, RK_UINT32); break;
-        default: list_part_of(work, part, RK_UINT64); break;
+        case 1: segment_part_of(work, part, RK_UINT8); break;
+        case 2: segment_part_of(work, part, RK_UINT16); break;
+        case 4: segment_part_of(work, part, RK_UINT32); break;
+        default: segment_part_of(work, part, RK_UINT64); break;
         }
     }
 }
@@ -158,7 +158,7 @@ static rk_status find_in_bitmap(finding *work) {
     for (int64_t part = 0; part < work->num_parts; part++)
         work->part_ranks[part + 1] += work->part_ranks[part];
     *work->job->num_values = work->part_ranks[work->num_parts];
-    rki_parallel(work->num_parts, 1, list_parts, work);
+    rki_parallel(work->num_parts, 1, segment_parts, work);
     rki_parallel(work->job->count, grain_for(16), rank_keys, work);
     rki_host_release(&scratch);
     return RK_OK;
@@ -185,7 +185,7 @@ static rk_status sort_positions(const finding *work, int64_t *order, int64_t *di
     return RK_OK;
 }
 
-static void list_in_order(const finding *work, const int64_t *order) {
+static void segment_in_order(const finding *work, const int64_t *order) {
     const rki_unique_job *job = work->job;
     const int64_t size = rki_itemsize(job->dtype);
     int64_t count = 0;
@@ -208,7 +208,7 @@ static rk_status find_by_grouping(const finding *work) {
     const rki_groups groups = {&num_groups, order + length, order + 2 * length, order + 3 * length};
     const rk_status status = sort_positions(work, order, order + 4 * length, &groups);
     if (status == RK_OK)
-        list_in_order(work, order);
+        segment_in_order(work, order);
     rki_host_release(&scratch);
     return status;
 }

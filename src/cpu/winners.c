@@ -1,4 +1,4 @@
-/* The terms that give each list's maxima, and the gradient that goes to them. */
+/* The terms that give each segment's maxima, and the gradient that goes to them. */
 #include "cpu/kernels.h"
 
 /* The columns that are taken together, so that a row's lines are read whole. */
@@ -23,14 +23,14 @@ RKI_INLINE vec read_columns(const char *row, int64_t index, int64_t count, rk_dt
     return left >= lanes ? vec_read(address, dtype) : vec_read_part(address, dtype, left);
 }
 
-/* For columns [column, column + count) of a list that is not empty. */
-RKI_INLINE void search_tile(const search *work, int64_t list, int64_t column, int64_t count, rk_dtype dtype) {
+/* For columns [column, column + count) of a segment that is not empty. */
+RKI_INLINE void search_tile(const search *work, int64_t segment, int64_t column, int64_t count, rk_dtype dtype) {
     const rki_find_winners_job *job = work->job;
     const rki_terms *terms = &job->terms;
     const rk_dtype type = rki_accumulator(dtype);
     const bool is_wide = rki_itemsize(type) == 8;
     const int64_t vecs = rki_ceil_div(count, vec_lanes(dtype));
-    const int64_t begin = list_start(&terms->lists, list), end = list_start(&terms->lists, list + 1);
+    const int64_t begin = segment_start(&terms->segments, segment), end = segment_start(&terms->segments, segment + 1);
     const char *source = terms->source.data + column * rki_itemsize(dtype);
     vec best[TILE_VECS] = {0};
     positions winners[TILE_VECS] = {0};
@@ -48,7 +48,7 @@ RKI_INLINE void search_tile(const search *work, int64_t list, int64_t column, in
             best[i] = larger;
         }
     }
-    int32_t *out = job->winners + list * terms->source.width + column;
+    int32_t *out = job->winners + segment * terms->source.width + column;
     if (is_wide)
         for (int64_t i = 0; i < count; i++)
             out[i] = (int32_t)winners[i / vec_lanes(RK_INT64)].wide[i % vec_lanes(RK_INT64)];
@@ -56,42 +56,43 @@ RKI_INLINE void search_tile(const search *work, int64_t list, int64_t column, in
         memcpy(out, winners, (size_t)count * sizeof *out);
 }
 
-static void search_lists(void *context, int64_t begin, int64_t end) {
+static void search_segments(void *context, int64_t begin, int64_t end) {
     const search *work = context;
     const rki_terms *terms = &work->job->terms;
     const int64_t width = terms->source.width, step = TILE_VECS * vec_lanes(terms->source.dtype);
-    for (int64_t list = begin; list < end; list++) {
-        if (list_start(&terms->lists, list) == list_start(&terms->lists, list + 1)) {
+    for (int64_t segment = begin; segment < end; segment++) {
+        if (segment_start(&terms->segments, segment) == segment_start(&terms->segments, segment + 1)) {
             for (int64_t column = 0; column < width; column++)
-                work->job->winners[list * width + column] = RKI_SKIPPED;
+                work->job->winners[segment * width + column] = RKI_SKIPPED;
             continue;
         }
         for (int64_t column = 0; column < width; column += step) {
             const int64_t count = rki_min(step, width - column);
             if (terms->source.dtype == RK_FLOAT32)
-                search_tile(work, list, column, count, RK_FLOAT32);
+                search_tile(work, segment, column, count, RK_FLOAT32);
             else
-                search_tile(work, list, column, count, terms->source.dtype);
+                search_tile(work, segment, column, count, terms->source.dtype);
         }
     }
 }
 
 rk_status ISA(find_winners)(const rki_find_winners_job *job) {
     const rki_terms *terms = &job->terms;
-    const int64_t num_lists = terms->lists.count, row_bytes = terms->source.width * rki_itemsize(terms->source.dtype);
-    if (num_lists == 0 || row_bytes == 0)
+    const int64_t num_segments = terms->segments.count,
+                  row_bytes = terms->source.width * rki_itemsize(terms->source.dtype);
+    if (num_segments == 0 || row_bytes == 0)
         return RK_OK;
-    const int64_t num_terms = list_start(&terms->lists, num_lists);
+    const int64_t num_terms = segment_start(&terms->segments, num_segments);
     search work = {.job = job, .prefetch_end = terms->rows && rows_ahead(&terms->source) ? num_terms - AHEAD : 0};
-    rki_parallel(num_lists, grain_for((num_terms / num_lists + 1) * row_bytes), search_lists, &work);
+    rki_parallel(num_segments, grain_for((num_terms / num_segments + 1) * row_bytes), search_segments, &work);
     return RK_OK;
 }
 
-RKI_INLINE void route_list(const rki_route_to_winners_job *job, int64_t list, int64_t itemsize) {
-    const int64_t begin = list_start(&job->lists, list), end = list_start(&job->lists, list + 1);
+RKI_INLINE void route_segment(const rki_route_to_winners_job *job, int64_t segment, int64_t itemsize) {
+    const int64_t begin = segment_start(&job->segments, segment), end = segment_start(&job->segments, segment + 1);
     const int64_t width = job->dout.width;
-    const char *dout = job->dout.data + list * job->dout.row_stride;
-    const int32_t *winners = job->winners + list * width;
+    const char *dout = job->dout.data + segment * job->dout.row_stride;
+    const int32_t *winners = job->winners + segment * width;
     char *out = job->out;
     if (begin == end)
         return;
@@ -103,20 +104,20 @@ RKI_INLINE void route_list(const rki_route_to_winners_job *job, int64_t list, in
     }
 }
 
-static void route_lists(void *context, int64_t begin, int64_t end) {
+static void route_segments(void *context, int64_t begin, int64_t end) {
     const rki_route_to_winners_job *job = context;
-    for (int64_t list = begin; list < end; list++) {
+    for (int64_t segment = begin; segment < end; segment++) {
         if (job->dout.dtype == RK_FLOAT32)
-            route_list(job, list, sizeof(float));
+            route_segment(job, segment, sizeof(float));
         else
-            route_list(job, list, rki_itemsize(job->dout.dtype));
+            route_segment(job, segment, rki_itemsize(job->dout.dtype));
     }
 }
 
 rk_status ISA(route_to_winners)(const rki_route_to_winners_job *job) {
-    const int64_t num_lists = job->lists.count, row_bytes = job->dout.width * rki_itemsize(job->dout.dtype);
-    if (num_lists > 0 && row_bytes > 0)
-        rki_parallel(num_lists, grain_for((job->lists.num_terms / num_lists + 2) * row_bytes), route_lists,
+    const int64_t num_segments = job->segments.count, row_bytes = job->dout.width * rki_itemsize(job->dout.dtype);
+    if (num_segments > 0 && row_bytes > 0)
+        rki_parallel(num_segments, grain_for((job->segments.num_terms / num_segments + 2) * row_bytes), route_segments,
                      (void *)job);
     return RK_OK;
 }

@@ -162,7 +162,7 @@ DEVICE_INLINE char *row_in(const rki_slab &slab, int64_t matrix, int64_t row) {
     return slab.data + matrix * slab.outer_stride + row * slab.row_stride;
 }
 
-/* ---- Ids and lists ---- */
+/* ---- Ids and segments ---- */
 
 /* The row of the id at a position, or a negative number if it is skipped or bad. A bad one is noted. */
 DEVICE_INLINE int64_t resolve(const rki_ids &ids, int64_t limit, const Guard &guard, int64_t position) {
@@ -172,18 +172,18 @@ DEVICE_INLINE int64_t resolve(const rki_ids &ids, int64_t limit, const Guard &gu
     return row;
 }
 
-DEVICE_INLINE int64_t live_terms(const rki_lists &lists) {
-    return lists.starts ? lists.starts[live_lists(&lists)] : lists.num_terms;
+DEVICE_INLINE int64_t live_terms(const rki_segments &segments) {
+    return segments.offsets ? segments.offsets[live_segments(&segments)] : segments.num_terms;
 }
 
-/* The list that holds one of the live terms. */
-DEVICE_INLINE int64_t list_of(const rki_lists &lists, int64_t term) {
-    if (!lists.starts)
-        return term / (lists.num_terms / lists.count);
+/* The segment that holds one of the live terms. */
+DEVICE_INLINE int64_t segment_of(const rki_segments &segments, int64_t term) {
+    if (!segments.offsets)
+        return term / (segments.num_terms / segments.count);
     int64_t low = 0;
-    for (int64_t high = live_lists(&lists); high - low > 1;) {
+    for (int64_t high = live_segments(&segments); high - low > 1;) {
         const int64_t middle = low + (high - low) / 2;
-        if (lists.starts[middle] <= term)
+        if (segments.offsets[middle] <= term)
             low = middle;
         else
             high = middle;

@@ -33,7 +33,7 @@ template <class Key> static rk_status group_by(Call &call, const rki_ids ids, co
         groups.positions[i] = key == skipped ? 0 : (int64_t)positions[i];
         /* The skipped ids begin like one more group, which gives the last start. */
         if (i == 0 || key != keys[i - 1]) {
-            groups.starts[ranks[i]] = i;
+            groups.offsets[ranks[i]] = i;
             if (key == skipped)
                 *groups.count = (int64_t)ranks[i];
             else

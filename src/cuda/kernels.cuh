@@ -13,8 +13,8 @@ size_t reduce_rows_workspace(const rki_reduce_rows_job *job);
 
 /* With NULL `rows`, it only checks. */
 rk_status resolve_ids(Call &call, const rki_ids *ids, int64_t *rows);
-rk_status check_lists(Call &call, const rki_lists *lists, int ticket, int64_t *fault);
-rk_status label_terms(Call &call, const rki_lists *lists, int64_t *labels);
+rk_status check_segments(Call &call, const rki_segments *segments, int ticket, int64_t *fault);
+rk_status label_terms(Call &call, const rki_segments *segments, int64_t *labels);
 rk_status compact(Call &call, const rki_compact_job *job);
 rk_status copy_slices(Call &call, const rki_copy_slices_job *job);
 rk_status locate(Call &call, const rki_locate_job *job);

@@ -1,7 +1,7 @@
-/* The third primitive: reduces lists of rows, and stores, adds or applies each result.
+/* The third primitive: reduces segments of rows, and stores, adds or applies each result.
  *
- * A thread takes a pack of columns through one run, in order, so neighbouring threads read a row together. A list of
- * one run is finished at once. The runs of a longer list are found by the window of terms that they start in, which
+ * A thread takes a pack of columns through one run, in order, so neighbouring threads read a row together. A segment of
+ * one run is finished at once. The runs of a longer segment are found by the window of terms that they start in, which
  * spreads a hot row over the whole GPU; they go to the workspace, and a last kernel joins them. */
 #include "cuda/kernels.cuh"
 #include "cuda/update.cuh"
@@ -80,34 +80,34 @@ template <int Count> struct QuantizedColumns : Columns<float, RK_FLOAT32, uint32
     }
 };
 
-/* Some terms of one list, and the columns that a thread takes. */
+/* Some terms of one segment, and the columns that a thread takes. */
 struct Run {
-    int64_t matrix, list, column;
+    int64_t matrix, segment, column;
     int64_t begin, end;
     bool is_first;
 };
 
-DEVICE_INLINE int64_t row_of_list(const rki_reduce_rows_job &job, const Run &run) {
-    return job.target_rows ? job.target_rows[run.list] : run.list;
+DEVICE_INLINE int64_t row_of_segment(const rki_reduce_rows_job &job, const Run &run) {
+    return job.target_rows ? job.target_rows[run.segment] : run.segment;
 }
 
-/* The last term is a fold of itself alone. */
-template <class Number> DEVICE_INLINE Number folded(rki_fold fold, Number so_far, Number term) {
-    if (fold == RKI_FOLD_SUM)
+/* The last term is a reduction of itself alone. */
+template <class Number> DEVICE_INLINE Number reduced(rki_reduction reduction, Number so_far, Number term) {
+    if (reduction == RKI_REDUCE_SUM)
         return plus(so_far, term);
-    return fold == RKI_FOLD_PRODUCT ? times(so_far, term)
-           : fold == RKI_FOLD_MAX   ? maximum(so_far, term)
-                                    : minimum(so_far, term);
+    return reduction == RKI_REDUCE_PRODUCT ? times(so_far, term)
+           : reduction == RKI_REDUCE_MAX   ? maximum(so_far, term)
+                                           : minimum(so_far, term);
 }
 
 template <class C>
-DEVICE_INLINE void fold_run(const rki_reduce_rows_job &job, const Run &run, typename C::Number (&sums)[C::COUNT]) {
+DEVICE_INLINE void reduce_run(const rki_reduce_rows_job &job, const Run &run, typename C::Number (&sums)[C::COUNT]) {
     using Number = typename C::Number;
     const rki_terms &terms = job.terms;
     const char *matrix = terms.source.data + run.matrix * terms.source.outer_stride;
     const bool adds = job.sink == RKI_SINK_ADD && run.is_first;
     const typename C::Raw start =
-        adds ? C::read(job, row_in(job.target, run.matrix, row_of_list(job, run)), run.column) : typename C::Raw{};
+        adds ? C::read(job, row_in(job.target, run.matrix, row_of_segment(job, run)), run.column) : typename C::Raw{};
 #pragma unroll
     for (int i = 0; i < C::COUNT; i++)
         sums[i] = C::number(job, start, i);
@@ -130,63 +130,67 @@ DEVICE_INLINE void fold_run(const rki_reduce_rows_job &job, const Run &run, type
 #pragma unroll
             for (int i = 0; i < C::COUNT; i++) {
                 const Number value = C::number(job, rows[step], i);
-                if (job.fold == RKI_FOLD_SUM)
+                if (job.reduction == RKI_REDUCE_SUM)
                     sums[i] = plus(sums[i], times(value, weight));
                 else
-                    sums[i] = term == run.begin && !adds ? value : folded(job.fold, sums[i], value);
+                    sums[i] = term == run.begin && !adds ? value : reduced(job.reduction, sums[i], value);
             }
         }
     }
 }
 
-/* Sends a list's result to the job's sink. */
+/* Sends a segment's result to the job's sink. */
 template <class C>
 DEVICE_INLINE void finish(const rki_reduce_rows_job &job, const Run &run, typename C::Number (&sums)[C::COUNT]) {
     using Number = typename C::Number;
     if constexpr (is_float<Number>) {
         if (job.divisors) {
-            const Number divisor = static_cast<const Number *>(job.divisors)[run.list];
+            const Number divisor = static_cast<const Number *>(job.divisors)[run.segment];
 #pragma unroll
             for (int i = 0; i < C::COUNT; i++)
                 sums[i] = divisor == 0 ? 0 : sums[i] / divisor;
         }
     }
     if constexpr (C::UPDATES)
-        update_pack(job.update, job.target, row_of_list(job, run), run.column, sums);
+        update_pack(job.update, job.target, row_of_segment(job, run), run.column, sums);
     else
-        C::write(job, row_in(job.target, run.matrix, row_of_list(job, run)), run.column, sums);
+        C::write(job, row_in(job.target, run.matrix, row_of_segment(job, run)), run.column, sums);
 }
 
-/* The run of a long list that starts in a window: the list's first, or a later one. It is empty if there is none. */
-DEVICE_INLINE Run find_run(const rki_lists &lists, int64_t window, bool is_first) {
+/* The run of a long segment that starts in a window: the segment's first, or a later one. It is empty if there is none.
+ */
+DEVICE_INLINE Run find_run(const rki_segments &segments, int64_t window, bool is_first) {
     const int64_t base = window * RKI_RUN, probe = is_first ? base + RKI_RUN - 1 : base;
-    if (probe >= live_terms(lists))
+    if (probe >= live_terms(segments))
         return {};
-    const int64_t list = list_of(lists, probe), start = list_start(&lists, list), stop = list_start(&lists, list + 1);
+    const int64_t segment = segment_of(segments, probe), start = segment_start(&segments, segment),
+                  stop = segment_start(&segments, segment + 1);
     if (stop - start <= RKI_RUN || (start >= base) != is_first)
         return {};
     const int64_t begin = base + start % RKI_RUN;
-    return {.list = list, .begin = begin, .end = rki_min(begin + RKI_RUN, stop), .is_first = is_first};
+    return {.segment = segment, .begin = begin, .end = rki_min(begin + RKI_RUN, stop), .is_first = is_first};
 }
 
-template <class C> static rk_status reduce_short_lists(Call &call, const rki_reduce_rows_job job) {
-    const rki_lists lists = job.terms.lists;
-    const Divisor lanes(job.terms.source.width / C::COUNT), capacity(rki_min(lists.count, job.target.rows));
-    const int64_t length = lists.num_terms / lists.count;
+template <class C> static rk_status reduce_short_segments(Call &call, const rki_reduce_rows_job job) {
+    const rki_segments segments = job.terms.segments;
+    const Divisor lanes(job.terms.source.width / C::COUNT), capacity(rki_min(segments.count, job.target.rows));
+    const int64_t length = segments.num_terms / segments.count;
     const bool has_runs = count_windows(&job) > 0;
     return launch(call, job.terms.source.outer * capacity.value * lanes.value, [=] __device__(int64_t item) {
         const auto [slice, lane] = lanes.split(item);
-        const auto [matrix, list] = capacity.split(slice);
-        if (list >= live_lists(&lists))
+        const auto [matrix, segment] = capacity.split(slice);
+        if (segment >= live_segments(&segments))
             return;
-        const int64_t begin = lists.starts ? lists.starts[list] : list * length;
-        Run run = {matrix, list, lane * C::COUNT, begin, lists.starts ? lists.starts[list + 1] : begin + length, true};
+        const int64_t begin = segments.offsets ? segments.offsets[segment] : segment * length;
+        Run run = {
+            matrix, segment, lane * C::COUNT, begin, segments.offsets ? segments.offsets[segment + 1] : begin + length,
+            true};
         if (has_runs && run.end - run.begin > RKI_RUN)
             return;
-        if (job.fold == RKI_FOLD_LAST)
+        if (job.reduction == RKI_REDUCE_LAST)
             run.begin = rki_max(run.begin, run.end - 1);
         typename C::Number sums[C::COUNT];
-        fold_run<C>(job, run, sums);
+        reduce_run<C>(job, run, sums);
         finish<C>(job, run, sums);
     });
 }
@@ -198,13 +202,13 @@ template <class C> static rk_status reduce_runs(Call &call, const rki_reduce_row
     return launch(call, job.terms.source.outer * 2 * windows.value * lanes.value, [=] __device__(int64_t item) {
         const auto [slice, lane] = lanes.split(item);
         const auto [half, window] = windows.split(slice);
-        Run run = find_run(job.terms.lists, window, half % 2);
+        Run run = find_run(job.terms.segments, window, half % 2);
         if (run.begin >= run.end)
             return;
         run.matrix = half / 2;
         run.column = lane * C::COUNT;
         Number sums[C::COUNT];
-        fold_run<C>(job, run, sums);
+        reduce_run<C>(job, run, sums);
 #pragma unroll
         for (int i = 0; i < C::COUNT; i++)
             static_cast<Number *>(job.workspace)[item * C::COUNT + i] = sums[i];
@@ -218,12 +222,12 @@ template <class C> static rk_status join_runs(Call &call, const rki_reduce_rows_
     return launch(call, job.terms.source.outer * windows.value * width.value, [=] __device__(int64_t item) {
         const auto [slice, column] = width.split(item);
         const auto [matrix, window] = windows.split(slice);
-        Run run = find_run(job.terms.lists, window, true);
+        Run run = find_run(job.terms.segments, window, true);
         if (run.begin >= run.end)
             return;
         run.matrix = matrix;
         run.column = column;
-        const int64_t num_runs = rki_ceil_div(list_start(&job.terms.lists, run.list + 1) - run.begin, RKI_RUN);
+        const int64_t num_runs = rki_ceil_div(segment_start(&job.terms.segments, run.segment + 1) - run.begin, RKI_RUN);
         const Number *runs =
             static_cast<const Number *>(job.workspace) + (2 * matrix * windows.value + window) * width.value + column;
         Total total = runs[windows.value * width.value];
@@ -235,7 +239,7 @@ template <class C> static rk_status join_runs(Call &call, const rki_reduce_rows_
 #pragma unroll
             for (int i = 0; i < RUNS_IN_FLIGHT; i++)
                 if (first + i < num_runs)
-                    total = folded<Total>(job.fold, total, loaded[i]);
+                    total = reduced<Total>(job.reduction, total, loaded[i]);
         }
         Number sums[] = {(Number)total};
         finish<C>(job, run, sums);
@@ -243,7 +247,7 @@ template <class C> static rk_status join_runs(Call &call, const rki_reduce_rows_
 }
 
 template <class C> static rk_status reduce_columns(Call &call, const rki_reduce_rows_job &job) {
-    RKI_TRY(reduce_short_lists<C>(call, job));
+    RKI_TRY(reduce_short_segments<C>(call, job));
     if (count_windows(&job) == 0)
         return RK_OK;
     RKI_TRY(reduce_runs<C>(call, job));
@@ -275,7 +279,7 @@ static rk_status reduce_quantized(Call &call, const rki_reduce_rows_job &job) {
 }
 
 rk_status reduce_rows(Call &call, const rki_reduce_rows_job *job) {
-    if (job->terms.lists.count == 0 || job->terms.source.width == 0 || job->target.rows == 0)
+    if (job->terms.segments.count == 0 || job->terms.source.width == 0 || job->target.rows == 0)
         return RK_OK;
     if (job->terms.code_bits)
         return reduce_quantized(call, *job);

@@ -1,4 +1,4 @@
-/* The gradient of a fold: sends each list's gradient to its terms. A thread takes one column of one list. */
+/* The gradient of a reduction: sends each segment's gradient to its terms. A thread takes one column of one segment. */
 #include "cuda/kernels.cuh"
 
 namespace rowkit {
@@ -22,7 +22,7 @@ template <class Number> struct Column {
         const int64_t size = rki_itemsize(job.dout.dtype);
         if (term < begin)
             return row_in(job.dout, matrix, row) + column * size;
-        const int64_t position = matrix * job.terms.lists.num_terms + (job.positions ? job.positions[term] : term);
+        const int64_t position = matrix * job.terms.segments.num_terms + (job.positions ? job.positions[term] : term);
         return static_cast<char *>(job.out) + (position * job.terms.source.width + column) * size;
     }
 
@@ -33,7 +33,7 @@ template <class Number> struct Column {
         Number best = value(first);
         for (int64_t term = first + 1; term < end; term++) {
             const Number later = value(term);
-            if (job.fold == RKI_FOLD_MAX ? beats(later, best) : !is_nan(best) && !(later >= best)) {
+            if (job.reduction == RKI_REDUCE_MAX ? beats(later, best) : !is_nan(best) && !(later >= best)) {
                 winner = term;
                 best = later;
             }
@@ -43,7 +43,7 @@ template <class Number> struct Column {
 
     DEVICE_INLINE void route_to_winner() const {
         const int64_t first = job.start.data ? begin - 1 : begin;
-        const int64_t winner = job.fold == RKI_FOLD_LAST ? end - 1 : find_winner(first);
+        const int64_t winner = job.reduction == RKI_REDUCE_LAST ? end - 1 : find_winner(first);
         const Number dout = read(job.dout, row);
         for (int64_t term = first; term < end; term++)
             send(term, term == winner ? dout : 0);
@@ -65,21 +65,21 @@ template <class Number> struct Column {
 
 template <class Number> static rk_status route_columns(Call &call, const rki_route_job job) {
     const rki_slab source = job.terms.source;
-    const int64_t capacity = rki_min(job.terms.lists.count, job.dout.rows);
-    const Divisor width(source.width), num_lists(capacity);
+    const int64_t capacity = rki_min(job.terms.segments.count, job.dout.rows);
+    const Divisor width(source.width), num_segments(capacity);
     return launch(call, source.outer * capacity * source.width, [=] __device__(int64_t item) {
         const auto [slice, column] = width.split(item);
-        const auto [matrix, list] = num_lists.split(slice);
-        const rki_lists *lists = &job.terms.lists;
-        if (list >= live_lists(lists))
+        const auto [matrix, segment] = num_segments.split(slice);
+        const rki_segments *segments = &job.terms.segments;
+        if (segment >= live_segments(segments))
             return;
         const Column<Number> own = {job,
                                     matrix,
-                                    job.list_rows ? job.list_rows[list] : list,
+                                    job.segment_rows ? job.segment_rows[segment] : segment,
                                     column,
-                                    list_start(lists, list),
-                                    list_start(lists, list + 1)};
-        if (own.begin < own.end && job.fold == RKI_FOLD_PRODUCT)
+                                    segment_start(segments, segment),
+                                    segment_start(segments, segment + 1)};
+        if (own.begin < own.end && job.reduction == RKI_REDUCE_PRODUCT)
             own.route_product();
         else if (own.begin < own.end)
             own.route_to_winner();

@@ -1,14 +1,16 @@
-/* The terms that give each list's maxima, and the gradient that goes to them. A thread takes one column of one list. */
+/* The terms that give each segment's maxima, and the gradient that goes to them. A thread takes one column of one
+ * segment. */
 #include "cuda/kernels.cuh"
 
 namespace rowkit {
 
 template <class Number> static rk_status search_columns(Call &call, const rki_find_winners_job job) {
     const Divisor width(job.terms.source.width);
-    return launch(call, job.terms.lists.count * job.terms.source.width, [=] __device__(int64_t item) {
-        const auto [list, column] = width.split(item);
+    return launch(call, job.terms.segments.count * job.terms.source.width, [=] __device__(int64_t item) {
+        const auto [segment, column] = width.split(item);
         const rki_terms &terms = job.terms;
-        const int64_t begin = list_start(&terms.lists, list), end = list_start(&terms.lists, list + 1);
+        const int64_t begin = segment_start(&terms.segments, segment),
+                      end = segment_start(&terms.segments, segment + 1);
         int64_t winner = RKI_SKIPPED;
         Number best = 0;
         for (int64_t term = begin; term < end; term++) {
@@ -30,11 +32,11 @@ rk_status find_winners(Call &call, const rki_find_winners_job *job) {
 
 template <class Number> static rk_status route_columns(Call &call, const rki_route_to_winners_job job) {
     const Divisor width(job.dout.width);
-    return launch(call, job.lists.count * job.dout.width, [=] __device__(int64_t item) {
-        const auto [list, column] = width.split(item);
-        const Number dout = load_number<Number>(row_in(job.dout, 0, list), column, job.dout.dtype);
-        const int64_t winner = job.winners[item], end = list_start(&job.lists, list + 1);
-        for (int64_t term = list_start(&job.lists, list); term < end; term++)
+    return launch(call, job.segments.count * job.dout.width, [=] __device__(int64_t item) {
+        const auto [segment, column] = width.split(item);
+        const Number dout = load_number<Number>(row_in(job.dout, 0, segment), column, job.dout.dtype);
+        const int64_t winner = job.winners[item], end = segment_start(&job.segments, segment + 1);
+        for (int64_t term = segment_start(&job.segments, segment); term < end; term++)
             store_number(job.out, term * job.dout.width + column, job.dout.dtype, term == winner ? dout : Number(0));
     });
 }

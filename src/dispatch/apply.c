@@ -57,7 +57,7 @@ bool rki_always_takes_padding(const rki_call *call, int input) {
 static rk_status check_devices(const rki_call *call, const rk_tensor *leader, rki_spec *spec) {
     for (int i = 0; i < call->num_inputs; i++) {
         const rk_tensor *input = call->inputs[i];
-        if (input && (input->ndim > 0 || input->backend->queue))
+        if (input && (input->ndim > 0 || rki_is_gpu(input->backend)))
             RKI_TRY(rki_check_same_device(call->op->name, leader, input));
     }
     spec->backend = leader->backend;
@@ -69,9 +69,9 @@ static const rk_tensor *leader_of(const rki_call *call) {
     if (call->op->flags & RKI_ANY_DEVICES)
         return NULL;
     for (int i = 0; i < call->num_inputs; i++)
-        if (call->inputs[i] && call->inputs[i]->backend->queue)
+        if (call->inputs[i] && rki_is_gpu(call->inputs[i]->backend))
             return call->inputs[i];
-    return call->out && call->out->backend->queue ? call->out : NULL;
+    return call->out && rki_is_gpu(call->out->backend) ? call->out : NULL;
 }
 
 /* The call with its host scalars copied to a GPU. */

@@ -48,7 +48,7 @@ rk_status rki_before_writing_on(const rki_backend *backend) {
 
 rk_status rki_queue_check(const rki_check *check, int *ticket) {
     *ticket = 0;
-    if (!check->tensor->backend->queue)
+    if (!rki_is_gpu(check->tensor->backend))
         return RK_OK;
     RKI_TRY(queued.count >= RKI_MAX_TICKETS ? settle(RK_OK) : rki_before_writing_on(check->tensor->backend));
     if (!RKI_PUSH(queued, *check))
@@ -83,7 +83,7 @@ rk_status rki_end_deferring(rk_status status) {
 }
 
 rk_status rki_download(const rki_backend *backend, void *host, const void *data, size_t bytes) {
-    if (!backend->queue)
+    if (!rki_is_gpu(backend))
         return backend->download(host, data, bytes);
     rki_announce_long_job();
     return settle(backend->download(host, data, bytes));

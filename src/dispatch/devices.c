@@ -33,7 +33,7 @@ rk_status rk_tensor_share(rk_tensor *tensor, void *stream) {
 
 static rki_text device_text(const rk_tensor *tensor) {
     rki_text name = {"cpu"};
-    if (tensor->backend->queue)
+    if (rki_is_gpu(tensor->backend))
         snprintf(name.text, sizeof name.text, "cuda:%d", tensor->backend->device - RK_CUDA(0));
     return name;
 }
@@ -47,11 +47,11 @@ rk_status rki_check_same_device(const char *name, const rk_tensor *a, const rk_t
 
 static rk_status transfer(rki_scope *scope, rk_tensor *target, rk_tensor *source) {
     const size_t bytes = (size_t)(source->size * rki_itemsize(source->dtype));
-    if (bytes == 0 || (source->size == 1 && !source->backend->queue))
+    if (bytes == 0 || (source->size == 1 && !rki_is_gpu(source->backend)))
         return rki_copy(target, source);
     const void *data = rki_data(rki_contiguous(scope, source, source->dtype));
     RKI_TRY(scope->status);
-    if (!target->backend->queue)
+    if (!rki_is_gpu(target->backend))
         return rki_download(source->backend, target->data, data, bytes);
     RKI_TRY(rki_before_writing_on(target->backend));
     return target->backend->queue->fetch(target->data, data, source->backend->device, bytes);

@@ -30,7 +30,7 @@ rk_status rki_map_into(rk_tensor *out, rki_map_op op, rk_dtype compute, double e
         rk_tensor *tensor = i == 0 ? out : inputs[i - 1];
         rki_operand *operand = &job.operands[i];
         operand->dtype = tensor->dtype;
-        if (out->backend->queue && !tensor->backend->queue && tensor->size == 1) {
+        if (rki_is_gpu(out->backend) && !rki_is_gpu(tensor->backend) && tensor->size == 1) {
             operand->bits = rki_load(tensor->data, tensor->dtype).u64;
         } else if ((tensor = rki_on(&scope, tensor, out->backend))) {
             operand->data = tensor->data;
@@ -114,7 +114,7 @@ rk_tensor *rki_with_slab(rki_scope *scope, rk_tensor *tensor, int begin, int end
 
 void rki_prepare_reduce(rki_scope *scope, const rki_backend *backend, rki_reduce_rows_job *job) {
     const rki_slab *source = &job->terms.source;
-    const bool is_empty = job->terms.lists.num_terms == 0 || source->outer == 0 || source->width == 0;
+    const bool is_empty = job->terms.segments.num_terms == 0 || source->outer == 0 || source->width == 0;
     const size_t bytes = scope->status || is_empty ? 0 : backend->reduce_rows_workspace(job);
     if (bytes)
         job->workspace = rki_data(rki_vector(scope, backend, RK_UINT8, bytes > INT64_MAX ? INT64_MAX : (int64_t)bytes));

@@ -12,7 +12,7 @@ typedef struct rki_strided_rows {
     int begin, end;            /* the axes that a row is a row-major index into */
     int64_t count;             /* the length of `rows` */
     const int64_t *rows;       /* on the table's device; each is in range or RKI_SKIPPED */
-    const int64_t *live_count; /* as in rki_lists */
+    const int64_t *live_count; /* as in rki_segments */
 } rki_strided_rows;
 
 /* Whether the rows are so many that a contiguous copy of the table is the faster way to them. */

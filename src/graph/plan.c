@@ -120,7 +120,7 @@ static void allow_padding(rk_graph *graph) {
         if (node->result == RKI_NO_SLOT)
             continue;
         const rki_slot result = graph->slots.items[node->result];
-        node->may_pad = !result.needs_true_size && result.spec.backend->queue;
+        node->may_pad = !result.needs_true_size && rki_is_gpu(result.spec.backend);
         for (int input = 0; input < node->num_inputs && !(node->op->flags & RKI_ABSORBS_PADDING); input++)
             if (node->operands[input] != RKI_NO_SLOT)
                 graph->slots.items[node->operands[input]].needs_true_size |= result.needs_true_size;

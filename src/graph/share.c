@@ -5,8 +5,8 @@
 static bool have_same_rule(const rki_node *first, const rki_node *second) {
     const rki_id_rule *a = &((const rki_indexing *)first->attrs)->rule,
                       *b = &((const rki_indexing *)second->attrs)->rule;
-    return a->bounds == b->bounds && a->offset == b->offset && a->has_padding == b->has_padding &&
-           a->padding == b->padding;
+    return a->bounds == b->bounds && a->offset == b->offset && a->has_padding_id == b->has_padding_id &&
+           a->padding_id == b->padding_id;
 }
 
 void rki_share_grouping(rki_planner *planner, int index) {
@@ -37,7 +37,8 @@ void rki_join_batch(rki_planner *planner, int index) {
     const rki_node *node = rki_node_at(planner, index);
     const rki_role role = node->op->traits.role;
     if ((role != RKI_LOOKS_UP && role != RKI_GROUPS) || node->result == RKI_NO_SLOT || node->grouping ||
-        ((const rki_indexing *)node->attrs)->axis != 0 || planner->graph->slots.items[node->result].spec.backend->queue)
+        ((const rki_indexing *)node->attrs)->axis != 0 ||
+        rki_is_gpu(planner->graph->slots.items[node->result].spec.backend))
         return;
     struct rki_batch *batch = &planner->batches[role == RKI_GROUPS];
     if (batch->count == 0 || batch->count == RKI_MAX_BATCH || !can_run_at(planner, node, batch->first)) {

@@ -46,7 +46,7 @@ static rk_tensor *arranged(rki_scope *scope, rk_tensor *x, const arrangement *a,
 }
 
 static rki_terms terms_of(const arrangement *a, rk_tensor *source, rk_dtype dtype) {
-    return (rki_terms){.lists = {a->outer, a->outer * a->length, NULL, NULL},
+    return (rki_terms){.segments = {a->outer, a->outer * a->length, NULL, NULL},
                        .source = rki_matrix(rki_data(source), dtype, a->outer * a->length, a->inner)};
 }
 
@@ -66,7 +66,8 @@ static rk_status reduce_into(rki_scope *scope, rk_reduce_op op, rk_tensor *x, un
         const rki_reduce_flat_job job = {flat, type, a.outer, a.length, rki_data(source), rki_data(reduced)};
         RKI_STEP(scope, x->backend->reduce_flat(&job));
     } else {
-        rki_reduce_rows_job job = {terms_of(&a, source, terms_type), op == RK_REDUCE_MAX ? RKI_FOLD_MAX : RKI_FOLD_SUM,
+        rki_reduce_rows_job job = {terms_of(&a, source, terms_type),
+                                   op == RK_REDUCE_MAX ? RKI_REDUCE_MAX : RKI_REDUCE_SUM,
                                    .target = rki_matrix(rki_data(reduced), type, a.outer, a.inner)};
         RKI_STEP(scope, rki_reduce_rows(scope, x->backend, &job));
     }
@@ -126,7 +127,7 @@ static rk_status run_max_backward(rki_scope *scope, const rki_call *call, rk_ten
     rk_tensor *target = RKI_DO(scope, rk_transpose, result, x->ndim, a.axes),
               *shares = rki_temporary(scope, target, type);
     const rki_route_job job = {
-        terms_of(&a, arranged(scope, x, &a, x->dtype), x->dtype), RKI_FOLD_MAX,
+        terms_of(&a, arranged(scope, x, &a, x->dtype), x->dtype), RKI_REDUCE_MAX,
         rki_matrix(rki_data(rki_contiguous(scope, call->inputs[1], type)), type, a.outer, a.inner),
         .out = rki_data(shares)};
     RKI_STEP(scope, x->backend->route(&job));

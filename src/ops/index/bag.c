@@ -97,18 +97,18 @@ static rk_status explain_offsets(const rki_check *check, int64_t fault) {
 /* ---- Running ---- */
 
 /* The offsets are copied before they are checked, since another thread may be changing them. */
-static rk_status cut_into_bags(rki_scope *scope, const rki_call *call, rki_lists *lists) {
+static rk_status cut_into_bags(rki_scope *scope, const rki_call *call, rki_segments *segments) {
     rk_tensor *offsets = call->inputs[OFFSETS];
-    *lists = (rki_lists){count_bags(call), call->inputs[IDS]->size, NULL, NULL};
+    *segments = (rki_segments){count_bags(call), call->inputs[IDS]->size, NULL, NULL};
     if (!offsets)
         return RK_OK;
-    const rki_check check = {rki_copy_of(scope, offsets, RK_INT64), lists->num_terms, .explain = explain_offsets};
+    const rki_check check = {rki_copy_of(scope, offsets, RK_INT64), segments->num_terms, .explain = explain_offsets};
     int64_t fault = -1;
     int ticket;
     RKI_TRY(scope->status);
-    lists->starts = rki_data(check.tensor);
+    segments->offsets = rki_data(check.tensor);
     RKI_TRY(rki_queue_check(&check, &ticket));
-    RKI_TRY(offsets->backend->check_lists(lists, ticket, &fault));
+    RKI_TRY(offsets->backend->check_segments(segments, ticket, &fault));
     return fault < 0 ? RK_OK : explain_offsets(&check, fault);
 }
 
@@ -124,12 +124,12 @@ static rk_status convert_rows(rki_scope *scope, rk_dtype dtype, rki_table_read *
     return rki_open_ids(scope, &into_converted, places, 0, read->table->shape[0], &read->reader);
 }
 
-/* The bags as lists of rows of `dtype`, for a `read` that lacks only its reader. */
+/* The bags as segments of rows of `dtype`, for a `read` that lacks only its reader. */
 static rk_status find_terms(rki_scope *scope, const rki_call *call, rk_dtype dtype, rki_table_read *read,
                             rki_terms *terms) {
     const bag_attrs *attrs = call->attrs;
     *terms = (rki_terms){0};
-    RKI_TRY(cut_into_bags(scope, call, &terms->lists));
+    RKI_TRY(cut_into_bags(scope, call, &terms->segments));
     RKI_TRY(rki_open_ids(scope, &attrs->indexing, call->inputs[IDS], 0, read->table->shape[0], &read->reader));
     if (dtype != rki_value_dtype(read->table, read->quantization))
         RKI_TRY(convert_rows(scope, dtype, read));
@@ -141,10 +141,10 @@ static rk_tensor *find_divisors(rki_scope *scope, const rki_call *call, const rk
     const rk_bag_mode mode = ((const bag_attrs *)call->attrs)->mode;
     const rki_backend *backend = call->inputs[TABLE]->backend;
     const rk_dtype type = rki_accumulator(terms->source.dtype);
-    rk_tensor *sums = rki_vector(scope, backend, type, terms->lists.count);
+    rk_tensor *sums = rki_vector(scope, backend, type, terms->segments.count);
     rki_reduce_rows_job job = {
-        .terms = {terms->lists, rki_matrix((void *)terms->weights, type, terms->lists.num_terms, 1)},
-        .target = rki_matrix(rki_data(sums), type, terms->lists.count, 1)};
+        .terms = {terms->segments, rki_matrix((void *)terms->weights, type, terms->segments.num_terms, 1)},
+        .target = rki_matrix(rki_data(sums), type, terms->segments.count, 1)};
     if (!terms->weights) {
         rk_tensor *one = rki_vector(scope, backend, type, 1), *value = RKI_DO(scope, rk_scalar, 1, type);
         RKI_STEP(scope, rki_copy(one, value));
@@ -158,7 +158,7 @@ static rk_tensor *find_divisors(rki_scope *scope, const rki_call *call, const rk
 
 static rk_status run(rki_scope *scope, const rki_call *call, rk_tensor *result) {
     const bag_attrs *attrs = call->attrs;
-    rki_reduce_rows_job job = {.fold = attrs->mode == RK_BAG_MAX ? RKI_FOLD_MAX : RKI_FOLD_SUM};
+    rki_reduce_rows_job job = {.reduction = attrs->mode == RK_BAG_MAX ? RKI_REDUCE_MAX : RKI_REDUCE_SUM};
     rki_table_read read = {.table = call->inputs[TABLE],
                            .quantization = attrs->quantization,
                            .weights = call->inputs[WEIGHTS],
@@ -175,10 +175,10 @@ static rk_status run(rki_scope *scope, const rki_call *call, rk_tensor *result) 
 
 /* The bag that each id is in. */
 static rk_tensor *make_labels(rki_scope *scope, const rki_call *call, const rki_spec *spec) {
-    rki_lists lists;
-    RKI_STEP(scope, cut_into_bags(scope, call, &lists));
+    rki_segments segments;
+    RKI_STEP(scope, cut_into_bags(scope, call, &segments));
     rk_tensor *labels = rki_vector(scope, spec->backend, RK_INT64, call->inputs[IDS]->size);
-    RKI_STEP(scope, spec->backend->label_terms(&lists, rki_data(labels)));
+    RKI_STEP(scope, spec->backend->label_terms(&segments, rki_data(labels)));
     return labels;
 }
 
@@ -220,7 +220,7 @@ static rk_tensor *make_max_shares(rki_scope *scope, const rki_call *call, const 
     rk_tensor *shares = RKI_DO(scope, rki_tensor_new, NAME, &shares_spec);
     rki_route_to_winners_job job = {.winners = rki_data(rki_contiguous(scope, call->inputs[ARGMAX], RK_INT32)),
                                     .out = rki_data(shares)};
-    RKI_STEP(scope, cut_into_bags(scope, call, &job.lists));
+    RKI_STEP(scope, cut_into_bags(scope, call, &job.segments));
     rki_with_slab(scope, call->inputs[DOUT], 0, 1, &job.dout);
     RKI_STEP(scope, spec->backend->route_to_winners(&job));
     return shares;
@@ -390,7 +390,7 @@ static rk_status check_backward(const rki_call *call, rki_spec *spec) {
 }
 
 static rk_tensor *beside(rki_scope *scope, rk_tensor *ids, const rk_tensor *table) {
-    const bool moves = ids && table && table->backend->queue && !ids->backend->queue;
+    const bool moves = ids && table && rki_is_gpu(table->backend) && !rki_is_gpu(ids->backend);
     return moves ? RKI_DO(scope, rk_to_device, ids, table->backend->device) : ids;
 }
 

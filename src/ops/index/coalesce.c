@@ -16,7 +16,7 @@ static rki_groups unpack(const rk_tensor *groups) {
     int64_t *data = (int64_t *)groups->data;
     const int64_t length = groups->shape[1];
     return (rki_groups){
-        .count = data + length - 1, .rows = data, .starts = data + length, .positions = data + 2 * length};
+        .count = data + length - 1, .rows = data, .offsets = data + length, .positions = data + 2 * length};
 }
 
 static rk_tensor *new_groups(rki_scope *scope, const rki_id_reader *reader) {
@@ -51,7 +51,7 @@ rk_status rki_take_groups(rki_scope *scope, const rk_tensor *packed, rk_tensor *
     RKI_TRY(scope->status);
     const rki_groups groups = unpack(packed);
     const int64_t count = num_ids(packed);
-    job->terms.lists = rki_group_lists(&groups, count);
+    job->terms.segments = rki_group_segments(&groups, count);
     job->terms.rows = groups.positions;
     if (packed->backend->finds_rows)
         job->terms.labels = rki_data(labels);
@@ -116,12 +116,12 @@ static rk_tensor *make_group_sums(rki_scope *scope, const rki_call *call, const 
 static rk_tensor *make_group_inverse(rki_scope *scope, const rki_call *call, const rki_spec *spec) {
     const rki_groups groups = unpack(call->inputs[RKI_SUMMED_GROUPS]);
     const int64_t count = num_ids(call->inputs[RKI_SUMMED_GROUPS]);
-    const rki_lists lists = rki_group_lists(&groups, count);
+    const rki_segments segments = rki_group_segments(&groups, count);
     const rki_spec vector = {spec->backend, RK_INT64, 1, {count}};
     rk_tensor *labels = rki_vector(scope, spec->backend, RK_INT64, count);
     rk_tensor *positions = RKI_DO(scope, rki_tensor_view, call->inputs[RKI_SUMMED_GROUPS], &vector, NULL,
                                   2 * call->inputs[RKI_SUMMED_GROUPS]->strides[0]);
-    RKI_STEP(scope, spec->backend->label_terms(&lists, rki_data(labels)));
+    RKI_STEP(scope, spec->backend->label_terms(&segments, rki_data(labels)));
     return RKI_DO(scope, rk_index_add, rki_zeros_like(scope, labels, RK_INT64), positions, labels, NULL);
 }
 
@@ -157,7 +157,8 @@ static const rki_op group_sums_op = {"group_sums",
 
 rk_tensor *rki_sum_by_id(rki_scope *scope, const rki_indexing *indexing, rk_tensor *ids, rk_tensor *table,
                          rk_tensor *values, rk_tensor *labels, rk_tensor *weights) {
-    const bool is_plain = !labels && !weights && !indexing->rule.has_padding && indexing->rule.bounds != RK_BOUNDS_SKIP;
+    const bool is_plain =
+        !labels && !weights && !indexing->rule.has_padding_id && indexing->rule.bounds != RK_BOUNDS_SKIP;
     const bool deferred = rki_defer_checks();
     rk_tensor *groups = RKI_EMIT(scope, &rki_group_op, indexing, ids, table);
     rk_tensor *rows = RKI_EMIT(scope, &group_rows_op, NULL, groups);

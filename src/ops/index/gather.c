@@ -71,7 +71,7 @@ static rk_status run_batched_backward(rki_scope *scope, const rki_call *call, rk
     rk_tensor *rows = RKI_DO(scope, rk_reshape, rki_resolved(scope, &reader), 3, shape);
     rk_tensor *matrix = rki_vector(scope, x->backend, RK_INT64, matrices * per_batch);
     RKI_STEP(scope,
-             x->backend->label_terms(&(rki_lists){matrices, matrices * per_batch, NULL, NULL}, rki_data(matrix)));
+             x->backend->label_terms(&(rki_segments){matrices, matrices * per_batch, NULL, NULL}, rki_data(matrix)));
     rk_tensor *first_row = rki_times(scope, RKI_DO(scope, rk_reshape, matrix, 3, shape),
                                      RKI_DO(scope, rk_scalar_int, x->shape[axis], RK_INT64));
     rk_tensor *flat_ids = RKI_DO(scope, rk_where, rki_against_zero(scope, RK_LESS, rows), rows,

@@ -36,14 +36,14 @@ rk_status rki_check_table_gradient(const char *name, rk_dtype stored, rk_dtype a
 
 rk_status rki_apply_with_ids(const rki_call *call, uint32_t ids, rk_tensor **result) {
     const rk_tensor *data = call->out ? call->out : call->inputs[0];
-    if (!data || !data->backend->queue)
+    if (!data || !rki_is_gpu(data->backend))
         return rki_apply(call, result);
     rk_tensor *inputs[RKI_MAX_OPERANDS];
     rki_scope scope;
     rki_scope_open(&scope);
     for (int i = 0; i < call->num_inputs; i++) {
         rk_tensor *input = call->inputs[i];
-        const bool moves = input && rki_has_input(ids, i) && !input->backend->queue;
+        const bool moves = input && rki_has_input(ids, i) && !rki_is_gpu(input->backend);
         inputs[i] = moves ? RKI_DO(&scope, rk_to_device, input, data->backend->device) : input;
     }
     RKI_STEP(&scope, rki_apply(&(rki_call){call->op, call->attrs, inputs, call->num_inputs, call->out}, result));
@@ -81,7 +81,8 @@ rk_status rki_open_tuples(rki_scope *scope, const rki_indexing *indexing, rk_ten
         reader->check.limits[part] = limits[part];
     reader->ids =
         (rki_ids){rki_data(reader->check.tensor), ids->dtype, ids->size, limit, indexing->rule, &reader->fault};
-    if (ids->backend->queue && ids->size > 0 && bounds != RK_BOUNDS_SKIP && (bounds != RK_BOUNDS_CLIP || limit == 0))
+    if (rki_is_gpu(ids->backend) && ids->size > 0 && bounds != RK_BOUNDS_SKIP &&
+        (bounds != RK_BOUNDS_CLIP || limit == 0))
         RKI_STEP(scope, rki_queue_check(&reader->check, &reader->ids.ticket));
     return scope->status;
 }
@@ -130,16 +131,16 @@ static rk_tensor *make_kept_positions(rki_scope *scope, const rki_call *call, co
     rk_tensor *positions = rki_temporary(scope, call->inputs[0], RK_INT64);
     if (positions && call->may_pad) {
         positions->is_padded = true;
-        RKI_STEP(scope, backend->label_terms(&(rki_lists){positions->size, positions->size}, rki_data(positions)));
+        RKI_STEP(scope, backend->label_terms(&(rki_segments){positions->size, positions->size}, rki_data(positions)));
         return positions;
     }
-    const rki_compact_job job = {.lists = {.count = 1, .num_terms = call->inputs[0]->size},
+    const rki_compact_job job = {.segments = {.count = 1, .num_terms = call->inputs[0]->size},
                                  .rows = rki_data(rki_copy_of(scope, call->inputs[0], RK_INT64)),
-                                 .starts = rki_data(rki_vector(scope, backend, RK_INT64, 2)),
+                                 .offsets = rki_data(rki_vector(scope, backend, RK_INT64, 2)),
                                  .positions = rki_data(positions)};
     rki_spec kept = *spec;
     RKI_STEP(scope, backend->compact(&job));
-    RKI_STEP(scope, rki_download(backend, &kept.shape[0], job.starts + 1, sizeof(int64_t)));
+    RKI_STEP(scope, rki_download(backend, &kept.shape[0], job.offsets + 1, sizeof(int64_t)));
     return RKI_DO(scope, rki_tensor_view, positions, &kept, NULL, 0);
 }
 

@@ -56,11 +56,11 @@ rk_tensor *rki_resolved(rki_scope *scope, const rki_id_reader *reader);
 /* Groups the ids in scratch. This and the functions on groups below are in coalesce.c. */
 rk_status rki_group(rki_scope *scope, const rki_id_reader *reader, rki_groups *groups);
 
-static inline rki_lists rki_group_lists(const rki_groups *groups, int64_t num_ids) {
-    return (rki_lists){num_ids, num_ids, groups->count, groups->starts};
+static inline rki_segments rki_group_segments(const rki_groups *groups, int64_t num_ids) {
+    return (rki_segments){num_ids, num_ids, groups->count, groups->offsets};
 }
 
-/* Groups the ids, and gives the job a list of its source's rows for each row of its target that they name.
+/* Groups the ids, and gives the job a segment of its source's rows for each row of its target that they name.
  * `shared` may be NULL. */
 rk_status rki_group_terms(rki_scope *scope, const rki_id_reader *reader, rki_grouping *shared,
                           rki_reduce_rows_job *job);
@@ -100,9 +100,9 @@ enum { RKI_SUMMED_GROUPS, RKI_SUMMED_ROWS, RKI_SUMMED_VALUES, RKI_SUMMED_LABELS,
 /* A gather of any form, under the indexing's name (gather.c). */
 rk_status rki_gather(const rki_indexing *indexing, rk_tensor *x, rk_tensor *ids, rk_tensor **result);
 
-/* The gradient for `y`, or for `x` if `is_for_x`, of a scatter with any fold but a sum. `x` is NULL if its values took
- * no part (scatter_shares.c). */
-rk_tensor *rki_scatter_shares(rki_scope *scope, const rki_indexing *indexing, rki_fold fold, rk_tensor *dout,
+/* The gradient for `y`, or for `x` if `is_for_x`, of a scatter with any reduction but a sum. `x` is NULL if its values
+ * took no part (scatter_shares.c). */
+rk_tensor *rki_scatter_shares(rki_scope *scope, const rki_indexing *indexing, rki_reduction reduction, rk_tensor *dout,
                               rk_tensor *ids, rk_tensor *y, rk_tensor *x, bool is_for_x);
 
 /* A scatter that sums, of any form, under the indexing's name (scatter.c). */

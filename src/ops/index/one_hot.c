@@ -44,7 +44,7 @@ static const void *value_of(rki_scope *scope, rk_tensor *given, double fallback,
 static bool is_better_copied(const rki_call *call, const rki_one_hot_job *job) {
     const int64_t row_bytes = job->depth * rki_itemsize(job->dtype);
     const bool may_skip = ((const one_hot_attrs *)call->attrs)->indexing.rule.bounds == RK_BOUNDS_SKIP;
-    return !call->inputs[IDS]->backend->queue && job->inner == 1 && job->depth > 0 &&
+    return !rki_is_gpu(call->inputs[IDS]->backend) && job->inner == 1 && job->depth > 0 &&
            !(may_skip && call->inputs[OFF]) && row_bytes <= WIDEST_COPIED_ROW && (row_bytes & (row_bytes - 1)) == 0 &&
            job->outer >= FEWEST_COPIED_ROWS;
 }
@@ -59,7 +59,7 @@ static rk_status copy_from_square(rki_scope *scope, const rki_id_reader *reader,
     job.rows = diagonal;
     job.outer = job.depth;
     job.out = square;
-    RKI_STEP(scope, backend->label_terms(&(rki_lists){job.depth, job.depth}, diagonal));
+    RKI_STEP(scope, backend->label_terms(&(rki_segments){job.depth, job.depth}, diagonal));
     RKI_STEP(scope, backend->one_hot(&job));
     RKI_STEP(scope, rki_explain_ids(reader, backend->copy_rows(&copy)));
     return scope->status;

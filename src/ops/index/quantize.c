@@ -106,7 +106,7 @@ static rk_status run(rki_scope *scope, const rki_call *call, rk_tensor *result) 
     rk_tensor *table = call->inputs[0];
     if (table->size == 0)
         return rki_zero_new(result);
-    const int64_t step = rki_ceil_div(table->backend->queue ? GPU_PIECE : CPU_PIECE, table->shape[1]);
+    const int64_t step = rki_ceil_div(rki_is_gpu(table->backend) ? GPU_PIECE : CPU_PIECE, table->shape[1]);
     for (int64_t begin = 0; begin < table->shape[0]; begin += step)
         RKI_TRY(quantize_rows(table, result, (int)*(const int64_t *)call->attrs, begin, begin + step));
     return RK_OK;

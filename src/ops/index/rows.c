@@ -35,7 +35,7 @@ rk_status rk_rows(rk_tensor *indices, rk_tensor *values, int ndim, const int64_t
     RKI_TRY(rki_require_dense(NAME, values));
     rki_scope scope;
     rki_scope_open(&scope);
-    if (!indices->backend->queue)
+    if (!rki_is_gpu(indices->backend))
         indices = RKI_DO(&scope, rk_to_device, indices, values->backend->device);
     rk_tensor *outline = RKI_DO(&scope, rki_new_outline, NAME, values->backend->device, ndim, dense_shape);
     RKI_STEP(&scope, rki_apply(RKI_CALL(&check_op, NULL, indices, values, outline), NULL));

@@ -6,7 +6,7 @@ enum { X, IDS, Y };
 
 typedef struct scatter_attrs {
     rki_indexing indexing;
-    rki_fold fold;
+    rki_reduction reduction;
     bool broadcasts;
 } scatter_attrs;
 
@@ -48,7 +48,7 @@ static rk_tensor *slices_of(rki_scope *scope, const rki_call *call) {
 
 /* What is set keeps its bits, which a trip through float32 would not do for every NaN. */
 static void keep_bits_when_setting(rki_reduce_rows_job *job) {
-    if (job->fold == RKI_FOLD_LAST && rki_is_half(job->target.dtype))
+    if (job->reduction == RKI_REDUCE_LAST && rki_is_half(job->target.dtype))
         job->terms.source.dtype = job->target.dtype = RK_UINT16;
 }
 
@@ -57,7 +57,7 @@ static rk_status scatter_strided(rki_scope *scope, const rki_call *call, const r
                                  rki_strided_rows *strided, rki_reduce_rows_job *job) {
     RKI_TRY(rki_group_terms(scope, reader, call->grouping, job));
     strided->rows = job->target_rows;
-    strided->live_count = job->terms.lists.live_count;
+    strided->live_count = job->terms.segments.live_count;
     job->target_rows = NULL;
     rki_stage_strided(scope, strided, &job->target);
     keep_bits_when_setting(job);
@@ -69,8 +69,8 @@ static rk_status run(rki_scope *scope, const rki_call *call, rk_tensor *result) 
     const scatter_attrs *attrs = call->attrs;
     rk_tensor *x = call->inputs[X];
     const rki_backend *backend = x->backend;
-    rki_reduce_rows_job job = {.fold = attrs->fold,
-                               .sink = attrs->fold == RKI_FOLD_LAST ? RKI_SINK_STORE : RKI_SINK_ADD};
+    rki_reduce_rows_job job = {.reduction = attrs->reduction,
+                               .sink = attrs->reduction == RKI_REDUCE_LAST ? RKI_SINK_STORE : RKI_SINK_ADD};
     rki_places places;
     const rki_id_reader *reader = &places.reader;
     RKI_TRY(rki_open_places(scope, &attrs->indexing, x, call->inputs[IDS], &places));
@@ -89,7 +89,7 @@ static rk_status run(rki_scope *scope, const rki_call *call, rk_tensor *result) 
     bool done = false;
     if (needs_x && !must_wait)
         RKI_TRY(rki_copy(target, x));
-    if (!must_wait && job.fold == RKI_FOLD_SUM && backend->try_add_rows)
+    if (!must_wait && job.reduction == RKI_REDUCE_SUM && backend->try_add_rows)
         RKI_TRY(rki_explain_ids(reader, backend->try_add_rows(&reader->ids, &job.terms.source, &job.target, &done)));
     if (!done) {
         RKI_TRY(rki_group_terms(scope, reader, call->grouping, &job));
@@ -121,21 +121,21 @@ static rk_tensor *unbroadcast_gradient(rki_scope *scope, const rki_backward *bac
                                      .traits.shapes_only = RKI_INPUT(X) | RKI_INPUT(IDS)};
     const scatter_attrs *attrs = backward->call.attrs;
     rk_tensor *dout = backward->dout, *ids = rki_saved(scope, backward, IDS);
-    if (attrs->fold == RKI_FOLD_SUM)
+    if (attrs->reduction == RKI_REDUCE_SUM)
         return RKI_DO(scope, rki_gather, &attrs->indexing, dout, ids);
-    const bool is_set = attrs->fold == RKI_FOLD_LAST;
+    const bool is_set = attrs->reduction == RKI_REDUCE_LAST;
     rk_tensor *y = is_set ? backward->call.inputs[Y] : rki_saved(scope, backward, Y);
     if (is_set && input == X)
         return RKI_DO(scope, apply, backward->call.op, attrs, dout, ids, rki_zeros_like(scope, y, dout->dtype), NULL);
     if (attrs->broadcasts)
         y = RKI_EMIT(scope, &slices_op, attrs, dout, ids, y);
-    return rki_scatter_shares(scope, &attrs->indexing, attrs->fold, dout, ids, y,
+    return rki_scatter_shares(scope, &attrs->indexing, attrs->reduction, dout, ids, y,
                               is_set ? NULL : rki_saved(scope, backward, X), input == X);
 }
 
 static rk_tensor *gradient(rki_scope *scope, const rki_backward *backward, int input) {
     const scatter_attrs *attrs = backward->call.attrs;
-    if (input == X && attrs->fold == RKI_FOLD_SUM)
+    if (input == X && attrs->reduction == RKI_REDUCE_SUM)
         return backward->dout;
     rk_tensor *whole = unbroadcast_gradient(scope, backward, input);
     return input == Y && attrs->broadcasts ? rki_sum_like(scope, whole, backward->call.inputs[Y]) : whole;
@@ -143,8 +143,8 @@ static rk_tensor *gradient(rki_scope *scope, const rki_backward *backward, int i
 
 static uint32_t saves(const rki_call *call, int input) {
     (void)input;
-    const rki_fold fold = ((const scatter_attrs *)call->attrs)->fold;
-    return fold == RKI_FOLD_SUM || fold == RKI_FOLD_LAST ? 0 : RKI_INPUT(X) | RKI_INPUT(Y);
+    const rki_reduction reduction = ((const scatter_attrs *)call->attrs)->reduction;
+    return reduction == RKI_REDUCE_SUM || reduction == RKI_REDUCE_LAST ? 0 : RKI_INPUT(X) | RKI_INPUT(Y);
 }
 
 /* ---- The public functions ---- */
@@ -170,7 +170,7 @@ static const rki_op index_add_op = SCATTER_OP("index_add");
 rk_status rki_index_add(const rki_indexing *indexing, rk_tensor *x, rk_tensor *ids, rk_tensor *y, rk_tensor *out,
                         rk_tensor **result) {
     const rki_op *op = indexing->form == RKI_ON_AXIS ? &index_add_op : &ops[indexing->form];
-    return apply(op, &(scatter_attrs){*indexing, RKI_FOLD_SUM}, x, ids, y, out, result);
+    return apply(op, &(scatter_attrs){*indexing, RKI_REDUCE_SUM}, x, ids, y, out, result);
 }
 
 rk_status rk_index_add(rk_tensor *x, rk_tensor *ids, rk_tensor *y, const rk_index_add_options *options,
@@ -184,7 +184,8 @@ rk_status rk_index_add(rk_tensor *x, rk_tensor *ids, rk_tensor *y, const rk_inde
 
 static rk_status scatter(rki_form form, rk_tensor *x, rk_tensor *ids, rk_tensor *y, const rk_scatter_options *options,
                          rk_tensor **result) {
-    static const rki_fold folds[] = {RKI_FOLD_LAST, RKI_FOLD_SUM, RKI_FOLD_PRODUCT, RKI_FOLD_MIN, RKI_FOLD_MAX};
+    static const rki_reduction reductions[] = {RKI_REDUCE_LAST, RKI_REDUCE_SUM, RKI_REDUCE_PRODUCT, RKI_REDUCE_MIN,
+                                               RKI_REDUCE_MAX};
     static const rk_scatter_options defaults;
     const char *name = ops[form].name;
     options = options ? options : &defaults;
@@ -200,7 +201,7 @@ static rk_status scatter(rki_form form, rk_tensor *x, rk_tensor *ids, rk_tensor 
                                   0,
                                   form,
                                   form == RKI_BY_TUPLE ? rki_read_depth(ids) : 0},
-                                 folds[options->reduce],
+                                 reductions[options->reduce],
                                  options->broadcast};
     return apply(&ops[form], &attrs, x, ids, y, options->out, result);
 }

@@ -5,7 +5,7 @@ enum { DOUT, IDS, Y, X };
 
 typedef struct shares_attrs {
     rki_indexing indexing;
-    rki_fold fold;
+    rki_reduction reduction;
     bool is_for_x;
 } shares_attrs;
 
@@ -21,7 +21,8 @@ static rk_tensor *make_shares(rki_scope *scope, const rki_call *call, const rki_
               *dy = rki_temporary(scope, y, type);
     if (scope->status)
         return NULL;
-    rki_route_job job = {grouped.terms, attrs->fold, .list_rows = grouped.target_rows, dy->data, grouped.terms.rows};
+    rki_route_job job = {grouped.terms, attrs->reduction, .segment_rows = grouped.target_rows, dy->data,
+                         grouped.terms.rows};
     rki_with_slab(scope, y, places.begin, places.end_in_slices, &job.terms.source);
     rki_with_slab(scope, dx, places.begin, places.end, &job.dout);
     rki_with_slab(scope, x, places.begin, places.end, &job.start);
@@ -31,11 +32,11 @@ static rk_tensor *make_shares(rki_scope *scope, const rki_call *call, const rki_
     return attrs->is_for_x ? dx : dy;
 }
 
-rk_tensor *rki_scatter_shares(rki_scope *scope, const rki_indexing *indexing, rki_fold fold, rk_tensor *dout,
+rk_tensor *rki_scatter_shares(rki_scope *scope, const rki_indexing *indexing, rki_reduction reduction, rk_tensor *dout,
                               rk_tensor *ids, rk_tensor *y, rk_tensor *x, bool is_for_x) {
     static const rki_op op = {"scatter_shares",         .attrs_bytes = sizeof(shares_attrs),
                               .optional = RKI_INPUT(X), .differentiable = ~RKI_INPUT(IDS),
                               .make = make_shares,      .traits.grouped = RKI_INPUT(IDS)};
-    const shares_attrs attrs = {*indexing, fold, is_for_x};
+    const shares_attrs attrs = {*indexing, reduction, is_for_x};
     return RKI_EMIT(scope, &op, &attrs, dout, ids, y, x);
 }

@@ -13,8 +13,8 @@ typedef struct segment_attrs {
     int64_t num_segments;
 } segment_attrs;
 
-static rki_fold fold_of(rk_segment_mode mode) {
-    return mode == RK_SEGMENT_MAX ? RKI_FOLD_MAX : mode == RK_SEGMENT_MIN ? RKI_FOLD_MIN : RKI_FOLD_SUM;
+static rki_reduction reduction_of(rk_segment_mode mode) {
+    return mode == RK_SEGMENT_MAX ? RKI_REDUCE_MAX : mode == RK_SEGMENT_MIN ? RKI_REDUCE_MIN : RKI_REDUCE_SUM;
 }
 
 static rk_status check(const rki_call *call, rki_spec *spec) {
@@ -39,12 +39,12 @@ static rk_status check(const rki_call *call, rki_spec *spec) {
     return RK_OK;
 }
 
-/* The terms in each of the job's lists, in the accumulator type. Beyond the live ones it is unspecified. */
+/* The terms in each of the job's segments, in the accumulator type. Beyond the live ones it is unspecified. */
 static rk_tensor *count_terms(rki_scope *scope, const rki_backend *backend, const rki_reduce_rows_job *job) {
-    const rki_spec spec = {backend, RK_INT64, 1, {rki_min(job->terms.lists.count, job->target.rows)}};
-    int64_t *starts = (int64_t *)job->terms.lists.starts;
-    rk_tensor *bounds[] = {RKI_DO(scope, rki_tensor_borrow, &spec, starts + 1, &(rk_wrap_options){0}),
-                           RKI_DO(scope, rki_tensor_borrow, &spec, starts, &(rk_wrap_options){0})};
+    const rki_spec spec = {backend, RK_INT64, 1, {rki_min(job->terms.segments.count, job->target.rows)}};
+    int64_t *offsets = (int64_t *)job->terms.segments.offsets;
+    rk_tensor *bounds[] = {RKI_DO(scope, rki_tensor_borrow, &spec, offsets + 1, &(rk_wrap_options){0}),
+                           RKI_DO(scope, rki_tensor_borrow, &spec, offsets, &(rk_wrap_options){0})};
     rk_tensor *counts = rki_temporary(scope, bounds[0], rki_accumulator(job->target.dtype));
     RKI_STEP(scope, rki_map_into(counts, RKI_MAP_SUBTRACT, RK_INT64, 0, bounds, 2));
     return counts;
@@ -53,7 +53,7 @@ static rk_tensor *count_terms(rki_scope *scope, const rki_backend *backend, cons
 static rk_status run(rki_scope *scope, const rki_call *call, rk_tensor *result) {
     const segment_attrs *attrs = call->attrs;
     const rki_backend *backend = result->backend;
-    rki_reduce_rows_job job = {.fold = fold_of(attrs->mode)};
+    rki_reduce_rows_job job = {.reduction = reduction_of(attrs->mode)};
     rki_id_reader reader;
     rki_with_slab(scope, call->inputs[Y], 0, call->inputs[IDS]->ndim, &job.terms.source);
     rki_as_slab(result, 0, 1, &job.target);
@@ -80,8 +80,8 @@ static rk_status run(rki_scope *scope, const rki_call *call, rk_tensor *result) 
 static rk_tensor *gradient(rki_scope *scope, const rki_backward *backward, int input) {
     const segment_attrs *attrs = backward->call.attrs;
     rk_tensor *dout = backward->dout, *ids = rki_saved(scope, backward, IDS);
-    if (fold_of(attrs->mode) != RKI_FOLD_SUM)
-        return rki_scatter_shares(scope, &attrs->indexing, fold_of(attrs->mode), dout, ids,
+    if (reduction_of(attrs->mode) != RKI_REDUCE_SUM)
+        return rki_scatter_shares(scope, &attrs->indexing, reduction_of(attrs->mode), dout, ids,
                                   rki_saved(scope, backward, input), NULL, false);
     if (attrs->mode == RK_SEGMENT_MEAN) {
         const rk_segment_reduce_options options = {.bounds = attrs->indexing.rule.bounds};
@@ -96,7 +96,7 @@ static rk_tensor *gradient(rki_scope *scope, const rki_backward *backward, int i
 }
 
 static uint32_t saves(const rki_call *call, int input) {
-    return fold_of(((const segment_attrs *)call->attrs)->mode) == RKI_FOLD_SUM ? 0 : RKI_INPUT(input);
+    return reduction_of(((const segment_attrs *)call->attrs)->mode) == RKI_REDUCE_SUM ? 0 : RKI_INPUT(input);
 }
 
 rk_status rk_segment_reduce(rk_tensor *y, rk_tensor *ids, int64_t num_segments,

@@ -36,9 +36,9 @@ static void stand_for_values(rk_quantization quantization, rki_terms *terms) {
 
 rk_status rki_find_terms(rki_scope *scope, rki_table_read *read, rki_terms *terms) {
     const rki_id_rule rule = read->reader.ids.rule;
-    const bool may_skip = rule.has_padding || rule.bounds == RK_BOUNDS_SKIP;
+    const bool may_skip = rule.has_padding_id || rule.bounds == RK_BOUNDS_SKIP;
     const rki_backend *backend = read->table->backend;
-    rki_strided_rows strided = {.table = read->table, .begin = 0, .end = 1, .count = terms->lists.num_terms};
+    rki_strided_rows strided = {.table = read->table, .begin = 0, .end = 1, .count = terms->segments.num_terms};
     const rk_tensor *table = rki_slab_unless_strided(scope, &strided, &terms->source);
     rk_tensor *weights =
         rki_contiguous(scope, read->weights, rki_accumulator(rki_value_dtype(read->table, read->quantization)));
@@ -53,17 +53,17 @@ rk_status rki_find_terms(rki_scope *scope, rki_table_read *read, rki_terms *term
     } else {
         terms->rows = rows = rki_data(rki_resolved(scope, &read->reader));
         if (rows && rki_is_mapped(table))
-            rki_request_rows(table, &terms->source, rows, terms->lists.num_terms);
+            rki_request_rows(table, &terms->source, rows, terms->segments.num_terms);
     }
     stand_for_values(read->quantization, terms);
     read->positions = NULL;
     if (may_skip) {
-        const rki_compact_job job = {terms->lists, rows,
-                                     rki_data(rki_vector(scope, backend, RK_INT64, terms->lists.count + 1)),
-                                     rki_data(rki_vector(scope, backend, RK_INT64, terms->lists.num_terms))};
+        const rki_compact_job job = {terms->segments, rows,
+                                     rki_data(rki_vector(scope, backend, RK_INT64, terms->segments.count + 1)),
+                                     rki_data(rki_vector(scope, backend, RK_INT64, terms->segments.num_terms))};
         RKI_STEP(scope, backend->compact(&job));
-        terms->lists.starts = job.starts;
-        weights = rki_permuted(scope, weights, job.positions, terms->lists.num_terms);
+        terms->segments.offsets = job.offsets;
+        weights = rki_permuted(scope, weights, job.positions, terms->segments.num_terms);
         read->positions = job.positions;
         if (!table)
             terms->rows = job.positions;
@@ -92,7 +92,7 @@ static rk_status run_lookup(rki_scope *scope, const rki_call *call, rk_tensor *r
     const rki_quantized_lookup *lookup = call->attrs;
     rk_tensor *ids = call->inputs[IDS];
     rki_table_read read = {call->inputs[TABLE], lookup->quantization, NULL, result != call->out};
-    rki_reduce_rows_job job = {.terms.lists = {ids->size, ids->size}};
+    rki_reduce_rows_job job = {.terms.segments = {ids->size, ids->size}};
     RKI_TRY(rki_open_ids(scope, &lookup->indexing, ids, 0, read.table->shape[0], &read.reader));
     RKI_TRY(rki_find_terms(scope, &read, &job.terms));
     job.target = rki_matrix(result->data, result->dtype, ids->size, lookup->quantization.width);
@@ -100,7 +100,7 @@ static rk_status run_lookup(rki_scope *scope, const rki_call *call, rk_tensor *r
 }
 
 static rk_status run_dequantize(rki_scope *scope, const rki_call *call, rk_tensor *result) {
-    rki_reduce_rows_job job = {.terms.lists = {result->shape[0], result->shape[0]}};
+    rki_reduce_rows_job job = {.terms.segments = {result->shape[0], result->shape[0]}};
     rki_with_slab(scope, call->inputs[TABLE], 0, 1, &job.terms.source);
     stand_for_values(((const rki_quantized_lookup *)call->attrs)->quantization, &job.terms);
     rki_as_slab(result, 0, 1, &job.target);

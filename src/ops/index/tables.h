@@ -28,7 +28,7 @@ typedef struct rki_table_read {
     const int64_t *positions; /* where each term was among the ids, if any may have been left out */
 } rki_table_read;
 
-/* Completes terms that have their lists, from a reader that is open. Skipped ids are left out. */
+/* Completes terms that have their segments, from a reader that is open. Skipped ids are left out. */
 rk_status rki_find_terms(rki_scope *scope, rki_table_read *read, rki_terms *terms);
 
 typedef struct rki_quantized_lookup {

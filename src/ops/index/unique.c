@@ -18,7 +18,7 @@ static rk_status restore_order(rki_scope *scope, rk_tensor *values, rk_tensor *i
     const rki_indexing indexing = {NAME, "positions", {.bounds = RK_BOUNDS_SKIP}};
     const int64_t count = inverse->size;
     rk_tensor *places = rki_temporary(scope, inverse, RK_INT64), *ranks = rki_temporary(scope, inverse, RK_INT64);
-    RKI_STEP(scope, backend->label_terms(&(rki_lists){count, count}, rki_data(places)));
+    RKI_STEP(scope, backend->label_terms(&(rki_segments){count, count}, rki_data(places)));
     rk_tensor *firsts = RKI_DO(scope, rk_full_like, inverse, RKI_DO(scope, rk_scalar_int, count, RK_INT64), RK_INT64);
     RKI_DO(scope, rk_scatter, firsts, inverse, places,
            (&(rk_scatter_options){0, RK_SCATTER_MIN, RK_BOUNDS_SKIP, .out = firsts}));
@@ -28,10 +28,11 @@ static rk_status restore_order(rki_scope *scope, rk_tensor *values, rk_tensor *i
     RKI_STEP(scope, rki_group(scope, &reader, &groups));
     RKI_TRY(scope->status);
     /* Group i is the one value that comes i-th, so that value gets i as its rank. */
-    rki_reduce_rows_job job = {.terms = {rki_group_lists(&groups, count), rki_matrix(places->data, RK_INT64, count, 1)},
-                               .fold = RKI_FOLD_LAST,
-                               .target = rki_matrix(ranks->data, RK_INT64, count, 1),
-                               .target_rows = groups.positions};
+    rki_reduce_rows_job job = {
+        .terms = {rki_group_segments(&groups, count), rki_matrix(places->data, RK_INT64, count, 1)},
+        .reduction = RKI_REDUCE_LAST,
+        .target = rki_matrix(ranks->data, RK_INT64, count, 1),
+        .target_rows = groups.positions};
     RKI_STEP(scope, rki_reduce_rows(scope, backend, &job));
     rk_tensor *ordered = rki_permuted(scope, values, groups.positions, count),
               *ranked = rki_take(scope, ranks, inverse);

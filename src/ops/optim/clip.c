@@ -14,7 +14,7 @@ static rk_tensor *sum_rows(rki_scope *scope, const rki_call *call) {
     rk_tensor *values = call->inputs[VALUES], *indices = call->inputs[INDICES];
     const rki_backend *backend = values->backend;
     const rki_indexing indexing = {
-        NAME, "a gradient's indices", {.has_padding = indices->is_padded, .padding = RKI_SKIPPED}};
+        NAME, "a gradient's indices", {.has_padding_id = indices->is_padded, .padding_id = RKI_SKIPPED}};
     rki_reduce_rows_job job = {0};
     rki_id_reader reader;
     rki_with_slab(scope, values, 0, 1, &job.terms.source);
@@ -24,10 +24,10 @@ static rk_tensor *sum_rows(rki_scope *scope, const rki_call *call) {
                      rki_accumulator(values->dtype),
                      2,
                      {rki_min(indices->size, call->inputs[OUTLINE]->shape[0]), job.terms.source.width}};
-    if (!backend->queue)
-        RKI_STEP(scope, rki_download(backend, &spec.shape[0], job.terms.lists.live_count, sizeof(int64_t)));
+    if (!rki_is_gpu(backend))
+        RKI_STEP(scope, rki_download(backend, &spec.shape[0], job.terms.segments.live_count, sizeof(int64_t)));
     rk_tensor *sums = RKI_DO(scope, rki_tensor_new, NAME, &spec);
-    if (backend->queue)
+    if (rki_is_gpu(backend))
         RKI_STEP(scope, rki_zero_new(sums));
     job.target = rki_matrix(rki_data(sums), spec.dtype, spec.shape[0], spec.shape[1]);
     job.target_rows = NULL;

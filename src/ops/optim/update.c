@@ -145,10 +145,11 @@ static rk_status plan_sums(rki_scope *scope, const rki_call *call, rk_tensor *co
         const rki_spec spec = {backend,
                                rki_accumulator(own[RKI_PARAM]->dtype),
                                2,
-                               {rki_min(p->sums.terms.lists.count, p->rows.param.rows), p->rows.param.width}};
+                               {rki_min(p->sums.terms.segments.count, p->rows.param.rows), p->rows.param.width}};
         void *grads = rki_data(RKI_DO(scope, rki_tensor_new, call->op->name, &spec));
-        p->rows = (rki_update_rows_job){
-            p->rows.update, p->rows.param, spec.shape[0], p->sums.terms.lists.live_count, p->sums.target_rows, grads};
+        p->rows =
+            (rki_update_rows_job){p->rows.update,      p->rows.param, spec.shape[0], p->sums.terms.segments.live_count,
+                                  p->sums.target_rows, grads};
         p->sums.target = rki_matrix(grads, spec.dtype, spec.shape[0], spec.shape[1]);
         p->sums.target_rows = NULL;
     } else {
@@ -179,9 +180,9 @@ static bool needs_staging(rk_tensor *const *own) {
 /* Copies the gradient's rows of the parameter and its states to scratch, and sums the gradient beside them. */
 static rk_status plan_staged(rki_scope *scope, const rki_call *call, rk_tensor *const *own, plan *p) {
     RKI_TRY(find_terms(scope, call, own, p));
-    const rki_lists *lists = &p->sums.terms.lists;
+    const rki_segments *segments = &p->sums.terms.segments;
     p->staged = (rki_strided_rows){
-        .end = 1, .count = lists->count, .rows = p->sums.target_rows, .live_count = lists->live_count};
+        .end = 1, .count = segments->count, .rows = p->sums.target_rows, .live_count = segments->live_count};
     for (int role = RKI_PARAM; role < NUM_WRITTEN && own[role]; role++) {
         p->staged.table = own[role];
         rki_stage_strided(scope, &p->staged, slab_of(&p->rows, role));
@@ -189,10 +190,10 @@ static rk_status plan_staged(rki_scope *scope, const rki_call *call, rk_tensor *
     const rki_spec spec = {.backend = own[RKI_PARAM]->backend,
                            .dtype = rki_accumulator(own[RKI_PARAM]->dtype),
                            .ndim = 2,
-                           .shape = {lists->count, p->rows.param.width}};
+                           .shape = {segments->count, p->rows.param.width}};
     void *grads = rki_data(RKI_DO(scope, rki_tensor_new, call->op->name, &spec));
-    p->rows.count = lists->count;
-    p->rows.live_count = lists->live_count;
+    p->rows.count = segments->count;
+    p->rows.live_count = segments->live_count;
     p->rows.grads = grads;
     p->sums.target = rki_matrix(grads, spec.dtype, spec.shape[0], spec.shape[1]);
     p->sums.target_rows = NULL;
@@ -203,7 +204,7 @@ static rk_status plan_staged(rki_scope *scope, const rki_call *call, rk_tensor *
 /* Stochastic rounding goes by a row's place in its table. So each staged row gets a job of its own, which names that
  * place, in slabs whose rows all lie at the staged one. On a GPU, those past the live count are never written back. */
 static rk_status update_each_staged_row(const rki_backend *backend, const plan *p) {
-    const int64_t count = backend->queue ? p->staged.count : *p->staged.live_count;
+    const int64_t count = rki_is_gpu(backend) ? p->staged.count : *p->staged.live_count;
     for (int64_t i = 0; i < count; i++) {
         rki_update_rows_job job = p->rows;
         job.count = 1;

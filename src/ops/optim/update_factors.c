@@ -46,7 +46,7 @@ static rk_status check_counters(const char *name, const rk_tensor *step, const r
         return seed ? RKI_FAIL(RK_ERROR_VALUE, "%s: a seed needs a step", name) : RK_OK;
     if (step->dtype != RK_INT64)
         return RKI_FAIL(RK_ERROR_TYPE, "%s: step must be int64, not %s", name, rk_dtype_name(step->dtype));
-    if (step->backend->queue)
+    if (rki_is_gpu(step->backend))
         return RKI_FAIL(RK_ERROR_VALUE, "%s: step must be on the host", name);
     return rki_check_writable(name, "step", step);
 }

@@ -59,7 +59,7 @@ template <int Index> static rki_backend table_of() {
         .reduce_rows = Bound<Index, reduce_rows>::run,
         .reduce_rows_workspace = reduce_rows_workspace,
         .resolve_ids = Bound<Index, resolve_ids>::run,
-        .check_lists = Bound<Index, check_lists>::run,
+        .check_segments = Bound<Index, check_segments>::run,
         .label_terms = Bound<Index, label_terms>::run,
         .compact = Bound<Index, compact>::run,
         .copy_slices = Bound<Index, copy_slices>::run,

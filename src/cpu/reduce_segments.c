@@ -1,12 +1,13 @@
-/* The inner loops of the third primitive: they reduce lists of rows in registers, a tile of columns at a time.
+/* The inner loops of the third primitive: they reduce segments of rows in registers, a tile of columns at a time.
  *
- * Most lists of a scatter have one term, and the processor overlaps the cache misses of only as many lists as fit in
- * its window of instructions. So the loop over lists is inside the choice of tile, where all its sizes are constants.
+ * Most segments of a scatter have one term, and the processor overlaps the cache misses of only as many segments as fit
+ * in its window of instructions. So the loop over segments is inside the choice of tile, where all its sizes are
+ * constants.
  */
 #include "cpu/reduce_rows.h"
 
-/* Rows of several tiles are walked this many lists at a time, whose lines stay cached from one tile to the next.
- * Long lists go one at a time. */
+/* Rows of several tiles are walked this many segments at a time, whose lines stay cached from one tile to the next.
+ * Long segments go one at a time. */
 #define LISTS_PER_PASS 4
 /* With 32 registers, a plain sum of wide rows takes tiles of twice the size. Memory gives a kilobyte at a time a sixth
  * faster than half of one. */
@@ -14,9 +15,9 @@
 #define HAS_DOUBLE_TILES (VEC_BYTES == 64)
 
 /* A minimum is a MAXIMUM of reversed numbers, and so is the last term, with the others left out. */
-typedef enum fold { SUM, WEIGHTED_SUM, MAXIMUM, PRODUCT, COPY } fold;
+typedef enum reduction { SUM, WEIGHTED_SUM, MAXIMUM, PRODUCT, COPY } reduction;
 
-/* `count` columns from `column` on, of lists [first, last). It is `vecs` whole vectors, or part of one if that is 0.
+/* `count` columns from `column` on, of segments [first, last). It is `vecs` whole vectors, or part of one if that is 0.
  * The second half of the vectors ends at the last column, and so may repeat some columns of the first. */
 typedef struct tile {
     int64_t first, last, column, count;
@@ -114,7 +115,7 @@ RKI_INLINE const char *fetch_codes(const block *b, int64_t term, tile t, int bit
 }
 
 /* `factor` is the weight, or a maximum's reversal. */
-RKI_INLINE vec fold_value(vec sum, vec value, vec factor, rk_dtype type, fold how) {
+RKI_INLINE vec reduce_value(vec sum, vec value, vec factor, rk_dtype type, reduction how) {
     switch (how) {
     case MAXIMUM: return vec_maximum(sum, value ^ factor, type);
     case PRODUCT: return vec_multiply(sum, value, type);
@@ -123,10 +124,10 @@ RKI_INLINE vec fold_value(vec sum, vec value, vec factor, rk_dtype type, fold ho
     }
 }
 
-/* Folds a term's tile into `sums`. `bits` is 0 unless the source is quantised. Each vector is folded as soon as it is
- * read: reading them all first takes more registers than AVX2 has. */
-RKI_INLINE void fold_term(vec *sums, const block *b, walker source, int64_t term, vec factor, tile t, rk_dtype dtype,
-                          int bits, fold how) {
+/* Reduces a term's tile into `sums`. `bits` is 0 unless the source is quantised. Each vector is taken in as soon as it
+ * is read: reading them all first takes more registers than AVX2 has. */
+RKI_INLINE void reduce_term(vec *sums, const block *b, walker source, int64_t term, vec factor, tile t, rk_dtype dtype,
+                            int bits, reduction how) {
     const char *row = bits ? fetch_codes(b, term, t, bits) : fetch(source, term, t, dtype);
     const vec scale = bits ? vec_splat(row + b->code_bytes, 4) : VEC_ZERO,
               bias = bits ? vec_splat(row + b->code_bytes + 4, 4) : VEC_ZERO;
@@ -137,7 +138,7 @@ RKI_INLINE void fold_term(vec *sums, const block *b, walker source, int64_t term
                            : bits == 8 ? vec_read_bytes(row + column, t.vecs ? 0 : t.count)
                                        : vec_read_nibbles(row, column);
         const vec value = bits ? vec_add(vec_multiply(stored, scale, dtype), bias, dtype) : stored;
-        sums[index] = fold_value(sums[index], value, factor, rki_accumulator(dtype), how);
+        sums[index] = reduce_value(sums[index], value, factor, rki_accumulator(dtype), how);
     }
 }
 
@@ -158,31 +159,31 @@ RKI_INLINE void sum_prefetching(vec *sums, walker w, int64_t term, int64_t end, 
     }
 }
 
-RKI_INLINE void reduce_tile(const block *lists, tile t, rk_dtype dtype, int bits, fold how) {
-    const block b = *lists;
+RKI_INLINE void reduce_tile(const block *segments, tile t, rk_dtype dtype, int bits, reduction how) {
+    const block b = *segments;
     const rk_dtype type = rki_accumulator(dtype);
-    const int64_t size = rki_itemsize(type), origin = b.starts ? b.starts[0] : 0;
+    const int64_t size = rki_itemsize(type), origin = b.offsets ? b.offsets[0] : 0;
     const walker source = walk(b.source, b.first_column, t, dtype);
     walker target = walk(b.target, 0, t, dtype);
     /* As a constant, it leaves one kind of prefetch out of the loop. */
     target.own.is_near = false;
-    const vec reversal = how == MAXIMUM ? reversal_for(b.fold, type) : VEC_ZERO;
-    const bool takes_last = how == MAXIMUM && b.fold == RKI_FOLD_LAST;
-    int64_t term = b.starts ? b.starts[t.first] - origin : t.first * b.length;
-    for (int64_t list = t.first; list < t.last; list++) {
-        const int64_t end = b.starts ? b.starts[list + 1] - origin : term + b.length;
-        char *row = bits ? target.own.data + list * target.own.stride : fetch(target, list, t, dtype);
+    const vec reversal = how == MAXIMUM ? reversal_for(b.reduction, type) : VEC_ZERO;
+    const bool takes_last = how == MAXIMUM && b.reduction == RKI_REDUCE_LAST;
+    int64_t term = b.offsets ? b.offsets[t.first] - origin : t.first * b.length;
+    for (int64_t segment = t.first; segment < t.last; segment++) {
+        const int64_t end = b.offsets ? b.offsets[segment + 1] - origin : term + b.length;
+        char *row = bits ? target.own.data + segment * target.own.stride : fetch(target, segment, t, dtype);
         term = takes_last ? rki_max(term, end - 1) : term;
         vec sums[DOUBLE_TILE_VECS];
         UNROLLED
         for (int index = 0; index < count_vectors(t); index++)
             sums[index] = b.adds && !bits ? read_tile(row, t, index, dtype) : VEC_ZERO;
         if (how == MAXIMUM && !b.adds && term < end)
-            fold_term(sums, &b, source, term++, VEC_ZERO, t, dtype, bits, COPY);
+            reduce_term(sums, &b, source, term++, VEC_ZERO, t, dtype, bits, COPY);
         UNROLLED
         for (int index = 0; index < count_vectors(t); index++)
             sums[index] ^= reversal;
-        if (how == SUM && !bits && t.vecs >= 4 && end - term >= LONG_LIST) {
+        if (how == SUM && !bits && t.vecs >= 4 && end - term >= LONG_SEGMENT) {
             const int64_t stop = rki_min(end, b.source.prefetch_end);
             if (b.source.is_near)
                 sum_prefetching(sums, source, term, stop, t, dtype, true);
@@ -192,13 +193,13 @@ RKI_INLINE void reduce_tile(const block *lists, tile t, rk_dtype dtype, int bits
         }
         for (; term < end; term++) {
             const vec factor = how == WEIGHTED_SUM ? vec_splat(b.weights + term * size, size) : reversal;
-            fold_term(sums, &b, source, term, factor, t, dtype, bits, how);
+            reduce_term(sums, &b, source, term, factor, t, dtype, bits, how);
         }
         UNROLLED
         for (int index = 0; index < count_vectors(t); index++)
             sums[index] ^= reversal;
         if (b.sums) {
-            write_tile(b.sums + (list * b.width + t.column) * size, t, sums, type);
+            write_tile(b.sums + (segment * b.width + t.column) * size, t, sums, type);
         } else if (b.stream && t.vecs && !rki_is_half(dtype)) {
             UNROLLED
             for (int index = 0; index < t.vecs; index++)
@@ -210,108 +211,112 @@ RKI_INLINE void reduce_tile(const block *lists, tile t, rk_dtype dtype, int bits
     }
 }
 
-/* ---- The specialisations: every tile of the common folds of every float, and two tiles for all else ---- */
+/* ---- The specialisations: every tile of the common reductions of every float, and two tiles for all else ---- */
 
 /* A row is cut so that no tile but its only one is less than a vector. */
-RKI_INLINE void reduce_in_wide_tiles(const block *lists, tile t, rk_dtype dtype, int bits, fold how) {
+RKI_INLINE void reduce_in_wide_tiles(const block *segments, tile t, rk_dtype dtype, int bits, reduction how) {
     const int64_t lanes = vec_lanes(dtype);
-    for (; t.column < lists->width; t.column += t.count) {
-        const int64_t left = lists->width - t.column;
+    for (; t.column < segments->width; t.column += t.count) {
+        const int64_t left = segments->width - t.column;
         if (HAS_DOUBLE_TILES && how == SUM && !bits && left > (DOUBLE_TILE_VECS - 4) * lanes) {
             t.count = left <= DOUBLE_TILE_VECS * lanes        ? left
                       : left < (DOUBLE_TILE_VECS + 1) * lanes ? (DOUBLE_TILE_VECS - 1) * lanes
                                                               : DOUBLE_TILE_VECS * lanes;
-            reduce_tile(lists, (tile){t.first, t.last, t.column, t.count, DOUBLE_TILE_VECS}, dtype, bits, how);
+            reduce_tile(segments, (tile){t.first, t.last, t.column, t.count, DOUBLE_TILE_VECS}, dtype, bits, how);
             continue;
         }
         t.count = left <= TILE_VECS * lanes        ? left
                   : left < (TILE_VECS + 1) * lanes ? TILE_VECS / 2 * lanes
                                                    : TILE_VECS * lanes;
         if (t.count > 4 * lanes)
-            reduce_tile(lists, (tile){t.first, t.last, t.column, t.count, TILE_VECS}, dtype, bits, how);
+            reduce_tile(segments, (tile){t.first, t.last, t.column, t.count, TILE_VECS}, dtype, bits, how);
         else if (t.count > 2 * lanes)
-            reduce_tile(lists, (tile){t.first, t.last, t.column, t.count, 4}, dtype, bits, how);
+            reduce_tile(segments, (tile){t.first, t.last, t.column, t.count, 4}, dtype, bits, how);
         else if (t.count > lanes)
-            reduce_tile(lists, (tile){t.first, t.last, t.column, t.count, 2}, dtype, bits, how);
+            reduce_tile(segments, (tile){t.first, t.last, t.column, t.count, 2}, dtype, bits, how);
         else if (t.count == lanes)
-            reduce_tile(lists, (tile){t.first, t.last, t.column, lanes, 1}, dtype, bits, how);
+            reduce_tile(segments, (tile){t.first, t.last, t.column, lanes, 1}, dtype, bits, how);
         else
-            reduce_tile(lists, (tile){t.first, t.last, t.column, t.count, 0}, dtype, bits, how);
+            reduce_tile(segments, (tile){t.first, t.last, t.column, t.count, 0}, dtype, bits, how);
     }
 }
 
-RKI_INLINE void reduce_in_vectors(const block *lists, tile t, fold how) {
-    const int64_t lanes = vec_lanes(lists->dtype);
-    for (; lists->width - t.column >= lanes; t.column += lanes)
-        reduce_tile(lists, (tile){t.first, t.last, t.column, lanes, 1}, lists->dtype, 0, how);
-    if (t.column < lists->width)
-        reduce_tile(lists, (tile){t.first, t.last, t.column, lists->width - t.column, 0}, lists->dtype, 0, how);
+RKI_INLINE void reduce_in_vectors(const block *segments, tile t, reduction how) {
+    const int64_t lanes = vec_lanes(segments->dtype);
+    for (; segments->width - t.column >= lanes; t.column += lanes)
+        reduce_tile(segments, (tile){t.first, t.last, t.column, lanes, 1}, segments->dtype, 0, how);
+    if (t.column < segments->width)
+        reduce_tile(segments, (tile){t.first, t.last, t.column, segments->width - t.column, 0}, segments->dtype, 0,
+                    how);
 }
 
-RKI_INLINE void reduce_floats(const block *lists, tile t, rk_dtype dtype, int bits) {
-    if (lists->fold != RKI_FOLD_SUM)
-        reduce_in_wide_tiles(lists, t, dtype, bits, MAXIMUM);
-    else if (lists->weights)
-        reduce_in_wide_tiles(lists, t, dtype, bits, WEIGHTED_SUM);
+RKI_INLINE void reduce_floats(const block *segments, tile t, rk_dtype dtype, int bits) {
+    if (segments->reduction != RKI_REDUCE_SUM)
+        reduce_in_wide_tiles(segments, t, dtype, bits, MAXIMUM);
+    else if (segments->weights)
+        reduce_in_wide_tiles(segments, t, dtype, bits, WEIGHTED_SUM);
     else
-        reduce_in_wide_tiles(lists, t, dtype, bits, SUM);
+        reduce_in_wide_tiles(segments, t, dtype, bits, SUM);
 }
 
-static void reduce_float16(const block *lists, tile t) {
-    reduce_floats(lists, t, RK_FLOAT16, 0);
+static void reduce_float16(const block *segments, tile t) {
+    reduce_floats(segments, t, RK_FLOAT16, 0);
 }
 
-static void reduce_bfloat16(const block *lists, tile t) {
-    reduce_floats(lists, t, RK_BFLOAT16, 0);
+static void reduce_bfloat16(const block *segments, tile t) {
+    reduce_floats(segments, t, RK_BFLOAT16, 0);
 }
 
-static void reduce_float32(const block *lists, tile t) {
-    reduce_floats(lists, t, RK_FLOAT32, 0);
+static void reduce_float32(const block *segments, tile t) {
+    reduce_floats(segments, t, RK_FLOAT32, 0);
 }
 
-static void reduce_float64(const block *lists, tile t) {
-    reduce_floats(lists, t, RK_FLOAT64, 0);
+static void reduce_float64(const block *segments, tile t) {
+    reduce_floats(segments, t, RK_FLOAT64, 0);
 }
 
-static void reduce_8_bit_codes(const block *lists, tile t) {
-    reduce_floats(lists, t, RK_FLOAT32, 8);
+static void reduce_8_bit_codes(const block *segments, tile t) {
+    reduce_floats(segments, t, RK_FLOAT32, 8);
 }
 
-static void reduce_4_bit_codes(const block *lists, tile t) {
-    reduce_floats(lists, t, RK_FLOAT32, 4);
+static void reduce_4_bit_codes(const block *segments, tile t) {
+    reduce_floats(segments, t, RK_FLOAT32, 4);
 }
 
-static void reduce_integers(const block *lists, tile t) {
-    if (rki_is_float(lists->dtype))
+static void reduce_integers(const block *segments, tile t) {
+    if (rki_is_float(segments->dtype))
         __builtin_unreachable();
-    reduce_in_vectors(lists, t, lists->fold != RKI_FOLD_SUM ? MAXIMUM : lists->weights ? WEIGHTED_SUM : SUM);
+    reduce_in_vectors(segments, t,
+                      segments->reduction != RKI_REDUCE_SUM ? MAXIMUM
+                      : segments->weights                   ? WEIGHTED_SUM
+                                                            : SUM);
 }
 
-static void reduce_products(const block *lists, tile t) {
-    reduce_in_vectors(lists, t, PRODUCT);
+static void reduce_products(const block *segments, tile t) {
+    reduce_in_vectors(segments, t, PRODUCT);
 }
 
-typedef void (*reducer)(const block *lists, tile t);
+typedef void (*reducer)(const block *segments, tile t);
 
-static reducer reducer_for(const block *lists) {
+static reducer reducer_for(const block *segments) {
     static const reducer for_floats[] = {reduce_float16, reduce_bfloat16, reduce_float32, reduce_float64};
-    if (lists->code_bits)
-        return lists->code_bits == 8 ? reduce_8_bit_codes : reduce_4_bit_codes;
-    if (lists->fold == RKI_FOLD_PRODUCT)
+    if (segments->code_bits)
+        return segments->code_bits == 8 ? reduce_8_bit_codes : reduce_4_bit_codes;
+    if (segments->reduction == RKI_REDUCE_PRODUCT)
         return reduce_products;
-    return rki_is_float(lists->dtype) ? for_floats[lists->dtype - RK_FLOAT16] : reduce_integers;
+    return rki_is_float(segments->dtype) ? for_floats[segments->dtype - RK_FLOAT16] : reduce_integers;
 }
 
-void ISA(reduce_block)(const block *lists) {
-    const reducer reduce = reducer_for(lists);
-    const rk_dtype dtype = lists->dtype;
-    const bool has_wide_tiles = rki_is_float(dtype) && lists->fold != RKI_FOLD_PRODUCT;
-    const bool is_one_tile = lists->width <= (has_wide_tiles ? TILE_VECS : 1) * vec_lanes(dtype);
-    const int64_t num_terms =
-        lists->starts ? lists->starts[lists->num_lists] - lists->starts[0] : lists->num_lists * lists->length;
-    const int64_t step = is_one_tile                                 ? lists->num_lists
-                         : num_terms >= LONG_LIST * lists->num_lists ? 1
-                                                                     : LISTS_PER_PASS;
-    for (int64_t first = 0; first < lists->num_lists; first += step)
-        reduce(lists, (tile){first, rki_min(first + step, lists->num_lists)});
+void ISA(reduce_block)(const block *segments) {
+    const reducer reduce = reducer_for(segments);
+    const rk_dtype dtype = segments->dtype;
+    const bool has_wide_tiles = rki_is_float(dtype) && segments->reduction != RKI_REDUCE_PRODUCT;
+    const bool is_one_tile = segments->width <= (has_wide_tiles ? TILE_VECS : 1) * vec_lanes(dtype);
+    const int64_t num_terms = segments->offsets ? segments->offsets[segments->num_segments] - segments->offsets[0]
+                                                : segments->num_segments * segments->length;
+    const int64_t step = is_one_tile                                          ? segments->num_segments
+                         : num_terms >= LONG_SEGMENT * segments->num_segments ? 1
+                                                                              : LISTS_PER_PASS;
+    for (int64_t first = 0; first < segments->num_segments; first += step)
+        reduce(segments, (tile){first, rki_min(first + step, segments->num_segments)});
 }

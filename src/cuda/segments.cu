@@ -1,4 +1,4 @@
-/* Bookkeeping on ids, and on lists of terms. */
+/* Bookkeeping on ids, and on segments of terms. */
 #include "cuda/kernels.cuh"
 
 namespace rowkit {
@@ -35,28 +35,29 @@ rk_status locate(Call &call, const rki_locate_job *given) {
     });
 }
 
-rk_status check_lists(Call &call, const rki_lists *given, int ticket, int64_t *fault) {
-    const rki_lists lists = *given;
+rk_status check_segments(Call &call, const rki_segments *given, int ticket, int64_t *fault) {
+    const rki_segments segments = *given;
     Guard guard;
     *fault = -1;
     RKI_TRY(open_guard(call, ticket, &guard));
-    return launch(call, guard, lists.count + 1, [=] __device__(int64_t i) {
-        const int64_t start = lists.starts[i];
-        const bool is_in_order = i == 0 ? start == 0 : start >= lists.starts[i - 1] && start <= lists.num_terms;
-        if (!is_in_order || (i == lists.count && start != lists.num_terms))
+    return launch(call, guard, segments.count + 1, [=] __device__(int64_t i) {
+        const int64_t start = segments.offsets[i];
+        const bool is_in_order = i == 0 ? start == 0 : start >= segments.offsets[i - 1] && start <= segments.num_terms;
+        if (!is_in_order || (i == segments.count && start != segments.num_terms))
             guard.note(i);
     });
 }
 
-rk_status label_terms(Call &call, const rki_lists *given, int64_t *labels) {
-    const rki_lists lists = *given;
-    return launch(call, lists.num_terms,
-                  [=] __device__(int64_t term) { labels[term] = term < live_terms(lists) ? list_of(lists, term) : 0; });
+rk_status label_terms(Call &call, const rki_segments *given, int64_t *labels) {
+    const rki_segments segments = *given;
+    return launch(call, segments.num_terms, [=] __device__(int64_t term) {
+        labels[term] = term < live_terms(segments) ? segment_of(segments, term) : 0;
+    });
 }
 
 rk_status compact(Call &call, const rki_compact_job *given) {
     const rki_compact_job job = *given;
-    const int64_t count = job.lists.num_terms;
+    const int64_t count = job.segments.num_terms;
     Scratch scratch(call);
     uint64_t *ranks;
     RKI_TRY(scratch.take(2 * count + 1, &ranks));
@@ -67,15 +68,15 @@ rk_status compact(Call &call, const rki_compact_job *given) {
         ranks[term] = term < count && job.rows[term] != RKI_SKIPPED;
     }));
     RKI_TRY(exclusive_sum(call, ranks, count + 1));
-    return launch(call, rki_max(count, job.lists.count + 1), [=] __device__(int64_t i) {
+    return launch(call, rki_max(count, job.segments.count + 1), [=] __device__(int64_t i) {
         if (i < count && ranks[i + 1] > ranks[i]) {
             job.rows[ranks[i]] = (int64_t)rows[i];
             job.positions[ranks[i]] = i;
         }
         if (i < count && i >= (int64_t)ranks[count])
             job.positions[i] = 0;
-        if (i <= job.lists.count)
-            job.starts[i] = (int64_t)ranks[i == job.lists.count ? count : list_start(&job.lists, i)];
+        if (i <= job.segments.count)
+            job.offsets[i] = (int64_t)ranks[i == job.segments.count ? count : segment_start(&job.segments, i)];
     });
 }
 
