@@ -175,7 +175,10 @@ static PyObject *to_capsule(RKPY_PARAMETERS) {
 }
 
 PyMethodDef rkpy_dlpack_functions[] = {
-    {"from_capsule", from_capsule, METH_O, NULL},
-    RKPY_FUNCTION("to_capsule", to_capsule, NULL),
+    {"from_capsule", from_capsule, METH_O,
+     "from_capsule(capsule, /)\n--\n\nReturn a Tensor over the memory of a DLPack capsule, without waiting for any "
+     "stream."},
+    RKPY_PUBLIC("to_capsule", to_capsule, "(tensor, versioned, copy, stream)",
+                "Return a DLPack capsule. copy and stream are as in __dlpack__, but stream is -1 on the CPU."),
     {0},
 };

@@ -240,8 +240,12 @@ PyType_Spec rkpy_graph_spec = {"rowkit._core.Graph", sizeof(graph_object), 0,
                                Py_TPFLAGS_DEFAULT | Py_TPFLAGS_DISALLOW_INSTANTIATION, graph_slots};
 
 PyMethodDef rkpy_graph_functions[] = {
-    RKPY_FUNCTION("begin_graph", begin_graph, NULL),       RKPY_FUNCTION("read_list", read_list, NULL),
-    RKPY_FUNCTION("mark_as_list", mark_as_list, NULL),     RKPY_FUNCTION("refill_list", refill_list, NULL),
-    RKPY_FUNCTION("mark_as_scalar", mark_as_scalar, NULL), RKPY_FUNCTION("note_value_read", note_value_read, NULL),
-    {"is_recording", is_recording, METH_NOARGS, NULL},     {0},
+    RKPY_FUNCTION("begin_graph", begin_graph, NULL),
+    RKPY_FUNCTION("read_list", read_list, NULL),
+    RKPY_FUNCTION("mark_as_list", mark_as_list, NULL),
+    RKPY_FUNCTION("refill_list", refill_list, NULL),
+    RKPY_FUNCTION("mark_as_scalar", mark_as_scalar, NULL),
+    RKPY_FUNCTION("note_value_read", note_value_read, NULL),
+    {"is_recording", is_recording, METH_NOARGS, "is_recording()\n--\n\nTell whether jit is recording this thread."},
+    {0},
 };

@@ -131,7 +131,6 @@ PyType_Spec rkpy_dense_spec = {"rowkit._core.Dense", sizeof(rkpy_handle), 0, BAS
 
 /* ---- Functions ---- */
 
-/* An instance of a subclass, on the same handle. */
 static PyObject *wrap(RKPY_PARAMETERS) {
     enum { CLASS, TENSOR };
     static const rkpy_signature signature = {"wrap", 2, 2, {"cls", "tensor"}};
@@ -216,12 +215,14 @@ static PyObject *carries_gradient(PyObject *module, PyObject *object) {
 }
 
 PyMethodDef rkpy_handle_functions[] = {
-    RKPY_FUNCTION("wrap", wrap, NULL),
+    RKPY_PUBLIC("wrap", wrap, "(cls, tensor)", "Return the same tensor as an instance of cls, without calling cls."),
     RKPY_FUNCTION("parts", parts, NULL),
     RKPY_FUNCTION("reinterpret", reinterpret, NULL),
     RKPY_FUNCTION("detach", detach, NULL),
     RKPY_FUNCTION("with_owner", with_owner, NULL),
     {"separate", separate, METH_O, NULL},
-    {"carries_gradient", carries_gradient, METH_O, NULL},
+    {"carries_gradient", carries_gradient, METH_O,
+     "carries_gradient(obj, /)\n--\n\nTell whether obj is a tensor that depends on the wrt of a gradient that is being "
+     "taken."},
     {0},
 };

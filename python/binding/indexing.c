@@ -61,6 +61,7 @@ PyDoc_STRVAR(
 /* The functions on bags begin with these parameters, and then each has its own. */
 enum { BAG_DATA, BAG_IDS, BAG_OFFSETS, BAG_MODE, BAG_WEIGHTS, BAG_PADDING_ID, BAG_BOUNDS, BAG_DTYPE, BAG_OWN };
 #define BAG_PARAMETERS "ids", "offsets", "mode", "weights", "padding_id", "bounds", "dtype"
+#define BAG_OPTIONS "mode='sum', weights=None, padding_id=None, bounds='raise', dtype=None"
 
 typedef struct bag_arguments {
     rk_tensor *data; /* the table, or the gradient of the bags */
@@ -223,9 +224,14 @@ PyMethodDef rkpy_indexing_functions[] = {
     RKPY_FUNCTION("gather", gather, gather_doc),
     RKPY_FUNCTION("embedding_lookup", embedding_lookup, embedding_lookup_doc),
     RKPY_FUNCTION("embedding_bag", embedding_bag, embedding_bag_doc),
-    RKPY_FUNCTION("embedding_bag_argmax", embedding_bag_argmax, NULL),
-    RKPY_FUNCTION("embedding_bag_backward", embedding_bag_backward, NULL),
-    RKPY_FUNCTION("embedding_bag_weights_backward", embedding_bag_weights_backward, NULL),
+    RKPY_PUBLIC("embedding_bag_argmax", embedding_bag_argmax, "(table, ids, offsets=None, *, " BAG_OPTIONS ")",
+                "Return the position in the flattened ids that gives each element of a max bag, or -1 if it is empty."),
+    RKPY_PUBLIC("embedding_bag_backward", embedding_bag_backward,
+                "(dout, ids, offsets=None, *, num_rows, argmax=None, " BAG_OPTIONS ")",
+                "Return the gradient of embedding_bag's table as a coalesced RowTensor, given that of the bags."),
+    RKPY_PUBLIC("embedding_bag_weights_backward", embedding_bag_weights_backward,
+                "(table, ids, offsets=None, *, dout, " BAG_OPTIONS ")",
+                "Return the gradient of embedding_bag's weights, given that of the bags."),
     RKPY_FUNCTION("one_hot", one_hot, one_hot_doc),
     RKPY_FUNCTION("gather_elements", gather_elements, gather_elements_doc),
     RKPY_FUNCTION("gather_nd", gather_nd, gather_nd_doc),
