@@ -15,6 +15,9 @@ from ._core import (
     clip,
     concat,
     embedding_bag,
+    embedding_bag_argmax,
+    embedding_bag_backward,
+    embedding_bag_weights_backward,
     embedding_lookup,
     empty_cache,
     exp,
@@ -77,7 +80,8 @@ __version__ = _core.version
 
 __all__ = [
     "DType", "Parameter", "QuantizedTable", "RowTensor", "Tensor", "abs", "argmax", "asarray", "bfloat16", "bool",
-    "clip", "concat", "embedding_bag", "embedding_lookup", "empty", "empty_cache", "exp", "float16", "float32",
+    "clip", "concat", "embedding_bag", "embedding_bag_argmax", "embedding_bag_backward",
+    "embedding_bag_weights_backward", "embedding_lookup", "empty", "empty_cache", "exp", "float16", "float32",
     "float64", "from_dlpack", "full", "full_like", "gather", "gather_elements", "gather_nd", "get_num_threads",
     "index_add", "info", "int8", "int16", "int32", "int64", "jit", "load", "load_metadata", "log", "log_softmax", "max",
     "maximum", "mean", "memory_stats", "minimum", "normal", "one_hot", "ones", "ones_like", "optim", "quantize", "relu",

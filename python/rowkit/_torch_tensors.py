@@ -29,7 +29,7 @@ def borrow(tensor: Any, *, is_kept: bool = False, is_written: bool = False) -> "
     tensor = tensor.detach()
     if tensor.is_neg() or tensor.is_conj() or tensor._is_zerotensor():
         return _core.detach(borrow(torch.empty_like(tensor).copy_(tensor)), True)
-    check_storage(tensor)
+    check_torch_storage(tensor)
     storage = tensor.untyped_storage()
     if is_written:
         torch.autograd.graph.increment_version(tensor)
@@ -67,8 +67,8 @@ def _check(torch: Any, tensor: Any) -> None:
         raise TypeError(f"a {type(tensor).__name__} is not a plain PyTorch tensor, and rowkit cannot read it{advice}")
 
 
-def check_storage(tensor: Any) -> None:
-    """Refuse a dense tensor whose storage no longer holds all its elements."""
+def check_torch_storage(tensor: Any) -> None:
+    """Raise ``ValueError`` for a dense PyTorch tensor whose storage no longer holds all its elements."""
     if _end_of(tensor) > tensor.untyped_storage().nbytes() and tensor.numel():
         raise ValueError("a PyTorch tensor's storage has been freed or shrunk, as FSDP does between its passes")
 

@@ -210,7 +210,7 @@ def test_results_do_not_alias_inputs():
 def test_public_names_are_documented_and_none_is_a_stray_import():
     public = {name: value for name, value in vars(rk).items() if not name.startswith("_")}
     modules = {value.__name__ for value in public.values() if inspect.ismodule(value)}
-    assert modules <= {"rowkit.optim", "rowkit.mindspore", "rowkit.torch"}
+    assert modules <= {"rowkit.extend", "rowkit.optim", "rowkit.mindspore", "rowkit.torch"}
     assert [name for name, value in public.items() if callable(value) and not value.__doc__] == []
 
 

@@ -5,7 +5,7 @@ import contextlib
 import functools
 import os
 import stat
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -155,3 +155,14 @@ def reading(path: PathLike) -> Iterator[Reader]:
     """Like ``opening``, but a ValueError from the block gets the file's name too."""
     with opening(path) as reader, naming(reader.path):
         yield reader
+
+
+def verify(path: PathLike, rows: Mapping[str, range | None]) -> bool:
+    """Check consecutive rows of tensors in a file, or all for None, which ``load(mmap=True)`` does not.
+
+    It returns whether the file has checksums. A mismatch is a ``ValueError``.
+    """
+    with reading(path) as reader:
+        for name, wanted in rows.items():
+            reader.verify(name, wanted)
+        return reader.has_checksums

@@ -1,8 +1,9 @@
 """Reading tensors for a save, and proving afterwards that what was read is one moment of them all."""
 
+import contextlib
 import sys
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -18,7 +19,7 @@ _POLL_SECONDS = 0.001
 
 
 class Snapshot:
-    """It holds no copy. Its ``pieces`` come from the live tensors, and ``confirm`` fails if any has changed since."""
+    """Reads tensors without copying them first. ``confirm`` fails if any has changed since this was made."""
 
     def __init__(self, caller: str, tensors: Mapping[str, Data], piece_bytes: int) -> None:
         self._caller, self._tensors, self._piece_bytes = caller, tensors, piece_bytes
@@ -55,6 +56,26 @@ class Snapshot:
             f"{self._caller}: {name!r} changed while it was being saved, so nothing was written and an earlier file is "
             "as it was. Save between steps, or save copies"
         )
+
+
+@contextlib.contextmanager
+def unchanging(
+    caller: str, tensors: Mapping[str, Tensor], piece_bytes: int
+) -> Iterator[Callable[[str], Iterator[memoryview]]]:
+    """Yield a function that gives a tensor's bytes by name, in pieces. The block must read each tensor once.
+
+    If one has changed by the end of the block, that is a ``RuntimeError`` whose message starts with ``caller``.
+    """
+    snapshot = Snapshot(caller, tensors, piece_bytes)
+    read = {name: Accumulator(tensor.size * tensor.dtype.itemsize, piece_bytes) for name, tensor in tensors.items()}
+
+    def pieces(name: str) -> Iterator[memoryview]:
+        for piece in snapshot.pieces(name):
+            read[name].add(piece)
+            yield piece
+
+    yield pieces
+    snapshot.confirm({name: accumulator.result() for name, accumulator in read.items()})
 
 
 def _count_writes(data: Data) -> tuple[int, bool]:

@@ -83,7 +83,7 @@ class Compiled(Wrapper, Generic[_T]):
             return result
         return self._record(Arguments(key, args, kwargs, inputs), outdated)
 
-    # The MindSpore front has its own idea of what is an input, and its own errors.
+    # rowkit.extend.TensorJit overrides these two.
     _split = staticmethod(layouts.split_arguments)
     _replay = staticmethod(_core.Graph.replay)
 

@@ -20,8 +20,8 @@ _IMPURE_NAMES = (
     "builtins.input", "builtins.locals", "numpy.fromfile", "numpy.fromregex", "numpy.genfromtxt", "numpy.lib",
     "numpy.load", "numpy.loadtxt", "numpy.memmap", "numpy.random", "numpy.save", "numpy.savetxt", "numpy.savez",
     "numpy.savez_compressed", "rowkit._core.empty_cache", "rowkit._core.get_num_threads", "rowkit._core.memory_stats",
-    "rowkit._core.set_num_threads", "rowkit._files", "rowkit._runtime", "rowkit.mindspore.common.seed",
-    "rowkit.mindspore.context.set_context", "rowkit.mindspore.train", "rowkit.torch",
+    "rowkit._core.set_num_threads", "rowkit._atomic", "rowkit._files", "rowkit._runtime", "rowkit.extend.move",
+    "rowkit.mindspore.common.seed", "rowkit.mindspore.context.set_context", "rowkit.mindspore.train", "rowkit.torch",
 )  # fmt: skip
 
 # These read or write attributes whose names the calling code does not show.

@@ -85,7 +85,7 @@ class Recording:
         outputs: list[Leaf] = []
         arrays = _tensors_over(state.captured_arrays.values()), _tensors_over(state.guarded_arrays.values())
         # Ctrl-C can strike at any call, so none may come between this and the try.
-        graph, stand_ins = _core.begin_graph(arguments.inputs, self._note_obstacle, tuple(state.tensors), *arrays)
+        graph, stand_ins = _core.begin_graph(arguments.inputs, self._note_graph_break, tuple(state.tensors), *arrays)
         try:
             this_thread.guards = state.guards
             result = arguments.call(fn, stand_ins)
@@ -103,7 +103,7 @@ class Recording:
         self._reason = "" if self._place else self._reason or problem or ""
         return result
 
-    def _note_obstacle(self) -> None:
+    def _note_graph_break(self) -> None:
         self._place = _program_line()
 
     def _attributes_of(self, tensor: Leaf) -> dict[str, object]:

@@ -8,7 +8,7 @@ import numpy as np
 
 import rowkit as rk
 
-from .common.tensor import _Placeholder
+from ._tensor import Placeholder
 
 
 def _wrong_type(owner: str, name: str, expected: str, value: object) -> TypeError:
@@ -20,7 +20,7 @@ def tensors(owner: str, **values: object) -> None:
     for name, value in values.items():
         if not isinstance(value, rk.Tensor):
             raise _wrong_type(owner, name, "a Tensor", value)
-        if isinstance(value, _Placeholder):
+        if isinstance(value, Placeholder):
             raise TypeError(f"{owner}: {name} is a placeholder for set_inputs and holds no data")
 
 

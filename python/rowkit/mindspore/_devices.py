@@ -5,13 +5,13 @@ copy would lose, so they are moved instead. All of them move at once: which ones
 being recorded, and by then it is too late to move them.
 """
 
+import os
+import threading
 import weakref
 from typing import Any
 
 import rowkit as rk
-from rowkit import _core, _locks
-from rowkit._interchange import is_array
-from rowkit._jit import guards
+from rowkit.extend import is_array, is_recording, move
 
 from . import _tracing, context
 
@@ -23,24 +23,26 @@ class _Parameters:
         self._common_device: str | None = None
         # By id, because a set would compare its members with the elementwise ==.
         self._members: weakref.WeakValueDictionary[int, rk.Tensor] = weakref.WeakValueDictionary()
+        self._lock = threading.RLock()
+        # The thread that held the lock may not exist in a forked child.
+        os.register_at_fork(after_in_child=lambda: setattr(self, "_lock", threading.RLock()))
 
     def add(self, parameter: rk.Tensor) -> None:
-        with _locks.shared:
+        with self._lock:
             self._members[id(parameter)] = parameter
             if parameter.device != self._common_device:
                 self._common_device = None
 
     def move_to(self, device: str) -> None:
         """Move them all, unless a tape or a recording is open. Graphs are then recorded again."""
-        if device == self._common_device or _tracing.is_active() or _core.is_recording():
+        if device == self._common_device or _tracing.is_active() or is_recording():
             return
-        with _locks.shared:
+        with self._lock:
             # Running out of memory would leave them on two devices.
             self._common_device = None
             for parameter in list(self._members.values()):
                 if parameter.device != device:
-                    guards.moves["count"] += 1
-                    _core.move(parameter, device)
+                    move(parameter, device)
             self._common_device = device
 
 

@@ -4,15 +4,15 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import rowkit as rk
-from rowkit._core import separate, wrap
+from rowkit.extend import new_variable, wrap
 
 from . import _devices, _tracing
 from ._errors import translating_bad_ids
 from ._graphs import Graphs, in_graph_mode
+from ._tensor import Tensor
 from ._tree import map_leaves
 from .common.parameter import Parameter
 from .common.sparse_tensor import RowTensorInner
-from .common.tensor import Tensor
 
 Gradient = Tensor | RowTensorInner
 Weights = Parameter | Iterable[Parameter] | None
@@ -96,7 +96,7 @@ def _as_variable(tensor: rk.Tensor, others: list[Any], device: str) -> rk.Tensor
     if isinstance(tensor, rk.Parameter) and not any(other is tensor for other in others):
         return tensor
     # The copy is made outside the tape, because a table that is copied inside it gets a dense gradient.
-    variable = wrap(Tensor, separate(rk.Tensor.__getitem__(_devices.on(device, tensor), ...)))
+    variable = wrap(Tensor, new_variable(_devices.on(device, tensor)))
     if tensor.device != device:
         variable._origin = lambda: tensor
     return variable

@@ -6,7 +6,7 @@ import warnings
 from typing import Any
 
 import rowkit as rk
-from rowkit._jit.guards import guarded
+from rowkit.extend import guarded
 
 __all__ = ["GRAPH_MODE", "PYNATIVE_MODE", "get_context", "set_context"]
 

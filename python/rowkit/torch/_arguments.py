@@ -27,7 +27,7 @@ def _read(given: Any, wanted: torch.dtype | None, device: torch.device | str | N
     if wanted is None and tensor.dtype is rk.float32 and isinstance(given, list | tuple):
         tensor = rk.asarray(given, "float64") if torch.get_default_dtype() is torch.float64 else tensor
     # PyTorch has no negative strides.
-    if tensor.device == "cpu" and min(tensor._values().strides, default=0) < 0:
+    if tensor.device == "cpu" and min(tensor.numpy().strides, default=0) < 0:
         tensor = tensor.copy()
     return torch.as_tensor(torch.from_dlpack(tensor), device=device)
 

@@ -1,7 +1,7 @@
-"""Tensors across the border, without a copy.
+"""Converts between PyTorch's tensors and rowkit's, without a copy.
 
-Capsules are passed directly, because the `__dlpack__` protocol around them costs ten times as much. That leaves the
-order of work on a GPU to `on_stream`, inside which every conversion and op belongs.
+Capsules are passed directly, because the `__dlpack__` protocol around them costs ten times as much. Nothing then
+orders the work on a GPU, so every conversion and op must run inside `on_stream`.
 """
 
 import contextlib
@@ -12,12 +12,12 @@ import torch
 from torch.utils.dlpack import to_dlpack
 
 import rowkit as rk
-from rowkit import _core
-from rowkit._dlpack import LEGACY_STREAM, NO_STREAM
-from rowkit._torch_tensors import check_storage
+from rowkit.extend import check_torch_storage, from_capsule, to_capsule
 
+# DLPack's numbers for having no stream, and for CUDA's default stream.
+_NO_STREAM, _LEGACY_STREAM = -1, 1
 _NOTHING = contextlib.nullcontext()
-_from_capsule = torch._C._from_dlpack
+_torch_from_capsule = torch._C._from_dlpack
 
 # PyTorch 2.11 warns once that invariants are not checked, even to a caller who has said whether to check them.
 with warnings.catch_warnings(action="ignore"):
@@ -39,20 +39,20 @@ def to_rowkit(tensor: torch.Tensor) -> rk.Tensor:
     # DLPack cannot say that a tensor is lazily negated, or is zeros with no memory, as some gradients are.
     if tensor.is_neg() or tensor._is_zerotensor():
         tensor = torch.empty_like(tensor).copy_(tensor.detach())
-    check_storage(tensor)
-    return _core.from_capsule(to_dlpack(tensor))
+    check_torch_storage(tensor)
+    return from_capsule(to_dlpack(tensor))
 
 
 def to_torch(tensor: rk.Tensor) -> torch.Tensor:
     """Return a tensor over the same memory, for use on PyTorch's current stream."""
     device = tensor.device
-    stream = NO_STREAM if device == "cpu" else torch.cuda.current_stream(device).cuda_stream or LEGACY_STREAM
-    return _from_capsule(_core.to_capsule(tensor, False, None, stream))
+    stream = _NO_STREAM if device == "cpu" else torch.cuda.current_stream(device).cuda_stream or _LEGACY_STREAM
+    return _torch_from_capsule(to_capsule(tensor, False, None, stream))
 
 
 def to_rows(sparse: torch.Tensor) -> rk.RowTensor:
     """Return a sparse tensor of whole rows as a RowTensor over the same memory."""
-    return _core.rows(to_rowkit(sparse._indices())[0], to_rowkit(sparse._values()), sparse.shape)
+    return rk.RowTensor(to_rowkit(sparse._indices())[0], to_rowkit(sparse._values()), sparse.shape)
 
 
 def to_sparse(rows: rk.RowTensor, dtype: torch.dtype) -> torch.Tensor:

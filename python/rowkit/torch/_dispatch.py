@@ -4,13 +4,14 @@ Every op is registered with `torch.library`, which is what compilers and dispatc
 a small lookup does, so plain eager calls go round it, with the same kernel and gradient.
 """
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch.autograd import forward_ad
 
-from rowkit._torch_tensors import check_storage
+from rowkit.extend import check_torch_storage
 
 Kernel = Callable[..., Any]
 
@@ -37,11 +38,19 @@ def check_before_pytorch(tensor: torch.Tensor) -> None:
     if torch.compiler.is_compiling() or type(tensor) not in PLAIN_TYPES or is_transformed():
         return
     if tensor.layout is torch.strided and not tensor.is_meta:
-        check_storage(tensor)
+        check_torch_storage(tensor)
 
 
 def _no_second_gradient(ctx: Any, *douts: torch.Tensor) -> None:
     raise RuntimeError("rowkit has no gradient of this op's gradient")
+
+
+def _checked_fake(name: str, fake: Kernel, first: torch.Tensor, *others: Any) -> Any:
+    """PyTorch runs the fake kernel if any input is a meta tensor. Its empty result must not land on a real device."""
+    is_meta = [tensor.device.type == "meta" for tensor in (first, *others) if isinstance(tensor, torch.Tensor)]
+    if any(is_meta) and not is_meta[0]:
+        raise ValueError(f"{name}: one tensor is on {first.device} and another on meta; move one with `to`")
+    return fake(first, *others)
 
 
 def define(
@@ -52,13 +61,14 @@ def define(
 ) -> Kernel:
     """Register `kernel` as `rowkit::<its name>`, and return a function that calls it with positional arguments.
 
-    `fake` gives an empty result. `save(ctx, inputs, output)` keeps what `backward(ctx, *douts)` needs. It gives every
-    tensor to `ctx.save_for_backward`, which is all that checkpointing, offloading and FSDP look after.
+    `fake` returns an empty result on its first input's device. `save(ctx, inputs, output)` keeps what
+    `backward(ctx, *douts)` needs. It must pass every tensor to `ctx.save_for_backward`, because checkpointing,
+    offloading and FSDP look only there.
     """
     name = kernel.__name__
     # An op that checks ids waits for the GPU, which a CUDA graph cannot record.
     registered = torch.library.custom_op(f"rowkit::{name}", kernel, mutates_args=(), tags=(torch.Tag.cudagraph_unsafe,))
-    registered.register_fake(fake)
+    registered.register_fake(functools.partial(_checked_fake, name, fake))
     registered.register_autograd(backward, setup_context=save)
     op = getattr(torch.ops.rowkit, name).default
 
@@ -91,9 +101,9 @@ def define(
     return call
 
 
-def outline(shape: Any, like: torch.Tensor, dtype: torch.dtype | None = None) -> torch.Tensor:
-    """Zeros in the memory of one row, to stand for an input whose values its gradient does not need."""
-    return like.new_zeros(shape[1:], dtype=dtype).expand(shape)
+def stand_in(shape: Any, like: torch.Tensor) -> torch.Tensor:
+    """Return zeros that take the memory of one row, in place of an input whose values its gradient does not need."""
+    return like.new_zeros(shape[1:]).expand(shape)
 
 
 def empty_gradient(shape: Any, like: torch.Tensor, dtype: torch.dtype, sparse: bool) -> torch.Tensor:

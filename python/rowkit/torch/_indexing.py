@@ -13,7 +13,7 @@ from torch import Tensor
 import rowkit as rk
 
 from ._bridge import dtype_name, on_stream, to_rowkit, to_sparse, to_torch
-from ._dispatch import define, empty_gradient, is_training, keep_ids_and_shape, outline, unshared
+from ._dispatch import define, empty_gradient, is_training, keep_ids_and_shape, stand_in, unshared
 
 # rowkit checks the options that the schemas call strings.
 _rk: Any = rk
@@ -74,7 +74,7 @@ def gather_backward(
             target = to_rowkit(dx)
             _rk.index_add(target, to_rowkit(ids), to_rowkit(dout), axis, bounds=bounds, out=target)
             return dx
-        x, options = to_rowkit(outline(shape, dout)), {"batch_dims": batch_dims, "bounds": bounds}
+        x, options = to_rowkit(stand_in(shape, dout)), {"batch_dims": batch_dims, "bounds": bounds}
         pullback = rk.vjp(lambda: _rk.gather(x, to_rowkit(ids), axis, sparse_grad=sparse, **options), x)[1]
         gradient = pullback(to_rowkit(dout))
         return to_sparse(gradient.coalesce(), dout.dtype) if sparse else to_torch(gradient)
@@ -173,7 +173,7 @@ def _scatter_gradients(ctx: Any, dout: Tensor, *unused: Tensor) -> tuple[Tensor 
     if ctx.reduce in _EXTREMES:
         return _scatter_extreme_gradients(ctx, dout)
     ids, *values = ctx.saved_tensors
-    x, y = values or (outline(shape, dout) for shape in ctx.shapes)
+    x, y = values or (stand_in(shape, dout) for shape in ctx.shapes)
     inputs = dout, x, ids, y, ctx.axis, ctx.reduce, ctx.bounds
     dx = call_scatter_backward(*inputs, False) if ctx.needs_input_grad[0] else None
     dy = call_scatter_backward(*inputs, True) if ctx.needs_input_grad[2] else None

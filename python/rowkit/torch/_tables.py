@@ -7,7 +7,6 @@ import torch
 from torch import Tensor
 
 import rowkit as rk
-from rowkit import _core
 
 from ._bridge import dtype_name, on_stream, to_rowkit, to_sparse, to_torch
 from ._dispatch import define, empty_gradient, is_training, keep_ids_and_shape, unshared
@@ -147,7 +146,7 @@ def embedding_bag_with_argmax(
     """Max bags and their winners. They come from one op, so that a compiler cannot put off finding the winners."""
     inputs = table, ids, offsets, weights, mode, padding_id, bounds, dtype
     with on_stream(table.device):
-        return to_torch(_on_bags(rk.embedding_bag, *inputs)), to_torch(_on_bags(_core.embedding_bag_argmax, *inputs))
+        return to_torch(_on_bags(rk.embedding_bag, *inputs)), to_torch(_on_bags(rk.embedding_bag_argmax, *inputs))
 
 
 def _fake_bag_with_argmax(*inputs: Any) -> tuple[Tensor, Tensor]:
@@ -196,7 +195,7 @@ def embedding_bag_backward(
             dout = dout.to(widened(table_dtype))
         inputs = dout, ids, offsets, weights, mode, padding_id, bounds, None
         winners = None if argmax is None else to_rowkit(argmax)
-        rows = _on_bags(_core.embedding_bag_backward, *inputs, num_rows=num_rows, argmax=winners)
+        rows = _on_bags(rk.embedding_bag_backward, *inputs, num_rows=num_rows, argmax=winners)
         return _table_gradient(rows, ids, table_dtype, by_frequency, sparse)
 
 
@@ -218,7 +217,7 @@ def embedding_bag_weights_backward(
 ) -> Tensor:
     with on_stream(dout.device):
         inputs = table, ids, offsets, weights, mode, padding_id, bounds, dtype
-        return to_torch(_on_bags(_core.embedding_bag_weights_backward, *inputs, dout=to_rowkit(dout)))
+        return to_torch(_on_bags(rk.embedding_bag_weights_backward, *inputs, dout=to_rowkit(dout)))
 
 
 def _fake_bag_weights_backward(

@@ -139,6 +139,33 @@ def test_the_meta_device(kind, shape):
     assert rt.ops.gather(torch.empty(10, 5, device="meta"), IDS).shape == (4, 3, 5)
 
 
+MIXED_WITH_META = {
+    "gather": lambda table, ids: rt.ops.gather(table, ids.to("meta")),
+    "bag": lambda table, ids: rt.ops.embedding_bag(table, ids.to("meta")),
+    "bag's offsets": lambda table, ids: rt.ops.embedding_bag(table, ids[0], torch.tensor([0, 3], device="meta")),
+    "bag's weights": lambda table, ids: rt.ops.embedding_bag(table, ids, weights=torch.ones(4, 3, device="meta")),
+    "index_add": lambda table, ids: rt.ops.index_add(table, ids[0], table[:3].to("meta")),
+    "scatter in place": lambda table, ids: rt.ops.scatter(table, ids[0].to("meta"), table[:3], out=table),
+    "segment_reduce": lambda table, ids: rt.ops.segment_reduce(table[:3], ids[0].to("meta"), 10),
+    "one_hot": lambda table, ids: rt.ops.one_hot(ids, 10, torch.ones((), device="meta")),
+    "Embedding": lambda table, ids: rt.Embedding.from_pretrained(table)(ids.to("meta")),
+    "EmbeddingBag": lambda table, ids: rt.EmbeddingBag(10, 5, mode="max")(ids.to("meta")),
+}
+
+
+@pytest.mark.parametrize("name", MIXED_WITH_META)
+def test_real_data_with_a_meta_operand_is_refused(name):
+    table = torch.ones(10, 5)
+    with pytest.raises(ValueError, match="on cpu and another on meta"):
+        MIXED_WITH_META[name](table, IDS)
+    assert table.eq(1).all()
+
+
+def test_pytorch_refuses_to_renormalize_rows_that_meta_ids_name():
+    with pytest.raises(RuntimeError, match="meta"):
+        rt.Embedding(10, 5, max_norm=1.0)(IDS.to("meta"))
+
+
 def test_torch_func_gives_a_gradient_for_each_sample():
     layer = rt.Embedding(10, 4)
 

@@ -1,58 +1,29 @@
 """MindSpore's names for rowkit's dtypes."""
 
-import numpy as np
+import numpy as _np
 
-import rowkit as rk
+import rowkit as _rk
 
-__all__ = [
-    "bfloat16",
-    "bool_",
-    "byte",
-    "double",
-    "dtype_to_nptype",
-    "float16",
-    "float32",
-    "float64",
-    "half",
-    "int8",
-    "int16",
-    "int32",
-    "int64",
-    "intc",
-    "intp",
-    "pytype_to_dtype",
-    "short",
-    "single",
-    "ubyte",
-    "uint8",
-    "uint16",
-    "uint32",
-    "uint64",
-    "uintc",
-    "uintp",
-    "ushort",
-]
-
-bool_ = rk.bool
-int8 = byte = rk.int8
-int16 = short = rk.int16
-int32 = intc = rk.int32
-int64 = intp = rk.int64
-uint8 = ubyte = rk.uint8
-uint16 = ushort = rk.uint16
-uint32 = uintc = rk.uint32
-uint64 = uintp = rk.uint64
-float16 = half = rk.float16
-float32 = single = rk.float32
-float64 = double = rk.float64
-bfloat16 = rk.bfloat16
+bool_ = _rk.bool
+int8 = byte = _rk.int8
+int16 = short = _rk.int16
+int32 = intc = _rk.int32
+int64 = intp = _rk.int64
+uint8 = ubyte = _rk.uint8
+uint16 = ushort = _rk.uint16
+uint32 = uintc = _rk.uint32
+uint64 = uintp = _rk.uint64
+float16 = half = _rk.float16
+float32 = single = _rk.float32
+float64 = double = _rk.float64
+bfloat16 = _rk.bfloat16
 
 
-def dtype_to_nptype(type_: rk.DType) -> type[np.generic]:
+def dtype_to_nptype(type_: _rk.DType) -> type[_np.generic]:
     """Return the NumPy scalar type of a dtype."""
     return type_.dtype.type
 
 
-def pytype_to_dtype(obj: type | np.dtype[np.generic] | rk.DType) -> rk.DType:
+def pytype_to_dtype(obj: type | _np.dtype[_np.generic] | _rk.DType) -> _rk.DType:
     """Return the dtype of a Python or NumPy type; ``float`` is ``float64``."""
-    return obj if isinstance(obj, rk.DType) else rk.empty(0, dtype=np.dtype(obj)).dtype
+    return obj if isinstance(obj, _rk.DType) else _rk.empty(0, dtype=_np.dtype(obj)).dtype

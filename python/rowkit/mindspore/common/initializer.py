@@ -5,11 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 
 import rowkit as rk
-from rowkit._core import wrap
-from rowkit._jit.guards import break_graph
+from rowkit.extend import break_graph, wrap
 
 from .. import _checks, context
-from .tensor import Tensor
+from .._tensor import Tensor
 
 __all__ = ["initializer"]
 

@@ -6,12 +6,11 @@ from typing import Any, Self
 from numpy.typing import NDArray
 
 import rowkit as rk
-from rowkit._core import move, wrap
-from rowkit._jit.guards import guarded
+from rowkit.extend import guarded, wrap
 
 from .. import _checks, _devices, context
+from .._tensor import Tensor, copy_of
 from .initializer import Init, initializer
-from .tensor import Tensor, _copy_of
 
 __all__ = ["Parameter", "ParameterTuple"]
 
@@ -27,7 +26,8 @@ class Parameter(Tensor, rk.Parameter):
 
     name: str
     _requires_grad: bool
-    # Of an optimizer's global_step: that optimizer's options as JSON, which a checkpoint keeps beside it.
+    _follows_target = True
+    # An optimizer sets this on its global_step to its options as JSON, which a checkpoint keeps beside the step.
     _optimizer_options: str | None = None
 
     def __new__(
@@ -41,20 +41,18 @@ class Parameter(Tensor, rk.Parameter):
         if name is not None and not isinstance(name, str):
             raise ValueError(f"Parameter: name must be a string or None, not {type(name).__name__}")
         # Unlike in a Tensor, a bare int is int32 here.
-        values = _copy_of(default_input, rk.int32 if type(default_input) is int else None)
+        values = copy_of(default_input, rk.int32 if type(default_input) is int else None)
         return cls._holding(values, name, requires_grad)
 
     @classmethod
     def _holding(cls, values: rk.Tensor, name: str | None, requires_grad: bool = True) -> Self:
         """Return a Parameter that takes over a tensor's memory, if that is on the target's device."""
-        parameter = wrap(cls, _devices.on(context._device(), values))
+        parameter = wrap(cls, _devices.on(context._device() if cls._follows_target else "cpu", values))
         parameter.name = name or _UNNAMED
         parameter.requires_grad = requires_grad
-        parameter._place()
+        if cls._follows_target:
+            _devices.parameters.add(parameter)
         return parameter
-
-    def _place(self) -> None:
-        _devices.parameters.add(self)
 
     @property
     def requires_grad(self) -> bool:
@@ -115,8 +113,7 @@ class Parameter(Tensor, rk.Parameter):
 class _HostParameter(Parameter):
     """An optimizer's scalar, which stays on the CPU: an update reads it there, and would wait for it on a GPU."""
 
-    def _place(self) -> None:
-        move(self, "cpu")
+    _follows_target = False
 
 
 class ParameterTuple(tuple[Parameter, ...]):

@@ -5,10 +5,10 @@ from collections.abc import Callable
 from typing import Any, Self
 
 import rowkit as rk
-from rowkit._core import wrap
+from rowkit.extend import wrap
 
 from .. import _checks, _devices
-from .tensor import Tensor, _snapshot
+from .._tensor import Tensor, snapshot
 
 __all__ = ["RowTensor", "RowTensorInner"]
 
@@ -46,7 +46,7 @@ class RowTensorInner(rk.RowTensor):
         if not isinstance(shape, tuple | list):
             raise TypeError(f"{cls.__name__}: shape must be a tuple, not {type(shape).__name__}")
         indices, values = _devices.on_target(indices, values)
-        return wrap(cls, rk.RowTensor(_snapshot(indices), _snapshot(values), shape))
+        return wrap(cls, rk.RowTensor(snapshot(indices), snapshot(values), shape))
 
     @property
     def indices(self) -> Tensor:

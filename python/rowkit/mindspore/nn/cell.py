@@ -9,8 +9,8 @@ import rowkit as rk
 from .. import _tracing
 from .._errors import not_provided
 from .._graphs import Graphs, in_graph_mode
+from .._tensor import Placeholder, Tensor
 from ..common.parameter import _UNNAMED, Parameter, ParameterTuple
-from ..common.tensor import Tensor, _Placeholder
 
 __all__ = ["Cell"]
 
@@ -196,6 +196,6 @@ def _check_inputs(declared: tuple[Any, ...], given: tuple[Any, ...]) -> None:
 
 
 def _fits(shape: tuple[int, ...], declared: tuple[int, ...]) -> bool:
-    if declared == _Placeholder.ANY_RANK:
+    if declared == Placeholder.ANY_RANK:
         return True
     return len(shape) == len(declared) and all(want in (-1, size) for size, want in zip(shape, declared, strict=True))

@@ -16,8 +16,7 @@ from typing import IO, Any, NamedTuple
 import numpy as np
 
 import rowkit as rk
-from rowkit._files.checksums import Accumulator
-from rowkit._files.snapshot import Snapshot
+from rowkit.extend import unchanging
 
 Entry = rk.Tensor | str
 
@@ -94,27 +93,21 @@ def write(file: IO[bytes], entries: Mapping[str, Entry], with_crc: bool, announc
     A file that is cut between two records loses its CRC, and looks whole unless its first record announced one.
     """
     tensors = {name: entry for name, entry in entries.items() if not isinstance(entry, str)}
-    snapshot = Snapshot("save_checkpoint", tensors, _PIECE_BYTES)
-    saved = {name: Accumulator(tensor.size * tensor.dtype.itemsize, _PIECE_BYTES) for name, tensor in tensors.items()}
-
-    def pieces_of(name: str, entry: Entry) -> Iterator[tuple[tuple[int, ...], str, bytes]]:
-        if isinstance(entry, str):
-            # As in NumPy, the empty string has one character, a NUL.
-            yield (0,), _TEXT_TYPE, (entry or "\0").encode(_TEXT_ENCODING)
-            return
-        for content in _recut(snapshot.pieces(name)):
-            saved[name].add(memoryview(content))
-            yield entry.shape, _TYPE_NAMES[entry.dtype], content
-
     crc, announcement = 0, {"has_crc": True} if announces_crc else {}
-    for name, entry in entries.items():
-        for dims, type_name, content in pieces_of(name, entry):
-            tensor = {"dims": dims, "tensor_type": type_name.encode(), "tensor_content": content}
-            value = {"tag": name.encode(), "tensor": tensor, **announcement}
-            record = _messages().checkpoint(value=[value]).SerializeToString()
-            crc, announcement = zlib.crc32(record, crc) if with_crc else 0, {}
-            file.write(record)
-    snapshot.confirm({name: accumulator.result() for name, accumulator in saved.items()})
+    with unchanging("save_checkpoint", tensors, _PIECE_BYTES) as pieces_of:
+        for name, entry in entries.items():
+            if isinstance(entry, str):
+                # As in NumPy, the empty string has one character, a NUL.
+                header = {"dims": (0,), "tensor_type": _TEXT_TYPE.encode()}
+                contents = iter([(entry or "\0").encode(_TEXT_ENCODING)])
+            else:
+                header = {"dims": entry.shape, "tensor_type": _TYPE_NAMES[entry.dtype].encode()}
+                contents = _recut(pieces_of(name))
+            for content in contents:
+                value = {"tag": name.encode(), "tensor": {**header, "tensor_content": content}, **announcement}
+                record = _messages().checkpoint(value=[value]).SerializeToString()
+                crc, announcement = zlib.crc32(record, crc) if with_crc else 0, {}
+                file.write(record)
     if with_crc:
         file.write(_CRC_MARK + crc.to_bytes(_CRC_BYTES, "big"))
 

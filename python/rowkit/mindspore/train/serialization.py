@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 import rowkit as rk
-from rowkit._atomic import replacing
+from rowkit.extend import replacing
 
 from .. import _checks, _dtypes
 from .._errors import not_provided

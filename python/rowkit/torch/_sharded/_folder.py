@@ -21,8 +21,7 @@ from typing import Any
 import torch
 
 import rowkit as rk
-from rowkit._atomic import replacing
-from rowkit._files.reading import reading
+from rowkit.extend import replacing, verify
 
 from .._bridge import to_rowkit, to_torch
 from ._ranks import Ranks
@@ -215,13 +214,12 @@ class Reader:
         """Checks what has been decoded against the checksums, and reads little else."""
         for file in self._mapped:
             path = self._file(file)
-            with reading(path) as reader:
-                if reader.has_checksums != ("checksum" in self.manifest):
-                    raise ValueError(f"only one of this file and {MANIFEST} has checksums, so the other is damaged")
-                if reader.has_checksums and reader.metadata.get(_NAME_KEY) != path.name:
-                    raise ValueError(f"it was saved as {reader.metadata.get(_NAME_KEY)}, so it holds other rows")
-                for key, rows in self._used.get(file, {}).items():
-                    reader.verify(key, rows)
+            saved_as = rk.load_metadata(path).get(_NAME_KEY)
+            has_checksums = verify(path, self._used.get(file, {}))
+            if has_checksums != ("checksum" in self.manifest):
+                raise ValueError(f"{path}: only one of this file and {MANIFEST} has checksums, so the other is damaged")
+            if has_checksums and saved_as != path.name:
+                raise ValueError(f"{path}: it was saved as {saved_as}, so it holds other rows")
 
     @contextlib.contextmanager
     def checking(self) -> Iterator[None]:

@@ -52,9 +52,9 @@ class ShardedEmbedding(ShardedTable):
     @torch._disable_dynamo  # type: ignore[untyped-decorator]
     def forward(self, input: torch.Tensor) -> torch.Tensor:
         """The rows that `input` names. A bad id on any rank is an `IndexError` on all."""
-        with _checking(self) as outline:
+        with _checking(self) as empty_table:
             ids = _beside(self.weight, "input", input)
-            rk.embedding_lookup(outline, to_rowkit(ids))
+            rk.embedding_lookup(empty_table, to_rowkit(ids))
         rows, places = self._exchange.fetch(self.weight, ids)
         return ops.gather(rows, places).to(self.weight.dtype)
 
@@ -92,7 +92,7 @@ class ShardedEmbeddingBag(ShardedTable):
     ) -> torch.Tensor:
         """A row for each bag: the rows of 2-D `input`, or the parts of 1-D `input` that start at `offsets`."""
         weights = per_sample_weights
-        with _checking(self) as outline:
+        with _checking(self) as empty_table:
             ids = _beside(self.weight, "input", input)
             if offsets is not None:
                 offsets = _beside(self.weight, "offsets", offsets)
@@ -104,7 +104,7 @@ class ShardedEmbeddingBag(ShardedTable):
                     raise NotImplementedError(f"per_sample_weights need mode='sum', not {self.mode!r}")
                 weights = _beside(self.weight, "per_sample_weights", weights)
             rk.embedding_bag(
-                outline,
+                empty_table,
                 to_rowkit(ids),
                 None if offsets is None else to_rowkit(offsets),
                 weights=None if weights is None else to_rowkit(weights),

@@ -3,7 +3,7 @@
 from typing import Any
 
 import rowkit as rk
-from rowkit._core import wrap
+from rowkit.extend import wrap
 
 from ... import _checks, _devices, _dtypes, context, ops
 from ...common import Parameter, Tensor
@@ -25,7 +25,7 @@ class _Table(Cell):
 class Embedding(_Table):
     """Looks ids up as ``Gather`` does, with a dense gradient. With ``use_one_hot``, a bad id gives zeros.
 
-    Row ``padding_idx`` starts as zeros, and is trained like any other. As in MindSpore, the table is float32 whatever
+    Row ``padding_idx`` initial as zeros, and is trained like any other. As in MindSpore, the table is float32 whatever
     ``dtype`` says, unless ``embedding_table`` is a Tensor.
     """
 
@@ -175,6 +175,6 @@ class MultiFieldEmbeddingLookup(EmbeddingLookup):
         """Reduce (batch, seq, width) to (batch, field_size, width). The width defaults to the table's."""
         # The batch's length comes in by broadcasting, because reading it would tie a graph to it.
         per_sample = rk.full_like(rk.sum(fields[:, :0], 1, keepdims=True), start, terms.dtype)
-        starts = per_sample + rk.zeros((self.field_size, width or self.embedding_size), terms.dtype, terms.device)
+        initial = per_sample + rk.zeros((self.field_size, width or self.embedding_size), terms.dtype, terms.device)
         ids = fields + rk.zeros_like(terms, rk.int32)
-        return rk.scatter_elements(starts, ids, terms, 1, reduce=reduce, bounds="skip")
+        return rk.scatter_elements(initial, ids, terms, 1, reduce=reduce, bounds="skip")

@@ -6,7 +6,7 @@ from typing import Any, ClassVar, NamedTuple
 
 import rowkit as rk
 from rowkit import _core
-from rowkit._core import wrap
+from rowkit.extend import wrap
 
 from ... import _checks, _devices, _dtypes, _updates, context
 from ..._errors import translating_bad_ids

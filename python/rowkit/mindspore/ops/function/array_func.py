@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 import rowkit as rk
-from rowkit._core import wrap
+from rowkit.extend import wrap
 
 from ... import _checks
 from ...common import Tensor
@@ -176,9 +176,9 @@ def split(tensor: Tensor, split_size_or_sections: int | Sequence[int], axis: int
     sizes = _checks.integers("split", "split_size_or_sections", split_size_or_sections)
     if any(size < 0 for size in sizes):
         raise ValueError(f"split: sizes must not be negative, but are {sizes}")
-    outline = x[tuple(slice(None if at == axis else 0) for at in range(x.ndim))]
+    axis_alone = x[tuple(slice(None if at == axis else 0) for at in range(x.ndim))]
     expected = rk.empty([sum(sizes) if at == axis else 0 for at in range(x.ndim)], rk.bool, x.device)
-    _checks.same_shape(f"split: sizes {sizes} do not add up to the length of axis {axis}", outline, expected)
+    _checks.same_shape(f"split: sizes {sizes} do not add up to the length of axis {axis}", axis_alone, expected)
     return pieces(x, axis, sizes)
 
 

@@ -3,7 +3,7 @@
 from typing import Any
 
 import rowkit as rk
-from rowkit._core import wrap
+from rowkit.extend import wrap
 
 from ... import _checks
 from ..._tree import map_leaves

@@ -1,5 +1,8 @@
 """The functions that MindSpore files under mathematics."""
 
+from collections.abc import Callable
+from typing import Protocol
+
 import rowkit as rk
 
 from ... import _checks, _dtypes
@@ -43,6 +46,50 @@ __all__ = [
 ]
 
 
+class _Unary(Protocol):
+    def __call__(self, input: Tensor) -> Tensor: ...
+
+
+class _Binary(Protocol):
+    def __call__(self, input: Operand, other: Operand) -> Tensor: ...
+
+
+def _unary(name: str, primitive: Callable[[], _Unary]) -> _Unary:
+    def function(input: Tensor) -> Tensor:
+        return primitive()(input)
+
+    function.__name__, function.__qualname__, function.__doc__ = name, name, primitive.__doc__
+    return function
+
+
+def _binary(name: str, primitive: Callable[[], _Binary]) -> _Binary:
+    def function(input: Operand, other: Operand) -> Tensor:
+        return primitive()(input, other)
+
+    function.__name__, function.__qualname__, function.__doc__ = name, name, primitive.__doc__
+    return function
+
+
+neg = _unary("neg", P.Neg)
+abs = _unary("abs", P.Abs)
+square = _unary("square", P.Square)
+exp = _unary("exp", P.Exp)
+log = _unary("log", P.Log)
+tanh = _unary("tanh", P.Tanh)
+
+add = _binary("add", P.Add)
+sub = _binary("sub", P.Sub)
+mul = _binary("mul", P.Mul)
+maximum = _binary("maximum", P.Maximum)
+minimum = _binary("minimum", P.Minimum)
+equal = eq = _binary("equal", P.Equal)
+not_equal = ne = _binary("not_equal", P.NotEqual)
+less = lt = _binary("less", P.Less)
+less_equal = le = _binary("less_equal", P.LessEqual)
+greater = gt = _binary("greater", P.Greater)
+greater_equal = ge = _binary("greater_equal", P.GreaterEqual)
+
+
 def index_add(
     x: Tensor, indices: Tensor, y: Tensor, axis: int, use_lock: bool = True, check_index_bound: bool = True
 ) -> Tensor:
@@ -50,94 +97,9 @@ def index_add(
     return P.IndexAdd(axis, use_lock, check_index_bound)(x, indices, y)
 
 
-def neg(input: Tensor) -> Tensor:
-    """Return ``-input``."""
-    return P.Neg()(input)
-
-
-def abs(input: Tensor) -> Tensor:
-    """Return the absolute value."""
-    return P.Abs()(input)
-
-
-def square(input: Tensor) -> Tensor:
-    """Return ``input * input``."""
-    return P.Square()(input)
-
-
-def exp(input: Tensor) -> Tensor:
-    """Return the exponential."""
-    return P.Exp()(input)
-
-
-def log(input: Tensor) -> Tensor:
-    """Return the natural logarithm."""
-    return P.Log()(input)
-
-
-def tanh(input: Tensor) -> Tensor:
-    """Return the hyperbolic tangent."""
-    return P.Tanh()(input)
-
-
 def sqrt(x: Tensor) -> Tensor:
     """Return the square root."""
     return P.Sqrt()(x)
-
-
-def add(input: Operand, other: Operand) -> Tensor:
-    """Return ``input + other``."""
-    return P.Add()(input, other)
-
-
-def sub(input: Operand, other: Operand) -> Tensor:
-    """Return ``input - other``."""
-    return P.Sub()(input, other)
-
-
-def mul(input: Operand, other: Operand) -> Tensor:
-    """Return ``input * other``."""
-    return P.Mul()(input, other)
-
-
-def maximum(input: Operand, other: Operand) -> Tensor:
-    """Return the larger of two operands."""
-    return P.Maximum()(input, other)
-
-
-def minimum(input: Operand, other: Operand) -> Tensor:
-    """Return the smaller of two operands."""
-    return P.Minimum()(input, other)
-
-
-def equal(input: Operand, other: Operand) -> Tensor:
-    """Return ``input == other``."""
-    return P.Equal()(input, other)
-
-
-def not_equal(input: Operand, other: Operand) -> Tensor:
-    """Return ``input != other``."""
-    return P.NotEqual()(input, other)
-
-
-def less(input: Operand, other: Operand) -> Tensor:
-    """Return ``input < other``."""
-    return P.Less()(input, other)
-
-
-def less_equal(input: Operand, other: Operand) -> Tensor:
-    """Return ``input <= other``."""
-    return P.LessEqual()(input, other)
-
-
-def greater(input: Operand, other: Operand) -> Tensor:
-    """Return ``input > other``."""
-    return P.Greater()(input, other)
-
-
-def greater_equal(input: Operand, other: Operand) -> Tensor:
-    """Return ``input >= other``."""
-    return P.GreaterEqual()(input, other)
 
 
 def div(input: Operand, other: Operand, *, rounding_mode: str | None = None) -> Tensor:
@@ -168,11 +130,3 @@ def mean(x: Tensor, axis: Axes = None, keep_dims: bool = False) -> Tensor:
 def amax(input: Tensor, axis: Axes = None, keepdims: bool = False) -> Tensor:
     """Return the maximum over ``axis``."""
     return P.ReduceMax(keepdims)(input, axis)
-
-
-eq = equal
-ne = not_equal
-lt = less
-le = less_equal
-gt = greater
-ge = greater_equal

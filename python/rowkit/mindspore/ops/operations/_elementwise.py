@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 import rowkit as rk
-from rowkit._core import wrap
+from rowkit.extend import wrap
 
 from ... import _checks, _devices, _dtypes
 from ..._errors import not_provided

@@ -1,7 +1,7 @@
 """Primitives that read by index."""
 
 import rowkit as rk
-from rowkit._core import wrap
+from rowkit.extend import wrap
 
 from ... import _checks, _devices, _tracing
 from ..._errors import translating_bad_ids

@@ -1,8 +1,8 @@
 """Primitives that MindSpore keeps for its own tests."""
 
 from ... import _checks
+from ..._tensor import snapshot
 from ...common import Tensor
-from ...common.tensor import _snapshot
 from ..primitive import _WithoutAttributes
 
 __all__ = ["GpuConvertToDynamicShape"]
@@ -13,5 +13,5 @@ class GpuConvertToDynamicShape(_WithoutAttributes):
 
     def __call__(self, input: Tensor) -> Tensor:
         _checks.tensors(self.name, input=input)
-        result: Tensor = _snapshot(input)
+        result: Tensor = snapshot(input)
         return result

@@ -1,7 +1,7 @@
 """The primitive that encodes indices."""
 
 import rowkit as rk
-from rowkit._core import wrap
+from rowkit.extend import wrap
 
 from ... import _checks, _devices
 from ...common import Tensor

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 
 import rowkit as rk
-from rowkit._core import wrap
+from rowkit.extend import wrap
 
 from ... import _checks, _devices, _dtypes
 from ...common import Tensor

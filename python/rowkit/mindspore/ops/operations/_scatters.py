@@ -4,16 +4,16 @@ from collections.abc import Callable
 from typing import Any, Literal
 
 import rowkit as rk
-from rowkit._core import wrap
-from rowkit._types import Bounds
+from rowkit.extend import wrap
 
 from ... import _checks, _devices, _dtypes, _tracing, context
 from ..._errors import translating_bad_ids
+from ..._tensor import with_origin
 from ...common import Tensor
-from ...common.tensor import _with_origin
 from ..primitive import Primitive
 
 _Operation = Literal["set", "sum", "sub", "prod", "div", "min", "max"]
+_Bounds = Literal["raise", "skip"]
 _Write = Callable[[rk.Tensor, rk.Tensor, rk.Tensor], rk.Tensor]
 
 
@@ -21,12 +21,12 @@ def _in_place(write: _Write, x: Tensor, indices: Tensor, y: rk.Tensor) -> Tensor
     """Call ``write(x, indices, y)``, which updates ``x``, and return a snapshot of ``x`` on the target."""
     target = _devices.prepare_target()
     # The write must reach x itself, so a Tensor that is not on the target is updated where it is.
-    for written in _with_origin(x):
+    for written in with_origin(x):
         translating_bad_ids(write, written, _devices.on(written.device, indices), _devices.on(written.device, y))
     return wrap(Tensor, rk.Tensor.copy(x) if x.device == target else rk.Tensor.to(x, target))
 
 
-def _bounds(op: Primitive | None = None) -> Bounds:
+def _bounds(op: Primitive | None = None) -> _Bounds:
     return "raise" if (op._follows_cpu_kernel() if op else context._is_cpu_target()) else "skip"
 
 
@@ -36,7 +36,7 @@ def _check_divisors(owner: str, divisors: rk.Tensor) -> None:
         raise ValueError(f"{owner}: updates holds a zero, and integers cannot be divided by it")
 
 
-def _divide_rows(x: rk.Tensor, indices: rk.Tensor, divisors: rk.Tensor, bounds: Bounds) -> rk.Tensor:
+def _divide_rows(x: rk.Tensor, indices: rk.Tensor, divisors: rk.Tensor, bounds: _Bounds) -> rk.Tensor:
     """Divide each listed row once, by the product of its divisors: rowkit's scatters do not divide."""
     if bounds == "raise":
         # So that the error names a position among the caller's indices, not among the distinct ones.

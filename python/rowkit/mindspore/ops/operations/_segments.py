@@ -3,7 +3,7 @@
 from typing import Literal
 
 import rowkit as rk
-from rowkit._core import wrap
+from rowkit.extend import wrap
 
 from ... import _checks, _devices, _dtypes
 from ..._errors import KernelValueError, translating_bad_ids

@@ -4,18 +4,18 @@ import itertools
 from collections.abc import Sequence
 
 import rowkit as rk
-from rowkit._core import wrap
+from rowkit.extend import wrap
 
 from ... import _checks, _devices
+from ..._tensor import snapshot
 from ...common import Tensor
-from ...common.tensor import _snapshot
 from ..primitive import Primitive, _WithoutAttributes
 
 
 def viewable(owner: str, x: Tensor) -> rk.Tensor:
     """Return ``x`` on the target, as a tensor whose views no later update changes."""
     _checks.tensors(owner, input=x)
-    return rk.asarray(_snapshot(*_devices.on_target(x)))
+    return rk.asarray(snapshot(*_devices.on_target(x)))
 
 
 def pieces(x: rk.Tensor, axis: int, sizes: Sequence[int]) -> tuple[Tensor, ...]:

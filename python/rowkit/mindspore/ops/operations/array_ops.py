@@ -1,40 +1,31 @@
 """The primitives that MindSpore files under arrays."""
 
-from ._elementwise import OnesLike, Select, ZerosLike
-from ._gathers import EmbeddingLookup, Gather, GatherD, GatherNd, GatherV2, SparseGatherV2
-from ._reductions import Argmax
-from ._scatters import ScatterAdd, ScatterDiv, ScatterMax, ScatterMin, ScatterMul, ScatterSub, ScatterUpdate
-from ._segments import Unique, UnsortedSegmentMax, UnsortedSegmentMin, UnsortedSegmentSum
-from ._shapes import Cast, Concat, DType, ExpandDims, Reshape, Shape, Split, Transpose
-
-__all__ = [
-    "Argmax",
-    "Cast",
-    "Concat",
-    "DType",
-    "EmbeddingLookup",
-    "ExpandDims",
-    "Gather",
-    "GatherD",
-    "GatherNd",
-    "GatherV2",
-    "OnesLike",
-    "Reshape",
-    "ScatterAdd",
-    "ScatterDiv",
-    "ScatterMax",
-    "ScatterMin",
-    "ScatterMul",
-    "ScatterSub",
-    "ScatterUpdate",
-    "Select",
-    "Shape",
-    "SparseGatherV2",
-    "Split",
-    "Transpose",
-    "Unique",
-    "UnsortedSegmentMax",
-    "UnsortedSegmentMin",
-    "UnsortedSegmentSum",
-    "ZerosLike",
-]
+from ._elementwise import OnesLike as OnesLike
+from ._elementwise import Select as Select
+from ._elementwise import ZerosLike as ZerosLike
+from ._gathers import EmbeddingLookup as EmbeddingLookup
+from ._gathers import Gather as Gather
+from ._gathers import GatherD as GatherD
+from ._gathers import GatherNd as GatherNd
+from ._gathers import GatherV2 as GatherV2
+from ._gathers import SparseGatherV2 as SparseGatherV2
+from ._reductions import Argmax as Argmax
+from ._scatters import ScatterAdd as ScatterAdd
+from ._scatters import ScatterDiv as ScatterDiv
+from ._scatters import ScatterMax as ScatterMax
+from ._scatters import ScatterMin as ScatterMin
+from ._scatters import ScatterMul as ScatterMul
+from ._scatters import ScatterSub as ScatterSub
+from ._scatters import ScatterUpdate as ScatterUpdate
+from ._segments import Unique as Unique
+from ._segments import UnsortedSegmentMax as UnsortedSegmentMax
+from ._segments import UnsortedSegmentMin as UnsortedSegmentMin
+from ._segments import UnsortedSegmentSum as UnsortedSegmentSum
+from ._shapes import Cast as Cast
+from ._shapes import Concat as Concat
+from ._shapes import DType as DType
+from ._shapes import ExpandDims as ExpandDims
+from ._shapes import Reshape as Reshape
+from ._shapes import Shape as Shape
+from ._shapes import Split as Split
+from ._shapes import Transpose as Transpose

@@ -3,12 +3,12 @@
 from typing import Any, TypeVar
 
 import rowkit as rk
-from rowkit._core import wrap
+from rowkit.extend import wrap
 
 from ... import _checks, _dtypes
+from ..._tensor import snapshot
 from ..._tree import map_leaves
 from ...common import Tensor
-from ...common.tensor import _snapshot
 from ..primitive import _WithoutAttributes
 
 __all__ = ["Assign", "Depend", "StopGradient"]
@@ -21,7 +21,7 @@ class StopGradient(_WithoutAttributes):
 
     def __call__(self, value: Any) -> Any:
         def stop(leaf: object) -> object:
-            return wrap(Tensor, rk.stop_gradient(_snapshot(leaf))) if isinstance(leaf, rk.Tensor) else leaf
+            return wrap(Tensor, rk.stop_gradient(snapshot(leaf))) if isinstance(leaf, rk.Tensor) else leaf
 
         return map_leaves(stop, value)
 

@@ -1,22 +1,24 @@
 """The methods of Tensor that are operators under another spelling."""
 
-import importlib
 from collections.abc import Callable
 from typing import Any
 
 import rowkit as rk
 
-from .._errors import not_provided
+from ._errors import not_provided
+
+# The operators return Tensors, so they lie above this module. Their package fills this registry when it is imported.
+operators: dict[str, Callable[..., Any]] = {}
 
 
-def _ops(path: str = "") -> Any:
-    # The operators import Tensor, so they cannot be imported before it.
-    return importlib.import_module(f"rowkit.mindspore.ops{path}")
+def is_by_dim(args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+    """Tell whether a method with two forms was called in the one that starts with ``dim``."""
+    return "dim" in kwargs or (len(args) > 0 and isinstance(args[0], int))
 
 
 def _function(name: str) -> Callable[..., Any]:
     def method(self: object, *args: Any, **kwargs: Any) -> Any:
-        return getattr(_ops(), name)(self, *args, **kwargs)
+        return operators[name](self, *args, **kwargs)
 
     method.__name__, method.__doc__ = name, f"Return ``ops.{name}(self, ...)``."
     return method
@@ -24,7 +26,7 @@ def _function(name: str) -> Callable[..., Any]:
 
 def _scatter(name: str, operation: str) -> Callable[..., Any]:
     def method(self: object, indices: object, updates: object) -> Any:
-        return _ops(".operations._scatters").scatter_tuples(name, operation, self, indices, updates)
+        return operators["scatter_tuples"](name, operation, self, indices, updates)
 
     method.__name__ = name
     method.__doc__ = "Return a copy with ``updates`` applied at the tuples along the last axis of ``indices``."
@@ -32,7 +34,7 @@ def _scatter(name: str, operation: str) -> Callable[..., Any]:
 
 
 class OperatorMethods:
-    """A base of Tensor."""
+    """The base class that gives Tensor these methods."""
 
     abs = _function("abs")
     amax = _function("amax")
@@ -70,25 +72,25 @@ class OperatorMethods:
 
     def scatter_add(self, *args: Any, **kwargs: Any) -> Any:
         """Return a copy with values added: ``(indices, updates)`` at tuples, or ``(dim, index, src)`` by element."""
-        if "dim" in kwargs or (args and isinstance(args[0], int)):
-            return _ops(".operations._scatters").add_elements(self, *args, **kwargs)
+        if is_by_dim(args, kwargs):
+            return operators["add_elements"](self, *args, **kwargs)
         return self._add_at_tuples(*args, **kwargs)
 
     def add(self, other: Any, *, alpha: float = 1) -> Any:
         """Return ``self + alpha * other``."""
-        return _ops().add(self, other if alpha == 1 else other * alpha)
+        return operators["add"](self, other if alpha == 1 else other * alpha)
 
     def sub(self, other: Any, *, alpha: float = 1) -> Any:
         """Return ``self - alpha * other``."""
-        return _ops().sub(self, other if alpha == 1 else other * alpha)
+        return operators["sub"](self, other if alpha == 1 else other * alpha)
 
     def where(self, condition: Any, y: Any) -> Any:
         """Return this tensor's values where ``condition`` holds, and those of ``y`` elsewhere."""
-        return _ops().select(condition, self, y)
+        return operators["select"](condition, self, y)
 
     def split(self, split_size: Any = None, dim: int = 0, *, split_size_or_sections: Any = None, axis: int = 0) -> Any:
         """Return ``ops.split(self, split_size, dim)``. The function's own keywords work too."""
-        return _ops().split(self, split_size_or_sections if split_size is None else split_size, dim or axis)
+        return operators["split"](self, split_size_or_sections if split_size is None else split_size, dim or axis)
 
     def transpose(self: Any, *axes: Any) -> Any:
         """Swap two axes, put all of them in the given order or, given none, reverse them."""
@@ -98,8 +100,8 @@ class OperatorMethods:
             if not all(-self.ndim <= axis < self.ndim for axis in axes):
                 raise ValueError(f"transpose: the axes {axes} must lie in [{-self.ndim}, {self.ndim})")
             order[first], order[second] = order[second], order[first]
-            return _ops().transpose(self, order)
-        return _ops().transpose(self, (axes[0] if len(axes) == 1 and axes != (0,) else axes) or order[::-1])
+            return operators["transpose"](self, order)
+        return operators["transpose"](self, (axes[0] if len(axes) == 1 and axes != (0,) else axes) or order[::-1])
 
     @property
     def T(self) -> Any:

@@ -1,0 +1,75 @@
+"""What a front needs beyond ``rowkit`` itself, to give rowkit another library's API. Programs rarely need it.
+
+>>> from rowkit import extend
+>>> class Meters(rk.Tensor): ...
+>>> extend.wrap(Meters, rk.ones(2) + 1)
+Meters([2., 2.], dtype=float32)
+"""
+
+from typing import Any, ClassVar, TypeVar
+
+import numpy as np
+
+from . import _core
+from ._atomic import replacing
+from ._core import carries_gradient, from_capsule, is_recording, to_capsule, wrap
+from ._files.reading import verify
+from ._files.snapshot import unchanging
+from ._interchange import is_array
+from ._jit import Compiled, layouts
+from ._jit.guards import break_graph, guarded, moves
+from ._tensors import RowTensor, Tensor
+from ._torch_tensors import check_torch_storage
+
+__all__ = [
+    "TensorJit", "break_graph", "carries_gradient", "check_torch_storage", "from_capsule", "guarded", "is_array",
+    "is_recording", "move", "new_variable", "replacing", "to_capsule", "unchanging", "verify", "wrap",
+]  # fmt: skip
+
+_T = TypeVar("_T")
+
+
+def move(tensor: Tensor, device: str) -> None:
+    """Move this very object to a device. Every compiled function is then recorded again on its next call."""
+    moves["count"] += 1
+    _core.move(tensor, device)
+
+
+def new_variable(tensor: Tensor) -> Tensor:
+    """Return a view of a whole tensor that can be in ``wrt`` while ``fn`` also uses the tensor, as a constant."""
+    return _core.separate(Tensor.__getitem__(tensor, ...))
+
+
+class TensorJit(Compiled[_T]):
+    """``jit``, but only Tensors and RowTensors are inputs: numbers, lists of them and NumPy arrays are constants.
+
+    A subclass may name ``captured`` classes of tensors, which are constants too and so stay the same variables for a
+    gradient that is taken inside, and the ``index_error`` that a replay raises for a bad id.
+    """
+
+    captured: ClassVar[tuple[type, ...]] = ()
+    index_error: ClassVar[type[Exception]] = IndexError
+
+    def _split(self, value: Any, leaves: list[layouts.Leaf]) -> layouts.Layout:
+        if isinstance(value, self.captured):
+            # The id comes first, so that comparing two keys never reaches the elementwise ==.
+            return layouts.CONSTANT, id(value), value
+        if isinstance(value, Tensor | RowTensor):
+            leaves.append(value)
+            return layouts.TENSOR, type(value)
+        if layouts.is_sequence(value):
+            return layouts.SEQUENCE, type(value), tuple([self._split(item, leaves) for item in value])
+        if isinstance(value, dict):
+            items = tuple([self._split(item, leaves) for item in value.values()])
+            return layouts.DICT, type(value), tuple(map(layouts.exact, value)), items
+        if isinstance(value, tuple | list):
+            return layouts.CONSTANT, type(value), tuple(map(id, value)), tuple(value)
+        if isinstance(value, np.ndarray | np.generic):
+            return layouts.CONSTANT, type(value), value.dtype, value.shape, value.tobytes()
+        return layouts.CONSTANT, layouts.exact(value)
+
+    def _replay(self, graph: _core.Graph, inputs: tuple[layouts.Leaf, ...]) -> tuple[layouts.Leaf, ...]:
+        try:
+            return graph.replay(inputs)
+        except IndexError as error:
+            raise self.index_error(*error.args) from None
