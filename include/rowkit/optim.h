@@ -11,7 +11,7 @@
 extern "C" {
 #endif
 
-/* In the formulas, w is a parameter, g its gradient, a and b its two states, and t the step, from 1. Where a
+/* In the formulas, w is a parameter, g its gradient, a, b and c its states, and t the step, from 1. Where a
  * formula would divide by zero, w does not move, or for FTRL is 0. Every number must fit in float32. */
 typedef enum rk_optimizer {
     /* w -= lr * g or, with a state, a = momentum * a + (1 - dampening) * g; w -= lr * a */
@@ -26,7 +26,12 @@ typedef enum rk_optimizer {
     RK_FTRL,
     /* a += g * g; s = lr * (1 / sqrt(a)); q = w - g * s; w = sign(q) * max(|q| - s * l1, 0) / (1 + l2 * s) */
     RK_PROXIMAL_ADAGRAD,
+    /* Adam, with c = max(c, b), and with c in place of b where w is moved. It has Adam's options and defaults. */
+    RK_AMSGRAD,
 } rk_optimizer;
+
+/* The name that error messages use, such as "proximal_adagrad", or NULL if the value is no optimizer. */
+RK_API const char *rk_optimizer_name(rk_optimizer optimizer);
 
 /* An option that the optimizer does not have is an error. */
 typedef struct rk_update_options {
@@ -50,7 +55,9 @@ typedef struct rk_update_options {
     bool rowwise;          /* Adagrad's state has one element for each row, and gains the row's mean of g * g */
     bool keep_accumulator; /* proximal Adagrad leaves a as it is */
     rk_bounds bounds;      /* for a row tensor's indices */
-    int64_t reserved[16];
+    /* The states after the first two, each given like those, and then NULL: more_states[0][i] is c. May be NULL. */
+    rk_tensor *const *const *more_states;
+    int64_t reserved[15];
 } rk_update_options;
 
 /* Takes one step. params[i] is a float tensor, and grads[i] a dense or row tensor of its shape, or NULL. A gradient has

@@ -142,6 +142,9 @@ typedef struct rki_groups {
     int64_t *positions; /* ascending within a group; zero after the last group */
 } rki_groups;
 
+/* The most states that an optimizer rule has. Raise it for a rule with more. */
+#define RKI_MAX_STATES 3
+
 /* One parameter's update, with its scalar factors worked out; core/update_math.h has the formulas. The parameter is
  * any float, and its gradient is in its accumulator type. */
 typedef struct rki_update {
@@ -149,12 +152,14 @@ typedef struct rki_update {
     bool is_rowwise, is_nesterov, keeps_accumulator;
     bool rounds_randomly; /* to a 16-bit parameter, by `key` and the element's row-major index */
     uint64_t key;
+    /* If the parameter's slab holds copies of some rows of a table, their numbers there, for that index; or NULL. */
+    const int64_t *original_rows;
     double lr, eps;
     double decay, shrink;      /* the gradient gains decay * w, and then w is multiplied by shrink */
     double keeps[2], gains[2]; /* a moment becomes keep * moment + gain * its term */
     double root;               /* Adam divides the root of its second moment by this */
     double l1, l2, power;
-    rki_slab states[2]; /* with NULL data where the rule has fewer; of the parameter's shape, or width 1 if row-wise */
+    rki_slab states[RKI_MAX_STATES]; /* shaped as the parameter, or of width 1 if row-wise; NULL data if unused */
 } rki_update;
 
 /* How a segment's terms become one. Only a sum has weights. */

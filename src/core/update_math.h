@@ -6,9 +6,9 @@
 #ifndef ROWKIT_CORE_UPDATE_MATH_H
 #define ROWKIT_CORE_UPDATE_MATH_H
 
-/* A parameter's elements and their state. */
+/* Some of a parameter's elements, and their states. */
 typedef struct update_lanes {
-    vec weight, states[2];
+    vec weight, states[RKI_MAX_STATES];
 } update_lanes;
 
 RKI_INLINE vec scaled(double factor, vec x, rk_dtype type) {
@@ -23,7 +23,7 @@ RKI_INLINE vec moved_moment(const rki_update *update, vec moment, vec grad, rk_d
     return vec_add(scaled(update->keeps[0], moment, type), scaled(update->gains[0], grad, type), type);
 }
 
-/* x brought `by` nearer to zero, but not past it. */
+/* Soft thresholding: moves x towards zero by `by`, and stops at zero. */
 RKI_INLINE vec shrunk(vec x, vec by, rk_dtype type) {
     const vec zero = vec_constant(0, type), below = vec_add(x, by, type), above = vec_subtract(x, by, type);
     return vec_select(vec_less(below, zero, type), below, vec_maximum(zero, above, type));
@@ -53,7 +53,7 @@ RKI_INLINE vec sgd_change(const rki_update *update, update_lanes *own, vec grad,
                   update->is_nesterov ? vec_add(grad, scaled(update->keeps[0], buffer, type), type) : buffer, type);
 }
 
-/* A row-wise accumulator has already taken in its row. */
+/* If the rule is row-wise, the kernel has already added the row's squares to the accumulator. */
 RKI_INLINE vec adagrad_change(const rki_update *update, update_lanes *own, vec grad, rk_dtype type) {
     if (!update->is_rowwise)
         own->states[0] = vec_add(own->states[0], vec_multiply(grad, grad, type), type);
@@ -61,10 +61,13 @@ RKI_INLINE vec adagrad_change(const rki_update *update, update_lanes *own, vec g
     return normalized(update, scaled(update->lr, grad, type), size, type);
 }
 
-RKI_INLINE vec adam_change(const rki_update *update, update_lanes *own, vec grad, rk_dtype type) {
+/* AMSGrad is Adam with the largest second moment so far in place of the latest. */
+RKI_INLINE vec adam_change(const rki_update *update, bool is_amsgrad, update_lanes *own, vec grad, rk_dtype type) {
     const vec first = own->states[0] = moved_moment(update, own->states[0], grad, type);
     const vec square = vec_multiply(scaled(update->gains[1], grad, type), grad, type);
-    const vec second = own->states[1] = vec_add(scaled(update->keeps[1], own->states[1], type), square, type);
+    vec second = own->states[1] = vec_add(scaled(update->keeps[1], own->states[1], type), square, type);
+    if (is_amsgrad)
+        second = own->states[2] = vec_maximum(own->states[2], second, type);
     const vec root = vec_divide(vec_sqrt(second, type), vec_constant(update->root, type), type);
     const vec direction = update->is_nesterov ? moved_moment(update, first, grad, type) : first;
     return normalized(update, scaled(update->lr, direction, type), vec_add(root, vec_constant(update->eps, type), type),
@@ -110,7 +113,7 @@ RKI_INLINE vec proximal_weight(const rki_update *update, update_lanes *own, vec 
     return update->l2 == 0 ? weight : vec_divide(weight, vec_add(one, scaled(update->l2, rate, type), type), type);
 }
 
-/* `rule` is the update's, and is a parameter so that it can be a constant. */
+/* `rule` equals update->rule. It is passed separately so that a kernel can make it a compile-time constant. */
 RKI_INLINE void apply_rule(const rki_update *update, rk_optimizer rule, update_lanes *own, vec grad, rk_dtype type) {
     grad = decayed_gradient(update, own->weight, grad, type);
     if (update->shrink != 1)
@@ -118,9 +121,10 @@ RKI_INLINE void apply_rule(const rki_update *update, rk_optimizer rule, update_l
     switch (rule) {
     case RK_SGD: own->weight = vec_subtract(own->weight, sgd_change(update, own, grad, type), type); break;
     case RK_ADAGRAD: own->weight = vec_subtract(own->weight, adagrad_change(update, own, grad, type), type); break;
-    case RK_ADAM: own->weight = vec_subtract(own->weight, adam_change(update, own, grad, type), type); break;
+    case RK_ADAM: own->weight = vec_subtract(own->weight, adam_change(update, false, own, grad, type), type); break;
+    case RK_AMSGRAD: own->weight = vec_subtract(own->weight, adam_change(update, true, own, grad, type), type); break;
     case RK_FTRL: own->weight = ftrl_weight(update, own, grad, type); break;
-    default: own->weight = proximal_weight(update, own, grad, type); break;
+    case RK_PROXIMAL_ADAGRAD: own->weight = proximal_weight(update, own, grad, type); break;
     }
 }
 

@@ -10,25 +10,25 @@ static __attribute__((noinline)) vec vec_power(vec x, double exponent, rk_dtype 
 
 /* A long row is shared among threads in pieces of this many elements. */
 #define PIECE 4096
-/* How many rows ahead are prefetched, and how much of each. */
+/* Rows are prefetched this far ahead, and up to this many bytes of each. */
 #define AHEAD 12
 #define PREFETCHED_ROW_BYTES 1024
-/* A row-wise rule goes over rows twice, this many at a time. */
+/* A row-wise rule reads each row twice, so it takes this many at a time, which stay in the cache. */
 #define ROWS_PER_PASS 16
 
 RKI_INLINE char *element_of(const rki_slab *slab, int64_t row, int64_t column, rk_dtype dtype) {
     return slab->data + row * slab->row_stride + column * rki_itemsize(dtype);
 }
 
-/* Where a stretch of a row lies. */
+/* The addresses of consecutive elements of one row. */
 typedef struct stretch {
-    char *param, *states[2];
+    char *param, *states[RKI_MAX_STATES];
     const char *grad;
-    int64_t first;   /* the row-major index of its first element */
+    int64_t first;   /* the first element's row-major index in its table, for stochastic rounding */
     vec accumulator; /* of a row-wise rule, which then has no states */
 } stretch;
 
-/* One vector from element `at` on or, if `part` is not 0, that many elements. */
+/* Reads a whole vector from element `at` on or, if `part` is not 0, only that many elements. */
 RKI_INLINE vec read_some(const char *start, int64_t at, int64_t part, rk_dtype dtype) {
     const char *address = start + at * rki_itemsize(dtype);
     return part ? vec_read_part(address, dtype, part) : vec_read(address, dtype);
@@ -50,17 +50,17 @@ RKI_INLINE vec_u32 indices_from(int64_t first) {
 RKI_INLINE void update_vector(const rki_update *update, rk_optimizer rule, stretch s, int64_t at, int64_t part,
                               rk_dtype dtype, rk_dtype state_dtype) {
     const rk_dtype type = rki_accumulator(dtype);
-    update_lanes own = {read_some(s.param, at, part, dtype), {s.accumulator}};
-#pragma GCC unroll 2
-    for (int i = 0; i < 2; i++)
+    update_lanes own = {.weight = read_some(s.param, at, part, dtype), .states = {s.accumulator}};
+#pragma GCC unroll 8
+    for (int i = 0; i < RKI_MAX_STATES; i++)
         if (s.states[i])
             own.states[i] = read_some(s.states[i], at, part, state_dtype);
     apply_rule(update, rule, &own, read_some(s.grad, at, part, type), type);
     if (rki_is_half(dtype) && update->rounds_randomly)
         own.weight = (vec)f32_round_randomly((vec_f32)own.weight, dtype, update->key, indices_from(s.first + at));
     write_some(s.param, at, part, own.weight, dtype);
-#pragma GCC unroll 2
-    for (int i = 0; i < 2; i++)
+#pragma GCC unroll 8
+    for (int i = 0; i < RKI_MAX_STATES; i++)
         if (s.states[i])
             write_some(s.states[i], at, part, own.states[i], state_dtype);
 }
@@ -74,29 +74,33 @@ RKI_INLINE void prefetch_row(const rki_slab *slab, int64_t row, const gradient_r
                    rki_min(grads->width * rki_itemsize(dtype), PREFETCHED_ROW_BYTES));
 }
 
-/* What the rule's loops are specialised for. `dtype` is the parameter's. */
+/* What a copy of the loops is compiled for, as far as these are constants. `dtype` is the parameter's. */
 typedef struct kind {
     rk_optimizer rule;
+    int max_states; /* the rule has no more states than this with an element for each of the parameter's */
     bool is_rowwise;
     rk_dtype dtype, state_dtype;
 } kind;
 
-/* Its arguments are copies, so that stores cannot be taken to change them. */
+/* The arguments are passed by value, so that the compiler knows that no store changes them. */
 RKI_INLINE void update_rows_of(rki_update update, rki_slab param, gradient_rows grads, kind k) {
     const rk_dtype type = rki_accumulator(k.dtype);
-    const int num_states = k.is_rowwise || !update.states[0].data ? 0 : k.rule == RK_ADAM || k.rule == RK_FTRL ? 2 : 1;
     const int64_t ahead = AHEAD, prefetch_end = grads.rows ? grads.known - ahead : 0, lanes = vec_lanes(type);
     update.is_rowwise = k.is_rowwise;
     for (int64_t index = 0; index < grads.count; index++) {
         const int64_t row = row_of(&grads, index);
-        stretch s = {element_of(&param, row, grads.column, k.dtype),
-                     .grad = grads.data + index * grads.width * rki_itemsize(type), row * param.width + grads.column};
+        const int64_t original_row = update.original_rows ? update.original_rows[row] : row;
+        stretch s = {.param = element_of(&param, row, grads.column, k.dtype),
+                     .grad = grads.data + index * grads.width * rki_itemsize(type),
+                     .first = original_row * param.width + grads.column};
         if (index < prefetch_end)
             prefetch_row(&param, grads.rows[index + ahead], &grads, k.dtype);
-#pragma GCC unroll 2
-        for (int i = 0; i < 2; i++) {
-            s.states[i] = i < num_states ? element_of(&update.states[i], row, grads.column, k.state_dtype) : NULL;
-            if (i < num_states && index < prefetch_end)
+#pragma GCC unroll 8
+        for (int i = 0; i < RKI_MAX_STATES; i++) {
+            if (i >= k.max_states || k.is_rowwise || !update.states[i].data)
+                break;
+            s.states[i] = element_of(&update.states[i], row, grads.column, k.state_dtype);
+            if (index < prefetch_end)
                 prefetch_row(&update.states[i], grads.rows[index + ahead], &grads, k.state_dtype);
         }
         if (k.is_rowwise)
@@ -109,18 +113,33 @@ RKI_INLINE void update_rows_of(rki_update update, rki_slab param, gradient_rows 
     }
 }
 
+/* A kind that serves every rule. */
+RKI_INLINE kind any_rule(const rki_update *update, bool is_rowwise, rk_dtype dtype, rk_dtype state_dtype) {
+    return (kind){.rule = update->rule,
+                  .max_states = RKI_MAX_STATES,
+                  .is_rowwise = is_rowwise,
+                  .dtype = dtype,
+                  .state_dtype = state_dtype};
+}
+
+RKI_INLINE kind one_rule(rk_optimizer rule, int max_states, bool is_rowwise, rk_dtype dtype) {
+    return (kind){
+        .rule = rule, .max_states = max_states, .is_rowwise = is_rowwise, .dtype = dtype, .state_dtype = RK_FLOAT32};
+}
+
+/* The most used rules get loops of their own. */
 RKI_INLINE void update_by_rule(const rki_update *update, const rki_slab *param, const gradient_rows *grads,
                                rk_dtype dtype) {
     if (update->rule == RK_ADAM)
-        update_rows_of(*update, *param, *grads, (kind){RK_ADAM, false, dtype, RK_FLOAT32});
-    else if (update->is_rowwise)
-        update_rows_of(*update, *param, *grads, (kind){RK_ADAGRAD, true, dtype, RK_FLOAT32});
+        update_rows_of(*update, *param, *grads, one_rule(RK_ADAM, 2, false, dtype));
+    else if (update->rule == RK_ADAGRAD && update->is_rowwise)
+        update_rows_of(*update, *param, *grads, one_rule(RK_ADAGRAD, 0, true, dtype));
     else if (update->rule == RK_ADAGRAD)
-        update_rows_of(*update, *param, *grads, (kind){RK_ADAGRAD, false, dtype, RK_FLOAT32});
+        update_rows_of(*update, *param, *grads, one_rule(RK_ADAGRAD, 1, false, dtype));
     else if (update->rule == RK_SGD && dtype == RK_FLOAT32)
-        update_rows_of(*update, *param, *grads, (kind){RK_SGD, false, dtype, RK_FLOAT32});
+        update_rows_of(*update, *param, *grads, one_rule(RK_SGD, 1, false, dtype));
     else
-        update_rows_of(*update, *param, *grads, (kind){update->rule, false, dtype, RK_FLOAT32});
+        update_rows_of(*update, *param, *grads, any_rule(update, false, dtype, RK_FLOAT32));
 }
 
 static void update_elements(const rki_update *update, const rki_slab *param, const gradient_rows *grads) {
@@ -128,9 +147,9 @@ static void update_elements(const rki_update *update, const rki_slab *param, con
     if (param->dtype == RK_FLOAT32)
         update_by_rule(update, param, grads, RK_FLOAT32);
     else if (param->dtype == RK_FLOAT64)
-        update_rows_of(*update, *param, *grads, (kind){update->rule, update->is_rowwise, RK_FLOAT64, RK_FLOAT64});
+        update_rows_of(*update, *param, *grads, any_rule(update, update->is_rowwise, RK_FLOAT64, RK_FLOAT64));
     else if (rki_is_half(update->states[0].dtype))
-        update_rows_of(*update, *param, *grads, (kind){update->rule, false, half, half});
+        update_rows_of(*update, *param, *grads, any_rule(update, false, half, half));
     else if (half == RK_FLOAT16)
         update_by_rule(update, param, grads, RK_FLOAT16);
     else
@@ -166,13 +185,13 @@ RKI_INLINE void accumulate_rows(const rki_update *update, const rki_slab *param,
 }
 
 static gradient_rows some_of(const gradient_rows *grads, int64_t begin, int64_t end, rk_dtype dtype) {
-    return (gradient_rows){grads->data + begin * grads->width * rki_itemsize(rki_accumulator(dtype)),
-                           end - begin,
-                           grads->column,
-                           grads->width,
-                           grads->rows ? grads->rows + begin : NULL,
-                           grads->first + begin,
-                           grads->known - begin};
+    gradient_rows some = *grads;
+    some.data += begin * grads->width * rki_itemsize(rki_accumulator(dtype));
+    some.count = end - begin;
+    some.rows = grads->rows ? grads->rows + begin : NULL;
+    some.first += begin;
+    some.known -= begin;
+    return some;
 }
 
 void ISA(update_block)(const rki_update *update, const rki_slab *param, const gradient_rows *grads) {
@@ -192,15 +211,18 @@ void ISA(update_block)(const rki_update *update, const rki_slab *param, const gr
 
 static void update_whole_rows(void *context, int64_t begin, int64_t end) {
     const rki_update_rows_job *job = context;
-    const gradient_rows all = {job->grads, end, 0, job->param.width, job->rows, 0, end},
-                        some = some_of(&all, begin, end, job->param.dtype);
+    const gradient_rows all = {.data = job->grads, .width = job->param.width, .rows = job->rows, .known = end};
+    const gradient_rows some = some_of(&all, begin, end, job->param.dtype);
     ISA(update_block)(&job->update, &job->param, &some);
 }
 
 static void update_pieces(void *context, int64_t begin, int64_t end) {
     const rki_update_rows_job *job = context;
     const char *data = (const char *)job->grads + begin * PIECE * rki_itemsize(rki_accumulator(job->param.dtype));
-    const gradient_rows piece = {data, 1, begin * PIECE, rki_min(end * PIECE, job->param.width) - begin * PIECE};
+    const gradient_rows piece = {.data = data,
+                                 .count = 1,
+                                 .column = begin * PIECE,
+                                 .width = rki_min(end * PIECE, job->param.width) - begin * PIECE};
     update_elements(&job->update, &job->param, &piece);
 }
 

@@ -256,8 +256,9 @@ template <class C> static rk_status reduce_columns(Call &call, const rki_reduce_
 
 template <class Number, rk_dtype Dtype, class Stored>
 static rk_status reduce_floats(Call &call, const rki_reduce_rows_job &job) {
-    const int alignment = common_alignment(slab_alignment(job.terms.source), slab_alignment(job.target),
-                                           slab_alignment(job.update.states[0]), slab_alignment(job.update.states[1]));
+    int alignment = common_alignment(slab_alignment(job.terms.source), slab_alignment(job.target));
+    for (const rki_slab &state : job.update.states)
+        alignment = common_alignment(alignment, slab_alignment(state));
     if (job.sink == RKI_SINK_UPDATE) {
         if constexpr (sizeof(Stored) == sizeof(Number))
             if (alignment == PACK_BYTES && job.target.dtype == Dtype)

@@ -24,7 +24,7 @@ template <class vec> struct Formulas {
 #include "core/update_math.h"
 };
 
-/* `Count` elements of a row, which are aligned as one if they are Numbers. */
+/* Reads `Count` elements of a row. More than one must be stored as Numbers, and be aligned as a whole. */
 template <class Number, int Count>
 DEVICE_INLINE Pack<Number, Count> read_pack(const rki_slab &slab, int64_t row, int64_t column) {
     if (!slab.data)
@@ -48,25 +48,33 @@ template <class Number, int Count>
 DEVICE_INLINE void update_pack(const rki_update &update, const rki_slab &param, int64_t row, int64_t column,
                                const Number (&grads)[Count]) {
     auto weights = read_pack<Number, Count>(param, row, column);
-    auto firsts = read_pack<Number, Count>(update.states[0], row, update.is_rowwise ? 0 : column);
-    auto seconds = read_pack<Number, Count>(update.states[1], row, column);
+    Pack<Number, Count> states[RKI_MAX_STATES];
+#pragma unroll
+    for (int state = 0; state < RKI_MAX_STATES; state++)
+        states[state] = read_pack<Number, Count>(update.states[state], row, update.is_rowwise ? 0 : column);
 #pragma unroll
     for (int i = 0; i < Count; i++) {
-        typename Formulas<Number>::update_lanes own = {weights.items[i], {firsts.items[i], seconds.items[i]}};
+        typename Formulas<Number>::update_lanes own = {weights.items[i]};
+#pragma unroll
+        for (int state = 0; state < RKI_MAX_STATES; state++)
+            own.states[state] = states[state].items[i];
         Formulas<Number>::apply_rule(&update, update.rule, &own, grads[i], dtype_of<Number>);
         weights.items[i] = own.weight;
-        firsts.items[i] = own.states[0];
-        seconds.items[i] = own.states[1];
+#pragma unroll
+        for (int state = 0; state < RKI_MAX_STATES; state++)
+            states[state].items[i] = own.states[state];
     }
-    if constexpr (Count == 1 && std::is_same_v<Number, float>)
-        if (rki_is_half(param.dtype) && update.rounds_randomly)
-            weights.items[0] =
-                f32_round_randomly(weights.items[0], param.dtype, update.key, (uint32_t)(row * param.width + column));
+    if constexpr (Count == 1 && std::is_same_v<Number, float>) {
+        if (rki_is_half(param.dtype) && update.rounds_randomly) {
+            const int64_t index = (update.original_rows ? update.original_rows[row] : row) * param.width + column;
+            weights.items[0] = f32_round_randomly(weights.items[0], param.dtype, update.key, (uint32_t)index);
+        }
+    }
     write_pack(param, row, column, weights);
-    if (update.states[0].data && !update.is_rowwise)
-        write_pack(update.states[0], row, column, firsts);
-    if (update.states[1].data)
-        write_pack(update.states[1], row, column, seconds);
+#pragma unroll
+    for (int state = 0; state < RKI_MAX_STATES; state++)
+        if (update.states[state].data && !update.is_rowwise)
+            write_pack(update.states[state], row, column, states[state]);
 }
 
 } // namespace rowkit

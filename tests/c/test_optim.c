@@ -46,20 +46,38 @@ static void test_adam_corrects_its_bias_only_with_a_step(void) {
     }
 }
 
+static void test_amsgrad_divides_by_the_largest_second_moment(void) {
+    rk_tensor *w = FLOATS(0, 0), *first = FLOATS(0, 0), *second = FLOATS(0, 0), *largest = FLOATS(1, 16);
+    rk_tensor *grad = FLOATS(4, 4);
+    const rk_update_options options = {.states = {&first, &second},
+                                       .more_states = (rk_tensor *const *[]){&largest, NULL},
+                                       .beta1 = number(0.75),
+                                       .beta2 = number(0.75)};
+    OK(rk_update(RK_AMSGRAD, &w, &grad, 1, number(1), &options));
+    CHECK(same(second, FLOATS(4, 4)) && same(largest, FLOATS(4, 16)) && same(w, FLOATS(-0.5f, -0.25f)));
+    CHECK(strcmp(rk_optimizer_name(RK_AMSGRAD), "amsgrad") == 0);
+}
+
 /* A row tensor that lists every row once is the dense gradient, whichever kernel takes it. */
 static void test_rows_and_dense_gradients_agree(void) {
     rk_tensor *order = MAKE(rk_unique, random_ids(1, 20000, 40), &(rk_unique_options){.keep_order = true});
-    for (rk_optimizer rule = RK_SGD; rule <= RK_PROXIMAL_ADAGRAD; rule++) {
+    for (rk_optimizer rule = RK_SGD; rk_optimizer_name(rule); rule++) {
         for (rk_dtype dtype = RK_FLOAT16; dtype <= RK_FLOAT64; dtype++) {
             rk_tensor *dense = random_rows(2, dtype, 40, 150), *results[2];
             rk_tensor *grads[] = {dense,
                                   MAKE(rk_rows, order, MAKE(rk_gather, dense, order, NULL), 2, (int64_t[]){40, 150})};
             for (int i = 0; i < 2; i++) {
-                const bool is_rowwise = rule == RK_ADAGRAD, has_two = rule == RK_ADAM || rule == RK_FTRL;
+                const bool is_rowwise = rule == RK_ADAGRAD, has_three = rule == RK_AMSGRAD;
+                const bool has_two = has_three || rule == RK_ADAM || rule == RK_FTRL;
                 const rk_tensor_spec spec = {dtype == RK_FLOAT64 ? dtype : RK_FLOAT32, is_rowwise ? 1 : 2, {40, 150}};
                 rk_tensor *first = MAKE(rk_full, &spec, number(1)), *second = MAKE(rk_zeros, &spec);
-                const rk_update_options options = {
-                    {&first, has_two ? &second : NULL}, counter(), counter(), number(0.1), .rowwise = is_rowwise};
+                rk_tensor *third = MAKE(rk_zeros, &spec), *const * more[] = {has_three ? &third : NULL, NULL};
+                const rk_update_options options = {{&first, has_two ? &second : NULL},
+                                                   counter(),
+                                                   counter(),
+                                                   number(0.1),
+                                                   .rowwise = is_rowwise,
+                                                   .more_states = more};
                 results[i] = random_rows(3, dtype, 40, 150);
                 OK(rk_update(rule, &results[i], &grads[i], 1, number(4), &options));
             }
@@ -70,9 +88,14 @@ static void test_rows_and_dense_gradients_agree(void) {
 
 static void test_options_are_checked(void) {
     rk_tensor *w = FLOATS(0), *lr = number(1);
-    FAILS(RK_ERROR_VALUE, "optimizer", rk_update(RK_PROXIMAL_ADAGRAD + 1, &w, &w, 1, lr, NULL));
+    FAILS(RK_ERROR_VALUE, "optimizer", rk_update(RK_AMSGRAD + 1, &w, &w, 1, lr, NULL));
     FAILS(RK_ERROR_VALUE, "states[0]", rk_update(RK_ADAGRAD, &w, &w, 1, lr, NULL));
     FAILS(RK_ERROR_VALUE, "states[1]", rk_update(RK_SGD, &w, &w, 1, lr, &(rk_update_options){{NULL, &w}}));
+    const rk_update_options two = {.states = {&w, &w}};
+    const rk_update_options four = {.states = {&w, &w}, .more_states = (rk_tensor *const *[]){&w, &w, NULL}};
+    FAILS(RK_ERROR_VALUE, "more_states[0]", rk_update(RK_AMSGRAD, &w, &w, 1, lr, &two));
+    FAILS(RK_ERROR_VALUE, "no use for more_states[0]", rk_update(RK_ADAM, &w, &w, 1, lr, &four));
+    FAILS(RK_ERROR_VALUE, "no use for more_states[1]", rk_update(RK_AMSGRAD, &w, &w, 1, lr, &four));
     FAILS(RK_ERROR_VALUE, "no option l1", rk_update(RK_SGD, &w, &w, 1, lr, &(rk_update_options){.l1 = lr}));
     FAILS(RK_ERROR_VALUE, "needs a step", rk_update(RK_SGD, &w, &w, 1, lr, &(rk_update_options){.seed = counter()}));
     FAILS(RK_ERROR_VALUE, "NULL", rk_update(RK_SGD, &w, &w, 1, NULL, NULL));
@@ -98,6 +121,7 @@ int main(void) {
     run(test_an_update_sums_duplicates_and_checks_first);
     run(test_momentum_is_not_dampened_at_first);
     run(test_adam_corrects_its_bias_only_with_a_step);
+    run(test_amsgrad_divides_by_the_largest_second_moment);
     run(test_rows_and_dense_gradients_agree);
     run(test_options_are_checked);
     run(test_clipping_sums_duplicates_first);

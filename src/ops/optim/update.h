@@ -1,33 +1,16 @@
-/* What the two halves of the update op share: update.c handles its tensors, and update_factors.c its numbers. */
-#ifndef ROWKIT_OPS_UPDATE_H
-#define ROWKIT_OPS_UPDATE_H
+/* The optimizer update. One op serves all of a step's parameters, so that it can check them all before it writes. */
+#ifndef ROWKIT_OPS_OPTIM_UPDATE_H
+#define ROWKIT_OPS_OPTIM_UPDATE_H
 
 #include "ops/index/ids.h"
+#include "ops/optim/rule.h"
 
-/* The op's first inputs. All but the first may be NULL. */
-enum {
-    RKI_LR,
-    RKI_STEP_COUNT,
-    RKI_SEED,
-    RKI_WEIGHT_DECAY,
-    RKI_MOMENTUM,
-    RKI_DAMPENING,
-    RKI_EPS,
-    RKI_BETA1,
-    RKI_BETA2,
-    RKI_L1,
-    RKI_L2,
-    RKI_LR_POWER,
-    RKI_NUM_SCALARS
-};
-
-/* After them, these for each parameter. A dense gradient has its values alone. In place of indices, a graph may give
- * the groups, labels and weights of rki_sum_by_id, so that the sums never go to memory. */
+/* The inputs for each parameter, which follow the scalars. A dense gradient has only values. In place of a row
+ * tensor's indices, a graph may give the groups, labels and weights of rki_sum_by_id, so that no sum is stored. */
 enum {
     RKI_PARAM,
     RKI_FIRST_STATE,
-    RKI_SECOND_STATE,
-    RKI_GRAD_INDICES,
+    RKI_GRAD_INDICES = RKI_FIRST_STATE + RKI_MAX_STATES,
     RKI_GRAD_VALUES,
     RKI_GRAD_OUTLINE,
     RKI_GRAD_GROUPS,
@@ -36,19 +19,19 @@ enum {
     RKI_PER_PARAM
 };
 
-typedef struct rki_update_attrs {
-    rk_optimizer rule;
-    bool is_decoupled, is_nesterov, is_rowwise, keeps_accumulator;
-    rk_bounds bounds;
-} rki_update_attrs;
+rk_status rki_check_update(const rki_call *call, rki_spec *spec);
+rk_status rki_run_update(rki_scope *scope, const rki_call *call, rk_tensor *result);
+bool rki_update_takes_padding(const rki_call *call, int input);
 
-/* Refuses scalars and options that are not the optimizer's, or of the wrong form. */
-rk_status rki_check_update_options(const rki_call *call);
-
-/* Reads the scalars, refuses bad values, and fills all of `update` but its states. */
-rk_status rki_read_update_factors(const rki_call *call, rki_update *update);
-
-/* Makes the step's key that of one parameter. */
-uint64_t rki_mix_key(uint64_t key, uint64_t number);
+/* The op's descriptor. Each rule has a copy, so that errors and graphs show the rule's name. */
+#define RKI_UPDATE_OP(rule_name)                                                                                       \
+    {.name = (rule_name),                                                                                              \
+     .attrs_bytes = sizeof(rki_update_attrs),                                                                          \
+     .flags = RKI_NO_RESULT | RKI_ANY_DEVICES,                                                                         \
+     .optional = ~RKI_INPUT(RKI_LR),                                                                                   \
+     .check = rki_check_update,                                                                                        \
+     .run = rki_run_update,                                                                                            \
+     .takes_padding = rki_update_takes_padding,                                                                        \
+     .traits.role = RKI_UPDATES}
 
 #endif
