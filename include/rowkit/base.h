@@ -89,6 +89,20 @@ RK_API rk_status rk_set_num_threads(int count);
 /* The number of threads that an op may use. */
 RK_API int rk_get_num_threads(void);
 
+/* An entry of the tuning table: a size at which the library changes its strategy. Results do not depend on it. The
+ * table is for tests and measurements, and its names may change in any release. */
+typedef struct rk_tuning {
+    const char *name; /* a static string */
+    int64_t value;
+    int64_t least, most; /* the range that rk_set_tuning accepts */
+} rk_tuning;
+
+/* Reads the entry at an index from 0 up. Returns false if the table has no such entry. */
+RK_API bool rk_get_tuning(int index, rk_tuning *entry);
+
+/* Overrides an entry for the whole process. No op may be running on another thread. */
+RK_API rk_status rk_set_tuning(const char *name, int64_t value);
+
 typedef struct rk_memory_stats {
     int64_t allocated_bytes;     /* held by live tensors and running ops */
     int64_t peak_bytes;          /* the most allocated at once since rk_empty_cache() */

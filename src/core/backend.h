@@ -1,10 +1,10 @@
-/* The back-end table: all that ops may do with a tensor's memory. Every pointer in a job is an address on the back
- * end's device, aligned for its elements unless a comment says otherwise, and is never read by the code above. */
+/* A back end's vtable, and the jobs that it takes: everything that ops may do with a tensor's memory. Every pointer in
+ * a job is an address on the back end's device, which only kernels may read. It is aligned for its elements unless a
+ * comment says otherwise. */
 #ifndef ROWKIT_CORE_BACKEND_H
 #define ROWKIT_CORE_BACKEND_H
 
 #include "core/dtype.h"
-#include "core/memory.h"
 #include "rowkit/index.h"
 #include "rowkit/optim.h"
 
@@ -12,15 +12,15 @@
 #define RKI_RUN 256
 /* A sum along contiguous elements deals them to this many lanes; see reduce_flat. */
 #define RKI_LANES 16
-/* The row of an id that is skipped. */
+/* These stand in for the row of an id that is skipped, and of one that is out of bounds. */
 #define RKI_SKIPPED (-1)
 #define RKI_BAD_ROW (-2)
-/* A back end that queues its work tells this many checks apart between two waits. */
+/* A GPU can queue this many checks of ids between two waits. A ticket is the number of one such check. */
 #define RKI_MAX_TICKETS 4095
 
 /* ---- What jobs are made of ---- */
 
-/* What an id means. */
+/* How an id is turned into a row. */
 typedef struct rki_id_rule {
     rk_bounds bounds;
     bool has_padding_id;
@@ -28,9 +28,10 @@ typedef struct rki_id_rule {
     int64_t offset;     /* subtracted before `bounds` applies */
 } rki_id_rule;
 
-/* Contiguous ids in memory that another thread may be changing: a kernel reads each once and bounds that copy. A kernel
- * that meets bad ones returns RK_ERROR_INDEX, without a message, and sets the host's *fault to the first position. One
- * that is only queued notes that position under the ticket instead; see collect_fault. */
+/* Contiguous ids. Another thread may be changing them, so a kernel reads each id once and checks that copy.
+ *
+ * A CPU kernel that meets bad ids sets *fault to the position of the first, and returns RK_ERROR_INDEX without a
+ * message. A GPU kernel records that position under the ticket, for collect_fault. */
 typedef struct rki_ids {
     const void *data;
     rk_dtype dtype;
@@ -41,8 +42,8 @@ typedef struct rki_ids {
     int ticket; /* 0 if no id can be bad */
 } rki_ids;
 
-/* Which of `limit` rows an id names, or RKI_SKIPPED or RKI_BAD_ROW, in arithmetic that cannot overflow. A uint64 keeps
- * its bits. */
+/* Returns the row, of `limit` rows, that an id names, or RKI_SKIPPED or RKI_BAD_ROW. A uint64 id is passed as its bits.
+ */
 RKI_INLINE int64_t rki_row_of(const rki_ids *ids, int64_t limit, int64_t bits) {
     __extension__ const __int128 id = ids->dtype == RK_UINT64 ? (__int128)(uint64_t)bits : (__int128)bits;
     __extension__ const __int128 row = id - ids->rule.offset;
@@ -66,12 +67,12 @@ typedef struct rki_slab {
     int64_t outer_stride, row_stride;
 } rki_slab;
 
-/* Consecutive ranges of terms. `count` and `num_terms` are capacities, so that the true sizes can stay on the device.
- */
+/* Segments are consecutive ranges of terms, given by CSR offsets. `count` and `num_terms` are capacities, so that the
+ * host need not know the true sizes. */
 typedef struct rki_segments {
     int64_t count, num_terms;
     const int64_t *live_count; /* the true count, or NULL if it is `count` */
-    const int64_t *offsets;    /* segment i is [offsets[i], offsets[i + 1]); NULL if all have num_terms / count terms */
+    const int64_t *offsets;    /* segment i is [offsets[i], offsets[i + 1]); NULL if all are equally long */
 } rki_segments;
 
 /* These two read the device's memory, so they are for kernels alone. */
@@ -83,13 +84,13 @@ RKI_INLINE int64_t segment_start(const rki_segments *segments, int64_t segment) 
     return segments->offsets ? segments->offsets[segment] : segment * (segments->num_terms / segments->count);
 }
 
-/* Segments of a slab's rows, the same in each of its matrices. */
+/* The terms of a reduction: rows of a slab, cut into segments in the same way in each of its matrices. */
 typedef struct rki_terms {
     rki_segments segments;
     rki_slab source;
     const int64_t *rows; /* the row of each term; NULL if term i is row i */
     const void *weights; /* a factor for each term, in the accumulator type; or NULL */
-    /* For reduce_rows, on a back end that `finds_rows`. Either may be NULL. */
+    /* Two other ways to name the rows, for reduce_rows on a back end that `finds_rows`. Either may be NULL. */
     const rki_ids *ids;    /* in place of `rows`; none is skipped, and a bad one leaves the target unspecified */
     const int64_t *labels; /* the row of term i is labels[rows[i]] */
     /* For reduce_rows with RKI_SINK_STORE and no target_rows. If not 0, the source's rows are as rk_quantization says,
@@ -97,7 +98,7 @@ typedef struct rki_terms {
     int code_bits;
 } rki_terms;
 
-/* What a quantised row is made of: its codes, and then its scale and bias. */
+/* A quantised row holds its codes, followed by a scale and a bias that take this many bytes. */
 #define RKI_FACTOR_BYTES 8
 
 RKI_INLINE int64_t rki_code_bytes(int64_t width, int bits) {
@@ -134,10 +135,10 @@ typedef struct rki_copy_slices_job {
     rki_axes position_axes, row_axes, slice_axes; /* each has at least one axis */
 } rki_copy_slices_job;
 
-/* Each array has room for one more than the number of ids. Skipped ids are in no group. */
+/* The result of grouping ids by row. Each array is one longer than the ids. Skipped ids are in no group. */
 typedef struct rki_groups {
     int64_t *count;
-    int64_t *rows;      /* ascending and distinct; a back end that queues its work fills the rest with RKI_SKIPPED */
+    int64_t *rows;      /* ascending and distinct; a GPU fills the entries past `count` with RKI_SKIPPED */
     int64_t *offsets;   /* group i has positions[offsets[i]:offsets[i + 1]] */
     int64_t *positions; /* ascending within a group; zero after the last group */
 } rki_groups;
@@ -162,15 +163,16 @@ typedef struct rki_update {
     rki_slab states[RKI_MAX_STATES]; /* shaped as the parameter, or of width 1 if row-wise; NULL data if unused */
 } rki_update;
 
-/* How a segment's terms become one. Only a sum has weights. */
+/* How a segment's terms are combined. Only a sum has weights. */
 typedef enum rki_reduction {
     RKI_REDUCE_SUM,     /* in the order that include/rowkit/index.h states */
     RKI_REDUCE_MAX,     /* the first largest, or NaN */
-    RKI_REDUCE_MIN,     /* likewise */
+    RKI_REDUCE_MIN,     /* the first smallest, or NaN */
     RKI_REDUCE_PRODUCT, /* from left to right in the accumulator type; RKI_SINK_ADD only */
     RKI_REDUCE_LAST,
 } rki_reduction;
 
+/* What is done with a segment's result. */
 typedef enum rki_sink {
     RKI_SINK_STORE,  /* target = result, converted to the target's dtype */
     RKI_SINK_ADD,    /* the same, with the reduction starting from the target, which has the source's dtype */
@@ -189,8 +191,8 @@ typedef struct rki_reduce_rows_job {
     void *workspace; /* of reduce_rows_workspace() bytes, so that a write never fails half done */
 } rki_reduce_rows_job;
 
-/* How many windows of RKI_RUN terms a job needs for the segments that it cuts into runs: those longer than one, if the
- * reduction gains by it. At most one such segment starts in a window, and at most one later run. */
+/* A sum, maximum or minimum cuts long segments into runs, and keeps the runs' results by windows of RKI_RUN terms. At
+ * most one first run and one later run start in a window. Returns the number of windows, or 0 if none is needed. */
 RKI_INLINE int64_t count_windows(const rki_reduce_rows_job *job) {
     const rki_segments *segments = &job->terms.segments;
     const int64_t longest =
@@ -307,7 +309,7 @@ typedef enum rki_map_op {
 
 #define RKI_MAX_OPERANDS 4
 
-/* Of any alignment. Strides are in bytes, and 0 where it is broadcast. */
+/* An operand of any alignment. Strides are in bytes, and are 0 along the axes where it is broadcast. */
 typedef struct rki_operand {
     char *data; /* NULL for a host scalar given to a GPU */
     rk_dtype dtype;
@@ -338,8 +340,8 @@ typedef struct rki_link {
     int inputs[RKI_MAX_OPERANDS - 1];
 } rki_link;
 
-/* Element-wise ops of one shape, whose results are all of the float type `compute`; a comparison gives 0 or 1. Only
- * that of the last is kept. The shape is as in rki_map_job, and not empty. */
+/* A chain of element-wise ops of one shape, of which only the last result is kept. Every result has the float type
+ * `compute`, and a comparison gives 0 or 1. The shape is as in rki_map_job, and is not empty. */
 typedef struct rki_chain_job {
     rk_dtype compute;
     int ndim, num_operands, num_links;
@@ -375,15 +377,26 @@ typedef struct rki_random_job {
     void *out;
 } rki_random_job;
 
-/* What a back end has if its kernels run after their calls have returned. All of a device's work is in one order,
- * whichever streams it is on. */
+/* Memory from a back end's allocator. */
+#define RKI_ALIGNMENT 64
+
+typedef struct rki_block {
+    void *data;      /* aligned to RKI_ALIGNMENT */
+    void *base;      /* private to the allocator */
+    size_t capacity; /* private to the allocator */
+    bool is_zero;    /* known to be zero when handed out */
+} rki_block;
+
+/* The extra functions of a back end whose kernels run after their calls have returned. All of a device's work runs in
+ * the order in which it was queued, whichever streams it is on. */
 typedef struct rki_queue {
-    /* Once a kernel has noted a fault, the calling thread's later kernels do nothing. This gives the lowest ticket's
-     * first position, or ticket 0, and lets kernels run again. It waits, unless a download has since the last check. */
+    /* After a kernel has recorded a bad id, the calling thread's later kernels do nothing until this is called. It
+     * gives the lowest ticket that failed and its first bad position, or ticket 0. It waits for the device, unless a
+     * download has already waited since the last check. */
     rk_status (*collect_fault)(int *ticket, int64_t *position);
     /* Copies from the host or from another GPU. The source may be changed or released once this returns. */
     rk_status (*fetch)(void *data, const void *source, rk_device source_device, size_t bytes);
-    /* The stream that the calling thread's work goes on, now made the device's latest. */
+    /* Gives the calling thread's stream, after making it wait for the device's earlier work on other streams. */
     rk_status (*join_stream)(void **stream);
     /* Makes another library's stream wait for the work so far, before it uses the block. */
     rk_status (*share)(rki_block *block, void *stream);
@@ -411,14 +424,14 @@ typedef struct rki_backend {
     rk_status (*reduce_rows)(const rki_reduce_rows_job *job);
     size_t (*reduce_rows_workspace)(const rki_reduce_rows_job *job);
 
-    /* May be NULL. Adds source[o, j, :] to target[o, ids[j], :] if it knows a way that is faster than group and
-     * reduce_rows and gives the same bits, and then sets *done. Writes nothing if it fails. */
+    /* Adds source[o, j, :] to target[o, ids[j], :] and sets *done, if the back end has a faster way than group and
+     * reduce_rows that gives the same bits. It writes nothing if it fails. The function may be NULL. */
     rk_status (*try_add_rows)(const rki_ids *ids, const rki_slab *source, const rki_slab *target, bool *done);
 
     /* Gives each id's row, or RKI_SKIPPED. */
     rk_status (*resolve_ids)(const rki_ids *ids, int64_t *rows);
-    /* Sets the host's *fault to the first position at which `offsets` fails to rise from 0 to num_terms, or to -1. If
-     * it is only queued, it notes that position under the ticket instead. */
+    /* Checks that the offsets rise from 0 to num_terms, and sets *fault to the first position at which they do not, or
+     * to -1. A GPU records that position under the ticket instead. */
     rk_status (*check_segments)(const rki_segments *segments, int ticket, int64_t *fault);
     /* Gives the segment that each term is in; terms after the last segment get 0. */
     rk_status (*label_terms)(const rki_segments *segments, int64_t *labels);

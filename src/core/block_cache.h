@@ -6,12 +6,12 @@
 #ifndef ROWKIT_CORE_BLOCK_CACHE_H
 #define ROWKIT_CORE_BLOCK_CACHE_H
 
-#include "core/memory.h"
+#include "core/backend.h"
 
-/* From here on malloc tends to hand freed memory back to the system, and the next use faults it in again. */
+/* From this size on, malloc tends to hand freed memory back to the system, and the next use faults it in again. */
 #define RKI_LARGE_BYTES ((size_t)64 << 10)
 
-/* The cache measures time in allocations of any size, and wants to be told each time that this many have been made. */
+/* The cache measures time in allocations of any size. Call rki_tick_block_cache after every so many. */
 #define RKI_ALLOCATIONS_PER_TICK 1024
 
 /* False if the system refuses, even after the cache has been emptied. */
@@ -21,7 +21,7 @@ void rki_return_block(const rki_block *block);
 
 void rki_tick_block_cache(void);
 
-/* Also forgets how much has been in use. */
+/* Returns every block to the system, and forgets how much memory has been in use. */
 void rki_empty_block_cache(void);
 
 /* Sets cached_bytes and system_allocations. */

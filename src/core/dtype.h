@@ -35,7 +35,7 @@ RKI_INLINE bool rki_is_integer(rk_dtype dtype) {
 }
 
 RKI_INLINE int64_t rki_itemsize(rk_dtype dtype) {
-    /* A hexadecimal digit for each dtype, from the right: unlike an array, it needs no memory on a GPU. */
+    /* The constant has one hexadecimal digit for each dtype, from the right. An array would need memory on a GPU. */
     return INT64_C(0x84228421842110) >> 4 * dtype & 15;
 }
 

@@ -1,16 +1,9 @@
 #include "core/gpus.h"
 
 #include "core/cuda_library.h"
+#include "os/os.h"
 
-#include <dlfcn.h>
-#include <limits.h>
-#include <pthread.h>
 #include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
-#include <unistd.h>
-
-#define LIBRARY "librowkit_cuda.so"
 
 _Atomic int rki_num_gpus;
 static const rki_backend *backends;
@@ -25,39 +18,34 @@ void *rk_get_stream(void) {
     return current_stream;
 }
 
-/* Beside the file that holds this code or, failing that, wherever the system looks. */
-static void *open_library(void) {
-    const char *named = getenv("ROWKIT_CUDA_LIBRARY");
-    char beside[PATH_MAX] = "";
-    Dl_info own;
-    if (dladdr((void *)why_none, &own) && strrchr(own.dli_fname, '/'))
-        snprintf(beside, sizeof beside, "%.*s/" LIBRARY, (int)(strrchr(own.dli_fname, '/') - own.dli_fname),
-                 own.dli_fname);
-    const char *path = named && *named ? named : access(beside, F_OK) == 0 ? beside : NULL;
-    void *library = dlopen(path ? path : LIBRARY, RTLD_NOW | RTLD_LOCAL);
-    if (!library && path)
-        rki_set_error("the CUDA back end does not load: %s", dlerror());
-    else if (!library)
-        rki_set_error("this build of rowkit has no CUDA back end; build it again with nvcc on the PATH");
-    return library;
+static rk_status open_library(int *count) {
+    static const rki_cuda_services services = {
+        .version = RK_VERSION, .set_error = rki_set_error, .get_stream = rk_get_stream};
+    const char *reason;
+    void *library = rki_os_load_library(rki_os_setting("ROWKIT_CUDA_LIBRARY"), "librowkit_cuda.so", &reason);
+    if (reason)
+        return RKI_FAIL(RK_ERROR_DEVICE, "the CUDA back end does not load: %s", reason);
+    if (!library)
+        return RKI_FAIL(RK_ERROR_DEVICE,
+                        "this build of rowkit has no CUDA back end; build it again with nvcc on the PATH");
+    rki_cuda_entry *entry;
+    if (!rki_os_find_function(library, RKI_CUDA_ENTRY, (void *)&entry))
+        return RKI_FAIL(RK_ERROR_DEVICE,
+                        "the library is not rowkit's CUDA back end: it does not define " RKI_CUDA_ENTRY);
+    return entry(&services, &backends, count);
 }
 
 static void load(void) {
-    static const rki_cuda_services services = {RK_VERSION, rki_set_error, rk_get_stream};
-    void *library = open_library();
-    rki_cuda_entry *entry = library ? (rki_cuda_entry *)dlsym(library, RKI_CUDA_ENTRY) : NULL;
     int count = 0;
-    if (library && !entry)
-        rki_set_error("the library is not rowkit's CUDA back end: %s", dlerror());
-    if (entry && entry(&services, &backends, &count) == RK_OK)
+    if (open_library(&count) == RK_OK)
         rki_num_gpus = count;
     else
         snprintf(why_none, sizeof why_none, "%s", rk_last_error());
 }
 
 int rk_cuda_count(void) {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, load);
+    static rki_once once = RKI_ONCE_INIT;
+    rki_os_once(&once, load);
     return rki_num_gpus;
 }
 

@@ -6,10 +6,10 @@
 
 #include <stdatomic.h>
 
-/* 0 until the CUDA back end has been loaded, so that work on the CPU pays nothing for it. */
+/* It is 0 until the CUDA back end has been loaded, so that work on the CPU pays nothing for GPUs. */
 extern _Atomic int rki_num_gpus;
 
-/* The back end of a GPU below rki_num_gpus. */
+/* Returns a GPU's back end. The index must be below rki_num_gpus. */
 const rki_backend *rki_gpu(int index);
 
 /* Loads the CUDA back end if need be, and says what is missing if the GPU cannot be used. */

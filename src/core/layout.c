@@ -1,51 +1,6 @@
 #include "core/layout.h"
 
-#include <inttypes.h>
-#include <stdio.h>
 #include <stdlib.h>
-
-static rki_text join(const char *open, int count, const int64_t *numbers, const char *close) {
-    rki_text result;
-    size_t used = (size_t)snprintf(result.text, sizeof result.text, "%s", open);
-    for (int i = 0; i < count; i++)
-        used +=
-            (size_t)snprintf(result.text + used, sizeof result.text - used, "%s%" PRId64, i ? ", " : "", numbers[i]);
-    snprintf(result.text + used, sizeof result.text - used, "%s", close);
-    return result;
-}
-
-rki_text rki_shape_text(int ndim, const int64_t *shape) {
-    return join("(", ndim, shape, ndim == 1 ? ",)" : ")");
-}
-
-rki_text rki_position_text(const rk_tensor *tensor, int64_t position) {
-    int64_t indices[RK_MAX_NDIM];
-    for (int axis = tensor->ndim - 1; axis >= 0; axis--) {
-        indices[axis] = position % tensor->shape[axis];
-        position /= tensor->shape[axis];
-    }
-    return tensor->ndim ? join("[", tensor->ndim, indices, "]") : (rki_text){""};
-}
-
-bool rki_same_lengths(const int64_t *a, const int64_t *b, int count) {
-    for (int i = 0; i < count; i++)
-        if (a[i] != b[i])
-            return false;
-    return true;
-}
-
-rk_status rki_check_ndim(const char *name, int64_t ndim) {
-    if (ndim < 0 || ndim > RK_MAX_NDIM)
-        return RKI_FAIL(RK_ERROR_VALUE, "%s: rank %" PRId64 " is outside [0, %d]", name, ndim, RK_MAX_NDIM);
-    return RK_OK;
-}
-
-rk_status rki_resolve_axis(const char *name, int64_t axis, int ndim, int *result) {
-    if (axis < -ndim || axis >= ndim)
-        return RKI_FAIL(RK_ERROR_VALUE, "%s: axis %" PRId64 " is out of range for rank %d", name, axis, ndim);
-    *result = (int)(axis < 0 ? axis + ndim : axis);
-    return RK_OK;
-}
 
 static int64_t length_from_end(int ndim, const int64_t *shape, int distance) {
     return distance <= ndim ? shape[ndim - distance] : 1;
@@ -172,7 +127,7 @@ static bool lies_in_gaps(const rk_tensor *a, const rk_tensor *b) {
     return false;
 }
 
-/* Whether any other storage over a tensor's memory must have come from a stop_gradient of it. */
+/* True if the tensor's memory has been exported only through stop_gradient, so that no other storage aliases it. */
 static bool is_exported_only_detached(const rk_tensor *tensor) {
     return tensor->storage->block.data && !tensor->lineage &&
            !atomic_load_explicit(&tensor->storage->is_exported_attached, memory_order_relaxed);
@@ -206,7 +161,7 @@ static int compare_offsets(const void *a, const void *b) {
     return (first > second) - (first < second);
 }
 
-/* Interleaved axes leave no shortcut but to count the bytes, and then to list every element's place. */
+/* For interleaved axes: compares the tensor's bytes with its extent, and then sorts every element's offset. */
 static rk_status find_self_overlap(const rk_tensor *tensor, bool *overlaps) {
     const int64_t itemsize = rki_itemsize(tensor->dtype);
     const rki_extent bytes = rki_extent_of(tensor);

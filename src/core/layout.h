@@ -1,35 +1,9 @@
-/* Reasoning about shapes, axes and strides. Nothing here touches an element. */
+/* Where a tensor's elements lie: broadcasting, strides and overlap. Nothing here touches an element. */
 #ifndef ROWKIT_CORE_LAYOUT_H
 #define ROWKIT_CORE_LAYOUT_H
 
+#include "core/shape.h"
 #include "core/tensor.h"
-
-typedef struct rki_text {
-    char text[22 * RK_MAX_NDIM + 8];
-} rki_text;
-
-/* "(3, 4)", valid until the end of the full expression. `shaped` points at anything with `ndim` and `shape`. */
-#define RKI_SHAPE_TEXT(shaped) rki_shape_text((shaped)->ndim, (shaped)->shape).text
-rki_text rki_shape_text(int ndim, const int64_t *shape);
-
-/* "[1, 2]" for a row-major position in `tensor`, or "" if it is 0-d. */
-rki_text rki_position_text(const rk_tensor *tensor, int64_t position);
-
-#define RKI_SAME_SHAPE(a, b) ((a)->ndim == (b)->ndim && rki_same_lengths((a)->shape, (b)->shape, (a)->ndim))
-bool rki_same_lengths(const int64_t *a, const int64_t *b, int count);
-
-/* The product of shape[begin:end]. */
-static inline int64_t rki_product(const int64_t *shape, int begin, int end) {
-    int64_t product = 1;
-    for (int axis = begin; axis < end; axis++)
-        product *= shape[axis];
-    return product;
-}
-
-rk_status rki_check_ndim(const char *name, int64_t ndim);
-
-/* Counts a negative axis from the end, and refuses one that is not among `ndim`. */
-rk_status rki_resolve_axis(const char *name, int64_t axis, int ndim, int *result);
 
 /* Widens `spec` so that `tensor` broadcasts to it. */
 rk_status rki_broadcast(const char *name, const rk_tensor *tensor, rki_spec *spec);

@@ -1,4 +1,4 @@
-/* Which addresses lie in mapped files. So a tensor is known as mapped even after a trip through NumPy or PyTorch. */
+/* Records which addresses lie in mapped files, so that a tensor is known as mapped after a trip through NumPy too. */
 #ifndef ROWKIT_CORE_MAPPED_RANGES_H
 #define ROWKIT_CORE_MAPPED_RANGES_H
 

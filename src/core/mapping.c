@@ -3,21 +3,15 @@
 #include "core/layout.h"
 #include "core/number.h"
 #include "core/pool.h"
-#include "core/watched_file.h"
+#include "os/os.h"
 
 #include <errno.h>
 #include <inttypes.h>
-#include <pthread.h>
-#include <signal.h>
 #include <stdlib.h>
-#include <sys/mman.h>
-#include <sys/resource.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
 /* The rows that a thread looks up in the bitmap at a time. */
 #define ROWS_PER_TASK 1024
-/* This many rows pay for the system call that counts the page faults. */
+/* Counting the page faults takes a system call, so it is done once for this many rows. */
 #define ROWS_PER_FAULT_COUNT 1024
 /* After this many faults that went to the disk, pages that were asked for are taken to have been dropped again. */
 #define MOST_DISK_FAULTS 16
@@ -29,7 +23,7 @@ struct rki_mapping {
     int slot; /* -1 until it has one */
     rki_watched_file *file;
     _Atomic int accesses; /* how many are under way */
-    /* Asking for a page that is there already costs many times a row's read, so a bitmap notes those asked for. */
+    /* Requesting a page that is already there costs many times a row's read, so a bitmap notes the pages requested. */
     _Atomic uint64_t *requested;
     _Atomic long disk_faults; /* the process's count when the bitmap was last empty */
     _Atomic int64_t rows_unchecked;
@@ -37,58 +31,58 @@ struct rki_mapping {
 
 /* ---- A file that shrinks during an op ---- */
 
-static struct sigaction earlier_action;
 static _Atomic int accesses_in_process;
 
-static bool replace_with_zeros(rki_mapping *map) {
-    rki_mark_file_unreadable(map->file);
-    const int flags = MAP_PRIVATE | MAP_NORESERVE | MAP_ANONYMOUS | MAP_FIXED, saved_errno = errno;
-    const bool is_replaced = mmap(map->start, map->bytes, PROT_READ | PROT_WRITE, flags, -1, 0) != MAP_FAILED;
-    errno = saved_errno;
-    return is_replaced;
-}
-
-static void explain_fault(void) {
-    static const char text[] = "rowkit: another library read an array over a mapped file that has been truncated. Give "
-                               "it a copy, and replace a file that is in use by renaming.\n";
-    const int saved_errno = errno;
-    if (write(STDERR_FILENO, text, sizeof text - 1) < 0)
-        errno = saved_errno;
-}
-
-static void pass_on(int signal_number, siginfo_t *info, void *context) {
-    if (earlier_action.sa_handler == SIG_DFL || earlier_action.sa_handler == SIG_IGN) {
-        sigaction(signal_number, &earlier_action, NULL);
-        raise(signal_number);
-    } else if (earlier_action.sa_flags & SA_SIGINFO) {
-        earlier_action.sa_sigaction(signal_number, info, context);
-    } else {
-        earlier_action.sa_handler(signal_number);
+/* Replaces the mapping with zeros, so that the op runs to its end and fails there. Outside an op nothing would report
+ * the zeros, so the fault stands. */
+static bool recover_from_bus_error(const void *address) {
+    /* A signal that another handler passed on has no address. The read faults again on return, this time with one. */
+    if (!address)
+        return accesses_in_process > 0;
+    rki_mapping *map = rki_mapping_at(address);
+    if (!map)
+        return false;
+    if (map->accesses > 0) {
+        rki_os_mark_file_unreadable(map->file);
+        if (rki_os_replace_with_zeros(map->start, map->bytes))
+            return true;
     }
-}
-
-/* Lets the op run to its end, where it fails. Outside an op nothing would report the zeros, so the fault stands. */
-static void on_bus_error(int signal_number, siginfo_t *info, void *context) {
-    /* A handler that was installed later, such as Python's faulthandler, steps aside and raises the signal again,
-     * without the address. On return the instruction faults anew, with it. */
-    if (info->si_code == SI_TKILL && accesses_in_process > 0)
-        return;
-    rki_mapping *map = info->si_code > 0 ? rki_mapping_at(info->si_addr) : NULL;
-    if (map && map->accesses > 0 && replace_with_zeros(map))
-        return;
-    if (map)
-        explain_fault();
-    pass_on(signal_number, info, context);
+    rki_os_print_error("rowkit: another library read an array over a mapped file that has been truncated. Give it a "
+                       "copy, and replace a file that is in use by renaming.\n");
+    return false;
 }
 
 static void install_handler(void) {
-    const struct sigaction action = {.sa_sigaction = on_bus_error, .sa_flags = SA_SIGINFO | SA_ONSTACK};
-    sigaction(SIGBUS, &action, &earlier_action);
+    rki_os_catch_bus_errors(recover_from_bus_error);
 }
 
 /* ---- Accesses ---- */
 
-/* NULL also for the mapping that came last, so that many tensors of one file cost one check. */
+static __attribute__((cold)) rk_status report_change(const char *name, const rki_watched_file *file,
+                                                     rki_file_state state) {
+    if (state == RKI_FILE_CLOSED)
+        return RKI_FAIL(RK_ERROR_STATE,
+                        "%s: the program has closed the descriptor that rowkit keeps for a mapped file; load the file "
+                        "again",
+                        name);
+    char path[RKI_MESSAGE_BYTES / 2];
+    const char *shown = rki_os_file_path(file, path, sizeof path) ? path : "of a tensor";
+    if (state == RKI_FILE_UNREADABLE)
+        return RKI_FAIL(RK_ERROR_STATE, "%s: the mapped file %s was truncated or could not be read; load it again",
+                        name, shown);
+    return RKI_FAIL(RK_ERROR_STATE,
+                    "%s: the mapped file %s has been overwritten, truncated or touched since it was loaded; load it "
+                    "again. To replace a file that is in use, write a new one and rename it, as rowkit's save does",
+                    name, shown);
+}
+
+static rk_status check_unchanged(const char *name, rki_watched_file *file) {
+    const rki_file_state state = rki_os_file_state(file);
+    return state == RKI_FILE_UNCHANGED ? RK_OK : report_change(name, file, state);
+}
+
+/* Returns a tensor's mapping, or NULL if it has none or it is *last, so that many tensors of one file cost one check.
+ */
 static rki_mapping *next_mapping(const rk_tensor *tensor, const rki_mapping **last) {
     rki_mapping *map = tensor && !rki_is_rows(tensor) ? tensor->storage->mapping : NULL;
     if (!map || map == *last)
@@ -108,7 +102,7 @@ static rk_status count_access(const char *name, rk_tensor *const *tensors, int c
         map->accesses += change;
         accesses_in_process += change;
         if (status == RK_OK)
-            status = rki_check_file_unchanged(name, map->file);
+            status = check_unchanged(name, map->file);
     }
     return status;
 }
@@ -123,26 +117,21 @@ rk_status rki_end_mapped_access(const char *name, rk_tensor *const *tensors, int
 }
 
 rk_status rki_check_mapping(const char *name, const rk_tensor *tensor) {
-    return rki_is_mapped(tensor) ? rki_check_file_unchanged(name, tensor->storage->mapping->file) : RK_OK;
+    return rki_is_mapped(tensor) ? check_unchanged(name, tensor->storage->mapping->file) : RK_OK;
 }
 
 /* ---- Tensors from files ---- */
-
-static long count_disk_faults(void) {
-    struct rusage usage;
-    return getrusage(RUSAGE_SELF, &usage) == 0 ? usage.ru_majflt : 0;
-}
 
 static void unmap(void *context) {
     rki_mapping *map = context;
     if (map->slot >= 0)
         rki_remove_mapped_range(map->slot);
-    if (map->start != MAP_FAILED)
-        munmap(map->start, map->bytes);
-    if (map->requested != MAP_FAILED)
-        munmap((void *)map->requested, map->bitmap_bytes);
+    if (map->start)
+        rki_os_unmap(map->start, map->bytes);
+    if (map->requested)
+        rki_os_unmap((void *)map->requested, map->bitmap_bytes);
     if (map->file)
-        rki_release_watched_file(map->file);
+        rki_os_release_file(map->file);
     free(map);
 }
 
@@ -154,41 +143,42 @@ static rk_status fail_with_errno(int64_t bytes) {
 }
 
 static rk_status check_range(int file, int64_t offset, int64_t bytes) {
-    struct stat status;
-    if (fstat(file, &status) != 0)
+    const int64_t size = rki_os_file_bytes(file);
+    if (size < 0)
         return fail_with_errno(bytes);
-    if (offset < 0 || offset > status.st_size || bytes > status.st_size - offset)
+    if (offset < 0 || offset > size || bytes > size - offset)
         return RKI_FAIL(RK_ERROR_VALUE,
                         "map_file: %" PRId64 " bytes at offset %" PRId64 " do not lie within a file of %" PRId64, bytes,
-                        offset, (int64_t)status.st_size);
+                        offset, size);
     return RK_OK;
 }
 
-/* Whatever it has acquired when it fails, `unmap` releases. */
+/* If it fails, `unmap` releases whatever it had acquired. */
 static rk_status fill_mapping(rki_mapping *map, int file, int64_t offset, int64_t bytes, char **data) {
-    RKI_TRY(rki_watch_file(file, &map->file));
-    /* Only now that the file is watched does its size stay true. */
+    map->file = rki_os_watch_file(file);
+    if (!map->file)
+        return fail_with_errno(bytes);
+    /* The size is checked after the watch has begun, so that no change can fall between the two. */
     RKI_TRY(check_range(file, offset, bytes));
-    const int64_t page = sysconf(_SC_PAGESIZE), head = offset % page;
-    const int access = PROT_READ | PROT_WRITE, flags = MAP_PRIVATE | MAP_NORESERVE;
+    const int64_t page = rki_os_page_bytes(), head = offset % page;
     map->page_bits = __builtin_ctzll((uint64_t)page);
     map->bytes = (size_t)(head + bytes);
     map->bitmap_bytes = (size_t)((head + bytes) / page / 64 + 1) * 8;
-    map->requested = mmap(NULL, map->bitmap_bytes, access, flags | MAP_ANONYMOUS, -1, 0);
-    map->start = mmap(NULL, map->bytes, access, flags, file, offset - head);
-    if (map->start == MAP_FAILED || map->requested == MAP_FAILED)
+    map->requested = rki_os_map(RKI_NO_FILE, 0, map->bitmap_bytes);
+    map->start = rki_os_map(file, offset - head, map->bytes);
+    if (!map->start || !map->requested)
         return fail_with_errno(bytes);
     *data = map->start + head;
     return rki_add_mapped_range(map, map->start, map->bytes, &map->slot);
 }
 
 rk_status rki_map_tensor(const rki_spec *spec, int file, int64_t offset, rk_tensor **result) {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, install_handler);
+    static rki_once once = RKI_ONCE_INIT;
+    rki_os_once(&once, install_handler);
     rki_mapping *map = malloc(sizeof *map);
     if (!map)
         return RKI_OUT_OF_MEMORY();
-    *map = (rki_mapping){.start = MAP_FAILED, .slot = -1, .requested = MAP_FAILED, .disk_faults = count_disk_faults()};
+    *map = (rki_mapping){.slot = -1, .disk_faults = rki_os_disk_faults()};
     const int64_t bytes = rki_product(spec->shape, 0, spec->ndim) * rki_itemsize(spec->dtype);
     char *data = NULL;
     rk_status status = fill_mapping(map, file, offset, bytes, &data);
@@ -200,13 +190,10 @@ rk_status rki_map_tensor(const rki_spec *spec, int file, int64_t offset, rk_tens
 }
 
 static rk_status read_bytes(int file, int64_t offset, int64_t bytes, char *data) {
-    for (int64_t done = 0; done < bytes;) {
-        const ssize_t count = pread(file, data + done, (size_t)(bytes - done), offset + done);
-        if (count == 0 || (count < 0 && errno != EINTR))
-            return RKI_FAIL(RK_ERROR_VALUE, "map_file: cannot read %" PRId64 " bytes: %s", bytes,
-                            count == 0 ? "the file was truncated" : strerror(errno));
-        done += rki_max(count, 0);
-    }
+    const int64_t count = rki_os_read(file, offset, bytes, data);
+    if (count < bytes)
+        return RKI_FAIL(RK_ERROR_VALUE, "map_file: cannot read %" PRId64 " bytes: %s", bytes,
+                        count < 0 ? strerror(errno) : "the file was truncated");
     return RK_OK;
 }
 
@@ -241,7 +228,7 @@ static __attribute__((noinline)) void request_pages(const rki_mapping *map, uint
     if (first > last)
         return;
     rki_announce_long_job();
-    madvise(map->start + (first << map->page_bits), (last - first + 1) << map->page_bits, MADV_WILLNEED);
+    rki_os_request_pages(map->start + (first << map->page_bits), (last - first + 1) << map->page_bits);
     for (uint64_t page = first; page <= last; page++)
         map->requested[page / 64] |= UINT64_C(1) << page % 64;
 }
@@ -263,10 +250,10 @@ static void request_range(void *context, int64_t begin, int64_t end) {
 
 /* A forked child counts its faults from 0 again. */
 static void forget_dropped_pages(rki_mapping *map) {
-    const long faults = count_disk_faults();
+    const long faults = rki_os_disk_faults();
     if (labs(faults - map->disk_faults) > MOST_DISK_FAULTS) {
         map->disk_faults = faults;
-        madvise((void *)map->requested, map->bitmap_bytes, MADV_DONTNEED);
+        rki_os_clear_pages((void *)map->requested, map->bitmap_bytes);
     }
 }
 
@@ -277,5 +264,5 @@ void rki_request_rows(const rk_tensor *tensor, const rki_slab *slab, const int64
         forget_dropped_pages(map);
     }
     if (slab->width > 0)
-        rki_parallel(count, ROWS_PER_TASK, request_range, &(requesting){map, slab, rows});
+        rki_parallel(count, ROWS_PER_TASK, request_range, &(requesting){.map = map, .slab = slab, .rows = rows});
 }

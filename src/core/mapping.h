@@ -4,7 +4,7 @@
 
 #include "core/tensor.h"
 
-/* Maps a tensor's bytes, of which there are some. RK_ERROR_MEMORY means that there is no mapping to be had. */
+/* Makes a tensor, which must not be empty, over a file. RK_ERROR_MEMORY means that reading the file may still work. */
 rk_status rki_map_tensor(const rki_spec *spec, int file, int64_t offset, rk_tensor **result);
 
 /* Reads the same bytes into a new tensor. */
@@ -14,9 +14,9 @@ static inline bool rki_is_mapped(const rk_tensor *tensor) {
     return tensor->storage->mapping != NULL;
 }
 
-/* These two enclose code that reads or writes tensors, of which any may be NULL or unmapped. In between, a page that a
- * file has lost reads as zeros. Each fails if a file has changed, and otherwise the second gives `status`. The second
- * must be called even if the first fails. */
+/* Call these two around code that reads or writes tensors, any of which may be NULL or unmapped. In between, a page
+ * that a file has lost reads as zeros. Each fails if a file has changed; otherwise the second returns `status`. The
+ * second must be called even if the first fails. */
 rk_status rki_begin_mapped_access(const char *name, rk_tensor *const *tensors, int count);
 rk_status rki_end_mapped_access(const char *name, rk_tensor *const *tensors, int count, rk_status status);
 

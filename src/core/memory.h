@@ -3,16 +3,7 @@
 #ifndef ROWKIT_CORE_MEMORY_H
 #define ROWKIT_CORE_MEMORY_H
 
-#include "core/status.h"
-
-#define RKI_ALIGNMENT 64
-
-typedef struct rki_block {
-    void *data;      /* aligned to RKI_ALIGNMENT */
-    void *base;      /* private to the allocator */
-    size_t capacity; /* likewise */
-    bool is_zero;    /* known to be zero when handed out */
-} rki_block;
+#include "core/backend.h"
 
 rk_status rki_host_allocate(size_t bytes, rki_block *block);
 

@@ -80,7 +80,7 @@ typedef union rki_element {
     double f64;
 } rki_element;
 
-/* An integer or bool. A uint64 keeps its bits. */
+/* Reads an integer or a bool. A uint64 is returned as its bits. */
 RKI_INLINE int64_t rki_integer_in(rki_element e, rk_dtype dtype) {
     switch (dtype) {
     case RK_BOOL: return e.u8 != 0;
@@ -94,7 +94,7 @@ RKI_INLINE int64_t rki_integer_in(rki_element e, rk_dtype dtype) {
     }
 }
 
-/* Any element, exactly unless it is an integer beyond 2^53. */
+/* Reads an element of any dtype, exactly unless it is an integer beyond 2^53. */
 RKI_INLINE double rki_double_in(rki_element e, rk_dtype dtype) {
     switch (dtype) {
     case RK_FLOAT16: return rki_from_float16(e.u16);
@@ -161,8 +161,8 @@ RKI_INLINE rki_element rki_converted(rk_dtype to, rki_element e, rk_dtype from) 
     return rki_from_integer(to, rki_integer_in(e, from), from == RK_UINT64);
 }
 
-/* A number that orders elements as their values do, and fits in their size. Both zeros are one, and so are all NaNs,
- * which come last. `bits` holds the element and zeros above it. */
+/* Returns a key that sorts as the element's value does, and has no more bits than the element. Both zeros have one
+ * key, and all NaNs have the last. `bits` holds the element, with zeros above it. */
 RKI_INLINE uint64_t rki_sort_key(uint64_t bits, rk_dtype dtype) {
     const uint64_t sign = UINT64_C(1) << (8 * rki_itemsize(dtype) - 1), magnitude = bits & (sign - 1);
     if (!rki_is_float(dtype))

@@ -71,8 +71,8 @@ static bool can_sum_to(const term *terms, int count, int64_t low, int64_t high) 
     return false;
 }
 
-/* With a's bytes counted up from its first and b's down from its last, a common byte is one whose two distances add up
- * to the distance between those. Each distance is a sum of strides, plus a place within an element. */
+/* Count a's bytes up from its first, and b's down from its last. A byte is in both if its two counts add up to the
+ * distance between those ends. Each count is a sum of strides, plus a place within an element. */
 static bool share_a_byte(const rk_tensor *a, const rk_tensor *b) {
     const rki_extent first = rki_extent_of(a), second = rki_extent_of(b);
     if (first.begin >= second.end || second.begin >= first.end)
@@ -117,7 +117,7 @@ static int64_t common_period(const rki_region *regions, int count) {
 }
 
 /* Replaces a region by the range of its addresses, from `origin`, modulo `period`. */
-static void fold(rki_region *region, uintptr_t origin, int64_t period) {
+static void take_modulo(rki_region *region, uintptr_t origin, int64_t period) {
     const rk_tensor *tensor = region->tensor;
     region->begin = (region->begin - origin) % (uintptr_t)period;
     region->end = region->begin + (uintptr_t)rki_itemsize(tensor->dtype);
@@ -143,13 +143,13 @@ static void test_intersecting_pairs(const rki_region *regions, int count, int la
     }
 }
 
-/* Every pair of a matrix's column slices has intersecting regions, but folded by the row's length they lie apart. So
- * only pairs that still intersect then are tested. */
+/* The regions of a matrix's column slices all intersect, but modulo the length of a row they lie apart. So only the
+ * pairs that still intersect modulo that period get the exact test. */
 static void find_in_cluster(rki_region *regions, int count, int labels[2]) {
     const uintptr_t origin = regions->begin;
     const int64_t period = common_period(regions, count);
     for (int i = 0; i < count && period; i++)
-        fold(&regions[i], origin, period);
+        take_modulo(&regions[i], origin, period);
     rki_sort_by_address(regions, count);
     test_intersecting_pairs(regions, count, labels);
     for (int i = 0; i < count; i++)

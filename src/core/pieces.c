@@ -1,17 +1,15 @@
 #include "core/pieces.h"
 
-#include <pthread.h>
-#include <sched.h>
+#include "os/os.h"
+
 #include <stdatomic.h>
-#include <stdbool.h>
-#include <stdint.h>
 #include <stdlib.h>
 
 /* Sizes go in four steps for each doubling, from 2^SMALLEST_BITS bytes to 2^LARGEST_BITS. */
 #define SMALLEST_BITS 7
 #define LARGEST_BITS 17
 #define NUM_SIZES ((size_t)4 * (LARGEST_BITS - SMALLEST_BITS))
-/* A thread that cannot have the lists within this many tries goes to malloc. */
+/* A thread that cannot take the lock within this many tries uses malloc instead. */
 #define MOST_TRIES 64
 
 /* AddressSanitizer must see every release. */
@@ -45,14 +43,14 @@ static void unlock(void) {
 
 static void lock(void) {
     while (!try_lock())
-        sched_yield();
+        rki_os_yield();
 }
 
 __attribute__((constructor)) static void set_up_pieces(void) {
-    pthread_atfork(lock, unlock, unlock);
+    rki_os_at_fork(lock, unlock, unlock);
 }
 
-/* Rounds a size up to that of its list, or gives NULL if such pieces are not kept. */
+/* Rounds a size up to its class and returns that class's free list, or NULL if such pieces are not kept. */
 static header **list_for(size_t *bytes) {
     if (*bytes > (size_t)1 << LARGEST_BITS || MOST_KEPT_BYTES == 0)
         return NULL;

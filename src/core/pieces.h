@@ -1,5 +1,5 @@
-/* Small allocations: handles, and the blocks below the size that the system maps. What a step releases is kept for the
- * next one, on whichever thread that asks, so that a steady step does not call malloc. */
+/* Small allocations: handles, and blocks below RKI_LARGE_BYTES. A released piece is kept for the next request from any
+ * thread, so that a steady training step does not call malloc. */
 #ifndef ROWKIT_CORE_PIECES_H
 #define ROWKIT_CORE_PIECES_H
 

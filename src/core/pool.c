@@ -1,32 +1,26 @@
 #include "core/pool.h"
 
-#include "core/affinity.h"
 #include "core/float_mode.h"
 #include "core/number.h"
-#include "core/openmp.h"
-#include "core/processors.h"
+#include "os/os.h"
 
-#include <pthread.h>
-#include <sched.h>
-#include <signal.h>
 #include <stdatomic.h>
 #include <stdlib.h>
-#include <time.h>
 
 #ifdef __x86_64__
 #include <xmmintrin.h>
 #endif
 
-/* Enough that a thread which starts late or is descheduled leaves little for the others to wait on. */
+/* With this many chunks, a thread that starts late or is descheduled leaves little for the others to wait on. */
 #define CHUNKS_PER_THREAD 16
-/* A few times what waking a sleeper costs, and longer than the gaps between the ops of a step. */
+/* A worker spins for a few times what waking it would cost, which is longer than the gaps between a step's ops. */
 #define SPIN_NANOSECONDS 300000
 #define SPINS_PER_YIELD 256
 /* A spinning worker that overshoots its deadline by this much has lost its core to another busy thread. */
 #define CROWDED_NANOSECONDS 500000
 /* A borrowed team that keeps a finished job waiting that long is left alone for this many times the wait. */
 #define REST_PER_STALL 32
-/* A longer wait than a few of the scheduler's slices is a pause of the whole process. */
+/* A wait of more than a few of the scheduler's slices means that the whole process was paused. */
 #define LONGEST_STALL_NANOSECONDS 20000000
 
 /* Each thread has a lane of consecutive chunks, and helps with the others' when its own is done. So it tends to get the
@@ -46,19 +40,19 @@ static struct {
 } job;
 
 static struct {
-    atomic_flag busy; /* its holder owns `job` and the next two */
+    atomic_flag busy; /* its holder owns `job`, `num_workers` and `team_rests_until` */
     int num_workers;
     int64_t team_rests_until;
     _Atomic int num_threads; /* 0 until first asked */
     _Atomic int num_wanted;  /* the workers that the latest job had a use for */
     _Atomic int num_sleepers;
     _Atomic bool is_crowded;
-    pthread_mutex_t lock;
-    pthread_cond_t work_posted, threads_added;
+    rki_lock lock;
+    rki_condition work_posted, threads_added;
 } pool = {.busy = ATOMIC_FLAG_INIT,
-          .lock = PTHREAD_MUTEX_INITIALIZER,
-          .work_posted = PTHREAD_COND_INITIALIZER,
-          .threads_added = PTHREAD_COND_INITIALIZER};
+          .lock = RKI_LOCK_INIT,
+          .work_posted = RKI_CONDITION_INIT,
+          .threads_added = RKI_CONDITION_INIT};
 
 void (*rki_on_long_job)(void);
 
@@ -71,7 +65,7 @@ static void call_with_ieee_arithmetic(rki_range_fn fn, void *context, int64_t be
 /* Yielding now and then keeps a spinner from starving the thread that it waits for, when they share a processor. */
 static void relax(int spins) {
     if (spins % SPINS_PER_YIELD == 0)
-        sched_yield();
+        rki_os_yield();
 #ifdef __x86_64__
     _mm_pause();
 #elif defined(__aarch64__)
@@ -107,17 +101,11 @@ static void run_chunks(int rank) {
         atomic_fetch_sub(&job.unfinished, finished);
 }
 
-static int64_t nanoseconds(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return now.tv_sec * 1000000000 + now.tv_nsec;
-}
-
 static bool spin_for_work(int rank) {
-    const int64_t deadline = nanoseconds() + SPIN_NANOSECONDS;
+    const int64_t deadline = rki_os_nanoseconds() + SPIN_NANOSECONDS;
     for (int spins = 1; unclaimed_in(rank) == 0; spins++) {
         relax(spins);
-        const int64_t overshoot = spins % SPINS_PER_YIELD == 0 ? nanoseconds() - deadline : 0;
+        const int64_t overshoot = spins % SPINS_PER_YIELD == 0 ? rki_os_nanoseconds() - deadline : 0;
         if (overshoot > CROWDED_NANOSECONDS)
             pool.is_crowded = true;
         if (overshoot > 0)
@@ -127,14 +115,14 @@ static bool spin_for_work(int rank) {
 }
 
 static void sleep_until_needed(int rank) {
-    pthread_mutex_lock(&pool.lock);
+    rki_os_lock(&pool.lock);
     while (rank > pool.num_wanted)
-        pthread_cond_wait(&pool.threads_added, &pool.lock);
+        rki_os_wait(&pool.threads_added, &pool.lock);
     pool.num_sleepers++;
     if (job.lanes[rank].unclaimed == 0)
-        pthread_cond_wait(&pool.work_posted, &pool.lock);
+        rki_os_wait(&pool.work_posted, &pool.lock);
     pool.num_sleepers--;
-    pthread_mutex_unlock(&pool.lock);
+    rki_os_unlock(&pool.lock);
 }
 
 static void *work(void *argument) {
@@ -148,36 +136,14 @@ static void *work(void *argument) {
     return NULL;
 }
 
-/* Workers take no signals, so that handlers run on the program's own threads. If one cannot start, there are fewer. */
-static void start_workers(int wanted) {
-    sigset_t all, saved;
-    sigfillset(&all);
-    sigdelset(&all, SIGBUS); /* A fault with its signal blocked is fatal, and mapping.c recovers from this one. */
-    pthread_sigmask(SIG_SETMASK, &all, &saved);
-    pthread_t thread;
-    // NOLINTBEGIN(performance-no-int-to-ptr): the argument is the worker's rank.
-    while (pool.num_workers < wanted &&
-           pthread_create(&thread, NULL, work, (void *)(intptr_t)(pool.num_workers + 1)) == 0) {
-        rki_unpin_thread(thread);
-        pthread_detach(thread);
-        pool.num_workers++;
-    }
-    // NOLINTEND(performance-no-int-to-ptr)
-    pthread_sigmask(SIG_SETMASK, &saved, NULL);
-}
-
-static void broadcast(pthread_cond_t *condition) {
-    pthread_mutex_lock(&pool.lock);
-    pthread_cond_broadcast(condition);
-    pthread_mutex_unlock(&pool.lock);
-}
-
+/* If a worker cannot start, the pool does without it. */
 static void want_workers(int wanted) {
-    if (pool.num_workers < wanted)
-        start_workers(wanted);
+    // NOLINTNEXTLINE(performance-no-int-to-ptr): the argument is the worker's rank.
+    while (pool.num_workers < wanted && rki_os_start_thread(work, (void *)(intptr_t)(pool.num_workers + 1)))
+        pool.num_workers++;
     if (pool.num_wanted != wanted) {
         pool.num_wanted = wanted;
-        broadcast(&pool.threads_added);
+        rki_os_wake_all(&pool.threads_added, &pool.lock);
     }
 }
 
@@ -193,15 +159,15 @@ static void work_in_team(int rank, void *finished_at) {
         return;
     }
     finish_job();
-    *(int64_t *)finished_at = nanoseconds();
+    *(int64_t *)finished_at = rki_os_nanoseconds();
 }
 
-/* A team's job ends only when every thread has turned up. One that shares its core, perhaps with the caller, makes each
- * job wait for the scheduler's next slice. The pool's own workers can be done without. */
+/* A team's job ends only when all its threads have run. If one shares its core, perhaps with the caller, each job waits
+ * for the scheduler's next slice. A job need not wait for the pool's own workers, so those take over for a while. */
 static void run_on_team(int threads) {
     int64_t finished_at = 0;
-    rki_run_on_openmp_team(threads, work_in_team, &finished_at);
-    const int64_t stall = nanoseconds() - finished_at;
+    rki_os_run_on_openmp_team(threads, work_in_team, &finished_at);
+    const int64_t stall = rki_os_nanoseconds() - finished_at;
     if (stall > CROWDED_NANOSECONDS)
         pool.team_rests_until = finished_at + REST_PER_STALL * rki_min(stall, LONGEST_STALL_NANOSECONDS);
 }
@@ -218,9 +184,9 @@ void rki_parallel(int64_t count, int64_t grain, rki_range_fn fn, void *context) 
     }
     if (pool.is_crowded) {
         pool.is_crowded = false;
-        rki_find_openmp();
+        rki_os_find_openmp();
     }
-    const bool borrows = rki_has_openmp_team(threads) && nanoseconds() >= pool.team_rests_until;
+    const bool borrows = rki_os_has_openmp_team(threads) && rki_os_nanoseconds() >= pool.team_rests_until;
     want_workers(borrows ? 0 : threads - 1);
     job.fn = fn;
     job.context = context;
@@ -234,7 +200,7 @@ void rki_parallel(int64_t count, int64_t grain, rki_range_fn fn, void *context) 
         run_on_team(threads);
     } else {
         if (pool.num_sleepers > 0)
-            broadcast(&pool.work_posted);
+            rki_os_wake_all(&pool.work_posted, &pool.lock);
         finish_job();
     }
     atomic_flag_clear(&pool.busy);
@@ -247,19 +213,18 @@ static void forget_workers(void) {
     pool.num_workers = 0;
     pool.num_sleepers = 0;
     atomic_flag_clear(&pool.busy);
-    pthread_mutex_init(&pool.lock, NULL);
-    pthread_cond_init(&pool.work_posted, NULL);
-    pthread_cond_init(&pool.threads_added, NULL);
+    rki_os_reset(&pool.work_posted, &pool.lock);
+    rki_os_reset(&pool.threads_added, &pool.lock);
 }
 
 __attribute__((constructor)) static void set_up_pool(void) {
-    pthread_atfork(NULL, NULL, forget_workers);
+    rki_os_at_fork(NULL, NULL, forget_workers);
 }
 
-/* 0 if ROWKIT_NUM_THREADS is unset or empty, -1 if it is not a thread count. */
+/* Returns ROWKIT_NUM_THREADS, or 0 if it is unset or empty, or -1 if it is not a thread count. */
 static int thread_setting(void) {
-    const char *text = getenv("ROWKIT_NUM_THREADS");
-    if (!text || !*text)
+    const char *text = rki_os_setting("ROWKIT_NUM_THREADS");
+    if (!text)
         return 0;
     char *end;
     const long count = strtol(text, &end, 10);
@@ -269,7 +234,7 @@ static int thread_setting(void) {
 rk_status rki_check_thread_setting(void) {
     if (thread_setting() < 0)
         return RKI_FAIL(RK_ERROR_VALUE, "ROWKIT_NUM_THREADS is \"%s\", not a number from 1 to %d",
-                        getenv("ROWKIT_NUM_THREADS"), RKI_MAX_THREADS);
+                        rki_os_setting("ROWKIT_NUM_THREADS"), RKI_MAX_THREADS);
     return RK_OK;
 }
 
@@ -277,7 +242,7 @@ int rk_get_num_threads(void) {
     if (pool.num_threads == 0) {
         int unset = 0;
         const int setting = thread_setting();
-        const int count = setting > 0 ? setting : (int)rki_min(rki_available_processors(), RKI_MAX_THREADS);
+        const int count = setting > 0 ? setting : (int)rki_min(rki_os_available_processors(), RKI_MAX_THREADS);
         atomic_compare_exchange_strong(&pool.num_threads, &unset, count);
     }
     return pool.num_threads;
@@ -286,7 +251,7 @@ int rk_get_num_threads(void) {
 int rki_running_threads(void) {
     static _Atomic int processors;
     if (processors == 0)
-        processors = rki_available_processors();
+        processors = rki_os_available_processors();
     return (int)rki_min(rk_get_num_threads(), processors);
 }
 

@@ -13,8 +13,8 @@ typedef void (*rki_range_fn)(void *context, int64_t begin, int64_t end);
  * `fn` runs with IEEE rounding and subnormals, whatever mode the thread was in. */
 void rki_parallel(int64_t count, int64_t grain, rki_range_fn fn, void *context);
 
-/* A front that holds a lock, such as Python's, sets this once to learn when letting go of it pays. It is called on the
- * thread that runs an op, before each job that is long enough to share among threads. */
+/* A front that holds a lock, such as Python's GIL, sets this hook once to learn when releasing the lock pays. It is
+ * called on the thread that runs an op, before each job that is long enough to share among threads. */
 extern void (*rki_on_long_job)(void);
 
 static inline void rki_announce_long_job(void) {
@@ -22,7 +22,7 @@ static inline void rki_announce_long_job(void) {
         rki_on_long_job();
 }
 
-/* How many of the threads can run at once, for a split in which each part adds work. */
+/* Counts the threads that have a processor to run on. Use it where each extra part of a job adds work. */
 int rki_running_threads(void);
 
 /* Fails if ROWKIT_NUM_THREADS is set to something other than a thread count. */

@@ -1,4 +1,4 @@
-/* The one way to fail. */
+/* How functions fail: they set the calling thread's message and return a status. */
 #ifndef ROWKIT_CORE_STATUS_H
 #define ROWKIT_CORE_STATUS_H
 

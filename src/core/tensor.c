@@ -1,7 +1,7 @@
 #include "core/tensor.h"
 
-#include "core/layout.h"
 #include "core/pieces.h"
+#include "core/shape.h"
 
 #include <string.h>
 

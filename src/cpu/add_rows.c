@@ -1,18 +1,7 @@
 /* Shortcuts for adding rows by id, where grouping would cost more than the adding. */
 #include "cpu/kernels.h"
 
-/* With this many matrices to share the ids, counting their repeats costs little beside the adding. */
-#define SHARED_ID_MATRICES 4
-/* Every owner reads every id, so with more threads than this, grouping once is the better deal. */
-#define MAX_OWNERS 8
-/* Up to these counts, owners beat grouping on rows of a few lines, and on wider ones. */
-#define MOST_OWNED_IDS 200000
-#define MOST_OWNED_WIDE_IDS 8192
-/* Few enough buckets to stay in the cache, and enough that ids which seldom repeat do not fill one. */
-#define IDS_PER_BUCKET 16
-/* How many terms ahead rows are prefetched, and how much of each. */
-#define AHEAD 32
-#define PREFETCHED_ROW_BYTES 512
+/* add_dense_scalars adds this many terms between two rounds of prefetches. */
 #define SWEEP_TERMS 16
 
 typedef struct adding {
@@ -38,8 +27,8 @@ RKI_INLINE void add_row(char *sum, const char *term, int64_t bytes, rk_dtype dty
 
 /* ---- Several matrices, or few ids: each thread adds all the terms of its matrices ---- */
 
-/* Contiguous scalars, none skipped, that touch most of a matrix's lines. The next matrix and its terms are prefetched
- * from end to end. */
+/* Adds contiguous scalars, none of them skipped, that touch most of a matrix's lines. Meanwhile it prefetches the next
+ * matrix and its terms from end to end. */
 RKI_INLINE void add_dense_scalars(const adding *work, char *sums, const char *terms, bool has_next, rk_dtype dtype) {
     const int64_t *rows = work->rows, count = work->source->rows, size = rki_itemsize(dtype), sweep = work->sweep;
     const char *next = sums + has_next * work->target->outer_stride;
@@ -94,7 +83,7 @@ static void add_matrices(void *context, int64_t begin, int64_t end) {
 
 /* ---- One matrix: each thread reads all the ids, and adds the terms of the rows that are its own ---- */
 
-/* Rows are owned by the page, so that threads share no lines but at the pages' edges. */
+/* A thread owns whole pages of rows, so that threads share cache lines only at the pages' edges. */
 static int64_t owner_of(uint64_t offset, uint64_t num_owners) {
     return (int64_t)((uint64_t)((uint32_t)(offset >> 12) * 0x9e3779b1u) * num_owners >> 32);
 }
@@ -102,8 +91,8 @@ static int64_t owner_of(uint64_t offset, uint64_t num_owners) {
 RKI_INLINE void add_owned_of(const adding *work, int64_t owner, rk_dtype dtype, int64_t bytes) {
     const rki_slab source = *work->source, target = *work->target;
     const int64_t *rows = work->rows;
-    const int64_t near_bytes = rki_min(bytes, PREFETCHED_ROW_BYTES);
-    int64_t queue[ID_BLOCK + AHEAD + 1], queued = 0;
+    const int64_t near_bytes = prefetched_part(bytes), ahead = rki_tuning.owner_ahead;
+    int64_t queue[ID_BLOCK + RKI_MAX_AHEAD + 1], queued = 0;
     for (int64_t begin = 0; begin < source.rows; begin += ID_BLOCK) {
         const int64_t end = rki_min(begin + ID_BLOCK, source.rows);
         for (int64_t i = begin; i < end; i++) {
@@ -111,9 +100,9 @@ RKI_INLINE void add_owned_of(const adding *work, int64_t owner, rk_dtype dtype, 
             queued += (rows[i] != RKI_SKIPPED) &
                       (owner_of((uint64_t)(rows[i] * target.row_stride), (uint64_t)work->num_owners) == owner);
         }
-        const int64_t ready = end == source.rows ? queued : rki_max(queued - AHEAD, 0);
+        const int64_t ready = end == source.rows ? queued : rki_max(queued - ahead, 0);
         for (int64_t i = 0; i < ready; i++) {
-            const int64_t later = queue[rki_min(i + AHEAD, queued - 1)];
+            const int64_t later = queue[rki_min(i + ahead, queued - 1)];
             prefetch_bytes(target.data + rows[later] * target.row_stride, near_bytes);
             prefetch_bytes(source.data + later * source.row_stride, near_bytes);
             add_row(target.data + rows[queue[i]] * target.row_stride, source.data + queue[i] * source.row_stride, bytes,
@@ -150,7 +139,7 @@ static void add_owned(void *context, int64_t begin, int64_t end) {
 
 /* ---- Choosing ---- */
 
-/* Counts the ids in 2^bits zeroed buckets. Rows that share a bucket only make it err towards yes. */
+/* Counts the ids in 2^bits zeroed buckets. Rows that share a bucket can only cause a false yes. */
 static bool may_have_long_segment(const int64_t *rows, int64_t count, uint16_t *repeats, int bits) {
     for (int64_t i = 0; i < count; i++)
         if (rows[i] != RKI_SKIPPED && ++repeats[(uint64_t)rows[i] * 0x9e3779b97f4a7c15u >> (64 - bits)] > RKI_RUN)
@@ -170,11 +159,11 @@ static int64_t plan_sweep(const adding *work) {
     return signs < 0 || span == 0 ? 0 : rki_ceil_div(span * SWEEP_TERMS, source->rows);
 }
 
-/* Straight into the target, which is exact while no row gets more than one run. */
+/* Adds straight into the target, which gives the right bits if no row gets more than one run of terms. */
 static rk_status add_directly(const rki_ids *ids, adding work, bool *done) {
     const rki_slab *source = work.source;
     const bool must_count = ids->count > RKI_RUN && rki_is_float(source->dtype);
-    const int bits = must_count ? 64 - __builtin_clzll((uint64_t)ids->count / IDS_PER_BUCKET) : 0;
+    const int bits = must_count ? bit_length((uint64_t)(ids->count / rki_tuning.ids_per_bucket)) : 0;
     rki_block scratch;
     RKI_TRY(rki_host_allocate((size_t)ids->count * 8 + ((size_t)2 << bits), &scratch));
     int64_t *rows = scratch.data;
@@ -204,18 +193,20 @@ rk_status ISA(try_add_rows)(const rki_ids *ids, const rki_slab *source, const rk
     }
     if (rki_itemsize(dtype) < 4)
         return RK_OK;
-    if (source->outer >= SHARED_ID_MATRICES || (ids->count <= RKI_RUN && ids->count * row_bytes <= TASK_BYTES))
-        return add_directly(ids, (adding){source, target}, done);
-    /* With more terms than rows, summing each row's terms in registers saves more than grouping costs. So does going
-     * through the target in order, once the rows are wide or there are very many. */
+    if (source->outer >= rki_tuning.shared_id_matrices ||
+        (ids->count <= RKI_RUN && ids->count * row_bytes <= rki_tuning.task_bytes))
+        return add_directly(ids, (adding){.source = source, .target = target}, done);
+    /* Grouping wins if there are more terms than rows, because it sums each row's terms in registers. It also wins on
+     * wide rows or very many, because it goes through the target in order. */
     const bool is_light = row_bytes <= LINE_BYTES ||
-                          (row_bytes <= PREFETCHED_ROW_BYTES && ids->count <= MOST_OWNED_IDS) ||
-                          ids->count <= MOST_OWNED_WIDE_IDS;
-    if (source->outer == 1 && ids->count <= ids->limit && is_light && threads <= MAX_OWNERS) {
-        const bool is_long = ids->count * (row_bytes + LINE_BYTES) >= 2 * TASK_BYTES;
+                          (row_bytes <= rki_tuning.widest_owned_row && ids->count <= rki_tuning.most_owned_ids) ||
+                          ids->count <= rki_tuning.most_owned_wide_ids;
+    if (source->outer == 1 && ids->count <= ids->limit && is_light && threads <= rki_tuning.most_owners) {
+        const bool is_long = ids->count * (row_bytes + LINE_BYTES) >= 2 * rki_tuning.task_bytes;
         if (is_long)
             rki_announce_long_job();
-        return add_directly(ids, (adding){source, target, .num_owners = is_long ? threads : 1}, done);
+        return add_directly(ids, (adding){.source = source, .target = target, .num_owners = is_long ? threads : 1},
+                            done);
     }
     return RK_OK;
 }

@@ -1,19 +1,16 @@
-/* Adds scalars into fewer slots than there are ids, with each slot's current run kept in scratch.
+/* Adds scalars into fewer slots than there are ids, keeping the sum of each slot's current run in scratch memory.
  *
- * Where a run ends depends on all the ids before it. So two threads can share the work only after the ids before a
- * border are counted, which takes half as long as adding them. The second then sums the runs that follow the first end
- * of a run after the border, and the first goes on past the border until it has met that end in every slot. */
+ * Where a run ends depends on all the ids before it. So before two threads can split the ids at a border, the ids
+ * before the border are counted, which takes half as long as adding them. In each slot, the first thread then continues
+ * past the border to the end of the current run, and the second thread sums the runs after that. */
 #include "cpu/kernels.h"
 
 /* How far ahead of their use the ids and terms are prefetched, and how many are added for each prefetch. */
 #define AHEAD 256
 #define GROUP 8
-/* With fewer runs a slot, going on past the border takes most of what a second thread would save. */
-#define LEAST_SHARED_RUNS 6
-#define LEAST_SHARED_IDS 65536
-/* So many uniform ids leave a slot out less than once in 10^10. */
+/* With this many uniform ids for each slot, the odds that a slot gets none are below 1 in 10^10. */
 #define SAMPLED_IDS_PER_SLOT 24
-/* In the place of the sums' type, this asks only for the counts. */
+/* Passing this in place of the sums' type only counts the ids. */
 #define ONLY_COUNTED RK_BOOL
 
 _Static_assert(RKI_RUN == UINT8_MAX + 1, "a run ends when its count wraps");
@@ -23,7 +20,7 @@ typedef struct finished_run {
     double value;
 } finished_run;
 
-/* One thread's state. Each array has an entry for each slot, and the first two a spare at RKI_SKIPPED. */
+/* One thread's state. Each array has an entry for each slot. `sums` and `counts` also have one at RKI_SKIPPED. */
 typedef struct part {
     _Alignas(LINE_BYTES) struct adding *job;
     char *sums;        /* of the current run */
@@ -57,14 +54,14 @@ static void finish_run(part *work, int64_t index, rk_dtype type) {
     if (index == RKI_SKIPPED)
         return;
     if (work->runs && work->has_crossed[index])
-        work->runs[work->num_runs++] = (finished_run){index, value};
+        work->runs[work->num_runs++] = (finished_run){.index = index, .value = value};
     else if (!work->runs && !work->has_crossed[index])
         add_to_total(work->job, index, value);
     work->num_crossed += work->is_past_border && !work->has_crossed[index];
     work->has_crossed[index] = work->is_past_border;
 }
 
-/* `sums` and `counts` are the work's, in registers. */
+/* `sums` and `counts` are copies of the pointers in `work`, so that they can stay in registers. */
 RKI_INLINE void add_term(part *work, char *sums, uint8_t *counts, int64_t index, const char *term, rk_dtype type) {
     if (type == ONLY_COUNTED) {
         counts[index]++;
@@ -75,8 +72,8 @@ RKI_INLINE void add_term(part *work, char *sums, uint8_t *counts, int64_t index,
         finish_run(work, index, type);
 }
 
-/* Adds whole groups of terms from `begin` on, with their ids checked as they are read, and stops at the first id that
- * is not simply a row. Returns how many it added. */
+/* Adds whole groups of terms from `begin` on, checking each id as it is read, and stops at the first id outside
+ * [0, limit). Returns how many terms it added. */
 RKI_INLINE int64_t add_plain(part *work, int64_t begin, const char *terms, int64_t count, rk_dtype id_type,
                              rk_dtype type) {
     const int64_t size = rki_itemsize(type), id_size = rki_itemsize(id_type);
@@ -142,7 +139,7 @@ static void count_halves(void *context, int64_t begin, int64_t end) {
         count_ids(&job->parts[half], half * job->border / 2, (half + 1) * job->border / 2);
 }
 
-/* A slot that gets few terms would keep the first part going to the last id. */
+/* Splitting pays only if every slot gets many terms. Otherwise the first part would have to go on to the last id. */
 static bool are_evenly_spread(adding *job) {
     uint8_t *counts = job->parts[0].counts;
     const size_t num_slots = (size_t)job->target->rows;
@@ -218,10 +215,11 @@ static void *take(char **scratch, int64_t count, int64_t item_bytes) {
 
 rk_status ISA(add_scalars)(const rki_ids *ids, const rki_slab *source, const rki_slab *target) {
     const int64_t count = target->rows + 1, size = rki_itemsize(slot_type(target->dtype));
-    const bool may_share = rki_is_float(target->dtype) && ids->count >= LEAST_SHARED_IDS &&
-                           ids->count / LEAST_SHARED_RUNS / RKI_RUN >= target->rows && rki_running_threads() > 1;
+    const bool may_share = rki_is_float(target->dtype) && ids->count >= rki_tuning.least_shared_ids &&
+                           ids->count / rki_tuning.least_shared_runs / RKI_RUN >= target->rows &&
+                           rki_running_threads() > 1;
     const int num_parts = may_share ? 2 : 1;
-    adding job = {ids, source, target, .border = ids->count, .fault = NO_FAULT};
+    adding job = {.ids = ids, .source = source, .target = target, .border = ids->count, .fault = NO_FAULT};
     const int64_t most_runs = may_share ? ids->count / RKI_RUN : 0;
 
     /* Each of the nine arrays is rounded up to whole lines. */

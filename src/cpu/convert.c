@@ -33,7 +33,7 @@ static void copy(strided s, int64_t itemsize) {
     }
 }
 
-/* Between contiguous float32 and a 16-bit float. */
+/* Converts between contiguous float32 and a 16-bit float. */
 RKI_INLINE void convert_vectors(strided s, rk_dtype out_dtype, rk_dtype in_dtype) {
     const int64_t lanes = vec_lanes(RK_FLOAT32);
     int64_t i = 0;

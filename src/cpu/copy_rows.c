@@ -1,19 +1,12 @@
 /* The first primitive: copies the rows that ids name. It knows their width in bytes, and nothing of their dtype. */
 #include "cpu/kernels.h"
 
-/* How far ahead rows are prefetched, up to MOST_ROWS_AHEAD. Stores take their share of the misses that a core can have
- * in flight, so this is less than for a sum. */
-#define AHEAD_BYTES 4096
-/* Past this much of a row, the processor's own prefetcher has picked up the stream. */
-#define PREFETCHED_ROW_BYTES 512
-/* A row this narrow takes so few instructions that the processor overlaps enough loads from the shared cache itself. */
-#define UNPREFETCHED_ROW_BYTES 8
 /* Rows that are not whole lines are gathered in a buffer of this size, which is then streamed out. */
 #define STAGE_BYTES 4096
-/* Where rows narrower than a line are picked so densely that nearly all of a matrix is read, the next matrix is
- * prefetched from end to end, a piece for each so many rows. */
+/* If narrow rows are picked so densely that nearly all of a matrix is read, the next matrix is swept: it is prefetched
+ * from end to end, one piece after every SWEEP_ROWS rows. */
 #define SWEEP_ROWS 8
-/* How many ids are looked at to guess how much of a table is read. */
+/* How many ids are looked at to guess how much of the source is read. */
 #define SAMPLED_IDS 256
 
 typedef struct copying {
@@ -21,8 +14,7 @@ typedef struct copying {
     const int64_t *rows; /* resolved in advance if several matrices share them, else NULL */
     int64_t row_bytes, ids_per_batch, outer_per_batch;
     int64_t ahead; /* in rows; 0 if prefetching does not pay */
-    int64_t
-        sweep; /* if not 0, the next matrix is prefetched in order instead, this many bytes for each SWEEP_ROWS rows */
+    int64_t sweep; /* the bytes in each piece of a sweep, or 0 if there is no sweep */
     bool stream;
     fault_tracker fault;
 } copying;
@@ -63,9 +55,10 @@ RKI_INLINE void copy_item(stretch s, int64_t i, int64_t stride, int64_t bytes, b
 
 RKI_INLINE void copy_sized(const copying *work, stretch s, int64_t bytes, bool stream) {
     const int64_t stride = work->job->source.row_stride, ahead = work->ahead, sweep = work->sweep;
-    const int64_t prefetched = rki_min(bytes, PREFETCHED_ROW_BYTES);
+    const int64_t prefetched = prefetched_part(bytes);
     /* Streaming stores compete with prefetches for the first level's buffers. */
-    const bool is_near = !stream && bytes > NARROW_ROW_BYTES, is_output_cached = !work->stream;
+    const bool is_near = !stream && bytes > LINE_BYTES && bytes > rki_tuning.narrow_row_bytes;
+    const bool is_output_cached = !work->stream;
     int64_t i = 0;
     /* A skipped id only prefetches the row before the first. */
 #pragma GCC unroll 2
@@ -146,7 +139,7 @@ static void copy_stretch(const copying *work, stretch s) {
         copy_cached(work, s);
 }
 
-/* Checks each id as it reads it, and stops at the first that is not simply a row. Returns how many it copied. */
+/* Checks each id as it reads it, and stops at the first outside [0, limit). Returns how many rows it copied. */
 RKI_INLINE int64_t copy_plain(const copying *work, int64_t begin, int64_t count, rk_dtype id_type, int64_t bytes) {
     const rki_copy_rows_job *job = work->job;
     const char *ids = (const char *)job->ids.data + begin * rki_itemsize(id_type), *source = job->source.data;
@@ -182,10 +175,10 @@ static int64_t copy_elements(const copying *work, int64_t begin, int64_t count) 
 }
 
 /* One matrix: ids are resolved a block at a time, with a few more so that prefetching runs on across blocks. */
-static void copy_from_table(void *context, int64_t begin, int64_t end) {
+static void copy_from_matrix(void *context, int64_t begin, int64_t end) {
     copying *work = context;
     const rki_copy_rows_job *job = work->job;
-    int64_t rows[ID_BLOCK + MOST_ROWS_AHEAD];
+    int64_t rows[ID_BLOCK + RKI_MAX_AHEAD];
     for (begin += copy_elements(work, begin, end - begin); begin < end; begin += ID_BLOCK) {
         const int64_t count = rki_min(ID_BLOCK, end - begin), known = rki_min(count + work->ahead, end - begin);
         if (!ISA(resolve_block)(&job->ids, begin, known, rows, &work->fault))
@@ -235,11 +228,11 @@ static void plan_prefetching(copying *work) {
     const bool is_dense = span > 0 && stays_cached(2 * span) && span <= work->ids_per_batch * LINE_BYTES;
     if (source->outer > 1 && work->row_bytes < LINE_BYTES && is_dense)
         work->sweep = span * SWEEP_ROWS / work->ids_per_batch;
-    else if (work->row_bytes > UNPREFETCHED_ROW_BYTES || !fits_shared_cache(source))
-        work->ahead = rki_min(rki_ceil_div(AHEAD_BYTES, work->row_bytes), MOST_ROWS_AHEAD);
+    else if (work->row_bytes > rki_tuning.unprefetched_row_bytes || !fits_shared_cache(source))
+        work->ahead = rki_min(rki_ceil_div(rki_tuning.copy_ahead_bytes, work->row_bytes), rki_tuning.most_rows_ahead);
 }
 
-/* Guesses from how often the first ids repeat. */
+/* Guesses how many bytes of the source are read, from how often the first ids repeat. */
 static int64_t bytes_read(const copying *work, int64_t out_bytes) {
     const rki_copy_rows_job *job = work->job;
     const int64_t count = rki_min(job->ids.count, SAMPLED_IDS);
@@ -272,6 +265,6 @@ rk_status ISA(copy_rows)(const rki_copy_rows_job *job) {
         return copy_with_shared_ids(&work, num_rows);
     if (job->check_first)
         RKI_TRY(ISA(check_ids)(&job->ids));
-    rki_parallel(num_rows, grain_for(work.row_bytes + 8), copy_from_table, &work);
+    rki_parallel(num_rows, grain_for(work.row_bytes + 8), copy_from_matrix, &work);
     return report_fault(&job->ids, &work.fault);
 }

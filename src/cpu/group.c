@@ -3,12 +3,6 @@
 
 #include <stdlib.h>
 
-/* A digit's counters and the lines that it scatters to must fit in a core's own caches. */
-#define MAX_DIGIT_BITS 11
-/* Up to here an insertion sort is faster than clearing counters. */
-#define INSERTION_SORT_KEYS 40
-/* Every pass moves keys between the threads' caches, which pays only from this many keys a thread. */
-#define KEYS_PER_PART 16384
 #define MAX_PARTS 32
 
 /* One thread's share of the keys. */
@@ -45,7 +39,7 @@ static void run_parts(void *context, int64_t begin, int64_t end) {
 }
 
 static void for_each_part(sorting *work, part_fn fn) {
-    rki_parallel(work->num_parts, 1, run_parts, &(phase){work, fn});
+    rki_parallel(work->num_parts, 1, run_parts, &(phase){.work = work, .fn = fn});
 }
 
 static void make_keys(sorting *work, int index) {
@@ -130,12 +124,12 @@ static void sort_keys(sorting *work) {
     }
     if (is_sorted)
         return;
-    if (work->ids->count <= INSERTION_SORT_KEYS) {
+    if (work->ids->count <= rki_tuning.insertion_sort_keys) {
         insertion_sort(work->keys, work->ids->count);
         return;
     }
     const int bits = bit_length(row_bits);
-    const int passes = (int)rki_ceil_div(bits, rki_min(MAX_DIGIT_BITS, work->position_bits));
+    const int passes = (int)rki_ceil_div(bits, rki_min(rki_tuning.most_digit_bits, work->position_bits));
     work->digit_bits = (int)rki_ceil_div(bits, passes);
     for (int pass = 0; pass < passes; pass++) {
         work->shift = work->position_bits + pass * work->digit_bits;
@@ -143,7 +137,7 @@ static void sort_keys(sorting *work) {
     }
 }
 
-/* The first of keys[0:count] whose row is at least `row`. */
+/* Returns the index of the first of keys[0:count] whose row is at least `row`. */
 static int64_t find_row(const sorting *work, int64_t count, uint64_t row) {
     int64_t low = 0;
     while (low < count) {
@@ -169,7 +163,7 @@ static int64_t align_parts(sorting *work) {
     return kept;
 }
 
-/* Leaves the count in the next part's first_group. */
+/* Counts a part's groups, and leaves the count in the next part's first_group. */
 static void count_groups(sorting *work, int index) {
     const part *own = &work->parts[index];
     if (index + 1 == work->num_parts)
@@ -213,12 +207,13 @@ static int64_t unpack_keys(sorting *work) {
 
 static rk_status group_by_radix(const rki_ids *ids, const rki_groups *groups, int64_t *kept) {
     sorting work = {.ids = ids, .groups = groups, .position_bits = bit_length((uint64_t)ids->count), .fault = NO_FAULT};
-    work.num_parts = (int)rki_max(1, rki_min(ids->count / KEYS_PER_PART, rki_min(rk_get_num_threads(), MAX_PARTS)));
+    work.num_parts =
+        (int)rki_max(1, rki_min(ids->count / rki_tuning.keys_per_thread, rki_min(rk_get_num_threads(), MAX_PARTS)));
     for (int index = 0; index < work.num_parts; index++) {
         work.parts[index].begin = ids->count * index / work.num_parts;
         work.parts[index].end = ids->count * (index + 1) / work.num_parts;
     }
-    const int64_t num_counters = (int64_t)work.num_parts << rki_min(MAX_DIGIT_BITS, work.position_bits);
+    const int64_t num_counters = (int64_t)work.num_parts << rki_min(rki_tuning.most_digit_bits, work.position_bits);
     rki_block scratch;
     RKI_TRY(rki_host_allocate((size_t)(num_counters + ids->count) * sizeof(int64_t), &scratch));
     work.counters = scratch.data;
@@ -245,7 +240,7 @@ static int compare_pairs(const void *a, const void *b) {
     return (difference > 0) - (difference < 0);
 }
 
-/* For a row tensor over a range so vast, such as that of hashes, that a row and a position do not fit in one key. */
+/* Used when the ids' range is so vast, as with hashes, that a row and a position do not fit in one 64-bit key. */
 static rk_status group_by_comparison(const rki_ids *ids, const rki_groups *groups, int64_t *kept) {
     RKI_TRY(ISA(resolve_ids)(ids, groups->rows));
     rki_block scratch;
@@ -253,7 +248,7 @@ static rk_status group_by_comparison(const rki_ids *ids, const rki_groups *group
     pair *pairs = scratch.data;
     for (int64_t i = 0; i < ids->count; i++)
         if (groups->rows[i] != RKI_SKIPPED)
-            pairs[(*kept)++] = (pair){groups->rows[i], i};
+            pairs[(*kept)++] = (pair){.row = groups->rows[i], .position = i};
     qsort(pairs, (size_t)*kept, sizeof *pairs, compare_pairs);
     for (int64_t i = 0; i < *kept; i++) {
         *groups->count += i == 0 || pairs[i].row != pairs[i - 1].row;

@@ -1,7 +1,7 @@
 /* Turns ids of any dtype into checked rows. */
 #include "cpu/kernels.h"
 
-/* Copies ids less `offset`, wrapping, and tells whether any lands outside [0, limit). */
+/* Copies the ids minus `offset`, in wrapping arithmetic, and returns whether any lies outside [0, limit). */
 RKI_INLINE bool copy_shifted(const char *restrict data, rk_dtype dtype, int64_t count, uint64_t offset, uint64_t limit,
                              int64_t *restrict rows) {
     for (int64_t i = 0; i < count; i++)
@@ -33,7 +33,7 @@ static bool wrapping_is_harmless(const rki_ids *ids) {
     return ids->dtype == RK_UINT64 ? ids->rule.offset >= 0 : ids->rule.offset <= INT64_MAX - ids->limit;
 }
 
-/* Skipping is everyday work for shards and padded bags, so it has a loop without branches. */
+/* Skipping is everyday work for shards and for bags with a padding_id, so it has a loop without branches. */
 static void skip_rows(const rki_ids *ids, int64_t count, int64_t *rows) {
     const uint64_t limit = (uint64_t)ids->limit;
     const uint64_t padding_row =
@@ -76,7 +76,7 @@ static void resolve_range(void *context, int64_t begin, int64_t end) {
 }
 
 rk_status ISA(resolve_ids)(const rki_ids *ids, int64_t *rows) {
-    resolving work = {ids, rows, NO_FAULT};
+    resolving work = {.ids = ids, .rows = rows, .fault = NO_FAULT};
     rki_parallel(ids->count, grain_for(sizeof(int64_t)), resolve_range, &work);
     return report_fault(ids, &work.fault);
 }

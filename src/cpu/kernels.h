@@ -4,8 +4,9 @@
 #define ROWKIT_CPU_KERNELS_H
 
 #include "core/backend.h"
+#include "core/memory.h"
 #include "core/pool.h"
-#include "core/processors.h"
+#include "core/tuning.h"
 #include "cpu/vec.h"
 
 #include <stdatomic.h>
@@ -24,56 +25,45 @@
 #define ISA_NAME "portable"
 #endif
 
-/* The memory traffic, a few microseconds' worth, below which handing work to another thread does not pay. */
-#define TASK_BYTES ((int64_t)64 << 10)
-/* Rows of more bytes than this would leave the cache again between prefetch and use. */
-#define WIDEST_PREFETCHED_ROW 16384
-/* Bags of 256-byte rows were a fifth faster at this distance than at 16 rows, and narrower ones slower beyond it. Wide
- * rows are held to the bytes that the second-level cache keeps with ease. */
-#define MOST_ROWS_AHEAD 40
-#define MOST_BYTES_AHEAD ((int64_t)128 << 10)
-/* Where few lines can be on their way, asking further ahead than this costs bags a twentieth and adds of wide rows a
- * quarter. Rows of several tiles still want a few rows' notice. */
-#define FEW_LINES_AHEAD 64
-#define FEWEST_ROWS_AHEAD 4
-/* Rows up to this wide come fastest through the second-level cache, which waits for more of them at once. Wider ones
- * are up to a third faster when they are prefetched straight into the first. */
-#define NARROW_ROW_BYTES 128
 /* Ids are checked this many at a time, in a buffer that stays in the first-level cache. */
 #define ID_BLOCK 1024
 
-/* The grain for items that each move `bytes`. */
+/* The fewest items that are worth a task of their own, if each moves `bytes` of memory. */
 static inline int64_t grain_for(int64_t bytes) {
-    return rki_max(1, TASK_BYTES / rki_max(bytes, 1));
+    return rki_max(1, rki_tuning.task_bytes / rki_max(bytes, 1));
 }
 
-/* Whether a table is likely to be in a core's own cache, where prefetching does not pay. */
+/* Whether this much data is likely to be in a core's own cache, where prefetching does not pay. */
 static inline bool stays_cached(int64_t bytes) {
-    return bytes <= rki_caches.own_bytes / 2;
+    return bytes <= rki_tuning.own_cache_bytes / 2;
 }
 
-/* Whether a table is likely to be in the shared cache, whose lines come soon enough that few need be in flight. */
+/* Whether a slab is likely to be in the shared cache, whose lines come soon enough that few need be in flight. */
 static inline bool fits_shared_cache(const rki_slab *slab) {
-    return slab->outer * slab->rows * slab->width * rki_itemsize(slab->dtype) <= rki_caches.shared_bytes;
+    return slab->outer * slab->rows * slab->width * rki_itemsize(slab->dtype) <= rki_tuning.shared_cache_bytes;
 }
 
-/* Whether an output would leave the cache before it is read, given all that its op touches. It is then written past the
- * cache. */
+/* Whether an op that touches this many bytes would push its output out of the cache before anything reads it. Such an
+ * output is streamed, which means written around the cache. */
 static inline bool overflows_cache(int64_t bytes) {
-    return bytes > rki_caches.shared_bytes / 4 * 3;
+    return bytes > rki_tuning.shared_cache_bytes / 4 * 3;
 }
 
 /* How many rows ahead to prefetch rows that are picked from a slab, or 0 if that does not pay. */
 static inline int64_t rows_ahead(const rki_slab *slab) {
     const int64_t row_bytes = slab->width * rki_itemsize(slab->dtype);
-    if (row_bytes > WIDEST_PREFETCHED_ROW || stays_cached(slab->outer * slab->rows * row_bytes))
+    if (row_bytes > rki_tuning.widest_prefetched_row || stays_cached(slab->outer * slab->rows * row_bytes))
         return 0;
-    const int64_t ahead = rki_caches.has_short_miss_queue ? FEW_LINES_AHEAD / rki_ceil_div(row_bytes, LINE_BYTES)
-                                                          : MOST_BYTES_AHEAD / row_bytes;
-    return rki_max(FEWEST_ROWS_AHEAD, rki_min(ahead, MOST_ROWS_AHEAD));
+    const int64_t ahead = rki_tuning.most_lines_ahead / rki_ceil_div(row_bytes, LINE_BYTES);
+    return rki_max(rki_tuning.fewest_rows_ahead, rki_min(ahead, rki_tuning.most_rows_ahead));
 }
 
-/* For an output whose op reads at least as much as it writes. */
+/* How much of a row a copy or an add prefetches. A loop that is specialised for a short row prefetches all of it. */
+RKI_INLINE int64_t prefetched_part(int64_t row_bytes) {
+    return __builtin_constant_p(row_bytes) ? row_bytes : rki_min(row_bytes, rki_tuning.prefetched_row_bytes);
+}
+
+/* Whether to stream an output, for an op that reads at least as much as it writes. */
 static inline bool is_worth_streaming(const rki_slab *slab) {
     const int64_t row_bytes = slab->width * rki_itemsize(slab->dtype);
     const int64_t offsets = (int64_t)(intptr_t)slab->data | slab->outer_stride | slab->row_stride | row_bytes;
@@ -84,12 +74,12 @@ static inline int bit_length(uint64_t value) {
     return value ? 64 - __builtin_clzll(value) : 0;
 }
 
-/* Flipping these bits of two numbers reverses their order, and so makes a minimum of a maximum. */
+/* Returns bits whose flipping reverses the order of numbers, so that the code for a maximum finds a minimum too. */
 RKI_INLINE vec reversal_for(rki_reduction reduction, rk_dtype type) {
     return reduction != RKI_REDUCE_MIN ? VEC_ZERO : rki_is_float(type) ? vec_constant(-0.0, type) : ~VEC_ZERO;
 }
 
-/* The RKI_LANES sums along contiguous elements. */
+/* The RKI_LANES partial sums of a sum along contiguous elements. */
 typedef union lane_sums {
     vec vecs[RKI_LANES * 8 / VEC_BYTES];
     float f32[RKI_LANES];
@@ -97,7 +87,7 @@ typedef union lane_sums {
     uint64_t u64[RKI_LANES];
 } lane_sums;
 
-/* Leaves their total in the first. */
+/* Adds the lanes up, and leaves the total in the first. */
 RKI_INLINE void join_lanes(lane_sums *sums, rk_dtype type) {
     if (type == RK_FLOAT32) {
         typedef float quarter __attribute__((vector_size(RKI_LANES)));
@@ -118,7 +108,7 @@ RKI_INLINE void join_lanes(lane_sums *sums, rk_dtype type) {
     }
 }
 
-/* The first bad id that any of a job's threads has met. */
+/* The lowest position of a bad id that any of a job's threads has met. */
 typedef _Atomic int64_t fault_tracker;
 #define NO_FAULT INT64_MAX
 
@@ -139,7 +129,7 @@ static inline bool are_plain(const rki_ids *ids) {
     return ids->rule.offset == 0 && !ids->rule.has_padding_id && (ids->dtype == RK_INT64 || ids->dtype == RK_INT32);
 }
 
-/* The compiler may not read it again after its check, since another thread could have changed it. */
+/* The volatile read keeps the compiler from reading the id again after its check, when it may have been changed. */
 RKI_INLINE int64_t read_id_once(const char *ids, int64_t position, rk_dtype dtype) {
     return dtype == RK_INT64 ? ((const volatile int64_t *)ids)[position] : ((const volatile int32_t *)ids)[position];
 }
@@ -151,7 +141,7 @@ bool ISA(resolve_block)(const rki_ids *ids, int64_t begin, int64_t count, int64_
 void ISA(convert)(char *out, rk_dtype out_dtype, int64_t out_step, const char *in, rk_dtype in_dtype, int64_t in_step,
                   int64_t count);
 
-/* Copies bytes with streaming stores, for the caller to fence. */
+/* Copies bytes with streaming stores. The caller must call vec_stream_fence afterwards. */
 void ISA(stream_bytes)(char *out, const char *in, int64_t bytes);
 
 /* Contiguous gradients for columns [column, column + width) of some rows. A row-wise rule needs all the columns. */

@@ -6,7 +6,7 @@ typedef struct locating {
     fault_tracker fault;
 } locating;
 
-/* The ids' share of each of `count` tuples' rows, or a negative number for a skipped one. */
+/* Gives the part of each tuple's row that comes from its ids, or RKI_SKIPPED. Returns false on a bad id. */
 static bool resolve_tuples(locating *work, int64_t first, int64_t count, int64_t *rows) {
     const rki_locate_job *job = work->job;
     const rki_ids *ids = &job->ids;
@@ -31,7 +31,7 @@ static bool resolve_tuples(locating *work, int64_t first, int64_t count, int64_t
     return true;
 }
 
-/* Adds the share of each tuple's own index, a stretch of the last axis at a time. */
+/* Adds the part of each row that comes from the tuple's own index, a stretch of the last axis at a time. */
 static void add_bases(const rki_locate_job *job, int64_t first, int64_t count, int64_t *rows) {
     const int last = job->ndim - 1;
     int64_t at[RK_MAX_NDIM], base = 0;
@@ -67,7 +67,7 @@ static void locate_range(void *context, int64_t begin, int64_t end) {
 }
 
 rk_status ISA(locate)(const rki_locate_job *job) {
-    locating work = {job, NO_FAULT};
+    locating work = {.job = job, .fault = NO_FAULT};
     rki_parallel(job->count, grain_for((int64_t)(job->depth + 1) * 8), locate_range, &work);
     return report_fault(&job->ids, &work.fault);
 }

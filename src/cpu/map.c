@@ -92,7 +92,7 @@ static void map_tiles(void *context, int64_t begin, int64_t end) {
     }
 }
 
-/* Square tiles when some operand runs down the columns, so that each line that it touches is used whole. */
+/* If some operand runs down the columns, tiles are square, so that they use the whole of each line that they touch. */
 static int64_t widest_tile(const rki_map_job *job) {
     const int down = job->ndim - 2, across = job->ndim - 1;
     for (int i = 0; i < job->num_operands; i++) {

@@ -18,7 +18,7 @@ typedef struct map_rows {
     bool repeats; /* each row is one element, repeated */
 } map_rows;
 
-/* An input as rows of the compute type, in `buffer` if it has to be converted. */
+/* Gives an input as rows of the compute type, converting it into `buffer` if need be. */
 map_rows ISA(read_patch)(patch in, rk_dtype compute, int64_t rows, int64_t columns, char *buffer);
 
 /* Applies an op to `rows` x `columns` elements. The output is the first operand. */
@@ -28,7 +28,7 @@ void ISA(map_tile)(rki_map_op op, rk_dtype compute, double exponent, const map_r
 /* Computes `count` elements of a chain's result, from the row-major index `first` on. */
 void ISA(evaluate_chain)(const rki_chain_job *job, int64_t first, int64_t count, char *out);
 
-/* The sums of a chain's result, of `size` elements. */
+/* Computes the sums of a chain's result, which has `size` elements. */
 rk_status ISA(sum_chain)(const rki_chain_job *job, int64_t size);
 
 #endif

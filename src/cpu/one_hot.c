@@ -73,7 +73,7 @@ static void mark_inner_axis(void *context, int64_t begin, int64_t end) {
 
 rk_status ISA(one_hot)(const rki_one_hot_job *job) {
     const int64_t size = job->outer * job->depth * job->inner, itemsize = rki_itemsize(job->dtype);
-    encoding work = {job, itemsize, overflows_cache(size * itemsize)};
+    encoding work = {.job = job, .itemsize = itemsize, .stream = overflows_cache(size * itemsize)};
     if (job->inner == 1) {
         rki_parallel(rki_ceil_div(size * itemsize, STRETCH_BYTES), grain_for(STRETCH_BYTES), encode_last_axis, &work);
     } else {

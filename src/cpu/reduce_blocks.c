@@ -1,11 +1,7 @@
 /* Cuts a thread's share of the third primitive into blocks whose rows and results fit in buffers on its stack. */
 #include "cpu/reduce_rows.h"
 
-/* Staged results are sent on this many segments at a time: few enough that the source's rows and the target's, which
- * are prefetched in turn, are on their way together. */
-#define STAGED_LISTS 16
-
-/* Prefetches only slow a block down that reads one row over and over. A few of its rows tell. */
+/* A block that reads one row over and over is only slowed by prefetches. Four of its rows are enough to guess that. */
 static bool seems_one_row(const int64_t *rows, int64_t known) {
     return rows && known >= ID_BLOCK / 2 && rows[0] == rows[known / 3] && rows[0] == rows[known / 2] &&
            rows[0] == rows[known - 1];
@@ -82,17 +78,18 @@ static block block_of(const reducing *work, const share *own, const int64_t *row
 }
 
 static void reduce_segments(const reducing *work, const block *segments) {
-    if (work->is_batched && segments->source.ahead)
-        ISA(sum_in_batches)(segments);
+    if (work->reads_whole_rows && segments->source.ahead)
+        ISA(sum_whole_rows)(segments);
     else
         ISA(reduce_block)(segments);
 }
 
-/* No sink that needs a stage starts from the target. */
+/* Reduces into a buffer and then sends the results on. No sink that needs this starts its reduction from the target. */
 static void reduce_through_stage(const reducing *work, const share *own, const int64_t *rows, int64_t known) {
     _Alignas(VEC_BYTES) char stage[STAGE_COLUMNS * 8];
     const rki_terms *terms = &work->job->terms;
-    const int64_t width = terms->source.width, step = rki_max(1, rki_min(STAGE_COLUMNS / width, STAGED_LISTS));
+    const int64_t width = terms->source.width,
+                  step = rki_max(1, rki_min(STAGE_COLUMNS / width, rki_tuning.staged_segments));
     for (share some = *own; some.first < own->last; some.first = some.last) {
         some.last = rki_min(some.first + step, own->last);
         some.begin = segment_start(&terms->segments, some.first);
@@ -111,7 +108,7 @@ static void reduce_through_stage(const reducing *work, const share *own, const i
 
 static void reduce_known_rows(const reducing *work, const share *own, const int64_t *rows, int64_t known) {
     const rki_reduce_rows_job *job = work->job;
-    if (!own->partial && (work->is_batched || job->divisors || job->sink == RKI_SINK_UPDATE ||
+    if (!own->partial && (work->reads_whole_rows || job->divisors || job->sink == RKI_SINK_UPDATE ||
                           job->target.dtype != job->terms.source.dtype)) {
         reduce_through_stage(work, own, rows, known);
         return;
@@ -120,7 +117,7 @@ static void reduce_known_rows(const reducing *work, const share *own, const int6
     reduce_segments(work, &segments);
 }
 
-/* The most segments from `first` on, up to `last`, whose terms fit in a block of ids. */
+/* Returns the end of the longest range of segments from `first`, up to `last`, whose terms fit in ID_BLOCK. */
 static int64_t end_of_block(const rki_segments *segments, int64_t first, int64_t last) {
     if (!segments->offsets)
         return rki_min(last, first + ID_BLOCK / rki_max(segment_start(segments, 1), 1));
@@ -136,7 +133,7 @@ void ISA(reduce_share)(const reducing *work, const share *own) {
         reduce_known_rows(work, own, terms->rows ? terms->rows + own->begin : NULL, work->num_terms - own->begin);
         return;
     }
-    int64_t rows[ID_BLOCK + MOST_ROWS_AHEAD];
+    int64_t rows[ID_BLOCK + RKI_MAX_AHEAD];
     for (share some = *own; some.first < own->last; some.first = some.last) {
         if (!own->partial) {
             some.last = end_of_block(&terms->segments, some.first, own->last);

@@ -79,7 +79,10 @@ static void join_blocks(void *context, int64_t begin, int64_t end) {
 
 static rk_status sum_rows(const rki_reduce_flat_job *job, const rki_chain_job *chain) {
     const int64_t size = rki_itemsize(job->dtype);
-    flattening work = {job, chain, rki_max(1, rki_ceil_div(job->length, BLOCK)), job->out};
+    flattening work = {.job = job,
+                       .chain = chain,
+                       .blocks_per_row = rki_max(1, rki_ceil_div(job->length, BLOCK)),
+                       .block_sums = job->out};
     rki_block scratch = {0};
     if (work.blocks_per_row > 1) {
         RKI_TRY(rki_host_allocate((size_t)(job->count * work.blocks_per_row * size), &scratch));
@@ -94,9 +97,10 @@ static rk_status sum_rows(const rki_reduce_flat_job *job, const rki_chain_job *c
 }
 
 rk_status ISA(sum_chain)(const rki_chain_job *job, int64_t size) {
-    return sum_rows(
-        &(rki_reduce_flat_job){RKI_FLAT_SUM, job->compute, size / job->sum_length, job->sum_length, NULL, job->out},
-        job);
+    const int64_t length = job->sum_length;
+    const rki_reduce_flat_job sums = {
+        .op = RKI_FLAT_SUM, .dtype = job->compute, .count = size / length, .length = length, .out = job->out};
+    return sum_rows(&sums, job);
 }
 
 /* Whether `b` would replace `a` as the maximum so far. */

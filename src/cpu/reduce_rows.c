@@ -6,16 +6,6 @@
 #include "cpu/reduce_rows.h"
 
 #define NO_SEGMENT (-1)
-/* Rows from the shared cache go straight to the first level, a fifth faster, if it can hold all that are asked for.
- * So do rows from memory, up to a tenth faster, where that level is deep. */
-#define FIRST_LEVEL_BYTES ((int64_t)40 << 10)
-/* Where it is not deep, rows from memory gain from that only up to this width, and with fewer bytes on their way. */
-#define SHALLOW_ROW_BYTES 512
-#define SHALLOW_AHEAD_BYTES 8192
-/* With a short queue of misses, batches gain nothing on rows of up to this many tiles. */
-#define MOST_UNBATCHED_TILES 3
-/* Long segments are walked a tile at a time, so a distance that suits whole rows is too short for them. */
-#define FEWEST_TILES_AHEAD 16
 
 static int64_t accumulator_row_bytes(const rki_slab *source) {
     return source->width * rki_itemsize(rki_accumulator(source->dtype));
@@ -59,7 +49,13 @@ static void reduce_long_segment(const reducing *work, int64_t matrix, int64_t se
     int64_t term = start + rki_ceil_div(rki_max(begin - segment - start, 0), RKI_RUN) * RKI_RUN;
     for (; term < stop && term + segment < end; term += RKI_RUN) {
         char *partial = partial_of(work, matrix, term, term == start);
-        ISA(reduce_share)(work, &(share){matrix, segment, segment + 1, term, rki_min(term + RKI_RUN, stop), partial});
+        const share run = {.matrix = matrix,
+                           .first = segment,
+                           .last = segment + 1,
+                           .begin = term,
+                           .end = rki_min(term + RKI_RUN, stop),
+                           .partial = partial};
+        ISA(reduce_share)(work, &run);
         if (term == start)
             work->long_segments[matrix * work->num_windows + start / RKI_RUN] = segment;
     }
@@ -83,8 +79,11 @@ static void reduce_matrix(const reducing *work, int64_t matrix, int64_t begin, i
     for (const int64_t last = segment_from(work, end); segment < last;) {
         const int64_t stop = next_long_segment(work, segment, last);
         if (segment < stop)
-            ISA(reduce_share)(work, &(share){matrix, segment, stop, segment_start(segments, segment),
-                                             segment_start(segments, stop), NULL});
+            ISA(reduce_share)(work, &(share){.matrix = matrix,
+                                             .first = segment,
+                                             .last = stop,
+                                             .begin = segment_start(segments, segment),
+                                             .end = segment_start(segments, stop)});
         if (stop < last)
             reduce_long_segment(work, matrix, stop, begin, end);
         segment = stop + 1;
@@ -102,7 +101,7 @@ static void reduce_places(void *context, int64_t begin, int64_t end) {
 
 /* ---- Joining the runs of long segments ---- */
 
-/* Leaves the result in the first run's place. */
+/* Combines some columns of a segment's runs, and leaves the result in the first run's place. */
 static void join_tile(const reducing *work, int64_t matrix, int64_t segment, int64_t column, int64_t count) {
     const rki_reduce_rows_job *job = work->job;
     const rk_dtype type = rki_accumulator(job->terms.source.dtype);
@@ -136,7 +135,8 @@ static void join_windows(void *context, int64_t begin, int64_t end) {
         for (int64_t column = 0; column < source->width; column += step)
             join_tile(work, matrix, segment, column, rki_min(step, source->width - column));
         char *sums = partial_of(work, matrix, segment_start(&work->job->terms.segments, segment), true);
-        ISA(finish_segments)(work, &(share){matrix, segment, segment + 1}, sums, 0, source->width);
+        ISA(finish_segments)(work, &(share){.matrix = matrix, .first = segment, .last = segment + 1}, sums, 0,
+                             source->width);
     }
     if (work->stream)
         vec_stream_fence();
@@ -151,32 +151,36 @@ size_t ISA(reduce_rows_workspace)(const rki_reduce_rows_job *job) {
     return bytes;
 }
 
-static void plan_for_short_queue(reducing *work) {
+static void plan_long_wide_segments(reducing *work) {
     const rki_terms *terms = &work->job->terms;
     const int64_t width = terms->source.width, tile = TILE_VECS * vec_lanes(terms->source.dtype);
     if (width <= tile || work->num_terms < LONG_SEGMENT * work->num_segments)
         return;
     const bool is_plain_sum = work->job->reduction == RKI_REDUCE_SUM && work->job->sink != RKI_SINK_ADD &&
                               !terms->weights && !terms->code_bits;
-    work->is_batched = is_plain_sum && rki_is_float(terms->source.dtype) && width > MOST_UNBATCHED_TILES * tile;
-    work->source_ahead = work->is_batched ? BATCH_TERMS : rki_max(work->source_ahead, FEWEST_TILES_AHEAD);
+    work->reads_whole_rows =
+        is_plain_sum && rki_is_float(terms->source.dtype) && width > rki_tuning.widest_tiled_row * tile;
+    work->source_ahead =
+        work->reads_whole_rows ? ROWS_AT_ONCE : rki_max(work->source_ahead, rki_tuning.fewest_tiles_ahead);
 }
 
 static void plan_source_prefetching(reducing *work) {
     const rki_slab *source = &work->job->terms.source;
     const int bits = work->job->terms.code_bits;
-    const rki_slab stored =
-        bits ? (rki_slab){NULL, RK_UINT8, 1, source->rows, rki_code_bytes(source->width, bits) + RKI_FACTOR_BYTES}
-             : *source;
+    const rki_slab codes = {.dtype = RK_UINT8,
+                            .outer = 1,
+                            .rows = source->rows,
+                            .width = rki_code_bytes(source->width, bits) + RKI_FACTOR_BYTES};
+    const rki_slab stored = bits ? codes : *source;
     const int64_t row_bytes = stored.width * rki_itemsize(stored.dtype);
     work->source_ahead = rows_ahead(&stored);
-    if (work->source_ahead && rki_caches.has_short_miss_queue)
-        plan_for_short_queue(work);
-    if (fits_shared_cache(&stored) || rki_caches.has_deep_first_level) {
-        work->is_source_near = work->source_ahead * row_bytes <= FIRST_LEVEL_BYTES;
-    } else if (!bits && row_bytes > NARROW_ROW_BYTES && row_bytes <= SHALLOW_ROW_BYTES) {
+    if (work->source_ahead)
+        plan_long_wide_segments(work);
+    if (fits_shared_cache(&stored) || rki_tuning.deep_first_level) {
+        work->is_source_near = work->source_ahead * row_bytes <= rki_tuning.first_level_bytes;
+    } else if (!bits && row_bytes > rki_tuning.narrow_row_bytes && row_bytes <= rki_tuning.shallow_row_bytes) {
         work->is_source_near = true;
-        work->source_ahead = rki_min(work->source_ahead, SHALLOW_AHEAD_BYTES / row_bytes);
+        work->source_ahead = rki_min(work->source_ahead, rki_tuning.shallow_ahead_bytes / row_bytes);
     }
 }
 

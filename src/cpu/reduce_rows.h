@@ -1,5 +1,5 @@
 /* What the parts of the third primitive share. reduce_rows.c deals out the work, reduce_blocks.c feeds it to the inner
- * loops and sends their results to the sink, and reduce_segments.c and reduce_batches.c hold those loops. */
+ * loops and sends their results to the sink, and reduce_segments.c and sum_whole_rows.c hold those loops. */
 #ifndef ROWKIT_CPU_REDUCE_ROWS_H
 #define ROWKIT_CPU_REDUCE_ROWS_H
 
@@ -7,14 +7,12 @@
 
 /* The accumulators of one pass over a run: half the registers of the narrowest instruction set. */
 #define TILE_VECS 8
-/* Results that cannot go straight to the target wait in a buffer for this many accumulators, in the first-level cache.
- */
+/* Results that cannot go straight to the target are staged in a first-level buffer of this many accumulators. */
 #define STAGE_COLUMNS 2048
-/* Segments of this many terms fill the processor's window by themselves. */
+/* A segment of this many terms fills the processor's window of instructions by itself. */
 #define LONG_SEGMENT 8
-/* A core with a short queue of misses relies on its own prefetcher, which follows only so many rows at once. Long
- * segments of wide rows are up to 1.6 times as fast there when they are summed in batches of this many terms. */
-#define BATCH_TERMS 8
+/* sum_whole_rows reads this many rows side by side, which is as many as the processor's own prefetcher follows. */
+#define ROWS_AT_ONCE 8
 
 /* Without inlining the counts are not constants, and unrolling would take the compiler minutes. */
 #ifdef RKI_INSTRUMENTED
@@ -28,7 +26,7 @@ typedef struct reducing {
     int64_t num_segments, num_terms;
     int64_t source_ahead, target_ahead; /* see rows_ahead */
     bool is_source_near;                /* see strip */
-    bool is_batched;                    /* see BATCH_TERMS */
+    bool reads_whole_rows;              /* the segments go to sum_whole_rows */
     bool stream;                        /* the target is too large for the cache, and its rows are whole lines */
     int64_t num_windows;
     int64_t *long_segments; /* [matrix, window] */
@@ -36,8 +34,8 @@ typedef struct reducing {
     fault_tracker *fault;
 } reducing;
 
-/* Segments [first, last) of one matrix, none of them long; or, if `partial` is set, terms [begin, end) of segment
- * `first`, whose result goes there. */
+/* A piece of a thread's work in one matrix. If `partial` is NULL, it is segments [first, last), each of at most one
+ * run. Otherwise it is terms [begin, end) of segment `first`, and their result goes to `partial`. */
 typedef struct share {
     int64_t matrix, first, last;
     int64_t begin, end;
@@ -79,7 +77,7 @@ typedef struct block {
 
 void ISA(reduce_block)(const block *segments);
 
-/* The same for plain sums of picked rows of floats that start from zero and go to `sums`. */
-void ISA(sum_in_batches)(const block *segments);
+/* Does the same for unweighted sums of picked float rows, which start from zero and go to `sums`. */
+void ISA(sum_whole_rows)(const block *segments);
 
 #endif

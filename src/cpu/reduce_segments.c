@@ -1,21 +1,16 @@
 /* The inner loops of the third primitive: they reduce segments of rows in registers, a tile of columns at a time.
  *
  * Most segments of a scatter have one term, and the processor overlaps the cache misses of only as many segments as fit
- * in its window of instructions. So the loop over segments is inside the choice of tile, where all its sizes are
- * constants.
- */
+ * in its window of instructions. So the tile is chosen first, which leaves only constants in the loop over segments. */
 #include "cpu/reduce_rows.h"
 
-/* Rows of several tiles are walked this many segments at a time, whose lines stay cached from one tile to the next.
- * Long segments go one at a time. */
-#define LISTS_PER_PASS 4
-/* With 32 registers, a plain sum of wide rows takes tiles of twice the size. Memory gives a kilobyte at a time a sixth
- * faster than half of one. */
+/* With 32 registers, a plain sum of wide rows takes tiles of twice the size. Reading a kilobyte of a row at a time is
+ * a sixth faster than reading half of one. */
 #define DOUBLE_TILE_VECS 16
 #define HAS_DOUBLE_TILES (VEC_BYTES == 64)
 
-/* A minimum is a MAXIMUM of reversed numbers, and so is the last term, with the others left out. */
-typedef enum reduction { SUM, WEIGHTED_SUM, MAXIMUM, PRODUCT, COPY } reduction;
+/* MAXIMUM also finds a minimum, by reversing the numbers' order, and the last term, by skipping the others. */
+typedef enum loop_kind { SUM, WEIGHTED_SUM, MAXIMUM, PRODUCT, COPY } loop_kind;
 
 /* `count` columns from `column` on, of segments [first, last). It is `vecs` whole vectors, or part of one if that is 0.
  * The second half of the vectors ends at the last column, and so may repeat some columns of the first. */
@@ -28,7 +23,7 @@ RKI_INLINE int count_vectors(tile t) {
     return t.vecs ? t.vecs : 1;
 }
 
-/* The first column of a vector, from the tile's. */
+/* Returns a vector's first column, counted from the tile's first. */
 RKI_INLINE int64_t column_of(tile t, int index, rk_dtype dtype) {
     return 2 * index < count_vectors(t) ? index * vec_lanes(dtype) : t.count - (t.vecs - index) * vec_lanes(dtype);
 }
@@ -38,7 +33,7 @@ RKI_INLINE const char *address_of(const char *start, tile t, int index, rk_dtype
     const int64_t size = rki_itemsize(dtype), lanes = vec_lanes(dtype);
     if (2 * index >= count_vectors(t)) {
         start += (t.count - t.vecs * lanes) * size;
-        /* Else the compiler keeps each vector's offset in a register of its own, and runs out of them. */
+        /* Without this barrier the compiler keeps each vector's offset in a register of its own, and runs out. */
         __asm__("" : "+r"(start));
     }
     return start + index * lanes * size;
@@ -71,10 +66,10 @@ RKI_INLINE void prefetch_tile(const char *start, tile t, rk_dtype dtype, bool is
         prefetch_line(start + (t.vecs ? t.count * size : part_reach(t.count * size)) - 1, is_near);
 }
 
-/* A strip's columns in one tile. It is a copy, so that stores cannot be taken to change it. */
+/* A strip's columns in one tile. It is a copy, so that the compiler knows that stores cannot change it. */
 typedef struct walker {
     strip own;
-    bool is_aligned; /* so that the prefetches at the starts of its vectors cover it */
+    bool is_aligned; /* prefetching the start of each vector then covers the tile */
 } walker;
 
 RKI_INLINE walker walk(strip s, int64_t first_column, tile t, rk_dtype dtype) {
@@ -85,7 +80,7 @@ RKI_INLINE walker walk(strip s, int64_t first_column, tile t, rk_dtype dtype) {
     return (walker){s, is_whole && (((int64_t)(intptr_t)s.data | s.stride) & (unit - 1)) == 0};
 }
 
-/* The address of an item, after asking for a later one. */
+/* Returns the address of an item, after prefetching a later one. */
 RKI_INLINE char *fetch(walker w, int64_t item, tile t, rk_dtype dtype) {
     const strip s = w.own;
     if (item < s.prefetch_end) {
@@ -98,7 +93,7 @@ RKI_INLINE char *fetch(walker w, int64_t item, tile t, rk_dtype dtype) {
     return s.data + (s.rows ? s.rows[item] : item) * s.stride;
 }
 
-/* The same for a row of codes, whose scale and bias follow them. */
+/* Does the same for a row of codes, which its scale and bias follow. */
 RKI_INLINE const char *fetch_codes(const block *b, int64_t term, tile t, int bits) {
     const strip s = b->source;
     if (term < s.prefetch_end) {
@@ -115,7 +110,7 @@ RKI_INLINE const char *fetch_codes(const block *b, int64_t term, tile t, int bit
 }
 
 /* `factor` is the weight, or a maximum's reversal. */
-RKI_INLINE vec reduce_value(vec sum, vec value, vec factor, rk_dtype type, reduction how) {
+RKI_INLINE vec reduce_value(vec sum, vec value, vec factor, rk_dtype type, loop_kind how) {
     switch (how) {
     case MAXIMUM: return vec_maximum(sum, value ^ factor, type);
     case PRODUCT: return vec_multiply(sum, value, type);
@@ -127,7 +122,7 @@ RKI_INLINE vec reduce_value(vec sum, vec value, vec factor, rk_dtype type, reduc
 /* Reduces a term's tile into `sums`. `bits` is 0 unless the source is quantised. Each vector is taken in as soon as it
  * is read: reading them all first takes more registers than AVX2 has. */
 RKI_INLINE void reduce_term(vec *sums, const block *b, walker source, int64_t term, vec factor, tile t, rk_dtype dtype,
-                            int bits, reduction how) {
+                            int bits, loop_kind how) {
     const char *row = bits ? fetch_codes(b, term, t, bits) : fetch(source, term, t, dtype);
     const vec scale = bits ? vec_splat(row + b->code_bytes, 4) : VEC_ZERO,
               bias = bits ? vec_splat(row + b->code_bytes + 4, 4) : VEC_ZERO;
@@ -142,7 +137,7 @@ RKI_INLINE void reduce_term(vec *sums, const block *b, walker source, int64_t te
     }
 }
 
-/* Sums terms [term, end), which all prefetch. Several prefetches go faster between the loads than ahead of them. */
+/* Sums terms [term, end), which all prefetch. The prefetches are faster between the loads than ahead of them. */
 RKI_INLINE void sum_prefetching(vec *sums, walker w, int64_t term, int64_t end, tile t, rk_dtype dtype, bool is_near) {
     const strip s = w.own;
     const int64_t size = rki_itemsize(dtype), per_line = LINE_BYTES / (vec_lanes(dtype) * size);
@@ -159,7 +154,7 @@ RKI_INLINE void sum_prefetching(vec *sums, walker w, int64_t term, int64_t end, 
     }
 }
 
-RKI_INLINE void reduce_tile(const block *segments, tile t, rk_dtype dtype, int bits, reduction how) {
+RKI_INLINE void reduce_tile(const block *segments, tile t, rk_dtype dtype, int bits, loop_kind how) {
     const block b = *segments;
     const rk_dtype type = rki_accumulator(dtype);
     const int64_t size = rki_itemsize(type), origin = b.offsets ? b.offsets[0] : 0;
@@ -213,8 +208,8 @@ RKI_INLINE void reduce_tile(const block *segments, tile t, rk_dtype dtype, int b
 
 /* ---- The specialisations: every tile of the common reductions of every float, and two tiles for all else ---- */
 
-/* A row is cut so that no tile but its only one is less than a vector. */
-RKI_INLINE void reduce_in_wide_tiles(const block *segments, tile t, rk_dtype dtype, int bits, reduction how) {
+/* A row is cut so that a tile is narrower than a vector only if the whole row is. */
+RKI_INLINE void reduce_in_wide_tiles(const block *segments, tile t, rk_dtype dtype, int bits, loop_kind how) {
     const int64_t lanes = vec_lanes(dtype);
     for (; t.column < segments->width; t.column += t.count) {
         const int64_t left = segments->width - t.column;
@@ -241,7 +236,7 @@ RKI_INLINE void reduce_in_wide_tiles(const block *segments, tile t, rk_dtype dty
     }
 }
 
-RKI_INLINE void reduce_in_vectors(const block *segments, tile t, reduction how) {
+RKI_INLINE void reduce_in_vectors(const block *segments, tile t, loop_kind how) {
     const int64_t lanes = vec_lanes(segments->dtype);
     for (; segments->width - t.column >= lanes; t.column += lanes)
         reduce_tile(segments, (tile){t.first, t.last, t.column, lanes, 1}, segments->dtype, 0, how);
@@ -316,7 +311,7 @@ void ISA(reduce_block)(const block *segments) {
                                                 : segments->num_segments * segments->length;
     const int64_t step = is_one_tile                                          ? segments->num_segments
                          : num_terms >= LONG_SEGMENT * segments->num_segments ? 1
-                                                                              : LISTS_PER_PASS;
+                                                                              : rki_tuning.segments_per_pass;
     for (int64_t first = 0; first < segments->num_segments; first += step)
         reduce(segments, (tile){first, rki_min(first + step, segments->num_segments)});
 }

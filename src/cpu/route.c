@@ -3,7 +3,6 @@
 
 /* The columns that are taken together, so that a row's lines are read and written whole. */
 #define TILE_VECS 8
-#define AHEAD 16
 
 typedef struct routing {
     const rki_route_job *job;
@@ -45,7 +44,7 @@ RKI_INLINE char *out_row(const routing *work, const tile *t, int64_t term) {
 
 RKI_INLINE void route_extreme(const routing *work, const tile *t, rk_dtype dtype) {
     const rk_dtype type = rki_accumulator(dtype);
-    const int64_t vecs = rki_ceil_div(t->count, vec_lanes(dtype));
+    const int64_t vecs = rki_ceil_div(t->count, vec_lanes(dtype)), ahead = rki_tuning.route_ahead;
     const vec reversal = reversal_for(work->job->reduction, type);
     vec best[TILE_VECS], unsent[TILE_VECS];
     for (int64_t i = 0; i < vecs; i++) {
@@ -54,15 +53,15 @@ RKI_INLINE void route_extreme(const routing *work, const tile *t, rk_dtype dtype
     }
     for (int64_t term = t->begin; term < t->end; term++) {
         if (term < work->prefetch_end)
-            prefetch_bytes(term_row(work, t, term + AHEAD), t->count * rki_itemsize(dtype));
+            prefetch_bytes(term_row(work, t, term + ahead), t->count * rki_itemsize(dtype));
         const char *row = term_row(work, t, term);
         for (int64_t i = 0; i < vecs; i++)
             best[i] = vec_maximum(best[i], read_vector(t, row, i, dtype) ^ reversal, type);
     }
     for (int64_t term = t->begin - (t->start != NULL); term < t->end; term++) {
         const bool is_start = term < t->begin;
-        if (term >= t->begin + AHEAD && term + AHEAD < t->end)
-            prefetch_bytes(term_row(work, t, term + AHEAD), t->count * rki_itemsize(dtype));
+        if (term >= t->begin + ahead && term + ahead < t->end)
+            prefetch_bytes(term_row(work, t, term + ahead), t->count * rki_itemsize(dtype));
         const char *row = is_start ? t->start : term_row(work, t, term);
         char *out = is_start ? t->dout : out_row(work, t, term);
         for (int64_t i = 0; i < vecs; i++) {
@@ -118,13 +117,13 @@ static void route_segments(void *context, int64_t begin, int64_t end) {
         const int64_t first = segment_start(&job->terms.segments, segment),
                       stop = segment_start(&job->terms.segments, segment + 1);
         for (int64_t column = 0; column < source->width && first < stop; column += step) {
-            const tile t = {first,
-                            stop,
-                            rki_min(step, source->width - column),
-                            address_in(source, matrix, 0, column),
-                            address_in(&job->start, matrix, row, column),
-                            address_in(&job->dout, matrix, row, column),
-                            address_in(&work->out, matrix, 0, column)};
+            const tile t = {.begin = first,
+                            .end = stop,
+                            .count = rki_min(step, source->width - column),
+                            .source = address_in(source, matrix, 0, column),
+                            .start = address_in(&job->start, matrix, row, column),
+                            .dout = address_in(&job->dout, matrix, row, column),
+                            .out = address_in(&work->out, matrix, 0, column)};
             if (job->reduction == RKI_REDUCE_LAST)
                 route_last(work, &t);
             else if (job->reduction == RKI_REDUCE_PRODUCT)
@@ -143,14 +142,19 @@ rk_status ISA(route)(const rki_route_job *job) {
     const rki_slab *source = &terms->source;
     const rk_dtype type = rki_accumulator(source->dtype);
     const int64_t row_bytes = source->width * rki_itemsize(type), capacity = terms->segments.num_terms;
-    routing work = {job,
-                    live_segments(&terms->segments),
-                    0,
-                    {job->out, type, source->outer, capacity, source->width, capacity * row_bytes, row_bytes}};
+    routing work = {.job = job,
+                    .num_segments = live_segments(&terms->segments),
+                    .out = {.data = job->out,
+                            .dtype = type,
+                            .outer = source->outer,
+                            .rows = capacity,
+                            .width = source->width,
+                            .outer_stride = capacity * row_bytes,
+                            .row_stride = row_bytes}};
     if (work.num_segments == 0 || capacity == 0 || source->outer == 0 || source->width == 0)
         return RK_OK;
     const int64_t num_terms = segment_start(&terms->segments, work.num_segments);
-    work.prefetch_end = terms->rows && rows_ahead(source) ? num_terms - AHEAD : 0;
+    work.prefetch_end = terms->rows && rows_ahead(source) ? num_terms - rki_tuning.route_ahead : 0;
     work.stream = is_worth_streaming(&work.out);
     rki_parallel(source->outer * work.num_segments, grain_for(num_terms / work.num_segments * (2 * row_bytes + 16)),
                  route_segments, &work);

@@ -31,7 +31,7 @@ static void label_range(void *context, int64_t begin, int64_t end) {
 rk_status ISA(label_terms)(const rki_segments *segments, int64_t *labels) {
     const int64_t count = segments->num_terms ? live_segments(segments) : 0,
                   used = count ? segment_start(segments, count) : 0;
-    labelling work = {segments, labels};
+    labelling work = {.segments = segments, .labels = labels};
     rki_parallel(count, grain_for((used / rki_max(count, 1) + 1) * (int64_t)sizeof *labels), label_range, &work);
     memset(labels + used, 0, (size_t)(segments->num_terms - used) * sizeof *labels);
     return RK_OK;

@@ -1,9 +1,9 @@
 #include "cpu/select.h"
 
 #include "core/pool.h"
+#include "os/os.h"
 
 #include <stdatomic.h>
-#include <stdlib.h>
 #include <string.h>
 
 extern const rki_backend rki_portable_backend, rki_neon_backend;
@@ -41,9 +41,9 @@ static rk_status choose(const rki_backend **result) {
 #elif defined(RKI_HAS_NEON_KERNELS)
     available[count++] = &rki_neon_backend;
 #endif
-    const char *asked = getenv("ROWKIT_ISA");
+    const char *asked = rki_os_setting("ROWKIT_ISA");
     for (int i = count - 1; i >= 0; i--) {
-        if (!asked || !*asked || strcmp(asked, available[i]->name) == 0) {
+        if (!asked || strcmp(asked, available[i]->name) == 0) {
             *result = available[i];
             return RK_OK;
         }

@@ -4,7 +4,7 @@
 
 #include "core/backend.h"
 
-/* The same table at every call. Fails if ROWKIT_ISA or ROWKIT_NUM_THREADS cannot be honoured. */
+/* Gives the same back end at every call. Fails if ROWKIT_ISA or ROWKIT_NUM_THREADS cannot be honoured. */
 rk_status rki_cpu_backend(const rki_backend **result);
 
 #endif

@@ -1,11 +1,8 @@
 /* Finds distinct values: in a bitmap if they are integers that lie close together, and else by grouping their keys. */
 #include "cpu/kernels.h"
 
-/* A bitmap is used if it is no larger than the keys. */
-#define BITS_PER_ELEMENT 64
-/* Each of these threads marks a bitmap of its own. */
+/* The most threads that take part. Each marks a bitmap of its own. */
 #define MAX_PARTS 8
-#define ELEMENTS_PER_PART 65536
 /* A word's values are listed this many at a time, so that the loop's length is easy to predict. */
 #define VALUES_AT_ONCE 10
 #define WORD_BITS 32
@@ -17,7 +14,7 @@ typedef struct ranked_word {
 
 typedef struct finding {
     const rki_unique_job *job;
-    uint64_t *keys; /* in the place of the inverse */
+    uint64_t *keys; /* kept in the memory of the job's `inverse` */
     int64_t num_parts, num_words;
     uint64_t lowest, highest;
     uint64_t part_lowest[MAX_PARTS], part_highest[MAX_PARTS];
@@ -97,7 +94,7 @@ static void merge_parts(void *context, int64_t begin, int64_t end) {
     }
 }
 
-RKI_INLINE void segment_part_of(const finding *work, int64_t part, rk_dtype unsigned_dtype) {
+RKI_INLINE void write_values_of(const finding *work, int64_t part, rk_dtype unsigned_dtype) {
     /* An integer's key differs from its bits by the key of zero. */
     const uint64_t lowest = work->lowest - rki_sort_key(0, work->job->dtype);
     const uint32_t *bitmap = work->bitmaps;
@@ -109,9 +106,9 @@ RKI_INLINE void segment_part_of(const finding *work, int64_t part, rk_dtype unsi
         const uint64_t first = lowest + (uint64_t)word * WORD_BITS;
         uint64_t bits = bitmap[word];
         int64_t place = rank;
-        ranked[word] = (ranked_word){(uint32_t)bits, (uint32_t)rank};
+        ranked[word] = (ranked_word){.bits = (uint32_t)bits, .rank = (uint32_t)rank};
         rank += __builtin_popcountll(bits);
-        /* What is written past the word's last value, later words overwrite. */
+        /* This may write past the word's last value, and later words overwrite that. */
         for (; place < rank && place + VALUES_AT_ONCE <= end; place += VALUES_AT_ONCE)
 #pragma GCC unroll 10
             for (int64_t i = 0; i < VALUES_AT_ONCE; i++, bits &= bits - 1)
@@ -122,14 +119,14 @@ RKI_INLINE void segment_part_of(const finding *work, int64_t part, rk_dtype unsi
     }
 }
 
-static void segment_parts(void *context, int64_t begin, int64_t end) {
+static void write_values(void *context, int64_t begin, int64_t end) {
     const finding *work = context;
     for (int64_t part = begin; part < end; part++) {
         switch (rki_itemsize(work->job->dtype)) {
-        case 1: segment_part_of(work, part, RK_UINT8); break;
-        case 2: segment_part_of(work, part, RK_UINT16); break;
-        case 4: segment_part_of(work, part, RK_UINT32); break;
-        default: segment_part_of(work, part, RK_UINT64); break;
+        case 1: write_values_of(work, part, RK_UINT8); break;
+        case 2: write_values_of(work, part, RK_UINT16); break;
+        case 4: write_values_of(work, part, RK_UINT32); break;
+        default: write_values_of(work, part, RK_UINT64); break;
         }
     }
 }
@@ -158,7 +155,7 @@ static rk_status find_in_bitmap(finding *work) {
     for (int64_t part = 0; part < work->num_parts; part++)
         work->part_ranks[part + 1] += work->part_ranks[part];
     *work->job->num_values = work->part_ranks[work->num_parts];
-    rki_parallel(work->num_parts, 1, segment_parts, work);
+    rki_parallel(work->num_parts, 1, write_values, work);
     rki_parallel(work->job->count, grain_for(16), rank_keys, work);
     rki_host_release(&scratch);
     return RK_OK;
@@ -171,7 +168,8 @@ static rk_status sort_positions(const finding *work, int64_t *order, int64_t *di
     const int64_t count = work->job->count;
     const int bits = bit_length(work->highest - work->lowest), step = 62 - bit_length((uint64_t)count);
     int64_t fault;
-    const rki_ids ids = {digits, RK_INT64, count, INT64_C(1) << step, .fault = &fault};
+    const rki_ids ids = {
+        .data = digits, .dtype = RK_INT64, .count = count, .limit = INT64_C(1) << step, .fault = &fault};
     for (int64_t i = 0; i < count; i++)
         order[i] = i;
     for (int shift = 0; shift < bits; shift += step) {
@@ -185,7 +183,7 @@ static rk_status sort_positions(const finding *work, int64_t *order, int64_t *di
     return RK_OK;
 }
 
-static void segment_in_order(const finding *work, const int64_t *order) {
+static void write_in_order(const finding *work, const int64_t *order) {
     const rki_unique_job *job = work->job;
     const int64_t size = rki_itemsize(job->dtype);
     int64_t count = 0;
@@ -205,26 +203,29 @@ static rk_status find_by_grouping(const finding *work) {
     rki_block scratch;
     RKI_TRY(rki_host_allocate((size_t)(5 * length) * sizeof(int64_t), &scratch));
     int64_t *order = scratch.data, num_groups;
-    const rki_groups groups = {&num_groups, order + length, order + 2 * length, order + 3 * length};
+    const rki_groups groups = {
+        .count = &num_groups, .rows = order + length, .offsets = order + 2 * length, .positions = order + 3 * length};
     const rk_status status = sort_positions(work, order, order + 4 * length, &groups);
     if (status == RK_OK)
-        segment_in_order(work, order);
+        write_in_order(work, order);
     rki_host_release(&scratch);
     return status;
 }
 
 rk_status ISA(unique)(const rki_unique_job *job) {
-    finding work = {job, (uint64_t *)job->inverse, .lowest = UINT64_MAX};
+    finding work = {.job = job, .keys = (uint64_t *)job->inverse, .lowest = UINT64_MAX};
     *job->num_values = 0;
     if (job->count == 0)
         return RK_OK;
-    work.num_parts = rki_max(1, rki_min(job->count / ELEMENTS_PER_PART, rki_min(rk_get_num_threads(), MAX_PARTS)));
+    work.num_parts =
+        rki_max(1, rki_min(job->count / rki_tuning.elements_per_bitmap, rki_min(rk_get_num_threads(), MAX_PARTS)));
     rki_parallel(work.num_parts, 1, make_keys, &work);
     for (int64_t part = 0; part < work.num_parts; part++) {
         work.lowest = work.part_lowest[part] < work.lowest ? work.part_lowest[part] : work.lowest;
         work.highest = work.part_highest[part] > work.highest ? work.part_highest[part] : work.highest;
     }
     const bool is_dense =
-        (work.highest - work.lowest) / BITS_PER_ELEMENT < (uint64_t)job->count && job->count <= UINT32_MAX;
+        (work.highest - work.lowest) / (uint64_t)rki_tuning.bitmap_bits_per_element < (uint64_t)job->count &&
+        job->count <= UINT32_MAX;
     return is_dense && rki_is_integer(job->dtype) ? find_in_bitmap(&work) : find_by_grouping(&work);
 }

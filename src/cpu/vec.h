@@ -70,8 +70,8 @@ RKI_INLINE void copy_few_bytes(void *out, const void *in, int64_t bytes) {
         memcpy(out, in, 1);
 }
 
-/* A masked access waits for every line under its register, whatever the mask. So a part takes the narrowest register
- * that holds it, of this many bytes. */
+/* A masked access waits for every line that its register covers, whatever the mask. So part of a vector goes through
+ * the narrowest register that holds it, and this returns that register's bytes. */
 RKI_INLINE int64_t part_reach(int64_t bytes) {
     return bytes <= 16 ? 16 : bytes <= 32 ? 32 : 64;
 }
@@ -99,7 +99,7 @@ RKI_INLINE vec vec_load_part(const void *address, int64_t bytes) {
 #endif
 }
 
-/* AVX2's masked stores take some processors dozens of cycles. */
+/* It avoids AVX2's masked stores, which take some processors dozens of cycles. */
 RKI_INLINE void vec_store_part(void *address, vec v, int64_t bytes) {
 #if defined(RKI_AVX512)
     const uint64_t mask = _bzhi_u64(UINT64_MAX, (unsigned)bytes);
@@ -114,7 +114,7 @@ RKI_INLINE void vec_store_part(void *address, vec v, int64_t bytes) {
 #endif
 }
 
-/* Part of a vector, or the whole if `bytes` is 0. */
+/* Reads part of a vector, or a whole one if `bytes` is 0. */
 RKI_INLINE vec vec_load_some(const void *address, int64_t bytes) {
     return bytes ? vec_load_part(address, bytes) : vec_load(address);
 }
@@ -143,12 +143,12 @@ RKI_INLINE void vec_stream_fence(void) {
 #endif
 }
 
-/* Into the second-level cache, which can have more lines in flight than the first. */
+/* Prefetches into the second-level cache, which can have more lines in flight than the first. */
 RKI_INLINE void prefetch(const void *address) {
     __builtin_prefetch(address, 0, 2);
 }
 
-/* Into the first level if `is_near`. */
+/* Prefetches into the first level if `is_near`, and otherwise into the second. */
 RKI_INLINE void prefetch_line(const void *address, bool is_near) {
     if (is_near)
         __builtin_prefetch(address, 0, 3);
@@ -196,8 +196,8 @@ RKI_INLINE vec vec_widen(vec_halves halves, rk_dtype dtype) {
     return (vec)_mm512_cvtph_ps((__m256i)halves);
 #elif defined(RKI_AVX2)
     if (dtype == RK_BFLOAT16) {
-        /* The load makes the copy, so this is one instruction where extending and shifting are two. A byte whose index
-         * has its top bit set becomes zero. */
+        /* The load repeats the data in both halves, so one shuffle replaces an extension and a shift. A byte whose
+         * index has its top bit set becomes zero. */
         const vec_u32 picks = 0x01008080u + 0x02020000u * (vec_u32){0, 1, 2, 3, 4, 5, 6, 7};
         return (vec)_mm256_shuffle_epi8(_mm256_broadcastsi128_si256((__m128i)halves), (__m256i)picks);
     }
@@ -300,7 +300,7 @@ RKI_INLINE vec vec_read_bytes(const char *address, int64_t part) {
     return (vec) __builtin_convertvector(codes, vec_f32);
 }
 
-/* The 4-bit codes from number `first` on. */
+/* Reads a vector of 4-bit codes, beginning at code number `first`. */
 RKI_INLINE vec vec_read_nibbles(const char *codes, int64_t first) {
     static const uint32_t shifts[] = {0, 4, 8, 12, 16, 20, 24, 28, 0, 4, 8, 12, 16, 20, 24, 28};
     static const int32_t in_second[] = {0, 0, 0, 0, 0, 0, 0, 0, -1, -1, -1, -1, -1, -1, -1, -1};
@@ -378,7 +378,7 @@ RKI_INLINE vec vec_sqrt(vec v, rk_dtype type) {
 #endif
 }
 
-/* One element of float32, float64, uint32 or uint64, in memory. */
+/* Adds one element of float32, float64, uint32 or uint64 to another in memory. */
 RKI_INLINE void add_scalar(char *sum, const char *term, rk_dtype dtype) {
     rki_element a, b;
     memcpy(&a, sum, (size_t)rki_itemsize(dtype));
@@ -437,7 +437,7 @@ RKI_INLINE vec vec_select(vec mask, vec if_set, vec otherwise) {
     return (mask & if_set) | (~mask & otherwise);
 }
 
-/* `a`, unless `b` is larger or NaN. */
+/* Returns `a` in each lane, unless `b` is larger or NaN. */
 RKI_INLINE vec vec_maximum(vec a, vec b, rk_dtype type) {
     return vec_select(vec_less(a, b, type) | vec_is_nan(b, type), b, a);
 }

@@ -1,4 +1,4 @@
-/* The back-end table of one instruction set. */
+/* The back end's vtable for one instruction set. */
 #include "cpu/reduce_rows.h"
 
 static rk_status download(void *host, const void *data, size_t bytes) {

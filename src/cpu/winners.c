@@ -1,9 +1,8 @@
-/* The terms that give each segment's maxima, and the gradient that goes to them. */
+/* Finds the terms that give each segment's maxima, and sends the gradient to them. */
 #include "cpu/kernels.h"
 
 /* The columns that are taken together, so that a row's lines are read whole. */
 #define TILE_VECS 8
-#define AHEAD 16
 
 typedef struct search {
     const rki_find_winners_job *job;
@@ -23,20 +22,20 @@ RKI_INLINE vec read_columns(const char *row, int64_t index, int64_t count, rk_dt
     return left >= lanes ? vec_read(address, dtype) : vec_read_part(address, dtype, left);
 }
 
-/* For columns [column, column + count) of a segment that is not empty. */
+/* Finds the winners in columns [column, column + count) of a segment that is not empty. */
 RKI_INLINE void search_tile(const search *work, int64_t segment, int64_t column, int64_t count, rk_dtype dtype) {
     const rki_find_winners_job *job = work->job;
     const rki_terms *terms = &job->terms;
     const rk_dtype type = rki_accumulator(dtype);
     const bool is_wide = rki_itemsize(type) == 8;
-    const int64_t vecs = rki_ceil_div(count, vec_lanes(dtype));
+    const int64_t vecs = rki_ceil_div(count, vec_lanes(dtype)), ahead = rki_tuning.route_ahead;
     const int64_t begin = segment_start(&terms->segments, segment), end = segment_start(&terms->segments, segment + 1);
     const char *source = terms->source.data + column * rki_itemsize(dtype);
     vec best[TILE_VECS] = {0};
     positions winners[TILE_VECS] = {0};
     for (int64_t term = begin; term < end; term++) {
         if (term < work->prefetch_end)
-            prefetch_bytes(source + terms->rows[term + AHEAD] * terms->source.row_stride, count * rki_itemsize(dtype));
+            prefetch_bytes(source + terms->rows[term + ahead] * terms->source.row_stride, count * rki_itemsize(dtype));
         const char *row = source + (terms->rows ? terms->rows[term] : term) * terms->source.row_stride;
         const int64_t position = job->positions ? job->positions[term] : term;
         const vec here = is_wide ? (vec)((vec_i64){0} + position) : (vec)((vec_i32){0} + (int32_t)position);
@@ -83,7 +82,8 @@ rk_status ISA(find_winners)(const rki_find_winners_job *job) {
     if (num_segments == 0 || row_bytes == 0)
         return RK_OK;
     const int64_t num_terms = segment_start(&terms->segments, num_segments);
-    search work = {.job = job, .prefetch_end = terms->rows && rows_ahead(&terms->source) ? num_terms - AHEAD : 0};
+    search work = {.job = job,
+                   .prefetch_end = terms->rows && rows_ahead(&terms->source) ? num_terms - rki_tuning.route_ahead : 0};
     rki_parallel(num_segments, grain_for((num_terms / num_segments + 1) * row_bytes), search_segments, &work);
     return RK_OK;
 }

@@ -1,7 +1,7 @@
 /* The library's entry: a back-end table for each GPU. */
 #include "cuda/kernels.cuh"
+#include "os/os.h"
 
-#include <pthread.h>
 #include <stdio.h>
 #include <utility>
 
@@ -122,7 +122,7 @@ extern "C" __attribute__((visibility("default"))) rk_status rk_cuda_library_open
     }
     rowkit::services = services;
     RKI_TRY(rowkit::describe_devices(count));
-    pthread_atfork(nullptr, nullptr, rowkit::refuse_calls_after_fork);
+    rki_os_at_fork(nullptr, nullptr, rowkit::refuse_calls_after_fork);
     *backends = rowkit::tables_of(std::make_integer_sequence<int, RKI_MAX_GPUS>());
     return RK_OK;
 }

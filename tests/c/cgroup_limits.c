@@ -1,6 +1,6 @@
 /* Reads the limits of control groups from trees of files that stand for the system's. */
 #include "check.h"
-#include "core/cgroups.h"
+#include "os/os.h"
 
 #include <ftw.h>
 #include <sys/stat.h>
@@ -20,7 +20,7 @@ static void put(const char *name, const char *text) {
 }
 
 static void no_files_mean_no_limits(void) {
-    CHECK(rki_cgroup_free_bytes(root) == INT64_MAX && rki_cgroup_processors(root) == INT64_MAX);
+    CHECK(rki_os_cgroup_free_bytes(root) == INT64_MAX && rki_os_cgroup_processors(root) == INT64_MAX);
 }
 
 static void version_2_takes_the_tightest_of_the_ancestors(void) {
@@ -30,12 +30,12 @@ static void version_2_takes_the_tightest_of_the_ancestors(void) {
     no_files_mean_no_limits();
     put("sys/fs/cgroup/pod/job/memory.max", "9000\n");
     put("sys/fs/cgroup/pod/job/memory.stat", "anon_thp 1\nanon 1000\nfile 7000\nshmem 200\n");
-    CHECK(rki_cgroup_free_bytes(root) == 7800);
+    CHECK(rki_os_cgroup_free_bytes(root) == 7800);
     put("sys/fs/cgroup/pod/memory.high", "5000\n");
     put("sys/fs/cgroup/pod/cpu.max", "250000 100000\n");
-    CHECK(rki_cgroup_free_bytes(root) == 5000 && rki_cgroup_processors(root) == 3);
+    CHECK(rki_os_cgroup_free_bytes(root) == 5000 && rki_os_cgroup_processors(root) == 3);
     put("sys/fs/cgroup/pod/memory.stat", "anon 6000\n");
-    CHECK(rki_cgroup_free_bytes(root) == 0);
+    CHECK(rki_os_cgroup_free_bytes(root) == 0);
 }
 
 static void version_1_has_a_tree_for_each_controller(void) {
@@ -50,13 +50,13 @@ static void version_1_has_a_tree_for_each_controller(void) {
     put("sys/fs/cgroup/memory/pod/memory.stat", "rss 5\ntotal_rss_huge 1\ntotal_rss 1000\ntotal_shmem 200\n");
     put("sys/fs/cgroup/cpu/job/cpu.cfs_quota_us", "200000\n");
     put("sys/fs/cgroup/cpu/job/cpu.cfs_period_us", "100000\n");
-    CHECK(rki_cgroup_free_bytes(root) == 7800 && rki_cgroup_processors(root) == 2);
+    CHECK(rki_os_cgroup_free_bytes(root) == 7800 && rki_os_cgroup_processors(root) == 2);
 }
 
 static void a_container_may_see_its_own_group_as_the_root(void) {
     put("proc/self/cgroup", "4:memory:/docker/abc\n");
     put("sys/fs/cgroup/memory/memory.limit_in_bytes", "9000\n");
-    CHECK(rki_cgroup_free_bytes(root) == 9000);
+    CHECK(rki_os_cgroup_free_bytes(root) == 9000);
 }
 
 static int remove_entry(const char *path, const struct stat *status, int kind, struct FTW *place) {

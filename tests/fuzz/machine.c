@@ -4,7 +4,7 @@
 
 #include "core/number.h"
 #include "core/pool.h"
-#include "core/processors.h"
+#include "core/tuning.h"
 
 #include <errno.h>
 #include <sys/mman.h>
@@ -29,7 +29,9 @@ shortage the_shortage = {-1};
 
 void use_machine(machine m) {
     current = m;
-    rki_caches = (struct rki_cache_facts){m.cache_bytes, 8 * m.cache_bytes, .has_short_miss_queue = m.pieces % 2 == 0};
+    rki_tune_for(m.pieces % RKI_NUM_PROCESSOR_KINDS);
+    rki_tuning.own_cache_bytes = m.cache_bytes;
+    rki_tuning.shared_cache_bytes = 8 * m.cache_bytes;
     REQUIRE(rk_set_num_threads(m.threads) == RK_OK);
 }
 

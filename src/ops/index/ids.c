@@ -64,9 +64,9 @@ static rk_status explain_id(const rki_check *check, int64_t position) {
     if (indexing->rule.offset)
         snprintf(offset, sizeof offset, " once the offset %" PRId64 " is subtracted", indexing->rule.offset);
     return RKI_FAIL(RK_ERROR_INDEX, "%s: %s%s is %s%" PRIu64 ", outside [%" PRId64 ", %" PRId64 ") for axis %d%s",
-                    indexing->name, indexing->noun, rki_position_text(ids, position).text, is_negative ? "-" : "",
-                    is_negative ? -(uint64_t)id : (uint64_t)id, indexing->rule.bounds == RK_BOUNDS_SIGNED ? -limit : 0,
-                    limit, (int)indexing->axis + part, offset);
+                    indexing->name, indexing->noun, rki_position_text(ids->ndim, ids->shape, position).text,
+                    is_negative ? "-" : "", is_negative ? -(uint64_t)id : (uint64_t)id,
+                    indexing->rule.bounds == RK_BOUNDS_SIGNED ? -limit : 0, limit, (int)indexing->axis + part, offset);
 }
 
 rk_status rki_open_tuples(rki_scope *scope, const rki_indexing *indexing, rk_tensor *ids, int axis,

@@ -1,26 +1,20 @@
-#include "core/watched_file.h"
-
-#include "core/number.h"
+#include "os/os.h"
 
 #include <errno.h>
 #include <fcntl.h>
-#include <pthread.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 #include <sys/resource.h>
 #include <sys/select.h>
 #include <sys/stat.h>
 #include <time.h>
 #include <unistd.h>
 
-/* Linux before 6.13 stamps files with a clock that ticks as seldom as this. */
+/* Linux before 6.13 stamps files with a clock whose ticks can be this far apart. */
 #define TICK_NANOSECONDS 10000000
 #define NUM_SAMPLES 8
 #define SAMPLE_BYTES 4096
-
-typedef enum file_state { UNCHANGED, OVERWRITTEN, UNREADABLE, CLOSED } file_state;
 
 struct rki_watched_file {
     rki_watched_file *next;
@@ -29,22 +23,33 @@ struct rki_watched_file {
     struct stat opened;
     uint64_t sample_hash;
     _Atomic int64_t accepted_ctime;
-    _Atomic file_state state;
+    _Atomic rki_file_state state;
 };
 
-static pthread_mutex_t files_lock = PTHREAD_MUTEX_INITIALIZER;
+static rki_lock files_lock = RKI_LOCK_INIT;
 static rki_watched_file *files;
 
-static void lock_files(void) {
-    pthread_mutex_lock(&files_lock);
-}
-
-static void unlock_files(void) {
-    pthread_mutex_unlock(&files_lock);
-}
-
 __attribute__((constructor)) static void set_up_files(void) {
-    pthread_atfork(lock_files, unlock_files, unlock_files);
+    rki_os_hold_across_fork(&files_lock);
+}
+
+int64_t rki_os_file_bytes(int file) {
+    struct stat status;
+    return fstat(file, &status) == 0 ? status.st_size : -1;
+}
+
+int64_t rki_os_read(int file, int64_t offset, int64_t bytes, char *data) {
+    int64_t done = 0;
+    while (done < bytes) {
+        const ssize_t count = pread(file, data + done, (size_t)(bytes - done), offset + done);
+        if (count == 0)
+            break;
+        if (count > 0)
+            done += count;
+        else if (errno != EINTR)
+            return -1;
+    }
+    return done;
 }
 
 /* It wraps for dates beyond 2262, which leaves equal times equal. */
@@ -56,10 +61,10 @@ static bool is_same_file(const struct stat *a, const struct stat *b) {
     return a->st_dev == b->st_dev && a->st_ino == b->st_ino;
 }
 
-/* FNV-1a of evenly spaced pages, the first and the last among them. */
+/* Hashes evenly spaced pages of the file, including the first and the last, with FNV-1a. */
 static uint64_t hash_samples(int descriptor, int64_t size) {
     uint64_t hash = UINT64_C(0xcbf29ce484222325);
-    const int64_t last = rki_max(size - SAMPLE_BYTES, 0);
+    const int64_t last = size > SAMPLE_BYTES ? size - SAMPLE_BYTES : 0;
     for (int i = 0; i < NUM_SAMPLES; i++) {
         unsigned char sample[SAMPLE_BYTES];
         const int64_t offset = i == NUM_SAMPLES - 1 ? last : last / (NUM_SAMPLES - 1) * i;
@@ -70,27 +75,27 @@ static uint64_t hash_samples(int descriptor, int64_t size) {
     return hash;
 }
 
-static file_state examine(rki_watched_file *file) {
+static rki_file_state examine(rki_watched_file *file) {
     struct stat now;
     if (fstat(file->descriptor, &now) != 0)
-        return errno == EBADF ? CLOSED : UNREADABLE;
+        return errno == EBADF ? RKI_FILE_CLOSED : RKI_FILE_UNREADABLE;
     if (!is_same_file(&now, &file->opened))
-        return CLOSED;
+        return RKI_FILE_CLOSED;
     if (now.st_size != file->opened.st_size || nanoseconds_of(now.st_mtim) != nanoseconds_of(file->opened.st_mtim))
-        return OVERWRITTEN;
+        return RKI_FILE_OVERWRITTEN;
     /* Renaming, linking and chmod change the ctime alone. So does a copy that puts the old mtime back, as `cp -p` does
      * between files with equal dates. Only the contents tell them apart. */
     if (nanoseconds_of(now.st_ctim) != file->accepted_ctime) {
         if (hash_samples(file->descriptor, now.st_size) != file->sample_hash)
-            return OVERWRITTEN;
+            return RKI_FILE_OVERWRITTEN;
         file->accepted_ctime = nanoseconds_of(now.st_ctim);
     }
-    return UNCHANGED;
+    return RKI_FILE_UNCHANGED;
 }
 
-static file_state state_of(rki_watched_file *file) {
-    const file_state found = examine(file);
-    if (found != UNCHANGED)
+rki_file_state rki_os_file_state(rki_watched_file *file) {
+    const rki_file_state found = examine(file);
+    if (found != RKI_FILE_UNCHANGED)
         file->state = found;
     return file->state;
 }
@@ -112,30 +117,29 @@ static int duplicate_high(int descriptor) {
 }
 
 static rki_watched_file *retain_if_watched(const struct stat *status) {
-    lock_files();
+    rki_os_lock(&files_lock);
     rki_watched_file *file = files;
-    while (file && !(is_same_file(&file->opened, status) && state_of(file) == UNCHANGED))
+    while (file && !(is_same_file(&file->opened, status) && rki_os_file_state(file) == RKI_FILE_UNCHANGED))
         file = file->next;
     if (file)
         file->references++;
-    unlock_files();
+    rki_os_unlock(&files_lock);
     return file;
 }
 
-rk_status rki_watch_file(int descriptor, rki_watched_file **result) {
+rki_watched_file *rki_os_watch_file(int descriptor) {
     struct stat status;
     if (fstat(descriptor, &status) != 0)
-        return RKI_FAIL(RK_ERROR_VALUE, "map_file: %s", strerror(errno));
-    *result = retain_if_watched(&status);
-    if (*result)
-        return RK_OK;
-    rki_watched_file *file = malloc(sizeof *file);
-    if (!file)
-        return RKI_OUT_OF_MEMORY();
-    const int own = duplicate_high(descriptor);
+        return NULL;
+    rki_watched_file *file = retain_if_watched(&status);
+    if (file)
+        return file;
+    file = malloc(sizeof *file);
+    const int own = file ? duplicate_high(descriptor) : -1;
     if (own < 0) {
         free(file);
-        return RKI_FAIL(RK_ERROR_MEMORY, "map_file: no file descriptor to spare");
+        errno = ENOMEM; /* whether it was memory or descriptors that ran out */
+        return NULL;
     }
     wait_for_next_tick(&status);
     *file = (rki_watched_file){.references = 1,
@@ -143,15 +147,15 @@ rk_status rki_watch_file(int descriptor, rki_watched_file **result) {
                                .opened = status,
                                .sample_hash = hash_samples(own, status.st_size),
                                .accepted_ctime = nanoseconds_of(status.st_ctim)};
-    lock_files();
+    rki_os_lock(&files_lock);
     file->next = files;
-    *result = files = file;
-    unlock_files();
-    return RK_OK;
+    files = file;
+    rki_os_unlock(&files_lock);
+    return file;
 }
 
-void rki_release_watched_file(rki_watched_file *file) {
-    lock_files();
+void rki_os_release_file(rki_watched_file *file) {
+    rki_os_lock(&files_lock);
     const bool is_last = --file->references == 0;
     if (is_last) {
         rki_watched_file **link = &files;
@@ -159,38 +163,23 @@ void rki_release_watched_file(rki_watched_file *file) {
             link = &(*link)->next;
         *link = file->next;
     }
-    unlock_files();
+    rki_os_unlock(&files_lock);
     if (!is_last)
         return;
     /* If the program has closed the descriptor, the number may be another file's by now. */
-    if (state_of(file) != CLOSED)
+    if (rki_os_file_state(file) != RKI_FILE_CLOSED)
         close(file->descriptor);
     free(file);
 }
 
-static __attribute__((cold)) rk_status report(const char *name, const rki_watched_file *file, file_state state) {
-    if (state == CLOSED)
-        return RKI_FAIL(RK_ERROR_STATE,
-                        "%s: the program has closed the descriptor that rowkit keeps for a mapped file; load the file "
-                        "again",
-                        name);
-    char link[32], path[RKI_MESSAGE_BYTES / 2] = "";
+bool rki_os_file_path(const rki_watched_file *file, char *path, size_t capacity) {
+    char link[32];
     snprintf(link, sizeof link, "/proc/self/fd/%d", file->descriptor);
-    const char *shown = readlink(link, path, sizeof path - 1) > 0 ? path : "of a tensor";
-    if (state == UNREADABLE)
-        return RKI_FAIL(RK_ERROR_STATE, "%s: the mapped file %s was truncated or could not be read; load it again",
-                        name, shown);
-    return RKI_FAIL(RK_ERROR_STATE,
-                    "%s: the mapped file %s has been overwritten, truncated or touched since it was loaded; load it "
-                    "again. To replace a file that is in use, write a new one and rename it, as rowkit's save does",
-                    name, shown);
+    const ssize_t length = readlink(link, path, capacity - 1);
+    path[length > 0 ? length : 0] = '\0';
+    return length > 0;
 }
 
-rk_status rki_check_file_unchanged(const char *name, rki_watched_file *file) {
-    const file_state state = state_of(file);
-    return state == UNCHANGED ? RK_OK : report(name, file, state);
-}
-
-void rki_mark_file_unreadable(rki_watched_file *file) {
-    file->state = UNREADABLE;
+void rki_os_mark_file_unreadable(rki_watched_file *file) {
+    file->state = RKI_FILE_UNREADABLE;
 }

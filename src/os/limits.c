@@ -1,19 +1,27 @@
-#include "core/cgroups.h"
-
-#include "core/number.h"
-#include "core/system_files.h"
+#include "os/os.h"
+#include "os/system_files.h"
 
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/resource.h>
+#include <unistd.h>
 
 #define NO_LIMIT INT64_MAX
 /* Version 1 writes "no limit" as a number just below 2^63. */
 #define LEAST_UNLIMITED_BYTES (INT64_C(1) << 62)
+/* Reading the cgroups' files takes up to a tenth of a millisecond, so an answer is reused for this long. */
+#define CGROUP_NANOSECONDS 100000000
+
+static int64_t least(int64_t a, int64_t b) {
+    return a < b ? a : b;
+}
+
+/* ---- Reading the files of cgroups, in versions 1 and 2 ---- */
 
 typedef int64_t (*limit_reader)(const char *folder);
 
-/* `otherwise` if the file or the line is missing, or holds no number from 0 up, as "max" and "-1" do not. */
+/* Returns `otherwise` if the file or the line is missing, or holds no non-negative number, such as "max" or "-1". */
 static int64_t read_number(const char *folder, const char *name, const char *prefix, int64_t otherwise) {
     char text[RKI_LINE_BYTES], *end;
     if (!rki_read_line(folder, name, prefix, text))
@@ -29,7 +37,7 @@ static int64_t tightest_from(const char *root, const char *mount, const char *gr
         return NO_LIMIT;
     int64_t tightest = NO_LIMIT;
     for (const size_t top = strlen(root) + strlen(mount); strlen(folder) >= top; *strrchr(folder, '/') = '\0')
-        tightest = rki_min(tightest, read_limit(folder));
+        tightest = least(tightest, read_limit(folder));
     return tightest;
 }
 
@@ -54,9 +62,9 @@ static int64_t tightest_limit(const char *root, const char *controller, limit_re
             continue;
         *group++ = '\0';
         if (*controllers == '\0')
-            tightest = rki_min(tightest, tightest_from(root, "/sys/fs/cgroup", group, read_v2));
+            tightest = least(tightest, tightest_from(root, "/sys/fs/cgroup", group, read_v2));
         else if (lists_controller(controllers, controller))
-            tightest = rki_min(tightest, tightest_from(root, v1_mount, group, read_v1));
+            tightest = least(tightest, tightest_from(root, v1_mount, group, read_v1));
     }
     return tightest;
 }
@@ -64,7 +72,7 @@ static int64_t tightest_limit(const char *root, const char *controller, limit_re
 /* ---- Processors ---- */
 
 static int64_t processors_in_quota(int64_t quota, int64_t period) {
-    return quota > 0 && period > 0 ? rki_ceil_div(quota, period) : NO_LIMIT;
+    return quota > 0 && period > 0 ? (quota - 1) / period + 1 : NO_LIMIT;
 }
 
 static int64_t v1_processors(const char *folder) {
@@ -80,8 +88,13 @@ static int64_t v2_processors(const char *folder) {
     return processors_in_quota(quota, strtoll(period, NULL, 10));
 }
 
-int64_t rki_cgroup_processors(const char *root) {
+int64_t rki_os_cgroup_processors(const char *root) {
     return tightest_limit(root, "cpu", v1_processors, v2_processors);
+}
+
+int rki_os_available_processors(void) {
+    const int count = (int)least(rki_os_allowed_processors(), rki_os_cgroup_processors(""));
+    return count > 1 ? count : 1;
 }
 
 /* ---- Memory ---- */
@@ -90,8 +103,9 @@ int64_t rki_cgroup_processors(const char *root) {
 static int64_t free_bytes(const char *folder, int64_t limit, const char *anonymous, const char *shared) {
     if (limit >= LEAST_UNLIMITED_BYTES)
         return NO_LIMIT;
-    return rki_max(0, limit - read_number(folder, "memory.stat", anonymous, 0) -
-                          read_number(folder, "memory.stat", shared, 0));
+    const int64_t used =
+        read_number(folder, "memory.stat", anonymous, 0) + read_number(folder, "memory.stat", shared, 0);
+    return limit - least(used, limit);
 }
 
 static int64_t v1_free_bytes(const char *folder) {
@@ -100,10 +114,48 @@ static int64_t v1_free_bytes(const char *folder) {
 
 static int64_t v2_free_bytes(const char *folder) {
     const int64_t limit =
-        rki_min(read_number(folder, "memory.max", "", NO_LIMIT), read_number(folder, "memory.high", "", NO_LIMIT));
+        least(read_number(folder, "memory.max", "", NO_LIMIT), read_number(folder, "memory.high", "", NO_LIMIT));
     return free_bytes(folder, limit, "anon ", "shmem ");
 }
 
-int64_t rki_cgroup_free_bytes(const char *root) {
+int64_t rki_os_cgroup_free_bytes(const char *root) {
     return tightest_limit(root, "memory", v1_free_bytes, v2_free_bytes);
+}
+
+/* Fields of /proc/self/statm. */
+enum { ALL_PAGES = 0, DATA_PAGES = 5 };
+
+static int64_t bytes_in_use(int field) {
+    char text[RKI_LINE_BYTES], *rest = text;
+    if (!rki_read_line("/proc/self", "statm", "", text))
+        return 0;
+    int64_t pages = 0;
+    for (int i = 0; i <= field; i++)
+        pages = strtoll(rest, &rest, 10);
+    return pages * rki_os_page_bytes();
+}
+
+static int64_t under_resource_limit(int resource, int field, int64_t releasable) {
+    struct rlimit limit;
+    if (getrlimit(resource, &limit) != 0 || limit.rlim_cur > INT64_MAX / 2)
+        return INT64_MAX;
+    return (int64_t)limit.rlim_cur - bytes_in_use(field) + releasable;
+}
+
+static int64_t under_machine_and_cgroups(int64_t releasable) {
+    static int64_t headroom, expires_at;
+    const int64_t now = rki_os_nanoseconds();
+    if (now >= expires_at) {
+        const int64_t machine = (int64_t)sysconf(_SC_PHYS_PAGES) * rki_os_page_bytes();
+        headroom = least(machine, least(machine, rki_os_cgroup_free_bytes("")) + releasable);
+        expires_at = now + CGROUP_NANOSECONDS;
+    }
+    return headroom;
+}
+
+int64_t rki_os_memory_headroom(int64_t releasable) {
+    const int64_t in_address_space = least(under_resource_limit(RLIMIT_AS, ALL_PAGES, releasable),
+                                           under_resource_limit(RLIMIT_DATA, DATA_PAGES, releasable));
+    const int64_t headroom = least(in_address_space, under_machine_and_cgroups(releasable));
+    return headroom > 0 ? headroom : 0;
 }

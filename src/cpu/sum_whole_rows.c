@@ -2,11 +2,11 @@
  * the same order as in a tile. */
 #include "cpu/reduce_rows.h"
 
-typedef struct batch {
-    const char *rows[BATCH_TERMS], *later[BATCH_TERMS];
-} batch;
+typedef struct picked_rows {
+    const char *rows[ROWS_AT_ONCE], *later[ROWS_AT_ONCE];
+} picked_rows;
 
-RKI_INLINE void add_batch(char *sums, const batch *b, int count, int64_t width, rk_dtype dtype) {
+RKI_INLINE void add_rows(char *sums, const picked_rows *picked, int count, int64_t width, rk_dtype dtype) {
     const rk_dtype type = rki_accumulator(dtype);
     const int64_t size = rki_itemsize(dtype), sum_size = rki_itemsize(type), lanes = vec_lanes(dtype);
     const int64_t per_line = LINE_BYTES / size;
@@ -17,11 +17,11 @@ RKI_INLINE void add_batch(char *sums, const batch *b, int count, int64_t width, 
         for (int index = 0; index < per_line / lanes; index++)
             line[index] = vec_load(sums + (column + index * lanes) * sum_size);
         for (int term = 0; term < count; term++) {
-            prefetch(b->later[term] + column * size);
+            prefetch(picked->later[term] + column * size);
             UNROLLED
             for (int index = 0; index < per_line / lanes; index++)
                 line[index] =
-                    vec_add(line[index], vec_read(b->rows[term] + (column + index * lanes) * size, dtype), type);
+                    vec_add(line[index], vec_read(picked->rows[term] + (column + index * lanes) * size, dtype), type);
         }
         UNROLLED
         for (int index = 0; index < per_line / lanes; index++)
@@ -29,12 +29,12 @@ RKI_INLINE void add_batch(char *sums, const batch *b, int count, int64_t width, 
     }
     const int64_t rest = rki_max(width - column, 1);
     for (int term = 0; term < count; term++)
-        prefetch_bytes(b->later[term] + (width - rest) * size, rest * size);
+        prefetch_bytes(picked->later[term] + (width - rest) * size, rest * size);
     for (; column < width; column += lanes) {
         const int64_t part = width - column < lanes ? width - column : 0;
         vec sum = vec_load_some(sums + column * sum_size, part * sum_size);
         for (int term = 0; term < count; term++) {
-            const char *start = b->rows[term] + column * size;
+            const char *start = picked->rows[term] + column * size;
             sum = vec_add(sum, part ? vec_read_part(start, dtype, part) : vec_read(start, dtype), type);
         }
         vec_store_some(sums + column * sum_size, sum, part * sum_size);
@@ -50,21 +50,21 @@ RKI_INLINE void sum_segments(const block *segments, rk_dtype dtype) {
         const int64_t end =
             segments->offsets ? segments->offsets[segment + 1] - segments->offsets[0] : term + segments->length;
         while (term < end) {
-            const int count = (int)rki_min(BATCH_TERMS, end - term);
-            batch b;
+            const int count = (int)rki_min(ROWS_AT_ONCE, end - term);
+            picked_rows picked;
             for (int i = 0; i < count; i++, term++) {
-                b.rows[i] = data + s.rows[term] * s.stride;
-                b.later[i] = data + s.rows[term < s.prefetch_end ? term + s.ahead : term] * s.stride;
+                picked.rows[i] = data + s.rows[term] * s.stride;
+                picked.later[i] = data + s.rows[term < s.prefetch_end ? term + s.ahead : term] * s.stride;
             }
-            if (count == BATCH_TERMS)
-                add_batch(segments->sums + segment * sum_bytes, &b, BATCH_TERMS, width, dtype);
+            if (count == ROWS_AT_ONCE)
+                add_rows(segments->sums + segment * sum_bytes, &picked, ROWS_AT_ONCE, width, dtype);
             else
-                add_batch(segments->sums + segment * sum_bytes, &b, count, width, dtype);
+                add_rows(segments->sums + segment * sum_bytes, &picked, count, width, dtype);
         }
     }
 }
 
-void ISA(sum_in_batches)(const block *segments) {
+void ISA(sum_whole_rows)(const block *segments) {
     switch (segments->dtype) {
     case RK_FLOAT16: sum_segments(segments, RK_FLOAT16); break;
     case RK_BFLOAT16: sum_segments(segments, RK_BFLOAT16); break;

@@ -1,10 +1,11 @@
-#include "core/affinity.h"
+/* Under OMP_PROC_BIND and similar settings, an OpenMP runtime pins the main thread to the first of its places, and new
+ * threads inherit that mask. The user did not mean it as a limit on the process, so such a thread counts as allowed on
+ * all of the runtime's places, which lie within the process's earlier mask. Any other mask is obeyed. */
+#include "os/os.h"
 
 #include <unistd.h>
 
 #ifdef __linux__
-
-#include "core/status.h"
 
 #include <dlfcn.h>
 #include <link.h>
@@ -43,12 +44,6 @@ static int note_runtime(struct dl_phdr_info *library, size_t size, void *context
     return found->count == MOST_RUNTIMES;
 }
 
-static bool look_up(void *library, const char *name, void *function) {
-    void *address = dlsym(library, name);
-    memcpy(function, &address, sizeof address);
-    return address != NULL;
-}
-
 static void add_place(const places_api *api, int place, cpu_set_t *set) {
     int ids[CPU_SETSIZE];
     const int count = api->get_place_num_procs(place);
@@ -62,10 +57,10 @@ static void add_place(const places_api *api, int place, cpu_set_t *set) {
 /* Adds all of a runtime's places to `allowed` if `own` is the place where it pins the main thread. */
 static void add_places_if_pinned(void *library, const cpu_set_t *own, cpu_set_t *allowed) {
     places_api api;
-    if (!look_up(library, "omp_get_num_places", &api.get_num_places) ||
-        !look_up(library, "omp_get_place_num", &api.get_place_num) ||
-        !look_up(library, "omp_get_place_num_procs", &api.get_place_num_procs) ||
-        !look_up(library, "omp_get_place_proc_ids", &api.get_place_proc_ids))
+    if (!rki_os_find_function(library, "omp_get_num_places", &api.get_num_places) ||
+        !rki_os_find_function(library, "omp_get_place_num", &api.get_place_num) ||
+        !rki_os_find_function(library, "omp_get_place_num_procs", &api.get_place_num_procs) ||
+        !rki_os_find_function(library, "omp_get_place_proc_ids", &api.get_place_proc_ids))
         return;
     const int num_places = api.get_num_places();
     /* GNU's runtime always takes the first place, and would pin a thread that asked. KMP_AFFINITY can name another. */
@@ -98,12 +93,12 @@ static bool find_allowed(cpu_set_t *allowed) {
     return true;
 }
 
-int rki_count_allowed_processors(void) {
+int rki_os_allowed_processors(void) {
     cpu_set_t allowed;
     return find_allowed(&allowed) ? CPU_COUNT(&allowed) : (int)sysconf(_SC_NPROCESSORS_ONLN);
 }
 
-void rki_unpin_thread(pthread_t thread) {
+void rki_os_unpin_thread(pthread_t thread) {
     cpu_set_t allowed;
     if (is_binding_requested() && find_allowed(&allowed))
         pthread_setaffinity_np(thread, sizeof allowed, &allowed);
@@ -111,11 +106,11 @@ void rki_unpin_thread(pthread_t thread) {
 
 #else
 
-int rki_count_allowed_processors(void) {
+int rki_os_allowed_processors(void) {
     return (int)sysconf(_SC_NPROCESSORS_ONLN);
 }
 
-void rki_unpin_thread(pthread_t thread) {
+void rki_os_unpin_thread(pthread_t thread) {
     (void)thread;
 }
 

@@ -1,4 +1,4 @@
-#include "core/system_files.h"
+#include "os/system_files.h"
 
 #include <fcntl.h>
 #include <limits.h>
