@@ -23,7 +23,7 @@ _LIST_OFFSETS = {"+l": "int32", "+L": "int64"}
 
 
 class _Owned(ctypes.Structure):
-    """A struct that is released with this object if this object allocated it."""
+    """An Arrow struct. If ctypes allocated it, it is released when this object is freed."""
 
     def __del__(self) -> None:
         if self._b_needsfree_ and self.release:
@@ -97,7 +97,7 @@ def read(obj: Any) -> Array:
 
 
 def _read_stream(capsule: object) -> Iterator[Array]:
-    """Yield the chunks that have rows, or else one without."""
+    """Yield the chunks that have rows or, if there are none, one empty chunk."""
     address = _pointer_in(capsule, b"arrow_array_stream")
     stream, schema, is_empty = _Stream.from_address(address), _Schema(), True
 
@@ -126,7 +126,7 @@ class _Memory:
 
 
 class _Column:
-    """One array of a tree of them. ``data`` is None if there are no rows at all."""
+    """One Arrow array, which may have child arrays. ``data`` is None if there are no rows at all."""
 
     def __init__(self, schema: _Schema, data: Any, owner: object) -> None:
         self._schema, self._data, self._owner = schema, data, owner

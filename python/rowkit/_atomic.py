@@ -1,4 +1,4 @@
-"""Replacing a file so that a reader, or whoever comes after a crash, finds the old one or the new one whole."""
+"""Replaces a file atomically: a reader finds the whole old file or the whole new one, even after a crash."""
 
 import contextlib
 import errno
@@ -26,7 +26,7 @@ def replacing(path: PathLike) -> Iterator[BinaryIO]:
             folder_name, name = os.path.split(os.path.realpath(path))
             folder = os.open(folder_name, os.O_RDONLY | os.O_DIRECTORY)
             stack.callback(os.close, folder)
-            # Not made from the file's own name, which may be as long as a name can be.
+            # This does not include the file's own name, which may already be as long as a name can be.
             temporary = f".rowkit-{os.urandom(8).hex()}.tmp"
             stack.callback(_remove, temporary, folder)
             descriptor, is_named = _create(temporary, folder)
@@ -62,7 +62,7 @@ def _blaming(path: str) -> Iterator[None]:
 
 
 def _mode_to_keep(path: str) -> int | None:
-    """Return the permissions of the file there, if any. Refuse what a rename would replace, but a write would not."""
+    """Return the old file's permissions, if there is one. Refuse a path that could not be opened for writing."""
     try:
         mode = os.stat(path).st_mode
     except FileNotFoundError:

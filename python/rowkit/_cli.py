@@ -17,7 +17,7 @@ from ._files.validation import is_other_format
 from ._runtime import info
 
 MAX_SHOWN_CHARACTERS = 100
-# 1 is an error, and argparse uses 2.
+# Exit status 1 means an error, and argparse uses 2.
 NO_CHECKSUMS_STATUS = 3
 
 
@@ -41,7 +41,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         return 130
     except BrokenPipeError:
-        # The reader has had enough, as head does. Python would flush again as it exits, and complain.
+        # A reader such as `head` has closed the pipe. Python would flush again as it exits, and complain.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
     except (OSError, ValueError, MemoryError, ImportError) as error:
@@ -116,7 +116,7 @@ def _check_safetensors(path: str) -> Iterator[tuple[str, int, bool]]:
 
 
 def _check_ckpt(path: str) -> Iterator[tuple[str, int, bool]]:
-    from .mindspore.train import _ckpt  # Here, since the other commands have no use for that front.
+    from .mindspore.train import _ckpt  # Imported late, so that the other commands start sooner.
 
     with open(path, "rb") as file, naming(path):
         reader = _ckpt.Reader(file)
@@ -164,8 +164,8 @@ def _choose_tables(entries: Mapping[str, Entry], asked: list[str] | None) -> tup
 
 
 def _progress(title: str, entries: Mapping[str, Entry], leave: bool) -> Any:
-    """Return a progress bar over the entries' bytes. One that is not left behind is shown only on a terminal."""
-    from tqdm import tqdm  # Here, since it takes longer to import than the other commands take to run.
+    """Return a progress bar over the entries' bytes. Without ``leave``, it is shown only on a terminal."""
+    from tqdm import tqdm  # Imported late, because that takes longer than the other commands take to run.
 
     total = sum(entry.nbytes for entry in entries.values())
     return tqdm(total=total, desc=title, unit="B", unit_scale=True, leave=leave, disable=False if leave else None)
@@ -189,7 +189,7 @@ def _size(nbytes: int) -> str:
 
 
 def _shown(text: str) -> str:
-    """A file's own text must not break lines or steer the terminal."""
+    """Escape text from a file, so that it cannot break lines or send control codes to the terminal."""
     return text if text and text.isprintable() else repr(text)
 
 

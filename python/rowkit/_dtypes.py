@@ -34,7 +34,7 @@ class DType:
     def dtype(self) -> np.dtype[Any]:
         """NumPy's dtype. NumPy looks for this attribute, so it accepts a DType in place of one of its own."""
         if self is bfloat16:
-            import ml_dtypes  # Here, to keep it out of the time that importing rowkit takes.
+            import ml_dtypes  # Imported late, so that importing rowkit stays quick.
 
             return np.dtype(ml_dtypes.bfloat16)  # type: ignore[no-any-return]
         return np.dtype(self._name)

@@ -6,7 +6,7 @@ from types import CodeType, FrameType
 
 from . import _core
 
-# All but the first give a bool, to which no gradient flows.
+# Functions that may convert a tensor to a float. `float` asks for that, and the rest return a bool.
 _EXPLICIT = ("float", "isnan", "isinf", "isfinite", "isclose")
 
 

@@ -44,7 +44,7 @@ def is_array(obj: object) -> bool:
 
 
 def _adapt(obj: Any, role: str, is_kept: bool) -> Tensor | Array | None:
-    """Return a tensor argument that the binding cannot read as one that it can, or None if it is no array.
+    """Convert an argument that the binding cannot read to a Tensor or a NumPy array. Return None if it is no array.
 
     A write to a copy would be lost, so the result is read-only unless it is known to be the object's own memory.
     """
@@ -57,7 +57,7 @@ def _adapt(obj: Any, role: str, is_kept: bool) -> Tensor | Array | None:
     if _torch_tensors.is_tensor(obj):
         return _torch_tensors.borrow(obj, is_kept=is_kept, is_written=role == "out")
     if _pandas.is_column_or_frame(obj):
-        return _from_numpy(_pandas.read(obj))
+        return _from_numpy(_read_only(_pandas.read(obj)))
     if _arrow.is_exporter(obj):
         return _from_numpy(_read_only(_arrow.read(obj)))
     if hasattr(obj, "__dlpack__"):

@@ -7,7 +7,7 @@ shared = threading.RLock()
 
 
 def _renew() -> None:
-    """The thread that held it may not exist in the child."""
+    """Replace the lock in a forked child, where the thread that held it may not exist."""
     global shared
     shared = threading.RLock()
 

@@ -1,4 +1,4 @@
-"""pandas' columns and data frames as NumPy arrays. A program that has one has imported pandas, so this need not."""
+"""Reads pandas' columns and data frames as NumPy arrays, without importing pandas."""
 
 import sys
 from typing import Any
@@ -17,10 +17,8 @@ def is_column_or_frame(obj: object) -> bool:
 
 
 def read(obj: Any) -> Array:
-    """Return the values, read-only: they may be a copy, or shared with other frames by copy-on-write."""
-    array = (_read_frame(obj) if obj.ndim == 2 else _read_column(obj)).view()
-    array.flags.writeable = False
-    return array
+    """Return the values. They may be a copy, or shared with other frames by copy-on-write, so do not write them."""
+    return _read_frame(obj) if obj.ndim == 2 else _read_column(obj)
 
 
 def _is_plain(dtype: object) -> bool:

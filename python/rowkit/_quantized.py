@@ -25,7 +25,7 @@ class QuantizedTable:
 
     @property
     def shape(self) -> tuple[int, int]:
-        """That of the table that it stands for."""
+        """The shape of the dequantised table."""
         return len(self), self._parts[2]
 
     @property

@@ -11,7 +11,7 @@ from . import _core, _dlpack, _dtypes, _implicit, _torch_tensors
 from ._dtypes import DTypeLike
 from ._types import Ints, TensorLike
 
-# NumPy hands `array * tensor` to __array_ufunc__. These are the tensor's methods for its being first, and second.
+# NumPy hands `array * tensor` to __array_ufunc__. Each pair has the methods for a tensor on the left and on the right.
 _OPERATORS: dict[np.ufunc, tuple[str, str]] = {
     np.add: ("__add__", "__radd__"),
     np.subtract: ("__sub__", "__rsub__"),
@@ -24,7 +24,7 @@ _OPERATORS: dict[np.ufunc, tuple[str, str]] = {
     np.greater: ("__gt__", "__lt__"),
     np.greater_equal: ("__ge__", "__le__"),
 }
-# No gradient flows to what these give, so they can lose none.
+# These NumPy functions have no gradient, so they may read a tensor that carries one.
 _INSPECTIONS = frozenset({
     np.shape, np.ndim, np.size, np.empty_like, np.zeros_like, np.ones_like,
     np.isnan, np.isinf, np.isfinite, np.signbit, np.isclose, np.allclose, np.array_equal, np.any, np.all,
@@ -105,7 +105,7 @@ class Tensor(_core.Dense):
 
     def tolist(self) -> Any:
         """Return the elements as nested lists of Python numbers, or as one number if the tensor is 0-d."""
-        # A copy, because NumPy would crash on a mapped file that shrinks while it reads.
+        # This reads a copy, because NumPy would crash on a mapped file that shrinks while it reads.
         return np.ndarray(self.shape, self.dtype.dtype, _core.to_bytes(self)).tolist()
 
     def item(self) -> Any:
@@ -176,7 +176,7 @@ class Tensor(_core.Dense):
 
     def __array_function__(self, function: Any, types: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if function in _INSPECTIONS:
-            # A ufunc's `out` is always a keyword here, and no other function of these has it among its first two.
+            # The first two arguments can be read-only, because none of these functions gets `out` there.
             args = (*(value._values() if isinstance(value, Tensor) else value for value in args[:2]), *args[2:])
         return function(*map(_as_numpy, args), **{name: _as_numpy(value) for name, value in kwargs.items()})
 

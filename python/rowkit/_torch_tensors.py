@@ -1,4 +1,4 @@
-"""PyTorch's tensors as arguments. A program that has one has imported PyTorch, so this module need not."""
+"""PyTorch's tensors as arguments. This module never imports PyTorch, which a program with one has loaded."""
 
 import sys
 import weakref
@@ -47,14 +47,14 @@ def borrow(tensor: Any, *, is_kept: bool = False, is_written: bool = False) -> "
 
 
 def forbid_resizing(obj: Any) -> None:
-    """Before a tensor's memory is shared for long, do as its ``numpy()`` does if this PyTorch allows no lease."""
+    """On a PyTorch too old for ``_Lease``, fix a storage's size for good, as its ``numpy()`` does."""
     if is_tensor(obj) and obj.is_cpu and not hasattr(storage := obj.untyped_storage(), "_swap_data_ptr_"):
         torch = sys.modules["torch"]
         torch.empty(0, dtype=torch.uint8, device="cpu").set_(storage).numpy()
 
 
 def _check(torch: Any, tensor: Any) -> None:
-    """Refuse a tensor that is more than the elements in its storage."""
+    """Refuse a tensor that has a gradient, a sparse layout or a subclass's behaviour, which sharing would lose."""
     has_tangent = torch.autograd.forward_ad.unpack_dual(tensor).tangent is not None
     if has_tangent or (tensor.requires_grad and torch.is_grad_enabled()):
         raise BufferError(

@@ -73,7 +73,7 @@ class Checker:
 
 
 def _mismatch(what: str) -> ValueError:
-    """Nothing tells damage from an edit by a program that kept the metadata, so the error names both."""
+    """Return an error that names both damage and an edit that kept the metadata, since the two look the same."""
     return ValueError(
         f"the checksum of {what} does not match: the file is damaged, or another program changed it and kept the "
         f"metadata {KEY!r}. If the change was meant, read it with the safetensors library and save it again, with "

@@ -54,7 +54,7 @@ class Conversion:
     def write(
         self, target: PathLike, tables: Sequence[str], bits: int, advance: Callable[[int], object]
     ) -> dict[str, float]:
-        """Copy all with ``tables`` quantised, and return the largest error in each. ``advance`` gets the bytes read."""
+        """Write a copy with ``tables`` quantised, and return each one's largest error. ``advance`` counts bytes."""
         errors = dict.fromkeys(tables, 0.0)
 
         def pieces(reader: Reader, name: str) -> Iterator[memoryview]:
@@ -104,7 +104,7 @@ def _quantized_pieces(reader: Reader, name: str, bits: int) -> Iterator[tuple[me
 
 
 def _first_refused(rows: np.ndarray[Any, Any], bits: int) -> int:
-    """Search by halves. The op's own message counts rows from the start of the piece, not of the table."""
+    """Find the row by bisection, because the op's error counts rows from the start of the piece, not of the table."""
     low, high = 0, len(rows)
     while high - low > 1:
         middle = (low + high) // 2

@@ -14,7 +14,7 @@ LENGTH_BYTES = 8
 # The safetensors library refuses a longer header.
 MAX_HEADER_BYTES = 100_000_000
 ALIGNMENT = 64
-# What is held at once of a tensor that has to pass through another buffer.
+# A tensor that has to pass through a buffer does so this many bytes at a time.
 CHUNK_BYTES = 4 << 20
 
 METADATA_KEY = "__metadata__"
@@ -45,7 +45,7 @@ class Quantization(NamedTuple):
 
     @property
     def row_bytes(self) -> int:
-        """The codes, and a float32 scale and bias."""
+        """The bytes in a packed row: its codes, and a float32 scale and bias."""
         return (self.width * self.bits + 7) // 8 + 8
 
 
@@ -61,7 +61,7 @@ class Entry(NamedTuple):
 
     @property
     def itemsize(self) -> int:
-        """Also for dtypes that rowkit lacks; 1 for those below a byte, and for an empty tensor."""
+        """The bytes in an element, even of a dtype that rowkit lacks. It is 1 below a byte, or with no elements."""
         return max(self.nbytes // max(math.prod(self.shape), 1), 1)
 
 

@@ -114,7 +114,7 @@ class Reader:
         self._check_unchanged()
 
     def _check_unchanged(self) -> None:
-        """Without this, a file that has no checksums could load as a mixture of its old and new contents."""
+        """Refuse a file that has changed. One without checksums could load as a mixture of old and new contents."""
         status = os.fstat(self._descriptor)
         if (status.st_size, status.st_mtime_ns) != (self.size, self._modified):
             raise ValueError("overwritten while it was being read")

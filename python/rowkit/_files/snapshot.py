@@ -1,4 +1,4 @@
-"""Reading tensors for a save, and proving afterwards that what was read is one moment of them all."""
+"""Reads tensors for a save, and checks afterwards that none of them changed meanwhile."""
 
 import contextlib
 import sys

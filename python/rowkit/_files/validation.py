@@ -1,4 +1,4 @@
-"""Whether a file is whole. The safetensors library decides; the rest finds better words than its own for the cause."""
+"""Checks that a file is whole. The safetensors library decides, and this module gives clearer errors than it does."""
 
 import math
 import os
@@ -8,7 +8,7 @@ from .._atomic import PathLike
 from . import header
 from .header import DTYPES, LENGTH_BYTES, MAX_HEADER_BYTES
 
-# The length of a refused header may be a lie, so a long one is not read just to explain the refusal.
+# A refused header's length may be wrong, so a long one is not read just to explain the refusal.
 _MAX_EXPLAINED_BYTES = 4 << 20
 
 _SIGNATURES = {
@@ -33,7 +33,7 @@ def is_other_format(path: PathLike, suffix: str) -> bool:
 
 def read_header(descriptor: int, path: str) -> bytes:
     """Return the JSON header of a valid file, or raise a ValueError with the cause."""
-    import safetensors  # Here, to keep it out of the time that importing rowkit takes.
+    import safetensors  # Imported late, so that importing rowkit stays quick.
 
     size, first = os.fstat(descriptor).st_size, os.pread(descriptor, 32, 0)
     if size < LENGTH_BYTES:

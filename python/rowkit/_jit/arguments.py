@@ -28,9 +28,9 @@ class Arguments:
         self.key, self.inputs = key, inputs
         self.were_changed = False
         self._args, self._kwargs = args, kwargs
-        # Each list and dict, what the function is given for it, and the contents that that starts with.
+        # For each list and dict: the original, the one that the function gets, and that one's contents before the call.
         self._containers: list[tuple[Any, Any, list[Any]]] = []
-        # By the id of what the function is given in its place.
+        # Maps the id of each replacement to that replacement and its original.
         self._originals: dict[int, tuple[object, object]] = {}
 
     def constants(self) -> tuple[dict[int, object], list[object]]:
@@ -58,7 +58,7 @@ class Arguments:
     def call(self, fn: Callable[..., _T], stand_ins: tuple[Leaf, ...] | None = None) -> _T:
         """Call ``fn`` with a graph's stand-ins in place of the inputs, and pass on its changes to lists and dicts.
 
-        Without them only lists of numbers are replaced, which keep the operators that they have in a recording.
+        Without stand-ins, only lists of numbers are replaced, so that they have the same operators as in a recording.
         """
         tensors, replaces_all = iter(stand_ins or self.inputs), stand_ins is not None
         args = self._replace(self.key[0], self._args, tensors, replaces_all)

@@ -68,7 +68,7 @@ class Reads:
     comparisons: list[Comparison] = dataclasses.field(default_factory=list)
     attributes: set[str] = dataclasses.field(default_factory=set)
     assigned: set[str] = dataclasses.field(default_factory=set)
-    # Something that a replay could not follow, and its line.
+    # The reason for the first graph break, and its line.
     graph_break: tuple[str, int] | None = None
 
 
@@ -147,7 +147,7 @@ class _Interpreter:
         return self._reads
 
     def _include(self, code: types.CodeType) -> None:
-        """Add what nested code reads. Its own variables hold only values that have been used to get them there."""
+        """Add what nested code reads. Its own variables are left out, since what was passed to them counts as used."""
 
         def visible(value: Path | Result | None) -> Path | Result | None:
             path = value.source if isinstance(value, Result) else value

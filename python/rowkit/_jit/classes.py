@@ -27,7 +27,7 @@ _TRANSPARENT_BASES = {
     collections.OrderedDict, collections.defaultdict,
 }  # fmt: skip
 
-# Python calls other special methods without the code naming them. These, it calls for none of an object's operations.
+# Python calls most special methods without the code naming them. It calls none of these to compute on an object.
 _UNUSED_SPECIAL_METHODS = {
     "__annotate__", "__annotate_func__", "__class_getitem__", "__del__", "__format__", "__getstate__", "__init__",
     "__init_subclass__", "__new__", "__post_init__", "__reduce__", "__reduce_ex__", "__replace__", "__repr__",
@@ -88,7 +88,7 @@ def may_be_read(name: str, entry: object, receiver: object, named: Set[str]) -> 
 def _reads_every_setting(method: object, receiver: object) -> bool:
     """Tell whether a method is one that argparse or ``dataclass`` gave to an unhashable object.
 
-    Settings are kept in those, and to search the method would make a function depend on all of them.
+    Such objects hold settings, and searching the method would make a function depend on every one of them.
     """
     if not isinstance(method, types.FunctionType) or isinstance(receiver, type) or type(receiver).__hash__ is not None:
         return False

@@ -18,7 +18,7 @@ from .state import Wrapper
 _T = TypeVar("_T")
 
 _MAX_GRAPHS = 32
-# Those of them that may differ only in the Python state that they were recorded under.
+# At most this many graphs may differ only in the Python state that they were recorded under.
 _MAX_STATES = 8
 
 # A recording costs as much as several eager calls. After _FREE_RECORDINGS in a row have served fewer calls than
@@ -37,7 +37,7 @@ class Compiled(Wrapper, Generic[_T]):
         functools.update_wrapper(self, fn, updated=())
         self._traces = 0
         self._has_warned = False
-        # The newest first. Each tuple is replaced whole, so that a call can read the cache without the lock.
+        # Each tuple has the newest recording first. It is replaced whole, so that a call can read it without the lock.
         self._cache: dict[Layout, tuple[Recording, ...]] = {}
 
     @property

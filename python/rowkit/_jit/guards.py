@@ -43,7 +43,7 @@ class Guards:
 
     def __init__(self) -> None:
         self.graph_break = ""
-        # Parallel lists, so that `hold` runs no Python for each place.
+        # These are parallel lists, so that `hold` can check them with `map` and no Python loop.
         self._readers: list[Callable[[], object]] = []
         self._objects: list[object] = []
         self._labels: list[str] = []
@@ -115,10 +115,10 @@ def guarded(entries: dict[str, _T], key: str) -> _T:
 
 
 def break_graph(reason: str) -> None:
-    """Make a function that is being recorded run op by op, "because" of ``reason``."""
+    """Make a function that is being recorded run op by op. ``explain()`` puts ``reason`` after "because"."""
     if this_thread.guards is not None:
         this_thread.guards.graph_break = this_thread.guards.graph_break or reason
 
 
-# Counts the times that a Tensor has been given other memory, while the graphs that captured it kept the old.
+# Counts the calls of `extend.move`. Every graph guards it, because one that captured a moved Tensor has its old memory.
 moves = {"count": 0}

@@ -1,6 +1,6 @@
 """Takes a compiled function's arguments and results apart into tensors and a layout, and puts results together again.
 
-A layout is a tuple that starts with one of the tags below. That of the arguments is a key of the cache.
+A layout is a tuple that starts with one of the tags below. The arguments' layout is the key of the cache.
 """
 
 import dataclasses
@@ -53,7 +53,7 @@ def exact(constant: Any) -> object:
     if kind is frozenset or is_sequence(constant):
         return kind, (frozenset if kind is frozenset else tuple)(map(exact, constant))
     if type(kind.__eq__) is types.FunctionType and not callable(constant):
-        # An equal object gets this one's graph and guards, so it must hold the same.
+        # An equal object would reuse this one's graph and guards, so its attributes must be the same too.
         return kind, constant, tuple(map(_exact_attribute, _attribute_values(constant)))
     return kind, constant
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from .. import _core
 
-# Their functions' results follow from their arguments, and they change nothing but those.
+# The functions of these modules depend only on their arguments, and change nothing else.
 _PURE_MODULES = (
     "_abc", "_bisect", "_collections", "_functools", "_heapq", "_operator", "_typing", "abc", "bisect", "builtins",
     "cmath", "collections", "copy", "dataclasses", "enum", "functools", "heapq", "itertools", "math", "ml_dtypes",

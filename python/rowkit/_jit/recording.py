@@ -9,13 +9,14 @@ from typing import Any, TypeVar
 import numpy as np
 
 from .. import _core
+from .._columns import Array
 from . import layouts
 from .arguments import Arguments
 from .bytecode import ANY_ATTRIBUTE
 from .guards import Guards, is_plain, is_same, this_thread
 from .layouts import Layout, Leaf
 from .stand_ins import originals_in
-from .state import Array, State, find_state
+from .state import State, find_state
 
 _T = TypeVar("_T")
 
@@ -48,8 +49,9 @@ class Recording:
         self.key = key
         self.last_used = next(clock)
         self.uses = 0
-        # How many recordings in a row were outdated almost at once before this one, and the calls since this one was.
+        # How many recordings in a row before this one were outdated almost at once.
         self.quick_successions = quick_successions
+        # How many calls in a row have found this one outdated.
         self.misses = 0
         self.graph: _core.Graph | None = None
         self.result: Layout | None = None
@@ -128,7 +130,7 @@ class Recording:
         return self._guards.hold()
 
     def may_serve_again(self) -> bool:
-        """Tell whether only numbers and flags have changed. If not, it may be all that keeps an old table alive."""
+        """Tell whether only numbers and flags have changed. If not, its guards may keep an old table alive."""
         return not self._changes_state and all(map(is_plain, self._guards.changes().values()))
 
     def note_unsteady(self, inputs: tuple[Leaf, ...]) -> None:

@@ -76,7 +76,7 @@ def _original_attribute(name: str) -> property:
 
 
 class StandIn(_core.Dense):
-    """An operand that reads, prints and copies as ``_source`` does. Like that, it is no instance of Tensor."""
+    """An operand that reads, prints and copies as ``_source`` does, and is not an instance of Tensor."""
 
     __slots__ = ("__weakref__", "_source")
     _source: Any
@@ -127,7 +127,7 @@ class StandIn(_core.Dense):
 
 
 class ForeignStandIn(StandIn):
-    """For another library's tensor or column. All but its shape is the original's to compute."""
+    """Stands in for another library's tensor or column. Everything but its shape is computed on the original."""
 
     __slots__ = ()
 
@@ -169,7 +169,7 @@ for _name in ("__dlpack__", "__dlpack_device__", "device", "dtype", "size"):
 
 
 class NumpyStandIn(ForeignStandIn):
-    """For a NumPy array or scalar. Arithmetic, comparisons, slices, reshapes and casts are ops, in NumPy's dtypes."""
+    """Stands in for a NumPy array or scalar. Operators, slices, reshapes and casts are ops, in NumPy's dtypes."""
 
     __slots__ = ("is_scalar",)
     is_scalar: bool
@@ -320,7 +320,7 @@ def _list_change(name: str) -> Callable[..., Any]:
 
 
 class ListStandIn(StandIn):
-    """For a list of numbers. It meets dtypes as the list would, and has the operators that a list lacks from Tensor."""
+    """Stands in for a list of numbers. It is converted as the list would be, and adds the operators of a Tensor."""
 
     __slots__ = ()
     __hash__ = None  # type: ignore[assignment]

@@ -21,6 +21,7 @@ from typing import Any
 import numpy as np
 
 from .. import _core
+from .._columns import Array
 from .._gradients import vjp
 from . import libraries
 from .bytecode import ANY_ATTRIBUTE, Comparison, Item, Path, Result, Use, reads_of
@@ -32,14 +33,12 @@ _MAX_ITEMS = 4096
 _MAX_GUARDS = 100_000
 _MAX_COMPARED_BYTES = 256 << 10
 
-# What a library's code does with these, it does to its own objects.
-_NOT_OF_THE_PROGRAM = {ANY_ATTRIBUTE, "__contains__", "__eq__", "__init__"}
+# A library's code uses these attributes only on its own objects, not on the program's.
+_LIBRARY_ATTRIBUTES = {ANY_ATTRIBUTE, "__contains__", "__eq__", "__init__"}
 _ARRAY_LAYOUT = {"dtype", "itemsize", "nbytes", "ndim", "shape", "size"}
 
 # What a path gives when only running code could tell.
 _UNKNOWN = object()
-
-Array = np.ndarray[Any, np.dtype[Any]]
 
 
 class Wrapper:
@@ -119,7 +118,7 @@ class _Search:
         for tensor in tensors:
             self._escape(type(tensor), "the class of an argument")
             if attributes := own_attributes(tensor):
-                # Other tensors take its place, so its attributes are the recording's to compare.
+                # Later calls pass other tensors, so the recording compares these attributes and no guard does.
                 self._namespaces.append(_Namespace(dict(attributes), "an argument"))
         while self._pending:
             while self._pending:
@@ -261,7 +260,7 @@ class _Search:
             self._namespaces.append(_Namespace(vars(base), label, receiver))
 
     def _follow_attributes(self, namespace: _Namespace) -> None:
-        """Let those entries escape that the code found so far may read."""
+        """Mark as escaped each entry that the code found so far may read."""
         entries, named = namespace.entries, self.state.attributes
         for name in entries.keys() - namespace.followed:
             if not may_be_read(name, entries.get(name), namespace.receiver, named):
@@ -314,7 +313,7 @@ class _Search:
         if is_pure and not (positional or function.__closure__):
             return
         reads, outer_place = reads_of(code), self._place
-        self.state.attributes |= reads.attributes - _NOT_OF_THE_PROGRAM if is_pure else reads.attributes
+        self.state.attributes |= reads.attributes - _LIBRARY_ATTRIBUTES if is_pure else reads.attributes
         parameters = {}
         for place, value in positional.items():
             name = code.co_varnames[place] if place < code.co_argcount else None

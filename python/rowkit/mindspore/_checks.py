@@ -1,4 +1,4 @@
-"""Checks of arguments. Sizes are left to rowkit, because reading one would tie a graph to it."""
+"""Checks of arguments. rowkit checks the sizes, because a graph that reads a size replays only for that size."""
 
 import math
 from collections.abc import Callable

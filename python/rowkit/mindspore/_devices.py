@@ -21,7 +21,7 @@ class _Parameters:
 
     def __init__(self) -> None:
         self._common_device: str | None = None
-        # By id, because a set would compare its members with the elementwise ==.
+        # The keys are ids, because a set would compare its members with the elementwise ==.
         self._members: weakref.WeakValueDictionary[int, rk.Tensor] = weakref.WeakValueDictionary()
         self._lock = threading.RLock()
         # The thread that held the lock may not exist in a forked child.

@@ -1,4 +1,4 @@
-"""Runs functions through ``rowkit.jit``, with MindSpore's idea of what is an input."""
+"""Runs functions through ``rowkit.jit``, with MindSpore's rules for which arguments are inputs."""
 
 from collections.abc import Callable
 from typing import Any

@@ -190,7 +190,7 @@ class Tensor(rk.Tensor, OperatorMethods):
         values = wrap(rk.Tensor, rk.Tensor.copy(self)) if keeps_gradient else self.numpy()
         return type(self), (values,), {name: value for name, value in vars(self).items() if name != "_origin"}
 
-    # A copy is made through __reduce__, so that it lands on the target and a Parameter follows that.
+    # This sends copies through __reduce__, so that they land on the target and a Parameter's copy is registered.
     __copy__ = __deepcopy__ = None  # type: ignore[assignment]
 
     if not TYPE_CHECKING:
@@ -222,7 +222,7 @@ class Placeholder(Tensor):
 
 
 def with_origin(tensor: rk.Tensor) -> list[rk.Tensor]:
-    """Return what a write to a tensor must reach. The tensor is last, since the values written may be a view of it."""
+    """Return the tensors that a write must reach. This one is last, since the values written may be a view of it."""
     origin = getattr(tensor, "_origin", None)
     return [tensor] if origin is None else [origin(), tensor]
 

@@ -1,4 +1,4 @@
-"""What callers pass, as the tensors that the registered ops take."""
+"""Converts what callers pass to the tensors that the registered ops take."""
 
 from typing import Any
 
@@ -41,7 +41,7 @@ def data(given: Any) -> Tensor:
 
 
 def ids(given: Any, beside: Tensor | None = None) -> Tensor:
-    """Ids or offsets. Those on the host follow the data to its device."""
+    """Convert ids or offsets. If they are on the host, move them to the device of `beside`."""
     if not isinstance(given, Tensor):
         given = _convert(given, device="cpu")
         given = given if given.numel() else given.long()
@@ -49,7 +49,7 @@ def ids(given: Any, beside: Tensor | None = None) -> Tensor:
 
 
 def values(given: Any, like: Tensor, dtype: torch.dtype | None = None) -> Tensor:
-    """Lists and numbers take `dtype`, by default like's. So does a tensor whose dtype autocast may have chosen."""
+    """Convert a list, a number or a result of autocast to `dtype`, which defaults to that of `like`."""
     dtype = dtype or like.dtype
     if isinstance(given, int | float | list | tuple):
         if not dtype.is_floating_point and (found := _convert(given)).is_floating_point() and found.numel():
@@ -63,7 +63,7 @@ def values(given: Any, like: Tensor, dtype: torch.dtype | None = None) -> Tensor
 
 
 def weights(given: Any, table: Tensor, result: torch.dtype | None = None) -> Tensor:
-    """A bag's weights. Any that are converted take the type in which the bag is summed, which is never a 16-bit one."""
+    """Convert a bag's weights as `values` does, to the dtype in which the bag is summed, which never has 16 bits."""
     terms = table.dtype if table.is_floating_point() or result is None else result
     return values(given, table, torch.float32 if terms in _HALVES else terms)
 

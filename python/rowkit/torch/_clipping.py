@@ -14,7 +14,7 @@ _EPSILON = 1e-6
 
 
 def _elements(param: Tensor) -> Tensor:
-    """A gradient's own values. A sparse one is coalesced first, so that a row listed twice counts as its sum."""
+    """Return a gradient's values. A sparse one is coalesced first, so that a row listed twice counts as its sum."""
     grad = param.grad
     if not grad.is_sparse:
         # A sharded weight's gradient refuses to give its norm, and a view of it does not.
@@ -28,7 +28,7 @@ def _elements(param: Tensor) -> Tensor:
 
 
 def _norm(tensors: Iterable[Tensor], norm_type: float, device: torch.device) -> Tensor:
-    """In float64, so that gradients large enough to need clipping do not overflow."""
+    """Return the joint norm in float64, so that gradients large enough to need clipping do not overflow."""
     norms = [
         torch.linalg.vector_norm(tensor, norm_type, dtype=torch.promote_types(tensor.dtype, torch.float64)).to(device)
         for tensor in tensors
@@ -40,7 +40,7 @@ def _norm(tensors: Iterable[Tensor], norm_type: float, device: torch.device) -> 
 
 
 def _of_every_rank(norm: Tensor, group: Any) -> Tensor:
-    """Each rank adds its norm in a place of its own, which serves any norm type and keeps a NaN."""
+    """Return every rank's norm. Gathering them, unlike summing, works for any norm type and keeps a NaN."""
     norms = norm.new_zeros(dist.get_world_size(group))
     norms[dist.get_rank(group)] = norm
     dist.all_reduce(norms, group=group)

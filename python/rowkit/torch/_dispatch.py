@@ -1,7 +1,7 @@
 """How a call reaches its kernel.
 
 Every op is registered with `torch.library`, which is what compilers and dispatch modes see. That route costs more than
-a small lookup does, so plain eager calls go round it, with the same kernel and gradient.
+a small lookup does, so plain eager calls bypass it, with the same kernel and gradient.
 """
 
 import functools
@@ -24,7 +24,7 @@ def is_transformed() -> bool:
 
 
 def is_exporting() -> bool:
-    """Whether `torch.export` is at work. PyTorch 2.11 says so under `torch.compile` too, but its flag is right."""
+    """Whether `torch.export` is at work. On PyTorch 2.11 only the private flag is false under `torch.compile`."""
     return bool(torch.compiler.is_exporting() and getattr(torch.compiler, "_is_exporting_flag", True))
 
 
@@ -107,7 +107,7 @@ def stand_in(shape: Any, like: torch.Tensor) -> torch.Tensor:
 
 
 def empty_gradient(shape: Any, like: torch.Tensor, dtype: torch.dtype, sparse: bool) -> torch.Tensor:
-    """What a fake kernel gives for a gradient."""
+    """Return a fake kernel's result for a gradient."""
     if not sparse:
         return like.new_empty(shape, dtype=dtype)
     indices, values = like.new_empty((1, 0), dtype=torch.int64), like.new_empty((0, *shape[1:]), dtype=dtype)
@@ -115,13 +115,13 @@ def empty_gradient(shape: Any, like: torch.Tensor, dtype: torch.dtype, sparse: b
 
 
 def unshared(tensor: torch.Tensor | None) -> torch.Tensor | None:
-    """An input to save: itself, or a copy if NumPy may share its memory, since autograd would not see a write there."""
+    """Return an input to save. It is copied if NumPy may share its memory, where autograd would not see a write."""
     if tensor is None or type(tensor) not in PLAIN_TYPES or tensor.requires_grad:
         return tensor
     return tensor if tensor.untyped_storage().resizable() else tensor.clone()
 
 
 def keep_ids_and_shape(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
-    """The `save` of an op on `(x, ids, *options)` whose gradient does not need the values of `x`."""
+    """Serve as `save` for an op on `(x, ids, *options)` whose gradient does not need the values of `x`."""
     ctx.save_for_backward(unshared(inputs[1]))
     ctx.shape, ctx.options = inputs[0].shape, inputs[2:]

@@ -1,6 +1,6 @@
 """The registered gather, scatters, segment reduction and one-hot. Each has its kernel, its fake and its gradient.
 
-No tape of rowkit's outlasts a kernel, so a backward op that has no formula of one op records the forward op again.
+No tape of rowkit's outlasts a kernel. So where a gradient is not a single op, its kernel runs the forward op again.
 A minimum or maximum that will be differentiated also gives masks of its winners, which are all that its gradient needs.
 """
 
@@ -28,7 +28,7 @@ def _axis(name: str, axis: int, ndim: int) -> int:
 
 
 def _with_winners(function: Callable[..., rk.Tensor], *inputs: rk.Tensor) -> tuple[Tensor, ...]:
-    """The minima or maxima that `function` takes of some tensors, and for each of those a mask of where it won."""
+    """Return the minima or maxima that `function` gives, and for each input a mask of the elements that gave them."""
     result, pullback = rk.vjp(lambda: function(*inputs), inputs)
     return to_torch(result), *(to_torch(share != 0) for share in pullback(rk.ones_like(result)))
 
@@ -126,7 +126,7 @@ def scatter(x: Tensor, ids: Tensor, y: Tensor, axis: int, reduce: str, bounds: s
 
 
 def _apart(x: Tensor, y: Tensor) -> tuple[rk.Tensor, rk.Tensor]:
-    """Both as rowkit's tensors, with `y` copied if the two may overlap, since a tape must tell them apart."""
+    """Return both as rowkit's tensors. `y` is copied if it may alias `x`, since a tape must tell them apart."""
     a, b = x.untyped_storage(), y.untyped_storage()
     may_overlap = -b.nbytes() < b.data_ptr() - a.data_ptr() < a.nbytes()
     return to_rowkit(x), to_rowkit(y).copy() if may_overlap else to_rowkit(y)
@@ -280,7 +280,7 @@ call_one_hot = define(one_hot, _fake_one_hot, backward=lambda ctx, dout: (None,)
 
 
 def checked_ids(ids: Tensor, num_rows: int) -> Tensor:
-    """The ids as a flat int64 copy, if all are rows. PyTorch's own kernels may then be given them."""
+    """Check that the ids are in range, and return a flat int64 copy that is safe for PyTorch's own kernels."""
     with on_stream(ids.device):
         rk.embedding_lookup(to_rowkit(ids.new_empty((num_rows, 0))), to_rowkit(ids))
     return ids.flatten().to(torch.int64, copy=True, memory_format=torch.contiguous_format)

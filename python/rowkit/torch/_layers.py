@@ -17,7 +17,7 @@ _HAS_CUDA = torch.version.cuda is not None
 
 
 def _is_for_rowkit(weight: Tensor, input: Tensor) -> bool:
-    """False where only PyTorch's own op will do: to export or transform it, or on tensors that rowkit cannot read."""
+    """Whether rowkit runs the call. PyTorch does under export or a transform, or if rowkit cannot read a tensor."""
     if type(weight) not in PLAIN_TYPES or type(input) not in PLAIN_TYPES or input.is_nested:
         return False
     if weight.dtype not in _DTYPES or weight.dim() != 2 or is_exporting() or is_transformed():
@@ -28,7 +28,7 @@ def _is_for_rowkit(weight: Tensor, input: Tensor) -> bool:
 
 
 def _padding_id(padding_idx: int | None, weight: Tensor) -> int | None:
-    """The constructors count a negative index from the end, but the attribute may be set later."""
+    """Count a negative index from the end. The constructors do that too, but the attribute may be set later."""
     return padding_idx + weight.shape[0] if padding_idx is not None and padding_idx < 0 else padding_idx
 
 

@@ -11,20 +11,18 @@ __all__ = ["jit", "ms_function"]
 _P = ParamSpec("_P")
 _T = TypeVar("_T")
 
-_COMPILER_OPTIONS = frozenset(
-    {
-        "backend",
-        "capture_mode",
-        "compile_once",
-        "dynamic",
-        "fullgraph",
-        "hash_args",
-        "input_signature",
-        "jit_config",
-        "jit_level",
-        "mode",
-    }
-)
+_COMPILER_OPTIONS = {
+    "backend",
+    "capture_mode",
+    "compile_once",
+    "dynamic",
+    "fullgraph",
+    "hash_args",
+    "input_signature",
+    "jit_config",
+    "jit_level",
+    "mode",
+}
 
 
 @overload

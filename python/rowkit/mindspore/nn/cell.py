@@ -31,7 +31,7 @@ class Cell:
     requires_grad = False
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
-        # Made here because copying and unpickling look attributes up without calling __init__.
+        # These are made here because copying and unpickling look attributes up without calling __init__.
         cell = super().__new__(cls)
         vars(cell).update(_cell_members={}, _cell_tuple_paths={}, _cell_graphs=Graphs(), _cell_training=False)
         return cell

@@ -54,8 +54,8 @@ _SCHEMA: dict[str, list[tuple[int, str, str, str, str | None]]] = {
 }
 
 _RECORD_MARK = b"\x0a"  # Field 1, with a length.
-_LENGTH_BYTES = 5  # Of the longest varint that a record's length needs.
-_RECORD_LIMIT = 1 << 31  # protobuf's.
+_LENGTH_BYTES = 5  # A record's length is a varint of at most this many bytes.
+_RECORD_LIMIT = 1 << 31  # protobuf cannot parse a longer message.
 _CRC_MARK, _CRC_BYTES = b"crc_num", 10
 _MOST_DIMS = 8  # rowkit's limit. Checking it first keeps the product of a damaged shape quick.
 _QUOTED_CHARACTERS = 200
@@ -113,7 +113,7 @@ def write(file: IO[bytes], entries: Mapping[str, Entry], with_crc: bool, announc
 
 
 def _recut(pieces: Iterator[memoryview]) -> Iterator[bytes]:
-    """Yield the same bytes in records' contents of ``_PIECE_BYTES``, and the rest. No bytes still make one."""
+    """Yield the same bytes in pieces of ``_PIECE_BYTES``. The last is shorter, and is empty for an empty tensor."""
     held = b""
     for piece in pieces:
         held += piece
@@ -241,7 +241,7 @@ def _contents(first: _Piece, others: Iterator[_Piece]) -> Iterator[bytes]:
 
 
 def _record_bytes(head: bytes) -> int:
-    """Return a record's size from its first bytes. A length with no end gives more than there can be."""
+    """Return a record's size from its first bytes. A length that does not end gives a size above the limit."""
     length = 0
     for place, byte in enumerate(head[1 : 1 + _LENGTH_BYTES]):
         length |= (byte & 0x7F) << 7 * place

@@ -23,7 +23,7 @@ _Prefixes = str | Sequence[str] | None
 _Choice = Callable[[str], bool] | None
 
 _SUFFIX = ".ckpt"
-# Ends the name of the string that holds an optimizer's options, which begins with that of its global_step.
+# An optimizer's options are saved as a string, under the name of its global_step with this suffix.
 _OPTIONS_SUFFIX = ".rowkit_options"
 _CONVERTIBLE = (_dtypes.FLOATS, (rk.int8, rk.int16, rk.int32, rk.int64))
 

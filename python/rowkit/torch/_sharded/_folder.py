@@ -138,7 +138,7 @@ def _to_stored(tensor: torch.Tensor) -> rk.Tensor:
 
 @contextlib.contextmanager
 def _locked(folder: Path) -> Iterator[None]:
-    """Keeps out a second save, which would remove this one's files as left over."""
+    """Keeps out a second save, which would take this one's files for leftovers and remove them."""
     descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
     try:
         try:

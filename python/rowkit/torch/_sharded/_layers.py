@@ -18,7 +18,7 @@ from ._table import ShardedTable
 
 @contextlib.contextmanager
 def _checking(layer: ShardedTable) -> Iterator[rk.Tensor]:
-    """A block whose error is raised on every rank. It gets a table with all the layer's rows and no columns.
+    """Raise the block's error on every rank. The block gets a table with all the layer's rows and no columns.
 
     An op on that table costs no memory, and raises just what it would on the real one.
     """

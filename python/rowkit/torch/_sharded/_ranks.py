@@ -26,7 +26,7 @@ _SHARED_ERRORS = (
 
 
 def digest(*numbers: int) -> int:
-    """63 bits that are the same in every process."""
+    """Return a 63-bit hash of the numbers, which is the same in every process."""
     return int.from_bytes(hashlib.blake2b(repr(numbers).encode(), digest_size=8).digest(), "little") >> 1
 
 
@@ -100,7 +100,7 @@ class Ranks:
 
     @contextlib.contextmanager
     def together(self) -> Iterator[None]:
-        """A block, free of collectives, that every rank finishes before any goes on, and that fails on all or none."""
+        """Wait for every rank to finish the block, and fail on all or none. The block must call no collective."""
         try:
             yield
         except Exception as error:

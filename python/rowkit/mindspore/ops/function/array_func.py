@@ -1,6 +1,7 @@
 """The functions that MindSpore files under arrays: those that take an index, and those that rearrange."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Protocol
 
 import rowkit as rk
 from rowkit.extend import wrap
@@ -72,34 +73,24 @@ def gather_nd(input_x: Tensor, indices: Tensor) -> Tensor:
     return P.GatherNd()(input_x, indices)
 
 
-def scatter_update(input_x: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
-    """Change rows of ``input_x`` in place, and return a snapshot of it; see ``ScatterUpdate``."""
-    return P.ScatterUpdate()(input_x, indices, updates)
+class _Scatter(Protocol):
+    def __call__(self, input_x: Tensor, indices: Tensor, updates: Tensor) -> Tensor: ...
 
 
-def scatter_add(input_x: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
-    """Change rows of ``input_x`` in place, and return a snapshot of it; see ``ScatterAdd``."""
-    return P.ScatterAdd()(input_x, indices, updates)
+def _scatter(name: str, primitive: Callable[[], _Scatter]) -> _Scatter:
+    def function(input_x: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
+        return primitive()(input_x, indices, updates)
+
+    function.__name__, function.__qualname__, function.__doc__ = name, name, primitive.__doc__
+    return function
 
 
-def scatter_mul(input_x: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
-    """Change rows of ``input_x`` in place, and return a snapshot of it; see ``ScatterMul``."""
-    return P.ScatterMul()(input_x, indices, updates)
-
-
-def scatter_div(input_x: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
-    """Change rows of ``input_x`` in place, and return a snapshot of it; see ``ScatterDiv``."""
-    return P.ScatterDiv()(input_x, indices, updates)
-
-
-def scatter_min(input_x: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
-    """Change rows of ``input_x`` in place, and return a snapshot of it; see ``ScatterMin``."""
-    return P.ScatterMin()(input_x, indices, updates)
-
-
-def scatter_max(input_x: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
-    """Change rows of ``input_x`` in place, and return a snapshot of it; see ``ScatterMax``."""
-    return P.ScatterMax()(input_x, indices, updates)
+scatter_update = _scatter("scatter_update", P.ScatterUpdate)
+scatter_add = _scatter("scatter_add", P.ScatterAdd)
+scatter_mul = _scatter("scatter_mul", P.ScatterMul)
+scatter_div = _scatter("scatter_div", P.ScatterDiv)
+scatter_min = _scatter("scatter_min", P.ScatterMin)
+scatter_max = _scatter("scatter_max", P.ScatterMax)
 
 
 def unsorted_segment_sum(input_x: Tensor, segment_ids: Tensor, num_segments: int | Tensor) -> Tensor:

@@ -1,4 +1,4 @@
-"""Primitives. The private modules define them, a kind to each, and the public ones are MindSpore's paths to them."""
+"""Primitives. Each private module defines one kind, and the public modules are MindSpore's paths to them."""
 
 from . import _inner_ops as _inner_ops
 from .array_ops import *  # noqa: F403

@@ -39,7 +39,7 @@ def _check_divisors(owner: str, divisors: rk.Tensor) -> None:
 def _divide_rows(x: rk.Tensor, indices: rk.Tensor, divisors: rk.Tensor, bounds: _Bounds) -> rk.Tensor:
     """Divide each listed row once, by the product of its divisors: rowkit's scatters do not divide."""
     if bounds == "raise":
-        # So that the error names a position among the caller's indices, not among the distinct ones.
+        # This makes the error name a position among the caller's indices, not among the distinct ones.
         rk.gather(x[(slice(None), *[slice(0)] * (x.ndim - 1))], indices)
     distinct, inverse = rk.unique(indices, return_inverse=True)
     rows = rk.gather(x, distinct, bounds=bounds)
