@@ -5,7 +5,7 @@ import shlex
 from pathlib import Path
 
 import pytest
-from public_api import C_LIST
+from support.public_api import C_LIST
 
 CONSUMER = Path(__file__).with_name("consumer")
 COMPILERS = {"C": ["cc", "-std=c11"], "CXX": ["c++", "-std=c++17"]}

@@ -1,9 +1,9 @@
-"""The manual's blocks that need a compiler run as they are written. tests/python/test_docs.py has the others."""
+"""The manual's blocks that need a compiler run as they are written. tests/python/manual/test_docs.py has the others."""
 
 from pathlib import Path
 
 import pytest
-from manual import BLOCKS
+from support.manual import BLOCKS
 
 DRIVERS = Path(__file__).with_name("drivers")
 

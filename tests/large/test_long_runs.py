@@ -1,9 +1,9 @@
 """The long forms of tests that the usual suite runs briefly."""
 
 import pytest
-from endurance import assert_memory_stays_flat
-from races import assert_stays_in_bounds
 from support import needs_plain_malloc
+from support.endurance import assert_memory_stays_flat
+from support.races import assert_stays_in_bounds
 
 
 @needs_plain_malloc

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from sums import FLOAT32_SUMS, SUMS, first_row
+from support.sums import FLOAT32_SUMS, SUMS, first_row
 
 import rowkit as rk
 

@@ -7,7 +7,7 @@ import zlib
 import numpy as np
 import pytest
 import text_classifier
-from stored import SHARED
+from support.stored import SHARED
 
 import rowkit as rk
 

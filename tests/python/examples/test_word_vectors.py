@@ -8,7 +8,7 @@ import corpus
 import numpy as np
 import pytest
 import word_vectors
-from stored import SAMPLES, flip
+from support.stored import SAMPLES, flip
 
 import rowkit as rk
 from rowkit import _cli

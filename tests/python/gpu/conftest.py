@@ -1,7 +1,7 @@
 """These tests run on a GPU, or on the stand-in that ROWKIT_CUDA_LIBRARY names."""
 
 import pytest
-from devices import GPUS
+from support.devices import GPUS
 
 
 @pytest.fixture(autouse=True, scope="session")

@@ -2,12 +2,11 @@
 
 import re
 
-import arrays
 import numpy as np
 import pytest
-from cases import CASES
-from devices import GPU, IS_STAND_IN, devices_in, mirror, upload
-from support import Compiled, assert_same
+from support import Compiled, arrays, assert_same
+from support.cases import CASES
+from support.devices import GPU, IS_STAND_IN, devices_in, mirror, upload
 
 import rowkit as rk
 

@@ -5,10 +5,10 @@ import threading
 
 import numpy as np
 import pytest
-from devices import GPU, control, failing_allocations, needs_stand_in, needs_two
-from optimizers import RECIPES, every_recipe, snapshot
 from support import assert_same, raises, run_script
-from training import Trainer, batch
+from support.devices import GPU, control, failing_allocations, needs_stand_in, needs_two
+from support.optimizers import RECIPES, every_recipe, snapshot
+from support.training import Trainer, batch
 
 import rowkit as rk
 

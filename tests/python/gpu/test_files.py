@@ -2,9 +2,9 @@
 
 import numpy as np
 import pytest
-from arrays import DTYPES, values
-from devices import GPU, upload
 from support import assert_same
+from support.arrays import DTYPES, values
+from support.devices import GPU, upload
 
 import rowkit as rk
 from rowkit._files import writing

@@ -7,8 +7,8 @@ import os
 
 import numpy as np
 import pytest
-from devices import needs_hardware
 from numpy.testing import assert_array_equal
+from support.devices import needs_hardware
 
 import rowkit as rk
 

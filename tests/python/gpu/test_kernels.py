@@ -1,13 +1,12 @@
 """The places where a GPU's kernels change their method, and sizes that outgrow a grid."""
 
-import arrays
 import numpy as np
 import pytest
-from devices import GPU, upload
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from reference import HAS_BFLOAT16
-from support import assert_same
+from support import arrays, assert_same
+from support.devices import GPU, upload
+from support.reference import HAS_BFLOAT16
 
 import rowkit as rk
 

@@ -6,9 +6,9 @@ import warnings
 
 import numpy as np
 import pytest
-from devices import needs_two
 from numpy.testing import assert_array_equal
 from support import run_log
+from support.devices import needs_two
 
 import rowkit as rk
 from rowkit import mindspore as ms

@@ -2,9 +2,9 @@
 
 import numpy as np
 import pytest
-from devices import GPU
-from optimizers import every_recipe
 from support import assert_same, grad
+from support.devices import GPU
+from support.optimizers import every_recipe
 
 import rowkit as rk
 

@@ -1,8 +1,8 @@
 """The tests of quantised tables, on a GPU."""
 
 import pytest
-from devices import GPU
-from test_quantized import *  # noqa: F403
+from ops.index.test_quantized import *  # noqa: F403
+from support.devices import GPU
 
 
 @pytest.fixture

@@ -3,11 +3,10 @@
 import os
 import threading
 
-import capsules
 import numpy as np
 import pytest
-from devices import GPU, View, address_of, control, needs_stand_in
-from support import assert_same, python, raises
+from support import assert_same, capsules, python, raises
+from support.devices import GPU, View, address_of, control, needs_stand_in
 
 import rowkit as rk
 

@@ -2,9 +2,9 @@
 
 import numpy as np
 import pytest
-from devices import mirror
-from layouts import GRADIENTS, IDS, LAYOUTS, READS, WRITES, table_of
 from support import digest, raises
+from support.devices import mirror
+from support.layouts import GRADIENTS, IDS, LAYOUTS, READS, WRITES, table_of
 
 import rowkit as rk
 

@@ -3,11 +3,10 @@
 import copy
 import pickle
 
-import capsules
 import numpy as np
 import pytest
-from devices import GPU, GPUS, address_of, needs_two
-from support import assert_holds, assert_rows, assert_same, grad, raises, run_script
+from support import assert_holds, assert_rows, assert_same, capsules, grad, raises, run_script
+from support.devices import GPU, GPUS, address_of, needs_two
 
 import rowkit as rk
 

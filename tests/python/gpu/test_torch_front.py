@@ -3,7 +3,7 @@
 import copy
 
 import pytest
-from devices import needs_hardware
+from support.devices import needs_hardware
 
 torch = pytest.importorskip("torch")
 rt = pytest.importorskip("rowkit.torch")

@@ -1,9 +1,9 @@
 """Every use of ids on a GPU: bad ids, and sizes that outgrow a grid."""
 
 import numpy as np
-from devices import GPU
 from support import assert_same
-from uses import USES, every, inputs, tensors
+from support.devices import GPU
+from support.uses import USES, every, inputs, tensors
 
 
 def outcome(use, given, device, **options):

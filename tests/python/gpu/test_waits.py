@@ -2,10 +2,10 @@
 
 import numpy as np
 import pytest
-from devices import GPU, count_waits, needs_stand_in
-from optimizers import RECIPES
 from support import assert_same
-from training import Trainer, batch
+from support.devices import GPU, count_waits, needs_stand_in
+from support.optimizers import RECIPES
+from support.training import Trainer, batch
 
 import rowkit as rk
 

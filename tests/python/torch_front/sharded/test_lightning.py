@@ -7,7 +7,7 @@ from unittest import mock
 import pytest
 import torch
 import torch.distributed as dist
-from manual import BLOCKS
+from support.manual import BLOCKS
 from torch.utils.data import DataLoader, TensorDataset
 from torch_front.sharded.cluster import on_ranks
 from torch_front.sharded.models import assert_equal
