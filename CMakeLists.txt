@@ -42,7 +42,7 @@ target_include_directories(rowkit_internal INTERFACE include src)
 target_compile_definitions(rowkit_internal INTERFACE $<$<COMPILE_LANGUAGE:C>:_GNU_SOURCE=>)
 target_compile_options(rowkit_internal INTERFACE -fno-fast-math -ffp-contract=off -fno-math-errno)
 
-file(GLOB sources CONFIGURE_DEPENDS src/os/*.c src/core/*.c src/dispatch/*.c src/ops/*/*.c src/autograd/*.c src/graph/*.c src/cpu/select.c)
+file(GLOB sources CONFIGURE_DEPENDS src/os/*.c src/core/*.c src/dispatch/*.c src/ops/*/*.c src/autograd/*.c src/graph/*.c src/embed/*.c src/cpu/select.c)
 add_library(rowkit_common OBJECT ${sources})
 target_link_libraries(rowkit_common PRIVATE rowkit_internal)
 # The extension module exports none of the C API.

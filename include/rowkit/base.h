@@ -53,6 +53,15 @@ RK_API size_t rk_dtype_size(rk_dtype dtype);
 /* A name such as "float32". The string is static. */
 RK_API const char *rk_dtype_name(rk_dtype dtype);
 
+/* Whether `dtype` is one of the four float types. */
+RK_API bool rk_dtype_is_float(rk_dtype dtype);
+
+/* Whether `dtype` is a signed or an unsigned integer type. RK_BOOL is not. */
+RK_API bool rk_dtype_is_integer(rk_dtype dtype);
+
+/* The dtype of a result that combines `a` and `b`, by the rules in dense.h, or RK_DTYPE_DEFAULT if there is none. */
+RK_API rk_dtype rk_promote_types(rk_dtype a, rk_dtype b);
+
 /* RK_CPU or RK_CUDA(index). Asking for a device that is not available gives RK_ERROR_DEVICE. */
 typedef int32_t rk_device;
 #define RK_CPU 0

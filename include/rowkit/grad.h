@@ -30,6 +30,13 @@ RK_API rk_status rk_tape_begin(rk_tensor *const *wrt, int num_wrt, rk_tape **res
 /* Stops recording, on the thread that began, and names the results to differentiate. */
 RK_API rk_status rk_tape_end(rk_tape *tape, rk_tensor *const *outputs, int num_outputs);
 
+/* Like rk_tape_end, for a caller that runs the backward pass at once. It is faster, because the tape does not copy its
+ * saved inputs from memory that the program could overwrite in between. */
+RK_API rk_status rk_tape_end_for_backward(rk_tape *tape, rk_tensor *const *outputs, int num_outputs);
+
+/* Whether a gradient would flow from `tensor` on a tape that is recording on this thread. */
+RK_API bool rk_carries_gradient(const rk_tensor *tensor);
+
 /* Sets grads[i] to the gradient for wrt[i]; no two share memory with each other or with `douts`. douts[i] has the
  * shape of outputs[i] (of its values, for a row tensor), or is NULL if that output has no gradient. If `douts` itself
  * is NULL, each output must have one element, and its gradient is 1. May be called any number of times. */

@@ -1,7 +1,4 @@
-/* The buffer protocol, through which NumPy and the library see each other's memory. */
-#include "binding.h"
-
-#include "core/mapping.h"
+#include "arrays.h"
 
 static const char *const formats[] = {
     [RK_BOOL] = "?",    [RK_INT8] = "b",    [RK_INT16] = "h",   [RK_INT32] = "i",  [RK_INT64] = "l",
@@ -16,7 +13,7 @@ static rk_dtype dtype_of(const Py_buffer *view) {
     const char *format = view->format + (view->format[0] == '=' || view->format[0] == '^');
     const int letter = format[0] == 'q' ? 'l' : format[0] == 'Q' ? 'L' : format[0];
     for (rk_dtype dtype = RK_FLOAT64; letter && !format[1] && dtype >= RK_BOOL; dtype--)
-        if (formats[dtype][0] == letter && rki_itemsize(dtype) == view->itemsize)
+        if (formats[dtype][0] == letter && rk_dtype_size(dtype) == (size_t)view->itemsize)
             return dtype;
     return RK_DTYPE_DEFAULT;
 }
@@ -35,13 +32,13 @@ bool rkpy_is_array(PyObject *object) {
         return true;
     if (PyUnicode_Check(object) || PyBytes_Check(object) || !PyObject_HasAttrString(object, "__len__"))
         return false;
-    for (int i = 0; i < RKI_COUNT(protocols); i++)
+    for (int i = 0; i < RKPY_COUNT(protocols); i++)
         if (PyObject_HasAttrString(object, protocols[i]))
             return true;
     return PyObject_CheckBuffer(object);
 }
 
-/* A new reference to the object whose memory an array views: None if that is an array's own. */
+/* A new reference to the object whose memory an array views, or to None if an array owns the memory. */
 static PyObject *exporter_of(PyObject *array) {
     PyObject *object = Py_NewRef(array);
     while (object && (PyObject_TypeCheck(object, rkpy.ndarray_class) || PyMemoryView_Check(object))) {
@@ -52,14 +49,14 @@ static PyObject *exporter_of(PyObject *array) {
     return object;
 }
 
-/* For a tensor that may outlast the call. An array over a Tensor inherits its lineage. NumPy does not always hold the
- * buffer of another exporter, such as an mmap, and nothing else would stop that from being closed. */
+/* Prepares an array's tensor to outlast the call. If the array views a detached Tensor, the tensor is detached too. If
+ * it views another exporter, such as an mmap, the tensor holds that buffer open, which NumPy does not always do. */
 static rk_tensor *tie_to_exporter(rkpy_call *call, rk_tensor *tensor, PyObject *array) {
     PyObject *exporter = exporter_of(array);
     if (!rkpy_check(call))
         return NULL;
     if (rkpy_is_handle(exporter)) {
-        tensor->lineage = rkpy_tensor_in(exporter)->lineage;
+        rk_tensor_inherit_detachment(tensor, rkpy_tensor_in(exporter));
     } else if (PyObject_CheckBuffer(exporter)) {
         PyObject *buffer = PyMemoryView_FromObject(exporter);
         tensor = rkpy_check(call) ? rkpy_with_owner(call, tensor, buffer) : NULL;
@@ -73,16 +70,13 @@ rk_tensor *rkpy_with_owner(rkpy_call *call, rk_tensor *tensor, PyObject *owner) 
     PyObject *owners = rkpy_ok(call) ? Py_BuildValue("ON", owner, rkpy_wrap(tensor)) : NULL;
     if (!rkpy_check(call))
         return NULL;
-    const rki_spec spec = rki_spec_of(tensor);
-    const rk_wrap_options options = {
-        .strides = tensor->strides, .release = release_array, .context = owners, .read_only = tensor->read_only};
-    rk_tensor *result = RKI_DO(&call->scope, rki_tensor_borrow, &spec, tensor->data, &options);
+    rk_tensor *result = RKPY_MAKE(call, rk_tensor_rewrap, tensor, release_array, owners);
     if (!result)
         Py_DECREF(owners);
     return result;
 }
 
-/* An array's memory lasts as long as the array, so the tensor keeps that and not the buffer. */
+/* An array's memory lasts as long as the array, so the tensor holds the array and releases the buffer. */
 rk_tensor *rkpy_borrow_array(rkpy_call *call, PyObject *array) {
     Py_buffer view;
     if (PyObject_GetBuffer(array, &view, PyBUF_RECORDS_RO) < 0) {
@@ -90,23 +84,26 @@ rk_tensor *rkpy_borrow_array(rkpy_call *call, PyObject *array) {
         return NULL;
     }
     const rk_dtype dtype = dtype_of(&view);
-    const rk_wrap_options options = {(const int64_t *)view.strides, release_array, array, RK_CPU, view.readonly};
+    const rk_wrap_options options = {.strides = (const int64_t *)view.strides,
+                                     .release = release_array,
+                                     .context = array,
+                                     .read_only = view.readonly};
     rk_tensor *tensor = NULL;
     if (dtype != RK_DTYPE_DEFAULT) {
         const rk_status status =
-            rk_tensor_wrap(view.buf, dtype, view.ndim, (const int64_t *)view.shape, &options, &call->scope.incoming);
+            rk_tensor_wrap(view.buf, dtype, view.ndim, (const int64_t *)view.shape, &options, &call->incoming);
         if (status == RK_OK)
             Py_INCREF(array);
-        tensor = rki_scope_adopt(&call->scope, status);
+        tensor = rkpy_adopt(call, status);
     }
     PyBuffer_Release(&view);
     return tensor && rkpy_may_keep_arrays(call) ? tie_to_exporter(call, tensor, array) : tensor;
 }
 
-static const char *why_not(const rk_tensor *tensor, const Py_buffer *view, int flags) {
-    if (rki_carries_gradient(tensor))
+static const char *why_not_exportable(const rk_tensor *tensor, const Py_buffer *view, int flags) {
+    if (rk_carries_gradient(tensor))
         return "the tensor carries a gradient, which would be lost; to drop it, use rowkit.stop_gradient or .numpy()";
-    if (rki_is_gpu(tensor->backend))
+    if (rk_tensor_device(tensor) != RK_CPU)
         return "the tensor is on a GPU; numpy() copies it";
     if (!view->format[0])
         return "bfloat16 has no buffer format; use numpy()";
@@ -121,20 +118,23 @@ static const char *why_not(const rk_tensor *tensor, const Py_buffer *view, int f
 
 int rkpy_get_buffer(PyObject *self, Py_buffer *view, int flags) {
     rk_tensor *tensor = rkpy_tensor_in(self);
+    const rk_tensor_layout layout = rk_tensor_peek_layout(tensor);
+    const rk_dtype dtype = rk_tensor_dtype(tensor);
+    const int ndim = rk_tensor_ndim(tensor);
     *view = (Py_buffer){.buf = rk_tensor_data(tensor),
-                        .len = tensor->size * rki_itemsize(tensor->dtype),
-                        .itemsize = rki_itemsize(tensor->dtype),
-                        .readonly = tensor->read_only,
-                        .ndim = tensor->ndim,
-                        .format = (char *)formats[tensor->dtype],
-                        .shape = tensor->ndim ? (Py_ssize_t *)tensor->shape : NULL,
-                        .strides = tensor->ndim ? (Py_ssize_t *)tensor->strides : NULL};
-    const char *problem = why_not(tensor, view, flags);
+                        .len = layout.num_bytes,
+                        .itemsize = (Py_ssize_t)rk_dtype_size(dtype),
+                        .readonly = rk_tensor_is_read_only(tensor),
+                        .ndim = ndim,
+                        .format = (char *)formats[dtype],
+                        .shape = ndim ? (Py_ssize_t *)layout.shape : NULL,
+                        .strides = ndim ? (Py_ssize_t *)layout.strides : NULL};
+    const char *problem = why_not_exportable(tensor, view, flags);
     if (problem) {
         PyErr_SetString(PyExc_BufferError, problem);
         return -1;
     }
-    if (rki_check_mapping("numpy", tensor) != RK_OK) {
+    if (rk_tensor_check_mapping("numpy", tensor) != RK_OK) {
         PyErr_Format(PyExc_RuntimeError, "%s", rk_last_error());
         return -1;
     }

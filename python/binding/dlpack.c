@@ -1,16 +1,20 @@
-/* DLPack capsules, in both directions. The Python package speaks the protocol around them. */
-#include "binding.h"
-
-#include "core/mapping.h"
+/* DLPack capsules, in both directions. The rest of the protocol is in the Python package. */
 #include "dlpack.h"
+#include "function.h"
+#include "operands.h"
+#include "options.h"
+
+#include <stdlib.h>
 
 #define LEGACY "dltensor"
 #define VERSIONED "dltensor_versioned"
 
 static uint8_t code_of(rk_dtype dtype) {
-    if (rki_is_float(dtype))
-        return dtype == RK_BFLOAT16 ? DL_BFLOAT : DL_FLOAT;
-    return dtype == RK_BOOL ? DL_BOOL : rki_is_signed(dtype) ? DL_INT : DL_UINT;
+    if (dtype == RK_BOOL)
+        return DL_BOOL;
+    if (dtype <= RK_UINT64)
+        return dtype <= RK_INT64 ? DL_INT : DL_UINT;
+    return dtype == RK_BFLOAT16 ? DL_BFLOAT : DL_FLOAT;
 }
 
 /* ---- Importing ---- */
@@ -35,7 +39,7 @@ static void release_versioned(void *managed) {
 
 static rk_dtype dtype_of(rkpy_call *call, const dl_tensor *described) {
     for (rk_dtype dtype = RK_BOOL; dtype <= RK_FLOAT64; dtype++)
-        if (described->code == code_of(dtype) && described->bits == 8 * rki_itemsize(dtype) && described->lanes == 1)
+        if (described->code == code_of(dtype) && described->bits == 8 * rk_dtype_size(dtype) && described->lanes == 1)
             return dtype;
     rkpy_fail(call, PyExc_TypeError, "rowkit has no dtype for DLPack's type code %d with %d bits and %d lanes",
               described->code, described->bits, described->lanes);
@@ -43,7 +47,7 @@ static rk_dtype dtype_of(rkpy_call *call, const dl_tensor *described) {
 }
 
 /* If this succeeds, the tensor owns the producer's struct. */
-static void borrow(rkpy_call *call, const dl_tensor *described, rk_wrap_options options, rk_tensor **result) {
+static rk_tensor *borrow(rkpy_call *call, const dl_tensor *described, rk_wrap_options options) {
     const rk_dtype dtype = dtype_of(call, described);
     int64_t strides[RK_MAX_NDIM];
     const bool is_on_a_gpu = described->device_type == DL_CUDA || described->device_type == DL_CUDA_MANAGED;
@@ -52,43 +56,42 @@ static void borrow(rkpy_call *call, const dl_tensor *described, rk_wrap_options 
     else if (described->device_type != DL_CPU && described->device_type != DL_CUDA_HOST)
         rkpy_fail(call, PyExc_RuntimeError, "rowkit cannot use DLPack's device type %d", described->device_type);
     for (int axis = 0; described->strides && axis < described->ndim && axis < RK_MAX_NDIM; axis++)
-        if (__builtin_mul_overflow(described->strides[axis], rki_itemsize(dtype), &strides[axis]))
+        if (__builtin_mul_overflow(described->strides[axis], (int64_t)rk_dtype_size(dtype), &strides[axis]))
             rkpy_fail(call, PyExc_ValueError, "the strides are too large");
     options.strides = described->strides ? strides : NULL;
     char *data = described->data ? (char *)described->data + described->byte_offset : NULL;
-    RKI_STEP(&call->scope, rk_tensor_wrap(data, dtype, described->ndim, described->shape, &options, result));
+    return RKPY_MAKE(call, rk_tensor_wrap, data, dtype, described->ndim, described->shape, &options);
 }
 
-static PyObject *from_capsule(PyObject *module, PyObject *capsule) {
-    static const rkpy_signature signature = {.name = "from_dlpack"};
-    (void)module;
-    rkpy_call call;
-    rkpy_begin(&call, &signature);
+RKPY_HELPER(from_capsule, "(capsule)", "from_dlpack",
+            "Return a Tensor over the memory of a DLPack capsule, without waiting for any stream.") {
+    PyObject *capsule = rkpy_arg(call, "capsule");
+    rk_tensor *tensor = NULL;
     const bool is_versioned = PyCapsule_IsValid(capsule, VERSIONED);
     if (is_versioned) {
         dl_versioned *managed = PyCapsule_GetPointer(capsule, VERSIONED);
         /* A write to a copy would never reach the producer. */
         const bool read_only = managed->major == DL_MAJOR && managed->flags & (DL_READ_ONLY | DL_IS_COPIED);
         if (managed->major != DL_MAJOR)
-            rkpy_fail(&call, PyExc_BufferError, "rowkit reads DLPack %d, not %u", DL_MAJOR, managed->major);
+            rkpy_fail(call, PyExc_BufferError, "rowkit reads DLPack %d, not %u", DL_MAJOR, managed->major);
         else
-            borrow(&call, &managed->tensor,
-                   (rk_wrap_options){.release = release_versioned, managed, .read_only = read_only},
-                   &call.scope.incoming);
+            tensor =
+                borrow(call, &managed->tensor,
+                       (rk_wrap_options){.release = release_versioned, .context = managed, .read_only = read_only});
     } else if (PyCapsule_IsValid(capsule, LEGACY)) {
         dl_legacy *managed = PyCapsule_GetPointer(capsule, LEGACY);
-        borrow(&call, &managed->tensor, (rk_wrap_options){.release = release_legacy, managed}, &call.scope.incoming);
+        tensor = borrow(call, &managed->tensor, (rk_wrap_options){.release = release_legacy, .context = managed});
     } else {
-        rkpy_fail(&call, PyExc_TypeError, "__dlpack__ gave %R, not an unused DLPack capsule", capsule);
+        rkpy_fail(call, PyExc_TypeError, "__dlpack__ gave %R, not an unused DLPack capsule", capsule);
     }
-    if (rkpy_ok(&call))
+    if (rkpy_ok(call))
         PyCapsule_SetName(capsule, is_versioned ? "used_" VERSIONED : "used_" LEGACY);
-    return rkpy_return(&call, rki_scope_adopt(&call.scope, RK_OK));
+    return rkpy_result(call, tensor);
 }
 
-/* ---- Exporting. A consumer may delete the struct on any thread, so it comes from malloc and holds no Python object.
- */
+/* ---- Exporting ---- */
 
+/* A consumer may delete it on any thread, so it comes from malloc and holds no Python object. */
 typedef struct exported {
     union {
         dl_legacy legacy;
@@ -121,27 +124,33 @@ static PyObject *new_capsule(rk_tensor *tensor, bool is_versioned, bool is_copy)
     if (!e)
         return PyErr_NoMemory();
     e->tensor = rk_tensor_retain(tensor);
-    const int64_t itemsize = rki_itemsize(tensor->dtype);
-    for (int axis = 0; axis < tensor->ndim; axis++) {
-        e->shape[axis] = tensor->shape[axis];
-        e->strides[axis] = tensor->strides[axis] / itemsize;
-    }
+    const rk_tensor_layout layout = rk_tensor_peek_layout(tensor);
+    const rk_dtype dtype = rk_tensor_dtype(tensor);
     const rk_device device = rk_tensor_device(tensor);
-    const dl_tensor described = {rk_tensor_data(tensor),
-                                 device == RK_CPU ? DL_CPU : DL_CUDA,
-                                 device == RK_CPU ? 0 : device - RK_CUDA(0),
-                                 tensor->ndim,
-                                 code_of(tensor->dtype),
-                                 (uint8_t)(8 * itemsize),
-                                 1,
-                                 e->shape,
-                                 e->strides,
-                                 0};
-    const uint64_t flags = (tensor->read_only ? DL_READ_ONLY : 0) | (is_copy ? DL_IS_COPIED : 0);
+    const int64_t itemsize = (int64_t)rk_dtype_size(dtype);
+    const dl_tensor described = {.data = rk_tensor_data(tensor),
+                                 .device_type = device == RK_CPU ? DL_CPU : DL_CUDA,
+                                 .device_id = device == RK_CPU ? 0 : device - RK_CUDA(0),
+                                 .ndim = rk_tensor_ndim(tensor),
+                                 .code = code_of(dtype),
+                                 .bits = (uint8_t)(8 * itemsize),
+                                 .lanes = 1,
+                                 .shape = e->shape,
+                                 .strides = e->strides};
+    for (int axis = 0; axis < described.ndim; axis++) {
+        e->shape[axis] = layout.shape[axis];
+        e->strides[axis] = layout.strides[axis] / itemsize;
+    }
+    const uint64_t flags = (rk_tensor_is_read_only(tensor) ? DL_READ_ONLY : 0) | (is_copy ? DL_IS_COPIED : 0);
     if (is_versioned)
-        e->versioned = (dl_versioned){DL_MAJOR, DL_MINOR, e, free_versioned, flags, described};
+        e->versioned = (dl_versioned){.major = DL_MAJOR,
+                                      .minor = DL_MINOR,
+                                      .context = e,
+                                      .deleter = free_versioned,
+                                      .flags = flags,
+                                      .tensor = described};
     else
-        e->legacy = (dl_legacy){described, e, free_legacy};
+        e->legacy = (dl_legacy){.tensor = described, .context = e, .deleter = free_legacy};
     PyObject *capsule = PyCapsule_New(e, is_versioned ? VERSIONED : LEGACY, free_if_unused);
     if (!capsule)
         free_exported(e);
@@ -149,36 +158,28 @@ static PyObject *new_capsule(rk_tensor *tensor, bool is_versioned, bool is_copy)
 }
 
 static const char *why_copy(const rk_tensor *tensor, bool is_versioned) {
-    for (int axis = 0; axis < tensor->ndim; axis++)
-        if (tensor->shape[axis] > 1 && tensor->strides[axis] % rki_itemsize(tensor->dtype) != 0)
+    const rk_tensor_layout layout = rk_tensor_peek_layout(tensor);
+    const int64_t itemsize = (int64_t)rk_dtype_size(rk_tensor_dtype(tensor));
+    for (int axis = rk_tensor_ndim(tensor) - 1; axis >= 0; axis--)
+        if (layout.shape[axis] > 1 && layout.strides[axis] % itemsize != 0)
             return "its strides are not whole elements";
-    return tensor->read_only && !is_versioned ? "it is read-only, which DLPack before 1.0 cannot say" : NULL;
+    return !is_versioned && rk_tensor_is_read_only(tensor) ? "it is read-only, which DLPack before 1.0 cannot say"
+                                                           : NULL;
 }
 
-static PyObject *to_capsule(RKPY_PARAMETERS) {
-    enum { TENSOR, VERSIONED_FLAG, COPY, STREAM };
-    static const rkpy_signature signature = {"__dlpack__", 4, 4, {"tensor", "versioned", "copy", "stream"}};
-    rkpy_call call;
-    rkpy_open(&call, &signature, RKPY_ARGUMENTS);
-    rk_tensor *tensor = rkpy_tensor(&call, TENSOR);
-    const bool is_versioned = rkpy_flag(&call, VERSIONED_FLAG), asked_for_copy = rkpy_flag(&call, COPY);
-    const char *reason = rkpy_ok(&call) ? why_copy(tensor, is_versioned) : NULL;
-    if (reason && !asked_for_copy && rkpy_optional(&call, COPY))
-        rkpy_fail(&call, PyExc_BufferError, "the tensor cannot be shared without a copy, because %s", reason);
+RKPY_HELPER(to_capsule, "(tensor, versioned, copy, stream)", "__dlpack__",
+            "Return a DLPack capsule. copy and stream are as in __dlpack__, but stream is -1 on the CPU.") {
+    rk_tensor *tensor = rkpy_tensor(call, "tensor");
+    const bool is_versioned = rkpy_flag(call, "versioned"), asked_for_copy = rkpy_flag(call, "copy");
+    const char *reason = rkpy_ok(call) ? why_copy(tensor, is_versioned) : NULL;
+    if (reason && !asked_for_copy && rkpy_optional(call, "copy"))
+        rkpy_fail(call, PyExc_BufferError, "the tensor cannot be shared without a copy, because %s", reason);
     if (reason || asked_for_copy)
-        tensor = RKPY_DO(&call, rk_astype, tensor, RK_DTYPE_DEFAULT);
-    RKI_STEP(&call.scope, rki_check_mapping(signature.name, tensor));
-    const int64_t stream = rkpy_int(&call, STREAM, DL_NO_STREAM);
+        tensor = RKPY_DO(call, rk_astype, tensor, RK_DTYPE_DEFAULT);
+    if (rkpy_ok(call))
+        rkpy_check_status(call, rk_tensor_check_mapping(call->name, tensor));
+    const int64_t stream = rkpy_int(call, "stream", DL_NO_STREAM);
     if (stream != DL_NO_STREAM) // NOLINTNEXTLINE(performance-no-int-to-ptr): DLPack passes a stream as an int.
-        RKI_STEP(&call.scope, rk_tensor_share(tensor, (void *)(intptr_t)stream));
-    return rkpy_finish(&call, rkpy_ok(&call) ? new_capsule(tensor, is_versioned, reason || asked_for_copy) : NULL);
+        RKPY_STEP(call, rk_tensor_share(tensor, (void *)(intptr_t)stream));
+    return rkpy_ok(call) ? new_capsule(tensor, is_versioned, reason || asked_for_copy) : NULL;
 }
-
-PyMethodDef rkpy_dlpack_functions[] = {
-    {"from_capsule", from_capsule, METH_O,
-     "from_capsule(capsule, /)\n--\n\nReturn a Tensor over the memory of a DLPack capsule, without waiting for any "
-     "stream."},
-    RKPY_PUBLIC("to_capsule", to_capsule, "(tensor, versioned, copy, stream)",
-                "Return a DLPack capsule. copy and stream are as in __dlpack__, but stream is -1 on the CPU."),
-    {0},
-};

@@ -7,7 +7,7 @@
 
 enum { DL_MAJOR = 1, DL_MINOR = 0 };
 enum { DL_CPU = 1, DL_CUDA = 2, DL_CUDA_HOST = 3, DL_CUDA_MANAGED = 13 };
-/* As a stream: the consumer sees to the order itself. */
+/* In place of a stream, it says that the consumer will synchronise by itself. */
 enum { DL_NO_STREAM = -1 };
 enum { DL_INT = 0, DL_UINT = 1, DL_FLOAT = 2, DL_BFLOAT = 4, DL_BOOL = 6 };
 enum { DL_READ_ONLY = 1, DL_IS_COPIED = 2 };

@@ -1,14 +1,19 @@
-/* Nested lists of numbers. A list is read into the first of int64, uint64 and float64 that holds it. */
-#include "binding.h"
+#include "literals.h"
 
-#include "core/number.h"
-#include "dispatch/operands.h"
+#include "arrays.h"
+
+typedef union element {
+    uint64_t u64;
+    double f64;
+} element;
 
 typedef struct reader {
     rkpy_call *call;
     const char *role;
-    rki_spec spec;
-    rki_element *next;
+    rk_dtype dtype;
+    int ndim;
+    int64_t shape[RK_MAX_NDIM];
+    element *next;
     rkpy_kind kind;
     bool needs_wider, holds_arrays;
     int int_digits;
@@ -18,7 +23,23 @@ bool rkpy_is_list(PyObject *object) {
     return PyList_Check(object) || PyTuple_Check(object) || PyRange_Check(object);
 }
 
-/* A new reference to a list or a number, or NULL at an array. NumPy's scalars say what they hold through `tolist`. */
+bool rkpy_fits(PyObject *number, rk_dtype dtype) {
+    int overflow;
+    const int64_t value = PyLong_AsLongLongAndOverflow(number, &overflow);
+    if (!overflow && dtype == RK_INT64)
+        return true;
+    const bool is_signed = dtype >= RK_INT8 && dtype <= RK_INT64;
+    const int bits = 8 * (int)rk_dtype_size(dtype) - is_signed;
+    if (!overflow && value < 0)
+        return is_signed && (uint64_t)~value >> bits == 0;
+    if (!overflow)
+        return bits == 64 || value >> bits == 0;
+    const bool fits = dtype == RK_UINT64 && (PyLong_AsUnsignedLongLong(number) != UINT64_MAX || !PyErr_Occurred());
+    PyErr_Clear();
+    return fits;
+}
+
+/* A new reference to an item that is a list or a number, or NULL if it is an array. A NumPy scalar becomes a number. */
 static PyObject *item_of(reader *r, PyObject *list, Py_ssize_t index) {
     PyObject *item = PySequence_GetItem(list, index);
     if (item && rkpy_is_handle(item) && ((rkpy_handle *)item)->kind != RKPY_TYPED) {
@@ -26,7 +47,7 @@ static PyObject *item_of(reader *r, PyObject *list, Py_ssize_t index) {
         item = PySequence_List(stand_in);
         Py_DECREF(stand_in);
     } else if (item && !PyLong_Check(item) && !PyFloat_Check(item) && !rkpy_is_list(item)) {
-        r->holds_arrays = rkpy_is_handle(item) ? rkpy_is_true_handle(item) : rkpy_is_array(item);
+        r->holds_arrays = rkpy_is_handle(item) ? rkpy_is_tensor(item) : rkpy_is_array(item);
         if (r->holds_arrays || PyObject_HasAttrString(item, "tolist")) {
             PyObject *holder = item;
             item = r->holds_arrays ? NULL : PyObject_CallMethod(holder, "tolist", NULL);
@@ -38,24 +59,26 @@ static PyObject *item_of(reader *r, PyObject *list, Py_ssize_t index) {
     return item;
 }
 
-/* The shape that the first item at each depth suggests. */
+/* Finds the shape, and the dtype to try first, from the first item at each depth. */
 static void find_shape(reader *r, PyObject *list) {
     PyObject *object = Py_NewRef(list);
     while (object && rkpy_is_list(object)) {
         const Py_ssize_t length = PySequence_Size(object);
-        if (rkpy_check(r->call) && r->spec.ndim == RK_MAX_NDIM)
+        if (rkpy_check(r->call) && r->ndim == RK_MAX_NDIM)
             rkpy_fail(r->call, PyExc_ValueError, "%s is nested deeper than the largest rank, %d", r->role, RK_MAX_NDIM);
         if (!rkpy_ok(r->call))
             break;
-        r->spec.shape[r->spec.ndim++] = length;
+        r->shape[r->ndim++] = length;
         PyObject *first = length > 0 ? item_of(r, object, 0) : NULL;
         Py_DECREF(object);
         object = first;
     }
+    if (object && PyFloat_Check(object))
+        r->dtype = RK_FLOAT64;
     Py_XDECREF(object);
 }
 
-/* The bits from the highest 1 to the lowest, all of which a float needs to hold the int. */
+/* How many bits of mantissa a float needs to hold the int exactly. */
 static int count_digits(PyObject *integer) {
     int overflow;
     const int64_t value = PyLong_AsLongLongAndOverflow(integer, &overflow);
@@ -71,12 +94,12 @@ static void read_number(reader *r, PyObject *number) {
     if (kind == RKPY_FLOATS && !PyFloat_Check(number)) {
         rkpy_wrong_type(r->call, "an item of a list",
                         PyUnicode_Check(number) ? "a number" : "a number that is not null or missing", number);
-    } else if (r->spec.dtype == RK_FLOAT64) {
-        if (kind == RKPY_INTS)
-            r->int_digits = (int)rki_max(r->int_digits, count_digits(number));
+    } else if (r->dtype == RK_FLOAT64) {
+        if (kind == RKPY_INTS && count_digits(number) > r->int_digits)
+            r->int_digits = count_digits(number);
         if ((r->next++->f64 = PyFloat_AsDouble(number)) == -1 && PyErr_Occurred())
             rkpy_fail(r->call, PyExc_ValueError, "%s holds an int that fits in no dtype", r->role);
-    } else if (kind != RKPY_FLOATS && rkpy_fits(number, r->spec.dtype)) {
+    } else if (kind != RKPY_FLOATS && rkpy_fits(number, r->dtype)) {
         r->next++->u64 = PyLong_AsUnsignedLongLongMask(number);
     } else {
         r->needs_wider = true;
@@ -84,14 +107,12 @@ static void read_number(reader *r, PyObject *number) {
 }
 
 static void read_items(reader *r, PyObject *object, int depth) {
-    if (rkpy_is_list(object) ? depth == r->spec.ndim || PySequence_Size(object) != r->spec.shape[depth]
-                             : depth < r->spec.ndim) {
+    if (rkpy_is_list(object) ? depth == r->ndim || PySequence_Size(object) != r->shape[depth] : depth < r->ndim) {
         rkpy_fail(r->call, PyExc_ValueError, "%s has nested lists of differing lengths", r->role);
-    } else if (depth == r->spec.ndim) {
+    } else if (depth == r->ndim) {
         read_number(r, object);
     } else {
-        for (Py_ssize_t i = 0; i < r->spec.shape[depth] && rkpy_ok(r->call) && !r->needs_wider && !r->holds_arrays;
-             i++) {
+        for (Py_ssize_t i = 0; i < r->shape[depth] && rkpy_ok(r->call) && !r->needs_wider && !r->holds_arrays; i++) {
             PyObject *item = item_of(r, object, i);
             if (item)
                 read_items(r, item, depth + 1);
@@ -100,20 +121,22 @@ static void read_items(reader *r, PyObject *object, int depth) {
     }
 }
 
-rkpy_operand rkpy_read_list(rkpy_call *call, PyObject *list, const char *role) {
-    reader r = {call, role, {.dtype = RK_INT64}, .kind = RKPY_NO_NUMBERS};
+rkpy_list rkpy_read_list(rkpy_call *call, PyObject *list, const char *role) {
+    reader r = {.call = call, .role = role, .dtype = RK_INT64, .kind = RKPY_NO_NUMBERS};
     find_shape(&r, list);
-    RKI_STEP(&call->scope, rki_find_backend(call->signature->name, RK_CPU, &r.spec.backend));
-    rk_tensor *wide = RKI_DO(&call->scope, rki_tensor_new, call->signature->name, &r.spec);
     while (rkpy_ok(call) && !r.holds_arrays) {
-        r.next = (rki_element *)wide->data;
+        void *data = NULL;
+        if (!rkpy_check_status(call, rk_tensor_allocate(call->name, r.dtype, r.ndim, r.shape, &data, &call->incoming)))
+            break;
+        r.next = data;
         r.needs_wider = false;
         read_items(&r, list, 0);
-        if (!r.needs_wider)
-            break;
-        wide->dtype = r.spec.dtype = r.spec.dtype == RK_INT64 && r.kind != RKPY_FLOATS ? RK_UINT64 : RK_FLOAT64;
+        if (!r.needs_wider && !r.holds_arrays)
+            return (rkpy_list){.kind = r.kind,
+                               .wide = rkpy_adopt(call, RK_OK),
+                               .int_digits = r.kind == RKPY_FLOATS ? r.int_digits : 0};
+        rk_tensor_release(call->incoming);
+        r.dtype = r.dtype == RK_INT64 && r.kind != RKPY_FLOATS ? RK_UINT64 : RK_FLOAT64;
     }
-    if (r.holds_arrays)
-        return (rkpy_operand){0};
-    return (rkpy_operand){.kind = r.kind, .wide = wide, .int_digits = r.kind == RKPY_FLOATS ? r.int_digits : 0};
+    return (rkpy_list){0};
 }

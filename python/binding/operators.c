@@ -1,29 +1,33 @@
 #include "operators.h"
 
+#include "arrays.h"
+#include "literals.h"
+#include "operands.h"
+#include "options.h"
+
 #include <math.h>
 
-static const rkpy_signature signatures[] = {
-    [RK_ADD] = {.name = "add"},
-    [RK_SUBTRACT] = {.name = "subtract"},
-    [RK_MULTIPLY] = {.name = "multiply"},
-    [RK_DIVIDE] = {.name = "divide"},
-};
+/* What error messages call the ops that have an arithmetic operator. */
+static const char *const names[] = {
+    [RK_ADD] = "add", [RK_SUBTRACT] = "subtract", [RK_MULTIPLY] = "multiply", [RK_DIVIDE] = "divide"};
 
-/* A comparison with a number is exact: the number is not forced into an integer tensor's dtype. */
+/* A comparison of an integer tensor with a number is exact. If the tensor's dtype may not hold the number, this gives a
+ * float64 that compares in the same way, and otherwise NULL. */
 static rk_tensor *compared_number(rkpy_call *call, const rkpy_operand *number, const rkpy_operand *other) {
-    if (!number->number || !other->tensor || rki_is_float(other->tensor->dtype) || number->kind == RKPY_BOOLS)
+    if (!number->number || !other->tensor || rk_dtype_is_float(rk_tensor_dtype(other->tensor)) ||
+        number->kind == RKPY_BOOLS)
         return NULL;
     if (number->kind == RKPY_FLOATS)
         return rkpy_typed(call, number, RK_FLOAT64);
-    if (rkpy_fits(number->number, rkpy_dtype_beside(number, other->tensor->dtype)))
+    if (rkpy_fits(number->number, rkpy_dtype_beside(number, rk_tensor_dtype(other->tensor))))
         return NULL;
     int overflow;
     const int64_t value = PyLong_AsLongLongAndOverflow(number->number, &overflow);
-    return RKI_DO(&call->scope, rk_scalar, (overflow ? overflow : value) < 0 ? -INFINITY : INFINITY, RK_FLOAT64);
+    return RKPY_MAKE(call, rk_scalar, (overflow ? overflow : value) < 0 ? -INFINITY : INFINITY, RK_FLOAT64);
 }
 
 static bool is_rows(const rkpy_operand *operand) {
-    return operand->tensor && rki_is_rows(operand->tensor);
+    return operand->tensor && rk_tensor_is_rows(operand->tensor);
 }
 
 /* Whether the operand is a list, or a number that would overflow float16 or fall below its normal numbers. bfloat16
@@ -37,8 +41,8 @@ static bool may_leave_range(const rkpy_operand *operand, rk_dtype dtype) {
     return magnitude > 65504 || magnitude < 0x1p-14;
 }
 
-/* Whether numbers beside a tensor of the 16-bit `dtype` stay in float32, where the arithmetic is done: in a division,
- * and wherever 1e-8 would become 0 or 100000 infinite. A RowTensor is added only to its own dtype. */
+/* Whether numbers beside a tensor of the 16-bit `dtype` stay in float32, in which the arithmetic is done. They do in a
+ * division, and wherever 1e-8 would become 0 or 100000 infinite, except in a sum with a RowTensor. */
 static bool keeps_numbers_wide(rk_binary_op op, const rkpy_operand *operands, rk_dtype dtype) {
     const bool is_dense_sum = (op == RK_ADD || op == RK_SUBTRACT) && !is_rows(&operands[0]) && !is_rows(&operands[1]);
     if (op == RK_MULTIPLY || is_dense_sum)
@@ -46,18 +50,19 @@ static bool keeps_numbers_wide(rk_binary_op op, const rkpy_operand *operands, rk
     return op == RK_DIVIDE;
 }
 
-/* Gives the dtype that the result must be converted to, or RK_DTYPE_DEFAULT. */
-static rk_dtype meet(rkpy_call *call, rk_binary_op op, PyObject *a, PyObject *b, rk_tensor **tensors) {
+/* Sets the two `tensors`, and gives the dtype that the result must be converted to, or RK_DTYPE_DEFAULT. */
+static rk_dtype convert_operands(rkpy_call *call, rk_binary_op op, PyObject *a, PyObject *b, rk_tensor **tensors) {
     rkpy_operand operands[3];
-    operands[0] = rkpy_operand_of(call, a, "an operand");
-    operands[1] = rkpy_operand_of(call, b, "an operand");
-    /* A third operand, of no value, makes the numbers in a division floats. */
-    operands[2] = (rkpy_operand){op == RK_DIVIDE ? RKPY_FLOATS : RKPY_TYPED};
+    operands[0] = rkpy_to_operand(call, a, "an operand");
+    operands[1] = rkpy_to_operand(call, b, "an operand");
+    /* A third operand, which has only a kind, makes the numbers in a division floats. */
+    operands[2] = (rkpy_operand){.kind = op == RK_DIVIDE ? RKPY_FLOATS : RKPY_TYPED};
     rk_tensor *exact = op >= RK_EQUAL ? compared_number(call, &operands[1], &operands[0]) : NULL;
     if (exact)
         operands[1] = (rkpy_operand){.tensor = exact};
     const rk_dtype common = rkpy_common_dtype(call, operands, 3);
-    const bool is_wide = rki_is_half(common) && rkpy_ok(call) && keeps_numbers_wide(op, operands, common);
+    const bool is_half = common == RK_FLOAT16 || common == RK_BFLOAT16;
+    const bool is_wide = is_half && rkpy_ok(call) && keeps_numbers_wide(op, operands, common);
     tensors[0] = rkpy_typed(call, &operands[0], is_wide ? RK_FLOAT32 : common);
     tensors[1] = rkpy_typed(call, &operands[1], is_wide ? RK_FLOAT32 : common);
     return is_wide ? common : RK_DTYPE_DEFAULT;
@@ -65,13 +70,13 @@ static rk_dtype meet(rkpy_call *call, rk_binary_op op, PyObject *a, PyObject *b,
 
 rk_tensor *rkpy_binary(rkpy_call *call, rk_binary_op op, PyObject *a, PyObject *b) {
     rk_tensor *tensors[2];
-    const rk_dtype dtype = meet(call, op, a, b, tensors);
+    const rk_dtype dtype = convert_operands(call, op, a, b, tensors);
     if (dtype != RK_DTYPE_DEFAULT)
-        return RKPY_DO(call, rki_binary_as, op, tensors[0], tensors[1], dtype);
+        return RKPY_DO(call, rk_binary_as, op, tensors[0], tensors[1], dtype);
     return RKPY_DO(call, rk_binary, op, tensors[0], tensors[1]);
 }
 
-/* Whether the object is none of the things that can be a tensor, so that its own operator should have a turn. */
+/* Whether the object cannot be converted to a tensor, so that Python should try the object's own operator. */
 static bool is_foreign(PyObject *object) {
     if (PyFloat_Check(object) || PyLong_Check(object) || rkpy_is_handle(object) || PyList_Check(object) ||
         PyTuple_Check(object))
@@ -79,38 +84,38 @@ static bool is_foreign(PyObject *object) {
     return !PyObject_CheckBuffer(object) && !rkpy_is_array(object) && !PyObject_HasAttrString(object, "__array__");
 }
 
-static PyObject *binary(const rkpy_signature *signature, rk_binary_op op, PyObject *a, PyObject *b) {
+static PyObject *binary(rk_binary_op op, PyObject *a, PyObject *b) {
     if (is_foreign(a) || is_foreign(b))
         return Py_NewRef(Py_NotImplemented);
     rkpy_call call;
-    rkpy_begin(&call, signature);
-    return rkpy_return(&call, rkpy_binary(&call, op, a, b));
+    rkpy_begin(&call, op < RK_EQUAL ? names[op] : "comparison");
+    return rkpy_finish(&call, rkpy_result(&call, rkpy_binary(&call, op, a, b)));
 }
 
 static PyObject *in_place(rk_binary_op op, PyObject *a, PyObject *b) {
     rk_tensor *tensors[2];
     rkpy_call call;
-    rkpy_begin(&call, &signatures[op]);
-    rkpy_settle(a);
-    meet(&call, op, a, b, tensors);
+    rkpy_begin(&call, names[op]);
+    rkpy_fix_dtype(a);
+    convert_operands(&call, op, a, b, tensors);
     RKPY_STEP(&call, rk_binary_in_place(op, tensors[0], tensors[1]));
     return rkpy_finish(&call, Py_NewRef(a));
 }
 
 PyObject *rkpy_add(PyObject *a, PyObject *b) {
-    return binary(&signatures[RK_ADD], RK_ADD, a, b);
+    return binary(RK_ADD, a, b);
 }
 
 PyObject *rkpy_subtract(PyObject *a, PyObject *b) {
-    return binary(&signatures[RK_SUBTRACT], RK_SUBTRACT, a, b);
+    return binary(RK_SUBTRACT, a, b);
 }
 
 PyObject *rkpy_multiply(PyObject *a, PyObject *b) {
-    return binary(&signatures[RK_MULTIPLY], RK_MULTIPLY, a, b);
+    return binary(RK_MULTIPLY, a, b);
 }
 
 PyObject *rkpy_divide(PyObject *a, PyObject *b) {
-    return binary(&signatures[RK_DIVIDE], RK_DIVIDE, a, b);
+    return binary(RK_DIVIDE, a, b);
 }
 
 PyObject *rkpy_add_in_place(PyObject *a, PyObject *b) {
@@ -130,33 +135,30 @@ PyObject *rkpy_divide_in_place(PyObject *a, PyObject *b) {
 }
 
 PyObject *rkpy_compare(PyObject *a, PyObject *b, int comparison) {
-    static const rkpy_signature signature = {.name = "comparison"};
     static const rk_binary_op ops[] = {[Py_LT] = RK_LESS,      [Py_LE] = RK_LESS_EQUAL, [Py_EQ] = RK_EQUAL,
                                        [Py_NE] = RK_NOT_EQUAL, [Py_GT] = RK_GREATER,    [Py_GE] = RK_GREATER_EQUAL};
-    return binary(&signature, ops[comparison], a, b);
+    return binary(ops[comparison], a, b);
 }
 
 PyObject *rkpy_power(PyObject *x, PyObject *exponent, PyObject *modulus) {
-    static const rkpy_signature signature = {"power", .parameters = {"the exponent"}};
-    if (!rkpy_is_handle(x) || rkpy_is_true_handle(exponent) || modulus != Py_None)
+    if (!rkpy_is_handle(x) || rkpy_is_tensor(exponent) || modulus != Py_None)
         return Py_NewRef(Py_NotImplemented);
     rkpy_call call;
-    rkpy_begin(&call, &signature);
-    call.args[0] = exponent;
-    const double value = rkpy_float(&call, 0);
+    rkpy_begin(&call, "power");
+    const double value = rkpy_to_float(&call, exponent, "the exponent");
     rk_tensor *base = rkpy_use(&call, x);
-    const bool is_whole =
-        rkpy_is_handle(exponent) ? rki_is_integer(rkpy_tensor_in(exponent)->dtype) : PyIndex_Check(exponent);
-    if (!is_whole && !rki_is_float(base->dtype))
+    const bool is_whole = rkpy_is_handle(exponent) ? rk_dtype_is_integer(rk_tensor_dtype(rkpy_tensor_in(exponent)))
+                                                   : PyIndex_Check(exponent);
+    if (rkpy_ok(&call) && !is_whole && !rk_dtype_is_float(rk_tensor_dtype(base)))
         base = RKPY_DO(&call, rk_astype, base, RK_FLOAT32);
-    return rkpy_return(&call, RKPY_DO(&call, rk_power, base, value));
+    return rkpy_finish(&call, rkpy_result(&call, RKPY_DO(&call, rk_power, base, value)));
 }
 
 static PyObject *unary(rk_unary_op op, PyObject *x) {
     rkpy_call call;
-    rkpy_begin(&call, NULL);
+    rkpy_begin(&call, op == RK_ABS ? "abs" : "negative");
     rk_tensor *tensor = rkpy_use(&call, x);
-    return rkpy_return(&call, RKPY_DO(&call, rk_unary, op, tensor));
+    return rkpy_finish(&call, rkpy_result(&call, RKPY_DO(&call, rk_unary, op, tensor)));
 }
 
 PyObject *rkpy_negative(PyObject *x) {

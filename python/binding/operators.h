@@ -2,7 +2,10 @@
 #ifndef ROWKIT_BINDING_OPERATORS_H
 #define ROWKIT_BINDING_OPERATORS_H
 
-#include "binding.h"
+#include "call.h"
+
+/* Computes `a op b` within a call. */
+rk_tensor *rkpy_binary(rkpy_call *call, rk_binary_op op, PyObject *a, PyObject *b);
 
 PyObject *rkpy_add(PyObject *a, PyObject *b);
 PyObject *rkpy_subtract(PyObject *a, PyObject *b);

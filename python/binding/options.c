@@ -1,11 +1,9 @@
-/* Arguments that are not tensors. */
-#include "binding.h"
+#include "options.h"
 
-static const char *name_of(const rkpy_call *call, int index) {
-    return call->signature->parameters[index];
-}
+#include <stdio.h>
+#include <stdlib.h>
 
-static int64_t to_int(rkpy_call *call, PyObject *object, const char *role) {
+int64_t rkpy_to_int(rkpy_call *call, PyObject *object, const char *role) {
     int overflow = 0;
     if (!PyIndex_Check(object) || PyBool_Check(object)) {
         rkpy_wrong_type(call, role, "an integer", object);
@@ -19,54 +17,38 @@ static int64_t to_int(rkpy_call *call, PyObject *object, const char *role) {
     return value;
 }
 
-int64_t rkpy_int(rkpy_call *call, int index, int64_t fallback) {
-    return rkpy_arg(call, index) ? to_int(call, call->args[index], name_of(call, index)) : fallback;
-}
-
-double rkpy_float(rkpy_call *call, int index) {
-    const double value = rkpy_arg(call, index) ? PyFloat_AsDouble(call->args[index]) : 0;
-    if (rkpy_ok(call) && PyErr_Occurred() && PyErr_ExceptionMatches(PyExc_TypeError))
-        rkpy_wrong_type(call, name_of(call, index), "a number", call->args[index]);
+double rkpy_to_float(rkpy_call *call, PyObject *object, const char *role) {
+    const double value = PyFloat_AsDouble(object);
+    if (PyErr_Occurred() && PyErr_ExceptionMatches(PyExc_TypeError))
+        rkpy_wrong_type(call, role, "a number", object);
     rkpy_check(call);
     return value;
 }
 
-bool rkpy_flag(rkpy_call *call, int index) {
-    const int truth = rkpy_arg(call, index) ? PyObject_IsTrue(call->args[index]) : 0;
-    return truth < 0 ? rkpy_check(call) : truth;
-}
-
-rkpy_ints rkpy_int_list(rkpy_call *call, int index) {
-    PyObject *object = rkpy_arg(call, index);
+rkpy_ints rkpy_to_ints(rkpy_call *call, PyObject *object, const char *role) {
     rkpy_ints ints = {0};
-    if (!object)
-        return ints;
     const bool is_sequence = PySequence_Check(object) || rkpy_is_handle(object);
     const Py_ssize_t count = is_sequence ? PyObject_Size(object) : -1;
     if (count < 0) {
         PyErr_Clear();
-        return (rkpy_ints){1, {to_int(call, object, name_of(call, index))}};
+        return (rkpy_ints){.count = 1, .values = {rkpy_to_int(call, object, role)}};
     }
     if (count > RK_MAX_NDIM)
-        rkpy_fail(call, PyExc_ValueError, "%s has %zd items, but the rank is at most %d", name_of(call, index), count,
-                  RK_MAX_NDIM);
-    /* It is iterated, because a pandas column is subscripted by its labels. */
+        rkpy_fail(call, PyExc_ValueError, "%s has %zd items, but the rank is at most %d", role, count, RK_MAX_NDIM);
+    /* The object is iterated and not subscripted, because the subscripts of a pandas column are its labels. */
     PyObject *items = rkpy_ok(call) ? PySequence_Tuple(object) : NULL;
     for (; rkpy_check(call) && ints.count < count; ints.count++) {
         PyObject *item = PyTuple_GetItem(items, ints.count);
         if (rkpy_check(call))
-            ints.values[ints.count] = to_int(call, item, name_of(call, index));
+            ints.values[ints.count] = rkpy_to_int(call, item, role);
     }
     Py_XDECREF(items);
     return ints;
 }
 
-int rkpy_choice(rkpy_call *call, int index, const char *const *choices) {
-    PyObject *object = rkpy_arg(call, index);
-    if (!object)
-        return 0;
+int rkpy_to_choice(rkpy_call *call, PyObject *object, const char *role, const char *const *choices) {
     if (!PyUnicode_Check(object)) {
-        rkpy_wrong_type(call, name_of(call, index), "a string", object);
+        rkpy_wrong_type(call, role, "a string", object);
         return 0;
     }
     for (int i = 0; choices[i]; i++)
@@ -75,13 +57,8 @@ int rkpy_choice(rkpy_call *call, int index, const char *const *choices) {
     char list[128];
     for (int i = 0, length = 0; choices[i]; i++)
         length += snprintf(list + length, sizeof list - (size_t)length, "%s'%s'", i ? ", " : "", choices[i]);
-    rkpy_fail(call, PyExc_ValueError, "%s is %R, not one of %s", name_of(call, index), object, list);
+    rkpy_fail(call, PyExc_ValueError, "%s is %R, not one of %s", role, object, list);
     return 0;
-}
-
-rk_bounds rkpy_bounds(rkpy_call *call, int index) {
-    static const char *const names[] = {"raise", "signed", "skip", "clip", NULL};
-    return (rk_bounds)rkpy_choice(call, index, names);
 }
 
 static rk_dtype code_of(const PyObject *object) {
@@ -91,21 +68,18 @@ static rk_dtype code_of(const PyObject *object) {
     return dtype;
 }
 
-rk_dtype rkpy_dtype(rkpy_call *call, int index, rk_dtype fallback) {
-    PyObject *object = rkpy_optional(call, index);
-    if (!object)
-        return fallback;
+rk_dtype rkpy_to_dtype(rkpy_call *call, PyObject *object) {
     rk_dtype dtype = code_of(object);
     if (dtype == RK_DTYPE_DEFAULT) {
         PyObject *found = PyObject_CallFunctionObjArgs(rkpy.find_dtype, object, NULL);
-        dtype = rkpy_check(call) ? code_of(found) : fallback;
+        dtype = rkpy_check(call) ? code_of(found) : RK_DTYPE_DEFAULT;
         Py_XDECREF(found);
     }
     return dtype;
 }
 
-rk_device rkpy_device(rkpy_call *call, int index) {
-    PyObject *object = rkpy_optional(call, index);
+rk_device rkpy_device(rkpy_call *call) {
+    PyObject *object = rkpy_optional(call, "device");
     if (object && !PyUnicode_Check(object))
         rkpy_wrong_type(call, "device", "a string", object);
     const char *text = object && rkpy_ok(call) ? PyUnicode_AsUTF8AndSize(object, NULL) : "cpu";

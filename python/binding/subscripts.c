@@ -1,9 +1,9 @@
-/* t[key] and t[key] = y. */
-#include "binding.h"
+#include "subscripts.h"
+
+#include "arrays.h"
+#include "operands.h"
 
 #define MAX_ITEMS (2 * RK_MAX_NDIM + 1)
-
-static const rkpy_signature signature = {.name = "subscript"};
 
 typedef struct key_items {
     int count;
@@ -14,7 +14,7 @@ static bool holds_ids(PyObject *key) {
     if (PyLong_Check(key) || PySlice_Check(key) || PyTuple_Check(key) || key == Py_None || key == Py_Ellipsis)
         return false;
     if (rkpy_is_handle(key))
-        return rkpy_is_true_handle(key);
+        return rkpy_is_tensor(key);
     return PyList_Check(key) || PyRange_Check(key) || rkpy_is_array(key);
 }
 
@@ -31,7 +31,8 @@ static rk_slice_item item_of(rkpy_call *call, PyObject *key) {
     else
         rkpy_wrong_type(call, "a key", "an int, a slice, None, an ellipsis or ids", key);
     rkpy_check(call);
-    return (rk_slice_item){PySlice_Check(key) ? RK_SLICE_RANGE : RK_SLICE_INDEX, start, stop, step};
+    return (rk_slice_item){
+        .kind = PySlice_Check(key) ? RK_SLICE_RANGE : RK_SLICE_INDEX, .start = start, .stop = stop, .step = step};
 }
 
 static void read_key(rkpy_call *call, PyObject *key, key_items *k) {
@@ -44,23 +45,23 @@ static void read_key(rkpy_call *call, PyObject *key, key_items *k) {
 
 PyObject *rkpy_get_item(PyObject *self, PyObject *key) {
     rkpy_call call;
-    rkpy_begin(&call, &signature);
+    rkpy_begin(&call, "subscript");
     rk_tensor *x = rkpy_use(&call, self);
     if (holds_ids(key)) {
-        rk_tensor *ids = rkpy_ids(&call, key, "the key");
+        rk_tensor *ids = rkpy_to_ids(&call, key, "the key");
         const rk_gather_options options = {.bounds = RK_BOUNDS_SIGNED};
-        return rkpy_return(&call, RKPY_DO(&call, rk_gather, x, ids, &options));
+        return rkpy_finish(&call, rkpy_result(&call, RKPY_DO(&call, rk_gather, x, ids, &options)));
     }
     key_items k;
     read_key(&call, key, &k);
-    return rkpy_return(&call, RKPY_DO(&call, rk_slice, x, k.count, k.items));
+    return rkpy_finish(&call, rkpy_result(&call, RKPY_DO(&call, rk_slice, x, k.count, k.items)));
 }
 
 static void assign_by_ids(rkpy_call *call, rk_tensor *target, PyObject *key, rk_tensor *source) {
-    rk_tensor *ids = rkpy_ids(call, key, "the key");
-    if (rkpy_ok(call) && source->dtype != target->dtype)
-        source = RKPY_DO(call, rk_astype, source, target->dtype);
-    source = RKPY_DO(call, rk_to_device, source, target->backend->device);
+    rk_tensor *ids = rkpy_to_ids(call, key, "the key");
+    if (rkpy_ok(call) && rk_tensor_dtype(source) != rk_tensor_dtype(target))
+        source = RKPY_DO(call, rk_astype, source, rk_tensor_dtype(target));
+    source = RKPY_DO(call, rk_to_device, source, rk_tensor_device(target));
     const rk_scatter_options options = {.bounds = RK_BOUNDS_SIGNED, .broadcast = true, .out = target};
     RKPY_STEP(call, rk_scatter(target, ids, source, &options, NULL));
 }
@@ -68,15 +69,15 @@ static void assign_by_ids(rkpy_call *call, rk_tensor *target, PyObject *key, rk_
 int rkpy_set_item(PyObject *self, PyObject *key, PyObject *value) {
     key_items k;
     rkpy_call call;
-    rkpy_begin(&call, &signature);
+    rkpy_begin(&call, "subscript");
     rk_tensor *target = rkpy_use(&call, self);
     if (!value)
         rkpy_fail(&call, PyExc_TypeError, "a tensor's elements cannot be deleted");
     const bool is_by_ids = rkpy_ok(&call) && holds_ids(key);
     if (!is_by_ids)
         read_key(&call, key, &k);
-    const rkpy_operand operand = rkpy_operand_of(&call, value, "the value");
-    rk_tensor *source = rkpy_typed(&call, &operand, target->dtype);
+    const rkpy_operand operand = rkpy_to_operand(&call, value, "the value");
+    rk_tensor *source = rkpy_typed(&call, &operand, rk_tensor_dtype(rkpy_tensor_in(self)));
     if (is_by_ids)
         assign_by_ids(&call, target, key, source);
     else

@@ -7,85 +7,52 @@
 [[0.0, 1.0], [2.0, 3.0], [3.0, 4.0]]
 """
 
-from . import _core, optim
-from ._constructors import empty, full, full_like, normal, ones, ones_like, uniform, zeros, zeros_like
-from ._core import (
-    abs,
-    argmax,
-    clip,
-    concat,
-    embedding_bag,
-    embedding_bag_argmax,
-    embedding_bag_backward,
-    embedding_bag_weights_backward,
-    embedding_lookup,
-    empty_cache,
-    exp,
-    gather,
-    gather_elements,
-    gather_nd,
-    get_num_threads,
-    index_add,
-    log,
-    log_softmax,
-    max,
-    maximum,
-    mean,
-    memory_stats,
-    minimum,
-    one_hot,
-    relu,
-    reshape,
-    scatter,
-    scatter_elements,
-    scatter_nd,
-    segment_reduce,
-    set_num_threads,
-    sigmoid,
-    softplus,
-    sqrt,
-    square,
-    stop_gradient,
-    sum,
-    tanh,
-    transpose,
-    unique,
-    where,
-)
-from ._dtypes import (
-    DType,
-    bfloat16,
-    float16,
-    float32,
-    float64,
-    int8,
-    int16,
-    int32,
-    int64,
-    uint8,
-    uint16,
-    uint32,
-    uint64,
-)
-from ._dtypes import bool_ as bool
-from ._files import load, load_metadata, save
-from ._gradients import value_and_grad, vjp
-from ._interchange import asarray, from_dlpack
-from ._jit import jit
-from ._quantized import QuantizedTable, quantize
-from ._runtime import info, stream
-from ._tensors import Parameter, RowTensor, Tensor
+import typing as _typing
 
+from . import _core, _dtypes
+from . import optim as optim
+from ._constructors import empty as empty
+from ._constructors import full as full
+from ._constructors import full_like as full_like
+from ._constructors import normal as normal
+from ._constructors import ones as ones
+from ._constructors import ones_like as ones_like
+from ._constructors import uniform as uniform
+from ._constructors import zeros as zeros
+from ._constructors import zeros_like as zeros_like
+from ._core import *  # noqa: F403
+from ._dtypes import DType as DType
+from ._dtypes import bfloat16 as bfloat16
+from ._dtypes import float16 as float16
+from ._dtypes import float32 as float32
+from ._dtypes import float64 as float64
+from ._dtypes import int8 as int8
+from ._dtypes import int16 as int16
+from ._dtypes import int32 as int32
+from ._dtypes import int64 as int64
+from ._dtypes import uint8 as uint8
+from ._dtypes import uint16 as uint16
+from ._dtypes import uint32 as uint32
+from ._dtypes import uint64 as uint64
+from ._files import load as load
+from ._files import load_metadata as load_metadata
+from ._files import save as save
+from ._gradients import value_and_grad as value_and_grad
+from ._gradients import vjp as vjp
+from ._interchange import asarray as asarray
+from ._interchange import from_dlpack as from_dlpack
+from ._jit import jit as jit
+from ._quantized import QuantizedTable as QuantizedTable
+from ._quantized import quantize as quantize
+from ._runtime import info as info
+from ._runtime import stream as stream
+from ._tensors import Parameter as Parameter
+from ._tensors import RowTensor as RowTensor
+from ._tensors import Tensor as Tensor
+
+bool = _dtypes.bool_
 __version__ = _core.version
 
-__all__ = [
-    "DType", "Parameter", "QuantizedTable", "RowTensor", "Tensor", "abs", "argmax", "asarray", "bfloat16", "bool",
-    "clip", "concat", "embedding_bag", "embedding_bag_argmax", "embedding_bag_backward",
-    "embedding_bag_weights_backward", "embedding_lookup", "empty", "empty_cache", "exp", "float16", "float32",
-    "float64", "from_dlpack", "full", "full_like", "gather", "gather_elements", "gather_nd", "get_num_threads",
-    "index_add", "info", "int8", "int16", "int32", "int64", "jit", "load", "load_metadata", "log", "log_softmax", "max",
-    "maximum", "mean", "memory_stats", "minimum", "normal", "one_hot", "ones", "ones_like", "optim", "quantize", "relu",
-    "reshape", "save", "scatter", "scatter_elements", "scatter_nd", "segment_reduce", "set_num_threads", "sigmoid",
-    "softplus", "sqrt", "square", "stop_gradient", "stream", "sum", "tanh", "transpose", "uint8", "uint16", "uint32",
-    "uint64", "uniform", "unique", "value_and_grad", "vjp", "where", "zeros", "zeros_like",
-]  # fmt: skip
+# mypy reads only an __all__ that is spelled out. Without one, it goes by the imports above.
+if not _typing.TYPE_CHECKING:
+    __all__ = sorted(name for name in globals() if not name.startswith("_"))

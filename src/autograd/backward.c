@@ -233,7 +233,7 @@ rk_status rk_value_and_grad(rk_loss_fn fn, void *context, rk_tensor *const *wrt,
     rki_scope_open(&scope);
     rk_tensor *loss = RKI_DO(&scope, fn, context);
     RKI_STEP(&scope, rki_require_dense("value_and_grad", loss));
-    RKI_STEP(&scope, rki_tape_end_for_backward(tape, &loss, 1));
+    RKI_STEP(&scope, rk_tape_end_for_backward(tape, &loss, 1));
     RKI_STEP(&scope, rk_tape_backward(tape, NULL, grads));
     rk_tape_free(tape);
     return rki_scope_return(&scope, loss, value);

@@ -172,7 +172,7 @@ static void on_event(rki_observer *observer, rki_event event, rk_tensor *tensor)
         snapshot_steps((rk_tape *)observer, is_exposed);
 }
 
-bool rki_carries_gradient(const rk_tensor *tensor) {
+bool rk_carries_gradient(const rk_tensor *tensor) {
     if (rki_is_rows(tensor))
         tensor = tensor->parts[RKI_VALUES];
     for (const rki_observer *observer = rki_observers; observer; observer = observer->next) {
@@ -231,7 +231,7 @@ rk_status rk_tape_begin(rk_tensor *const *wrt, int num_wrt, rk_tape **result) {
     return RK_OK;
 }
 
-rk_status rki_tape_end_for_backward(rk_tape *tape, rk_tensor *const *outputs, int num_outputs) {
+rk_status rk_tape_end_for_backward(rk_tape *tape, rk_tensor *const *outputs, int num_outputs) {
     RKI_TRY(rki_require_all("gradient", "outputs", outputs, num_outputs));
     if (!tape || !rki_detach(&tape->observer))
         return RKI_FAIL(RK_ERROR_STATE, "gradient: the tape is not recording on this thread");
@@ -247,7 +247,7 @@ rk_status rki_tape_end_for_backward(rk_tape *tape, rk_tensor *const *outputs, in
 }
 
 rk_status rk_tape_end(rk_tape *tape, rk_tensor *const *outputs, int num_outputs) {
-    RKI_TRY(rki_tape_end_for_backward(tape, outputs, num_outputs));
+    RKI_TRY(rk_tape_end_for_backward(tape, outputs, num_outputs));
     snapshot_steps(tape, outlasts_recording);
     tape->has_ended = !tape->is_out_of_memory;
     return tape->has_ended ? RK_OK : RKI_OUT_OF_MEMORY();

@@ -58,12 +58,6 @@ struct rk_tape {
 
 /* ---- record.c ---- */
 
-/* rk_tape_end for a caller that runs the backward pass at once, so that nothing can change in between. */
-rk_status rki_tape_end_for_backward(rk_tape *tape, rk_tensor *const *outputs, int num_outputs);
-
-/* Whether a gradient would flow from `tensor` on a tape that is recording on this thread. */
-bool rki_carries_gradient(const rk_tensor *tensor);
-
 /* ---- aliases.c ---- */
 
 /* The tape must hold a reference to `tensor`, and sort its regions before the next search. */

@@ -10,6 +10,14 @@ const char *rk_dtype_name(rk_dtype dtype) {
     return rki_is_dtype(dtype) ? names[dtype - RK_BOOL] : "unknown";
 }
 
+bool rk_dtype_is_float(rk_dtype dtype) {
+    return rki_is_dtype(dtype) && rki_is_float(dtype);
+}
+
+bool rk_dtype_is_integer(rk_dtype dtype) {
+    return rki_is_integer(dtype);
+}
+
 rk_status rki_check_dtype(const char *name, rk_dtype dtype) {
     if (!rki_is_dtype(dtype))
         return RKI_FAIL(RK_ERROR_TYPE, "%s: %d is not a dtype", name, (int)dtype);
@@ -32,4 +40,10 @@ rk_status rki_promote(const char *name, rk_dtype a, rk_dtype b, rk_dtype *result
         return promote_mixed_signs(name, low, high, result);
     *result = low == RK_FLOAT16 && high == RK_BFLOAT16 ? RK_FLOAT32 : high;
     return RK_OK;
+}
+
+rk_dtype rk_promote_types(rk_dtype a, rk_dtype b) {
+    rk_dtype result;
+    const bool exists = rki_is_dtype(a) && rki_is_dtype(b) && rki_promote("promote_types", a, b, &result) == RK_OK;
+    return exists ? result : RK_DTYPE_DEFAULT;
 }

@@ -82,11 +82,6 @@ rk_status rki_stack_rows(rk_tensor *const *tensors, int count, bool may_be_padde
  */
 rk_status rki_binary_as(rk_binary_op op, rk_tensor *a, rk_tensor *b, rk_dtype dtype, rk_tensor **result);
 
-/* ---- narrow.c ---- */
-
-/* Like rk_astype from int64 or uint64 to an integer dtype, but refuses a value that would wrap. */
-rk_status rki_narrow(rk_tensor *x, rk_dtype dtype, rk_tensor **result);
-
 /* ---- slice.c ---- */
 
 /* Inserts axes of length 1, at the places in the result that the bits of `mask` name. */

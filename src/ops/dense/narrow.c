@@ -1,11 +1,16 @@
 /* The checked conversion of a program's own integers. It is an op so that a graph checks its inputs at each replay. */
 #include "dispatch/operands.h"
 #include "ops/dense/compose.h"
+#include "rowkit/embed.h"
 
 #include <inttypes.h>
 
 static rk_status check(const rki_call *call, rki_spec *spec) {
+    const rk_dtype source = spec->dtype;
     spec->dtype = *(const rk_dtype *)call->attrs;
+    if ((source != RK_INT64 && source != RK_UINT64) || !rki_is_integer(spec->dtype))
+        return RKI_FAIL(RK_ERROR_TYPE, "astype_checked: converts int64 or uint64 to an integer type, not %s to %s",
+                        rk_dtype_name(source), rk_dtype_name(spec->dtype));
     return RK_OK;
 }
 
@@ -31,7 +36,7 @@ static rk_status run(rki_scope *s, const rki_call *call, rk_tensor *result) {
                     is_negative ? -(uint64_t)value : (uint64_t)value, rk_dtype_name(result->dtype));
 }
 
-rk_status rki_narrow(rk_tensor *x, rk_dtype dtype, rk_tensor **result) {
+rk_status rk_astype_checked(rk_tensor *x, rk_dtype dtype, rk_tensor **result) {
     static const rki_op op = {"narrow", .attrs_bytes = sizeof dtype, .check = check, .run = run};
     return rki_apply(RKI_CALL(&op, &dtype, x), result);
 }

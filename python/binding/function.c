@@ -1,0 +1,111 @@
+#include "function.h"
+
+/* ---- Calling ---- */
+
+/* Adds a keyword argument to the call, and returns the bit of its parameter. `given` has the bits of those so far. */
+static unsigned match_keyword(rkpy_call *call, const rkpy_function *function, unsigned given, PyObject *keyword,
+                              PyObject *value) {
+    const char *text = PyUnicode_AsUTF8AndSize(keyword, NULL);
+    for (int i = 0; text && i < function->num_parameters; i++) {
+        const char *name = function->parameters[i];
+        if (name[0] != text[0] || strcmp(name, text) != 0)
+            continue;
+        if (given & 1u << i)
+            rkpy_fail(call, PyExc_TypeError, "was given %R twice", keyword);
+        else
+            call->arguments[call->num_arguments++] = (rkpy_argument){.name = name, .value = value};
+        return 1u << i;
+    }
+    rkpy_check(call);
+    rkpy_fail(call, PyExc_TypeError, "has no argument named %R", keyword);
+    return 0;
+}
+
+static void match_arguments(rkpy_call *call, const rkpy_function *function, PyObject *const *args, Py_ssize_t nargs,
+                            PyObject *kwnames) {
+    if (nargs > function->num_positional) {
+        rkpy_fail(call, PyExc_TypeError, "takes at most %d positional arguments, but was given %zd",
+                  function->num_positional, nargs);
+        return;
+    }
+    for (int i = 0; i < nargs; i++)
+        call->arguments[i] = (rkpy_argument){.name = function->parameters[i], .value = args[i]};
+    call->num_arguments = (int)nargs;
+    unsigned given = (1u << nargs) - 1;
+    const Py_ssize_t num_keywords = kwnames ? PyTuple_Size(kwnames) : 0;
+    for (Py_ssize_t i = 0; i < num_keywords && rkpy_ok(call); i++)
+        given |= match_keyword(call, function, given, PyTuple_GetItem(kwnames, i), args[nargs + i]);
+    const unsigned missing = function->required & ~given;
+    if (missing)
+        rkpy_fail(call, PyExc_TypeError, "needs the argument '%s'", function->parameters[__builtin_ctz(missing)]);
+}
+
+PyObject *rkpy_run(PyObject *self, PyObject *const *args, Py_ssize_t nargs, PyObject *kwnames,
+                   const rkpy_function *function) {
+    rkpy_call call;
+    rkpy_begin(&call, function->name_in_errors);
+    call.self = self;
+    match_arguments(&call, function, args, nargs, kwnames);
+    return rkpy_finish(&call, rkpy_ok(&call) ? function->body(&call) : NULL);
+}
+
+/* ---- Registering ---- */
+
+static rkpy_function *functions;
+
+void rkpy_register(rkpy_function *function, const char *name, rkpy_entry *entry, const char *doc) {
+    function->definition = (PyMethodDef){.ml_name = name,
+                                         .ml_meth = (PyCFunction)(void (*)(void))entry,
+                                         .ml_flags = METH_FASTCALL | METH_KEYWORDS,
+                                         .ml_doc = doc};
+    function->next = functions;
+    functions = function;
+}
+
+/* A signature holds names, defaults without commas or brackets, and at most one `*`. */
+static bool parse_signature(rkpy_function *function) {
+    const char *text = strchr(function->definition.ml_doc, '(') + 1;
+    bool is_keyword_only = false;
+    for (function->num_parameters = 0; *text != ')'; text += strspn(text, ", ")) {
+        const int index = function->num_parameters;
+        const size_t length = strcspn(text, "=,)");
+        if (index == RKPY_MAX_PARAMETERS || length >= RKPY_NAME_BYTES) {
+            PyErr_Format(PyExc_SystemError, "%s has too many parameters, or one with too long a name",
+                         function->definition.ml_name);
+            return false;
+        }
+        if (*text == '*') {
+            is_keyword_only = true;
+        } else {
+            memcpy(function->parameters[function->num_parameters++], text, length);
+            function->required |= text[length] == '=' ? 0 : 1u << index;
+            function->num_positional = is_keyword_only ? function->num_positional : index + 1;
+        }
+        text += strcspn(text, ",)");
+    }
+    return true;
+}
+
+static bool add_function(PyObject *module, PyObject *public_names, rkpy_function *function) {
+    PyObject *module_name = PyModule_GetNameObject(module), *name = PyUnicode_FromString(function->definition.ml_name);
+    PyObject *callable = NULL;
+    if (module_name && name)
+        callable = function->owner ? PyDescr_NewMethod(*function->owner, &function->definition)
+                                   : PyCFunction_NewEx(&function->definition, module, module_name);
+    PyObject *target = function->owner ? (PyObject *)*function->owner : module;
+    const bool is_added = callable && PyObject_SetAttr(target, name, callable) == 0 &&
+                          (!function->is_public || PyList_Append(public_names, name) == 0);
+    Py_XDECREF(module_name);
+    Py_XDECREF(name);
+    Py_XDECREF(callable);
+    return is_added;
+}
+
+bool rkpy_add_functions(PyObject *module) {
+    PyObject *public_names = PyList_New(0);
+    bool ok = PyModule_AddObjectRef(module, "__all__", public_names) == 0;
+    for (rkpy_function *function = functions; function && ok; function = function->next)
+        ok = parse_signature(function) && add_function(module, public_names, function);
+    Py_XDECREF(public_names);
+    return ok;
+}

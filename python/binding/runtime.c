@@ -1,0 +1,29 @@
+/* Threads and memory. */
+#include "function.h"
+#include "options.h"
+
+RKPY_PUBLIC(set_num_threads, "(n)", "Let an op use n threads, from 1 to 256. Results do not depend on it.") {
+    const int64_t count = rkpy_int(call, "n", 0);
+    RKPY_STEP(call, rk_set_num_threads(count > INT_MAX ? INT_MAX : count < INT_MIN ? INT_MIN : (int)count));
+    return Py_NewRef(Py_None);
+}
+
+RKPY_PUBLIC(get_num_threads, "()", "Return how many threads an op may use.") {
+    return PyLong_FromLong(rk_get_num_threads());
+}
+
+RKPY_PUBLIC(memory_stats, "()",
+            "Return a dict of the host's allocated_bytes, peak_bytes, cached_bytes and\n"
+            "system_allocations, and of gpu_allocated_bytes.") {
+    rk_memory_stats stats;
+    rk_get_memory_stats(&stats);
+    return Py_BuildValue("{sLsLsLsLsL}", "allocated_bytes", (long long)stats.allocated_bytes, "peak_bytes",
+                         (long long)stats.peak_bytes, "cached_bytes", (long long)stats.cached_bytes,
+                         "system_allocations", (long long)stats.system_allocations, "gpu_allocated_bytes",
+                         (long long)stats.gpu_allocated_bytes);
+}
+
+RKPY_PUBLIC(empty_cache, "()", "Return cached memory to the system, and restart peak_bytes.") {
+    rk_empty_cache();
+    return Py_NewRef(Py_None);
+}

@@ -1,0 +1,176 @@
+/* The monitor of rowkit/embed.h, which checks the wrapped memory that ops use while a graph is recorded. */
+#include "dispatch/operands.h"
+#include "graph/graph.h"
+#include "rowkit/embed.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+/* An array that must keep its contents, and a copy of it as an op first read it. Both are retained. */
+typedef struct constant {
+    rk_tensor *array, *copy;
+} constant;
+
+typedef struct declared_array {
+    rk_tensor *array; /* retained */
+    rk_reachable kind;
+} declared_array;
+
+enum { UNKNOWN = -1, DECLARED = 0 };
+
+struct rk_monitor {
+    rki_observer observer;
+    const rk_graph *graph;
+    void (*on_break)(void *context); /* NULL once it has been called */
+    void *context;
+    rki_dict storages; /* a storage's id -> DECLARED, or its place in `constants` counted from 1 */
+    RKI_ARRAY(declared_array) arrays;
+    RKI_ARRAY(constant) constants;
+    rk_hazard hazard;
+};
+
+static void for_each_part(rk_monitor *monitor, rk_tensor *tensor, void (*visit)(rk_monitor *, rk_tensor *)) {
+    if (tensor && rk_tensor_is_rows(tensor)) {
+        visit(monitor, rk_rows_indices(tensor));
+        visit(monitor, rk_rows_values(tensor));
+    } else if (tensor) {
+        visit(monitor, tensor);
+    }
+}
+
+static void declare_tensor(rk_monitor *monitor, rk_tensor *tensor) {
+    if (!rki_dict_set(&monitor->storages, tensor->storage->id, DECLARED))
+        monitor->hazard = RK_HAZARD_OUT_OF_MEMORY;
+}
+
+void rk_monitor_declare(rk_monitor *monitor, rk_reachable kind, rk_tensor *const *tensors, int count) {
+    for (int i = 0; i < count; i++) {
+        if (kind == RK_REACHABLE_TENSOR)
+            for_each_part(monitor, tensors[i], declare_tensor);
+        else if (tensors[i] && RKI_PUSH(monitor->arrays, (declared_array){.array = tensors[i], .kind = kind}))
+            rk_tensor_retain(tensors[i]);
+        else if (tensors[i])
+            monitor->hazard = RK_HAZARD_OUT_OF_MEMORY;
+    }
+}
+
+static bool overlaps_declared(const rk_monitor *monitor, const rk_tensor *tensor, rk_reachable kind) {
+    for (int i = 0; i < monitor->arrays.count; i++)
+        if (monitor->arrays.items[i].kind == kind && rki_may_overlap(monitor->arrays.items[i].array, tensor))
+            return true;
+    return false;
+}
+
+static void add_constant(rk_monitor *monitor, rk_tensor *array) {
+    rki_scope scope;
+    rki_scope_open(&scope);
+    rk_tensor *copy = rki_copy_of(&scope, array, array->dtype);
+    const bool is_listed = copy && RKI_PUSH(monitor->constants, (constant){.array = array, .copy = copy});
+    if (is_listed) {
+        rk_tensor_retain(array);
+        rk_tensor_retain(copy);
+    }
+    if (!is_listed || !rki_dict_set(&monitor->storages, array->storage->id, monitor->constants.count))
+        monitor->hazard = RK_HAZARD_OUT_OF_MEMORY;
+    rki_scope_close(&scope, RK_OK);
+}
+
+static void check_unchanged(rk_monitor *monitor, constant item) {
+    rki_scope scope;
+    rki_scope_open(&scope);
+    const rk_tensor *now = rki_contiguous(&scope, item.array, item.array->dtype);
+    if (!now)
+        monitor->hazard = RK_HAZARD_OUT_OF_MEMORY;
+    else if (item.array->storage->version > 0 ||
+             memcmp(now->data, item.copy->data, (size_t)(now->size * rki_itemsize(now->dtype))) != 0)
+        monitor->hazard = RK_HAZARD_CONSTANT_WRITTEN;
+    rki_scope_close(&scope, RK_OK);
+}
+
+static bool must_be_constant(const rk_monitor *monitor, const rk_tensor *tensor) {
+    const bool is_wrapped = tensor->storage->release != NULL;
+    return is_wrapped && (overlaps_declared(monitor, tensor, RK_REACHABLE_HOST_ARRAY) ||
+                          !overlaps_declared(monitor, tensor, RK_REACHABLE_OPS_ARRAY));
+}
+
+static void check_operand(rk_monitor *monitor, rk_tensor *tensor) {
+    if (monitor->hazard || !tensor || tensor->size == 0 || rk_tensor_device(tensor) != RK_CPU)
+        return;
+    const int place = rki_dict_get(&monitor->storages, tensor->storage->id);
+    if (place > DECLARED)
+        check_unchanged(monitor, monitor->constants.items[place - 1]);
+    else if (place == DECLARED && overlaps_declared(monitor, tensor, RK_REACHABLE_HOST_ARRAY))
+        monitor->hazard = RK_HAZARD_MEMORY_SHARED;
+    else if (place == UNKNOWN && must_be_constant(monitor, tensor))
+        add_constant(monitor, tensor);
+}
+
+static void check_output(rk_monitor *monitor, rk_tensor *output) {
+    check_operand(monitor, output);
+    if (!monitor->hazard && rki_dict_get(&monitor->storages, output->storage->id) > DECLARED)
+        monitor->hazard = RK_HAZARD_CONSTANT_RETURNED;
+}
+
+rk_hazard rk_monitor_check(rk_monitor *monitor, rk_tensor *const *outputs, int num_outputs) {
+    for (int i = 0; i < num_outputs; i++)
+        for_each_part(monitor, outputs[i], check_output);
+    for (int i = 0; i < monitor->constants.count && !monitor->hazard; i++)
+        check_unchanged(monitor, monitor->constants.items[i]);
+    return monitor->hazard;
+}
+
+static void on_call(rki_observer *observer, const rki_call *call, rk_tensor *result) {
+    (void)result;
+    rk_monitor *monitor = (rk_monitor *)observer;
+    if (rk_graph_obstacle(monitor->graph))
+        return;
+    for (int i = 0; i < call->num_inputs; i++)
+        check_operand(monitor, call->inputs[i]);
+    check_operand(monitor, call->out);
+}
+
+static void on_event(rki_observer *observer, rki_event event, rk_tensor *tensor) {
+    (void)event, (void)tensor;
+    rk_monitor *monitor = (rk_monitor *)observer;
+    void (*on_break)(void *context) = monitor->on_break;
+    if (on_break && rk_graph_obstacle(monitor->graph)) {
+        monitor->on_break = NULL;
+        on_break(monitor->context);
+    }
+}
+
+rk_status rk_monitor_begin(rk_graph *graph, void (*on_break)(void *context), void *context, rk_monitor **result) {
+    if (!graph || !result)
+        return RKI_FAIL(RK_ERROR_VALUE, "monitor: the graph or the result pointer is NULL");
+    if (rki_observers != &graph->observer)
+        return RKI_FAIL(RK_ERROR_STATE, "monitor: the graph is not the latest recording to begin on this thread");
+    rk_monitor *monitor = malloc(sizeof *monitor);
+    if (!monitor)
+        return RKI_OUT_OF_MEMORY();
+    *monitor = (rk_monitor){.observer = {.on_call = on_call, .on_event = on_event},
+                            .graph = graph,
+                            .on_break = on_break,
+                            .context = context};
+    /* The newest observer hears of an event first, and the graph must have decided whether it is a graph break. */
+    rki_detach(&graph->observer);
+    rki_attach(&monitor->observer);
+    rki_attach(&graph->observer);
+    *result = monitor;
+    return RK_OK;
+}
+
+void rk_monitor_free(rk_monitor *monitor) {
+    if (!monitor)
+        return;
+    rki_detach(&monitor->observer);
+    for (int i = 0; i < monitor->arrays.count; i++)
+        rk_tensor_release(monitor->arrays.items[i].array);
+    for (int i = 0; i < monitor->constants.count; i++) {
+        rk_tensor_release(monitor->constants.items[i].array);
+        rk_tensor_release(monitor->constants.items[i].copy);
+    }
+    rki_dict_clear(&monitor->storages);
+    RKI_FREE_ARRAY(monitor->arrays);
+    RKI_FREE_ARRAY(monitor->constants);
+    free(monitor);
+}
