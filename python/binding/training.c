@@ -38,23 +38,35 @@ static void read_scalars(rkpy_call *call, PyObject *dict, rk_tensor **lr, rk_upd
     }
 }
 
+RKPY_HELPER(optimizer_name, "(number)", "step", "Return the name of the rule with this rk_optimizer value, or None.") {
+    return Py_BuildValue("z", rk_optimizer_name((rk_optimizer)rkpy_int(call, "number", 0)));
+}
+
+/* `states` holds every parameter's first state, then every parameter's second, and so on. */
+static void split_states(rkpy_call *call, rkpy_tensors states, int num_params, rk_update_options *options) {
+    const int count = num_params > 0 ? states.count / num_params : 0;
+    rk_tensor *const **more = rkpy_allocate(call, (size_t)count + 1, sizeof(rk_tensor **));
+    for (int i = 0; i < count && rkpy_ok(call); i++)
+        *(i < 2 ? &options->states[i] : &more[i - 2]) = states.items + (ptrdiff_t)i * num_params;
+    options->more_states = more;
+}
+
 RKPY_HELPER(update,
-            "(rule, params, gradients, scalars, first_states=None, second_states=None, *, decoupled=False, "
-            "nesterov=False, rowwise=False, keep_accumulator=False, bounds='raise')",
+            "(rule, params, gradients, states, scalars, decoupled_weight_decay=False, nesterov=False, rowwise=False, "
+            "keep_accumulator=False, bounds='raise')",
             "step", "Take one step of an optimizer.") {
-    static const char *const rules[] = {"sgd", "adagrad", "adam", "ftrl", "proximal_adagrad", NULL};
+    const char *rules[16] = {NULL};
+    for (int i = 0; i < RKPY_COUNT(rules) - 1; i++)
+        rules[i] = rk_optimizer_name((rk_optimizer)i);
     const rk_optimizer rule = (rk_optimizer)rkpy_choice(call, "rule", rules);
     const rkpy_tensors params = rkpy_tensor_tuple(call, "params", NULL);
     const rkpy_tensors grads = rkpy_tensor_tuple(call, "gradients", &params);
-    rk_update_options options = {.decoupled_weight_decay = rkpy_flag(call, "decoupled"),
+    rk_update_options options = {.decoupled_weight_decay = rkpy_flag(call, "decoupled_weight_decay"),
                                  .nesterov = rkpy_flag(call, "nesterov"),
                                  .rowwise = rkpy_flag(call, "rowwise"),
                                  .keep_accumulator = rkpy_flag(call, "keep_accumulator"),
                                  .bounds = rkpy_bounds(call)};
-    if (rkpy_optional(call, "first_states"))
-        options.states[0] = rkpy_tensor_tuple(call, "first_states", &params).items;
-    if (rkpy_optional(call, "second_states"))
-        options.states[1] = rkpy_tensor_tuple(call, "second_states", &params).items;
+    split_states(call, rkpy_tensor_tuple(call, "states", NULL), params.count, &options);
     rk_tensor *lr = NULL;
     read_scalars(call, rkpy_arg(call, "scalars"), &lr, &options);
     RKPY_STEP(call, rk_update(rule, params.items, grads.items, params.count, lr, &options));

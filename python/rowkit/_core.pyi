@@ -326,15 +326,14 @@ def rows(indices: TensorLike, values: TensorLike, dense_shape: Ints) -> RowTenso
 def coalesce(rows: RowTensor) -> RowTensor: ...
 def to_dense(rows: RowTensor) -> Tensor: ...
 def begin_tape(wrt: tuple[Tensor, ...]) -> Tape: ...
+def optimizer_name(number: int) -> str | None: ...
 def update(
     rule: str,
     params: tuple[Tensor, ...],
     gradients: tuple[Any, ...],
+    states: tuple[Tensor, ...],
     scalars: Mapping[str, Scalar],
-    first_states: tuple[Tensor, ...] = ...,
-    second_states: tuple[Tensor, ...] = ...,
-    *,
-    decoupled: bool = False,
+    decoupled_weight_decay: bool = False,
     nesterov: bool = False,
     rowwise: bool = False,
     keep_accumulator: bool = False,

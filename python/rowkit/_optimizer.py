@@ -1,5 +1,6 @@
 """What the optimizers share: their state, its snapshots, and the call of the update op."""
 
+import itertools
 import operator
 from collections.abc import Mapping
 from typing import Any
@@ -13,8 +14,8 @@ from ._types import Scalar, TensorLike
 
 FORMAT_VERSION = 2
 # A snapshot's `rule` is a place in this list.
-_RULES = ("sgd", "adagrad", "adam", "ftrl", "proximal_adagrad")
-# No state's key can begin so and lack a dot, and a parameter saved beside the snapshot may well be named "l1".
+_RULES = list(itertools.takewhile(bool, map(_core.optimizer_name, itertools.count())))
+# The prefix keeps an option's key apart from that of a parameter that is saved beside it, which may well be "l1".
 _OPTION_PREFIX = "option/"
 _FLOAT32_MAX = float.fromhex("0x1.fffffep127")
 
@@ -80,13 +81,13 @@ def number_option(name: str) -> Any:
 
 
 class Optimizer:
-    """``numbers`` are the update op's scalars, and ``states`` gives each state's name and first value.
+    """A subclass describes its rule to this constructor: the name, ``numbers`` and ``options`` that ``optim.update``
+    takes, and in ``states`` each state's name and first value.
 
     All that may change after construction is in tensors, which are written in place, so compiled steps follow.
     """
 
     lr = number_option("lr")
-    _initial_accumulator: float | None = None
 
     def __init__(
         self,
@@ -96,8 +97,7 @@ class Optimizer:
         seed: int,
         numbers: Mapping[str, float],
         states: Mapping[str, float],
-        decoupled: bool = False,
-        rowwise: bool = False,
+        **options: bool,
     ) -> None:
         name = type(self).__name__
         self._params = Group(params, f"{name}: params")
@@ -107,17 +107,19 @@ class Optimizer:
         if len(set(map(id, self._params.tensors))) < len(self._params.tensors):
             raise ValueError(f"{name}: params lists a tensor twice, which would update it twice")
         self._rule = rule
-        self._options: dict[str, Any] = {"decoupled": bool(decoupled), "rowwise": bool(rowwise)}
+        self._options: dict[str, Any] = {key: bool(value) for key, value in options.items()}
         self._scalars = {key: _scalar(key, value) for key, value in {"lr": lr, **numbers}.items()}
         self._check(self._scalars)
         # A step without gradients refuses parameters that share memory.
-        _core.update("sgd", self._params.tensors, (None,) * len(self._params.tensors), {"lr": 0.0})
+        _core.update("sgd", self._params.tensors, (None,) * len(self._params.tensors), (), {"lr": 0.0})
         self._scalars["step"] = zeros((), _dtypes.int64)
         self._scalars["seed"] = _seed_bits(seed)
+        is_rowwise = self._options.get("rowwise", False)
         self._states = {
-            key: tuple(_new_state(param, _checked_start(start), rowwise) for param in self._params.tensors)
+            key: tuple(_new_state(param, _checked_start(start), is_rowwise) for param in self._params.tensors)
             for key, start in states.items()
         }
+        self._initial_accumulator = next((float(states[key]) for key in states if key.endswith("accumulator")), None)
 
     def __setattr__(self, name: str, value: object) -> None:
         """Refuse a name that no step would read. A program's own subclass may add any."""
@@ -130,7 +132,7 @@ class Optimizer:
 
     def _check(self, scalars: dict[str, Tensor]) -> None:
         """Have the update op refuse bad values, in a step on no parameters."""
-        _core.update(self._rule, (), (), {"lr": self._scalars["lr"]} | scalars)
+        _core.update(self._rule, (), (), (), {"lr": self._scalars["lr"]} | scalars)
 
     def _set_numbers(self, values: Mapping[str, Scalar]) -> None:
         scalars = {name: _scalar(name, value) for name, value in values.items()}
@@ -153,7 +155,8 @@ class Optimizer:
         All are checked before any is written. Duplicate rows are summed first, and absent rows are not touched.
         """
         matched = self._params.match(grads, "step: grads")
-        _core.update(self._rule, self._params.tensors, matched, self._scalars, *self._states.values(), **self._options)
+        states = sum(self._states.values(), ())
+        _core.update(self._rule, self._params.tensors, matched, states, self._scalars, **self._options)
 
     def _number_names(self) -> list[str]:
         return [name for name in self._scalars if name not in ("step", "seed", "lr")]
@@ -171,16 +174,16 @@ class Optimizer:
         return live
 
     def _fixed_state(self) -> dict[str, Tensor]:
-        """What a snapshot says about the form of the step, and about how its state began."""
+        """The entries of a snapshot that no step changes: the rule, and the options that cannot be set."""
         fixed = {"rule": Tensor(_RULES.index(self._rule))}
         if "weight_decay" in self._scalars:
-            fixed[_OPTION_PREFIX + "decoupled_weight_decay"] = Tensor(self._options["decoupled"])
+            fixed[_OPTION_PREFIX + "decoupled_weight_decay"] = Tensor(self._options["decoupled_weight_decay"])
         if self._initial_accumulator is not None:
             fixed[_OPTION_PREFIX + "initial_accumulator"] = _scalar("initial_accumulator", self._initial_accumulator)
         return fixed
 
     def state_dict(self) -> dict[str, Tensor]:
-        """Return a snapshot from which an optimizer of this class goes on with the same bits.
+        """Return a snapshot from which an optimizer of this class resumes with the same bits.
 
         It holds ``version``, ``rule``, ``step``, ``seed``, ``lr``, ``option/NAME`` for each other option, and
         ``NAME.STATE`` for each parameter's key or place. It does not hold the parameters.
@@ -194,7 +197,7 @@ class Optimizer:
             saved = _RULES[rule] if isinstance(rule, int) and 0 <= rule < len(_RULES) else rule
             raise ValueError(f"load_state_dict: the state's rule is {saved}, but this optimizer's is {self._rule}")
         decoupled = given.get(_OPTION_PREFIX + "decoupled_weight_decay")
-        if decoupled is not None and decoupled.tolist() != self._options["decoupled"]:
+        if decoupled is not None and decoupled.tolist() != self._options.get("decoupled_weight_decay", False):
             raise ValueError(
                 f"load_state_dict: the state needs an optimizer made with decoupled_weight_decay={decoupled.tolist()}"
             )
@@ -202,8 +205,8 @@ class Optimizer:
     def load_state_dict(self, state: Mapping[str, TensorLike]) -> None:
         """Write a snapshot into the present state and options, which compiled steps follow. A misfit changes nothing.
 
-        The optimizer must have been made with the snapshot's ``rowwise`` and ``decoupled_weight_decay``, and with
-        ``momentum`` if and only if the snapshot has it. One of version 1 holds no option but ``lr`` and ``seed``.
+        The optimizer must have been made with the snapshot's ``rowwise``, ``amsgrad`` and ``decoupled_weight_decay``,
+        and with ``momentum`` if and only if the snapshot has it. Version 1 holds no option but ``lr`` and ``seed``.
         """
         if not isinstance(state, Mapping):
             raise TypeError(f"load_state_dict: the state must be a dict, not {type(state).__name__}")
@@ -226,7 +229,7 @@ class WithWeightDecay(Optimizer):
     @property
     def decoupled_weight_decay(self) -> bool:
         """Whether the decay scales the weights rather than joining the gradient. It cannot be set."""
-        return bool(self._options["decoupled"])
+        return bool(self._options["decoupled_weight_decay"])
 
 
 class WithAccumulator(Optimizer):
@@ -234,5 +237,5 @@ class WithAccumulator(Optimizer):
 
     @property
     def initial_accumulator(self) -> float:
-        """What the accumulator began at. It cannot be set."""
+        """The accumulator's first value. It cannot be set."""
         return self._initial_accumulator

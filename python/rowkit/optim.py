@@ -7,7 +7,7 @@ are rounded stochastically: by ``seed``, the step, the parameter's place and the
 ``1 - lr * weight_decay``. Like the rest of a step, that reaches only the rows in the gradient.
 
 Every option is an attribute. A number may be set, also to a 0-d tensor, and compiled steps follow. Setting ``rowwise``,
-``decoupled_weight_decay``, ``initial_accumulator`` or a name that is no option is an ``AttributeError``.
+``amsgrad``, ``decoupled_weight_decay``, ``initial_accumulator`` or a name that is no option is an ``AttributeError``.
 """
 
 from collections.abc import Mapping as _Mapping
@@ -16,9 +16,10 @@ from typing import Any as _Any
 
 from . import _core, _optimizer, _tensors
 from ._groups import Tensors as _Tensors
+from ._types import Bounds as _Bounds
 from ._types import Scalar as _Scalar
 
-__all__ = ["FTRL", "SGD", "Adagrad", "Adam", "ProximalAdagrad", "clip_by_global_norm"]
+__all__ = ["FTRL", "SGD", "Adagrad", "Adam", "ProximalAdagrad", "clip_by_global_norm", "update"]
 
 
 class SGD(_optimizer.WithWeightDecay):
@@ -42,7 +43,7 @@ class SGD(_optimizer.WithWeightDecay):
     ) -> None:
         numbers = {"weight_decay": weight_decay} | ({"momentum": momentum} if momentum else {})
         states = {"momentum": 0.0} if momentum else {}
-        super().__init__("sgd", params, lr, seed, numbers, states, decoupled=decoupled_weight_decay)
+        super().__init__("sgd", params, lr, seed, numbers, states, decoupled_weight_decay=decoupled_weight_decay)
 
     @property
     def momentum(self) -> float:
@@ -82,8 +83,8 @@ class Adagrad(_optimizer.WithWeightDecay, _optimizer.WithAccumulator):
     ) -> None:
         numbers = {"eps": eps, "weight_decay": weight_decay}
         states = {"row_accumulator" if rowwise else "accumulator": initial_accumulator}
-        super().__init__("adagrad", params, lr, seed, numbers, states, decoupled_weight_decay, rowwise)
-        self._initial_accumulator = float(initial_accumulator)
+        options = {"decoupled_weight_decay": decoupled_weight_decay, "rowwise": rowwise}
+        super().__init__("adagrad", params, lr, seed, numbers, states, **options)
 
     eps = _optimizer.number_option("eps")
 
@@ -102,6 +103,8 @@ def _named_betas(betas: tuple[_Any, _Any]) -> dict[str, _Any]:
 class Adam(_optimizer.WithWeightDecay):
     """Adam, with PyTorch's formula. A row that is absent from a gradient keeps its moments and does not move.
 
+    With ``amsgrad``, a step divides by the largest second moment so far, and not by the latest.
+
     >>> w = rk.Parameter([1.0, 1.0])
     >>> rk.optim.Adam([w], lr=0.25, betas=(0.5, 0.75)).step([rk.RowTensor([1], [2.0], (2,))])
     >>> w.tolist()
@@ -115,15 +118,22 @@ class Adam(_optimizer.WithWeightDecay):
         *,
         betas: tuple[float, float] = (0.9, 0.999),
         eps: float = 1e-8,
+        amsgrad: bool = False,
         weight_decay: float = 0.0,
         decoupled_weight_decay: bool = False,
         seed: int = 0,
     ) -> None:
         numbers = _named_betas(betas) | {"eps": eps, "weight_decay": weight_decay}
-        states = {"first_moment": 0.0, "second_moment": 0.0}
-        super().__init__("adam", params, lr, seed, numbers, states, decoupled_weight_decay)
+        states = {"first_moment": 0.0, "second_moment": 0.0} | ({"max_second_moment": 0.0} if amsgrad else {})
+        rule = "amsgrad" if amsgrad else "adam"
+        super().__init__(rule, params, lr, seed, numbers, states, decoupled_weight_decay=decoupled_weight_decay)
 
     eps = _optimizer.number_option("eps")
+
+    @property
+    def amsgrad(self) -> bool:
+        """Whether the rule is AMSGrad. It cannot be set."""
+        return self._rule == "amsgrad"
 
     @property
     def betas(self) -> tuple[float, float]:
@@ -157,7 +167,6 @@ class FTRL(_optimizer.WithAccumulator):
     ) -> None:
         numbers = {"l1": l1, "l2": l2, "lr_power": lr_power}
         super().__init__("ftrl", params, lr, seed, numbers, {"accumulator": initial_accumulator, "linear": 0.0})
-        self._initial_accumulator = float(initial_accumulator)
 
     l1 = _optimizer.number_option("l1")
     l2 = _optimizer.number_option("l2")
@@ -185,10 +194,46 @@ class ProximalAdagrad(_optimizer.WithAccumulator):
     ) -> None:
         numbers = {"l1": l1, "l2": l2}
         super().__init__("proximal_adagrad", params, lr, seed, numbers, {"accumulator": initial_accumulator})
-        self._initial_accumulator = float(initial_accumulator)
 
     l1 = _optimizer.number_option("l1")
     l2 = _optimizer.number_option("l2")
+
+
+def update(
+    rule: str,
+    params: _Sequence[_tensors.Tensor],
+    grads: _Sequence[_Any],
+    states: _Sequence[_Sequence[_tensors.Tensor]] = (),
+    *,
+    lr: _Scalar,
+    decoupled_weight_decay: bool = False,
+    nesterov: bool = False,
+    rowwise: bool = False,
+    keep_accumulator: bool = False,
+    bounds: _Bounds = "raise",
+    **scalars: _Scalar,
+) -> None:
+    """Take one step in place, on states that the caller owns: ``states[k][i]`` is state ``k`` of ``params[i]``.
+
+    ``rule`` is "sgd", "adagrad", "adam", "amsgrad", "ftrl" or "proximal_adagrad". ``scalars`` are the rule's
+    other numbers. Among them, ``step`` is a 0-d int64 Tensor that counts the steps so far, and gains 1.
+
+    >>> w, squares = rk.ones(2), rk.zeros(2)
+    >>> rk.optim.update("adagrad", [w], [rk.RowTensor([1], [2.0], (2,))], [[squares]], lr=0.25)
+    >>> w.tolist(), squares.tolist()
+    ([1.0, 0.75], [0.0, 4.0])
+    """
+    for role, given in [("params", params), ("grads", grads), *(("each of states", state) for state in states)]:
+        if not isinstance(given, tuple | list):
+            raise TypeError(f"update: {role} must be a list or tuple, not {type(given).__name__}")
+        if len(given) != len(params):
+            raise ValueError(f"update: {role} must have {len(params)} items, as params has, not {len(given)}")
+    all_states = tuple([tensor for state in states for tensor in state])
+    # Anything else might be converted to a copy, in which the update would be lost.
+    if not all(isinstance(tensor, _tensors.Tensor) for tensor in (*params, *all_states)):
+        raise TypeError("update: params and states must hold Tensors")
+    options = decoupled_weight_decay, nesterov, rowwise, keep_accumulator, bounds
+    _core.update(rule, tuple(params), tuple(grads), all_states, scalars | {"lr": lr}, *options)
 
 
 def clip_by_global_norm(grads: _Any, max_norm: _Scalar) -> tuple[_Any, _tensors.Tensor]:

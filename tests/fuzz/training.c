@@ -3,7 +3,7 @@
 
 #define MAX_PARAMS 2
 
-enum { PARAMS = 0, GRADS = 2, STATES = 4, LR = 8, STEP, SEED, WEIGHT_DECAY, FIRST_OWN, SECOND_OWN };
+enum { PARAMS = 0, GRADS = 2, STATES = 4, LR = 10, STEP, SEED, WEIGHT_DECAY, FIRST_OWN, SECOND_OWN };
 enum { COUNT, RULE, BOUNDS, IS_DECOUPLED, HAS_VARIANT };
 enum { UPDATE, CLIP, VALUE_AND_GRAD, BEGIN, BACKWARD };
 
@@ -15,7 +15,9 @@ static int perhaps_constant(author *a, double value) {
 
 static void choose_states(author *a, call *c) {
     const int64_t rule = c->numbers[RULE];
-    const int num_states = rule == RK_ADAM || rule == RK_FTRL ? 2 : rule != RK_SGD || choose(a, 2);
+    const int num_states = rule == RK_AMSGRAD                   ? 3
+                           : rule == RK_ADAM || rule == RK_FTRL ? 2
+                                                                : rule != RK_SGD || choose(a, 2);
     for (int i = 0; i < num_states * MAX_PARAMS; i++) {
         if (i % MAX_PARAMS >= c->numbers[COUNT])
             continue;
@@ -32,7 +34,7 @@ static void choose_states(author *a, call *c) {
 }
 
 static void choose_update_options(author *a, call *c) {
-    c->numbers[RULE] = choose_option(a, RK_PROXIMAL_ADAGRAD + 1);
+    c->numbers[RULE] = choose_option(a, RK_AMSGRAD + 1);
     c->numbers[BOUNDS] = choose_option(a, RK_BOUNDS_CLIP + 1);
     c->numbers[IS_DECOUPLED] = choose(a, 4) == 3;
     c->numbers[HAS_VARIANT] = choose(a, 2);
@@ -60,9 +62,12 @@ static rk_status run_update(arguments *x) {
     o.decoupled_weight_decay = n[IS_DECOUPLED];
     for (ptrdiff_t i = 0; i < 2; i++)
         o.states[i] = in[STATES + i * MAX_PARAMS] ? &in[STATES + i * MAX_PARAMS] : NULL;
+    rk_tensor **third = &in[STATES + 2 * MAX_PARAMS], *const * more_states[] = {*third ? third : NULL, NULL};
+    o.more_states = more_states;
     switch (n[RULE]) {
     case RK_SGD: o.momentum = first, o.dampening = second, o.nesterov = first && n[HAS_VARIANT]; break;
     case RK_ADAGRAD: o.eps = first, o.rowwise = n[HAS_VARIANT]; break;
+    case RK_AMSGRAD:
     case RK_ADAM: o.beta1 = first, o.beta2 = second, o.nesterov = n[HAS_VARIANT]; break;
     case RK_FTRL: o.l1 = first, o.l2 = second; break;
     default: o.l1 = first, o.l2 = second, o.keep_accumulator = n[HAS_VARIANT];

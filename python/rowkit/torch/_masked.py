@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from rowkit import _core
+import rowkit as rk
 
 from ._bridge import to_rowkit
 from ._optimizer import Batch, Rule, gradient_of
@@ -31,6 +31,6 @@ def update(batch: Batch, rule: Rule, state_names: list[str]) -> None:
         else:
             operands.append([gradient_of(param, batch.group["maximize"]), *map(to_rowkit, tensors)])
     grads, params, *states = zip(*operands, strict=True)
-    _core.update(rule.name, params, grads, rule.scalars | batch.counters(), *states)
+    rk.optim.update(rule.name, params, grads, states, **rule.options, **batch.counters())
     for tensor, index, part in copies:
         tensor[index] = part

@@ -8,7 +8,6 @@ import torch
 from torch import Tensor
 
 import rowkit as rk
-from rowkit import _core
 
 from ._bridge import has_rows, on_stream, to_rowkit, to_rows
 from ._dispatch import PLAIN_TYPES
@@ -27,11 +26,10 @@ _UPDATABLE_DTYPES = {torch.float16, torch.bfloat16, torch.float32, torch.float64
 
 
 class Rule(NamedTuple):
-    """The arguments of the update op that do not belong to one parameter."""
+    """A rule's name and keyword arguments for `rowkit.optim.update`."""
 
     name: str
-    scalars: dict[str, float]
-    flags: dict[str, Any]
+    options: dict[str, Any]
 
 
 @dataclass
@@ -45,9 +43,9 @@ class Batch:
     params: list[Tensor] = field(default_factory=list)
     states: list[State] = field(default_factory=list)
 
-    def counters(self, place: int = 0) -> dict[str, Any]:
-        """What keys the stochastic rounding. It is the same on every replica of a model, and after resuming."""
-        return {"step": _core.full((), rk.int64, None, self.steps_done), "seed": self.seed + (place << 32)}
+    def counters(self) -> dict[str, Any]:
+        """The step and the seed of the stochastic rounding, which are the same on every replica and after resuming."""
+        return {"step": rk.full((), self.steps_done, rk.int64), "seed": self.seed}
 
 
 @dataclass
@@ -89,12 +87,11 @@ def _is_trainable(param: Tensor) -> bool:
 
 def _check_disjoint(params: list[Tensor]) -> None:
     """Have the update op refuse parameters that share memory, in a step without gradients."""
-    tensors = tuple([to_rowkit(real(param)) for param in params])
-    _core.update("sgd", tensors, (None,) * len(tensors), {"lr": 1.0})
+    rk.optim.update("sgd", [to_rowkit(real(param)) for param in params], [None] * len(params), lr=1.0)
 
 
 class Optimizer(torch.optim.Optimizer):  # type: ignore[misc]
-    """Goes before one of PyTorch's optimizers among the bases, and replaces its step."""
+    """A mixin that replaces the step of the PyTorch optimizer that follows it among a class's bases."""
 
     # A state dict names no rule. It is taken to be of this one if its groups have all of these options.
     _identifying_options: ClassVar[tuple[str, ...]]
@@ -222,26 +219,19 @@ class Optimizer(torch.optim.Optimizer):  # type: ignore[misc]
         return list(batches.values())
 
     def _check_batches(self, batches: list[Batch]) -> None:
-        """Refuse, before the first batch is written, what no single call of the update op can see or sees too late."""
+        """Check every call's options, and that no two calls share memory, before the first call writes anything."""
         for batch in batches:
             rule = self._rule(batch)
             # A rate of 0 is legal here for every rule.
-            _core.update(rule.name, (), (), rule.scalars | {"lr": rule.scalars["lr"] or 1.0})
+            rk.optim.update(rule.name, (), (), **rule.options | {"lr": rule.options["lr"] or 1.0})
         _check_disjoint([param for batch in batches for param in batch.params])
 
     def _update(self, batch: Batch) -> None:
         rule, maximize = self._rule(batch), batch.group.get("maximize", False)
-        _core.update(
-            rule.name,
-            tuple([to_rowkit(real(param)) for param in batch.params]),
-            tuple([gradient_of(param, maximize) for param in batch.params]),
-            rule.scalars | batch.counters(),
-            *[
-                tuple([to_rowkit(real(state[key])) for state in batch.states])
-                for key in self._first_states(batch.group)
-            ],
-            **rule.flags,
-        )
+        params = [to_rowkit(real(param)) for param in batch.params]
+        grads = [gradient_of(param, maximize) for param in batch.params]
+        states = [[to_rowkit(real(state[key])) for state in batch.states] for key in self._first_states(batch.group)]
+        rk.optim.update(rule.name, params, grads, states, **rule.options, **batch.counters())
 
     @torch._disable_dynamo  # type: ignore[untyped-decorator]
     def step(self, closure: Callable[[], Any] | None = None) -> Any:

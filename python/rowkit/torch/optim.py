@@ -9,7 +9,7 @@ from typing import Any as _Any
 
 import torch as _torch
 
-from . import _amsgrad, _masked
+from . import _masked
 from ._optimizer import Batch as _Batch
 from ._optimizer import Group as _Group
 from ._optimizer import Optimizer as _Optimizer
@@ -18,7 +18,7 @@ from ._optimizer import Rule as _Rule
 __all__ = ["FTRL", "SGD", "Adagrad", "Adam", "AdamW", "SparseAdam"]
 
 
-def _numbers(group: _Group, *names: str) -> dict[str, float]:
+def _numbers(group: _Group, *names: str) -> dict[str, _Any]:
     return {name: float(group[name]) for name in names}
 
 
@@ -33,10 +33,10 @@ class SGD(_Optimizer, _torch.optim.SGD):  # type: ignore[misc]
     def _rule(self, batch: _Batch) -> _Rule:
         group = batch.group
         if not group["momentum"]:
-            return _Rule("sgd", _numbers(group, "lr", "weight_decay"), {})
-        # A buffer starts as the gradient itself.
+            return _Rule("sgd", _numbers(group, "lr", "weight_decay"))
+        # A new buffer starts as the gradient itself, so its first step is not dampened.
         names = "lr", "weight_decay", "momentum", *(() if batch.has_new_state else ("dampening",))
-        return _Rule("sgd", _numbers(group, *names), {"nesterov": bool(group["nesterov"])})
+        return _Rule("sgd", _numbers(group, *names) | {"nesterov": bool(group["nesterov"])})
 
 
 class Adagrad(_Optimizer, _torch.optim.Adagrad):  # type: ignore[misc]
@@ -60,7 +60,7 @@ class Adagrad(_Optimizer, _torch.optim.Adagrad):  # type: ignore[misc]
     def _rule(self, batch: _Batch) -> _Rule:
         numbers = _numbers(batch.group, "lr", "eps", "weight_decay")
         numbers["lr"] /= 1 + batch.steps_done * batch.group["lr_decay"]
-        return _Rule("adagrad", numbers, {})
+        return _Rule("adagrad", numbers)
 
 
 class _Adam(_Optimizer):
@@ -72,15 +72,9 @@ class _Adam(_Optimizer):
     def _rule(self, batch: _Batch) -> _Rule:
         group = batch.group
         betas = {"beta1": float(group["betas"][0]), "beta2": float(group["betas"][1])}
-        flags = {"decoupled": bool(group["decoupled_weight_decay"])}
-        return _Rule("adam", _numbers(group, "lr", "eps", "weight_decay") | betas, flags)
-
-    def _update(self, batch: _Batch) -> None:
-        if batch.group["amsgrad"]:
-            self._check_batches([batch])
-            _amsgrad.update(batch, self._rule(batch), list(self._first_states(batch.group)))
-        else:
-            super()._update(batch)
+        options = _numbers(group, "lr", "eps", "weight_decay") | betas
+        options["decoupled_weight_decay"] = bool(group["decoupled_weight_decay"])
+        return _Rule("amsgrad" if group["amsgrad"] else "adam", options)
 
 
 class Adam(_Adam, _torch.optim.Adam):  # type: ignore[misc]
@@ -113,7 +107,7 @@ class SparseAdam(_Optimizer, _torch.optim.SparseAdam):  # type: ignore[misc]
         numbers = _numbers(batch.group, "lr", "eps") | {"beta1": beta1, "beta2": beta2}
         if 0 <= beta2 < 1:  # the update op refuses any other
             numbers["eps"] /= _math.sqrt(1 - beta2 ** (batch.steps_done + 1))
-        return _Rule("adam", numbers, {})
+        return _Rule("adam", numbers)
 
     def _update(self, batch: _Batch) -> None:
         if any(map(_masked.has_mask, batch.params)):
@@ -156,7 +150,7 @@ class FTRL(_Optimizer):
         return {"accumulator": group["initial_accumulator"], "linear": 0.0}
 
     def _rule(self, batch: _Batch) -> _Rule:
-        return _Rule("ftrl", _numbers(batch.group, "lr", "l1", "l2", "lr_power"), {})
+        return _Rule("ftrl", _numbers(batch.group, "lr", "l1", "l2", "lr_power"))
 
     def _update(self, batch: _Batch) -> None:
         # The rule divides by the rate, and a warm-up may start that at 0.

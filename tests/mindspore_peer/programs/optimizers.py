@@ -140,7 +140,7 @@ for kind, settings in [
     add(f"{kind} {settings}", stepping(kind, **settings), modes=[EAGER], fails=True)
 add("Adagrad fixed slots", stepping("Adagrad", update_slots=False), modes=[EAGER], differs="adagrad")
 add("FTRL l1", stepping("FTRL", learning_rate=0.1, l1=0.5), modes=[EAGER], differs="dense-ftrl")
-add("Adam amsgrad", stepping("Adam", use_amsgrad=True), modes=[EAGER], fails=True, differs="not-provided")
+add("Adam amsgrad", stepping("Adam", learning_rate=0.1, beta2=0.5, use_amsgrad=True, use_nesterov=True), modes=[EAGER])
 
 
 def targeting(kind, target):

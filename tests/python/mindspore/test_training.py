@@ -30,6 +30,12 @@ def adam(eps, nesterov=False):
     return rule
 
 
+def amsgrad(step, g, w, m, v, vhat):
+    m, v = 0.9 * m + 0.1 * g, 0.5 * v + 0.5 * g * g
+    vhat = np.maximum(vhat, v)
+    return w - LR * np.sqrt(1 - 0.5**step) / (1 - 0.9**step) * m / (np.sqrt(vhat) + 0.01), m, v, vhat
+
+
 def adagrad(l1=0.0, l2=0.0, update_slots=True):
     def rule(step, g, w, accum):
         accum = accum + g * g * update_slots
@@ -125,6 +131,7 @@ OPTIMIZERS = [
     (nn.SGD, {"momentum": 0.5, "nesterov": True}, sgd(0.5, nesterov=True), (0,)),
     (nn.Adagrad, {}, adagrad(), (0.1,)),
     (nn.Adam, {"eps": 0.01}, adam(0.01), (0, 0)),
+    (nn.Adam, {"eps": 0.01, "beta2": 0.5, "use_amsgrad": True}, amsgrad, (0, 0, 0)),
     (nn.LazyAdam, {"eps": 0.01, "use_nesterov": True}, adam(0.01, nesterov=True), (0, 0)),
     (nn.FTRL, {"l1": 0.9, "l2": 0.2}, ftrl(0.9, 0.2, 0.5), (0.1, 0)),
     (nn.ProximalAdagrad, {"l1": 0.9, "l2": 0.2}, adagrad(0.9, 0.2), (0.1,)),
@@ -190,7 +197,7 @@ def test_a_bad_gradient_changes_no_parameter_and_no_state(mode, own, bad, error)
         (nn.SGD, {"nesterov": True}, ValueError),
         (nn.Adagrad, {"accum": 1}, TypeError),
         (nn.Adam, {"beta1": 1.0}, ValueError),
-        (nn.Adam, {"use_amsgrad": True}, NotImplementedError),
+        (nn.Adam, {"use_amsgrad": True, "use_lazy": True}, ValueError),
         (nn.LazyAdam, {"loss_scale": 0.0}, ValueError),
         (nn.FTRL, {"learning_rate": [0.1, 0.2]}, ValueError),
         (nn.ProximalAdagrad, {"l1": -1.0}, ValueError),

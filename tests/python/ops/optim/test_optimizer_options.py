@@ -16,6 +16,7 @@ OTHER_OPTIONS = {
     "adagrad": {"eps": 0.5, "weight_decay": 0.25},
     "rowwise": {"eps": 0.5},
     "adam": {"betas": (0.5, 0.6), "eps": 0.5, "weight_decay": 0.25},
+    "amsgrad": {"betas": (0.5, 0.6), "eps": 0.5},
     "ftrl": {"l1": 0.01, "l2": 3.0, "lr_power": -1.0},
     "proximal": {"l1": 0.01, "l2": 3.0},
 }
@@ -59,6 +60,7 @@ def test_a_compiled_step_follows_options_that_are_set_or_loaded(name, is_loaded,
         (Adagrad, "rowwise", True, AttributeError),
         (Adagrad, "initial_accumulator", 1.0, AttributeError),
         (Adagrad, "eps", -1.0, ValueError),
+        (Adam, "amsgrad", True, AttributeError),
         (Adam, "beta1", 0.5, AttributeError),
         (Adam, "betas", (0.5, 1.0), ValueError),
         (Adam, "lr", 1e39, ValueError),
@@ -86,6 +88,8 @@ def test_a_subclass_may_have_attributes_of_its_own():
 def test_rules_with_the_same_states_are_told_apart():
     with raises(ValueError, "rule is adagrad"):
         ProximalAdagrad(table(), 0.1).load_state_dict(Adagrad(table(), 0.1).state_dict())
+    with raises(ValueError, "rule is amsgrad"):
+        Adam(table()).load_state_dict(Adam(table(), amsgrad=True).state_dict())
     with raises(ValueError, "momentum"):
         SGD(table(), 0.1).load_state_dict(SGD(table(), 0.1, momentum=0.9).state_dict())
 

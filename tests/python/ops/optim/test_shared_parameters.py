@@ -7,7 +7,6 @@ import pytest
 from support import raises
 
 import rowkit as rk
-from rowkit import _core
 from rowkit.optim import SGD
 
 
@@ -24,7 +23,7 @@ def test_a_parameter_under_another_name_is_refused(again):
 def test_the_update_op_refuses_a_state_in_a_parameters_memory():
     w = rk.ones(4)
     with raises(ValueError, "parameter 0 and a state of parameter 0"):
-        _core.update("adagrad", (w[:2],), (rk.ones(2),), {"lr": 1.0}, (w[1:3],))
+        rk.optim.update("adagrad", [w[:2]], [rk.ones(2)], [[w[1:3]]], lr=1.0)
     assert w.tolist() == [1] * 4
 
 

@@ -6,7 +6,6 @@ from support import assert_same
 from support.optimizers import every_recipe, snapshot
 
 import rowkit as rk
-from rowkit import _core
 
 
 def transposed(table):
@@ -43,7 +42,7 @@ def test_a_strided_table_gets_the_same_bits_without_being_copied(recipe, dtype, 
 def test_a_strided_state_is_written_in_place():
     table, state = rk.zeros((100, 2)), transposed(rk.zeros((100, 2)))
     gradient = rk.RowTensor([5, 100], [[3.0, -4.0], [1.0, 1.0]], (100, 2))
-    _core.update("adagrad", (table,), (gradient,), {"lr": 1.0}, (state,), bounds="skip")
+    rk.optim.update("adagrad", [table], [gradient], [[state]], lr=1.0, bounds="skip")
     assert (table[5].tolist(), state[5].tolist(), rk.sum(state).item()) == ([-1, 1], [9, 16], 25)
 
 

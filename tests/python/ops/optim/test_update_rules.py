@@ -42,6 +42,47 @@ def test_adam_adds_eps_after_the_bias_correction():
     assert_holds(after(Adam, [0.0], [[3.0]], 1.0, betas=(0.5, 0.75), eps=1.0), [-0.75])
 
 
+def test_amsgrad_divides_by_the_largest_second_moment():
+    assert_holds(after(Adam, [0.0], [[4.0], [1.0]], 1.0, betas=(0, 0), eps=0, amsgrad=True), [-1.25])
+    optimizer = Adam({"w": rk.ones(1)}, amsgrad=True)
+    assert optimizer.amsgrad
+    assert optimizer.state_dict()["rule"].item() == 5
+    assert list(optimizer.state_dict())[-1] == "w.max_second_moment"
+
+
+def test_the_functional_update_gives_an_optimizers_bits_and_counts_its_steps():
+    ours, theirs, states = rk.ones(3), rk.ones(3), [[rk.zeros(3)] for _ in range(3)]
+    optimizer, step = Adam(theirs, 0.1, betas=(0.9, 0.5), amsgrad=True), rk.zeros((), "int64")
+    for grad in (rk.Tensor([4.0, 1.0, 2.0]), rk.RowTensor([0, 0], [0.25, 0.5], (3,))):
+        rk.optim.update("amsgrad", [ours], [grad], states, lr=0.1, beta2=0.5, step=step)
+        optimizer.step(grad)
+    assert ours.tolist() == theirs.tolist()
+    assert step.item() == 2
+
+
+@pytest.mark.parametrize(
+    ("changes", "error", "words"),
+    [
+        ({"rule": "lion"}, ValueError, "amsgrad"),
+        ({"params": [[1.0]]}, TypeError, "params"),
+        ({"params": rk.ones((1, 1))}, TypeError, "params"),
+        ({"grads": rk.ones((1, 1))}, TypeError, "grads"),
+        ({"states": [rk.ones((1, 1))]}, TypeError, "states"),
+        ({"states": []}, ValueError, "states"),
+        ({"states": [[]]}, ValueError, "states"),
+        ({"states": [[rk.ones(1)] for _ in range(9)]}, ValueError, "states"),
+        ({"beta1": 0.5}, ValueError, "beta1"),
+        ({"rate": 0.5}, TypeError, "rate"),
+    ],
+)
+def test_the_functional_update_refuses_bad_arguments(changes, error, words):
+    w = rk.ones(1)
+    arguments = {"rule": "adagrad", "params": [w], "grads": [rk.ones(1)], "states": [[rk.ones(1)]], "lr": 1.0}
+    with raises(error, words):
+        rk.optim.update(**arguments | changes)
+    assert w.tolist() == [1]
+
+
 def test_the_default_lr_of_adam():
     assert Adam([rk.Parameter([0.0])]).lr == 1e-3
 

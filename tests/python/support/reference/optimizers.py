@@ -57,10 +57,12 @@ def adagrad(w, g, s, *, t, lr, eps=1e-10, rowwise=False):
     return w - ((lr * g).T / (np.sqrt(s).T + eps)).T, s
 
 
-def adam(w, g, m, v, *, t, lr, betas=(0.9, 0.999), eps=1e-8):
+def adam(w, g, m, v, *largest, t, lr, betas=(0.9, 0.999), eps=1e-8, amsgrad=False):
     b1, b2 = betas
     m, v = b1 * m + (1 - b1) * g, b2 * v + (1 - b2) * g * g
-    return w - lr / (1 - whole_power(b1, t)) * m / (np.sqrt(v) / math.sqrt(1 - whole_power(b2, t)) + eps), m, v
+    seconds = [v, np.maximum(largest[0], v)] if amsgrad else [v]
+    size = np.sqrt(seconds[-1]) / math.sqrt(1 - whole_power(b2, t)) + eps
+    return w - lr / (1 - whole_power(b1, t)) * m / size, m, *seconds
 
 
 def ftrl(w, g, a, z, *, t, lr, l1=0.0, l2=0.0, lr_power=-0.5):
@@ -79,10 +81,10 @@ def proximal_adagrad(w, g, a, *, t, lr, l1=0.0, l2=0.0):
 RULES = {"SGD": sgd, "Adagrad": adagrad, "Adam": adam, "FTRL": ftrl, "ProximalAdagrad": proximal_adagrad}
 
 
-def first_states(name, w, initial_accumulator=None, rowwise=False, momentum=0.0, **_):
+def first_states(name, w, initial_accumulator=None, rowwise=False, momentum=0.0, amsgrad=False, **_):
     if initial_accumulator is None:
         initial_accumulator = 0.0 if name == "Adagrad" else 0.1
-    starts = {"SGD": [0] if momentum else [], "Adam": [0, 0], "FTRL": [initial_accumulator, 0]}
+    starts = {"SGD": [0] if momentum else [], "Adam": [0] * (2 + amsgrad), "FTRL": [initial_accumulator, 0]}
     shape = w.shape[:1] if rowwise else w.shape
     return [np.full(shape, start, accumulator(w.dtype)) for start in starts.get(name, [initial_accumulator])]
 

@@ -5,7 +5,6 @@ from typing import Any, ClassVar
 import rowkit as rk
 
 from ... import _checks, _updates, context
-from ..._errors import not_provided
 from ...common import Tensor
 from ...common.parameter import _HostParameter
 from ._groups import LearningRate, Member, Params
@@ -18,7 +17,7 @@ class Adam(Optimizer):
     """Adam, with ``eps`` added to the root of the second moment before that is corrected for its bias.
 
     Rows that a RowTensor lacks have a gradient of zero, so a step visits the whole table. With ``use_lazy=True`` they
-    are left alone. ``use_offload`` changes nothing.
+    are left alone. ``use_offload`` changes nothing. As in MindSpore, ``use_amsgrad`` overrides ``use_nesterov``.
     """
 
     _power_shape: tuple[int, ...] = ()
@@ -50,8 +49,7 @@ class Adam(Optimizer):
         owner = type(self).__name__
         if unknown := kwargs.keys() - {"use_lazy", "use_offload"}:
             raise KeyError(f"{owner}: unknown options {sorted(unknown)}")
-        if _checks.flag(owner, "use_amsgrad", use_amsgrad):
-            raise NotImplementedError(not_provided("Adam with use_amsgrad"))
+        self._use_amsgrad = _checks.flag(owner, "use_amsgrad", use_amsgrad)
         self.beta1 = _checks.real(owner, "beta1", beta1, "between 0 and 1")
         self.beta2 = _checks.real(owner, "beta2", beta2, "between 0 and 1")
         self.eps = _checks.real(owner, "eps", eps, "positive")
@@ -59,13 +57,20 @@ class Adam(Optimizer):
         self.use_nesterov = _checks.flag(owner, "use_nesterov", use_nesterov)
         self.use_lazy = _checks.flag(owner, "use_lazy", kwargs.get("use_lazy", False))
         self.use_offload = _checks.flag(owner, "use_offload", kwargs.get("use_offload", False))
-        if self.use_lazy and self.use_offload:
-            raise ValueError(f"{owner}: use_lazy and use_offload cannot both be set")
+        if self.use_lazy + self.use_offload + self.use_amsgrad > 1:
+            raise ValueError(f"{owner}: only one of use_lazy, use_offload and use_amsgrad can be set")
         self.beta1_power = _HostParameter(Tensor(rk.ones(self._power_shape)), "beta1_power")
         self.beta2_power = _HostParameter(Tensor(rk.ones(self._power_shape)), "beta2_power")
         self.moment1 = self._new_states("moment1", 0.0)
         self.moment2 = self._new_states("moment2", 0.0)
-        self._finish_construction("Adam")
+        if self.use_amsgrad:
+            self.vhat = self._new_states("vhat", 0.0)
+        self._finish_construction("Adam with use_amsgrad" if self.use_amsgrad else "Adam")
+
+    @property
+    def use_amsgrad(self) -> bool:
+        """Whether a step divides by ``vhat``, the largest second moment so far. It cannot be set."""
+        return self._use_amsgrad
 
     def _allowed_targets(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys(["CPU", context.get_context("device_target")]))
@@ -83,6 +88,8 @@ class Adam(Optimizer):
     def _rule(self, lr: rk.Tensor) -> Rule:
         rate = _updates.adam_rate(lr, *self._next_powers())
         scalars = self._scalars(lr=rate, beta1=self.beta1, beta2=self.beta2, eps=self.eps)
+        if self.use_amsgrad:
+            return Rule("amsgrad", scalars, (self.moment1, self.moment2, self.vhat), {})
         return Rule("adam", scalars, (self.moment1, self.moment2), {"nesterov": self.use_nesterov})
 
     def _count_step(self) -> None:

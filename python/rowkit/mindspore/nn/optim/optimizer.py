@@ -5,7 +5,6 @@ from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, NamedTuple
 
 import rowkit as rk
-from rowkit import _core
 from rowkit.extend import wrap
 
 from ... import _checks, _devices, _dtypes, _updates, context
@@ -195,14 +194,14 @@ class Optimizer(Cell):
         if len(rules) > 1:
             # Each learning rate has an update of its own, and the last must not fail after the first has written.
             for rule in rules:
-                _core.update(rule.name, (), (), {"lr": rule.scalars["lr"]})
-            _core.update("sgd", tuple(self.parameters), (None,) * len(prepared), {"lr": 0.0})
+                rk.optim.update(rule.name, (), (), lr=rule.scalars["lr"])
+            rk.optim.update("sgd", self.parameters, [None] * len(prepared), lr=0.0)
             for member, gradient in zip(self._members, prepared, strict=True):
                 self._check_fit(member.weight, gradient)
         for group, rule in zip(places.values(), rules, strict=True):
             weights, *states = (tuple(tensors[at] for at in group) for tensors in (self.parameters, *rule.states))
             own = tuple(prepared[at] for at in group)
-            _core.update(rule.name, weights, own, rule.scalars, *states, bounds="skip", **rule.options)
+            rk.optim.update(rule.name, weights, own, states, bounds="skip", **rule.scalars | rule.options)
         self._count_step()
         return (True,) * len(prepared)
 

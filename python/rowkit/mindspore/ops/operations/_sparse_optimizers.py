@@ -6,7 +6,6 @@ Duplicate rows are summed first, and a row that the Parameter lacks is dropped.
 from typing import Any, ClassVar, Self
 
 import rowkit as rk
-from rowkit import _core
 
 from ... import _checks, _devices, _dtypes, _updates
 from ...common import Tensor
@@ -61,7 +60,7 @@ class _SparseOptimizer(Primitive):
         self, rule: str, written: tuple[Tensor, ...], gradient: Any, scalars: dict[str, rk.Tensor], **options: Any
     ) -> tuple[Tensor, ...]:
         var, *states = ((tensor,) for tensor in written)
-        _core.update(rule, var, (gradient,), scalars, *states, bounds="skip", **options)
+        rk.optim.update(rule, var, (gradient,), states, bounds="skip", **scalars | options)
         return written
 
 
