@@ -124,7 +124,7 @@ build/gpu/site: $(PACKAGE_FILES)
 	rm -rf $@
 	CMAKE_BUILD_PARALLEL_LEVEL=$(PROCESSORS) $(PYTHON) $(PIP) --no-index --no-deps --no-build-isolation --target $@ \
 		--config-settings=build-dir=build/gpu/cmake --config-settings=cmake.define.ROWKIT_CUDA=ON \
-		--config-settings=cmake.define.ROWKIT_CUDA_ARCHITECTURES=native .
+		--config-settings=cmake.define.ROWKIT_CUDA_ARCHITECTURES=native --config-settings=install.strip=false .
 
 test-gpu: build/gpu/site
 	$(ON_GPU) $(PYTHON) -c 'import rowkit; rowkit.zeros(1, device="cuda").item(); print(rowkit.info())'
@@ -176,11 +176,12 @@ clean:
 	$*/bin/python $(PIP) 'scikit-build-core>=0.11' cmake ninja
 	@touch $@
 
+# Unlike a wheel, this build keeps its symbols, so that profilers and debuggers can name its functions.
 %/.rowkit: %/.build $(PACKAGE_FILES)
 	@echo "Building rowkit in $*"
 	@PATH="$(CURDIR)/$*/bin:$$PATH" $*/bin/python $(PIP) --no-build-isolation \
 		--config-settings=build-dir=build/python$(subst .venv,,$*) \
-		--config-settings=cmake.define.$(FOR_THIS_MACHINE) --editable '.[mindspore]'
+		--config-settings=cmake.define.$(FOR_THIS_MACHINE) --config-settings=install.strip=false --editable '.[mindspore]'
 	@touch $@
 
 .venv/.test: .venv/.build tests/requirements.txt
