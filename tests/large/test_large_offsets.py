@@ -6,7 +6,8 @@ A large array is zeros but for a few rows at both ends, and the reference works 
 import numpy as np
 import pytest
 from support import assert_same, flatten
-from support.uses import USES, inputs
+from support.cases.use import inputs
+from support.uses import USES
 
 import rowkit as rk
 

@@ -205,7 +205,8 @@ def test_every_use_of_ids_and_its_graph_work_in_a_forked_child():
         import os, signal, warnings
         import numpy as np, rowkit as rk
         from support import digest
-        from support.uses import USES, inputs, tensors
+        from support.cases.use import inputs, tensors
+        from support.uses import USES
 
         warnings.simplefilter("ignore", DeprecationWarning)
         given = inputs(np.arange(33_000) * 7 % 30, 30, 4)

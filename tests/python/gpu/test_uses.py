@@ -2,8 +2,9 @@
 
 import numpy as np
 from support import assert_same
+from support.cases.use import inputs, tensors
 from support.devices import GPU
-from support.uses import USES, every, inputs, tensors
+from support.uses import USES, every
 
 
 def outcome(use, given, device, **options):

@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as hnp
 from support import Compiled, arrays, assert_same, reference
 from support.arrays import BOUNDS, DTYPES, FLOATS, INTEGERS, LAYOUTS, NUMBERS, WRITABLE_LAYOUTS
+from support.cases.one_hots import one_hot_reference
 from support.optimizers import RECIPES, states_of
 
 import rowkit as rk
@@ -49,11 +50,11 @@ class Draw:
         return self.laid_out(arrays.ids(self.rng, shape, n, bounds, self.one_of(INTEGERS)))
 
 
-def check(draw, op, inputs, options, wrt=()):
+def check(draw, op, inputs, options, wrt=(), op_reference=None):
     """Checks the result, `out=` and the gradients of one call."""
     run = getattr(rk, op)
     with np.errstate(all="ignore"):
-        want = getattr(reference, op)(*inputs, **options)
+        want = (op_reference or getattr(reference, op))(*inputs, **options)
     assert_same(run(*inputs, **options), want)
 
     out = arrays.guarded(want.shape, want.dtype, draw.one_of(WRITABLE_LAYOUTS))
@@ -213,7 +214,7 @@ def test_one_hot(data):
     bounds = draw.bounds(depth)
     options = {"depth": depth, "axis": draw.integer(-len(shape) - 1, len(shape)), "bounds": bounds}
     options |= {"dtype": draw.one_of(NUMBERS), "on_value": draw.integer(0, 9), "off_value": draw.integer(0, 9)}
-    check(draw, "one_hot", [draw.ids(shape, depth, bounds)], options)
+    check(draw, "one_hot", [draw.ids(shape, depth, bounds)], options, op_reference=one_hot_reference)
 
 
 @quick

@@ -16,7 +16,8 @@ import numpy as np
 import rowkit as rk
 from support import flatten, grad, python
 from support.arrays import BOUNDS
-from support.uses import USES, inputs
+from support.cases.use import inputs
+from support.uses import USES
 
 MOAT_BITS = 0x7F80_0001
 MOAT_ROWS = 4

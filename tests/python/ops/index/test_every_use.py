@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 from support import Compiled, arrays, assert_same, raises, scratch_bytes, threads
-from support.uses import CHECKED_USES, USES, every, inputs, tensors
+from support.cases.use import inputs, tensors
+from support.uses import CHECKED_USES, USES, every
 
 import rowkit as rk
 

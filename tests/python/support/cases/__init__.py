@@ -1,20 +1,24 @@
-"""The one table of cases. A case added to any of these modules gets every check that applies to it."""
+"""The cases of every op. Each module here is found by itself, so a new op's tests need only a new file.
 
-from support.cases import (
-    adds,
-    bags,
-    constructors,
-    dense,
-    gathers,
-    one_hots,
-    places,
-    row_tensors,
-    scatters,
-    segments,
-    steps,
-    uniques,
-)
+A module may have either or both of these generators, and may hold the op's NumPy reference. `one_hots` has all three.
+
+- `cases()` yields `Case`s. Each is compared with its reference, and across threads, instruction sets, devices and
+  replays.
+- `uses()` yields pairs of a name and a `Use`. Each gets the tests that hold for every use of ids.
+"""
+
+import importlib
+import pkgutil
+
 from support.reference import HAS_BFLOAT16
 
-MODULES = (gathers, places, bags, one_hots, adds, scatters, segments, uniques, row_tensors, steps, dense, constructors)
-CASES = [case for module in MODULES for case in module.cases() if HAS_BFLOAT16 or "bfloat16" not in case.name]
+
+def collect(generator_name):
+    """Yields what the generator of that name yields, in each module that has one."""
+    for found in pkgutil.iter_modules(__path__, f"{__name__}."):
+        module = importlib.import_module(found.name)
+        if hasattr(module, generator_name):
+            yield from getattr(module, generator_name)()
+
+
+CASES = [case for case in collect("cases") if HAS_BFLOAT16 or "bfloat16" not in case.name]

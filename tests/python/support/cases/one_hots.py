@@ -1,13 +1,28 @@
-"""Cases of `one_hot`."""
+"""The reference, the uses of ids and the cases of `one_hot`."""
 
 from dataclasses import replace
 from functools import partial
 from itertools import product
 
+import numpy as np
+
 import rowkit as rk
-from support import arrays, reference
+from support import arrays
 from support.arrays import BOUNDS, DTYPES, INTEGERS, LAYOUTS, WIDTHS
 from support.cases.case import Case, label
+from support.cases.use import op_uses
+from support.reference import cast, resolve
+
+
+def one_hot_reference(ids, depth, on_value=1, off_value=0, *, axis=-1, dtype="float32", bounds="raise"):
+    hot = resolve(ids, depth, bounds)[..., None] == np.arange(depth)
+    return np.moveaxis(np.where(hot, cast(on_value, dtype), cast(off_value, dtype)), -1, axis)
+
+
+def uses():
+    yield from op_uses(
+        "one_hot", "one_hot", lambda x, ids, y: {"ids": ids, "depth": len(x)}, op_reference=one_hot_reference
+    )
 
 
 def one_hot(ids_shape, depth, id_dtype="int64", **options):
@@ -15,7 +30,7 @@ def one_hot(ids_shape, depth, id_dtype="int64", **options):
         label("one_hot", id_dtype, ids_shape, depth=depth, **options),
         lambda rng: [arrays.ids(rng, ids_shape, depth, options.get("bounds", "raise"), id_dtype)],
         partial(rk.one_hot, depth=depth, **options),
-        partial(reference.one_hot, depth=depth, **options),
+        partial(one_hot_reference, depth=depth, **options),
         takes_out=True,
     )
 
@@ -25,7 +40,7 @@ def with_tensor_values(dtype):
         label("one_hot", dtype, "tensor-values"),
         lambda rng: [arrays.ids(rng, (9,), 5), arrays.values(rng, (), dtype), arrays.values(rng, (), dtype)],
         lambda ids, on, off, **out: rk.one_hot(ids, 5, on, off, dtype=dtype, **out),
-        lambda ids, on, off: reference.one_hot(ids, 5, on, off, dtype=dtype),
+        lambda ids, on, off: one_hot_reference(ids, 5, on, off, dtype=dtype),
         takes_out=True,
     )
 

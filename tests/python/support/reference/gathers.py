@@ -62,11 +62,6 @@ def index_add_grads(dout, x, ids, y, axis=0, *, bounds="raise"):
     return dout, gather(dout, ids, axis, bounds=bounds)
 
 
-def one_hot(ids, depth, on_value=1, off_value=0, *, axis=-1, dtype="float32", bounds="raise"):
-    hot = resolve(ids, depth, bounds)[..., None] == np.arange(depth)
-    return np.moveaxis(np.where(hot, cast(on_value, dtype), cast(off_value, dtype)), -1, axis)
-
-
 def pick(x, coordinates):
     """`x[coordinates]`, with zeros wherever a coordinate is that of a skipped id."""
     padded = np.zeros((*(n + 1 for n in x.shape[: len(coordinates)]), *x.shape[len(coordinates) :]), x.dtype)
