@@ -80,7 +80,7 @@ def gather_backward(
         return to_sparse(gradient.coalesce(), dout.dtype) if sparse else to_torch(gradient)
 
 
-def _fake_gather_backward(dout: Tensor, ids: Tensor, shape: Sequence[int], *options: Any) -> Tensor:
+def fake_gather_backward(dout: Tensor, ids: Tensor, shape: Sequence[int], *options: Any) -> Tensor:
     return empty_gradient(shape, dout, dout.dtype, options[-1])
 
 
@@ -89,7 +89,7 @@ def _gather_second_gradients(ctx: Any, dout: Tensor) -> tuple[Tensor | None, ...
 
 
 call_gather = define(gather, _fake_gather, keep_ids_and_shape, _gather_gradients)
-call_gather_backward = define(gather_backward, _fake_gather_backward, keep_ids_and_shape, _gather_second_gradients)
+call_gather_backward = define(gather_backward, fake_gather_backward, keep_ids_and_shape, _gather_second_gradients)
 
 
 # ---- index_add ----

@@ -10,7 +10,7 @@ import rowkit as rk
 
 from ._bridge import dtype_name, on_stream, to_rowkit, to_sparse, to_torch
 from ._dispatch import define, empty_gradient, is_training, keep_ids_and_shape, unshared
-from ._indexing import call_gather, call_segment_reduce, divide_rows, widened
+from ._indexing import call_gather, call_segment_reduce, divide_rows, fake_gather_backward, widened
 
 
 def _divide_by_frequency(rows: rk.RowTensor, ids: Tensor) -> rk.RowTensor:
@@ -60,10 +60,6 @@ def embedding_backward(
         return _table_gradient(rows, ids, dout.dtype, by_frequency, sparse)
 
 
-def _fake_embedding_backward(dout: Tensor, ids: Tensor, shape: Sequence[int], *options: Any) -> Tensor:
-    return empty_gradient(shape, dout, dout.dtype, options[-1])
-
-
 def _embedding_second_gradients(ctx: Any, dout: Tensor) -> tuple[Tensor | None, ...]:
     (ids,), (shape, padding_id, by_frequency, _) = ctx.saved_tensors, ctx.options
     rows = call_gather(dout.to_dense(), ids, 0, 0, "raise", False)
@@ -77,7 +73,7 @@ def _embedding_second_gradients(ctx: Any, dout: Tensor) -> tuple[Tensor | None, 
 
 call_embedding = define(embedding, _fake_embedding, keep_ids_and_shape, _embedding_gradients)
 call_embedding_backward = define(
-    embedding_backward, _fake_embedding_backward, keep_ids_and_shape, _embedding_second_gradients
+    embedding_backward, fake_gather_backward, keep_ids_and_shape, _embedding_second_gradients
 )
 
 

@@ -2,7 +2,6 @@
 
 from typing import TYPE_CHECKING
 
-from . import array_func, clip_func, math_func, nn_func, other_func, vmap_func
 from ._grad import grad as grad
 from ._grad import value_and_grad as value_and_grad
 from .array_func import *  # noqa: F403
@@ -12,15 +11,6 @@ from .nn_func import *  # noqa: F403
 from .other_func import *  # noqa: F403
 from .vmap_func import *  # noqa: F403
 
-# Without it, the submodules would be passed on as names of ops. mypy reads only an __all__ that is spelled out.
+# This keeps the submodules from becoming names of ops. It is hidden from mypy, which cannot read a computed __all__.
 if not TYPE_CHECKING:
-    __all__ = [
-        "grad",
-        "value_and_grad",
-        *array_func.__all__,
-        *clip_func.__all__,
-        *math_func.__all__,
-        *nn_func.__all__,
-        *other_func.__all__,
-        *vmap_func.__all__,
-    ]
+    __all__ = [name for name, value in list(vars().items()) if callable(value)]
