@@ -22,7 +22,8 @@ def test_a_vast_axis_of_an_empty_tensor_takes_no_time():
 
 def test_cached_memory_is_given_up_before_an_allocation_fails():
     source = """
-        import caps, rowkit as rk
+        import rowkit as rk
+        from support import caps
         caps.cap_memory()
         for share in (0.4, 0.8, 0.4):
             rk.empty(int(share * caps.HEADROOM_BYTES), "uint8")
@@ -33,7 +34,8 @@ def test_cached_memory_is_given_up_before_an_allocation_fails():
 
 def test_an_op_makes_do_with_the_threads_whose_stacks_fit():
     source = """
-        import caps, mmap, os, rowkit as rk
+        import mmap, os, rowkit as rk
+        from support import caps
         x = rk.zeros(2**22)
         caps.cap_memory()
         ballast = mmap.mmap(-1, caps.HEADROOM_BYTES - 2**23)
