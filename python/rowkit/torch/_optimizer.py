@@ -223,7 +223,8 @@ class Optimizer(torch.optim.Optimizer):  # type: ignore[misc]
         for batch in batches:
             rule = self._rule(batch)
             # A rate of 0 is legal here for every rule.
-            rk.optim.update(rule.name, (), (), **rule.options | {"lr": rule.options["lr"] or 1.0})
+            rule.options["lr"] = rule.options["lr"] or 1.0
+            rk.optim.update(rule.name, (), (), **rule.options)
         _check_disjoint([param for batch in batches for param in batch.params])
 
     def _update(self, batch: Batch) -> None:

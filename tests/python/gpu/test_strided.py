@@ -5,6 +5,7 @@ import pytest
 from support import digest, raises
 from support.devices import mirror
 from support.layouts import GRADIENTS, IDS, LAYOUTS, READS, WRITES, table_of
+from support.optimizers import every_recipe, snapshot
 
 import rowkit as rk
 
@@ -28,3 +29,15 @@ def test_writes_in_place(layout):
         write(table)
         write(rk.asarray(want))
     assert np.array_equal(table.numpy(), want)
+
+
+@every_recipe
+def test_a_strided_16_bit_table_is_rounded_by_its_own_row_numbers(recipe):
+    start = np.random.default_rng(0).normal(size=(2000, 5)).astype("float16")
+    results = []
+    for table in (mirror(LAYOUTS["fortran"](start))[0], rk.Tensor(start)):
+        optimizer = recipe(table, seed=3)
+        rows = rk.RowTensor([1999, 7, 300, 7], rk.normal((4, 5), seed=1), start.shape)
+        optimizer.step(rows.to(table.device))
+        results.append(digest(snapshot([table], optimizer)))
+    assert results[0] == results[1]

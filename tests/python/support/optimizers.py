@@ -21,10 +21,10 @@ RECIPES = {
     "adagrad": Recipe("Adagrad", {}),
     "rowwise": Recipe("Adagrad", {"rowwise": True}),
     "adam": Recipe("Adam", {}),
-    # The second moment decays fast, so that it is soon below its maximum.
-    "amsgrad": Recipe("Adam", {"amsgrad": True, "betas": (0.9, 0.5)}),
     "ftrl": Recipe("FTRL", {"l1": 0.3, "l2": 0.2}),
     "proximal": Recipe("ProximalAdagrad", {"l1": 0.3, "l2": 0.2}),
+    # The second moment decays fast, so that it is soon below its maximum.
+    "amsgrad": Recipe("Adam", {"amsgrad": True, "betas": (0.9, 0.5)}),
 }
 every_recipe = pytest.mark.parametrize("recipe", RECIPES.values(), ids=RECIPES)
 

@@ -105,7 +105,7 @@ def plain_cases():
 
 
 def rule_cases():
-    for name in ("momentum", "rowwise", "adam", "ftrl", "proximal"):
+    for name in ("momentum", "rowwise", "adam", "amsgrad", "ftrl", "proximal"):
         for dtype, count in product(("float32", "float64"), (25, None)):
             yield steps(name, (30, 19), count, dtype)
         for shape in ((30,), (30, 1), (30, 16), (30, 2, 3), (30, 129), (30, 0)):

@@ -25,7 +25,7 @@ class Rule(NamedTuple):
     """The arguments of rowkit's update that are an optimizer's own."""
 
     name: str
-    scalars: dict[str, rk.Tensor]
+    scalars: dict[str, Any]
     states: tuple[ParameterTuple, ...]
     options: dict[str, Any]
 
@@ -201,7 +201,7 @@ class Optimizer(Cell):
         for group, rule in zip(places.values(), rules, strict=True):
             weights, *states = (tuple(tensors[at] for at in group) for tensors in (self.parameters, *rule.states))
             own = tuple(prepared[at] for at in group)
-            rk.optim.update(rule.name, weights, own, states, bounds="skip", **rule.scalars | rule.options)
+            rk.optim.update(rule.name, weights, own, states, bounds="skip", **rule.scalars, **rule.options)
         self._count_step()
         return (True,) * len(prepared)
 

@@ -57,10 +57,10 @@ class _SparseOptimizer(Primitive):
         return rk.RowTensor(_devices.on(var.device, indices), _devices.on(var.device, values), var.shape)
 
     def _update(
-        self, rule: str, written: tuple[Tensor, ...], gradient: Any, scalars: dict[str, rk.Tensor], **options: Any
+        self, rule: str, written: tuple[Tensor, ...], gradient: Any, scalars: dict[str, Any], **options: Any
     ) -> tuple[Tensor, ...]:
         var, *states = ((tensor,) for tensor in written)
-        rk.optim.update(rule, var, (gradient,), states, bounds="skip", **scalars | options)
+        rk.optim.update(rule, var, (gradient,), states, bounds="skip", **scalars, **options)
         return written
 
 
