@@ -158,10 +158,11 @@ compare-mindspore: .venv/.rowkit .venv-mindspore/.peer
 	$(BIN)/python tests/mindspore_peer/compare.py .venv-mindspore/bin/python $(ARGS)
 
 # The workloads, the sweep, mapped files and sharding, or what ARGS asks for. The report names a peer that did not install.
+# ARGS=--publish runs the workloads and the sweep, and rewrites their tables and plots in docs/.
 bench: .venv-bench/.rowkit .venv-bench/.peers
 	$(if $(filter --quick --sweep,$(ARGS)),,-$(MAKE) --keep-going .venv-fbgemm/.peer .venv-mindspore/.peer)
 	.venv-bench/bin/python -m bench $(ARGS)
-	$(if $(ARGS),,.venv-bench/bin/python -m bench --sweep)
+	$(if $(filter-out --publish,$(ARGS)),,.venv-bench/bin/python -m bench --sweep $(ARGS))
 	$(if $(ARGS),,.venv-bench/bin/python -m bench.mapped)
 	$(if $(ARGS),,.venv-bench/bin/python -m bench.sharding)
 

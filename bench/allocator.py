@@ -1,4 +1,4 @@
-"""The allocator settings that the peers run best with. They are read only when a process starts."""
+"""The allocator settings that the peers run best with. A process reads them only as it starts."""
 
 import ctypes
 import gc
@@ -7,7 +7,7 @@ import sys
 
 TUNED = {
     "THP_MEM_ALLOC_ENABLE": "1",
-    # One heap of huge pages that never shrinks, so a result lands in memory that has been touched before.
+    # The heap has huge pages and never shrinks, so a result lands in memory that has been touched before.
     # Only the main arena can hold a block above 64 MB, and JAX allocates from other threads.
     "GLIBC_TUNABLES": ":".join(
         [
@@ -24,12 +24,6 @@ def restart_tuned() -> None:
     """Replaces this process with one that has the tuned settings, unless it has them already."""
     if not TUNED.items() <= os.environ.items():
         os.execve(sys.executable, [sys.executable, *sys.orig_argv[1:]], os.environ | TUNED)
-
-
-def untune_children() -> None:
-    """Gives default settings to the processes started from now on."""
-    for name in TUNED:
-        os.environ.pop(name, None)
 
 
 def release_free_memory() -> None:

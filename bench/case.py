@@ -1,4 +1,4 @@
-"""What a workload hands to the harness: its inputs, the ways to compute it, and the right answer."""
+"""What a benchmark hands to the harness: its inputs, the ways to compute it, a check of the result, and its targets."""
 
 import itertools
 from collections.abc import Callable, Iterator, Sequence
@@ -6,10 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-import numpy as np
-
-from bench.data import Array
-from bench.floor import Traffic
+from bench.data import Array, Source
 
 Call = Callable[[], Any]
 Function = Callable[..., Any]
@@ -26,16 +23,20 @@ class WrongResultError(RuntimeError):
 
 @dataclass(frozen=True)
 class Spelling:
-    """One way to compute a workload in one library. `bind` gives a call for each batch."""
+    """One way to write a computation in one library.
+
+    `bind` returns a call for each batch. `read`, which is not timed, puts a result in the form that is checked.
+    """
 
     library: str
     name: str
     bind: Callable[[Sequence[Batch]], list[Call]]
+    read: Function = lambda result: result
 
 
 @dataclass(frozen=True)
 class Request:
-    """Asks a peer in another environment for the spellings that `function(*arguments)` gives in its module."""
+    """Asks a peer that runs in its own process for the spellings that `function(*arguments)` of its module returns."""
 
     library: str
     function: str
@@ -43,20 +44,52 @@ class Request:
 
 
 @dataclass(frozen=True)
-class Case:
-    """A workload with its data built.
+class Traffic:
+    """The bytes that one call only reads, only writes, and changes in place."""
 
-    Calls rotate through `batches`. `is_right` judges the last result of the first `CHECKED_CALLS` calls after a
-    `reset`. A library's first entry in `peers` is its everyday spelling, which the default-settings column times.
+    read: int = 0
+    written: int = 0
+    updated: int = 0
+
+
+@dataclass(frozen=True)
+class Case:
+    """One computation with its data built. `subject`, usually rowkit's spelling, is compared with the peers.
+
+    A spelling's calls rotate through `batches`. To check it, the harness calls `reset`, makes `CHECKED_CALLS` calls,
+    and passes the last result to `is_right`. `baselines` are cases on other data, whose subjects are timed as peers.
     """
 
     batches: Sequence[Batch]
-    rowkit: Spelling
+    subject: Spelling
     peers: Sequence[Spelling]
     is_right: Callable[[Any], bool]
-    traffic: Traffic | None
-    reset: Callable[[], None] = lambda: None
+    traffic: Traffic | None = None
+    reset: Callable[[], object] = lambda: None
     requests: Sequence[Request] = ()
+    baselines: Sequence["Case"] = ()
+
+
+@dataclass(frozen=True)
+class Target:
+    """The fastest peer must take `ratio` times as long as rowkit. `libraries` and `spelling` limit the peers."""
+
+    ratio: float
+    libraries: Sequence[str] = ()
+    spelling: str | None = None
+
+    def counts(self, library: str, spelling: str) -> bool:
+        return (not self.libraries or library in self.libraries) and self.spelling in (None, spelling)
+
+
+@dataclass(frozen=True)
+class Workload:
+    """A case that is built on demand. `bandwidth_target` is the share of the memory's bandwidth that it must reach."""
+
+    name: str
+    build: Callable[[Source], Case]
+    targets: Sequence[Target] = ()
+    bandwidth_target: float | None = None
 
 
 def bind(function: Function, convert: Function, batches: Sequence[Batch]) -> list[Call]:
@@ -64,14 +97,15 @@ def bind(function: Function, convert: Function, batches: Sequence[Batch]) -> lis
 
 
 def start(spelling: Spelling, batches: Sequence[Batch]) -> tuple[Iterator[Call], Any]:
-    """The spelling's endless rotation of calls, and the result to check."""
+    """Makes the checked calls. Returns the spelling's endless rotation of calls, and the result to check."""
     calls = itertools.cycle(spelling.bind(batches))
     for call in itertools.islice(calls, CHECKED_CALLS - 1):
         call()
-    return calls, next(calls)()
+    return calls, spelling.read(next(calls)())
 
 
 def require_right(case: Case, spelling: Spelling) -> Iterator[Call]:
+    """Returns the spelling's endless rotation of calls, once its result has passed the check."""
     case.reset()
     calls, result = start(spelling, case.batches)
     if not case.is_right(result):
@@ -81,13 +115,3 @@ def require_right(case: Case, spelling: Spelling) -> Iterator[Call]:
 
 def first_line(error: Exception) -> str:
     return f"{type(error).__name__}: {error}".splitlines()[0]
-
-
-def matches(result: Any, expected: Array, tolerance: float = 0.0) -> bool:
-    actual = np.asarray(result)
-    if (actual.shape, actual.dtype) != (expected.shape, expected.dtype):
-        return False
-    if tolerance:
-        return bool(np.abs(actual - expected).max() <= tolerance)
-    # NumPy compares float16 in software, far more slowly than bytes.
-    return np.array_equal(actual.ravel().view(np.uint8), expected.ravel().view(np.uint8))

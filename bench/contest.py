@@ -1,114 +1,163 @@
-"""Measures one workload: checks every spelling, probes the peers, and times the fastest against rowkit."""
+"""Measures one case: checks every spelling, probes the peers, and times the finalists in turns with the subject."""
 
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
-from dataclasses import dataclass
+import math
+import random
+import statistics
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 from functools import partial
 
-import rowkit as rk
-from bench import allocator, timing
-from bench.case import WrongResultError, require_right
-from bench.entrants import Entrant, Field, Filter
-from bench.floor import Traffic
-from bench.outside import ENVIRONMENTS
+from bench.case import Case, Request, Spelling, Target, Traffic, WrongResultError, first_line, require_right
+from bench.clock import Clock, Time
 from bench.outside.client import PeerError, Worker
-from bench.timing import Time
-from bench.workloads import Workload
 
-# A probe is noisy, so anything this close to the best might still win.
+# A probe is noisy, so a spelling that is this much slower than the best might still win.
 FINALIST_SLOWDOWN = 1.6
-MAX_FINALISTS = 3
+
+# Times one block of a spelling's calls, in this process or another.
+Block = Callable[[], Time]
 
 
 @dataclass(frozen=True)
-class PeerTime:
-    """A peer spelling's times. Only the finalists go on to the rounds and get a median."""
+class Rules:
+    """How a contest is run."""
+
+    clock: Clock
+    rounds: int
+    max_finalists: int = 3
+    # The control is the subject timed a second time, which shows the noise.
+    has_control: bool = True
+    # A spelling sits out the remaining rounds once one call from each of its rounds adds up to this.
+    max_seconds: float = math.inf
+    # Says, from a spelling's library and name, whether to try it.
+    admits: Callable[[str, str], bool] = lambda library, name: True
+    # The processes of the peers that cannot share this one, by library.
+    workers: Mapping[str, Worker] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Peer:
+    """A spelling whose result was right. A finalist's time is the median of the rounds, and another's is its probe."""
 
     library: str
     name: str
-    probe_seconds: float
-    median: Time | None
+    time: Time
+    is_finalist: bool = False
 
-    @property
-    def seconds(self) -> float:
-        return self.median.seconds if self.median else self.probe_seconds
+    def __str__(self) -> str:
+        return f"{self.library} {self.name}"
 
 
 @dataclass(frozen=True)
 class Outcome:
-    """`peers` is ranked: those with a median come first, fastest first. `left_out` says which failed, and how."""
+    """`peers` has the finalists first, from the fastest. `left_out` says which spellings failed, and how."""
 
-    workload: Workload
-    rowkit: Time
-    control: Time
-    peers: list[PeerTime]
+    subject: Time
+    control: Time | None
+    peers: list[Peer]
     left_out: list[str]
     traffic: Traffic | None
 
-    def fastest(self, libraries: Sequence[str]) -> PeerTime | None:
-        return next((peer for peer in self.peers if peer.library in libraries), None)
-
-    def rivals(self) -> list[PeerTime]:
-        """The fastest spelling of each group of libraries that rowkit is compared with. The first is the headline."""
-        return [rival for group in self.workload.rivals if (rival := self.fastest(group))]
-
-    def named(self) -> PeerTime | None:
-        """The fastest of the spellings that the target was set against, if any ran."""
-        return next((peer for peer in self.peers if self.workload.target.names(peer.library, peer.name)), None)
-
-    def ratio(self, peer: PeerTime) -> float:
-        return peer.seconds / self.rowkit.seconds
+    def ratio(self, peer: Peer | None = None) -> float:
+        """A peer's time over the subject's. The default is the fastest peer."""
+        return (peer or self.peers[0]).time.seconds / self.subject.seconds
 
 
-def measure(workload: Workload, rounds: int, workers: Mapping[str, Worker], is_wanted: Filter) -> Outcome:
-    release_memory()
-    case = workload.build()
-    ours = partial(timing.time_block, require_right(case, case.rowkit))
-    field = Field(case, workers, is_wanted)
+def measure(case: Case, rules: Rules, targets: Sequence[Target] = ()) -> Outcome:
+    """Raises WrongResultError if the subject's result is wrong. A peer that is wrong or fails is left out."""
+    subject = partial(rules.clock.time_block, require_right(case, case.subject))
+    own_blocks: list[Block] = [subject, subject] if rules.has_control else [subject]
+    entries = _Entries(case, rules)
     while True:
-        finalists = _finalists(workload, field.entrants)
+        finalists = entries.finalists(targets)
         try:
-            rowkit, control, *medians = timing.median_times([ours, ours, *(f.time_block for f in finalists)], rounds)
+            blocks = [*own_blocks, *(entries.blocks[peer] for peer in finalists)]
+            medians = median_times(blocks, rules.rounds, rules.max_seconds)
             break
         except PeerError as error:
-            field.withdraw(error)
-    for worker in workers.values():
+            entries.withdraw(error)
+    for worker in rules.workers.values():
         worker.unload()
-    final = dict(zip(finalists, medians, strict=True))
-    peers = [PeerTime(one.library, one.name, one.probe_seconds, final.get(one)) for one in field.entrants]
-    peers.sort(key=lambda peer: (peer.median is None, peer.seconds))
-    return Outcome(workload, rowkit, control, peers, field.left_out, case.traffic)
+
+    timed = zip(finalists, medians[len(own_blocks) :], strict=True)
+    peers = [Peer(peer.library, peer.name, median, is_finalist=True) for peer, median in timed]
+    peers += [peer for peer in entries.blocks if peer not in finalists]
+    peers.sort(key=lambda peer: (not peer.is_finalist, peer.time))
+    return Outcome(medians[0], medians[1] if rules.has_control else None, peers, entries.left_out, case.traffic)
 
 
-def measure_everyday(workload: Workload, libraries: Sequence[str], rounds: int) -> dict[str, float]:
-    """Seconds a call for rowkit and for the everyday spelling of each of `libraries` that runs in this process.
-
-    A peer whose everyday spelling gives a wrong result is left out.
-    """
-    release_memory()
-    case = workload.build()
-    everyday = {peer.library: peer for peer in reversed(case.peers)}
-    calls = {case.rowkit.library: require_right(case, case.rowkit)}
-    for library in libraries:
-        if library in everyday:
-            with suppress(WrongResultError):
-                calls[library] = require_right(case, everyday[library])
-    medians = timing.median_times([partial(timing.time_block, one) for one in calls.values()], rounds)
-    return {library: median.seconds for library, median in zip(calls, medians, strict=True)}
+def median_times(blocks: Sequence[Block], rounds: int, max_seconds: float = math.inf) -> list[Time]:
+    """Each block's median time. A round runs every block once, in a new order, since the machine's speed drifts."""
+    samples: list[list[Time]] = [[] for _ in blocks]
+    for _ in range(rounds):
+        for place in random.sample(range(len(blocks)), len(blocks)):
+            if sum(sample.seconds for sample in samples[place]) < max_seconds:
+                samples[place].append(blocks[place]())
+    return [Time(*map(statistics.median, zip(*times, strict=True))) for times in samples]
 
 
-def release_memory() -> None:
-    allocator.release_free_memory()
-    rk.empty_cache()
+def fastest_for(target: Target, ranked: Sequence[Peer]) -> Peer | None:
+    return next((peer for peer in ranked if target.counts(peer.library, peer.name)), None)
 
 
-def _finalists(workload: Workload, ranked: Sequence[Entrant]) -> list[Entrant]:
-    """Those that might be the fastest of a group, the one that the target names, and each outside peer's best."""
-    chosen = []
-    for libraries in workload.rivals:
-        group = [one for one in ranked if one.library in libraries][:MAX_FINALISTS]
-        chosen += [one for one in group if one.probe_seconds <= FINALIST_SLOWDOWN * group[0].probe_seconds]
-    chosen += [one for one in ranked if workload.target.names(one.library, one.name)][:1]
-    for library in ENVIRONMENTS:
-        chosen += [one for one in ranked if one.library == library][:1]
-    return list(dict.fromkeys(chosen))
+class _Entries:
+    """Checks and probes a case's peers, here or in a worker. `blocks` has the block of each one that passed."""
+
+    def __init__(self, case: Case, rules: Rules) -> None:
+        self._rules = rules
+        self.blocks: dict[Peer, Block] = {}
+        self.left_out: list[str] = []
+        self._baselines = [self._enter(baseline, baseline.subject) for baseline in case.baselines]
+        for spelling in case.peers:
+            if rules.admits(spelling.library, spelling.name):
+                with self._noting_failure(f"{spelling.library} {spelling.name}"):
+                    self._enter(case, spelling)
+        for request in case.requests:
+            if request.library in rules.workers:
+                with self._noting_failure(request.library):
+                    self._enter_outside(case, request, rules.workers[request.library])
+
+    def finalists(self, targets: Sequence[Target]) -> list[Peer]:
+        """The peers that might be the fastest, the fastest one that counts for each target, and the baselines."""
+        ranked = sorted(self.blocks, key=lambda peer: peer.time)
+        best = ranked[: self._rules.max_finalists]
+        chosen = [peer for peer in best if peer.time.seconds <= FINALIST_SLOWDOWN * best[0].time.seconds]
+        chosen += [peer for target in targets if (peer := fastest_for(target, ranked))]
+        return list(dict.fromkeys(chosen + self._baselines))
+
+    def withdraw(self, error: PeerError) -> None:
+        """Drops an outside peer that failed after its check."""
+        self.blocks = {peer: block for peer, block in self.blocks.items() if peer.library != error.library}
+        self.left_out.append(f"{error.library}: {error}")
+
+    def _enter(self, case: Case, spelling: Spelling) -> Peer:
+        calls = require_right(case, spelling)
+        peer = Peer(spelling.library, spelling.name, self._rules.clock.probe(calls))
+        self.blocks[peer] = partial(self._rules.clock.time_block, calls)
+        return peer
+
+    def _enter_outside(self, case: Case, request: Request, worker: Worker) -> None:
+        worker.start()
+        case.reset()
+        blocks: dict[Peer, Block] = {}
+        for name in worker.call("load", request, case.batches):
+            with self._noting_failure(f"{request.library} {name}"):
+                if not case.is_right(worker.call("start", name)):
+                    raise WrongResultError
+                peer = Peer(request.library, name, worker.call("probe", name))
+                blocks[peer] = partial(worker.call, "time_block", name)
+        # If the worker has crashed, its earlier spellings are gone too.
+        if worker.is_running:
+            self.blocks |= blocks
+
+    @contextmanager
+    def _noting_failure(self, name: str) -> Iterator[None]:
+        try:
+            yield
+        except WrongResultError:
+            self.left_out.append(f"{name}: its result is wrong")
+        except PeerError as error:
+            self.left_out.append(f"{name}: {error}")
+        except Exception as error:
+            self.left_out.append(f"{name}: {first_line(error)}")

@@ -4,13 +4,14 @@ import contextlib
 import math
 import mmap
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 Array = NDArray[Any]
 Shape = tuple[int, ...]
+Pattern = Literal["uniform", "zipf", "equal"]
 
 MEGA = 1 << 20
 HUGE_PAGE_BYTES = 2 * MEGA
@@ -35,26 +36,33 @@ def copy(source: Array) -> Array:
 
 
 def join_offsets(offsets: Sequence[Array]) -> Array:
-    """The offsets of several lists of bags, once their ids are joined end to end."""
+    """The CSR offsets of several tables' bags, once their ids are joined end to end."""
     return copy(np.concatenate([[0], *map(np.diff, offsets)]).cumsum())
 
 
 class Source:
-    """The same random inputs in every process."""
+    """Makes a workload's inputs, the same in every run. They are NumPy arrays here, and tensors on a GPU."""
+
+    device = "cpu"
 
     def __init__(self) -> None:
         self._random = np.random.default_rng(0)
 
-    def values(self, shape: Shape, dtype: DTypeLike = np.float32) -> Array:
+    def empty(self, shape: Shape) -> Array:
+        return empty(shape)
+
+    def values(self, shape: Shape, dtype: str = "float32") -> Array:
         """Multiples of 1/128 in [-1, 1): their sums are exact in any order, so results can be compared tightly."""
         result = empty(shape, dtype)
         words = self._random.bit_generator.random_raw(result.size // 8 + 1)
         np.multiply(words.view(np.int8)[: result.size], np.float32(1 / 128), out=result.reshape(-1))
         return result
 
-    def id_sets(self, count: int, shape: Shape, limit: int, *, zipf: bool = False) -> list[Array]:
+    def id_sets(self, count: int, shape: Shape, limit: int, pattern: Pattern = "uniform") -> list[Array]:
         """`count` arrays of int64 ids below `limit`. Zipf sets share their hot rows, as a model's batches do."""
-        if not zipf:
+        if pattern == "equal":
+            return [copy(np.full(shape, place % limit)) for place in range(count)]
+        if pattern == "uniform":
             return [copy(self._random.integers(limit, size=shape)) for _ in range(count)]
         cumulative = np.cumsum(np.arange(1, limit + 1) ** -ZIPF_EXPONENT)
         ranks = np.searchsorted(cumulative, self._random.random((count, *shape)) * cumulative[-1])
@@ -64,5 +72,5 @@ class Source:
         """`count` pairs of Zipf ids and offsets, for bags of 1 to `max_length` ids."""
         offsets = empty((count, num_bags + 1), np.int64)
         offsets[:, 1:] = self._random.integers(1, max_length + 1, (count, num_bags)).cumsum(1)
-        (ids,) = self.id_sets(1, (int(offsets[:, -1].sum()),), limit, zipf=True)
+        (ids,) = self.id_sets(1, (int(offsets[:, -1].sum()),), limit, "zipf")
         return list(zip(np.split(ids, offsets[:-1, -1].cumsum()), offsets, strict=True))

@@ -2,7 +2,6 @@
 
 import ctypes
 import math
-import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -10,20 +9,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from bench import data
+from bench.case import Traffic
+from bench.clock import HostClock
 from bench.data import Array
+from bench.reference import as_torch
 
 CACHE_LINE_BYTES = 64
 BUFFER_BYTES = 512 * data.MEGA
 REPEATS = 4
-
-
-@dataclass(frozen=True)
-class Traffic:
-    """Bytes that one call only reads, only writes, and changes in place."""
-
-    read: int = 0
-    written: int = 0
-    updated: int = 0
 
 
 @dataclass(frozen=True)
@@ -35,6 +28,12 @@ class Bandwidth:
     copy: float
     update: float
 
+    def __str__(self) -> str:
+        return (
+            f"Bandwidth in GB/s: {self.read / 1e9:.1f} read, {self.write / 1e9:.1f} written, "
+            f"{self.copy / 1e9:.1f} copied, {self.update / 1e9:.1f} updated in place"
+        )
+
     def floor(self, traffic: Traffic) -> float:
         """Seconds to stream `traffic`. What stays in the cache between calls can move faster."""
         copied = min(traffic.read, traffic.written)
@@ -45,9 +44,9 @@ class Bandwidth:
 
 def touched_bytes(table: Array, ids: Array, axis: int = 0) -> int:
     """The size of the distinct slices that `ids` names, in whole cache lines."""
-    slice_bytes = table.strides[axis]
+    slice_bytes = table.itemsize * math.prod(table.shape[axis + 1 :])
     unit_bytes = max(slice_bytes, CACHE_LINE_BYTES)
-    units = np.count_nonzero(np.bincount(ids.ravel() * slice_bytes // unit_bytes))
+    units = (as_torch(ids).flatten() * slice_bytes).floor_divide_(unit_bytes).bincount().count_nonzero()
     return int(units) * unit_bytes * math.prod(table.shape[:axis])
 
 
@@ -59,7 +58,8 @@ def measure_bandwidth(threads: int) -> Bandwidth:
     with ThreadPoolExecutor(threads) as pool:
 
         def rate(work: Callable[[Array, Array], object]) -> float:
-            return source.nbytes / min(_seconds(lambda: list(pool.map(work, source, target))) for _ in range(REPEATS))
+            times = (HostClock().measure(lambda: list(pool.map(work, source, target))) for _ in range(REPEATS))
+            return source.nbytes / min(times).seconds
 
         return Bandwidth(
             read=rate(lambda part, _: part.max()),
@@ -71,9 +71,3 @@ def measure_bandwidth(threads: int) -> Bandwidth:
             copy=max(rate(lambda part, out: np.copyto(out, part)), rate(lambda part, out: np.add(part, 1, out=out))),
             update=rate(lambda _, out: np.add(out, 1, out=out)),
         )
-
-
-def _seconds(work: Callable[[], object]) -> float:
-    start = time.perf_counter()
-    work()
-    return time.perf_counter() - start

@@ -1,31 +1,55 @@
 """Turns a function written in one library into a `Spelling` that reads the batches' memory in place."""
 
+import importlib
 import os
+import sys
 from collections.abc import Callable, Sequence
 from functools import partial
+from importlib.util import find_spec
 from typing import Any
 
-import jax
 import numpy as np
-import onnx
-import onnxruntime
 import torch
 
 import rowkit as rk
+from bench import allocator
 from bench.case import Batch, Call, Function, Spelling, bind
 from bench.data import Array
-from bench.outside import ENVIRONMENTS
 
-ROWKIT, TORCH, NUMPY, JAX, ONNX = "rowkit", "PyTorch", "NumPy", "JAX", "ONNX Runtime"
-COMPILED = "torch.compile"
-QUICK_PEERS = (TORCH, NUMPY, JAX, ONNX)
-PEERS = (*QUICK_PEERS, COMPILED, *ENVIRONMENTS)
+ROWKIT, TORCH, NUMPY, JAX, ONNX, GENSIM = "rowkit", "PyTorch", "NumPy", "JAX", "ONNX Runtime", "gensim"
+COMPILED, DETERMINISTIC, CUPY = "torch.compile", "PyTorch deterministic", "CuPy"
 
 ONNX_OPSET = 18
+# An ONNX node: its op, its inputs' names with spaces between them, its output's name, and its attributes.
+Node = tuple[str, str, str, dict[str, Any]]
+
+
+class LazyModule:
+    """A module that is imported on first use. If it is not installed, only what uses it then fails."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __getattr__(self, attribute: str) -> Any:
+        value = getattr(importlib.import_module(self._name), attribute)
+        # Timed calls then find the attribute without coming here.
+        setattr(self, attribute, value)
+        return value
+
+
+jax, jnp, onnx, onnxruntime, cupy = map(LazyModule, ["jax", "jax.numpy", "onnx", "onnxruntime", "cupy"])
+
+# These give a library a view of an input, without a copy. The other libraries take PyTorch's tensors.
+_CONVERTERS: dict[str, Function] = {
+    ROWKIT: rk.from_dlpack,
+    NUMPY: np.asarray,
+    JAX: lambda array: jax.dlpack.from_dlpack(array, copy=False),
+    CUPY: lambda array: cupy.from_dlpack(array),
+}
 
 
 class Donated:
-    """JAX's way to write in place: `function(value, *inputs)` gives the next value, in the buffers of the last.
+    """JAX's way to write in place: `function(value, *inputs)` returns the next value, in the buffers of the last.
 
     JAX cannot write to memory that it borrows, so `value` must be its own, which puts it on the tuned heap.
     """
@@ -39,57 +63,55 @@ class Donated:
         return self.value
 
 
-def configure() -> None:
-    """Gives the peers rowkit's thread count (NumPy's indexing has no threads) and their leanest modes."""
-    threads = rk.get_num_threads()
-    torch.set_num_threads(threads)
+def configure_torch() -> None:
+    """Gives PyTorch rowkit's thread count, and its leanest modes."""
+    torch.set_num_threads(rk.get_num_threads())
     torch.sparse.check_sparse_tensor_invariants.disable()
+    importlib.import_module("torch.utils.deterministic").fill_uninitialized_memory = False  # type: ignore[attr-defined]
     # A pool of compiling processes would compete with what is timed.
     os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"
-    os.environ["PJRT_NPROC"] = str(threads)
-    jax.config.update("jax_platforms", "cpu")
-    jax.config.update("jax_enable_x64", True)
-    jax.config.update("jax_cpu_enable_async_dispatch", False)
 
 
-def share_with_jax(array: Array) -> Any:
-    return jax.dlpack.from_dlpack(array, copy=False)
+def configure_jax() -> None:
+    """Gives JAX rowkit's thread count and 64-bit ids, and makes it run each call at once on the CPU."""
+    if find_spec("jax"):
+        os.environ["PJRT_NPROC"] = str(rk.get_num_threads())
+        jax.config.update("jax_platforms", "cpu")
+        jax.config.update("jax_enable_x64", True)
+        jax.config.update("jax_cpu_enable_async_dispatch", False)
 
 
-def with_step(library: str, name: str, make_step: Function, *arrays: Array) -> Spelling:
-    """`make_step(*arrays)` gives a function of a batch. Each binding makes a new one, with a fresh optimizer."""
-    converters: dict[str, Function] = {ROWKIT: rk.asarray, NUMPY: np.asarray, JAX: share_with_jax}
-    convert = converters.get(library, torch.from_numpy)
+def release_memory() -> None:
+    """Empties every library's cache, since none can use what another holds."""
+    allocator.release_free_memory()
+    rk.empty_cache()
+    torch.cuda.empty_cache()
+    if "cupy" in sys.modules:
+        cupy.get_default_memory_pool().free_all_blocks()
+
+
+def spell(library: str, name: str, function: Function) -> Spelling:
+    """`function` takes a batch. JAX and `torch.compile` get it compiled."""
+    compilers: dict[str, Function] = {JAX: _compile_jax, COMPILED: compile_torch}
+    return spell_step(library, name, lambda: compilers[library](function) if library in compilers else function)
+
+
+def spell_step(library: str, name: str, make_step: Function, *arrays: Array) -> Spelling:
+    """`make_step(*arrays)` returns a function of a batch. Each binding makes a new one, with fresh state."""
+    convert = _CONVERTERS.get(library, torch.as_tensor)
     return Spelling(library, name, lambda batches: bind(make_step(*map(convert, arrays)), convert, batches))
 
 
-def with_rowkit(name: str, function: Function) -> Spelling:
-    return Spelling(ROWKIT, name, partial(bind, function, rk.asarray))
+def compile_torch(function: Function) -> Any:
+    return torch.compile(function, fullgraph=True, dynamic=False)
 
 
-def with_torch(name: str, function: Function) -> Spelling:
-    return Spelling(TORCH, name, partial(bind, function, torch.from_numpy))
-
-
-def compile_torch(function: Function) -> Function:
-    compiled: Function = torch.compile(function, fullgraph=True, dynamic=False)
-    return compiled
-
-
-def with_compiled_torch(name: str, function: Function) -> Spelling:
-    return Spelling(COMPILED, name, lambda batches: bind(compile_torch(function), torch.from_numpy, batches))
-
-
-def with_numpy(name: str, function: Function) -> Spelling:
-    return Spelling(NUMPY, name, partial(bind, function, np.asarray))
-
-
-def with_jax(name: str, function: Function) -> Spelling:
+def _compile_jax(function: Function) -> Function:
     compiled = jax.jit(function)
-    return Spelling(JAX, name, partial(bind, lambda *inputs: jax.block_until_ready(compiled(*inputs)), share_with_jax))
+    return lambda *inputs: jax.block_until_ready(compiled(*inputs))
 
 
-def with_onnx(name: str, nodes: Sequence[Any], feeds: Callable[..., dict[str, Array]], out: Array) -> Spelling:
+def spell_onnx(name: str, nodes: Sequence[Node], feeds: Callable[..., dict[str, Array]], out: Array) -> Spelling:
     """`nodes` compute "out" from the named arrays of `feeds(*batch)`, straight into `out`."""
 
     def bind_session(batches: Sequence[Batch]) -> list[Call]:
@@ -99,15 +121,12 @@ def with_onnx(name: str, nodes: Sequence[Any], feeds: Callable[..., dict[str, Ar
     return Spelling(ONNX, name, bind_session)
 
 
-def onnx_node(op: str, inputs: str, output: str = "out", **attributes: Any) -> Any:
-    return onnx.helper.make_node(op, inputs.split(), [output], **attributes)
-
-
-def _onnx_session(nodes: Sequence[Any], feeds: dict[str, Array], out: Array) -> Any:
+def _onnx_session(nodes: Sequence[Node], feeds: dict[str, Array], out: Array) -> Any:
     def describe(name: str, array: Array) -> Any:
         return onnx.helper.make_tensor_value_info(name, onnx.helper.np_dtype_to_tensor_dtype(array.dtype), array.shape)
 
-    graph = onnx.helper.make_graph(nodes, "bench", [describe(*feed) for feed in feeds.items()], [describe("out", out)])
+    ops = [onnx.helper.make_node(op, inputs.split(), [output], **options) for op, inputs, output, options in nodes]
+    graph = onnx.helper.make_graph(ops, "bench", [describe(*feed) for feed in feeds.items()], [describe("out", out)])
     model = onnx.helper.make_model_gen_version(graph, opset_imports=[onnx.helper.make_opsetid("", ONNX_OPSET)])
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = rk.get_num_threads()

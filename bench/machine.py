@@ -4,6 +4,7 @@ import os
 import platform
 from collections.abc import Sequence
 from importlib import metadata
+from importlib.util import find_spec
 from pathlib import Path
 
 import rowkit as rk
@@ -12,7 +13,7 @@ import rowkit as rk
 def describe(packages: Sequence[str]) -> list[str]:
     info = rk.info()
     memory_bytes = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-    versions = ", ".join(f"{package} {metadata.version(package)}" for package in packages)
+    versions = ", ".join(f"{package} {metadata.version(package)}" for package in packages if find_spec(package))
     return [
         f"Hardware: {_processor()}, {os.cpu_count()} logical CPUs, {memory_bytes / 2**30:.0f} GiB",
         f"System: {platform.system()} {platform.machine()}, huge pages {_huge_pages()}",

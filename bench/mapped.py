@@ -4,41 +4,62 @@ The file is written to a temporary folder, which must be on a disk. Linux only.
 """
 
 import argparse
-import functools
-import itertools
 import mmap
 import os
-import random
 import resource
 import statistics
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 import rowkit as rk
-from bench import machine, timing
+from bench import contest, machine
+from bench.case import CHECKED_CALLS, LAST_CHECKED, Call, Case, Function, Spelling, bind
+from bench.clock import HostClock, Time
+from bench.contest import Rules
+from bench.data import Array
+from bench.report import Report, Row, duration
 
 WIDTH = 64
 COLD_BATCHES = (256, 4096)
 WARM_BATCHES = (256, 4096, 65536)
-# A warm contender goes through this many ids before one repeats, so that its rows do not stay in the caches.
+# A warm lookup goes through this many ids before one repeats, so that its rows do not stay in the caches.
 WARM_IDS = 1 << 21
-
-Ids = NDArray[np.int64]
-Lookup = Callable[[Ids], Any]
+BLOCK_BYTES = 512
 
 
-def open_rowkit(path: Path) -> Lookup:
-    return functools.partial(rk.embedding_lookup, rk.load(path, mmap=True)["table"])
+@dataclass(frozen=True, kw_only=True)
+class ColdClock(HostClock):
+    """Times a single lookup on a file whose pages have been dropped. A call opens the file, and returns the lookup."""
+
+    path: Path
+
+    def time_block(self, calls: Iterator[Call]) -> Time:
+        drop_pages(self.path)
+        lookup = next(calls)()
+        before = resource.getrusage(resource.RUSAGE_SELF).ru_inblock
+        measured = self.measure(lookup)
+        blocks = resource.getrusage(resource.RUSAGE_SELF).ru_inblock - before
+        if blocks == 0:
+            sys.exit(
+                f"error: nothing was read from a disk, so {self.path.parents[1]} is in memory; give another --folder"
+            )
+        return measured._replace(disk_bytes=blocks * BLOCK_BYTES)
+
+    probe = time_block
 
 
-def open_numpy(path: Path) -> Lookup:
+def open_rowkit(path: Path) -> Function:
+    return partial(rk.embedding_lookup, rk.load(path, mmap=True)["table"])
+
+
+def open_numpy(path: Path) -> Function:
     with path.open("rb") as file:
         offset = 8 + int.from_bytes(file.read(8), "little")
     return np.memmap(path, np.float32, "r", offset).reshape(-1, WIDTH).__getitem__
@@ -52,52 +73,56 @@ def drop_pages(path: Path) -> None:
             os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
-def time_cold(open_table: Callable[[Path], Lookup], path: Path, ids: Ids, want: rk.Tensor) -> tuple[float, int]:
-    """The seconds of a first lookup, and the bytes that it read from the disk."""
+def lookup_case(table: rk.Tensor, id_sets: Array, library: str, name: str, lookup: Function) -> Case:
+    """A case with no peers, in which `lookup` must find the rows of `table`."""
+    subject = Spelling(library, name, partial(bind, lookup, np.asarray))
+    is_right = partial(np.array_equal, rk.embedding_lookup(table, id_sets[LAST_CHECKED]))
+    return Case(batches=[(ids,) for ids in id_sets], subject=subject, peers=[], is_right=is_right)
+
+
+def cold_row(path: Path, table: rk.Tensor, count: int, rounds: int) -> Row:
+    rng = np.random.default_rng(count)
+
+    def case(library: str, open_table: Function) -> Case:
+        # Every lookup, the probe included, gets new rows, since the disk may have a cache of its own.
+        id_sets = rng.integers(len(table), size=(CHECKED_CALLS + 1 + rounds, count))
+        plain = lookup_case(table, id_sets, library, "cold", lambda ids: partial(open_table(path), ids))
+        return replace(plain, subject=replace(plain.subject, read=lambda lookup: lookup()))
+
+    both = replace(case("rowkit", open_rowkit), baselines=[case("NumPy", open_numpy)])
+    outcome = contest.measure(both, Rules(ColdClock(path=path), rounds, has_control=False))
+    ours, theirs = outcome.subject, outcome.peers[0].time
+    return {
+        "ids": f"{count:,}",
+        "rowkit": duration(ours.seconds),
+        "rowkit reads": f"{ours.disk_bytes / 1e6:.1f} MB",
+        "numpy.memmap": duration(theirs.seconds),
+        "numpy.memmap reads": f"{theirs.disk_bytes / 1e6:.1f} MB",
+        "speed-up": f"{outcome.ratio():.1f}x",
+    }
+
+
+def warm_rows(path: Path, table: rk.Tensor, rounds: int) -> Iterator[Row]:
+    # Lookups fill the page cache, as they do in a server. A sequential read might get larger pages.
     drop_pages(path)
-    lookup = open_table(path)
-    blocks, start = resource.getrusage(resource.RUSAGE_SELF).ru_inblock, time.perf_counter()
-    rows = lookup(ids)
-    seconds, blocks = time.perf_counter() - start, resource.getrusage(resource.RUSAGE_SELF).ru_inblock - blocks
-    if not np.array_equal(rows, want):
-        sys.exit(f"error: {open_table.__name__} gave the wrong rows")
-    if blocks == 0:
-        sys.exit(f"error: nothing was read from a disk, so {path.parent.parent} is in memory; give another --folder")
-    return seconds, blocks * 512
-
-
-def report_cold(path: Path, table: rk.Tensor, rounds: int) -> None:
-    print("\n| cold: ids | rowkit | read | numpy.memmap | read | speed-up |\n|---|---|---|---|---|---|")
-    rng, openers = np.random.default_rng(0), [open_rowkit, open_numpy]
-    for count in COLD_BATCHES:
-        samples: dict[object, list[tuple[float, int]]] = {opener: [] for opener in openers}
-        for _ in range(rounds):
-            for opener in random.sample(openers, len(openers)):
-                # New rows each time, since the disk may have a cache of its own.
-                ids = rng.integers(len(table), size=count)
-                samples[opener].append(time_cold(opener, path, ids, rk.embedding_lookup(table, ids)))
-        ours, theirs = (np.median(samples[opener], axis=0) for opener in openers)
-        cells = " | ".join(f"{seconds * 1e3:.1f} ms | {read / 1e6:.1f} MB" for seconds, read in (ours, theirs))
-        print(f"| {count:,} | {cells} | {theirs[0] / ours[0]:.1f}x |", flush=True)
-
-
-def report_warm(path: Path, table: rk.Tensor, rounds: int) -> None:
-    print("\n| warm: ids | mapped | in memory | in memory, small pages | mapped / memory | mapped / small pages |")
-    print("|---|---|---|---|---|---|")
-    # Filled by lookups, as a server's is. A sequential read may get larger pages.
-    drop_pages(path)
-    mapped = rk.load(path, mmap=True)["table"]
+    mapped = open_rowkit(path)
     ids = np.random.default_rng(1).integers(len(table), size=WARM_IDS)
     for batch in ids.reshape(-1, WARM_BATCHES[-1]):
-        rk.embedding_lookup(mapped, batch)
+        mapped(batch)
 
-    tables = [mapped, table, in_small_pages(table)]
+    copies = {"memory": table, "small pages": in_small_pages(table)}
     for count in WARM_BATCHES:
-        calls = ([functools.partial(rk.embedding_lookup, t, b) for b in ids.reshape(-1, count)] for t in tables)
-        blocks = [functools.partial(timing.time_block, itertools.cycle(each)) for each in calls]
-        seconds = [median.seconds for median in timing.median_times(blocks, rounds)]
-        cells = " | ".join(f"{each * 1e6:,.1f} us" for each in seconds)
-        print(f"| {count:,} | {cells} | {seconds[0] / seconds[1]:.2f} | {seconds[0] / seconds[2]:.2f} |", flush=True)
+        case = partial(lookup_case, table, ids.reshape(-1, count), "rowkit")
+        baselines = [case(name, partial(rk.embedding_lookup, copy)) for name, copy in copies.items()]
+        rules = Rules(HostClock(), rounds, has_control=False)
+        outcome = contest.measure(replace(case("mapped", mapped), baselines=baselines), rules)
+        peers = sorted(outcome.peers, key=str)
+        yield {
+            "ids": f"{count:,}",
+            "mapped": duration(outcome.subject.seconds),
+            **{f"in {peer.name}": duration(peer.time.seconds) for peer in peers},
+            **{f"mapped / {peer.name}": f"{1 / outcome.ratio(peer):.2f}" for peer in peers},
+        }
 
 
 def in_small_pages(table: rk.Tensor) -> rk.Tensor:
@@ -107,12 +132,6 @@ def in_small_pages(table: rk.Tensor) -> rk.Tensor:
     return rk.asarray(np.frombuffer(memory, np.float32).reshape(table.shape)).copy_from(table)
 
 
-def time_opening(path: Path) -> float:
-    start = time.perf_counter()
-    rk.load(path, mmap=True)
-    return time.perf_counter() - start
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m bench.mapped", description=__doc__)
     parser.add_argument("--rows", type=int, default=4_000_000, help=f"of {WIDTH} float32 each (default: 4,000,000)")
@@ -120,16 +139,21 @@ def main() -> None:
     parser.add_argument("--folder", default=".", help="where to put the temporary folder (default: here)")
     options = parser.parse_args()
 
-    print("\n".join(machine.describe(["numpy"])))
     table = rk.uniform((options.rows, WIDTH), seed=0)
     with tempfile.TemporaryDirectory(dir=options.folder) as folder:
         path = Path(folder, "table.safetensors")
         rk.save(path, {"table": table})
-        opening = statistics.median(time_opening(path) for _ in range(options.rounds))
-        print(f"\nA table of {options.rows:,} x {WIDTH}, {path.stat().st_size / 1e9:.2f} GB,", end=" ")
-        print(f"opens in {opening * 1e3:.2f} ms.")
-        report_cold(path, table, options.rounds)
-        report_warm(path, table, options.rounds)
+        opening = statistics.median(
+            HostClock().measure(partial(open_rowkit, path)).seconds for _ in range(options.rounds)
+        )
+        summary = (
+            f"A table of {options.rows:,} x {WIDTH}, {path.stat().st_size / 1e9:.2f} GB, opens in {duration(opening)}"
+        )
+        tables = {
+            "Cold": [cold_row(path, table, count, options.rounds) for count in COLD_BATCHES],
+            "Warm": list(warm_rows(path, table, options.rounds)),
+        }
+    print(Report([*machine.describe(["numpy"]), summary], tables), end="")
 
 
 if __name__ == "__main__":

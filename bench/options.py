@@ -4,26 +4,36 @@ import argparse
 from collections.abc import Sequence
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Protocol, TypeVar
+
+from bench.report import Report
+
+DOCS = Path(__file__).resolve().parents[1] / "docs"
 
 
-class _Named(Protocol):
-    @property
-    def name(self) -> str: ...
+def parse(
+    parser: argparse.ArgumentParser, known: Sequence[str], default_rounds: str, *, is_in_manual: bool = True
+) -> argparse.Namespace:
+    """Adds the shared options and checks them, so that a mistake shows before the minutes of measuring.
 
-
-_Workload = TypeVar("_Workload", bound=_Named)
-
-
-def parse(parser: argparse.ArgumentParser, default_rounds: str, *, has_plots: bool = True) -> argparse.Namespace:
-    """Adds the shared options. A mistake in them must show before the minutes of measuring."""
+    The result's `names` has those of the `known` names that the command line picks, and is empty if it picks none.
+    """
+    parser.add_argument("names", nargs="*", help=f"what to run, or prefixes of it (default: all): {', '.join(known)}")
     parser.add_argument("--rounds", type=int, metavar="N", help=f"take the median of N rounds ({default_rounds})")
     parser.add_argument("--markdown", type=Path, metavar="FILE", help="also write the report to FILE")
-    parser.set_defaults(plots=None)
-    if has_plots:
-        parser.add_argument("--plots", type=Path, metavar="FOLDER", help="also draw the ratios, as SVG in FOLDER")
     parser.add_argument("-v", "--verbose", action="store_true", help="also list every time that was measured")
+    parser.set_defaults(plots=None, publish=False, quick=False)
+    if is_in_manual:
+        parser.add_argument("--plots", type=Path, metavar="FOLDER", help="also draw the ratios, as SVG in FOLDER")
+        parser.add_argument("--publish", action="store_true", help="also rewrite the table and the plot in docs/")
     options = parser.parse_intermixed_args()
+    for prefix in options.names:
+        if not any(name.startswith(prefix) for name in known):
+            parser.error(f"nothing starts with {prefix!r}; --help lists the names")
+    options.names = [name for name in known if name.startswith(tuple(options.names))]
+    if options.publish:
+        if options.names or options.quick:
+            parser.error("--publish needs a full run, so it takes no names and no --quick")
+        options.plots = options.plots or DOCS / "plots"
     if options.rounds is not None and options.rounds < 1:
         parser.error("--rounds must be at least 1")
     if options.markdown and not options.markdown.parent.is_dir():
@@ -31,19 +41,14 @@ def parse(parser: argparse.ArgumentParser, default_rounds: str, *, has_plots: bo
     if options.plots and not options.plots.is_dir():
         parser.error(f"--plots: there is no folder {options.plots}")
     if options.plots and not find_spec("matplotlib"):
-        parser.error("--plots needs matplotlib")
+        parser.error("drawing the plots needs matplotlib")
     return options
 
 
-def select(parser: argparse.ArgumentParser, workloads: Sequence[_Workload], prefixes: Sequence[str]) -> list[_Workload]:
-    """The workloads whose names start with one of the prefixes, or all of them if there is none."""
-    for prefix in prefixes:
-        if not any(workload.name.startswith(prefix) for workload in workloads):
-            parser.error(f"no workload starts with {prefix!r}; --help lists them")
-    return [workload for workload in workloads if not prefixes or workload.name.startswith(tuple(prefixes))]
-
-
-def publish(report: str, options: argparse.Namespace) -> None:
+def deliver(report: Report, options: argparse.Namespace, section: str) -> None:
+    """Prints the report, and writes it where the options ask. `section` names its place in the manual."""
     print(report, end="")
     if options.markdown:
-        options.markdown.write_text(report, encoding="utf-8")
+        options.markdown.write_text(str(report), encoding="utf-8")
+    if options.publish:
+        report.publish(DOCS / "performance.md", section)

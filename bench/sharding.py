@@ -18,7 +18,7 @@ import torch
 import torch.distributed as dist
 
 import rowkit.torch as rkt
-from bench import markdown
+from bench.report import Report, Row
 
 WIDTH = 64
 NUM_BAGS = 1024
@@ -79,7 +79,7 @@ def run_rank(store: str, rank: int, size: int, num_rows: int, num_choices: int) 
         dist.destroy_process_group()
 
 
-def measure(size: int, num_rows: int, num_choices: int) -> markdown.Row:
+def measure(size: int, num_rows: int, num_choices: int) -> Row:
     """A row of the report, from fresh processes. Each figure is the largest of any rank."""
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload(["torch._dynamo", "rowkit.torch"])
@@ -99,8 +99,8 @@ def measure(size: int, num_rows: int, num_choices: int) -> markdown.Row:
 
 def main() -> None:
     rows = [measure(size, *table) for table in TABLES for size in RANK_COUNTS]
-    print(f"Sharded Adagrad steps, per rank: {NUM_BAGS:,} bags of {BAG_LENGTH} ids, {WIDTH} float32 columns, gloo.\n")
-    print(markdown.table(rows))
+    title = f"Sharded Adagrad steps, per rank: {NUM_BAGS:,} bags of {BAG_LENGTH} ids, {WIDTH} float32 columns, gloo"
+    print(Report(setting=[], tables={title: rows}), end="")
 
 
 if __name__ == "__main__":

@@ -5,7 +5,7 @@ import subprocess
 from pathlib import Path
 from typing import Any
 
-from bench import timing
+from bench.clock import HostClock
 from bench.outside import ENVIRONMENTS, channel
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -20,7 +20,7 @@ class PeerError(RuntimeError):
 
 
 class Worker:
-    """Starts on the first call, with this process's allocator settings, and again if the peer has crashed."""
+    """A peer's process, which has this one's allocator settings. `start` starts it, also after a crash."""
 
     def __init__(self, library: str, threads: int) -> None:
         self.versions: str | None = None
@@ -54,7 +54,7 @@ class Worker:
         """Runs a method of `worker.Service`, while this process is idle."""
         if not self._process:
             raise PeerError(self._library, "its process has ended")
-        timing.wait_until_quiet()
+        HostClock().settle()
         try:
             channel.send(self._connection, (method, arguments))
             value, error = channel.receive(self._connection)

@@ -1,6 +1,6 @@
 """FBGEMM's table-batched bags, whose backward pass applies the optimizer. Its checks of ids are off.
 
-It takes every table's ids in one array. A data loader could join them, so that is not timed.
+FBGEMM takes every table's ids in one array. A data loader could join them, so that is not timed.
 """
 
 from collections.abc import Sequence

@@ -9,8 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from bench import allocator, case, timing
+from bench import allocator, case
 from bench.case import Batch, Call, Request, Spelling
+from bench.clock import HostClock, Time
 from bench.outside import ENVIRONMENTS, channel
 
 
@@ -24,7 +25,7 @@ class Service:
         self._batches: Sequence[Batch] = ()
 
     def configure(self, threads: int) -> str:
-        """Loads the peer, and gives its versions."""
+        """Loads the peer, and returns its versions."""
         self._module = importlib.import_module(self._environment.module)
         self._module.configure(threads)
         return " with ".join(f"{package} {metadata.version(package)}" for package in self._environment.packages)
@@ -42,11 +43,11 @@ class Service:
         self._calls[name], result = case.start(self._spellings[name], self._batches)
         return _as_arrays(result)
 
-    def probe(self, name: str) -> float:
-        return timing.probe(self._calls[name])
+    def probe(self, name: str) -> Time:
+        return HostClock().probe(self._calls[name])
 
-    def time_block(self, name: str) -> timing.Time:
-        return timing.time_block(self._calls[name])
+    def time_block(self, name: str) -> Time:
+        return HostClock().time_block(self._calls[name])
 
 
 def _as_arrays(result: Any) -> Any:
@@ -54,10 +55,10 @@ def _as_arrays(result: Any) -> Any:
 
 
 def _answer(service: Service, method: str, arguments: Sequence[Any]) -> tuple[Any, str | None]:
-    """A value and an error. It returns once the peer's threads are idle, so the next block has the cores to itself."""
+    """The method's value, or its error. It waits for the peer's threads to go idle, which frees the cores."""
     try:
         value = getattr(service, method)(*arguments)
-        timing.wait_until_quiet()
+        HostClock().settle()
     except Exception as error:
         return None, case.first_line(error)
     return value, None

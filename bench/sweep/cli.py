@@ -9,10 +9,10 @@ from concurrent.futures import ProcessPoolExecutor
 from tqdm import tqdm
 
 import rowkit as rk
-from bench.options import parse, publish
-from bench.sweep import measure, points, report
+from bench.options import deliver, parse
+from bench.sweep import measure, plot, points, report
+from bench.sweep.measure import Sweep
 from bench.sweep.points import CROWDING, OPS, SERIES, Point
-from bench.sweep.results import Sweep
 
 ROUNDS = 13
 # PyTorch's bags use FBGEMM's kernels, which have a setting of their own.
@@ -23,34 +23,19 @@ ISA_SETTINGS = {
 
 
 def main() -> None:
-    options = _parse_arguments()
+    description = "Times rowkit against PyTorch over many shapes and settings. The names are ops, and series of points."
+    parser = argparse.ArgumentParser("python -m bench", description=description)
+    parser.add_argument("--sweep", action="store_true", required=True)
+    options = parse(parser, [*OPS, *SERIES], f"default: {ROUNDS}")
     rounds = options.rounds or ROUNDS
     best = rk.info()["isa"]
     isas = [best, "avx2"] if best == "avx512" else [best]
     ops, names = ([name for name in known if name in options.names] or known for known in (OPS, SERIES))
     sweep = Sweep(isas, {(name, op): points.series(name, op, isas) for name in names for op in ops})
     _run(sweep, rounds)
-    publish(report.render(sweep, rounds, verbose=options.verbose), options)
+    deliver(report.build(sweep, rounds, verbose=options.verbose), options, "sweep")
     if options.plots and sweep.results:
-        # Only this option needs matplotlib.
-        from bench.sweep import plot
-
         plot.draw(sweep, options.plots / "sweep.svg")
-
-
-def _parse_arguments() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(
-        prog="python -m bench",
-        description="Times rowkit against tuned PyTorch over many shapes and settings, and checks for cliffs.",
-        epilog=f"ops: {', '.join(OPS)}. series: {', '.join(SERIES)}.",
-    )
-    parser.add_argument("--sweep", action="store_true", required=True)
-    parser.add_argument("names", nargs="*", help="the ops and the series to run (default: all of each)")
-    options = parse(parser, f"default: {ROUNDS}")
-    for name in options.names:
-        if name not in (*OPS, *SERIES):
-            parser.error(f"{name!r} is neither an op nor a series; --help lists them")
-    return options
 
 
 def _run(sweep: Sweep, rounds: int) -> None:
@@ -62,13 +47,13 @@ def _run(sweep: Sweep, rounds: int) -> None:
             os.environ.update({"ROWKIT_ISA": isa, **ISA_SETTINGS.get(isa, {})})
             with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as child:
                 for group in (group for group in groups if group[0].isa == isa):
-                    sweep.results |= child.submit(measure.measure_points, group, rounds).result()
+                    sweep.results |= child.submit(measure.each_point, measure.against_torch, group, rounds).result()
                     progress.update(len(group))
                 for (name, op), each in sweep.series.items():
                     if name == "ids" and each[0].isa == isa:
-                        sweep.growth[op] = child.submit(measure.measure_growth, each[-2:], rounds).result()
+                        sweep.growth[op] = child.submit(measure.growth, each[-2], each[-1], rounds).result()
                 if crowded and crowded[0].isa == isa:
-                    sweep.crowding = child.submit(measure.measure_crowding, crowded, rounds).result()
+                    sweep.crowding = child.submit(measure.each_point, measure.crowding, crowded, rounds).result()
                     progress.update(len(crowded))
 
 

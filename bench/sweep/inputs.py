@@ -14,9 +14,9 @@ from bench.sweep.points import Point
 
 # Values repeat with a prime period, so no two rows that are near each other are alike.
 PERIOD = 1_000_003
-# A prime above any table's rows, so multiplying by it permutes them.
+# This prime is above any table's number of rows, so multiplying by it permutes them.
 SCRAMBLER = 2_654_435_761
-# Where malloc puts a large block, and so NumPy an array.
+# malloc puts a large block, and so a NumPy array, this many bytes past the start of a cache line.
 MALLOC_OFFSET = 16
 # Id sets rotate until together they reach this much of the table.
 ROTATED_BYTES = 128 * MEGA
@@ -58,7 +58,7 @@ def _draw(pattern: str, shape: tuple[int, int], limit: int) -> Array:
     if pattern == "equal":
         return random.integers(limit, size=(shape[0], 1)).repeat(shape[1], axis=1)
     if pattern == "Zipf":
-        # The inverse of the continuous distribution, which needs no array as long as the table.
+        # This inverts the continuous distribution, which needs no array as long as the table.
         power = 1 - ZIPF_EXPONENT
         ranks = (1 + random.random(shape) * ((limit + 1) ** power - 1)) ** (1 / power)
         return np.asarray(ranks.astype(np.int64) * SCRAMBLER % limit)

@@ -3,17 +3,13 @@
 from pathlib import Path
 from typing import Any
 
-from matplotlib.figure import Figure
-from matplotlib.lines import Line2D
-
-from bench import figures
-from bench.sweep.limits import MIN_RATIO
+from bench import plots
+from bench.sweep.measure import Sweep
 from bench.sweep.points import COMBINATIONS, CROWDING, FIELDS, OPS, size
-from bench.sweep.results import Sweep
 
 STYLES = {
     op: {"color": color, "marker": marker, "markersize": 4}
-    for op, color, marker in zip(OPS, figures.COLORS, "os^", strict=True)
+    for op, color, marker in zip(OPS, plots.COLORS, "os^", strict=True)
 }
 # Each series of sizes has a title, and labelled ticks.
 CURVES = {
@@ -26,21 +22,19 @@ OP_SPACING = 0.22
 
 
 def draw(sweep: Sweep, path: Path) -> None:
-    figure = Figure(figsize=(9, 5.2), layout="constrained")
+    figure = plots.pyplot.Figure(figsize=(9, 5.2), layout="constrained")
     panels = figure.subplot_mosaic([list(CURVES), ["rest"] * len(CURVES)], sharey=True)
     for name in CURVES:
         _draw_curves(panels[name], sweep, name)
     _draw_rest(panels["rest"], sweep)
     for axes in panels.values():
         axes.set_yscale("log")
-        figures.style_ratios(axes, axes.yaxis)
-        axes.axhline(1, color=figures.INK, linewidth=0.8)
-        axes.axhline(MIN_RATIO, color=figures.INK, linewidth=0.8, linestyle=":")
-    handles = [Line2D([], [], label=op, **style) for op, style in STYLES.items()]
-    handles.append(Line2D([], [], color=figures.INK, linestyle=":", label=f"the limit, {MIN_RATIO}"))
+        plots.style_ratios(axes, axes.yaxis)
+        axes.axhline(1, color=plots.INK, linewidth=0.8)
+    handles = [plots.pyplot.Line2D([], [], label=op, **style) for op, style in STYLES.items()]
     figure.legend(handles=handles, loc="outside upper center", ncols=len(handles), frameon=False)
     figure.supylabel("tuned PyTorch's time / rowkit's (higher is better)", fontsize="medium")
-    figures.save(figure, path)
+    plots.save(figure, path)
 
 
 def _draw_curves(axes: Any, sweep: Sweep, name: str) -> None:
@@ -48,7 +42,7 @@ def _draw_curves(axes: Any, sweep: Sweep, name: str) -> None:
     for op in OPS:
         points = sweep.series.get((name, op), [])
         sizes = [getattr(point, FIELDS[name]) for point in points]
-        axes.plot(sizes, [sweep.results[point].ratio for point in points], linewidth=1.2, **STYLES[op])
+        axes.plot(sizes, [sweep.results[point].outcome.ratio() for point in points], linewidth=1.2, **STYLES[op])
     axes.set_xscale("log")
     axes.set_xticks(list(ticks), list(ticks.values()))
     axes.set_xlabel(title)
@@ -62,5 +56,5 @@ def _draw_rest(axes: Any, sweep: Sweep) -> None:
         for point in points:
             title = "random mixes" if name == COMBINATIONS else sweep.describe(point).removeprefix("the ")
             place = columns.setdefault(title, len(columns)) + OP_SPACING * (OPS.index(op) - 1)
-            axes.plot(place, sweep.results[point].ratio, **STYLES[op])
+            axes.plot(place, sweep.results[point].outcome.ratio(), **STYLES[op])
     axes.set_xticks(range(len(columns)), [title.replace(" ", "\n") for title in columns])

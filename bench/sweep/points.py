@@ -11,12 +11,12 @@ OPS = ("gather", "bag", "index_add")
 BAG_LENGTH = 32
 
 WIDTHS = (1, 2, 3, 4, 7, 8, 16, 17, 32, 50, 64, 127, 128, 255, 512, 768, 1_024)
-# The last two of each are a factor of ten apart, and out of the cache.
+# The last two counts, and the last two sizes, are a factor of ten apart and too large for the cache.
 ID_COUNTS = (16, 128, 1_024, 8_192, 65_536, 4 * MEGA // 10 // BAG_LENGTH * BAG_LENGTH, 4 * MEGA)
 TABLE_BYTES = (MEGA // 4, 4 * MEGA, 32 * MEGA, 256 * MEGA, 410 * MEGA, 4_096 * MEGA)
 
 NUM_COMBINATIONS = 14
-# These keep the combinations within the sweep's time.
+# These limits keep the combinations from taking too long.
 MAX_COMBINED_ELEMENTS = 16 * MEGA
 COMBINED_TABLE_BYTES = TABLE_BYTES[:4]
 
@@ -72,7 +72,7 @@ def label(field: str, value: Any) -> str:
 
 
 def series(name: str, op: str, isas: Sequence[str]) -> list[Point]:
-    """`isas` lists the instruction sets to try, with the base point's first."""
+    """The points of one series. `isas` lists the instruction sets to try, with the base point's first."""
     base, values = Point(op, isas[0]), _values(isas)
     if name == CROWDING:
         return [replace(base, num_ids=count) for count in CROWDED_ID_COUNTS]
@@ -99,7 +99,7 @@ def _combinations(base: Point, values: dict[str, Sequence[Any]]) -> list[Point]:
     source = random.Random(base.op)
     points: list[Point] = []
     while len(points) < NUM_COMBINATIONS:
-        # One draw for each field, so that the other fields are the same on a machine with other instruction sets.
+        # Each field takes exactly one draw, so a machine with other instruction sets gets the same other fields.
         point = replace(base, **{name: each[int(source.random() * len(each))] for name, each in values.items()})
         if point.num_ids * point.width <= MAX_COMBINED_ELEMENTS:
             points.append(point)

@@ -1,23 +1,21 @@
 """A graph layer: reducing the edges' messages into nodes of skewed degree, forward and backward.
 
-Every spelling gives the nodes' values and the messages' gradient.
+Every spelling returns the nodes' values and the messages' gradient.
 """
 
 from collections.abc import Sequence
 from functools import partial
 from typing import Any, Literal
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 import torch
 
 import rowkit as rk
-from bench import data, programs
-from bench.case import LAST_CHECKED, Case, matches
-from bench.data import Array
-from bench.floor import Traffic
-from bench.libraries import with_jax, with_rowkit, with_torch
+from bench.case import LAST_CHECKED, Case, Traffic
+from bench.data import Array, Source
+from bench.libraries import JAX, ROWKIT, TORCH, jax, jnp, spell
+from bench.reference import matches
+from bench.workloads.coalesce import torch_coalesce_by_bags, torch_group
 
 Reduce = Literal["sum", "mean", "max"]
 
@@ -28,23 +26,20 @@ TOLERANCE = 1e-3
 TORCH_MAX_MODE = 2
 
 
-def case(reduce: Reduce, num_edges: int, num_nodes: int, width: int) -> Case:
-    source = data.Source()
+def case(source: Source, reduce: Reduce, num_edges: int, num_nodes: int, width: int) -> Case:
     messages, upstream = source.values((num_edges, width)), source.values((num_nodes, width))
-    id_sets = source.id_sets(NUM_BATCHES, (num_edges,), num_nodes, zipf=True)
-    nodes, gradient = (torch.from_numpy(data.empty(array.shape)) for array in (upstream, messages))
-    by_hand = (
-        [with_torch("sort + embedding_bag by hand", partial(_torch_max, nodes, gradient))]
-        if reduce == "max"
-        else [
-            with_torch(f"{name} by hand", partial(_torch_sum, add, reduce == "mean", nodes, gradient))
-            for name, add in _TORCH_ADDS.items()
-        ]
-    )
+    id_sets = source.id_sets(NUM_BATCHES, (num_edges,), num_nodes, "zipf")
+    nodes, gradient = (torch.from_numpy(source.empty(array.shape)) for array in (upstream, messages))
+    peers = [spell(TORCH, "scatter_reduce", partial(_torch, reduce)), spell(JAX, "segment", partial(_jax, reduce))]
+    if reduce == "max":
+        peers.append(spell(TORCH, "sort + embedding_bag by hand", partial(_torch_max, nodes, gradient)))
+    else:
+        for name, add in _TORCH_ADDS.items():
+            peers.append(spell(TORCH, f"{name} by hand", partial(_torch_sum, add, reduce == "mean", nodes, gradient)))
     return Case(
         [(messages, ids, upstream) for ids in id_sets],
-        with_rowkit("segment_reduce", partial(_rowkit, reduce, num_nodes)),
-        [with_torch("scatter_reduce", partial(_torch, reduce)), *by_hand, with_jax("segment", partial(_jax, reduce))],
+        spell(ROWKIT, "segment_reduce", partial(_rowkit, reduce, num_nodes)),
+        peers,
         partial(_is_right, reduce, messages, id_sets[LAST_CHECKED], upstream),
         Traffic(read=messages.nbytes + upstream.nbytes + id_sets[0].nbytes, written=messages.nbytes + upstream.nbytes),
     )
@@ -65,7 +60,7 @@ def _torch(reduce: Reduce, messages: Any, ids: Any, upstream: Any) -> tuple[Any,
 _TORCH_ADDS = {
     "index_add_": lambda nodes, ids, messages: nodes.index_add_(0, ids, messages),
     "scatter_add_": lambda nodes, ids, messages: nodes.scatter_add_(0, ids[:, None].expand_as(messages), messages),
-    "sort + embedding_bag": lambda nodes, *terms: nodes.index_copy_(0, *programs.torch_coalesce_by_bags(*terms)),
+    "sort + embedding_bag": lambda nodes, *terms: nodes.index_copy_(0, *torch_coalesce_by_bags(*terms)),
 }
 
 
@@ -80,8 +75,8 @@ def _torch_sum(
 
 
 def _torch_max(nodes: Any, gradient: Any, messages: Any, ids: Any, upstream: Any) -> tuple[Any, Any]:
-    """A bag notes which row gave each maximum."""
-    rows, positions, offsets = programs.torch_group(ids)
+    """PyTorch's bag records which row gave each maximum, and that row gets the gradient."""
+    rows, positions, offsets = torch_group(ids)
     largest, _, _, winners = torch.embedding_bag(messages, positions, offsets, mode=TORCH_MAX_MODE)
     return nodes.zero_().index_copy_(0, rows, largest), gradient.zero_().scatter_(0, winners, upstream[rows])
 
@@ -104,15 +99,15 @@ def _is_right(reduce: Reduce, messages: Array, ids: Array, upstream: Array, resu
     nodes, gradient = map(np.asarray, result)
     edges = np.flatnonzero(ids % NODE_STRIDE == 0)
     edges = edges[np.argsort(ids[edges], kind="stable")]
-    rows, starts, degrees = np.unique(ids[edges], return_index=True, return_counts=True)
+    rows, offsets, degrees = np.unique(ids[edges], return_index=True, return_counts=True)
     want = np.zeros_like(upstream[::NODE_STRIDE])
     divisors = (degrees if reduce == "mean" else np.ones_like(degrees))[:, None].astype(np.float32)
-    want[rows // NODE_STRIDE] = (np.maximum if reduce == "max" else np.add).reduceat(messages[edges], starts) / divisors
+    combine = np.maximum if reduce == "max" else np.add
+    want[rows // NODE_STRIDE] = combine.reduceat(messages[edges], offsets) / divisors
     if not matches(nodes[::NODE_STRIDE], want, TOLERANCE):
         return False
     if reduce != "max":
         return matches(gradient[edges], (upstream[rows] / divisors).repeat(degrees, axis=0), TOLERANCE)
     has_lost = messages[edges] < nodes[ids[edges]]
-    return not gradient[edges][has_lost].any() and matches(
-        np.add.reduceat(gradient[edges], starts), upstream[rows], TOLERANCE
-    )
+    sums = np.add.reduceat(gradient[edges], offsets)
+    return not gradient[edges][has_lost].any() and matches(sums, upstream[rows], TOLERANCE)

@@ -1,58 +1,80 @@
 """A step of Adagrad on the squared error of the dot products of two tables' rows, where the cost of calls shows.
 
-Every spelling gives the two updated tables. Those by hand sum a row's gradients in a table of zeros, which spares a
-sort; the positions that share an id then write the same row.
+Every spelling returns the two updated tables. The steps by hand avoid a sort: they sum each row's gradients in an
+array of zeros, and the positions that share an id then all write the same new row.
 """
 
 from collections.abc import Sequence
-from functools import partial
 from typing import Any
 
-import jax.numpy as jnp
 import numpy as np
 import torch
+import torch.nn.functional as F
 
-from bench import data, programs
-from bench.case import CHECKED_CALLS, Case, Function, Request, matches
-from bench.data import Array
-from bench.libraries import COMPILED, JAX, NUMPY, ROWKIT, TORCH, Donated, compile_torch, with_step
+import rowkit as rk
+from bench.case import Case, Function, Request
+from bench.data import Array, Source
+from bench.libraries import COMPILED, JAX, NUMPY, ROWKIT, TORCH, Donated, compile_torch, jnp, spell_step
 from bench.outside import FBGEMM
-from bench.programs import EPS, LEARNING_RATE, SMALL_STEP_ACCUMULATOR, TOLERANCE
+from bench.reference import checked_by_first_peer, restorer
 from bench.workloads.add import numpy_add
+from bench.workloads.by_hand import EPS, LEARNING_RATE
+from bench.workloads.step import TOLERANCE
 
 NUM_BATCHES = 64
+# With an accumulator of 0, a gradient that rounds to either side of 0 would move a weight a whole step either way.
+ACCUMULATOR = 1.0
 
 
-def case(num_rows: tuple[int, int], width: int, batch_size: int) -> Case:
-    source = data.Source()
+def case(source: Source, num_rows: tuple[int, int], width: int, batch_size: int) -> Case:
     tables = [source.values((rows, width)) for rows in num_rows]
     users, items = (source.id_sets(NUM_BATCHES, (batch_size,), rows) for rows in num_rows)
     batches = [(*ids, source.values((batch_size,))) for ids in zip(users, items, strict=True)]
-    initial = [table.copy() for table in tables]
-    reference = _numpy_step(*(table.copy() for table in tables))
-    expected = [reference(*batch) for batch in batches[:CHECKED_CALLS]][-1]
-
-    def is_right(result: Sequence[Any]) -> bool:
-        return all(matches(table, want, TOLERANCE) for table, want in zip(result, expected, strict=True))
-
-    def reset() -> None:
-        for table, values in zip(tables, initial, strict=True):
-            table[...] = values
-
     peers = [
-        with_step(TORCH, "optim.Adagrad", programs.torch_small_step, *tables),
-        with_step(TORCH, "Adagrad by hand", partial(_torch_step, lambda step: step), *tables),
-        with_step(COMPILED, "Adagrad by hand", partial(_torch_step, compile_torch), *tables),
-        with_step(NUMPY, "Adagrad by hand", _numpy_step, *tables),
-        with_step(JAX, "Adagrad by hand", _jax_step, *tables),
+        spell_step(TORCH, "optim.Adagrad", _torch_loop, *tables),
+        spell_step(TORCH, "Adagrad by hand", _torch_step, *tables),
+        spell_step(COMPILED, "Adagrad by hand", lambda *tables: compile_torch(_torch_step(*tables)), *tables),
+        spell_step(NUMPY, "Adagrad by hand", _numpy_step, *tables),
+        spell_step(JAX, "Adagrad by hand", _jax_step, *tables),
     ]
-    ours = with_step(ROWKIT, "jit", programs.rowkit_small_step, *tables)
-    fused = Request(FBGEMM, "small_step", (LEARNING_RATE, EPS, SMALL_STEP_ACCUMULATOR, initial))
-    return Case(batches, ours, peers, is_right, None, reset, [fused])
+    ours = spell_step(ROWKIT, "jit", _rowkit_step, *tables)
+    fused = Request(FBGEMM, "small_step", (LEARNING_RATE, EPS, ACCUMULATOR, tables))
+    return checked_by_first_peer(batches, ours, peers, reset=restorer(*tables), requests=[fused], tolerance=TOLERANCE)
+
+
+def _rowkit_step(*weights: Any) -> Function:
+    tables = tuple(rk.Parameter(table, copy=False) for table in weights)
+    optimizer = rk.optim.Adagrad(tables, LEARNING_RATE, initial_accumulator=ACCUMULATOR)
+
+    def loss(users: Any, items: Any, ratings: Any) -> Any:
+        scores = (rk.embedding_lookup(tables[0], users) * rk.embedding_lookup(tables[1], items)).sum(1)
+        return rk.square(scores - ratings).sum()
+
+    compiled = rk.jit(lambda *batch: optimizer.step(rk.value_and_grad(loss, tables)(*batch)[1]))
+
+    def train(*batch: Any) -> Any:
+        compiled(*batch)
+        return tables
+
+    return train
+
+
+def _torch_loop(*weights: Any) -> Function:
+    tables = [torch.nn.Parameter(table) for table in weights]
+    optimizer = torch.optim.Adagrad(tables, LEARNING_RATE, initial_accumulator_value=ACCUMULATOR)
+
+    def train(users: Any, items: Any, ratings: Any) -> Any:
+        scores = (F.embedding(users, tables[0], sparse=True) * F.embedding(items, tables[1], sparse=True)).sum(1)
+        (scores - ratings).square().sum().backward()
+        optimizer.step()
+        optimizer.zero_grad()
+        return weights
+
+    return train
 
 
 def _numpy_step(*tables: Array) -> Function:
-    states = [(np.full_like(table, SMALL_STEP_ACCUMULATOR), np.zeros_like(table)) for table in tables]
+    states = [(np.full_like(table, ACCUMULATOR), np.zeros_like(table)) for table in tables]
 
     def update(place: int, ids: Array, rows: Array, terms: Array) -> None:
         accumulator, zeros = states[place]
@@ -71,8 +93,8 @@ def _numpy_step(*tables: Array) -> Function:
     return step
 
 
-def _torch_step(wrap: Function, *tables: Any) -> Function:
-    states = [(torch.full_like(table, SMALL_STEP_ACCUMULATOR), torch.zeros_like(table)) for table in tables]
+def _torch_step(*tables: Any) -> Function:
+    states = [(torch.full_like(table, ACCUMULATOR), torch.zeros_like(table)) for table in tables]
 
     def update(place: int, ids: Any, rows: Any, terms: Any) -> None:
         accumulator, zeros = states[place]
@@ -89,8 +111,7 @@ def _torch_step(wrap: Function, *tables: Any) -> Function:
         update(1, items, right, slopes * left)
         return tables
 
-    wrapped: Function = wrap(step)
-    return wrapped
+    return step
 
 
 def _jax_step(*weights: Any) -> Function:
@@ -107,5 +128,5 @@ def _jax_step(*weights: Any) -> Function:
         slopes = 2 * ((left * right).sum(1) - ratings)[:, None]
         return [update(states[0], users, slopes * right), update(states[1], items, slopes * left)]
 
-    donated = Donated([(table.copy(), jnp.full_like(table, SMALL_STEP_ACCUMULATOR)) for table in weights], train)
+    donated = Donated([(table.copy(), jnp.full_like(table, ACCUMULATOR)) for table in weights], train)
     return lambda *batch: [table for table, _ in donated.update(*batch)]

@@ -1,184 +1,100 @@
-"""Training steps on Zipf bags: forward, backward from a fixed upstream gradient, and a sparse update.
+"""Training steps on bags: forward, backward from a fixed upstream gradient, and a sparse update.
 
-Every spelling gives the bags' sums and the updated table.
+A step takes ids, and returns the bags' sums and the updated table. The spellings share one table, and each owns its
+optimizer's state.
 """
 
-import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
-import jax
-import jax.numpy as jnp
-import numpy as np
 import torch
 
 import rowkit as rk
-from bench import data, programs
-from bench.case import CHECKED_CALLS, Case, Function, Request, Spelling, matches
-from bench.data import Array, Shape
-from bench.floor import Traffic, touched_bytes
-from bench.libraries import JAX, NUMPY, ROWKIT, TORCH, Donated, with_step
+import rowkit.torch as rt
+from bench.case import CHECKED_CALLS, Case, Function, Request, Spelling, Traffic
+from bench.data import Array, Pattern, Shape, Source
+from bench.floor import touched_bytes
+from bench.libraries import JAX, ROWKIT, TORCH, spell_step
 from bench.outside import FBGEMM
-from bench.programs import ADAM_EPS, BETAS, EPS, LEARNING_RATE, TOLERANCE
-from bench.workloads.bag import jax_bag, numpy_bag
-from bench.workloads.coalesce import jax_coalesce, numpy_coalesce
+from bench.reference import as_torch, checked_by_first_peer, restorer
+from bench.workloads import by_hand
+from bench.workloads.by_hand import EPS, LEARNING_RATE
 
 NUM_BATCHES = 16
-# The check reads every row that the ids name, and of the others one in this many.
+# The check reads every row that the ids name, and one in this many of the others.
 UNTOUCHED_STRIDE = 64
+# Adagrad's quotients round differently in each library. A missed first update is over a hundred times larger.
+TOLERANCE = 1e-4
+# The arrays of state that each optimizer updates beside the table.
+NUM_STATES = {"SGD": 0, "Adagrad": 1, "Adam": 2}
 
-# Takes the table and the upstream gradient, and gives the step as a function of the ids.
-MakeStep = Callable[[Any, Any], Function]
 
+def case(
+    source: Source, rule: str, shape: Shape, ids_shape: Shape, pattern: Pattern = "zipf", *, from_torch: bool = False
+) -> Case:
+    """`rule` names an optimizer. With `from_torch`, the subject is PyTorch's loop with rowkit's layer and optimizer."""
+    table, upstream = source.values(shape), source.values((ids_shape[0], shape[1]))
+    id_sets = source.id_sets(NUM_BATCHES, ids_shape, shape[0], pattern)
 
-def sgd(shape: Shape, ids_shape: Shape) -> Case:
-    problem = Problem(shape, ids_shape)
+    def spelling(library: str, name: str, make_step: Function, *classes: Any) -> Spelling:
+        return spell_step(library, name, partial(make_step, *classes), table, upstream)
+
+    torch_rule = "SparseAdam" if rule == "Adam" else rule
     peers = [
-        problem.spell(TORCH, "optim.SGD", partial(programs.torch_step, torch.optim.SGD)),
-        problem.spell(TORCH, "SGD by hand", programs.torch_sgd),
-        problem.spell(NUMPY, "SGD by hand", _numpy_sgd),
-        problem.spell(JAX, "SGD by hand", _jax_sgd),
+        spelling(TORCH, f"optim.{torch_rule}", _torch_loop, torch.nn.EmbeddingBag, getattr(torch.optim, torch_rule)),
+        spelling(TORCH, f"{rule} by hand", by_hand.IN_TORCH[rule]),
     ]
-    return problem.case(rk.optim.SGD, peers, _numpy_sgd, updated_tables=1)
+    if from_torch:
+        # It is bound as PyTorch's spellings are, so that it is handed torch tensors.
+        loop = spelling(TORCH, "rowkit.torch", _torch_loop, rt.EmbeddingBag, getattr(rt.optim, rule))
+        ours = replace(loop, library=ROWKIT)
+    else:
+        ours = spelling(ROWKIT, "jit", _rowkit_step, getattr(rk.optim, rule))
+        peers.append(spelling(JAX, f"{rule} by hand", by_hand.IN_JAX[rule]))
+
+    rows = checked_rows(table, id_sets[:CHECKED_CALLS])
+    updated = (1 + NUM_STATES[rule]) * touched_bytes(table, id_sets[0])
+    return checked_by_first_peer(
+        [(ids,) for ids in id_sets],
+        ours,
+        peers,
+        Traffic(read=id_sets[0].nbytes + upstream.nbytes, written=upstream.nbytes, updated=updated),
+        reset=restorer(table, rows=rows),
+        requests=[] if from_torch else [Request(FBGEMM, "step", (rule, LEARNING_RATE, EPS, table, upstream))],
+        tolerance=TOLERANCE,
+        sample=lambda sums, table: (sums, as_torch(table)[rows]),
+    )
 
 
-def adagrad(shape: Shape, ids_shape: Shape) -> Case:
-    problem = Problem(shape, ids_shape)
-    peers = [
-        problem.spell(TORCH, "optim.Adagrad", partial(programs.torch_step, torch.optim.Adagrad)),
-        problem.spell(TORCH, "Adagrad by hand", programs.torch_adagrad),
-        problem.spell(NUMPY, "Adagrad by hand", numpy_adagrad),
-        problem.spell(JAX, "Adagrad by hand", _jax_adagrad),
-    ]
-    return problem.case(rk.optim.Adagrad, peers, numpy_adagrad, updated_tables=2)
+def checked_rows(table: Array, id_sets: Sequence[Array]) -> Any:
+    untouched = torch.arange(0, len(table), UNTOUCHED_STRIDE, device=as_torch(table).device)
+    return torch.cat([untouched, *(as_torch(ids).flatten() for ids in id_sets)]).unique()
 
 
-def adam(shape: Shape, ids_shape: Shape) -> Case:
-    problem = Problem(shape, ids_shape)
-    peers = [
-        problem.spell(TORCH, "optim.SparseAdam", partial(programs.torch_step, torch.optim.SparseAdam)),
-        problem.spell(TORCH, "Adam by hand", programs.torch_adam),
-        problem.spell(NUMPY, "Adam by hand", _numpy_adam),
-        problem.spell(JAX, "Adam by hand", _jax_adam),
-    ]
-    return problem.case(rk.optim.Adam, peers, _numpy_adam, updated_tables=3)
+def _rowkit_step(make_optimizer: Function, weights: Any, upstream: Any) -> Function:
+    table = rk.Parameter(weights, copy=False)
+    optimizer = make_optimizer([table], LEARNING_RATE)
+
+    def step(ids: Any) -> Any:
+        sums, pullback = rk.vjp(lambda: rk.embedding_bag(table, ids), [table])
+        optimizer.step(pullback(upstream))
+        return sums
+
+    compiled = rk.jit(step)
+    return lambda ids: (compiled(ids), table)
 
 
-class Problem:
-    """The data of a step. The spellings share one table, and each owns its optimizer's state."""
-
-    def __init__(self, shape: Shape, ids_shape: Shape) -> None:
-        source = data.Source()
-        self.table = source.values(shape)
-        self.upstream = source.values((ids_shape[0], shape[1]))
-        self.id_sets = source.id_sets(NUM_BATCHES, ids_shape, shape[0], zipf=True)
-
-    def spell(self, library: str, name: str, make_step: MakeStep) -> Spelling:
-        return with_step(library, name, make_step, self.table, self.upstream)
-
-    def case(self, optimizer: Function, peers: list[Spelling], reference: MakeStep, updated_tables: int) -> Case:
-        checked_ids = self.id_sets[:CHECKED_CALLS]
-        rows = np.union1d(checked_ids, np.arange(0, len(self.table), UNTOUCHED_STRIDE))
-        initial = self.table[rows]
-        # The reference runs on a table of the checked rows alone.
-        step = reference(initial.copy(), self.upstream)
-        sums, updated = [step(np.searchsorted(rows, ids)) for ids in checked_ids][-1]
-
-        def is_right(result: Sequence[Any]) -> bool:
-            return matches(result[0], sums, TOLERANCE) and matches(np.asarray(result[1])[rows], updated, TOLERANCE)
-
-        def reset() -> None:
-            self.table[rows] = initial
-
-        ids = self.id_sets[0]
-        updated_bytes = updated_tables * touched_bytes(self.table, ids)
-        traffic = Traffic(read=ids.nbytes + self.upstream.nbytes, written=sums.nbytes, updated=updated_bytes)
-        ours = self.spell(ROWKIT, "jit", partial(programs.rowkit_step, optimizer))
-        fused = Request(FBGEMM, "step", (optimizer.__name__, LEARNING_RATE, EPS, self.table, self.upstream))
-        return Case([(ids,) for ids in self.id_sets], ours, peers, is_right, traffic, reset, [fused])
-
-
-def _numpy_gradient(ids: Array, upstream: Array) -> tuple[Array, Array]:
-    return numpy_coalesce(ids.ravel(), upstream.repeat(ids.shape[1], axis=0))
-
-
-def _numpy_sgd(table: Array, upstream: Array) -> Function:
-    def step(ids: Array) -> tuple[Array, Array]:
-        sums = numpy_bag(table, ids)
-        rows, gradient = _numpy_gradient(ids, upstream)
-        table[rows] -= LEARNING_RATE * gradient
-        return sums, table
-
-    return step
-
-
-def numpy_adagrad(table: Array, upstream: Array) -> Function:
-    accumulator = np.zeros(table.shape, table.dtype)
-
-    def step(ids: Array) -> tuple[Array, Array]:
-        sums = numpy_bag(table, ids)
-        rows, gradient = _numpy_gradient(ids, upstream)
-        accumulator[rows] = squares = accumulator[rows] + gradient * gradient
-        table[rows] -= LEARNING_RATE * gradient / (np.sqrt(squares) + EPS)
-        return sums, table
-
-    return step
-
-
-def _numpy_adam(table: Array, upstream: Array) -> Function:
-    firsts, seconds = np.zeros((2, *table.shape), table.dtype)
-    steps = itertools.count(1)
-
-    def step(ids: Array) -> tuple[Array, Array]:
-        sums = numpy_bag(table, ids)
-        rows, gradient = _numpy_gradient(ids, upstream)
-        firsts[rows] = first = BETAS[0] * firsts[rows] + (1 - BETAS[0]) * gradient
-        seconds[rows] = second = BETAS[1] * seconds[rows] + (1 - BETAS[1]) * gradient * gradient
-        rate, root = programs.adam_factors(next(steps))
-        table[rows] -= rate * first / (np.sqrt(second) / root + ADAM_EPS)
-        return sums, table
-
-    return step
-
-
-def _jax_step(state: tuple[Any, ...], update: Function, upstream: Any) -> Function:
-    """Two programs, because XLA copies a table that one program both reads and updates."""
-    forward, donated = jax.jit(jax_bag), Donated(state, update)
+def _torch_loop(layer_class: Any, optimizer_class: Any, weights: Any, upstream: Any) -> Function:
+    layer = layer_class.from_pretrained(weights, freeze=False, mode="sum", sparse=True)
+    optimizer = optimizer_class(layer.parameters(), lr=LEARNING_RATE)
 
     def step(ids: Any) -> tuple[Any, Any]:
-        sums = forward(donated.value[0], ids).block_until_ready()
-        return sums, donated.update(ids, upstream)[0]
+        sums = layer(ids)
+        sums.backward(upstream)
+        optimizer.step()
+        optimizer.zero_grad()
+        return sums.detach(), weights
 
     return step
-
-
-def _jax_sgd(weights: Any, upstream: Any) -> Function:
-    def update(state: tuple[Any], ids: Any, upstream: Any) -> tuple[Any]:
-        return (state[0].at[ids].add(-LEARNING_RATE * upstream[:, None]),)
-
-    return _jax_step((weights.copy(),), update, upstream)
-
-
-def _jax_adagrad(weights: Any, upstream: Any) -> Function:
-    def update(state: tuple[Any, Any], ids: Any, upstream: Any) -> tuple[Any, Any]:
-        table, accumulator = state
-        rows, gradient = jax_coalesce(ids.ravel(), jnp.repeat(upstream, ids.shape[1], axis=0))
-        accumulator = accumulator.at[rows].add(gradient * gradient)
-        return table.at[rows].add(-LEARNING_RATE * gradient / (jnp.sqrt(accumulator[rows]) + EPS)), accumulator
-
-    return _jax_step((weights.copy(), jnp.zeros_like(weights)), update, upstream)
-
-
-def _jax_adam(weights: Any, upstream: Any) -> Function:
-    def update(state: tuple[Any, ...], ids: Any, upstream: Any) -> tuple[Any, ...]:
-        table, firsts, seconds, steps = state
-        rows, gradient = jax_coalesce(ids.ravel(), jnp.repeat(upstream, ids.shape[1], axis=0))
-        firsts = firsts.at[rows].multiply(BETAS[0]).at[rows].add((1 - BETAS[0]) * gradient)
-        seconds = seconds.at[rows].multiply(BETAS[1]).at[rows].add((1 - BETAS[1]) * gradient * gradient)
-        rate, root = programs.adam_factors(steps)
-        change = rate * firsts[rows] / (jnp.sqrt(seconds[rows]) / root + ADAM_EPS)
-        return table.at[rows].add(-change), firsts, seconds, steps + 1
-
-    state = weights.copy(), jnp.zeros_like(weights), jnp.zeros_like(weights), jnp.ones((), weights.dtype)
-    return _jax_step(state, update, upstream)

@@ -1,0 +1,10 @@
+"""Whole programs, each timed beside the tool that a user would otherwise choose. They run after the workloads.
+
+To add one, write a function from a `Source` to a `Case` in which one call is a whole pass or step, and list it here.
+Import an optional peer through `LazyModule`. Where libraries learn different numbers, check what was learned.
+"""
+
+from bench.case import Target, Workload
+from bench.programs import words
+
+PROGRAMS = (Workload("words", words.case, [Target(1.3)]),)
