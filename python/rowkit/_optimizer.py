@@ -81,8 +81,7 @@ def number_option(name: str) -> Any:
 
 
 class Optimizer:
-    """A subclass describes its rule to this constructor: the name, ``numbers`` and ``options`` that ``optim.update``
-    takes, and in ``states`` each state's name and first value.
+    """``rule``, ``numbers`` and ``options`` go to the update op. ``states`` has each state's name and first value.
 
     All that may change after construction is in tensors, which are written in place, so compiled steps follow.
     """

@@ -8,7 +8,7 @@ from torch import Tensor
 import rowkit as rk
 
 from ._bridge import to_rowkit
-from ._optimizer import Batch, Rule, gradient_of
+from ._optimizer import Bucket, Rule, gradient_of
 
 
 def has_mask(param: Tensor) -> bool:
@@ -16,21 +16,21 @@ def has_mask(param: Tensor) -> bool:
 
 
 @torch.no_grad()  # type: ignore[untyped-decorator]
-def update(batch: Batch, rule: Rule, state_names: list[str]) -> None:
-    """Update copies of the listed elements and write them back. The batch's other parameters are updated in place."""
+def update(bucket: Bucket, rule: Rule, state_names: list[str]) -> None:
+    """Update copies of the listed elements and write them back. The bucket's other parameters are updated in place."""
     operands: list[list[Any]] = []
     copies = []
-    for param, state in zip(batch.params, batch.states, strict=True):
+    for param, state in zip(bucket.params, bucket.states, strict=True):
         tensors = [param, *(state[name] for name in state_names)]
         if has_mask(param):
             summed = param.grad.to(tensors[1].dtype).coalesce()
             index, values = tuple(summed.indices()), summed.values()
             parts = [tensor[index] for tensor in tensors]
             copies += [(tensor, index, part) for tensor, part in zip(tensors, parts, strict=True)]
-            operands.append([to_rowkit(-values if batch.group["maximize"] else values), *map(to_rowkit, parts)])
+            operands.append([to_rowkit(-values if bucket.group["maximize"] else values), *map(to_rowkit, parts)])
         else:
-            operands.append([gradient_of(param, batch.group["maximize"]), *map(to_rowkit, tensors)])
+            operands.append([gradient_of(param, bucket.group["maximize"]), *map(to_rowkit, tensors)])
     grads, params, *states = zip(*operands, strict=True)
-    rk.optim.update(rule.name, params, grads, states, **rule.options, **batch.counters())
+    rk.optim.update(rule.name, params, grads, states, **rule.options, **bucket.counters())
     for tensor, index, part in copies:
         tensor[index] = part

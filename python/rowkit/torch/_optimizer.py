@@ -33,7 +33,7 @@ class Rule(NamedTuple):
 
 
 @dataclass
-class Batch:
+class Bucket:
     """Parameters of one group and device that have had the same steps, and so can share a call."""
 
     group: Group
@@ -100,7 +100,7 @@ class Optimizer(torch.optim.Optimizer):  # type: ignore[misc]
         """Each state's name and first value, in the update op's order."""
         raise NotImplementedError
 
-    def _rule(self, batch: Batch) -> Rule:
+    def _rule(self, bucket: Bucket) -> Rule:
         raise NotImplementedError
 
     # With `fused=True` PyTorch's constructors set this, and GradScaler would then leave the unscaling to the step.
@@ -195,8 +195,8 @@ class Optimizer(torch.optim.Optimizer):  # type: ignore[misc]
                 state[key] = tensor.to_dense().to(dtype)
         return is_new
 
-    def _batches(self) -> list[Batch]:
-        batches: dict[tuple[Any, ...], Batch] = {}
+    def _buckets(self) -> list[Bucket]:
+        buckets: dict[tuple[Any, ...], Bucket] = {}
         place = 0
         for number, group in enumerate(self.param_groups):
             self._check_options(group)
@@ -213,26 +213,26 @@ class Optimizer(torch.optim.Optimizer):  # type: ignore[misc]
                 is_new = self._prepare(param, state, first_states)
                 steps_done = int(state["step"].item())
                 key = number, param.device, steps_done, is_new
-                batch = batches.get(key) or batches.setdefault(key, Batch(group, steps_done, is_new, seed=place))
-                batch.params.append(param)
-                batch.states.append(state)
-        return list(batches.values())
+                bucket = buckets.get(key) or buckets.setdefault(key, Bucket(group, steps_done, is_new, seed=place))
+                bucket.params.append(param)
+                bucket.states.append(state)
+        return list(buckets.values())
 
-    def _check_batches(self, batches: list[Batch]) -> None:
+    def _check_buckets(self, buckets: list[Bucket]) -> None:
         """Check every call's options, and that no two calls share memory, before the first call writes anything."""
-        for batch in batches:
-            rule = self._rule(batch)
+        for bucket in buckets:
+            rule = self._rule(bucket)
             # A rate of 0 is legal here for every rule.
             rule.options["lr"] = rule.options["lr"] or 1.0
             rk.optim.update(rule.name, (), (), **rule.options)
-        _check_disjoint([param for batch in batches for param in batch.params])
+        _check_disjoint([param for bucket in buckets for param in bucket.params])
 
-    def _update(self, batch: Batch) -> None:
-        rule, maximize = self._rule(batch), batch.group.get("maximize", False)
-        params = [to_rowkit(real(param)) for param in batch.params]
-        grads = [gradient_of(param, maximize) for param in batch.params]
-        states = [[to_rowkit(real(state[key])) for state in batch.states] for key in self._first_states(batch.group)]
-        rk.optim.update(rule.name, params, grads, states, **rule.options, **batch.counters())
+    def _update(self, bucket: Bucket) -> None:
+        rule, maximize = self._rule(bucket), bucket.group.get("maximize", False)
+        params = [to_rowkit(real(param)) for param in bucket.params]
+        grads = [gradient_of(param, maximize) for param in bucket.params]
+        states = [[to_rowkit(real(state[key])) for state in bucket.states] for key in self._first_states(bucket.group)]
+        rk.optim.update(rule.name, params, grads, states, **rule.options, **bucket.counters())
 
     @torch._disable_dynamo  # type: ignore[untyped-decorator]
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
@@ -241,15 +241,15 @@ class Optimizer(torch.optim.Optimizer):  # type: ignore[misc]
         if closure is not None:
             with torch.enable_grad():
                 loss = closure()
-        batches = self._batches()
-        if len(batches) > 1:
-            self._check_batches(batches)
-        for batch in batches:
-            with on_stream(batch.params[0].device):
-                self._update(batch)
-            written = list(batch.params)
-            for state in batch.states:
-                state["step"].fill_(batch.steps_done + 1)
-                written += [state[key] for key in self._first_states(batch.group)]
+        buckets = self._buckets()
+        if len(buckets) > 1:
+            self._check_buckets(buckets)
+        for bucket in buckets:
+            with on_stream(bucket.params[0].device):
+                self._update(bucket)
+            written = list(bucket.params)
+            for state in bucket.states:
+                state["step"].fill_(bucket.steps_done + 1)
+                written += [state[key] for key in self._first_states(bucket.group)]
             torch.autograd.graph.increment_version(written)
         return loss

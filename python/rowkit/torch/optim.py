@@ -10,7 +10,7 @@ from typing import Any as _Any
 import torch as _torch
 
 from . import _masked
-from ._optimizer import Batch as _Batch
+from ._optimizer import Bucket as _Bucket
 from ._optimizer import Group as _Group
 from ._optimizer import Optimizer as _Optimizer
 from ._optimizer import Rule as _Rule
@@ -30,12 +30,12 @@ class SGD(_Optimizer, _torch.optim.SGD):  # type: ignore[misc]
     def _first_states(self, group: _Group) -> dict[str, float]:
         return {"momentum_buffer": 0.0} if group["momentum"] else {}
 
-    def _rule(self, batch: _Batch) -> _Rule:
-        group = batch.group
+    def _rule(self, bucket: _Bucket) -> _Rule:
+        group = bucket.group
         if not group["momentum"]:
             return _Rule("sgd", _numbers(group, "lr", "weight_decay"))
         # A new buffer starts as the gradient itself, so its first step is not dampened.
-        names = "lr", "weight_decay", "momentum", *(() if batch.has_new_state else ("dampening",))
+        names = "lr", "weight_decay", "momentum", *(() if bucket.has_new_state else ("dampening",))
         return _Rule("sgd", _numbers(group, *names) | {"nesterov": bool(group["nesterov"])})
 
 
@@ -57,9 +57,9 @@ class Adagrad(_Optimizer, _torch.optim.Adagrad):  # type: ignore[misc]
     def _first_states(self, group: _Group) -> dict[str, float]:
         return {"sum": group["initial_accumulator_value"]}
 
-    def _rule(self, batch: _Batch) -> _Rule:
-        numbers = _numbers(batch.group, "lr", "eps", "weight_decay")
-        numbers["lr"] /= 1 + batch.steps_done * batch.group["lr_decay"]
+    def _rule(self, bucket: _Bucket) -> _Rule:
+        numbers = _numbers(bucket.group, "lr", "eps", "weight_decay")
+        numbers["lr"] /= 1 + bucket.steps_done * bucket.group["lr_decay"]
         return _Rule("adagrad", numbers)
 
 
@@ -69,8 +69,8 @@ class _Adam(_Optimizer):
     def _first_states(self, group: _Group) -> dict[str, float]:
         return {"exp_avg": 0.0, "exp_avg_sq": 0.0} | ({"max_exp_avg_sq": 0.0} if group["amsgrad"] else {})
 
-    def _rule(self, batch: _Batch) -> _Rule:
-        group = batch.group
+    def _rule(self, bucket: _Bucket) -> _Rule:
+        group = bucket.group
         betas = {"beta1": float(group["betas"][0]), "beta2": float(group["betas"][1])}
         options = _numbers(group, "lr", "eps", "weight_decay") | betas
         options["decoupled_weight_decay"] = bool(group["decoupled_weight_decay"])
@@ -102,19 +102,19 @@ class SparseAdam(_Optimizer, _torch.optim.SparseAdam):  # type: ignore[misc]
     def _first_states(self, group: _Group) -> dict[str, float]:
         return {"exp_avg": 0.0, "exp_avg_sq": 0.0}
 
-    def _rule(self, batch: _Batch) -> _Rule:
-        beta1, beta2 = map(float, batch.group["betas"])
-        numbers = _numbers(batch.group, "lr", "eps") | {"beta1": beta1, "beta2": beta2}
+    def _rule(self, bucket: _Bucket) -> _Rule:
+        beta1, beta2 = map(float, bucket.group["betas"])
+        numbers = _numbers(bucket.group, "lr", "eps") | {"beta1": beta1, "beta2": beta2}
         if 0 <= beta2 < 1:  # the update op refuses any other
-            numbers["eps"] /= _math.sqrt(1 - beta2 ** (batch.steps_done + 1))
+            numbers["eps"] /= _math.sqrt(1 - beta2 ** (bucket.steps_done + 1))
         return _Rule("adam", numbers)
 
-    def _update(self, batch: _Batch) -> None:
-        if any(map(_masked.has_mask, batch.params)):
-            self._check_batches([batch])
-            _masked.update(batch, self._rule(batch), list(self._first_states(batch.group)))
+    def _update(self, bucket: _Bucket) -> None:
+        if any(map(_masked.has_mask, bucket.params)):
+            self._check_buckets([bucket])
+            _masked.update(bucket, self._rule(bucket), list(self._first_states(bucket.group)))
         else:
-            super()._update(batch)
+            super()._update(bucket)
 
 
 class FTRL(_Optimizer):
@@ -149,10 +149,10 @@ class FTRL(_Optimizer):
     def _first_states(self, group: _Group) -> dict[str, float]:
         return {"accumulator": group["initial_accumulator"], "linear": 0.0}
 
-    def _rule(self, batch: _Batch) -> _Rule:
-        return _Rule("ftrl", _numbers(batch.group, "lr", "l1", "l2", "lr_power"))
+    def _rule(self, bucket: _Bucket) -> _Rule:
+        return _Rule("ftrl", _numbers(bucket.group, "lr", "l1", "l2", "lr_power"))
 
-    def _update(self, batch: _Batch) -> None:
+    def _update(self, bucket: _Bucket) -> None:
         # The rule divides by the rate, and a warm-up may start that at 0.
-        if batch.group["lr"]:
-            super()._update(batch)
+        if bucket.group["lr"]:
+            super()._update(bucket)

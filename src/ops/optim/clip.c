@@ -6,10 +6,10 @@
 
 #define NAME "clip_by_global_norm"
 
-/* A dense gradient has VALUES alone. */
+/* The inputs of squared_norm. A dense gradient has only VALUES. */
 enum { VALUES, INDICES, OUTLINE };
 
-/* Each distinct row's sum. A GPU gets room for all the ids, and zeros at the end change no sum of squares. */
+/* Sums the duplicates of each row. On a GPU, rows past the live count are zeros, which add nothing to the norm. */
 static rk_tensor *sum_rows(rki_scope *scope, const rki_call *call) {
     rk_tensor *values = call->inputs[VALUES], *indices = call->inputs[INDICES];
     const rki_backend *backend = values->backend;
@@ -42,7 +42,7 @@ static rk_status check_floats(const rki_call *call, rki_spec *spec) {
     return RK_OK;
 }
 
-/* In float64, so that gradients large enough to need clipping do not overflow. */
+/* The squares are float64, so that gradients large enough to need clipping do not overflow. */
 static rk_tensor *make_squared_norm(rki_scope *scope, const rki_call *call, const rki_spec *spec) {
     (void)spec;
     rk_tensor *elements = call->inputs[INDICES] ? sum_rows(scope, call) : call->inputs[VALUES];
