@@ -1,4 +1,4 @@
-/* Threads and memory. */
+/* Threads, memory and the tuning table. */
 #include "function.h"
 #include "options.h"
 
@@ -25,5 +25,21 @@ RKPY_PUBLIC(memory_stats, "()",
 
 RKPY_PUBLIC(empty_cache, "()", "Return cached memory to the system, and restart peak_bytes.") {
     rk_empty_cache();
+    return Py_NewRef(Py_None);
+}
+
+RKPY_HELPER(get_tuning, "(index)", "get_tuning",
+            "Return an entry's (name, value, least, most), or None past the last.") {
+    rk_tuning entry;
+    if (!rk_get_tuning((int)rkpy_int(call, "index", 0), &entry))
+        return Py_NewRef(Py_None);
+    return Py_BuildValue("sLLL", entry.name, (long long)entry.value, (long long)entry.least, (long long)entry.most);
+}
+
+RKPY_HELPER(set_tuning, "(name, value)", "set_tuning", "Override an entry of the tuning table. It is for tests.") {
+    const int64_t value = rkpy_int(call, "value", 0);
+    const char *name = rkpy_check(call) ? PyUnicode_AsUTF8AndSize(rkpy_arg(call, "name"), NULL) : NULL;
+    if (rkpy_check(call))
+        RKPY_STEP(call, rk_set_tuning(name, value));
     return Py_NewRef(Py_None);
 }

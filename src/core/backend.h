@@ -116,19 +116,19 @@ typedef struct rki_copy_rows_job {
     bool check_first; /* write nothing if any id is bad */
 } rki_copy_rows_job;
 
-/* Some axes, with the strides in bytes that they have in a table and in a buffer. */
+/* Some axes, with the strides in bytes that they have in a tensor and in a buffer. */
 typedef struct rki_axes {
     int ndim;
-    int64_t shape[RK_MAX_NDIM], table_strides[RK_MAX_NDIM], buffer_strides[RK_MAX_NDIM];
+    int64_t shape[RK_MAX_NDIM], tensor_strides[RK_MAX_NDIM], buffer_strides[RK_MAX_NDIM];
 } rki_axes;
 
-/* Copies slices between a table, of any strides and alignment, and a buffer. An element's address is the sum of three
+/* Copies slices between a tensor, of any strides and alignment, and a buffer. An element's address is the sum of three
  * offsets: that of its position i, that of rows[i], and that of its place in the slice. Each is a row-major index into
  * its axes. A skipped row reads as zeros, and is not written. */
 typedef struct rki_copy_slices_job {
-    char *table, *buffer;
+    char *tensor, *buffer;
     rk_dtype dtype;
-    bool writes_table;         /* the rows are then distinct */
+    bool writes_tensor;        /* the rows are then distinct */
     int64_t count, slice_size; /* the number of positions, and of elements in a slice; neither is 0 */
     const int64_t *live_count; /* as in rki_segments */
     const int64_t *rows;
@@ -407,6 +407,24 @@ typedef struct rki_queue {
     int64_t (*allocated_bytes)(void);
 } rki_queue;
 
+/* The kernels that every back end has and that take one job: `name` takes a `const rki_name_job *`. This list declares
+ * each in the vtable and in every back end, and fills the vtables in. */
+#define RKI_JOB_KERNELS(KERNEL)                                                                                        \
+    KERNEL(copy_rows)                                                                                                  \
+    KERNEL(reduce_rows)                                                                                                \
+    KERNEL(compact)                                                                                                    \
+    KERNEL(copy_slices)                                                                                                \
+    KERNEL(locate)                                                                                                     \
+    KERNEL(unique)                                                                                                     \
+    KERNEL(route)                                                                                                      \
+    KERNEL(find_winners)                                                                                               \
+    KERNEL(route_to_winners)                                                                                           \
+    KERNEL(one_hot)                                                                                                    \
+    KERNEL(update_rows)                                                                                                \
+    KERNEL(map)                                                                                                        \
+    KERNEL(reduce_flat)                                                                                                \
+    KERNEL(random)
+
 typedef struct rki_backend {
     rk_device device;
     const char *name;            /* the CPU's instruction set, or the GPU's model */
@@ -418,10 +436,8 @@ typedef struct rki_backend {
     void (*release)(const rki_block *block);
     rk_status (*download)(void *host, const void *data, size_t bytes);
 
-    /* The three primitives. */
-    rk_status (*copy_rows)(const rki_copy_rows_job *job);
+    /* The three primitives are this one, copy_rows and reduce_rows. */
     rk_status (*group)(const rki_ids *ids, const rki_groups *groups);
-    rk_status (*reduce_rows)(const rki_reduce_rows_job *job);
     size_t (*reduce_rows_workspace)(const rki_reduce_rows_job *job);
 
     /* Adds source[o, j, :] to target[o, ids[j], :] and sets *done, if the back end has a faster way than group and
@@ -435,20 +451,10 @@ typedef struct rki_backend {
     rk_status (*check_segments)(const rki_segments *segments, int ticket, int64_t *fault);
     /* Gives the segment that each term is in; terms after the last segment get 0. */
     rk_status (*label_terms)(const rki_segments *segments, int64_t *labels);
-    rk_status (*compact)(const rki_compact_job *job);
-    rk_status (*copy_slices)(const rki_copy_slices_job *job);
-    rk_status (*locate)(const rki_locate_job *job);
-    rk_status (*unique)(const rki_unique_job *job);
-    rk_status (*route)(const rki_route_job *job);
-    rk_status (*find_winners)(const rki_find_winners_job *job);
-    rk_status (*route_to_winners)(const rki_route_to_winners_job *job);
-    rk_status (*one_hot)(const rki_one_hot_job *job);
-    rk_status (*update_rows)(const rki_update_rows_job *job);
-
-    rk_status (*map)(const rki_map_job *job);
     rk_status (*chain)(const rki_chain_job *job); /* may be NULL */
-    rk_status (*reduce_flat)(const rki_reduce_flat_job *job);
-    rk_status (*random)(const rki_random_job *job);
+
+#define RKI_VTABLE_ENTRY(name) rk_status (*name)(const rki_##name##_job *job); // NOLINT(bugprone-macro-parentheses)
+    RKI_JOB_KERNELS(RKI_VTABLE_ENTRY)
 } rki_backend;
 
 static inline bool rki_is_gpu(const rki_backend *backend) {

@@ -84,13 +84,20 @@ bool rki_same_elements(const rk_tensor *a, const rk_tensor *b) {
     return true;
 }
 
-rki_extent rki_extent_of(const rk_tensor *tensor) {
+/* The extent without the axes that step by multiples of `period`, unless that is 0. Modulo the period, it covers
+ * every element. */
+static inline rki_extent extent_modulo(const rk_tensor *tensor, int64_t period) {
     rki_extent bytes = {(uintptr_t)tensor->data, (uintptr_t)tensor->data + (uintptr_t)rki_itemsize(tensor->dtype)};
     for (int axis = 0; axis < tensor->ndim; axis++) {
-        const int64_t reach = (tensor->shape[axis] - 1) * tensor->strides[axis];
+        const bool is_left_out = period != 0 && tensor->strides[axis] % period == 0;
+        const int64_t reach = is_left_out ? 0 : (tensor->shape[axis] - 1) * tensor->strides[axis];
         *(reach < 0 ? &bytes.begin : &bytes.end) += (uintptr_t)reach;
     }
     return bytes;
+}
+
+rki_extent rki_extent_of(const rk_tensor *tensor) {
+    return extent_modulo(tensor, 0);
 }
 
 bool rki_may_overlap(const rk_tensor *a, const rk_tensor *b) {
@@ -100,16 +107,6 @@ bool rki_may_overlap(const rk_tensor *a, const rk_tensor *b) {
         return false;
     const rki_extent first = rki_extent_of(a), second = rki_extent_of(b);
     return first.begin < second.end && second.begin < first.end;
-}
-
-/* The extent without the axes that step by multiples of `period`. Modulo the period, it covers every element. */
-static rki_extent extent_modulo(const rk_tensor *tensor, int64_t period) {
-    rki_extent bytes = {(uintptr_t)tensor->data, (uintptr_t)tensor->data + (uintptr_t)rki_itemsize(tensor->dtype)};
-    for (int axis = 0; axis < tensor->ndim; axis++) {
-        const int64_t reach = tensor->strides[axis] % period ? (tensor->shape[axis] - 1) * tensor->strides[axis] : 0;
-        *(reach < 0 ? &bytes.begin : &bytes.end) += (uintptr_t)reach;
-    }
-    return bytes;
 }
 
 /* Whether, modulo one of a's strides, b lies wholly in the gap that a leaves. */

@@ -28,8 +28,6 @@ TUNE(fewest_rows_ahead, 0, RKI_MAX_AHEAD, ALL(4))
 /* Rows of up to this many bytes come fastest through the second-level cache, which can wait for more of them at once.
  * Wider ones are up to a third faster when they are prefetched straight into the first level. */
 TUNE(narrow_row_bytes, 0, ANY, ALL(128))
-/* Copies and adds prefetch only this much of a row. By then the processor's own prefetcher follows the stream. */
-TUNE(prefetched_row_bytes, 1, ANY, ALL(512))
 
 /* ---- copy_rows ---- */
 
@@ -60,6 +58,8 @@ TUNE(segments_per_pass, 1, ANY, ALL(4))
 TUNE(staged_segments, 1, ANY, ALL(16))
 /* How many terms ahead the search for a maximum and its gradient prefetch. */
 TUNE(route_ahead, 0, ANY, ALL(16))
+/* How many rows ahead an optimizer's update prefetches. */
+TUNE(update_ahead, 0, ANY, ALL(12))
 
 /* ---- Adding rows without grouping their ids ---- */
 
@@ -93,3 +93,25 @@ TUNE(keys_per_thread, 1, ANY, ALL(16384))
 TUNE(bitmap_bits_per_element, 1, 1024, ALL(64))
 /* Each thread of unique marks a bitmap of its own, which pays from this many elements. */
 TUNE(elements_per_bitmap, 1, ANY, ALL(65536))
+
+/* ---- Ops and graphs ---- */
+
+/* A strided tensor is copied whole if ids pick more than one of its rows in this many. A whole copy uses every element
+ * of each line that it reads, and picking may use only one. */
+TUNE(copy_from_one_row_in, 1, ANY, ALL(8))
+/* one_hot copies its rows from a square of all of them if the square stays in the first-level cache, and if there are
+ * enough rows to pay for making it. */
+TUNE(widest_copied_one_hot, 0, 4 * KIB, ALL(256))
+TUNE(fewest_copied_one_hots, 1, ANY, ALL(1024))
+/* The elements that are quantised at a time. On a CPU their temporaries stay cached, and on a GPU they hide a wait. */
+TUNE(cpu_quantize_piece, 1, ANY, ALL(128 * KIB))
+TUNE(gpu_quantize_piece, 1, ANY, ALL(8 * MIB))
+/* A parallel group weighs its nodes by the bytes that they move. An id costs about this many, beside its row. */
+TUNE(id_bytes, 1, KIB, ALL(32))
+/* Below these weights, a lookup's kernel and a grouping's would keep to one thread by themselves. */
+TUNE(unshared_lookup_bytes, 0, ANY, ALL(128 * KIB))
+TUNE(unshared_grouping_bytes, 0, ANY, ALL(1 * MIB))
+/* A heavier node stays out of parallel groups, because it loses nothing by having all the threads to itself. */
+TUNE(most_grouped_bytes, 0, 1024 * MIB, ALL(16 * MIB))
+/* This bounds the results of a parallel group, which are all alive at once where eager calls might keep only one. */
+TUNE(most_early_bytes, 0, ANY, ALL(32 * MIB))

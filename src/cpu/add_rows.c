@@ -91,7 +91,7 @@ static int64_t owner_of(uint64_t offset, uint64_t num_owners) {
 RKI_INLINE void add_owned_of(const adding *work, int64_t owner, rk_dtype dtype, int64_t bytes) {
     const rki_slab source = *work->source, target = *work->target;
     const int64_t *rows = work->rows;
-    const int64_t near_bytes = prefetched_part(bytes), ahead = rki_tuning.owner_ahead;
+    const int64_t near_bytes = rki_min(bytes, PREFETCHED_ROW_BYTES), ahead = rki_tuning.owner_ahead;
     int64_t queue[ID_BLOCK + RKI_MAX_AHEAD + 1], queued = 0;
     for (int64_t begin = 0; begin < source.rows; begin += ID_BLOCK) {
         const int64_t end = rki_min(begin + ID_BLOCK, source.rows);

@@ -55,7 +55,7 @@ RKI_INLINE void copy_item(stretch s, int64_t i, int64_t stride, int64_t bytes, b
 
 RKI_INLINE void copy_sized(const copying *work, stretch s, int64_t bytes, bool stream) {
     const int64_t stride = work->job->source.row_stride, ahead = work->ahead, sweep = work->sweep;
-    const int64_t prefetched = prefetched_part(bytes);
+    const int64_t prefetched = rki_min(bytes, PREFETCHED_ROW_BYTES);
     /* Streaming stores compete with prefetches for the first level's buffers. */
     const bool is_near = !stream && bytes > LINE_BYTES && bytes > rki_tuning.narrow_row_bytes;
     const bool is_output_cached = !work->stream;

@@ -1,4 +1,4 @@
-/* Copies slices to or from a table whose rows are not contiguous, or not aligned. */
+/* Copies slices to or from a tensor whose rows are not contiguous, or not aligned. */
 #include "cpu/kernels.h"
 
 /* A tile of this many positions and elements uses whole lines of the buffer, whichever way its slices lie. */
@@ -6,7 +6,7 @@
 #define TILE_ELEMENTS 256
 
 typedef struct offsets {
-    int64_t table, buffer;
+    int64_t tensor, buffer;
 } offsets;
 
 static inline offsets offsets_of(const rki_axes *axes, int64_t index) {
@@ -17,7 +17,7 @@ static inline offsets offsets_of(const rki_axes *axes, int64_t index) {
             place = index % axes->shape[axis];
             index /= axes->shape[axis];
         }
-        at.table += place * axes->table_strides[axis];
+        at.tensor += place * axes->tensor_strides[axis];
         at.buffer += place * axes->buffer_strides[axis];
     }
     return at;
@@ -38,27 +38,27 @@ RKI_INLINE void copy_tile(const rki_copy_slices_job *job, int64_t first, int64_t
     static const char zero[8];
     const rki_axes *slice = &job->slice_axes;
     const int last = slice->ndim - 1;
-    const int64_t table_stride = slice->table_strides[last], buffer_stride = slice->buffer_strides[last];
+    const int64_t tensor_stride = slice->tensor_strides[last], buffer_stride = slice->buffer_strides[last];
     const int64_t *rows = job->rows + first;
     offsets starts[TILE_POSITIONS];
     for (int64_t i = 0; i < count; i++) {
         starts[i] = offsets_of(&job->position_axes, first + i);
         if (rows[i] != RKI_SKIPPED)
-            starts[i].table += offsets_of(&job->row_axes, rows[i]).table;
+            starts[i].tensor += offsets_of(&job->row_axes, rows[i]).tensor;
     }
     for (int64_t element = 0; element < job->slice_size;) {
         const int64_t length = rki_min(TILE_ELEMENTS, slice->shape[last] - element % slice->shape[last]);
         const offsets run = offsets_of(slice, element);
         for (int64_t i = 0; i < count; i++) {
-            char *table = job->table + starts[i].table + run.table;
+            char *tensor = job->tensor + starts[i].tensor + run.tensor;
             char *buffer = job->buffer + starts[i].buffer + run.buffer;
             if (rows[i] == RKI_SKIPPED) {
-                if (!job->writes_table)
+                if (!job->writes_tensor)
                     copy_run(buffer, buffer_stride, zero, 0, length, size);
-            } else if (job->writes_table) {
-                copy_run(table, table_stride, buffer, buffer_stride, length, size);
+            } else if (job->writes_tensor) {
+                copy_run(tensor, tensor_stride, buffer, buffer_stride, length, size);
             } else {
-                copy_run(buffer, buffer_stride, table, table_stride, length, size);
+                copy_run(buffer, buffer_stride, tensor, tensor_stride, length, size);
             }
         }
         element += length;

@@ -25,6 +25,10 @@
 #define ISA_NAME "portable"
 #endif
 
+/* Copies and adds prefetch this much of a row, in an unrolled loop. The processor's own prefetcher does the rest. */
+#define PREFETCHED_ROW_BYTES 512
+/* A tile is the columns that a reduction holds in registers: this many vectors, half the registers of AVX2. */
+#define TILE_VECS 8
 /* Ids are checked this many at a time, in a buffer that stays in the first-level cache. */
 #define ID_BLOCK 1024
 
@@ -58,11 +62,6 @@ static inline int64_t rows_ahead(const rki_slab *slab) {
     return rki_max(rki_tuning.fewest_rows_ahead, rki_min(ahead, rki_tuning.most_rows_ahead));
 }
 
-/* How much of a row a copy or an add prefetches. A loop that is specialised for a short row prefetches all of it. */
-RKI_INLINE int64_t prefetched_part(int64_t row_bytes) {
-    return __builtin_constant_p(row_bytes) ? row_bytes : rki_min(row_bytes, rki_tuning.prefetched_row_bytes);
-}
-
 /* Whether to stream an output, for an op that reads at least as much as it writes. */
 static inline bool is_worth_streaming(const rki_slab *slab) {
     const int64_t row_bytes = slab->width * rki_itemsize(slab->dtype);
@@ -77,6 +76,13 @@ static inline int bit_length(uint64_t value) {
 /* Returns bits whose flipping reverses the order of numbers, so that the code for a maximum finds a minimum too. */
 RKI_INLINE vec reversal_for(rki_reduction reduction, rk_dtype type) {
     return reduction != RKI_REDUCE_MIN ? VEC_ZERO : rki_is_float(type) ? vec_constant(-0.0, type) : ~VEC_ZERO;
+}
+
+/* Reads vector number `index` of a tile that has `count` columns and begins at `start`. */
+RKI_INLINE vec read_of_tile(const char *start, int64_t index, int64_t count, rk_dtype dtype) {
+    const int64_t lanes = vec_lanes(dtype), left = count - index * lanes;
+    const char *address = start + index * lanes * rki_itemsize(dtype);
+    return left >= lanes ? vec_read(address, dtype) : vec_read_part(address, dtype, left);
 }
 
 /* The RKI_LANES partial sums of a sum along contiguous elements. */
@@ -158,27 +164,16 @@ void ISA(update_block)(const rki_update *update, const rki_slab *param, const gr
 /* try_add_rows for one matrix of width 1, with scratch in proportion to the target. */
 rk_status ISA(add_scalars)(const rki_ids *ids, const rki_slab *source, const rki_slab *target);
 
-rk_status ISA(copy_rows)(const rki_copy_rows_job *job);
+#define DECLARE_KERNEL(name) rk_status ISA(name)(const rki_##name##_job *job);
+RKI_JOB_KERNELS(DECLARE_KERNEL)
+
 rk_status ISA(group)(const rki_ids *ids, const rki_groups *groups);
-rk_status ISA(reduce_rows)(const rki_reduce_rows_job *job);
 size_t ISA(reduce_rows_workspace)(const rki_reduce_rows_job *job);
 rk_status ISA(try_add_rows)(const rki_ids *ids, const rki_slab *source, const rki_slab *target, bool *done);
 rk_status ISA(check_ids)(const rki_ids *ids);
 rk_status ISA(resolve_ids)(const rki_ids *ids, int64_t *rows);
 rk_status ISA(check_segments)(const rki_segments *segments, int ticket, int64_t *fault);
 rk_status ISA(label_terms)(const rki_segments *segments, int64_t *labels);
-rk_status ISA(compact)(const rki_compact_job *job);
-rk_status ISA(copy_slices)(const rki_copy_slices_job *job);
-rk_status ISA(locate)(const rki_locate_job *job);
-rk_status ISA(unique)(const rki_unique_job *job);
-rk_status ISA(route)(const rki_route_job *job);
-rk_status ISA(find_winners)(const rki_find_winners_job *job);
-rk_status ISA(route_to_winners)(const rki_route_to_winners_job *job);
-rk_status ISA(one_hot)(const rki_one_hot_job *job);
-rk_status ISA(update_rows)(const rki_update_rows_job *job);
-rk_status ISA(map)(const rki_map_job *job);
 rk_status ISA(chain)(const rki_chain_job *job);
-rk_status ISA(reduce_flat)(const rki_reduce_flat_job *job);
-rk_status ISA(random)(const rki_random_job *job);
 
 #endif

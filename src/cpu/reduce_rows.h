@@ -5,8 +5,6 @@
 
 #include "cpu/kernels.h"
 
-/* The accumulators of one pass over a run: half the registers of the narrowest instruction set. */
-#define TILE_VECS 8
 /* Results that cannot go straight to the target are staged in a first-level buffer of this many accumulators. */
 #define STAGE_COLUMNS 2048
 /* A segment of this many terms fills the processor's window of instructions by itself. */

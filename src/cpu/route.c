@@ -1,9 +1,6 @@
 /* The gradient of a reduction: sends each segment's gradient to its terms. */
 #include "cpu/kernels.h"
 
-/* The columns that are taken together, so that a row's lines are read and written whole. */
-#define TILE_VECS 8
-
 typedef struct routing {
     const rki_route_job *job;
     int64_t num_segments, prefetch_end;
@@ -18,19 +15,9 @@ typedef struct tile {
     char *dout, *out;
 } tile;
 
-RKI_INLINE int64_t count_in(const tile *t, int64_t index, rk_dtype dtype) {
-    return rki_min(vec_lanes(dtype), t->count - index * vec_lanes(dtype));
-}
-
-/* `dtype` is the one in memory. */
-RKI_INLINE vec read_vector(const tile *t, const char *row, int64_t index, rk_dtype dtype) {
-    const char *address = row + index * vec_lanes(dtype) * rki_itemsize(dtype);
-    const int64_t count = count_in(t, index, dtype);
-    return count == vec_lanes(dtype) ? vec_read(address, dtype) : vec_read_part(address, dtype, count);
-}
-
 RKI_INLINE void write_vector(const tile *t, char *row, int64_t index, vec v, rk_dtype type) {
-    vec_store_part(row + index * VEC_BYTES, v, count_in(t, index, type) * rki_itemsize(type));
+    const int64_t count = rki_min(vec_lanes(type), t->count - index * vec_lanes(type));
+    vec_store_part(row + index * VEC_BYTES, v, count * rki_itemsize(type));
 }
 
 RKI_INLINE const char *term_row(const routing *work, const tile *t, int64_t term) {
@@ -48,15 +35,15 @@ RKI_INLINE void route_extreme(const routing *work, const tile *t, rk_dtype dtype
     const vec reversal = reversal_for(work->job->reduction, type);
     vec best[TILE_VECS], unsent[TILE_VECS];
     for (int64_t i = 0; i < vecs; i++) {
-        best[i] = read_vector(t, t->start ? t->start : term_row(work, t, t->begin), i, dtype) ^ reversal;
-        unsent[i] = read_vector(t, t->dout, i, type);
+        best[i] = read_of_tile(t->start ? t->start : term_row(work, t, t->begin), i, t->count, dtype) ^ reversal;
+        unsent[i] = read_of_tile(t->dout, i, t->count, type);
     }
     for (int64_t term = t->begin; term < t->end; term++) {
         if (term < work->prefetch_end)
             prefetch_bytes(term_row(work, t, term + ahead), t->count * rki_itemsize(dtype));
         const char *row = term_row(work, t, term);
         for (int64_t i = 0; i < vecs; i++)
-            best[i] = vec_maximum(best[i], read_vector(t, row, i, dtype) ^ reversal, type);
+            best[i] = vec_maximum(best[i], read_of_tile(row, i, t->count, dtype) ^ reversal, type);
     }
     for (int64_t term = t->begin - (t->start != NULL); term < t->end; term++) {
         const bool is_start = term < t->begin;
@@ -65,7 +52,7 @@ RKI_INLINE void route_extreme(const routing *work, const tile *t, rk_dtype dtype
         const char *row = is_start ? t->start : term_row(work, t, term);
         char *out = is_start ? t->dout : out_row(work, t, term);
         for (int64_t i = 0; i < vecs; i++) {
-            const vec value = read_vector(t, row, i, dtype) ^ reversal;
+            const vec value = read_of_tile(row, i, t->count, dtype) ^ reversal;
             const vec wins = vec_equal(value, best[i], type) | vec_is_nan(value, type);
             if (work->stream && !is_start)
                 vec_stream(out + i * VEC_BYTES, unsent[i] & wins);
@@ -79,15 +66,15 @@ RKI_INLINE void route_extreme(const routing *work, const tile *t, rk_dtype dtype
 static void route_product(const routing *work, const tile *t, rk_dtype dtype) {
     const rk_dtype type = rki_accumulator(dtype);
     for (int64_t i = 0; i * vec_lanes(dtype) < t->count; i++) {
-        vec before = read_vector(t, t->start, i, dtype), after = read_vector(t, t->dout, i, type);
+        vec before = read_of_tile(t->start, i, t->count, dtype), after = read_of_tile(t->dout, i, t->count, type);
         for (int64_t term = t->begin; term < t->end; term++) {
             write_vector(t, out_row(work, t, term), i, before, type);
-            before = vec_multiply(before, read_vector(t, term_row(work, t, term), i, dtype), type);
+            before = vec_multiply(before, read_of_tile(term_row(work, t, term), i, t->count, dtype), type);
         }
         for (int64_t term = t->end - 1; term >= t->begin; term--) {
             char *out = out_row(work, t, term);
-            write_vector(t, out, i, vec_multiply(read_vector(t, out, i, type), after, type), type);
-            after = vec_multiply(after, read_vector(t, term_row(work, t, term), i, dtype), type);
+            write_vector(t, out, i, vec_multiply(read_of_tile(out, i, t->count, type), after, type), type);
+            after = vec_multiply(after, read_of_tile(term_row(work, t, term), i, t->count, dtype), type);
         }
         write_vector(t, t->dout, i, after, type);
     }

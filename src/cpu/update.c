@@ -10,9 +10,8 @@ static __attribute__((noinline)) vec vec_power(vec x, double exponent, rk_dtype 
 
 /* A long row is shared among threads in pieces of this many elements. */
 #define PIECE 4096
-/* Rows are prefetched this far ahead, and up to this many bytes of each. */
-#define AHEAD 12
-#define PREFETCHED_ROW_BYTES 1024
+/* An update prefetches this much of each row, in an unrolled loop. */
+#define PREFETCHED_UPDATE_BYTES 1024
 /* A row-wise rule reads each row twice, so it takes this many at a time, which stay in the cache. */
 #define ROWS_PER_PASS 16
 
@@ -71,7 +70,7 @@ RKI_INLINE int64_t row_of(const gradient_rows *grads, int64_t index) {
 
 RKI_INLINE void prefetch_row(const rki_slab *slab, int64_t row, const gradient_rows *grads, rk_dtype dtype) {
     prefetch_bytes(element_of(slab, row, grads->column, dtype),
-                   rki_min(grads->width * rki_itemsize(dtype), PREFETCHED_ROW_BYTES));
+                   rki_min(grads->width * rki_itemsize(dtype), PREFETCHED_UPDATE_BYTES));
 }
 
 /* What a copy of the loops is compiled for, as far as these are constants. `dtype` is the parameter's. */
@@ -85,7 +84,8 @@ typedef struct kind {
 /* The arguments are passed by value, so that the compiler knows that no store changes them. */
 RKI_INLINE void update_rows_of(rki_update update, rki_slab param, gradient_rows grads, kind k) {
     const rk_dtype type = rki_accumulator(k.dtype);
-    const int64_t ahead = AHEAD, prefetch_end = grads.rows ? grads.known - ahead : 0, lanes = vec_lanes(type);
+    const int64_t ahead = rki_tuning.update_ahead, prefetch_end = grads.rows ? grads.known - ahead : 0;
+    const int64_t lanes = vec_lanes(type);
     update.is_rowwise = k.is_rowwise;
     for (int64_t index = 0; index < grads.count; index++) {
         const int64_t row = row_of(&grads, index);

@@ -1,9 +1,6 @@
 /* Finds the terms that give each segment's maxima, and sends the gradient to them. */
 #include "cpu/kernels.h"
 
-/* The columns that are taken together, so that a row's lines are read whole. */
-#define TILE_VECS 8
-
 typedef struct search {
     const rki_find_winners_job *job;
     int64_t prefetch_end;
@@ -15,12 +12,6 @@ typedef union positions {
     int32_t narrow[VEC_BYTES / 4];
     int64_t wide[VEC_BYTES / 8];
 } positions;
-
-RKI_INLINE vec read_columns(const char *row, int64_t index, int64_t count, rk_dtype dtype) {
-    const int64_t lanes = vec_lanes(dtype), left = count - index * lanes;
-    const char *address = row + index * lanes * rki_itemsize(dtype);
-    return left >= lanes ? vec_read(address, dtype) : vec_read_part(address, dtype, left);
-}
 
 /* Finds the winners in columns [column, column + count) of a segment that is not empty. */
 RKI_INLINE void search_tile(const search *work, int64_t segment, int64_t column, int64_t count, rk_dtype dtype) {
@@ -40,7 +31,7 @@ RKI_INLINE void search_tile(const search *work, int64_t segment, int64_t column,
         const int64_t position = job->positions ? job->positions[term] : term;
         const vec here = is_wide ? (vec)((vec_i64){0} + position) : (vec)((vec_i32){0} + (int32_t)position);
         for (int64_t i = 0; i < vecs; i++) {
-            const vec value = read_columns(row, i, count, dtype);
+            const vec value = read_of_tile(row, i, count, dtype);
             const vec larger = term == begin ? value : vec_maximum(best[i], value, type);
             const vec stays = term == begin ? VEC_ZERO : vec_equal(larger, best[i], type) | vec_is_nan(best[i], type);
             winners[i].whole = (winners[i].whole & stays) | (here & ~stays);

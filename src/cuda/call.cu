@@ -19,13 +19,13 @@ void refuse_calls_after_fork() {
 rk_status to_status(cudaError_t error) {
     if (error == cudaSuccess)
         return RK_OK;
-    /* CUB would take the runtime's record of this error for its own. */
+    /* Clear the runtime's record of the error, which CUB would otherwise report as its own. */
     cudaGetLastError();
     services->set_error("CUDA failed: %s", cudaGetErrorString(error));
     return error == cudaErrorMemoryAllocation ? RK_ERROR_MEMORY : RK_ERROR_DEVICE;
 }
 
-/* The pool is our own, so that keeping what is released changes nothing for other libraries. */
+/* The memory pool is rowkit's own, so that keeping released memory in it changes nothing for other libraries. */
 static rk_status set_up(Device &device) {
     cudaMemPoolProps properties = {};
     properties.allocType = cudaMemAllocationTypePinned;
@@ -40,7 +40,7 @@ static rk_status set_up(Device &device) {
     return RK_OK;
 }
 
-/* The thread's stream, if it is one of this device's. */
+/* Gives the thread's stream if it belongs to this device, and otherwise the legacy stream. */
 static rk_status find_stream(const Device &device, cudaStream_t *result) {
     const cudaStream_t asked = static_cast<cudaStream_t>(services->get_stream());
     int owner = device.index;
@@ -65,7 +65,7 @@ rk_status Call::begin() {
     std::unique_lock held(device.lock);
     if (!device.last_stream)
         RKI_TRY(set_up(device));
-    /* One handle stands for a different stream on each thread. */
+    /* cudaStreamPerThread stands for a different stream on each thread, so it always counts as a change. */
     if (stream != device.last_stream || stream == cudaStreamPerThread) {
         if (device.last_stream == cudaStreamLegacy)
             CUDA_TRY(cudaEventRecord(device.last_event, cudaStreamLegacy));
@@ -80,7 +80,7 @@ rk_status Call::begin() {
 void Call::unlock() {
     if (!is_locked)
         return;
-    /* By the time that another stream needs this event, the program may have destroyed this one. */
+    /* Record the event now, because the program may destroy this stream before another one needs to wait for it. */
     if (stream != cudaStreamLegacy)
         cudaEventRecord(device.last_event, stream);
     num_queued_before_unlock = device.num_queued;
@@ -160,7 +160,7 @@ static void run_due_callbacks(Device &device) {
     }
 }
 
-/* False if no work is left to wait for. */
+/* Returns false if there is no work left to wait for, in which case the caller runs `fn` itself. */
 static bool queue_callback(int index, void (*fn)(void *context), void *context) {
     Call call(index);
     Device &device = call.device;

@@ -26,7 +26,7 @@ struct Device {
     char name[256];
     std::atomic<int64_t> allocated_bytes;
 
-    std::mutex lock; /* for all that follows */
+    std::mutex lock; /* guards the fields below */
     cudaMemPool_t pool;
     cudaStream_t last_stream; /* NULL until the device is first used */
     cudaEvent_t last_event;   /* follows all the work, unless the last stream is the legacy one */
@@ -69,7 +69,7 @@ class Mark {
     Mark(const Mark &) = delete;
     Mark &operator=(const Mark &) = delete;
 
-    /* At most once, on a stream of the current device. */
+    /* Call it at most once, with a stream of the current device. */
     rk_status set(cudaStream_t stream);
     rk_status hold_back(cudaStream_t stream) const;
     bool is_passed() const;
@@ -81,7 +81,7 @@ class Mark {
 /* Makes `later` wait for `earlier`, a stream of the current device. */
 rk_status order(cudaStream_t earlier, cudaStream_t later);
 
-/* Queues `fn`, and runs the earlier ones that are due. */
+/* Runs `fn` once the device's work so far is done, and runs any earlier callbacks that are due. */
 void when_done(int index, void (*fn)(void *context), void *context);
 
 /* CUDA cannot be used in a child of a process that has used it. */
@@ -89,7 +89,7 @@ void refuse_calls_after_fork();
 
 /* ---- faults.cu ---- */
 
-/* A kernel's view of its thread's checks. The word holds the least (ticket, position) that was found bad. */
+/* What a kernel knows of its thread's checks of ids. The word holds the least (ticket, position) found to be bad. */
 struct Guard {
     static constexpr int POSITION_BITS = 48;
     static constexpr unsigned long long NO_FAULT = ~0ULL;
@@ -101,7 +101,7 @@ struct Guard {
     __device__ void note(int64_t position) const { atomicMin(word, first | (unsigned long long)position); }
 };
 
-/* The guard for a kernel that checks under `ticket`, or that checks nothing if that is 0. */
+/* Makes the guard for a kernel that checks ids under `ticket`, or that checks nothing if the ticket is 0. */
 rk_status open_guard(Call &call, int ticket, Guard *guard);
 
 /* Queues a copy of the pending checks' result to the host, so that the wait that follows serves them too. */
@@ -117,7 +117,7 @@ void release(int index, const rki_block *block);
 rk_status share(Call &call, rki_block *block, void *stream);
 void empty_cache(int index);
 
-/* Memory for the length of a call. */
+/* Device memory that is released when it goes out of scope. */
 class Scratch {
   public:
     explicit Scratch(Call &call) : call(call) {}
@@ -125,7 +125,7 @@ class Scratch {
     Scratch(const Scratch &) = delete;
     Scratch &operator=(const Scratch &) = delete;
 
-    /* At most once. */
+    /* Call it at most once. */
     template <class T> rk_status take(int64_t count, T **result) {
         const rk_status status = take_bytes((size_t)count * sizeof(T));
         *result = static_cast<T *>(data);

@@ -6,7 +6,7 @@ namespace rowkit {
 
 /* A thread reads one id, and loads up to this many units before it stores any. */
 constexpr int DEPTH = 4;
-/* A row has at least the threads that fill a line of the cache with the widest units. */
+/* At least this many threads share a row, which fills a cache line when they copy the widest units. */
 constexpr int FEWEST_LANES = 8;
 
 template <class Unit> static rk_status copy_units(Call &call, const rki_copy_rows_job &job, Guard guard) {
@@ -14,7 +14,7 @@ template <class Unit> static rk_status copy_units(Call &call, const rki_copy_row
     const rki_slab source = job.source;
     const int64_t units = source.width * rki_itemsize(source.dtype) / (int64_t)sizeof(Unit);
     const int64_t matrices = source.outer / job.batches;
-    /* Its units lie in several matrices if they share their ids, and else along one row. */
+    /* A thread's units lie in several matrices if enough of those share their ids, and otherwise along one row. */
     const bool goes_down = matrices >= DEPTH;
     const Divisor lanes(goes_down ? units : rki_max(rki_min(units, FEWEST_LANES), rki_ceil_div(units, DEPTH)));
     const Divisor batch_ids(ids.count / job.batches), stacks(goes_down ? rki_ceil_div(matrices, DEPTH) : matrices);

@@ -65,7 +65,7 @@ DEVICE_INLINE void store_element(void *address, rk_dtype dtype, rki_element e) {
     }
 }
 
-/* These two are rki_converted, without its detour through float64, which most GPUs are slow at. */
+/* These two give the same results as rki_converted, but avoid float64, at which most GPUs are slow. */
 template <class Number> DEVICE_INLINE Number to_number(rki_element e, rk_dtype dtype) {
     if constexpr (std::is_same_v<Number, float>) {
         if (dtype == RK_FLOAT32)
@@ -133,7 +133,7 @@ template <class Number> RKI_INLINE bool is_nan(Number x) {
         return false;
 }
 
-/* `a`, unless `b` is larger or NaN. */
+/* Returns `a`, unless `b` is larger or NaN. */
 template <class Number> RKI_INLINE Number maximum(Number a, Number b) {
     return a < b || is_nan(b) ? b : a;
 }
@@ -164,7 +164,7 @@ DEVICE_INLINE char *row_in(const rki_slab &slab, int64_t matrix, int64_t row) {
 
 /* ---- Ids and segments ---- */
 
-/* The row of the id at a position, or a negative number if it is skipped or bad. A bad one is noted. */
+/* Returns the row of the id at a position, or a negative number if it is skipped or bad. It records a bad one. */
 DEVICE_INLINE int64_t resolve(const rki_ids &ids, int64_t limit, const Guard &guard, int64_t position) {
     const int64_t row = rki_row_of(&ids, limit, load_number<int64_t>(ids.data, position, ids.dtype));
     if (row == RKI_BAD_ROW)

@@ -5,12 +5,13 @@
 
 namespace rowkit {
 
-/* A word on the device, and a pinned copy of it. A thread borrows one from its first check until it collects. */
+/* The word on the device where faults are recorded, and a pinned copy of it on the host. A thread borrows one from
+ * its first check until it collects the result. */
 struct Watch {
     unsigned long long *word, *copy;
     int index;
     bool is_clear;  /* the word holds NO_FAULT, or will by the time that a kernel sees it */
-    bool is_copied; /* no check has been queued since the copy was */
+    bool is_copied; /* `copy` is up to date: no check has been queued since it was requested */
     Watch *next;
 };
 

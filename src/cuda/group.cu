@@ -31,7 +31,7 @@ template <class Key> static rk_status group_by(Call &call, const rki_ids ids, co
     return launch(call, length, [=] __device__(int64_t i) {
         const Key key = i < count ? keys[i] : skipped;
         groups.positions[i] = key == skipped ? 0 : (int64_t)positions[i];
-        /* The skipped ids begin like one more group, which gives the last start. */
+        /* The skipped ids count as one more group, whose start is the last offset. */
         if (i == 0 || key != keys[i - 1]) {
             groups.offsets[ranks[i]] = i;
             if (key == skipped)

@@ -1,5 +1,5 @@
-/* The one way to launch a kernel: a function of an item's index. Items are independent, so no kernel needs a barrier,
- * and a result cannot depend on the grid. */
+/* Every kernel is a function of an item's index, and is launched from here. Items are independent, so no kernel needs a
+ * barrier, and a result cannot depend on the grid. */
 #ifndef ROWKIT_CUDA_LAUNCH_CUH
 #define ROWKIT_CUDA_LAUNCH_CUH
 
@@ -10,7 +10,7 @@
 namespace rowkit {
 
 constexpr int BLOCK_THREADS = 256;
-/* Many times what fits at once, so that uneven items even out. */
+/* This is many times the blocks that fit at once, so that uneven items even out. */
 constexpr int BLOCKS_PER_MULTIPROCESSOR = 64;
 /* Told that this many blocks on a multiprocessor are enough, the compiler uses more registers and does not spill. */
 constexpr int FEWEST_BLOCKS = 2;
@@ -39,7 +39,7 @@ template <class Body> rk_status launch(Call &call, Guard guard, int64_t count, c
     return to_status(cudaLaunchKernelEx(&config, for_each<Body>, guard, count, body));
 }
 
-/* For a kernel that checks nothing. */
+/* Launches a kernel that checks no ids. */
 template <class Body> rk_status launch(Call &call, int64_t count, const Body &body) {
     Guard guard;
     RKI_TRY(open_guard(call, 0, &guard));
@@ -54,13 +54,13 @@ struct Split {
 struct Divisor {
     Divisor() = default;
 
-    /* Nothing is ever divided by a length of 0. */
+    /* A length of 0 counts as 1, because an empty axis has no items to split. */
     explicit Divisor(int64_t length) : value(rki_max(length, 1)) {
         shift = value == 1 ? 0 : 64 - __builtin_clzll((uint64_t)value - 1);
         magic = (uint64_t)(((unsigned __int128)((UINT64_C(1) << shift) - (uint64_t)value) << 64) / (uint64_t)value) + 1;
     }
 
-    /* Of a number that is not negative. */
+    /* The number must not be negative. */
     DEVICE_INLINE Split split(int64_t number) const {
         const int64_t quotient = (int64_t)((__umul64hi((uint64_t)number, magic) + (uint64_t)number) >> shift);
         return {quotient, number - quotient * value};
@@ -71,7 +71,7 @@ struct Divisor {
     int shift;
 };
 
-/* One for each axis of a shape. */
+/* A divisor for each axis of a shape. */
 struct Divisors {
     Divisors(int ndim, const int64_t *shape) {
         for (int axis = 0; axis < RK_MAX_NDIM; axis++)

@@ -131,7 +131,7 @@ template <class Number> static rk_status convert(Call &call, const Mapping work,
     });
 }
 
-/* Whole tables are copied and filled, so those go in packs where they can. */
+/* Copies and fills of whole tensors are common and large, so they move in packs where they can. */
 static bool moves_in_packs(const rki_map_job &job) {
     const rki_operand &out = job.operands[0], &in = job.operands[1];
     const int64_t size = rki_itemsize(out.dtype);
@@ -152,7 +152,7 @@ static rk_status move_packs(Call &call, const rki_map_job &job) {
 rk_status map(Call &call, const rki_map_job *job) {
     if (moves_in_packs(*job))
         return move_packs(call, *job);
-    Mapping work = {*job, Divisors(job->ndim, job->shape), true};
+    Mapping work = {.job = *job, .lengths = Divisors(job->ndim, job->shape), .is_aligned = true};
     int64_t size = 1;
     for (int axis = 0; axis < job->ndim; axis++)
         size *= job->shape[axis];

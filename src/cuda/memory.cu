@@ -4,7 +4,7 @@
 
 namespace rowkit {
 
-/* A block's `base` says where other libraries were told that they may use it. */
+/* A block's `base` points at one of these once another library has been given the block, to say on which streams. */
 static char on_legacy_stream, on_any_stream;
 
 static rk_status take_from_pool(Call &call, size_t bytes, void **result) {
@@ -44,7 +44,7 @@ void release(int index, const rki_block *block) {
     if (call.status != RK_OK)
         return;
     const bool needs_order = block->base == &on_legacy_stream && call.stream != cudaStreamLegacy;
-    /* Any other stream may have been destroyed since, so it cannot be asked. */
+    /* A stream other than the legacy one may have been destroyed by now, so wait for the whole device. */
     if (block->base == &on_any_stream || (needs_order && order(cudaStreamLegacy, call.stream) != RK_OK))
         cudaDeviceSynchronize();
     cudaFreeAsync(block->data, call.stream);
@@ -62,7 +62,7 @@ static bool was_used(Device &device) {
 }
 
 void empty_cache(int index) {
-    /* A call would set up an idle GPU, which takes memory. */
+    /* A Call would set up a GPU that has never been used, which takes memory. */
     if (!was_used(devices[index]))
         return;
     Call call(index);

@@ -4,7 +4,7 @@
 
 namespace rowkit {
 
-rk_status fill_random(Call &call, const rki_random_job *given) {
+rk_status random(Call &call, const rki_random_job *given) {
     const rki_random_job job = *given;
     return launch(call, job.count, [=] __device__(int64_t i) {
         const double value = draw(&job, job.seed, (uint64_t)i);

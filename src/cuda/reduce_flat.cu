@@ -4,7 +4,7 @@
 namespace rowkit {
 
 constexpr int64_t BLOCK = (int64_t)RKI_LANES * RKI_RUN;
-/* One thread sums a row that is no longer, since its loads then share a few lines of the cache. */
+/* One thread sums a whole row of up to this length, since its loads then share a few cache lines. */
 constexpr int64_t SHORT_ROW = 64;
 /* How many candidates for a maximum a thread compares in one round. */
 constexpr int64_t FAN_IN = 32;
@@ -57,8 +57,8 @@ template <class Number> static rk_status sum_rows(Call &call, const rki_reduce_f
     });
 }
 
-/* Thins each row's `count` candidates, which are positions, or all of them if `candidates` is NULL. With NULL
- * `winners` this is the last round, and writes the result. */
+/* Cuts each row's `count` candidate positions down by a factor of FAN_IN. NULL `candidates` means every position. NULL
+ * `winners` means that this is the last round, which writes the result. */
 template <class Number>
 static rk_status play_round(Call &call, const rki_reduce_flat_job job, const int64_t *candidates, int64_t count,
                             int64_t *winners) {

@@ -51,7 +51,7 @@ template <class NumberType, rk_dtype Dtype, class Stored, int Count, bool Update
     }
 };
 
-/* Columns of a quantised table. One is read byte by byte, and four need rows and factors on 4-byte boundaries. */
+/* Columns of a quantised table. A single column is read byte by byte. Four need rows and factors aligned to 4 bytes. */
 template <int Count> struct QuantizedColumns : Columns<float, RK_FLOAT32, uint32_t, Count> {
     using Raw = Pack<uint32_t, Count>;
 
@@ -91,7 +91,7 @@ DEVICE_INLINE int64_t row_of_segment(const rki_reduce_rows_job &job, const Run &
     return job.target_rows ? job.target_rows[run.segment] : run.segment;
 }
 
-/* The last term is a reduction of itself alone. */
+/* RKI_REDUCE_LAST never gets here, because its run is cut down to the last term. */
 template <class Number> DEVICE_INLINE Number reduced(rki_reduction reduction, Number so_far, Number term) {
     if (reduction == RKI_REDUCE_SUM)
         return plus(so_far, term);
@@ -157,8 +157,7 @@ DEVICE_INLINE void finish(const rki_reduce_rows_job &job, const Run &run, typena
         C::write(job, row_in(job.target, run.matrix, row_of_segment(job, run)), run.column, sums);
 }
 
-/* The run of a long segment that starts in a window: the segment's first, or a later one. It is empty if there is none.
- */
+/* Finds the first run of a long segment, or a later run, that starts in a window. It is empty if there is none. */
 DEVICE_INLINE Run find_run(const rki_segments &segments, int64_t window, bool is_first) {
     const int64_t base = window * RKI_RUN, probe = is_first ? base + RKI_RUN - 1 : base;
     if (probe >= live_terms(segments))
@@ -182,9 +181,13 @@ template <class C> static rk_status reduce_short_segments(Call &call, const rki_
         if (segment >= live_segments(&segments))
             return;
         const int64_t begin = segments.offsets ? segments.offsets[segment] : segment * length;
-        Run run = {
-            matrix, segment, lane * C::COUNT, begin, segments.offsets ? segments.offsets[segment + 1] : begin + length,
-            true};
+        const int64_t end = segments.offsets ? segments.offsets[segment + 1] : begin + length;
+        Run run = {.matrix = matrix,
+                   .segment = segment,
+                   .column = lane * C::COUNT,
+                   .begin = begin,
+                   .end = end,
+                   .is_first = true};
         if (has_runs && run.end - run.begin > RKI_RUN)
             return;
         if (job.reduction == RKI_REDUCE_LAST)

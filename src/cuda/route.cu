@@ -12,7 +12,7 @@ template <class Number> struct Column {
         return load_number<Number>(row_in(slab, matrix, index), column, slab.dtype);
     }
 
-    /* The term before the first is the start. */
+    /* Term `begin - 1` stands for the value that the reduction started from. */
     DEVICE_INLINE Number value(int64_t term) const {
         return term < begin ? read(job.start, row)
                             : read(job.terms.source, job.terms.rows ? job.terms.rows[term] : term);
@@ -73,12 +73,12 @@ template <class Number> static rk_status route_columns(Call &call, const rki_rou
         const rki_segments *segments = &job.terms.segments;
         if (segment >= live_segments(segments))
             return;
-        const Column<Number> own = {job,
-                                    matrix,
-                                    job.segment_rows ? job.segment_rows[segment] : segment,
-                                    column,
-                                    segment_start(segments, segment),
-                                    segment_start(segments, segment + 1)};
+        const Column<Number> own = {.job = job,
+                                    .matrix = matrix,
+                                    .row = job.segment_rows ? job.segment_rows[segment] : segment,
+                                    .column = column,
+                                    .begin = segment_start(segments, segment),
+                                    .end = segment_start(segments, segment + 1)};
         if (own.begin < own.end && job.reduction == RKI_REDUCE_PRODUCT)
             own.route_product();
         else if (own.begin < own.end)

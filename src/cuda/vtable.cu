@@ -1,4 +1,4 @@
-/* The library's entry: a back-end table for each GPU. */
+/* The CUDA library's entry point, which makes a vtable for each GPU. */
 #include "cuda/kernels.cuh"
 #include "os/os.h"
 
@@ -7,7 +7,7 @@
 
 namespace rowkit {
 
-/* A table's functions are not told their device, so each device has its own, which pass it on. */
+/* A vtable's functions take no device argument, so each GPU gets its own copies, which pass its index on. */
 template <int Index, auto Function> struct Bound;
 
 template <int Index, class... Arguments, rk_status (*Function)(Call &, Arguments...)> struct Bound<Index, Function> {
@@ -36,7 +36,9 @@ static int64_t allocated_bytes(int index) {
     return devices[index].allocated_bytes;
 }
 
-template <int Index> static rki_backend table_of() {
+#define ENTRY(name) .name = Bound<Index, name>::run,
+
+template <int Index> static rki_backend vtable_of() {
     static const rki_queue queue = {
         .collect_fault = Bound<Index, collect_fault>::run,
         .fetch = Bound<Index, fetch>::run,
@@ -47,38 +49,23 @@ template <int Index> static rki_backend table_of() {
         .empty_cache = Bound<Index, empty_cache>::run,
         .allocated_bytes = Bound<Index, allocated_bytes>::run,
     };
-    return {
-        .device = RK_CUDA(Index),
-        .name = devices[Index].name,
-        .queue = &queue,
-        .allocate = Bound<Index, allocate>::run,
-        .release = Bound<Index, release>::run,
-        .download = Bound<Index, download>::run,
-        .copy_rows = Bound<Index, copy_rows>::run,
-        .group = Bound<Index, group>::run,
-        .reduce_rows = Bound<Index, reduce_rows>::run,
-        .reduce_rows_workspace = reduce_rows_workspace,
-        .resolve_ids = Bound<Index, resolve_ids>::run,
-        .check_segments = Bound<Index, check_segments>::run,
-        .label_terms = Bound<Index, label_terms>::run,
-        .compact = Bound<Index, compact>::run,
-        .copy_slices = Bound<Index, copy_slices>::run,
-        .locate = Bound<Index, locate>::run,
-        .unique = Bound<Index, unique>::run,
-        .route = Bound<Index, route>::run,
-        .find_winners = Bound<Index, find_winners>::run,
-        .route_to_winners = Bound<Index, route_to_winners>::run,
-        .one_hot = Bound<Index, one_hot>::run,
-        .update_rows = Bound<Index, update_rows>::run,
-        .map = Bound<Index, map>::run,
-        .reduce_flat = Bound<Index, reduce_flat>::run,
-        .random = Bound<Index, fill_random>::run,
-    };
+    return {.device = RK_CUDA(Index),
+            .name = devices[Index].name,
+            .queue = &queue,
+            .allocate = Bound<Index, allocate>::run,
+            .release = Bound<Index, release>::run,
+            .download = Bound<Index, download>::run,
+            .group = Bound<Index, group>::run,
+            .reduce_rows_workspace = reduce_rows_workspace,
+            .resolve_ids = Bound<Index, resolve_ids>::run,
+            .check_segments = Bound<Index, check_segments>::run,
+            .label_terms = Bound<Index, label_terms>::run,
+            RKI_JOB_KERNELS(ENTRY)};
 }
 
-template <int... Indices> static const rki_backend *tables_of(std::integer_sequence<int, Indices...>) {
-    static const rki_backend tables[] = {table_of<Indices>()...};
-    return tables;
+template <int... Indices> static const rki_backend *vtables_of(std::integer_sequence<int, Indices...>) {
+    static const rki_backend vtables[] = {vtable_of<Indices>()...};
+    return vtables;
 }
 
 static rk_status count_devices(int *count) {
@@ -123,6 +110,6 @@ extern "C" __attribute__((visibility("default"))) rk_status rk_cuda_library_open
     rowkit::services = services;
     RKI_TRY(rowkit::describe_devices(count));
     rki_os_at_fork(nullptr, nullptr, rowkit::refuse_calls_after_fork);
-    *backends = rowkit::tables_of(std::make_integer_sequence<int, RKI_MAX_GPUS>());
+    *backends = rowkit::vtables_of(std::make_integer_sequence<int, RKI_MAX_GPUS>());
     return RK_OK;
 }

@@ -1,5 +1,4 @@
-/* The terms that give each segment's maxima, and the gradient that goes to them. A thread takes one column of one
- * segment. */
+/* Finds the terms that give each segment's maxima, and sends the gradient to them. A thread takes one column. */
 #include "cuda/kernels.cuh"
 
 namespace rowkit {

@@ -1,9 +1,7 @@
 #include "dispatch/strided.h"
 
 #include "core/mapping.h"
-
-/* A whole copy uses every element of each line that it reads, and picking may use only one. */
-#define COPY_FROM_ONE_ROW_IN 8
+#include "core/tuning.h"
 
 static int64_t rows_per_batch(const rki_strided_rows *strided) {
     return strided->count / rki_product(strided->table->shape, 0, strided->batch_dims);
@@ -11,20 +9,20 @@ static int64_t rows_per_batch(const rki_strided_rows *strided) {
 
 bool rki_is_worth_copying(const rki_strided_rows *strided) {
     const int64_t table_rows = rki_product(strided->table->shape, strided->begin, strided->end);
-    return rows_per_batch(strided) > table_rows / COPY_FROM_ONE_ROW_IN;
+    return rows_per_batch(strided) > table_rows / rki_tuning.copy_from_one_row_in;
 }
 
 /* Appends an axis, or merges it into the last one if both strides allow. */
-static void append_axis(rki_axes *axes, int64_t length, int64_t table_stride, int64_t buffer_stride) {
+static void append_axis(rki_axes *axes, int64_t length, int64_t tensor_stride, int64_t buffer_stride) {
     if (length == 1)
         return;
     int last = axes->ndim - 1;
-    const bool merges = axes->shape[last] == 1 || (axes->table_strides[last] == length * table_stride &&
+    const bool merges = axes->shape[last] == 1 || (axes->tensor_strides[last] == length * tensor_stride &&
                                                    axes->buffer_strides[last] == length * buffer_stride);
     if (!merges)
         axes->shape[last = axes->ndim++] = 1;
     axes->shape[last] *= length;
-    axes->table_strides[last] = table_stride;
+    axes->tensor_strides[last] = tensor_stride;
     axes->buffer_strides[last] = buffer_stride;
 }
 
@@ -33,7 +31,7 @@ static rki_copy_slices_job describe(const rki_strided_rows *strided, void *buffe
     const int64_t itemsize = rki_itemsize(table->dtype), per_batch = rows_per_batch(strided);
     const int64_t row_bytes = rki_product(table->shape, strided->end, table->ndim) * itemsize;
     const rki_axes single = {.ndim = 1, .shape = {1}};
-    rki_copy_slices_job job = {.table = table->data,
+    rki_copy_slices_job job = {.tensor = table->data,
                                .buffer = buffer,
                                .dtype = table->dtype,
                                .count = strided->count,
@@ -58,10 +56,10 @@ static rki_copy_slices_job describe(const rki_strided_rows *strided, void *buffe
 /* A mapped table whose only fault is its alignment still has its pages asked for at once. */
 static void request_mapped_rows(const rki_strided_rows *strided, const rki_copy_slices_job *job) {
     if (strided->begin > 0 || job->live_count || job->row_axes.ndim > 1 || job->slice_axes.ndim > 1 ||
-        job->slice_axes.table_strides[0] != rki_itemsize(job->dtype))
+        job->slice_axes.tensor_strides[0] != rki_itemsize(job->dtype))
         return;
-    rki_slab slab = rki_matrix(job->table, job->dtype, job->row_axes.shape[0], job->slice_size);
-    slab.row_stride = job->row_axes.table_strides[0];
+    rki_slab slab = rki_matrix(job->tensor, job->dtype, job->row_axes.shape[0], job->slice_size);
+    slab.row_stride = job->row_axes.tensor_strides[0];
     rki_request_rows(strided->table, &slab, job->rows, job->count);
 }
 
@@ -91,6 +89,6 @@ rk_status rki_write_strided(const rki_strided_rows *strided, void *buffer) {
     if (strided->count == 0)
         return RK_OK;
     rki_copy_slices_job job = describe(strided, buffer);
-    job.writes_table = true;
+    job.writes_tensor = true;
     return strided->table->backend->copy_slices(&job);
 }

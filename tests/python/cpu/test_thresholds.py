@@ -1,15 +1,50 @@
-"""Both sides of each size at which a CPU kernel changes its strategy. A comment names the constants in the C source.
+"""Both sides of each size at which a CPU kernel changes its strategy, and the same bits whatever those sizes are.
 
-The caches' sizes are held to ranges, so each pair lies on both sides on any machine.
+Most sizes are read from the tuning table. A comment in capitals names a constant that is compiled into a kernel.
 """
+
+import contextlib
+import itertools
 
 import numpy as np
 import pytest
-from support import assert_same, grad, python, raises, reference, threads
+from support import assert_same, digest, grad, python, raises, reference, threads
+from support.cases import CASES
+from support.digests import usual_arguments, usual_digest
 
 import rowkit as rk
+from rowkit import _core
 
 MIB = 2**20
+ENTRIES = list(itertools.takewhile(bool, map(_core.get_tuning, itertools.count())))
+TUNING = {name: value for name, value, _, _ in ENTRIES}
+RANGES = {name: (least, most) for name, _, least, most in ENTRIES}
+DIGIT_VALUES = 2 ** TUNING["most_digit_bits"]
+COPIED_DEPTH = TUNING["widest_copied_one_hot"] // 4
+# A table of this many bytes does not fit in the shared cache, and an output of this many is streamed.
+UNCACHED = TUNING["shared_cache_bytes"] + 4 * MIB
+STREAMED = TUNING["shared_cache_bytes"] * 3 // 4 + MIB
+
+
+def around(name, unit=1):
+    """The most units that do not exceed an entry of the table, and one more."""
+    return TUNING[name] // unit, TUNING[name] // unit + 1
+
+
+def reaching(name, times=1):
+    """The last size below a multiple of an entry of the table, and that multiple."""
+    return TUNING[name] * times - 1, TUNING[name] * times
+
+
+@contextlib.contextmanager
+def tuned(**overrides):
+    try:
+        for name, value in overrides.items():
+            _core.set_tuning(name, value)
+        yield
+    finally:
+        for name in overrides:
+            _core.set_tuning(name, TUNING[name])
 
 
 @pytest.fixture(autouse=True)
@@ -30,13 +65,18 @@ def ids(limit, *shape):
 @pytest.mark.parametrize(
     ("rows", "width", "count"),
     [
-        *[(50, 16, count) for count in (1024, 1025, 1800, 1900)],  # ID_BLOCK, TASK_BYTES
+        *[(50, 16, count) for count in (1024, 1025)],  # ID_BLOCK
+        *[(50, 16, 2 * (TUNING["task_bytes"] // 72) + more) for more in (-1, 0)],  # a row and its id are 72 bytes
         *[(rows, width, 3000) for rows in (100, 300_000) for width in (1, 3, 16)],  # stays_cached
-        *[(rows, width, 3000) for rows in (600_000, 9 * MIB) for width in (1, 2, 3)],  # UNPREFETCHED_ROW_BYTES
-        *[(30_000, width, 3000) for width in (32, 33)],  # NARROW_ROW_BYTES
+        *[
+            (rows, width, 3000)
+            for rows in (600_000, UNCACHED // 4)
+            for width in (1, *around("unprefetched_row_bytes", 4))
+        ],
+        *[(30_000, width, 3000) for width in around("narrow_row_bytes", 4)],
         *[(3000, width, 300) for width in (128, 129)],  # PREFETCHED_ROW_BYTES
-        *[(3000, width, 25 * MIB // (4 * width)) for width in (3, 16, 50, 1023, 1025)],  # overflows_cache, STAGE_BYTES
-        *[(rows, 64, 16 * MIB // 256) for rows in (1, 70_000)],  # bytes_read
+        *[(3000, width, STREAMED // (4 * width)) for width in (3, 16, 50, 1023, 1025)],  # overflows_cache, STAGE_BYTES
+        *[(rows, 64, TUNING["shared_cache_bytes"] // 2 // 256) for rows in (1, 70_000)],  # bytes_read
     ],
 )
 def test_gather(rows, width, count):
@@ -46,7 +86,7 @@ def test_gather(rows, width, count):
 
 @pytest.mark.parametrize("width", [16, 32, 48, 64])  # stream_whole_lines
 def test_a_streamed_gather_of_every_short_row_zeroes_the_skipped(width):
-    table, picks = values(30_000, width), ids(31_000, 25 * MIB // (4 * width))
+    table, picks = values(30_000, width), ids(31_000, STREAMED // (4 * width))
     assert_same(rk.gather(table, picks, bounds="skip"), reference.gather(table, picks, bounds="skip"))
 
 
@@ -77,7 +117,7 @@ def test_gather_and_add_on_the_last_axis(length, count, bounds):
 
 
 @pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
-def test_every_tile_of_a_sum(dtype):  # TILE_VECS, DOUBLE_TILE_VECS, LISTS_PER_PASS, LONG_LIST
+def test_every_tile_of_a_sum(dtype):  # TILE_VECS, DOUBLE_TILE_VECS, LONG_SEGMENT, segments_per_pass
     for width in [*range(1, 150), 192, 193, 255, 256, 257, 271, 272]:
         table, picks = values(12, width, dtype=dtype), ids(12, 9, 7 + width % 2)
         assert_same(rk.embedding_bag(table, picks), reference.embedding_bag(table, picks))
@@ -88,14 +128,19 @@ def test_every_tile_of_a_sum(dtype):  # TILE_VECS, DOUBLE_TILE_VECS, LISTS_PER_P
 @pytest.mark.parametrize(
     ("rows", "width", "bags", "length"),
     [
-        *[(70_000, 5, 37, length) for length in (1, 39, 256, 257)],  # MOST_ROWS_AHEAD, RKI_RUN, ID_BLOCK
-        *[(rows, width, 9, 32) for rows in (2000, 33_000) for width in (200, 256, 257)],  # FIRST_LEVEL_BYTES
-        *[(9 * MIB // width, width, 40, 32) for width in (32, 33, 128, 129)],  # NARROW_ROW_BYTES, SHALLOW_ROW_BYTES
-        *[(180_000, width, 40, 32) for width in (51, 52)],  # SHALLOW_AHEAD_BYTES
-        *[(30_000, width, 40, 32) for width in (16, 17, 192, 193)],  # FEW_LINES_AHEAD, MOST_UNBATCHED_TILES
-        *[(300, width, 17, 3) for width in (128, 129, 2048, 2049)],  # STAGED_LISTS, STAGE_COLUMNS
-        *[(300, width, 20, 3) for width in (4096, 4097)],  # WIDEST_PREFETCHED_ROW
-        *[(300, width, 13 * MIB // (4 * width), 1) for width in (48, 50, 144)],  # is_worth_streaming
+        *[(70_000, 5, 37, length) for length in (1, *reaching("most_rows_ahead"), 256, 257)],  # RKI_RUN, ID_BLOCK
+        *[
+            (rows, width, 9, 32)
+            for rows in (2000, 33_000)
+            for width in (200, *around("first_level_bytes", 4 * TUNING["most_rows_ahead"]))
+        ],
+        *[(UNCACHED // (4 * width), width, 40, 32) for width in around("narrow_row_bytes", 4)],
+        *[(UNCACHED // (4 * width), width, 40, 32) for width in around("shallow_row_bytes", 4)],
+        *[(180_000, width, 40, 32) for width in around("shallow_ahead_bytes", 4 * TUNING["most_rows_ahead"])],
+        *[(30_000, width, 40, 32) for width in (16, 17, 192, 193)],  # one line, and three tiles of AVX2
+        *[(300, width, TUNING["staged_segments"] + 1, 3) for width in (128, 129, 2048, 2049)],  # STAGE_COLUMNS
+        *[(300, width, 20, 3) for width in around("widest_prefetched_row", 4)],
+        *[(300, width, STREAMED // (8 * width), 1) for width in (48, 50, 144)],  # is_worth_streaming
     ],
 )
 @pytest.mark.parametrize("mode", ["sum", "mean"])
@@ -110,7 +155,7 @@ def test_bags(rows, width, bags, length, mode):
 @pytest.mark.parametrize("count", [511, 512, 3000])  # seems_one_row
 @pytest.mark.parametrize("pattern", ["all", "all but the last", "only those sampled"])
 def test_bags_whose_ids_are_equal(width, count, pattern):
-    table = values(9 * MIB // width, width)
+    table = values(UNCACHED // (4 * width), width)
     picks = ids(len(table), count)
     equal = {"all": np.s_[:], "all but the last": np.s_[:-1], "only those sampled": [0, count // 3, count // 2, -1]}
     picks[equal[pattern]] = 7
@@ -121,7 +166,7 @@ def test_bags_whose_ids_are_equal(width, count, pattern):
 @pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
 @pytest.mark.parametrize("width", [64, 2080])  # is_worth_streaming, STAGE_COLUMNS
 def test_a_streamed_mean_of_every_float_has_short_long_and_empty_segments(dtype, width):
-    segments = 13 * MIB // (2 * width)
+    segments = STREAMED // (4 * width)
     y, picks = values(1000, width, dtype=dtype), np.r_[ids(segments, 400), [7] * 600]
     want = reference.segment_reduce(y, picks, segments, reduce="mean")
     assert_same(rk.segment_reduce(y, picks, segments, reduce="mean"), want)
@@ -135,7 +180,7 @@ def test_a_bag_that_finds_its_rows_block_by_block_reports_the_first_bad_id(posit
         rk.embedding_bag(values(70_000, 8), picks, np.r_[0:30_000:10, 60_000])
 
 
-@pytest.mark.parametrize("width", [1, 2048, 2049, 4100])  # STAGE_COLUMNS, widest_rowwise_sink, PREFETCHED_ROW_BYTES
+@pytest.mark.parametrize("width", [1, 2048, 2049, 4100])  # STAGE_COLUMNS, widest_rowwise_sink, PREFETCHED_UPDATE_BYTES
 @pytest.mark.parametrize("rowwise", [False, True])
 def test_updates(width, rowwise):
     start, picks = values(40, width), np.r_[ids(40, 60), [7] * 300]
@@ -150,10 +195,13 @@ def test_updates(width, rowwise):
     ("shape", "count"),
     [
         *[((300, 1), count) for count in (256, 257, 300, 301)],  # RKI_RUN, more ids than rows
-        *[((250_000, width), 200_001) for width in (16, 17)],  # LINE_BYTES
-        ((250_000, 17), 200_000),  # MOST_OWNED_IDS
-        *[((9000, width), count) for width in (128, 129) for count in (8192, 8193)],  # MOST_OWNED_WIDE_IDS
-        *[((matrices, 500, 2), 400) for matrices in (3, 4)],  # SHARED_ID_MATRICES
+        *[((count + 50_000, width), count) for width in (16, 17) for count in around("most_owned_ids")],  # LINE_BYTES
+        *[
+            ((count + 800, width), count)
+            for width in around("widest_owned_row", 4)
+            for count in around("most_owned_wide_ids")
+        ],
+        *[((matrices, 500, 2), 400) for matrices in reaching("shared_id_matrices")],
     ],
 )
 def test_adds(shape, count):
@@ -164,10 +212,17 @@ def test_adds(shape, count):
     assert_same(rk.index_add(x, picks, y, axis), want)
 
 
-@pytest.mark.parametrize(("slots", "count"), [(3, 65_535), (3, 65_536), (50, 76_799), (50, 76_800), (20, 200_001)])
+@pytest.mark.parametrize(
+    ("slots", "count"),
+    [
+        *[(3, count) for count in reaching("least_shared_ids")],
+        *[(50, count) for count in reaching("least_shared_runs", 50 * 256)],
+        (20, 200_001),
+    ],
+)
 @pytest.mark.parametrize("pattern", ["uniform", "skewed", "skewed later", "some skipped"])
 @pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
-def test_adds_of_scalars(slots, count, pattern, dtype):  # LEAST_SHARED_IDS, LEAST_SHARED_RUNS
+def test_adds_of_scalars(slots, count, pattern, dtype):
     picks = ids(slots + (pattern == "some skipped"), count)
     if pattern.startswith("skewed"):
         start = 2000 if pattern == "skewed later" else 0  # SAMPLED_IDS_PER_SLOT
@@ -185,15 +240,19 @@ def test_an_add_of_scalars_writes_nothing_after_a_bad_id_on_either_side_of_its_b
     assert not x.numpy().any()
 
 
-@pytest.mark.parametrize("count", [40, 41, 32_767, 32_768, 65_537])  # INSERTION_SORT_KEYS, KEYS_PER_PART, stays_cached
-@pytest.mark.parametrize("limit", [2**11, 2**11 + 2**10, 2**40, 2**61])  # MAX_DIGIT_BITS, keys that do not fit
+@pytest.mark.parametrize(
+    "count", [*around("insertion_sort_keys"), *reaching("keys_per_thread", 2), 65_537]
+)  # stays_cached
+@pytest.mark.parametrize("limit", [DIGIT_VALUES, DIGIT_VALUES * 3 // 2, 2**40, 2**61])  # the last does not fit in a key
 def test_grouping(count, limit):
     rows = reference.Rows(ids(limit, count), np.ones(count, "int8"), (limit,))
     assert_same(rk.RowTensor(*rows).coalesce(), reference.coalesce(rows))
 
 
-@pytest.mark.parametrize("count", [1000, 131_071, 131_072, 200_000])  # ELEMENTS_PER_PART
-@pytest.mark.parametrize("spread", [0.01, 3, 63, 65])  # VALUES_AT_ONCE, BITS_PER_ELEMENT
+@pytest.mark.parametrize("count", [1000, *reaching("elements_per_bitmap", 2), 200_000])
+@pytest.mark.parametrize(
+    "spread", [0.01, 3, *[TUNING["bitmap_bits_per_element"] + more for more in (-1, 1)]]
+)  # VALUES_AT_ONCE
 def test_unique(count, spread):
     x = ids(int(count * spread), count) - 5
     assert_same(rk.unique(x, return_inverse=True), np.unique(x, return_inverse=True))
@@ -202,8 +261,12 @@ def test_unique(count, spread):
 @pytest.mark.parametrize(
     ("count", "depth"),
     [
-        *[(count, depth) for count in (1023, 1024) for depth in (1, 63, 64, 128)],  # the two COPIED limits
-        *[(25 * MIB // (4 * depth), depth) for depth in (2, 16, 1000)],  # overflows_cache
+        *[
+            (count, depth)
+            for count in reaching("fewest_copied_one_hots")
+            for depth in (1, COPIED_DEPTH - 1, COPIED_DEPTH, 2 * COPIED_DEPTH)
+        ],
+        *[(STREAMED // (4 * depth), depth) for depth in (2, 16, 1000)],  # overflows_cache
     ],
 )
 @pytest.mark.parametrize(
@@ -228,6 +291,52 @@ def test_the_gradient_of_a_maximum(count):
     y, picks = rk.asarray(values(count, 64)), ids(50, count)
     (want,) = reference.segment_reduce_grads(np.ones((50, 64), "float32"), y.numpy(), picks, 50, reduce="max")
     assert_same(grad(lambda: rk.sum(rk.segment_reduce(y, picks, 50, reduce="max")), y), want)
+
+
+def extremes():
+    """Every entry at its least, every entry at its most, and mixtures. With no cache, every row is prefetched."""
+    yield pytest.param({name: most for name, (_, most) in RANGES.items()}, id="most")
+    yield pytest.param({name: least for name, (least, _) in RANGES.items()}, id="least")
+    for seed in range(4):
+        rng = np.random.default_rng(seed)
+        mixture = {name: int(rng.choice(ends)) for name, ends in RANGES.items()}
+        yield pytest.param(mixture | {"own_cache_bytes": 0, "widest_prefetched_row": MIB}, id=f"mixture {seed}")
+
+
+@pytest.mark.parametrize("overrides", list(extremes()))
+def test_extreme_tuning_does_not_change_the_bits_of_any_case(overrides):
+    usual = [usual_digest(case) for case in CASES]
+    with tuned(**overrides):
+        got = [digest(case.outcome(*usual_arguments(case))) for case in CASES]
+    assert [str(case) for case, a, b in zip(CASES, got, usual, strict=True) if a != b] == []
+
+
+@pytest.mark.parametrize("overrides", list(extremes()))
+@pytest.mark.parametrize(("rows", "width"), [(5, 1), (9000, 1), (9000, 24), (900, 400)])
+def test_extreme_tuning_does_not_change_the_bits_of_many_terms(overrides, rows, width):
+    table, picks, terms = values(rows, width), ids(rows, 4000), values(4000, width)
+
+    def results():
+        bags = rk.embedding_bag(table, picks.reshape(-1, 20))
+        quantized = rk.quantize(table).dequantize()
+        return digest([rk.gather(table, picks), rk.index_add(table, picks, terms), bags, rk.unique(picks), quantized])
+
+    usual = results()
+    with tuned(**overrides):
+        assert results() == usual
+
+
+def test_an_override_is_read_back_and_a_bad_one_is_refused():
+    index = list(TUNING).index("most_rows_ahead")
+    least, most = RANGES["most_rows_ahead"]
+    with tuned(most_rows_ahead=most):
+        assert _core.get_tuning(index) == ("most_rows_ahead", most, least, most)
+    for value in (least - 1, most + 1):
+        with raises(ValueError, f"most_rows_ahead must be from {least} to {most}, not {value}"):
+            _core.set_tuning("most_rows_ahead", value)
+    with raises(ValueError, "no entry called rows"):
+        _core.set_tuning("rows", 1)
+    assert _core.get_tuning(index)[1] == TUNING["most_rows_ahead"]
 
 
 @pytest.mark.parametrize("isa", ["portable", "avx2"])
