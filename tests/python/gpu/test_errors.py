@@ -264,7 +264,8 @@ def test_a_failed_allocation_is_tried_again():
 @pytest.mark.parametrize("successes", range(8))
 def test_the_first_use_of_a_device_may_fail(successes):
     script = f"""
-        import contextlib, devices, rowkit as rk
+        import contextlib, rowkit as rk
+        from support import devices
         with contextlib.suppress(MemoryError), devices.failing_allocations({successes}):
             rk.gather(rk.ones(3, device="cuda"), [0, 1])
         print(rk.gather(rk.ones(3, device="cuda"), [0, 1]).tolist())

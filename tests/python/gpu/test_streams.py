@@ -136,6 +136,7 @@ def test_a_stream_is_an_int(handle):
 def test_the_stand_in_notices(misuse, request):
     if "kernel-reads" in request.node.name and "libasan" in os.environ.get("LD_PRELOAD", ""):
         pytest.skip("the stand-in follows a kernel's accesses with hooks that AddressSanitizer's build lacks")
-    start = "import ctypes, capsules, devices, numpy as np, rowkit as rk; tensor = rk.ones(4, device='cuda')"
+    imports = "import ctypes, numpy as np, rowkit as rk; from support import capsules, devices"
+    start = f"{imports}; tensor = rk.ones(4, device='cuda')"
     done = python("-c", f"{start}; tensor.numpy(); print('ready', flush=True); {misuse}")
     assert (done.stdout, done.returncode != 0, "Traceback" in done.stderr) == ("ready\n", True, False)
