@@ -38,8 +38,9 @@ demo: .venv/.rowkit
 
 test: test-c test-python
 
+# Each file stays in one process, because its tests share cached results and worker processes.
 test-python: .venv/.rowkit .venv/.test
-	$(BIN)/python -m pytest --ignore tests/python/gpu
+	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile --ignore tests/python/gpu
 
 # Adds PyTorch and Lightning, without which the tests that use them skip.
 torch: .venv/.build
