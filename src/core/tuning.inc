@@ -1,4 +1,4 @@
-/* The tuning table: every size at which the library changes its strategy, for each kind of processor. No value changes
+/* The tuning table: the sizes at which the library changes its strategy, for each kind of processor. No value changes
  * the bits of a result. Sizes that fix the order of a sum, or the size of a stack array, a register tile or an unrolled
  * loop, are not tuning, and stay beside their code.
  *
