@@ -21,7 +21,7 @@ typedef enum rk_status {
     RK_OK = 0,
     RK_ERROR_TYPE,   /* a dtype, or a row tensor where a dense one is needed */
     RK_ERROR_VALUE,  /* a shape, an axis, an option, a NULL argument, a read-only target */
-    RK_ERROR_INDEX,  /* an id's value */
+    RK_ERROR_INDEX,  /* an id that is out of range */
     RK_ERROR_MEMORY, /* an allocation failed */
     RK_ERROR_STATE,  /* a tape or a graph cannot do what was asked */
     RK_ERROR_DEVICE, /* a device or an instruction set is not available */
@@ -73,13 +73,13 @@ typedef int32_t rk_device;
 RK_API int rk_cuda_count(void);
 
 /* A GPU's model, or the CPU kernels' instruction set: "portable", "avx2", "avx512" or "neon". The string is static. The
- * set is chosen once, as the best that the processor has or as the environment variable ROWKIT_ISA says. If that, or
- * ROWKIT_NUM_THREADS, has a value that cannot be used, this and every function that makes a tensor fail. */
+ * set is chosen once: it is the best that the processor has, unless the environment variable ROWKIT_ISA names another.
+ * If ROWKIT_ISA or ROWKIT_NUM_THREADS has an unusable value, this function fails, as do all that make a tensor. */
 RK_API rk_status rk_device_name(rk_device device, const char **name);
 
 /* Sets the calling thread's cudaStream_t, for the GPU that it belongs to; NULL, the default, is the legacy stream. An
- * op on a GPU is queued there, after all the library's earlier work on that GPU, and waits only if it can fail on an id
- * or if its result's size depends on the data. */
+ * op on a GPU is queued there, after all the library's earlier work on that GPU. The call waits for the GPU only if the
+ * op can fail on an id, or if the size of its result depends on the data. */
 RK_API void rk_set_stream(void *stream);
 
 /* What rk_set_stream was last given on this thread. */
@@ -117,7 +117,7 @@ typedef struct rk_memory_stats {
     int64_t peak_bytes;          /* the most allocated at once since rk_empty_cache() */
     int64_t cached_bytes;        /* released, and kept for reuse */
     int64_t system_allocations;  /* how many large blocks have been taken from the system */
-    int64_t gpu_allocated_bytes; /* held by live tensors and running ops on all GPUs; the others count the host's */
+    int64_t gpu_allocated_bytes; /* held by live tensors and running ops on all GPUs; the rest is host memory */
     int64_t reserved[8];
 } rk_memory_stats;
 

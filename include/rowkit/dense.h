@@ -1,7 +1,7 @@
 /* Dense helpers: enough to write a loss. Operands broadcast as in NumPy.
  *
- * Two floats or two integers give the narrowest type of their kind that holds both (none holds uint64 and a signed
- * type), and an integer or bool with a float gives that float. Where the result must be a float and no operand is one,
+ * Two floats or two integers give the narrowest type of their kind that holds both; uint64 with a signed type is an
+ * error. An integer or a bool with a float gives that float. Where the result must be a float and no operand is one,
  * it is float32. */
 #ifndef ROWKIT_DENSE_H
 #define ROWKIT_DENSE_H

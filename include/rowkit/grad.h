@@ -1,17 +1,20 @@
 /* Gradients. A tape records the ops that its thread runs between rk_tape_begin and rk_tape_end.
  *
  * A tensor that is read only through rk_embedding_lookup, rk_embedding_bag or a gather with `sparse_grad` gets a row
- * tensor as its gradient, with float32 values if its own are 16-bit floats. One that is also read densely gets a dense
- * gradient of its own dtype. One that nothing reaches gets an empty row tensor, or a zero if it is 0-d.
+ * tensor as its gradient, with float32 values if its own are 16-bit floats. A tensor that other ops read too gets a
+ * dense gradient of its own dtype. A tensor on which no output depends gets an empty row tensor, or a zero if it is
+ * 0-d.
  *
- * A write in place is differentiable with respect to the value on entry. If it goes through a view of a tensor that
- * carries a gradient, or destroys a value that a gradient needs, rk_tape_backward gives RK_ERROR_STATE. So it does if a
- * gradient reaches a tensor that shares elements with one of `wrt` without being a view made on the tape, unless
- * rk_stop_gradient lies between the two.
+ * A write in place is differentiated with respect to the tensor's value before the write. rk_tape_backward gives
+ * RK_ERROR_STATE in three cases:
+ *  - A write went through a view of a tensor that carries a gradient.
+ *  - A write destroyed a saved input, which is a value that the backward pass needs.
+ *  - A gradient reaches an alias of one of `wrt`: a tensor that shares its elements, but is not a view made on the tape
+ *    and is not parted from it by rk_stop_gradient.
  *
- * The program may refill wrapped memory, or what it has from rk_tensor_data, before the backward pass: the tape copies
- * the ids, weights and other operands that it needs from there. Of a large table it copies only the rows that were
- * read, on the CPU, and gives RK_ERROR_STATE if they have changed. */
+ * The program may refill wrapped memory, or memory from rk_tensor_data, before the backward pass, because the tape
+ * copies the ids, weights and other saved inputs that lie there. A large table is not copied whole: on the CPU, the
+ * tape copies the rows that were read, and gives RK_ERROR_STATE if they have changed. */
 #ifndef ROWKIT_GRAD_H
 #define ROWKIT_GRAD_H
 
@@ -45,8 +48,8 @@ RK_API rk_status rk_tape_backward(const rk_tape *tape, rk_tensor *const *douts, 
 /* Frees a tape. One that has not ended must be freed by the thread that began it. NULL is allowed. */
 RK_API void rk_tape_free(rk_tape *tape);
 
-/* Computes a one-element tensor and returns a new reference to it. Its status is passed on, and rk_last_error() is
- * left as it was. */
+/* Computes a one-element tensor and sets *loss to a new reference to it. If it fails, rk_value_and_grad returns its
+ * status and leaves rk_last_error() as it was. */
 typedef rk_status (*rk_loss_fn)(void *context, rk_tensor **loss);
 
 /* Calls `fn` under a tape, and gives its result and that result's gradient for each of `wrt`. */

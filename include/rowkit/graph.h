@@ -2,8 +2,8 @@
  * and optimizer updates included, and replays them in one call with the same bits.
  *
  * A tensor that the ops use, and that is neither an input nor made by them, is captured by reference. Inputs may have
- * other sizes at each replay, unless the recording read a size that follows from them. If it read a value, or a size
- * that depends on the data, the ops may differ from call to call, and the graph cannot be replayed. */
+ * other sizes at each replay, unless the recording read a size that follows from them. Reading a value, or a size
+ * that depends on the data, is a graph break: the ops may differ from call to call, so the graph cannot be replayed. */
 #ifndef ROWKIT_GRAPH_H
 #define ROWKIT_GRAPH_H
 
@@ -22,17 +22,17 @@ RK_API rk_status rk_graph_begin(rk_tensor *const *inputs, int num_inputs, rk_ten
 /* Stops recording, on the thread that began, and names what a replay returns. */
 RK_API rk_status rk_graph_end(rk_graph *graph, rk_tensor *const *outputs, int num_outputs);
 
-/* Why the graph cannot be replayed, or NULL if nothing has stood in the way so far. The string is static. */
+/* Describes the first graph break, or gives NULL if there has been none so far. The string is static. */
 RK_API const char *rk_graph_obstacle(const rk_graph *graph);
 
 /* Whether `inputs` have the number, dtypes, ranks, devices and (where the recording read a size) shapes of those that
- * were recorded. If the graph holds a backward pass, the same inputs must also be equal to each other or to a captured
- * tensor, since that decides where gradients go, and share memory in the same way with whatever is differentiated, or
- * is overwritten before that pass. */
+ * were recorded. If the graph holds a backward pass, their aliasing must be as it was too, because it decides where
+ * gradients go. That is, the same inputs are the same tensor as another input or a captured tensor, and the same inputs
+ * share memory with a tensor that is differentiated or that is overwritten before the backward pass. */
 RK_API bool rk_graph_accepts(const rk_graph *graph, rk_tensor *const *inputs, int num_inputs);
 
-/* Runs the ops on `inputs`, and sets one new reference for each output. If an op fails, those before it have written,
- * and it and the later ones have not. Several threads may replay one graph at once. */
+/* Runs the ops on `inputs`, and sets one new reference for each output. If an op fails, the earlier ops' writes
+ * remain, and it and the later ops have written nothing. Several threads may replay one graph at once. */
 RK_API rk_status rk_graph_replay(const rk_graph *graph, rk_tensor *const *inputs, int num_inputs, rk_tensor **outputs);
 
 /* Lists the nodes as text for people. Like snprintf, writes at most `size` bytes and returns the full length. */

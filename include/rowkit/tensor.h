@@ -9,7 +9,7 @@ extern "C" {
 #endif
 
 /* A reference-counted handle on a strided array of at most RK_MAX_NDIM axes, or on a row tensor (see rk_rows). Its
- * shape never changes. Tapes and graphs know a tensor by its handle, not by its memory. */
+ * shape never changes. Tapes and graphs identify a tensor by its handle, not by its memory. */
 typedef struct rk_tensor rk_tensor;
 
 /* Adds a reference and returns `tensor`. NULL is allowed. */
@@ -36,7 +36,7 @@ RK_API rk_status rk_tensor_wrap(void *data, rk_dtype dtype, int ndim, const int6
 /* Makes a read-only 0-d tensor on the host, converting `value` as rk_astype would. */
 RK_API rk_status rk_scalar(double value, rk_dtype dtype, rk_tensor **result);
 
-/* The same from an integer, which keeps all 64 bits. */
+/* Like rk_scalar for an integer, all 64 bits of which are kept. */
 RK_API rk_status rk_scalar_int(int64_t value, rk_dtype dtype, rk_tensor **result);
 
 /* ---- Properties. `tensor` must not be NULL. ---- */
@@ -50,28 +50,29 @@ RK_API rk_device rk_tensor_device(const rk_tensor *tensor);
 /* The number of axes. */
 RK_API int rk_tensor_ndim(const rk_tensor *tensor);
 
-/* The length of each axis, valid while the tensor lives. To a graph being recorded, this reads a size. */
+/* The length of each axis, valid while the tensor lives. While a graph records, this counts as reading a size. */
 RK_API const int64_t *rk_tensor_shape(const rk_tensor *tensor);
 
-/* The number of elements. To a graph being recorded, this reads a size. */
+/* The number of elements. While a graph records, this counts as reading a size. */
 RK_API int64_t rk_tensor_size(const rk_tensor *tensor);
 
-/* The step along each axis in bytes, valid while the tensor lives. To a graph being recorded, this reads a size. */
+/* The step along each axis in bytes, valid while the tensor lives. While a graph records, this counts as reading a
+ * size. */
 RK_API const int64_t *rk_tensor_strides(const rk_tensor *tensor);
 
 /* Whether ops refuse to write to the tensor. */
 RK_API bool rk_tensor_is_read_only(const rk_tensor *tensor);
 
-/* The address, on the tensor's device, of its first element; NULL for a row tensor. To a graph being recorded, this
- * reads a value. */
+/* The address, on the tensor's device, of its first element; NULL for a row tensor. While a graph records, this
+ * is a graph break. */
 RK_API void *rk_tensor_data(const rk_tensor *tensor);
 
 /* Makes a cudaStream_t wait for the work queued on the tensor's GPU, so that other code may use the memory there. The
  * memory is then not reused before that code's work is done. Does nothing on the CPU. */
 RK_API rk_status rk_tensor_share(rk_tensor *tensor, void *stream);
 
-/* Copies the elements, in row-major order, to a host buffer of exactly their size. To a graph being recorded, this
- * reads a value. */
+/* Copies the elements, in row-major order, to a host buffer of exactly their size. While a graph records, this
+ * is a graph break. */
 RK_API rk_status rk_tensor_read(rk_tensor *tensor, void *buffer, size_t bytes);
 
 /* ---- Constructors ---- */
@@ -92,7 +93,7 @@ typedef struct rk_tensor_spec {
  *
  * Once the file has been written to or truncated, ops on the tensor and rk_tensor_read give RK_ERROR_STATE. Reads
  * through rk_tensor_data are not checked. The library keeps one descriptor for each mapped file, and the first call
- * installs a handler for SIGBUS, which passes on every signal but a fault of an op in a mapped file. */
+ * installs a handler for SIGBUS, which handles an op's faults in a mapped file and passes all others on. */
 RK_API rk_status rk_map_file(const rk_tensor_spec *spec, int file, int64_t offset, rk_tensor **result);
 
 /* A row-major tensor with unspecified contents, aligned to 64 bytes like every tensor that the library allocates. */
@@ -104,7 +105,7 @@ RK_API rk_status rk_zeros(const rk_tensor_spec *spec, rk_tensor **result);
 /* Every element is the 0-d tensor `value`, converted to the spec's dtype. */
 RK_API rk_status rk_full(const rk_tensor_spec *spec, rk_tensor *value, rk_tensor **result);
 
-/* The same with the shape and device of `like`, and by default its dtype. A NULL `value` means zero. */
+/* Like rk_full, with the shape and device of `like`, and by default its dtype. A NULL `value` means zero. */
 RK_API rk_status rk_full_like(rk_tensor *like, rk_tensor *value, rk_dtype dtype, rk_tensor **result);
 
 /* Normal random floats. `seed` is a 0-d integer tensor; an element depends only on it and on its row-major index. */
@@ -122,8 +123,8 @@ RK_API rk_status rk_astype(rk_tensor *x, rk_dtype dtype, rk_tensor **result);
 /* A row-major copy on `device`, or `x` itself if it is there. */
 RK_API rk_status rk_to_device(rk_tensor *x, rk_device device, rk_tensor **result);
 
-/* The same elements in another shape, of which one length may be -1. A view if `x` is row-major; if not, it
- * may be a copy. */
+/* The same elements in another shape, of which one length may be -1. The result is a view if `x` is row-major, and
+ * otherwise may be a copy. */
 RK_API rk_status rk_reshape(rk_tensor *x, int ndim, const int64_t *shape, rk_tensor **result);
 
 /* A view whose axis i is x's axis axes[i]. NULL `axes` reverses them. */

@@ -108,6 +108,15 @@ rk_tensor *rkpy_hold(rkpy_call *call, rk_tensor *tensor) {
     return rkpy_adopt(call, RK_OK);
 }
 
+PyObject *rkpy_result(rkpy_call *call, rk_tensor *tensor) {
+    PyObject *object = rkpy_ok(call) ? PyType_GenericAlloc(rkpy_class_for(tensor), 0) : NULL;
+    /* The result is nearly always the latest temporary. Taking over that reference saves two atomic operations. */
+    const bool is_latest = call->num_held > 0 && call->held[call->num_held - 1] == tensor;
+    if (object)
+        ((rkpy_handle *)object)->tensor = is_latest ? call->held[--call->num_held] : rk_tensor_retain(tensor);
+    return object;
+}
+
 PyObject *rkpy_tuple(rkpy_call *call, rk_tensor **tensors, int count) {
     if (!rkpy_ok(call))
         return NULL;

@@ -16,6 +16,7 @@
 #define RKPY_INLINE_TENSORS 16
 
 #define RKPY_COUNT(array) ((int)(sizeof(array) / sizeof((array)[0])))
+#define RKPY_INITIAL(name) (UINT32_C(1) << (name)[0] % 32u)
 
 typedef struct rkpy_argument {
     const char *name; /* in a buffer of RKPY_NAME_BYTES */
@@ -27,6 +28,7 @@ typedef struct rkpy_call {
     PyObject *self;   /* for a method */
     int num_arguments;
     rkpy_argument arguments[RKPY_MAX_PARAMETERS]; /* only those that were given */
+    uint32_t initials;                            /* the RKPY_INITIAL of each, which spares most searches */
     bool keeps_arrays;                            /* a function sets it if its result may share an argument's memory */
     rk_device device;                             /* where lists go: the device of the latest operand on a GPU */
     rkpy_gil gil;
@@ -45,6 +47,7 @@ typedef struct rkpy_call {
 static inline void rkpy_begin(rkpy_call *call, const char *name) {
     call->name = name;
     call->num_arguments = call->num_held = 0;
+    call->initials = 0;
     call->keeps_arrays = call->has_failed = false;
     call->device = RK_CPU;
     call->gil.saved = NULL;
@@ -61,7 +64,7 @@ PyObject *rkpy_finish(rkpy_call *call, PyObject *result);
 /* The argument of that name; NULL if it was not given, if the function has no such parameter, or after a failure. With
  * a literal name, each comparison compiles to one or two instructions. */
 static inline PyObject *rkpy_arg(const rkpy_call *call, const char *name) {
-    for (int i = 0; i < call->num_arguments; i++)
+    for (int i = 0; call->initials & RKPY_INITIAL(name) && i < call->num_arguments; i++)
         if (memcmp(call->arguments[i].name, name, strlen(name) + 1) == 0)
             return call->arguments[i].value;
     return NULL;
@@ -130,9 +133,7 @@ static inline rk_tensor *rkpy_use(rkpy_call *call, PyObject *handle) {
 
 /* ---- Results: each is a new reference, or NULL after a failure ---- */
 
-static inline PyObject *rkpy_result(const rkpy_call *call, rk_tensor *tensor) {
-    return rkpy_ok(call) ? rkpy_wrap(tensor) : NULL;
-}
+PyObject *rkpy_result(rkpy_call *call, rk_tensor *tensor);
 
 /* A tuple of tensors, whose references it takes over, with None for NULL. */
 PyObject *rkpy_tuple(rkpy_call *call, rk_tensor **tensors, int count);

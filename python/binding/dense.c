@@ -4,8 +4,6 @@
 #include "operators.h"
 #include "options.h"
 
-#define REDUCTION "(x, axis=None, *, keepdims=False)"
-
 static PyObject *unary(rkpy_call *call, rk_unary_op op) {
     rk_tensor *x = rkpy_tensor(call, "x");
     return rkpy_result(call, RKPY_DO(call, rk_unary, op, x));
@@ -28,66 +26,35 @@ static PyObject *reduce(rkpy_call *call, rk_reduce_op op) {
     return rkpy_result(call, RKPY_DO(call, rk_reduce, op, x, &options));
 }
 
-RKPY_PUBLIC(abs, "(x)", "Return the absolute value of each element.") {
-    return unary(call, RK_ABS);
-}
+#define UNARY(name, op, doc)                                                                                           \
+    RKPY_PUBLIC(name, "(x)", doc) {                                                                                    \
+        return unary(call, op);                                                                                        \
+    }
+#define BINARY(name, op, doc)                                                                                          \
+    RKPY_PUBLIC(name, "(a, b)", doc) {                                                                                 \
+        return binary(call, op);                                                                                       \
+    }
+#define REDUCTION(name, op, doc)                                                                                       \
+    RKPY_PUBLIC(name, "(x, axis=None, *, keepdims=False)", doc) {                                                      \
+        return reduce(call, op);                                                                                       \
+    }
 
-RKPY_PUBLIC(square, "(x)", "Return the square of each element.") {
-    return unary(call, RK_SQUARE);
-}
-
-RKPY_PUBLIC(relu, "(x)", "Return the larger of each element and zero.") {
-    return unary(call, RK_RELU);
-}
-
-RKPY_PUBLIC(sqrt, "(x)", "Return the square root of each element.") {
-    return unary(call, RK_SQRT);
-}
-
-RKPY_PUBLIC(exp, "(x)", "Return e to the power of each element.") {
-    return unary(call, RK_EXP);
-}
-
-RKPY_PUBLIC(log, "(x)", "Return the natural logarithm of each element.") {
-    return unary(call, RK_LOG);
-}
-
-RKPY_PUBLIC(tanh, "(x)", "Return the hyperbolic tangent of each element.") {
-    return unary(call, RK_TANH);
-}
-
-RKPY_PUBLIC(sigmoid, "(x)", "Return 1 / (1 + exp(-x)), without overflow.") {
-    return unary(call, RK_SIGMOID);
-}
-
-RKPY_PUBLIC(softplus, "(x)", "Return log(1 + exp(x)), without overflow.") {
-    return unary(call, RK_SOFTPLUS);
-}
-
-RKPY_PUBLIC(maximum, "(a, b)", "Return the larger of each pair of elements, or NaN.") {
-    return binary(call, RK_MAXIMUM);
-}
-
-RKPY_PUBLIC(minimum, "(a, b)", "Return the smaller of each pair of elements, or NaN.") {
-    return binary(call, RK_MINIMUM);
-}
-
-RKPY_PUBLIC(sum, REDUCTION, "Return the sum over an axis, a tuple of axes or all of them.") {
-    return reduce(call, RK_REDUCE_SUM);
-}
-
-RKPY_PUBLIC(mean, REDUCTION, "Return the mean over an axis, a tuple of axes or all of them.") {
-    return reduce(call, RK_REDUCE_MEAN);
-}
-
-RKPY_PUBLIC(max, REDUCTION, "Return the largest element, or NaN, over an axis, a tuple of axes or all of them.") {
-    return reduce(call, RK_REDUCE_MAX);
-}
-
-RKPY_PUBLIC(argmax, REDUCTION,
-            "Return the position of the first largest element along an axis, or in the flattened tensor.") {
-    return reduce(call, RK_REDUCE_ARGMAX);
-}
+UNARY(abs, RK_ABS, "Return the absolute value of each element.")
+UNARY(square, RK_SQUARE, "Return the square of each element.")
+UNARY(relu, RK_RELU, "Return the larger of each element and zero.")
+UNARY(sqrt, RK_SQRT, "Return the square root of each element.")
+UNARY(exp, RK_EXP, "Return e to the power of each element.")
+UNARY(log, RK_LOG, "Return the natural logarithm of each element.")
+UNARY(tanh, RK_TANH, "Return the hyperbolic tangent of each element.")
+UNARY(sigmoid, RK_SIGMOID, "Return 1 / (1 + exp(-x)), without overflow.")
+UNARY(softplus, RK_SOFTPLUS, "Return log(1 + exp(x)), without overflow.")
+BINARY(maximum, RK_MAXIMUM, "Return the larger of each pair of elements, or NaN.")
+BINARY(minimum, RK_MINIMUM, "Return the smaller of each pair of elements, or NaN.")
+REDUCTION(sum, RK_REDUCE_SUM, "Return the sum over an axis, a tuple of axes or all of them.")
+REDUCTION(mean, RK_REDUCE_MEAN, "Return the mean over an axis, a tuple of axes or all of them.")
+REDUCTION(max, RK_REDUCE_MAX, "Return the largest element, or NaN, over an axis, a tuple of axes or all of them.")
+REDUCTION(argmax, RK_REDUCE_ARGMAX,
+          "Return the position of the first largest element along an axis, or in the flattened tensor.")
 
 RKPY_PUBLIC(where, "(condition, a, b)", "Return a where the bool condition holds, and b elsewhere.") {
     const rkpy_operand mask = rkpy_operand_named(call, "condition");

@@ -2,23 +2,21 @@
 
 /* ---- Calling ---- */
 
-/* Adds a keyword argument to the call, and returns the bit of its parameter. `given` has the bits of those so far. */
-static unsigned match_keyword(rkpy_call *call, const rkpy_function *function, unsigned given, PyObject *keyword,
-                              PyObject *value) {
-    const char *text = PyUnicode_AsUTF8AndSize(keyword, NULL);
-    for (int i = 0; text && i < function->num_parameters; i++) {
-        const char *name = function->parameters[i];
-        if (name[0] != text[0] || strcmp(name, text) != 0)
-            continue;
-        if (given & 1u << i)
-            rkpy_fail(call, PyExc_TypeError, "was given %R twice", keyword);
-        else
-            call->arguments[call->num_arguments++] = (rkpy_argument){.name = name, .value = value};
-        return 1u << i;
-    }
-    rkpy_check(call);
-    rkpy_fail(call, PyExc_TypeError, "has no argument named %R", keyword);
-    return 0;
+/* The place of the parameter with that name, or -1. A keyword in source code is interned, so the first loop finds it.
+ */
+static int find_parameter(const rkpy_function *function, PyObject *keyword) {
+    for (int i = 0; i < function->num_parameters; i++)
+        if (function->keywords[i] == keyword)
+            return i;
+    for (int i = 0; i < function->num_parameters; i++)
+        if (PyUnicode_CompareWithASCIIString(keyword, function->parameters[i]) == 0)
+            return i;
+    return -1;
+}
+
+static void add_argument(rkpy_call *call, const char *name, PyObject *value) {
+    call->arguments[call->num_arguments++] = (rkpy_argument){.name = name, .value = value};
+    call->initials |= RKPY_INITIAL(name);
 }
 
 static void match_arguments(rkpy_call *call, const rkpy_function *function, PyObject *const *args, Py_ssize_t nargs,
@@ -29,12 +27,19 @@ static void match_arguments(rkpy_call *call, const rkpy_function *function, PyOb
         return;
     }
     for (int i = 0; i < nargs; i++)
-        call->arguments[i] = (rkpy_argument){.name = function->parameters[i], .value = args[i]};
-    call->num_arguments = (int)nargs;
+        add_argument(call, function->parameters[i], args[i]);
     unsigned given = (1u << nargs) - 1;
     const Py_ssize_t num_keywords = kwnames ? PyTuple_Size(kwnames) : 0;
-    for (Py_ssize_t i = 0; i < num_keywords && rkpy_ok(call); i++)
-        given |= match_keyword(call, function, given, PyTuple_GetItem(kwnames, i), args[nargs + i]);
+    for (Py_ssize_t i = 0; i < num_keywords; i++) {
+        PyObject *keyword = PyTuple_GetItem(kwnames, i);
+        const int place = find_parameter(function, keyword);
+        if (place < 0 || given & 1u << place) {
+            rkpy_fail(call, PyExc_TypeError, place < 0 ? "has no argument named %R" : "was given %R twice", keyword);
+            return;
+        }
+        add_argument(call, function->parameters[place], args[nargs + i]);
+        given |= 1u << place;
+    }
     const unsigned missing = function->required & ~given;
     if (missing)
         rkpy_fail(call, PyExc_TypeError, "needs the argument '%s'", function->parameters[__builtin_ctz(missing)]);
@@ -78,12 +83,13 @@ static bool parse_signature(rkpy_function *function) {
             is_keyword_only = true;
         } else {
             memcpy(function->parameters[function->num_parameters++], text, length);
+            function->keywords[index] = PyUnicode_InternFromString(function->parameters[index]);
             function->required |= text[length] == '=' ? 0 : 1u << index;
             function->num_positional = is_keyword_only ? function->num_positional : index + 1;
         }
         text += strcspn(text, ",)");
     }
-    return true;
+    return !PyErr_Occurred();
 }
 
 static bool add_function(PyObject *module, PyObject *public_names, rkpy_function *function) {

@@ -23,6 +23,7 @@ typedef struct rkpy_function {
 
     /* Parsed from the signature. */
     char parameters[RKPY_MAX_PARAMETERS][RKPY_NAME_BYTES];
+    PyObject *keywords[RKPY_MAX_PARAMETERS]; /* the same names, interned */
     int num_parameters, num_positional;
     unsigned required; /* a bit for each parameter without a default */
 } rkpy_function;

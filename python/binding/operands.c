@@ -123,6 +123,8 @@ rk_dtype rkpy_common_dtype(rkpy_call *call, const rkpy_operand *operands, int co
 
 rk_tensor *rkpy_to_tensor(rkpy_call *call, PyObject *object, const char *role, const rk_tensor *other) {
     const rkpy_operand operand = rkpy_to_operand(call, object, role);
+    if (operand.kind == RKPY_TYPED)
+        return operand.tensor;
     return rkpy_typed(call, &operand, other ? rkpy_dtype_beside(&operand, rk_tensor_dtype(other)) : RK_DTYPE_DEFAULT);
 }
 
@@ -136,6 +138,8 @@ rk_tensor *rkpy_kept(rkpy_call *call, const rkpy_operand *operand, rk_dtype dtyp
 
 rk_tensor *rkpy_to_ids(rkpy_call *call, PyObject *object, const char *role) {
     const rkpy_operand operand = rkpy_to_operand(call, object, role);
+    if (operand.kind == RKPY_TYPED)
+        return operand.tensor;
     return rkpy_typed(call, &operand, operand.kind == RKPY_NO_NUMBERS ? RK_INT64 : RK_DTYPE_DEFAULT);
 }
 

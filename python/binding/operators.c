@@ -102,37 +102,19 @@ static PyObject *in_place(rk_binary_op op, PyObject *a, PyObject *b) {
     return rkpy_finish(&call, Py_NewRef(a));
 }
 
-PyObject *rkpy_add(PyObject *a, PyObject *b) {
-    return binary(RK_ADD, a, b);
-}
+/* Defines the slots of `a op b` and `a op= b`. */
+#define ARITHMETIC(name, op)                                                                                           \
+    PyObject *rkpy_##name(PyObject *a, PyObject *b) {                                                                  \
+        return binary(op, a, b);                                                                                       \
+    }                                                                                                                  \
+    PyObject *rkpy_##name##_in_place(PyObject *a, PyObject *b) {                                                       \
+        return in_place(op, a, b);                                                                                     \
+    }
 
-PyObject *rkpy_subtract(PyObject *a, PyObject *b) {
-    return binary(RK_SUBTRACT, a, b);
-}
-
-PyObject *rkpy_multiply(PyObject *a, PyObject *b) {
-    return binary(RK_MULTIPLY, a, b);
-}
-
-PyObject *rkpy_divide(PyObject *a, PyObject *b) {
-    return binary(RK_DIVIDE, a, b);
-}
-
-PyObject *rkpy_add_in_place(PyObject *a, PyObject *b) {
-    return in_place(RK_ADD, a, b);
-}
-
-PyObject *rkpy_subtract_in_place(PyObject *a, PyObject *b) {
-    return in_place(RK_SUBTRACT, a, b);
-}
-
-PyObject *rkpy_multiply_in_place(PyObject *a, PyObject *b) {
-    return in_place(RK_MULTIPLY, a, b);
-}
-
-PyObject *rkpy_divide_in_place(PyObject *a, PyObject *b) {
-    return in_place(RK_DIVIDE, a, b);
-}
+ARITHMETIC(add, RK_ADD)
+ARITHMETIC(subtract, RK_SUBTRACT)
+ARITHMETIC(multiply, RK_MULTIPLY)
+ARITHMETIC(divide, RK_DIVIDE)
 
 PyObject *rkpy_compare(PyObject *a, PyObject *b, int comparison) {
     static const rk_binary_op ops[] = {[Py_LT] = RK_LESS,      [Py_LE] = RK_LESS_EQUAL, [Py_EQ] = RK_EQUAL,
