@@ -102,7 +102,7 @@ static PyObject *in_place(rk_binary_op op, PyObject *a, PyObject *b) {
     return rkpy_finish(&call, Py_NewRef(a));
 }
 
-/* Defines the slots of `a op b` and `a op= b`. */
+/* Defines the slots of `a op b` and `a op= b`. NOLINTBEGIN(bugprone-macro-parentheses): it is no expression. */
 #define ARITHMETIC(name, op)                                                                                           \
     PyObject *rkpy_##name(PyObject *a, PyObject *b) {                                                                  \
         return binary(op, a, b);                                                                                       \
@@ -110,6 +110,7 @@ static PyObject *in_place(rk_binary_op op, PyObject *a, PyObject *b) {
     PyObject *rkpy_##name##_in_place(PyObject *a, PyObject *b) {                                                       \
         return in_place(op, a, b);                                                                                     \
     }
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 ARITHMETIC(add, RK_ADD)
 ARITHMETIC(subtract, RK_SUBTRACT)
