@@ -19,7 +19,6 @@ def parse(
     """
     parser.add_argument("names", nargs="*", help=f"what to run, or prefixes of it (default: all): {', '.join(known)}")
     parser.add_argument("--rounds", type=int, metavar="N", help=f"take the median of N rounds ({default_rounds})")
-    parser.add_argument("--markdown", type=Path, metavar="FILE", help="also write the report to FILE")
     parser.add_argument("-v", "--verbose", action="store_true", help="also list every time that was measured")
     parser.set_defaults(plots=None, publish=False, quick=False)
     if is_in_manual:
@@ -36,8 +35,6 @@ def parse(
         options.plots = options.plots or DOCS / "plots"
     if options.rounds is not None and options.rounds < 1:
         parser.error("--rounds must be at least 1")
-    if options.markdown and not options.markdown.parent.is_dir():
-        parser.error(f"--markdown: there is no folder {options.markdown.parent}")
     if options.plots and not options.plots.is_dir():
         parser.error(f"--plots: there is no folder {options.plots}")
     if options.plots and not find_spec("matplotlib"):
@@ -46,9 +43,7 @@ def parse(
 
 
 def deliver(report: Report, options: argparse.Namespace, section: str) -> None:
-    """Prints the report, and writes it where the options ask. `section` names its place in the manual."""
+    """Prints the report and, with --publish, writes it to the place in the manual that `section` names."""
     print(report, end="")
-    if options.markdown:
-        options.markdown.write_text(str(report), encoding="utf-8")
     if options.publish:
         report.publish(DOCS / "performance.md", section)

@@ -1,7 +1,5 @@
 """Saves a module with sharded tables, and its optimizers, and loads them on any number of ranks."""
 
-from __future__ import annotations
-
 import itertools
 import os
 from collections.abc import Iterable, Sequence

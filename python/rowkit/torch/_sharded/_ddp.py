@@ -1,7 +1,5 @@
 """Keeps DistributedDataParallel away from sharded weights, which it would overwrite with those of rank 0."""
 
-from __future__ import annotations
-
 from typing import TypeVar
 
 import torch

@@ -3,8 +3,6 @@
 Importing DTensor takes a third as long as importing PyTorch, so this module is imported only where it is needed.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any, NoReturn
 

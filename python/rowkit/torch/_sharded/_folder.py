@@ -3,8 +3,6 @@
 docs/sharding.md describes the format.
 """
 
-from __future__ import annotations
-
 import contextlib
 import errno
 import fcntl

@@ -4,8 +4,6 @@ Neither has a hook that a parameter could use, so three of their methods are wra
 For other parameters the wrappers change nothing.
 """
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable
 from typing import Any
