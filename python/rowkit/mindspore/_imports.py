@@ -53,6 +53,12 @@ def _missing_attribute(module: str, name: str) -> list[str]:
     raise AttributeError(not_provided(f"{module.removeprefix(_PREFIX)}.{name}"))
 
 
+def defined_in(module: str) -> list[str]:
+    """Return the public names that a module defines and does not import, to be its ``__all__``."""
+    public = {name: value for name, value in vars(sys.modules[module]).items() if not name.startswith("_")}
+    return [name for name, value in public.items() if getattr(value, "__module__", None) == module]
+
+
 def explain_missing_names() -> None:
     """Make each loaded module of the package say that rowkit does not provide a name that it lacks."""
     for name, module in list(sys.modules.items()):

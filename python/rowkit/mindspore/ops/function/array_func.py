@@ -1,48 +1,18 @@
 """The functions that MindSpore files under arrays: those that take an index, and those that rearrange."""
 
 from collections.abc import Callable, Sequence
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 import rowkit as rk
 from rowkit.extend import wrap
 
 from ... import _checks
+from ..._imports import defined_in
 from ...common import Tensor
 from .. import operations as P
 from ..operations._elementwise import Operand
 from ..operations._segments import distinct_values
 from ..operations._shapes import pieces, viewable
-
-__all__ = [
-    "argmax",
-    "cat",
-    "concat",
-    "expand_dims",
-    "gather",
-    "gather_d",
-    "gather_elements",
-    "gather_nd",
-    "max",
-    "one_hot",
-    "ones_like",
-    "reshape",
-    "scatter_add",
-    "scatter_div",
-    "scatter_max",
-    "scatter_min",
-    "scatter_mul",
-    "scatter_update",
-    "select",
-    "shape",
-    "split",
-    "transpose",
-    "unique",
-    "unsorted_segment_max",
-    "unsorted_segment_min",
-    "unsorted_segment_sum",
-    "where",
-    "zeros_like",
-]
 
 
 def gather(input_params: Tensor, input_indices: Tensor, axis: int | Tensor, batch_dims: int = 0) -> Tensor:
@@ -187,3 +157,6 @@ def max(input: Tensor, axis: int | None = None, keepdims: bool = False) -> tuple
 
 cat = concat
 where = select
+
+if not TYPE_CHECKING:  # mypy cannot read a computed __all__.
+    __all__ = defined_in(__name__)

@@ -1,49 +1,17 @@
 """The functions that MindSpore files under mathematics."""
 
 from collections.abc import Callable
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 import rowkit as rk
 
 from ... import _checks, _dtypes
 from ..._errors import not_provided
+from ..._imports import defined_in
 from ...common import Tensor
 from .. import operations as P
 from ..operations._elementwise import Operand
 from ..operations._reductions import Axes
-
-__all__ = [
-    "abs",
-    "add",
-    "amax",
-    "div",
-    "eq",
-    "equal",
-    "exp",
-    "ge",
-    "greater",
-    "greater_equal",
-    "gt",
-    "index_add",
-    "le",
-    "less",
-    "less_equal",
-    "log",
-    "lt",
-    "maximum",
-    "mean",
-    "minimum",
-    "mul",
-    "ne",
-    "neg",
-    "not_equal",
-    "pow",
-    "sqrt",
-    "square",
-    "sub",
-    "sum",
-    "tanh",
-]
 
 
 class _Unary(Protocol):
@@ -130,3 +98,7 @@ def mean(x: Tensor, axis: Axes = None, keep_dims: bool = False) -> Tensor:
 def amax(input: Tensor, axis: Axes = None, keepdims: bool = False) -> Tensor:
     """Return the maximum over ``axis``."""
     return P.ReduceMax(keepdims)(input, axis)
+
+
+if not TYPE_CHECKING:  # mypy cannot read a computed __all__.
+    __all__ = defined_in(__name__)
