@@ -35,7 +35,12 @@ RK_API bool rk_graph_accepts(const rk_graph *graph, rk_tensor *const *inputs, in
  * remain, and it and the later ops have written nothing. Several threads may replay one graph at once. */
 RK_API rk_status rk_graph_replay(const rk_graph *graph, rk_tensor *const *inputs, int num_inputs, rk_tensor **outputs);
 
-/* Lists the nodes as text for people. Like snprintf, writes at most `size` bytes and returns the full length. */
+/* Turns the timing of each node on or off for later replays. Turning it on clears the times so far. On a GPU, a node's
+ * time is what the host spent on it, which may be only that of queueing its kernels. */
+RK_API void rk_graph_time_nodes(rk_graph *graph, bool on);
+
+/* Lists the nodes as text for people, each with its mean time if it has been timed. Like snprintf, writes at most
+ * `size` bytes and returns the full length. */
 RK_API size_t rk_graph_explain(const rk_graph *graph, char *buffer, size_t size);
 
 /* Frees a graph. One that has not ended must be freed by the thread that began it. NULL is allowed. */

@@ -112,6 +112,13 @@ typedef struct rk_embedding_bag_options {
 RK_API rk_status rk_embedding_bag(rk_tensor *table, rk_tensor *ids, rk_tensor *offsets,
                                   const rk_embedding_bag_options *options, rk_tensor **result);
 
+/* The backward pass of rk_embedding_lookup, for a caller that has its own autograd. It takes the gradient of the
+ * result, and the ids, `bounds` and `offset` of the forward call. It gives the gradient of a table of `num_rows` rows:
+ * a row tensor with one row for each id that is not skipped, in dout's dtype, or in float32 if that has 16 bits. Its
+ * values may share memory with `dout`. */
+RK_API rk_status rk_embedding_lookup_backward(rk_tensor *dout, int64_t num_rows, rk_tensor *ids,
+                                              const rk_embedding_lookup_options *options, rk_tensor **result);
+
 /* The next three are the backward pass of rk_embedding_bag, for a caller that has its own autograd. They take the ids,
  * offsets and options of the forward call, without `out`. `dout` is the gradient of its result. */
 

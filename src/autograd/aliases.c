@@ -1,6 +1,4 @@
-/* Finds handles that a tape never saw made, but that share elements with one of its variables. The variables that may
- * have such aliases are kept in the order of their addresses, so a search does not grow with their number. */
-#include "autograd/tape.h"
+#include "autograd/aliases.h"
 
 void rki_add_region(rk_tape *tape, const rk_tensor *tensor) {
     if (tensor->size > 0)

@@ -1,7 +1,7 @@
 /* The backward pass. It is made of ordinary ops, so a graph or another tape can record it. */
-#include "autograd/tape.h"
+#include "autograd/snapshots.h"
 #include "dispatch/checks.h"
-#include "ops/dense/compose.h"
+#include "ops/index/rows.h"
 
 #include <stdlib.h>
 
@@ -67,7 +67,7 @@ static rk_tensor *join_in_forward_order(rki_scope *scope, tally *t) {
         rows[i] = rows[j];
         rows[j] = first;
     }
-    return rki_join_rows(scope, rows, t->rows.count, true);
+    return rki_join_rows(scope, rows, t->rows.count);
 }
 
 /* The gradient of a variable that was reached, in its dtype. */
@@ -86,7 +86,8 @@ static rk_tensor *no_gradient(rki_scope *scope, rk_tensor *like) {
     const rk_slice_item nothing = {RK_SLICE_RANGE, 0, 0, 1};
     const rk_tensor_spec no_indices = {.dtype = RK_INT64, .ndim = 1, .device = like->backend->device};
     rk_tensor *values = rki_zeros_like(scope, RKI_DO(scope, rk_slice, like, 1, &nothing), rki_accumulator(like->dtype));
-    return rki_rows_like(scope, RKI_DO(scope, rk_zeros, &no_indices), values, like);
+    rk_tensor *indices = RKI_DO(scope, rk_zeros, &no_indices);
+    return rki_assemble_rows(scope, indices, values, rki_meta_like(scope, like), NULL);
 }
 
 static rk_tensor *leaf_total(rki_scope *scope, rk_tensor *like, tally *t) {
@@ -105,7 +106,8 @@ static rk_status check_one_element(const rki_call *call, rki_spec *spec) {
 }
 
 static rk_status seed(const rk_tape *tape, rk_tensor *const *douts, tally *tallies) {
-    static const rki_op one_element_op = {"check_one_element", .flags = RKI_NO_RESULT, .check = check_one_element};
+    static const rki_op one_element_op = {
+        .name = "check_one_element", .count_results = rki_no_results, .check = check_one_element};
     rki_scope scope, *s = &scope;
     rki_scope_open(s);
     for (int i = 0; i < tape->outputs.count; i++) {
@@ -123,25 +125,50 @@ static rk_status seed(const rk_tape *tape, rk_tensor *const *douts, tally *talli
     return rki_scope_close(s, RK_OK);
 }
 
+static bool reaches_a_result(const rki_step *step, const tally *tallies) {
+    for (int i = step->backward.call.num_inputs; i < step->num_operands; i++)
+        if (step->variables[i] != RKI_CONSTANT && is_reached(&tallies[step->variables[i]]))
+            return true;
+    return false;
+}
+
+/* Takes the gradient of a step's operand out of its tally. NULL if none reached it. */
+static rk_tensor *take_total(rki_scope *scope, const rki_step *step, int operand, tally *tallies) {
+    if (step->variables[operand] == RKI_CONSTANT || scope->status)
+        return NULL;
+    tally *t = &tallies[step->variables[operand]];
+    scope->incoming = rk_tensor_retain(dense_total(scope, step->backward.call.inputs[operand], t));
+    clear(t);
+    return rki_scope_adopt(scope, RK_OK);
+}
+
 static rk_status go_back_through(const rk_tape *tape, const rki_step *step, tally *tallies) {
-    rk_tensor *shared = NULL;
-    rki_backward backward = step->backward;
-    backward.shared = &shared;
-    const rki_op *op = backward.call.op;
+    const rki_op *op = step->backward.call.op;
+    const int num_inputs = step->backward.call.num_inputs, num_results = step->num_operands - num_inputs;
     if (!op->gradient)
         return RKI_FAIL(RK_ERROR_STATE, "%s: is part of a gradient, and has no gradient of its own", op->name);
+    rk_tensor *shared = NULL, *only_dout = NULL;
+    rk_tensor **douts = num_results == 1 ? &only_dout : calloc((size_t)num_results, sizeof(rk_tensor *));
+    if (!douts)
+        return RKI_OUT_OF_MEMORY();
     rki_scope scope;
     rki_scope_open(&scope);
     if (tape->has_snapshots)
         rki_check_snapshots(&scope, step);
-    backward.dout = dense_total(&scope, backward.result, &tallies[step->result]);
-    for (int input = backward.call.num_inputs - 1; input >= 0 && !scope.status; input--) {
-        const int source = step->sources[input];
+    for (int i = 0; i < num_results; i++)
+        douts[i] = take_total(&scope, step, num_inputs + i, tallies);
+    rki_backward backward = step->backward;
+    backward.douts = douts;
+    backward.dout = douts[0];
+    backward.shared = &shared;
+    for (int input = num_inputs - 1; input >= 0 && !scope.status; input--) {
+        const int source = step->variables[input];
         if (source != RKI_CONSTANT)
             contribute(&scope, &tape->variables.items[source], &tallies[source],
                        op->gradient(&scope, &backward, input));
     }
-    clear(&tallies[step->result]);
+    if (num_results > 1)
+        free(douts);
     return rki_scope_close(&scope, RK_OK);
 }
 
@@ -149,7 +176,7 @@ static rk_status go_back_through(const rk_tape *tape, const rki_step *step, tall
 static rk_status walk(const rk_tape *tape, rk_tensor *const *douts, tally *tallies) {
     RKI_TRY(seed(tape, douts, tallies));
     for (int i = tape->steps.count - 1; i >= 0; i--)
-        if (is_reached(&tallies[tape->steps.items[i]->result]))
+        if (reaches_a_result(tape->steps.items[i], tallies))
             RKI_TRY(go_back_through(tape, tape->steps.items[i], tallies));
     rki_scope scope;
     rki_scope_open(&scope);
@@ -183,7 +210,7 @@ static rk_status own(rk_tensor **reference) {
     rki_scope_open(&scope);
     RKI_STEP(&scope, own_dense(&parts[RKI_INDICES]));
     RKI_STEP(&scope, own_dense(&parts[RKI_VALUES]));
-    RKI_STEP(&scope, rki_tensor_from_parts(parts, reference));
+    *reference = rk_tensor_retain(rki_trim(&scope, RKI_DO(&scope, rki_tensor_from_parts, parts)));
     for (int i = 0; i < RKI_NUM_PARTS; i++)
         rk_tensor_release(parts[i]);
     return rki_scope_close(&scope, RK_OK);

@@ -1,5 +1,7 @@
 /* The forward pass: a tape notes the calls that depend on `wrt`, and follows writes in place. */
-#include "autograd/tape.h"
+#include "autograd/aliases.h"
+#include "autograd/snapshots.h"
+#include "dispatch/arguments.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -45,45 +47,60 @@ static int variable_of(rk_tape *tape, rk_tensor *tensor) {
 }
 
 static int source_of(rk_tape *tape, const rki_call *call, int input) {
-    const bool flows = call->inputs[input] && rki_has_input(call->op->differentiable, input);
+    const bool flows = call->inputs[input] && rki_input_is(call, input, RKI_DIFFERENTIABLE);
     return flows ? variable_of(tape, call->inputs[input]) : RKI_CONSTANT;
 }
 
 static void free_step(rki_step *step) {
-    for (int i = 0; i < step->backward.call.num_inputs; i++)
+    for (int i = 0; i < step->num_operands; i++) {
         rk_tensor_release(step->backward.call.inputs[i]);
-    for (int i = 0; i <= step->backward.call.num_inputs; i++)
         if (step->backward.snapshots[i])
             rk_tensor_release(step->backward.snapshots[i]);
+    }
     rk_tensor_release(step->rows_read);
     free(step);
 }
 
-static rki_step *new_step(rk_tape *tape, const rki_call *call, rk_tensor *result, uint64_t result_version) {
-    const size_t count = (size_t)call->num_inputs, attrs_words = (call->op->attrs_bytes + 7) / 8;
-    rki_step *step = malloc(sizeof *step + (attrs_words + count + 1) * sizeof(uint64_t) +
-                            (2 * count + 1) * sizeof(rk_tensor *) + count * sizeof(int));
+/* What a result's version will be once rki_apply has returned. */
+static uint64_t version_of_result(const rki_call *call, const rk_tensor *result) {
+    return result->storage->version + (call->out != NULL);
+}
+
+/* Its results are constants until they are given variables. */
+static rki_step *new_step(rk_tape *tape, const rki_call *call, rk_tensor *const *results, int num_results) {
+    const int num_inputs = call->num_inputs, count = num_inputs + num_results;
+    const size_t attrs_words = (call->op->attrs_bytes + 7) / 8;
+    rki_step *step = malloc(sizeof *step + attrs_words * sizeof(uint64_t) +
+                            (size_t)count * (sizeof(uint64_t) + 2 * sizeof(rk_tensor *) + sizeof(int)));
     if (!step)
         return NULL;
     uint64_t *attrs = (uint64_t *)(step + 1), *versions = attrs + attrs_words;
-    rk_tensor **inputs = (rk_tensor **)(versions + count + 1);
-    rk_tensor **snapshots = inputs + count;
-    int *sources = (int *)(snapshots + count + 1);
+    rk_tensor **operands = (rk_tensor **)(versions + count), **snapshots = operands + count;
+    int *variables = (int *)(snapshots + count);
     if (attrs_words)
         memcpy(attrs, call->attrs, call->op->attrs_bytes);
-    for (int i = 0; i < call->num_inputs; i++) {
-        inputs[i] = rk_tensor_retain(call->inputs[i]);
-        versions[i] = inputs[i] ? inputs[i]->storage->version : 0;
+    for (int i = 0; i < num_inputs; i++) {
+        rk_tensor *input = operands[i] = rk_tensor_retain(call->inputs[i]);
+        versions[i] = input ? input->storage->version : 0;
         /* What the call wrote over through another storage is gone, though its version does not say so. */
-        if (call->out && inputs[i] && inputs[i]->storage != call->out->storage && rki_may_overlap(inputs[i], call->out))
+        if (call->out && input && input->storage != call->out->storage && rki_may_overlap(input, call->out))
             versions[i]--;
         snapshots[i] = NULL;
-        sources[i] = source_of(tape, call, i);
+        variables[i] = source_of(tape, call, i);
     }
-    versions[count] = result_version;
-    snapshots[count] = NULL;
-    *step = (rki_step){
-        {{call->op, attrs, inputs, call->num_inputs, NULL}, result, NULL, versions, snapshots}, sources, RKI_CONSTANT};
+    for (int i = num_inputs; i < count; i++) {
+        operands[i] = rk_tensor_retain(results[i - num_inputs]);
+        versions[i] = version_of_result(call, operands[i]);
+        snapshots[i] = NULL;
+        variables[i] = RKI_CONSTANT;
+    }
+    *step =
+        (rki_step){.backward = {.call = {.op = call->op, .attrs = attrs, .inputs = operands, .num_inputs = num_inputs},
+                                .results = operands + num_inputs,
+                                .versions = versions,
+                                .snapshots = snapshots},
+                   .num_operands = count,
+                   .variables = variables};
     return step;
 }
 
@@ -118,37 +135,54 @@ static void note_write(rk_tape *tape, const rk_tensor *out, int variable) {
     tape->is_out_of_memory |= !rki_dict_set(&tape->written, out->storage->id, variable);
 }
 
-static void add_step(rk_tape *tape, const rki_call *call, rki_variable result) {
-    rki_step *step = new_step(tape, call, result.tensor, result.version);
-    if (step && RKI_PUSH(tape->steps, step)) {
-        step->result = add_variable(tape, result);
-        if (call->out)
-            note_write(tape, call->out, step->result);
-        rki_snapshot_step(tape, step, is_exposed);
-        return;
-    }
-    tape->is_out_of_memory = true;
-    if (step)
-        free_step(step);
-}
-
 static bool is_view_of_variable(const rk_tape *tape, const rki_call *call, const rk_tensor *result) {
-    const rk_tensor *base = call->out ? call->out : call->num_inputs > 0 ? call->inputs[0] : NULL;
-    const int index = base && base->storage == result->storage ? rki_dict_get(&tape->current, base->identity) : -1;
+    const rk_tensor *base = call->out;
+    for (int i = 0; !base && i < call->num_inputs; i++)
+        base = call->inputs[i] && call->inputs[i]->storage == result->storage ? call->inputs[i] : NULL;
+    const int index = base ? rki_dict_get(&tape->current, base->identity) : -1;
     if (index < 0)
         return false;
     const rki_variable *variable = &tape->variables.items[index];
     return variable->is_view || (!call->out && variable->kind != RKI_DETACHED && variable->kind != RKI_ALIAS);
 }
 
-static void on_call(rki_observer *observer, const rki_call *call, rk_tensor *result) {
-    rk_tape *tape = (rk_tape *)observer;
-    if (!result || tape->is_out_of_memory)
-        return;
-    rki_variable variable = {result, result->storage->version + (call->out != NULL), RKI_COMPUTED,
-                             is_view_of_variable(tape, call, result)};
+/* Gives the result's variable. A constant needs one only if its memory or its handle has held a variable. */
+static int add_result(rk_tape *tape, const rki_call *call, rk_tensor *result, rki_variable_kind kind) {
+    const rki_variable variable = {.tensor = result,
+                                   .version = version_of_result(call, result),
+                                   .kind = kind,
+                                   .is_view = is_view_of_variable(tape, call, result)};
     if (call->out && variable.is_view)
         tape->wrote_through_view = call->op->name;
+    if (kind == RKI_COMPUTED)
+        return add_variable(tape, variable);
+    if (variable.is_view || rki_dict_get(&tape->current, result->identity) >= 0 ||
+        rki_dict_get(&tape->written, result->storage->id) >= 0)
+        add_variable(tape, variable);
+    return RKI_CONSTANT;
+}
+
+static void add_step(rk_tape *tape, const rki_call *call, rk_tensor *const *results, int num_results) {
+    rki_step *step = new_step(tape, call, results, num_results);
+    if (!step || !RKI_PUSH(tape->steps, step)) {
+        tape->is_out_of_memory = true;
+        if (step)
+            free_step(step);
+        return;
+    }
+    int *variables = step->variables + call->num_inputs;
+    for (int i = 0; i < num_results; i++)
+        variables[i] =
+            add_result(tape, call, results[i], rki_is_constant_result(call->op, i) ? RKI_DETACHED : RKI_COMPUTED);
+    if (call->out)
+        note_write(tape, call->out, variables[0]);
+    rki_snapshot_step(tape, step, is_exposed);
+}
+
+static void on_call(rki_observer *observer, const rki_call *call, rk_tensor *const *results, int num_results) {
+    rk_tape *tape = (rk_tape *)observer;
+    if (num_results == 0 || tape->is_out_of_memory)
+        return;
     if (call->out && rki_is_exposed(call->out))
         rki_note_foreign_write(tape, call->out);
     for (int i = 0; i < call->num_inputs; i++) {
@@ -156,14 +190,14 @@ static void on_call(rki_observer *observer, const rki_call *call, rk_tensor *res
         if (source == RKI_CONSTANT)
             continue;
         /* A view of an alias may miss the shared elements, so it is judged by itself when it is read. */
-        if (call->out || tape->variables.items[source].kind != RKI_ALIAS || result->storage != call->inputs[i]->storage)
-            add_step(tape, call, variable);
+        const bool is_view_of_alias = !call->out && tape->variables.items[source].kind == RKI_ALIAS &&
+                                      results[0]->storage == call->inputs[i]->storage;
+        if (!is_view_of_alias)
+            add_step(tape, call, results, num_results);
         return;
     }
-    variable.kind = RKI_DETACHED;
-    if (variable.is_view || rki_dict_get(&tape->current, result->identity) >= 0 ||
-        rki_dict_get(&tape->written, result->storage->id) >= 0)
-        add_variable(tape, variable);
+    for (int i = 0; i < num_results; i++)
+        add_result(tape, call, results[i], RKI_DETACHED);
 }
 
 /* The program may be about to write to what it reads. */

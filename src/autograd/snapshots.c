@@ -1,6 +1,5 @@
-/* Memory that the program can write without the library's knowledge has no version to check, so a step keeps a copy of
- * what its gradient will read there. A copy costs no more than the op did. */
-#include "autograd/tape.h"
+#include "autograd/snapshots.h"
+
 #include "ops/index/ids.h"
 
 #include <string.h>
@@ -13,21 +12,19 @@ enum { TABLE, IDS };
 static bool is_needed(const rki_step *step, int operand) {
     const rki_call *call = &step->backward.call;
     const rki_op *op = call->op;
-    const bool is_result = operand == call->num_inputs;
+    const int saved = operand < call->num_inputs ? operand : RKI_RESULT(operand - call->num_inputs);
     if (!op->gradient)
         return false;
-    if (!is_result && !rki_has_input(op->differentiable, operand))
-        return !rki_has_input(op->traits.shapes_only, operand);
+    if (saved >= 0 && !rki_input_is(call, operand, RKI_DIFFERENTIABLE))
+        return !rki_input_is(call, operand, RKI_SHAPE_ONLY);
     for (int input = 0; op->saves && input < call->num_inputs; input++)
-        if (step->sources[input] != RKI_CONSTANT &&
-            op->saves(call, input) & (is_result ? RKI_SAVES_RESULT : RKI_INPUT(operand)))
+        if (step->variables[input] != RKI_CONSTANT && op->saves(call, input, saved))
             return true;
     return false;
 }
 
 static rk_tensor *operand_of(const rki_step *step, int operand) {
-    const rki_backward *backward = &step->backward;
-    return operand == backward->call.num_inputs ? backward->result : backward->call.inputs[operand];
+    return step->backward.call.inputs[operand];
 }
 
 static size_t bytes_of(const rk_tensor *tensor) {
@@ -36,7 +33,7 @@ static size_t bytes_of(const rk_tensor *tensor) {
 
 static bool is_large_table(const rki_call *call, int operand) {
     const rk_tensor *table = call->inputs[TABLE];
-    return operand == TABLE && call->op->traits.role == RKI_LOOKS_UP && bytes_of(table) > SMALL_TABLE_BYTES &&
+    return operand == TABLE && call->op->role == RKI_LOOKS_UP && bytes_of(table) > SMALL_TABLE_BYTES &&
            table->shape[0] > call->inputs[IDS]->size;
 }
 
@@ -81,7 +78,7 @@ static void take_snapshot(rk_tape *tape, rki_step *step, int operand) {
 }
 
 void rki_snapshot_step(rk_tape *tape, rki_step *step, rki_snapshot_filter *filter) {
-    for (int i = 0; i <= step->backward.call.num_inputs; i++) {
+    for (int i = 0; i < step->num_operands; i++) {
         const rk_tensor *tensor = operand_of(step, i);
         if (tensor && filter(tape, tensor) && is_needed(step, i))
             take_snapshot(tape, step, i);
@@ -91,7 +88,7 @@ void rki_snapshot_step(rk_tape *tape, rki_step *step, rki_snapshot_filter *filte
 void rki_note_foreign_write(const rk_tape *tape, const rk_tensor *target) {
     for (int s = 0; tape->has_snapshots && s < tape->steps.count; s++) {
         const rki_step *step = tape->steps.items[s];
-        for (int i = 0; i <= step->backward.call.num_inputs; i++)
+        for (int i = 0; i < step->num_operands; i++)
             if (step->backward.snapshots[i] && operand_of(step, i)->storage != target->storage &&
                 rki_may_overlap(operand_of(step, i), target))
                 rki_notify(RKI_SAVED_VALUE_CHANGED, target);
@@ -112,7 +109,7 @@ void rki_check_snapshots(rki_scope *scope, const rki_step *step) {
                                      "memory that is shared with other code",
                                      backward->call.op->name));
     }
-    for (int i = 0; i <= backward->call.num_inputs; i++) {
+    for (int i = 0; i < step->num_operands; i++) {
         const rk_tensor *snapshot = backward->snapshots[i];
         if (!snapshot || snapshot->id != operand_of(step, i)->id || rki_is_gpu(snapshot->backend))
             continue;

@@ -3,6 +3,7 @@
 #define ROWKIT_AUTOGRAD_TAPE_H
 
 #include "core/overlap.h"
+#include "dispatch/observers.h"
 #include "dispatch/op.h"
 #include "rowkit/grad.h"
 
@@ -29,10 +30,10 @@ typedef struct rki_variable {
 
 /* A call that a gradient flows through. It is one allocation, with the arrays and the attributes at its end. */
 typedef struct rki_step {
-    rki_backward backward; /* without dout; the inputs are retained */
-    const int *sources;    /* each input's variable */
-    int result;
-    rk_tensor *rows_read; /* of a table that is too large for a snapshot, or NULL */
+    rki_backward backward; /* without the douts */
+    int num_operands;      /* the inputs and then the results, which are one array of references */
+    int *variables;        /* for each operand, or RKI_CONSTANT */
+    rk_tensor *rows_read;  /* of a table that is too large for a snapshot, or NULL */
 } rki_step;
 
 typedef struct rki_tape_output {
@@ -55,28 +56,5 @@ struct rk_tape {
     bool is_out_of_memory;
     const char *wrote_through_view; /* the name of the op that did */
 };
-
-/* ---- record.c ---- */
-
-/* ---- aliases.c ---- */
-
-/* The tape must hold a reference to `tensor`, and sort its regions before the next search. */
-void rki_add_region(rk_tape *tape, const rk_tensor *tensor);
-
-/* Whether `tensor` is an alias of one of the regions. */
-bool rki_is_unseen_alias(const rk_tape *tape, const rk_tensor *tensor);
-
-/* ---- snapshots.c ---- */
-
-typedef bool rki_snapshot_filter(const rk_tape *tape, const rk_tensor *tensor);
-
-/* Copies those of a step's operands that pass the filter and that its gradient will read. */
-void rki_snapshot_step(rk_tape *tape, rki_step *step, rki_snapshot_filter *filter);
-
-/* Tells a graph if an op has written, through another storage, to memory of which the tape has a snapshot. */
-void rki_note_foreign_write(const rk_tape *tape, const rk_tensor *target);
-
-/* Fails if a large table's rows have changed, and tells a graph if an operand no longer equals its snapshot. */
-void rki_check_snapshots(rki_scope *scope, const rki_step *step);
 
 #endif

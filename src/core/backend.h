@@ -265,7 +265,7 @@ typedef struct rki_unique_job {
 /* Drops the terms whose row is RKI_SKIPPED. */
 typedef struct rki_compact_job {
     rki_segments segments;
-    int64_t *rows;      /* compacted in place */
+    int64_t *rows;      /* compacted in place; a GPU fills the rest with RKI_SKIPPED */
     int64_t *offsets;   /* the new offsets, which may replace segments.offsets in place */
     int64_t *positions; /* where each remaining term was, followed by zeros */
 } rki_compact_job;

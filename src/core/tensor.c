@@ -51,6 +51,8 @@ void rk_tensor_release(rk_tensor *tensor) {
     rki_storage *storage = tensor->storage;
     for (int i = 0; !storage && i < RKI_NUM_PARTS; i++)
         rk_tensor_release(tensor->parts[i]);
+    if (!storage)
+        rk_tensor_release(tensor->untrimmed);
     if (!storage || storage->id != tensor->id)
         rki_return_piece(tensor);
     if (storage)
@@ -89,7 +91,8 @@ static rk_tensor *set_up_handle(rk_tensor *tensor, const rki_spec *spec, const i
     tensor->data = NULL;
     tensor->dtype = spec->dtype;
     tensor->ndim = spec->ndim;
-    tensor->read_only = tensor->is_padded = false;
+    tensor->read_only = false;
+    tensor->untrimmed = NULL;
     tensor->size = 1;
     memset(tensor->shape, 0, sizeof tensor->shape);
     memset(tensor->strides, 0, sizeof tensor->strides);
@@ -144,7 +147,7 @@ rk_status rki_tensor_borrow(const rki_spec *spec, void *data, const rk_wrap_opti
 }
 
 /* No device reads its memory, so any address serves. */
-rk_status rki_tensor_hollow(const char *name, const rki_spec *spec, rk_tensor **result) {
+rk_status rki_tensor_meta(const char *name, const rki_spec *spec, rk_tensor **result) {
     static const int64_t no_strides[RK_MAX_NDIM];
     static int64_t element;
     RKI_TRY(rki_check_spec(name, spec));
@@ -177,10 +180,10 @@ rk_status rki_tensor_detach(const rk_tensor *base, rk_tensor **result) {
 }
 
 rk_status rki_tensor_from_parts(rk_tensor *const parts[RKI_NUM_PARTS], rk_tensor **result) {
-    rki_spec spec = rki_spec_of(parts[RKI_OUTLINE]);
+    rki_spec spec = rki_spec_of(parts[RKI_META]);
     spec.backend = parts[RKI_VALUES]->backend;
     spec.dtype = parts[RKI_VALUES]->dtype;
-    rk_tensor *rows = set_up_handle(rki_take_piece(sizeof *rows), &spec, parts[RKI_OUTLINE]->strides);
+    rk_tensor *rows = set_up_handle(rki_take_piece(sizeof *rows), &spec, parts[RKI_META]->strides);
     if (!rows)
         return RKI_OUT_OF_MEMORY();
     rows->read_only = true;

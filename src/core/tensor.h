@@ -20,9 +20,13 @@ typedef struct rki_storage {
     _Atomic bool is_exported_attached; /* and that through a handle of lineage 0 */
 } rki_storage;
 
-/* A row tensor is a container: ops, tapes and graphs see only these dense parts. The outline is a tensor of the dense
- * shape that occupies no memory, so a graph derives that shape at replay as it does any other. */
-enum { RKI_INDICES, RKI_VALUES, RKI_OUTLINE, RKI_NUM_PARTS };
+/* A row tensor is a container: ops, tapes and graphs see only these dense parts. The meta tensor has the dense shape,
+ * so a graph derives that shape at replay as it does any other.
+ *
+ * The live count is NULL, or a 0-d int64 on a GPU that says how many of the rows are in use. The indices of the others
+ * are RKI_SKIPPED. It lets a replay go on without waiting to learn a size. The program never sees a row tensor that has
+ * one; see rki_trim. */
+enum { RKI_INDICES, RKI_VALUES, RKI_META, RKI_LIVE_COUNT, RKI_NUM_PARTS };
 
 struct rk_tensor {
     _Atomic int64_t references;
@@ -37,11 +41,11 @@ struct rk_tensor {
     rk_dtype dtype;
     int ndim;
     bool read_only;
-    bool is_padded; /* a row tensor's part at its capacity, whose unused indices are RKI_SKIPPED; see rki_call */
     int64_t size;
     int64_t shape[RK_MAX_NDIM];
     int64_t strides[RK_MAX_NDIM]; /* in bytes */
     rk_tensor *parts[RKI_NUM_PARTS];
+    rk_tensor *untrimmed; /* NULL, or the row tensor with a live count whose live rows this one views; retained */
 };
 
 /* What an op's result will be. */
@@ -77,8 +81,8 @@ rk_status rki_tensor_new(const char *name, const rki_spec *spec, rk_tensor **res
 /* A tensor over the caller's memory. */
 rk_status rki_tensor_borrow(const rki_spec *spec, void *data, const rk_wrap_options *options, rk_tensor **result);
 
-/* A read-only tensor that has a shape and no elements of its own. */
-rk_status rki_tensor_hollow(const char *name, const rki_spec *spec, rk_tensor **result);
+/* A meta tensor: it has a shape, a dtype and a device, but no elements. It is read-only. */
+rk_status rki_tensor_meta(const char *name, const rki_spec *spec, rk_tensor **result);
 
 /* A new handle on base's storage, `offset` bytes from its data. NULL strides mean row-major. */
 rk_status rki_tensor_view(const rk_tensor *base, const rki_spec *spec, const int64_t *strides, int64_t offset,

@@ -73,8 +73,10 @@ rk_status compact(Call &call, const rki_compact_job *given) {
             job.rows[ranks[i]] = (int64_t)rows[i];
             job.positions[ranks[i]] = i;
         }
-        if (i < count && i >= (int64_t)ranks[count])
+        if (i < count && i >= (int64_t)ranks[count]) {
+            job.rows[i] = RKI_SKIPPED;
             job.positions[i] = 0;
+        }
         if (i <= job.segments.count)
             job.offsets[i] = (int64_t)ranks[i == job.segments.count ? count : segment_start(&job.segments, i)];
     });

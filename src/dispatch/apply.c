@@ -1,41 +1,37 @@
-/* Applies ops: all that is common to them, from checking `out` to telling the observers. */
+#include "dispatch/apply.h"
+
 #include "core/float_mode.h"
 #include "core/mapping.h"
 #include "dispatch/operands.h"
 
-/* An op with more takes no 0-d tensors, or takes them where they are. */
-#define MAX_INPUTS_WITH_SCALARS 8
+#include <string.h>
 
-rk_status rki_require(const char *name, const rk_tensor *tensor) {
-    return tensor ? RK_OK : RKI_FAIL(RK_ERROR_VALUE, "%s: a tensor argument is NULL", name);
+/* A call with more results than this keeps them on the heap. */
+#define FEW_RESULTS 4
+
+/* A call's results while it runs. The tensors are references, or NULL. */
+typedef struct result_list {
+    int count;
+    rki_spec *specs;
+    rk_tensor **tensors;
+} result_list;
+
+void rki_replace_input(rki_scope *scope, const rki_call *original, rki_call *changed, int input, rk_tensor *tensor) {
+    if (tensor == changed->inputs[input])
+        return;
+    rk_tensor **inputs = (rk_tensor **)changed->inputs;
+    if (changed->inputs == original->inputs) {
+        const rki_backend *host = NULL;
+        RKI_STEP(scope, rki_find_backend(original->op->name, RK_CPU, &host));
+        inputs = rki_data(rki_vector(scope, host, RK_UINT64, original->num_inputs));
+        if (!inputs)
+            return;
+        changed->inputs = memcpy(inputs, original->inputs, (size_t)original->num_inputs * sizeof(rk_tensor *));
+    }
+    inputs[input] = tensor;
 }
 
-rk_status rki_require_dense(const char *name, const rk_tensor *tensor) {
-    RKI_TRY(rki_require(name, tensor));
-    if (rki_is_rows(tensor))
-        return RKI_FAIL(RK_ERROR_TYPE, "%s: needs a dense tensor, not a RowTensor; convert it with to_dense", name);
-    return RK_OK;
-}
-
-rk_status rki_require_all(const char *name, const char *role, rk_tensor *const *tensors, int count) {
-    if (count < 0 || (count > 0 && !tensors))
-        return RKI_FAIL(RK_ERROR_VALUE, "%s: %s is not an array of %d tensors", name, role, count);
-    for (int i = 0; i < count; i++)
-        RKI_TRY(rki_require(name, tensors[i]));
-    return RK_OK;
-}
-
-rk_tensor *rki_saved(rki_scope *scope, const rki_backward *backward, int index) {
-    const rki_call *call = &backward->call;
-    rk_tensor *tensor = index == RKI_RESULT ? backward->result : call->inputs[index];
-    const int place = index == RKI_RESULT ? call->num_inputs : index;
-    if (tensor && tensor->storage->version != backward->versions[place])
-        RKI_STEP(scope, RKI_FAIL(RK_ERROR_STATE, "%s: a value that its gradient needs has been overwritten in place",
-                                 call->op->name));
-    if (scope->status)
-        return NULL;
-    return backward->snapshots[place] ? backward->snapshots[place] : tensor;
-}
+/* ---- Checking ---- */
 
 static rk_status check_out(const char *name, const rk_tensor *out, const rki_spec *spec) {
     RKI_TRY(rki_require_dense(name, out));
@@ -48,24 +44,8 @@ static rk_status check_out(const char *name, const rk_tensor *out, const rki_spe
     return rki_check_writable(name, "the tensor to write to", out);
 }
 
-bool rki_always_takes_padding(const rki_call *call, int input) {
-    (void)call, (void)input;
-    return true;
-}
-
-/* Sets the device on which a call with a tensor on a GPU runs. */
-static rk_status check_devices(const rki_call *call, const rk_tensor *leader, rki_spec *spec) {
-    for (int i = 0; i < call->num_inputs; i++) {
-        const rk_tensor *input = call->inputs[i];
-        if (input && (input->ndim > 0 || rki_is_gpu(input->backend)))
-            RKI_TRY(rki_check_same_device(call->op->name, leader, input));
-    }
-    spec->backend = leader->backend;
-    return call->out ? rki_check_same_device(call->op->name, leader, call->out) : RK_OK;
-}
-
-/* The first tensor on a GPU, for an op that needs one device. */
-static const rk_tensor *leader_of(const rki_call *call) {
+/* The first operand on a GPU, if the op needs one device. NULL means that nothing has to be compared or moved. */
+static const rk_tensor *first_on_a_gpu(const rki_call *call) {
     if (call->op->flags & RKI_ANY_DEVICES)
         return NULL;
     for (int i = 0; i < call->num_inputs; i++)
@@ -74,89 +54,96 @@ static const rk_tensor *leader_of(const rki_call *call) {
     return call->out && rki_is_gpu(call->out->backend) ? call->out : NULL;
 }
 
-/* The call with its host scalars copied to a GPU. */
-static rk_status move_scalars(rki_scope *scope, const rki_backend *backend, rki_call *call, rk_tensor **inputs) {
-    if (call->num_inputs > MAX_INPUTS_WITH_SCALARS || call->op->flags & RKI_HOST_SCALARS)
-        return RK_OK;
-    for (int i = 0; i < call->num_inputs; i++)
-        inputs[i] = rki_on(scope, call->inputs[i], backend);
-    call->inputs = inputs;
-    return scope->status;
+static rk_status check_devices(const rki_call *call, const rk_tensor *on_gpu) {
+    for (int i = 0; i < call->num_inputs; i++) {
+        const rk_tensor *input = call->inputs[i];
+        if (input && (input->ndim > 0 || rki_is_gpu(input->backend)))
+            RKI_TRY(rki_check_same_device(call->op->name, on_gpu, input));
+    }
+    return call->out ? rki_check_same_device(call->op->name, on_gpu, call->out) : RK_OK;
 }
 
-static rk_status check_call(const rki_call *call, const rk_tensor *leader, rki_spec *spec) {
+/* `specs` has room for one even if there are no results. */
+static rk_status check_call(const rki_call *call, const rk_tensor *on_gpu, rki_spec *specs, int num_results) {
     const rki_op *op = call->op;
     for (int i = 0; i < call->num_inputs; i++)
-        if (call->inputs[i] || !rki_has_input(op->optional, i))
-            RKI_TRY(rki_require_dense(op->name, call->inputs[i]));
-    *spec = call->num_inputs > 0 && call->inputs[0] ? rki_spec_of(call->inputs[0]) : (rki_spec){0};
-    if (leader)
-        RKI_TRY(check_devices(call, leader, spec));
+        if (call->inputs[i] ? rki_is_rows(call->inputs[i]) : !rki_input_is(call, i, RKI_OPTIONAL))
+            return rki_require_dense(op->name, call->inputs[i]);
+    specs[0] = call->num_inputs > 0 && call->inputs[0] ? rki_spec_of(call->inputs[0]) : (rki_spec){0};
+    if (on_gpu) {
+        RKI_TRY(check_devices(call, on_gpu));
+        specs[0].backend = on_gpu->backend;
+    }
+    for (int i = 1; i < num_results; i++)
+        specs[i] = specs[0];
     if (op->check)
-        RKI_TRY(op->check(call, spec));
-    return call->out ? check_out(op->name, call->out, spec) : RK_OK;
+        RKI_TRY(op->check(call, specs));
+    return call->out ? check_out(op->name, call->out, specs) : RK_OK;
 }
 
+rk_status rki_apply_meta(const rki_call *call, rk_tensor **result) {
+    rki_spec spec;
+    RKI_TRY(check_call(call, first_on_a_gpu(call), &spec, 1));
+    return rki_tensor_meta(call->op->name, &spec, result);
+}
+
+/* ---- Running ---- */
+
+/* An input that overlaps `out` is copied first, unless it is input 0 and the very same elements. */
 static rk_status run_in_place(rki_scope *scope, const rki_call *call) {
-    rk_tensor *inputs[RKI_MAX_OPERANDS];
+    rki_call changed = *call;
     for (int i = 0; i < call->num_inputs; i++) {
         rk_tensor *input = call->inputs[i];
-        const bool in_the_way = rki_may_overlap(input, call->out) && !(i == 0 && rki_same_elements(input, call->out));
-        inputs[i] = in_the_way ? rki_copy_of(scope, input, input->dtype) : input;
+        if (input && rki_may_overlap(input, call->out) && !(i == 0 && rki_same_elements(input, call->out)))
+            rki_replace_input(scope, call, &changed, i, rki_copy_of(scope, input, input->dtype));
     }
     RKI_TRY(scope->status);
-    rki_call moved = *call;
-    moved.inputs = inputs;
-    return call->op->run(scope, &moved, call->out);
+    return call->op->run(scope, &changed, &call->out);
 }
 
 static rk_status run_into_out(rki_scope *scope, const rki_call *call, const rki_spec *spec) {
+    RKI_TRY(rki_before_writing_on(call->out->backend));
     if (call->op->flags & RKI_IN_PLACE)
         return run_in_place(scope, call);
     bool is_direct = rki_is_contiguous(call->out);
     for (int i = 0; i < call->num_inputs; i++)
         is_direct &= !call->inputs[i] || !rki_may_overlap(call->inputs[i], call->out);
     if (is_direct)
-        return call->op->run(scope, call, call->out);
+        return call->op->run(scope, call, &call->out);
     rk_tensor *staged = RKI_DO(scope, rki_tensor_new, call->op->name, spec);
-    RKI_STEP(scope, call->op->run(scope, call, staged));
+    RKI_STEP(scope, call->op->run(scope, call, &staged));
     RKI_STEP(scope, rki_copy(call->out, staged));
     return scope->status;
 }
 
-rk_status rki_sketch(const rki_call *call, rk_tensor **result) {
-    rki_spec spec;
-    RKI_TRY(check_call(call, leader_of(call), &spec));
-    return rki_tensor_hollow(call->op->name, &spec, result);
-}
-
-/* May set *made even if it fails. */
-static rk_status execute(rki_scope *scope, const rki_call *call, rk_tensor **made) {
+static rk_status run_checked(rki_scope *scope, const rki_call *call, const result_list *results) {
     const rki_op *op = call->op;
-    const rk_tensor *leader = leader_of(call);
-    rk_tensor *inputs[MAX_INPUTS_WITH_SCALARS];
-    rki_call moved;
-    rki_spec spec;
-    RKI_TRY(check_call(call, leader, &spec));
-    if (leader) {
-        moved = *call;
-        call = &moved;
-        RKI_TRY(move_scalars(scope, leader->backend, &moved, inputs));
-    }
-    if (call->out)
-        RKI_TRY(rki_before_writing_on(call->out->backend));
-    if (op->flags & RKI_NO_RESULT)
-        return op->run ? op->run(scope, call, NULL) : RK_OK;
     if (op->make) {
-        *made = rk_tensor_retain(op->make(scope, call, &spec));
-        return RK_OK;
+        op->make(scope, call, results->specs, results->tensors);
+        for (int i = 0; i < results->count; i++)
+            rk_tensor_retain(results->tensors[i]);
+        return scope->status;
     }
     if (call->out) {
-        *made = rk_tensor_retain(call->out);
-        return run_into_out(scope, call, &spec);
+        results->tensors[0] = rk_tensor_retain(call->out);
+        return run_into_out(scope, call, results->specs);
     }
-    RKI_TRY(rki_tensor_new(op->name, &spec, made));
-    return op->run ? op->run(scope, call, *made) : RK_OK;
+    for (int i = 0; i < results->count; i++)
+        RKI_TRY(rki_tensor_new(op->name, &results->specs[i], &results->tensors[i]));
+    return op->run ? op->run(scope, call, results->tensors) : RK_OK;
+}
+
+/* May set results even if it fails. */
+static rk_status check_and_run(rki_scope *scope, const rki_call *call, const result_list *results) {
+    const rk_tensor *on_gpu = first_on_a_gpu(call);
+    RKI_TRY(check_call(call, on_gpu, results->specs, results->count));
+    if (!on_gpu || call->op->flags & RKI_HOST_SCALARS)
+        return run_checked(scope, call, results);
+    rki_call moved = *call;
+    for (int i = 0; i < call->num_inputs; i++)
+        rki_replace_input(scope, call, &moved, i, rki_on(scope, call->inputs[i], on_gpu->backend));
+    RKI_TRY(scope->status);
+    return run_checked(scope, &moved, results);
 }
 
 /* A file may change under an op as well as before it, so it is checked at both ends. */
@@ -182,23 +169,9 @@ static bool has_mapped_operand(const rki_call *call) {
     return false;
 }
 
-/* A tape sees only its own thread. Passing its id on lets it tell a result of another thread from a constant. */
-static uint64_t latest_tape_of_inputs(const rki_call *call) {
-    uint64_t latest = 0;
-    for (int i = 0; i < call->num_inputs; i++) {
-        if (!call->inputs[i] || !rki_has_input(call->op->differentiable, i))
-            continue;
-        const uint64_t id = atomic_load_explicit(&call->inputs[i]->tape_id, memory_order_relaxed);
-        latest = id > latest ? id : latest;
-    }
-    return latest;
-}
-
-rk_status rki_apply(const rki_call *call, rk_tensor **result) {
-    if (!result && !call->out && !(call->op->flags & RKI_NO_RESULT))
-        return RKI_FAIL(RK_ERROR_VALUE, "%s: the result pointer is NULL", call->op->name);
-    rki_observer **list = &rki_observers, *first = *list;
-    rk_tensor *made = NULL;
+/* Runs a call unobserved, in the standard floating-point mode, and with any mapped files checked. */
+static rk_status run_guarded(const rki_call *call, const result_list *results) {
+    rki_observer **list = &rki_observers, *observers = *list;
     rki_scope scope;
     rki_scope_open(&scope);
     *list = NULL;
@@ -207,30 +180,74 @@ rk_status rki_apply(const rki_call *call, rk_tensor **result) {
     const bool is_mapped = has_mapped_operand(call);
     rk_status status = is_mapped ? begin_mapped_access(call) : RK_OK;
     if (status == RK_OK)
-        status = execute(&scope, call, &made);
+        status = check_and_run(&scope, call, results);
     status = rki_resume_checks(deferred, rki_scope_close(&scope, status));
     if (is_mapped)
         status = end_mapped_access(call, status);
     rki_leave_ieee(mode);
-    *list = first;
-    if (status != RK_OK) {
-        rk_tensor_release(made);
-        rki_notify(RKI_OP_FAILED, NULL);
-        return status;
+    *list = observers;
+    return status;
+}
+
+/* ---- Telling the observers ---- */
+
+/* A tape sees only its own thread. Passing its id on lets it tell a result of another thread from a constant. */
+static uint64_t latest_tape_of_inputs(const rki_call *call) {
+    uint64_t latest = 0;
+    for (int i = 0; i < call->num_inputs; i++) {
+        const uint64_t id = call->inputs[i] ? atomic_load_explicit(&call->inputs[i]->tape_id, memory_order_relaxed) : 0;
+        if (id > latest && rki_input_is(call, i, RKI_DIFFERENTIABLE))
+            latest = id;
     }
-    const bool passes_padding = made && call->op->takes_padding && !(call->op->flags & RKI_ABSORBS_PADDING);
-    for (int i = 0; passes_padding && i < call->num_inputs; i++)
-        made->is_padded |= call->inputs[i] && call->inputs[i]->is_padded;
-    if (made)
-        atomic_store_explicit(&made->tape_id, first ? 0 : latest_tape_of_inputs(call), memory_order_relaxed);
-    for (rki_observer *observer = first; observer; observer = observer->next)
+    return latest;
+}
+
+static void announce(const rki_call *call, const result_list *results) {
+    rki_observer *observers = rki_observers;
+    const uint64_t tape_id = observers || results->count == 0 ? 0 : latest_tape_of_inputs(call);
+    for (int i = 0; i < results->count; i++)
+        atomic_store_explicit(&results->tensors[i]->tape_id, rki_is_constant_result(call->op, i) ? 0 : tape_id,
+                              memory_order_relaxed);
+    for (rki_observer *observer = observers; observer; observer = observer->next)
         if (observer->on_call)
-            observer->on_call(observer, call, made);
+            observer->on_call(observer, call, results->tensors, results->count);
     if (call->out)
         rki_touch(call->out);
-    if (result)
-        *result = made;
-    else
-        rk_tensor_release(made);
-    return RK_OK;
+}
+
+rk_status rki_apply(const rki_call *call, rk_tensor **results) {
+    rki_spec few_specs[FEW_RESULTS];
+    rk_tensor *few_tensors[FEW_RESULTS] = {0};
+    result_list made = {.count = rki_count_results(call), .specs = few_specs, .tensors = few_tensors};
+    if (!results && !call->out && made.count > 0)
+        return RKI_FAIL(RK_ERROR_VALUE, "%s: the result pointer is NULL", call->op->name);
+    if (made.count > FEW_RESULTS) {
+        if (!(made.specs = rki_take_piece((size_t)made.count * (sizeof(rki_spec) + sizeof(rk_tensor *)))))
+            return RKI_OUT_OF_MEMORY();
+        made.tensors = memset(made.specs + made.count, 0, (size_t)made.count * sizeof(rk_tensor *));
+    }
+    const rk_status status = run_guarded(call, &made);
+    if (status == RK_OK)
+        announce(call, &made);
+    for (int i = 0; i < made.count; i++) {
+        if (status == RK_OK && results)
+            results[i] = made.tensors[i];
+        else
+            rk_tensor_release(made.tensors[i]);
+    }
+    if (status != RK_OK)
+        rki_notify(RKI_OP_FAILED, NULL);
+    if (made.count > FEW_RESULTS)
+        rki_return_piece(made.specs);
+    return status;
+}
+
+void rki_apply_in(rki_scope *scope, const rki_call *call, rk_tensor **results) {
+    const int count = rki_count_results(call);
+    memset(results, 0, (size_t)count * sizeof(rk_tensor *));
+    RKI_STEP(scope, rki_apply(call, results));
+    for (int i = 0; i < count; i++) {
+        scope->incoming = results[i];
+        results[i] = rki_scope_adopt(scope, RK_OK);
+    }
 }

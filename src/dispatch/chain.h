@@ -4,12 +4,12 @@
 
 #include "dispatch/op.h"
 
-/* A call that has been checked. Its inputs are tensors with elements, or the sketches of the calls before it. */
+/* A call that has been checked. Its inputs are tensors with elements, or the meta results of the calls before it. */
 typedef struct rki_chained_call {
     rki_linking linking;
     int num_inputs;
     rk_tensor *inputs[RKI_MAX_OPERANDS - 1];
-    const rk_tensor *sketch;
+    const rk_tensor *meta;
 } rki_chained_call;
 
 /* Gives the last call's result, or NULL if these sizes are better served call by call. */

@@ -4,7 +4,9 @@
 #define ROWKIT_DISPATCH_CHECKS_H
 
 #include "core/gpus.h"
+#include "dispatch/arguments.h"
 #include "dispatch/indexing.h"
+#include "dispatch/observers.h"
 #include "dispatch/op.h"
 
 /* A check of contiguous integers against a limit. */

@@ -1,5 +1,5 @@
-/* Where tensors meet the program's own memory: wrapping it, and looking at them. */
-#include "core/float_mode.h"
+#include "dispatch/host.h"
+
 #include "core/mapping.h"
 #include "core/number.h"
 #include "dispatch/operands.h"
@@ -48,7 +48,7 @@ rk_status rk_tensor_wrap(void *data, rk_dtype dtype, int ndim, const int64_t *sh
 }
 
 /* Its memory is never read, so any address serves on any device. */
-rk_status rki_new_outline(const char *name, rk_device device, int ndim, const int64_t *shape, rk_tensor **result) {
+rk_status rki_new_meta(const char *name, rk_device device, int ndim, const int64_t *shape, rk_tensor **result) {
     static const int64_t no_strides[RK_MAX_NDIM];
     static char element;
     const rk_wrap_options options = {.strides = no_strides, .device = device, .read_only = true};
@@ -71,34 +71,6 @@ rk_status rk_map_file(const rk_tensor_spec *asked, int file, int64_t offset, rk_
     return status == RK_ERROR_MEMORY ? rki_read_tensor(&spec, file, offset, result) : status;
 }
 
-static rk_status new_scalar(rk_dtype dtype, rk_tensor **result) {
-    rki_spec spec = {.dtype = dtype};
-    if (!result)
-        return RKI_FAIL(RK_ERROR_VALUE, "scalar: the result pointer is NULL");
-    RKI_TRY(rki_find_backend("scalar", RK_CPU, &spec.backend));
-    RKI_TRY(rki_tensor_new("scalar", &spec, result));
-    (*result)->read_only = true;
-    return RK_OK;
-}
-
-rk_status rk_scalar(double value, rk_dtype dtype, rk_tensor **result) {
-    RKI_TRY(new_scalar(dtype, result));
-    const volatile double stored = value;
-    const rki_float_mode mode = rki_enter_ieee();
-    rki_store_double((*result)->data, dtype, stored);
-    rki_leave_ieee(mode);
-    return RK_OK;
-}
-
-rk_status rk_scalar_int(int64_t value, rk_dtype dtype, rk_tensor **result) {
-    RKI_TRY(new_scalar(dtype, result));
-    const volatile int64_t stored = value;
-    const rki_float_mode mode = rki_enter_ieee();
-    rki_store_integer((*result)->data, dtype, stored, false);
-    rki_leave_ieee(mode);
-    return RK_OK;
-}
-
 rk_dtype rk_tensor_dtype(const rk_tensor *tensor) {
     return tensor->dtype;
 }
@@ -116,7 +88,7 @@ bool rk_tensor_is_read_only(const rk_tensor *tensor) {
 }
 
 static const rk_tensor *reading_size(const rk_tensor *tensor) {
-    rki_notify(RKI_SIZE_READ, rki_is_rows(tensor) ? tensor->parts[RKI_OUTLINE] : tensor);
+    rki_notify(RKI_SIZE_READ, rki_is_rows(tensor) ? tensor->parts[RKI_META] : tensor);
     return tensor;
 }
 

@@ -20,7 +20,7 @@ typedef struct rki_observer rki_observer;
 struct rki_observer { /* either function may be NULL */
     rki_observer *next;
     /* After a call has run, but before the version of its `out` has been raised. */
-    void (*on_call)(rki_observer *self, const rki_call *call, rk_tensor *result);
+    void (*on_call)(rki_observer *self, const rki_call *call, rk_tensor *const *results, int num_results);
     void (*on_event)(rki_observer *self, rki_event event, rk_tensor *tensor);
     bool is_graph;
 };

@@ -1,97 +1,86 @@
-/* The op descriptor. Eager mode applies one; tapes and graphs observe that, and keep the call for later. */
+/* The contract between an op and the framework. rki_apply runs a call; tapes and graphs observe it, and keep it. */
 #ifndef ROWKIT_DISPATCH_OP_H
 #define ROWKIT_DISPATCH_OP_H
 
-#include "dispatch/observers.h"
 #include "dispatch/scope.h"
 
 typedef struct rki_op rki_op;
 
-/* Where calls that group the same ids by the same rule leave the groups for each other. */
+/* Calls that group the same ids by the same rule leave the groups here for each other. */
 typedef struct rki_grouping {
     rk_tensor *groups; /* a reference, or NULL */
-    int64_t limit;
+    int64_t limit;     /* the number of rows that the ids were checked against */
 } rki_grouping;
 
-struct rki_call {
+typedef struct rki_call {
     const rki_op *op;
     const void *attrs; /* op->attrs_bytes of plain data, which may point only at static objects */
     rk_tensor *const *inputs;
     int num_inputs;
-    rk_tensor *out; /* where the caller wants the result, or NULL */
-    /* All that will use the result takes padding. An op whose size depends on the data may then give its capacity, and
-     * not wait for a GPU to count. */
-    bool may_pad;
+    rk_tensor *out;         /* where the caller wants the only result, or NULL */
     rki_grouping *grouping; /* may be NULL */
-};
+} rki_call;
 
 /* What a gradient rule works from. */
 typedef struct rki_backward {
-    rki_call call; /* its inputs are for their shapes; values come through rki_saved */
-    rk_tensor *result;
-    rk_tensor *dout;          /* of the result's shape and dtype */
-    const uint64_t *versions; /* of the inputs' storages when they were read, then of the result's when it was made */
-    rk_tensor **snapshots;    /* in the same order: a copy that rki_saved gives in the tensor's place, or NULL */
-    rk_tensor **shared; /* where the rule may leave a tensor, held by the scope, for its calls on the other inputs */
+    rki_call call; /* Its inputs give shapes and dtypes. Their values must be read through rki_saved. */
+    rk_tensor *const *results;
+    rk_tensor *const *douts;  /* the gradient of each result, in its shape and dtype, or NULL if none reached it */
+    rk_tensor *dout;          /* douts[0] */
+    const uint64_t *versions; /* of each input's storage when it was read, and then of each result's */
+    rk_tensor **snapshots;    /* in the same order, a copy that rki_saved gives in the tensor's place, or NULL */
+    rk_tensor **shared;       /* where a rule may leave a tensor, held by the scope, for its calls on other inputs */
 } rki_backward;
 
+/* How an op treats one of its inputs. */
 enum {
-    /* It only checks, or writes to its inputs. */
-    RKI_NO_RESULT = 1,
-    /* `run` takes an `out` of any strides, which may be the same elements as input 0. No other input overlaps it. */
-    RKI_IN_PLACE = 2,
-    /* The result's shape depends on the inputs' values. */
-    RKI_SIZED_BY_DATA = 4,
-    /* The result's shape depends on that of input 0 alone. */
-    RKI_SHAPED_BY_FIRST = 8,
-    /* Its inputs may be on any devices. Other ops need one, to which 0-d tensors on the host are copied. */
-    RKI_ANY_DEVICES = 16,
-    /* It takes such 0-d tensors where they are. */
-    RKI_HOST_SCALARS = 32,
-    /* Its result is the same whether or not the inputs that take padding are padded. */
-    RKI_ABSORBS_PADDING = 64,
+    RKI_OPTIONAL = 1,       /* It may be NULL. */
+    RKI_DIFFERENTIABLE = 2, /* A gradient flows to it. */
+    RKI_SHAPE_ONLY = 4,     /* The op never reads its elements. */
+    RKI_WRITTEN = 8,        /* The op may write to it, and then calls rki_touch on it. */
+    RKI_IDS = 16,           /* rki_apply_with_ids copies it from the host to the device of the data. */
+    RKI_GROUPED = 32,       /* The op may group it through call->grouping. Its attributes begin with an rki_indexing. */
 };
 
-#define RKI_INPUT(index) (1u << (index))
-#define RKI_EVERY_INPUT UINT32_MAX
-#define RKI_SAVES_RESULT (1u << 31)
+/* How an op is run. */
+enum {
+    /* `run` takes an `out` of any strides, which may be the same elements as input 0. No other input overlaps it. */
+    RKI_IN_PLACE = 1,
+    /* A result's shape depends on the inputs' values. */
+    RKI_SIZED_BY_DATA = 2,
+    /* The results' shapes depend on the shape of input 0 alone. */
+    RKI_SHAPED_BY_FIRST = 4,
+    /* Its inputs may be on any devices. Other ops need one device, to which 0-d tensors on the host are copied. */
+    RKI_ANY_DEVICES = 8,
+    /* It needs one device, but takes those 0-d tensors where they are. */
+    RKI_HOST_SCALARS = 16,
+    /* It accepts whatever it is given, so a graph may remove it if nothing uses its results. */
+    RKI_REFUSES_NOTHING = 32,
+};
 
-static inline bool rki_has_input(uint32_t mask, int index) {
-    return mask >> (index < 31 ? index : 31) & 1;
-}
-
-/* What a graph's passes know an op as. The attributes of RKI_LOOKS_UP, RKI_RESOLVES and RKI_GROUPS begin with an
- * rki_indexing. */
+/* What a graph's passes recognise an op as. An op without a role is simply replayed. */
 typedef enum rki_role {
     RKI_NO_ROLE,
-    RKI_COMPUTES, /* its `check` describes the result, and refuses all that the op refuses */
-    RKI_VIEWS,    /* gives a view of input 0, and reads no element */
-    RKI_LOOKS_UP, /* reads the slices of input 0 that input 1 names */
-    RKI_RESOLVES, /* rki_resolve */
-    RKI_GROUPS,   /* rki_group_op */
-    RKI_UPDATES,  /* rk_update */
-    /* These refuse nothing. */
-    RKI_OUTLINES,    /* rki_outline */
-    RKI_OWNS,        /* rki_own */
-    RKI_LISTS_ROWS,  /* the rows of rki_sum_by_id */
-    RKI_SUMS_GROUPS, /* their sums */
+    RKI_COMPUTES,      /* `check` describes the result and makes every refusal, so an unread result needs no `run`. */
+    RKI_VIEWS,         /* The result is a view of input 0, and no element is read. */
+    RKI_LOOKS_UP,      /* It reads the rows of input 0 that input 1 names. Its attributes begin with an rki_indexing. */
+    RKI_MAKES_META,    /* rki_meta_like */
+    RKI_OWNS,          /* rki_own */
+    RKI_GROUPS,        /* rki_group_op */
+    RKI_LOOKS_UP_BACK, /* rki_lookup_backward */
+    RKI_SUMS_GROUPS,   /* the second op of rki_sum_by_id */
+    RKI_UPDATES,       /* rk_update */
 } rki_role;
 
-/* What a call would do in a chain (chain.h). */
+/* What a call would do as a link of a chain; see chain.h. */
 typedef struct rki_linking {
-    rk_dtype compute; /* 0 if it cannot be in one */
+    rk_dtype compute; /* 0 if it cannot be a link */
     rki_map_op op;
     double exponent;
     bool sums, averages; /* over its last axes, in place of `op` */
 } rki_linking;
 
-typedef struct rki_traits {
-    rki_role role;
-    uint32_t shapes_only; /* the inputs whose elements it never reads */
-    uint32_t
-        grouped; /* the ids that it may group through call->grouping, by the rki_indexing that begins its attributes */
-    rki_linking (*link)(const rki_call *call, const rk_tensor *result); /* may be NULL; no size may decide it */
-} rki_traits;
+#define RKI_LISTED_INPUTS 8
 
 /* A graph calls `check`, `run` and `make` again on inputs of other sizes, but a gradient rule only once. So a rule, and
  * any function that composes ops, may look at dtypes and ranks, but must leave every size to an op. */
@@ -99,50 +88,62 @@ struct rki_op {
     const char *name;
     size_t attrs_bytes;
     unsigned flags;
-    uint32_t optional;       /* the inputs that may be NULL */
-    uint32_t differentiable; /* the inputs that a gradient flows to */
+    rki_role role;
 
-    /* Refuses bad dtypes, shapes and options, and describes the result. `spec` starts as input 0's. May be NULL. */
-    rk_status (*check)(const rki_call *call, rki_spec *spec);
-    /* Fills a contiguous result that overlaps no input. If it is call->out, a failure must leave it unchanged. Ops that
-     * it applies are not observed. */
-    rk_status (*run)(rki_scope *scope, const rki_call *call, rk_tensor *result);
-    /* Instead of `run`, for a view or a size that depends on the data: gives the result, held by the scope. It may
-     * share memory with the first input whose elements it needs, and with no other. */
-    rk_tensor *(*make)(rki_scope *scope, const rki_call *call, const rki_spec *spec);
-    /* The gradient for one input, dense or rows, in any dtype. NULL if the op cannot be differentiated. */
+    /* The flags of each input. An op with more inputs, or a varying number, gives `input_flags` instead. */
+    uint8_t inputs[RKI_LISTED_INPUTS];
+    unsigned (*input_flags)(const void *attrs, int input);
+    /* NULL means one result. */
+    int (*count_results)(const rki_call *call);
+    /* Bit i is set if no gradient flows through result i. */
+    uint32_t constant_results;
+
+    /* Refuses bad dtypes, shapes and options, and describes each result, starting from input 0's spec. May be NULL. */
+    rk_status (*check)(const rki_call *call, rki_spec *specs);
+    /* Fills contiguous results that overlap no input. If one is call->out, a failure must leave it unchanged. The ops
+     * that it applies are not observed. */
+    rk_status (*run)(rki_scope *scope, const rki_call *call, rk_tensor *const *results);
+    /* Instead of `run`, for views and for sizes that depend on the data: sets the results, which the scope holds.
+     * Result i may share memory with the i-th input whose elements the op needs, and with no other input. */
+    void (*make)(rki_scope *scope, const rki_call *call, const rki_spec *specs, rk_tensor **results);
+
+    /* Gives the gradient for one input, dense or rows, in any dtype. NULL if the op cannot be differentiated. */
     rk_tensor *(*gradient)(rki_scope *scope, const rki_backward *backward, int input);
-    /* The differentiable inputs whose values that gradient reads, and RKI_SAVES_RESULT. NULL means none. Any other
-     * input counts as read unless it is among `shapes_only`. */
-    uint32_t (*saves)(const rki_call *call, int input);
-    /* Whether that input may be padded, and with it the result. NULL means none. */
-    bool (*takes_padding)(const rki_call *call, int input);
-    rki_traits traits;
+    /* Whether the gradient for `input` reads `saved`, which is a differentiable input or an RKI_RESULT. NULL means that
+     * it reads none of those. Every other input counts as read, unless it is RKI_SHAPE_ONLY. */
+    bool (*saves)(const rki_call *call, int input, int saved);
+
+    /* May be NULL. No size may decide the answer. */
+    rki_linking (*link)(const rki_call *call, const rk_tensor *result);
 };
 
-bool rki_always_takes_padding(const rki_call *call, int input);
+static inline unsigned rki_input_flags(const rki_op *op, const void *attrs, int input) {
+    if (op->input_flags)
+        return op->input_flags(attrs, input);
+    return input < RKI_LISTED_INPUTS ? op->inputs[input] : 0;
+}
 
-/* Checks and runs a call, and tells the observers. `result` may be NULL if there is an `out` or no result. */
-rk_status rki_apply(const rki_call *call, rk_tensor **result);
+static inline bool rki_input_is(const rki_call *call, int input, unsigned flag) {
+    return rki_input_flags(call->op, call->attrs, input) & flag;
+}
 
-/* Only checks a call of an op whose `check` describes the result. Gives a tensor like that result, without elements. */
-rk_status rki_sketch(const rki_call *call, rk_tensor **result);
+static inline int rki_count_results(const rki_call *call) {
+    return call->op->count_results ? call->op->count_results(call) : 1;
+}
 
-/* A call without `out`, on the tensors listed. */
-#define RKI_CALL(op_, attrs_, ...)                                                                                     \
-    (&(rki_call){op_, attrs_, (rk_tensor *[]){__VA_ARGS__}, RKI_COUNT(((rk_tensor *[]){__VA_ARGS__})), NULL})
+static inline bool rki_is_constant_result(const rki_op *op, int result) {
+    return result < 32 && op->constant_results >> result & 1;
+}
 
-/* Applies an op within a scope. */
-#define RKI_EMIT(scope, op_, attrs_, ...) RKI_DO(scope, rki_apply, RKI_CALL(op_, attrs_, __VA_ARGS__))
+/* For `count_results`. An op without results only checks, or only writes to its inputs. */
+int rki_no_results(const rki_call *call);
+int rki_two_results(const rki_call *call);
 
-/* An input's value, or the result's for `index` RKI_RESULT. Fails the scope if it has been overwritten since. */
+/* Names result i to rki_saved, and to an op's `saves`. */
+#define RKI_RESULT(i) (-1 - (i))
+
+/* The value of an input or an RKI_RESULT, for a gradient rule. Fails the scope if it has been overwritten since. */
 rk_tensor *rki_saved(rki_scope *scope, const rki_backward *backward, int index);
-#define RKI_RESULT (-1)
-
-/* For functions that look at an argument before any op does. */
-rk_status rki_require(const char *name, const rk_tensor *tensor);
-rk_status rki_require_dense(const char *name, const rk_tensor *tensor);
-rk_status rki_require_all(const char *name, const char *role, rk_tensor *const *tensors, int count);
 
 /* Marks a tensor's storage as written. */
 static inline void rki_touch(const rk_tensor *tensor) {

@@ -65,20 +65,6 @@ rk_status rki_read_number(const rk_tensor *tensor, double *value) {
     return RK_OK;
 }
 
-rk_status rki_check_0d(const char *name, const char *role, const rk_tensor *tensor) {
-    if (tensor && tensor->ndim != 0)
-        return RKI_FAIL(RK_ERROR_VALUE, "%s: %s must be a number or a 0-d tensor, but has shape %s", name, role,
-                        RKI_SHAPE_TEXT(tensor));
-    return RK_OK;
-}
-
-rk_status rki_check_seed(const char *name, const rk_tensor *seed) {
-    RKI_TRY(rki_check_0d(name, "seed", seed));
-    if (seed && !rki_is_integer(seed->dtype))
-        return RKI_FAIL(RK_ERROR_TYPE, "%s: seed must be an integer, not %s", name, rk_dtype_name(seed->dtype));
-    return RK_OK;
-}
-
 rk_tensor *rki_temporary(rki_scope *scope, const rk_tensor *like, rk_dtype dtype) {
     if (scope->status)
         return NULL;
@@ -124,4 +110,26 @@ rk_status rki_reduce_rows(rki_scope *scope, const rki_backend *backend, rki_redu
     rki_prepare_reduce(scope, backend, job);
     RKI_TRY(scope->status);
     return backend->reduce_rows(job);
+}
+
+rk_status rki_transfer(rki_scope *scope, rk_tensor *target, rk_tensor *source) {
+    const size_t bytes = (size_t)(source->size * rki_itemsize(source->dtype));
+    if (bytes == 0 || (source->size == 1 && !rki_is_gpu(source->backend)))
+        return rki_copy(target, source);
+    const void *data = rki_data(rki_contiguous(scope, source, source->dtype));
+    RKI_TRY(scope->status);
+    if (!rki_is_gpu(target->backend))
+        return rki_download(source->backend, target->data, data, bytes);
+    RKI_TRY(rki_before_writing_on(target->backend));
+    return target->backend->queue->fetch(target->data, data, source->backend->device, bytes);
+}
+
+rk_tensor *rki_on(rki_scope *scope, rk_tensor *tensor, const rki_backend *backend) {
+    if (!tensor || tensor->backend == backend)
+        return tensor;
+    rki_spec spec = rki_spec_of(tensor);
+    spec.backend = backend;
+    rk_tensor *copy = RKI_DO(scope, rki_tensor_new, "to", &spec);
+    RKI_STEP(scope, rki_transfer(scope, copy, tensor));
+    return scope->status ? NULL : copy;
 }

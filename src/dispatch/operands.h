@@ -3,24 +3,7 @@
 #define ROWKIT_DISPATCH_OPERANDS_H
 
 #include "dispatch/checks.h"
-
-/* ---- devices.c ---- */
-
-rk_status rki_find_backend(const char *name, rk_device device, const rki_backend **result);
-
-/* `tensor` if it is on that back end, or else a contiguous copy there. */
-rk_tensor *rki_on(rki_scope *scope, rk_tensor *tensor, const rki_backend *backend);
-
-/* Refuses tensors on two devices. */
-rk_status rki_check_same_device(const char *name, const rk_tensor *a, const rk_tensor *b);
-
-/* ---- Elsewhere ---- */
-
-/* A tensor of that shape that occupies no memory (host.c). */
-rk_status rki_new_outline(const char *name, rk_device device, int ndim, const int64_t *shape, rk_tensor **result);
-
-/* The `check` of an op whose result has the shape of input 1 (views.c). */
-rk_status rki_take_second_shape(const rki_call *call, rki_spec *spec);
+#include "dispatch/devices.h"
 
 /* Leaves out like's axes of length 1, and merges neighbours where every operand's strides allow. Gives the new rank. */
 int rki_merge_axes(const rk_tensor *like, rki_operand *operands, int num_operands, int64_t *shape);
@@ -34,15 +17,17 @@ rk_status rki_copy(rk_tensor *target, rk_tensor *source);
 
 rk_status rki_zero(rk_tensor *tensor);
 
+/* Copies a tensor to a contiguous one of its shape and dtype on another device. */
+rk_status rki_transfer(rki_scope *scope, rk_tensor *target, rk_tensor *source);
+
+/* `tensor` if it is on that back end, or else a contiguous copy there. */
+rk_tensor *rki_on(rki_scope *scope, rk_tensor *tensor, const rki_backend *backend);
+
 /* Zeroes a tensor that has just been allocated, without touching memory that the system has zeroed. */
 rk_status rki_zero_new(rk_tensor *tensor);
 
 /* The value of a 0-d tensor. */
 rk_status rki_read_number(const rk_tensor *tensor, double *value);
-
-/* Refuses a tensor that is not 0-d; NULL is allowed. `role` names it in the message. */
-rk_status rki_check_0d(const char *name, const char *role, const rk_tensor *tensor);
-rk_status rki_check_seed(const char *name, const rk_tensor *seed);
 
 /* A new contiguous tensor of like's shape, with unspecified contents. */
 rk_tensor *rki_temporary(rki_scope *scope, const rk_tensor *like, rk_dtype dtype);

@@ -24,7 +24,9 @@ static void put_names(page *p, const rk_graph *graph, const int *slots, int coun
     for (int i = 0; i < count; i++) {
         if (slots[i] == RKI_NO_SLOT)
             continue;
-        const char *kind = slots[i] < graph->kinships.count ? "in" : graph->slots.items[slots[i]].captured ? "c" : "t";
+        const char *kind = slots[i] < graph->input_slots.count     ? "in"
+                           : graph->slots.items[slots[i]].captured ? "c"
+                                                                   : "t";
         put(p, "%s%s%d", separator, kind, slots[i]);
         separator = ", ";
     }
@@ -35,12 +37,15 @@ static void put_type(page *p, const rk_graph *graph, int slot) {
     put(p, ": %s%s", rk_dtype_name(spec->dtype), RKI_SHAPE_TEXT(spec));
 }
 
-static void put_fused_gradients(page *p, const rk_graph *graph, const rki_node *update) {
-    const char *before = "; fused with the sums of the gradient of ";
-    for (int first = RKI_NUM_SCALARS; first < update->num_inputs; first += RKI_PER_PARAM) {
-        if (update->operands[first + RKI_GRAD_GROUPS] != RKI_NO_SLOT) {
+static void put_fused_gradients(page *p, const rk_graph *graph, const rki_node *node) {
+    const rki_update_attrs *attrs = node->attrs;
+    const char *before = " fused with the sums of the gradient of ";
+    put(p, "; %s", attrs->rule->op.name);
+    for (int param = 0; param < rki_count_params(attrs, node->num_inputs); param++) {
+        const int *own = node->operands + rki_first_input_of_param(attrs, param);
+        if (own[RKI_GRAD_GROUPS] != RKI_NO_SLOT) {
             put(p, "%s", before);
-            put_names(p, graph, &update->operands[first + RKI_PARAM], 1);
+            put_names(p, graph, &own[RKI_PARAM], 1);
             before = ", ";
         }
     }
@@ -48,31 +53,38 @@ static void put_fused_gradients(page *p, const rk_graph *graph, const rki_node *
 
 static void put_plan(page *p, const rk_graph *graph, const rki_node *node) {
     rki_node *const *nodes = graph->planned.nodes.items;
-    if (node->fate != RKI_RUNS)
-        put(p, node->fate == RKI_DROPPED ? "; dropped, but for its checks" : "; not stored");
+    if (node->execution != RKI_RUNS)
+        put(p, node->execution == RKI_ONLY_CHECKS ? "; dropped, but for its checks" : "; not stored");
     for (int i = 0; i < node->chain_length; i++) {
         put(p, i ? ", " : "; fused with ");
         put_names(p, graph, &nodes[node->chain[i]]->result, 1);
     }
-    if (node->op->traits.role == RKI_UPDATES)
+    if (node->op == &rki_backward_and_update_op)
         put_fused_gradients(p, graph, node);
     if (node->grouping)
         put(p, "; shares grouping %d", node->grouping);
-    for (const rki_node *member = node; node->leads_batch && member->next_in_batch;) {
+    for (const rki_node *member = node; node->leads_parallel_group && member->next_in_parallel_group;) {
         put(p, member == node ? "; one parallel job with " : ", ");
-        member = nodes[member->next_in_batch];
+        member = nodes[member->next_in_parallel_group];
         put_names(p, graph, &member->result, 1);
     }
 }
 
 static void put_node(page *p, const rk_graph *graph, const rki_node *node) {
-    const int *target = node->result != RKI_NO_SLOT ? &node->result : &node->operands[node->num_inputs];
+    const int64_t timed_runs = node->timed_runs;
+    if (timed_runs > 0)
+        put(p, "%10.1f us", (double)node->nanoseconds / (double)timed_runs / 1000);
     put(p, "  ");
-    if (*target != RKI_NO_SLOT) {
-        put_names(p, graph, target, 1);
-        if (node->result != RKI_NO_SLOT && node->op->traits.role != RKI_GROUPS)
-            put_type(p, graph, *target);
-        put(p, node->result != RKI_NO_SLOT ? " = " : " <- ");
+    for (int i = 0; i < node->num_results; i++) {
+        const int slot = node->result + i;
+        put_names(p, graph, &slot, 1);
+        if (node->op->role != RKI_GROUPS)
+            put_type(p, graph, slot);
+        put(p, i + 1 < node->num_results ? ", " : " = ");
+    }
+    if (node->operands[node->num_inputs] != RKI_NO_SLOT) {
+        put_names(p, graph, &node->operands[node->num_inputs], 1);
+        put(p, " <- ");
     }
     put(p, "%s(", node->op->name);
     put_names(p, graph, node->operands, node->num_inputs);
@@ -83,15 +95,15 @@ static void put_node(page *p, const rk_graph *graph, const rki_node *node) {
 
 size_t rk_graph_explain(const rk_graph *graph, char *buffer, size_t size) {
     page p = {buffer, size, 0};
-    if (graph->obstacle) {
-        put(&p, "runs op by op, because %s\n", graph->obstacle);
+    if (graph->graph_break) {
+        put(&p, "runs op by op, because %s\n", graph->graph_break);
         return p.length;
     }
     put(&p, "%d nodes, for inputs of %s; shapes are as recorded\n", graph->planned.nodes.count,
         graph->read_a_size ? "the same shapes only, because a size was read" : "any size");
     for (int slot = 0; slot < graph->slots.count; slot++) {
-        if (slot < graph->kinships.count || graph->slots.items[slot].captured) {
-            put(&p, slot < graph->kinships.count ? "  input " : "  captured ");
+        if (slot < graph->input_slots.count || graph->slots.items[slot].captured) {
+            put(&p, slot < graph->input_slots.count ? "  input " : "  captured ");
             put_names(&p, graph, &slot, 1);
             put_type(&p, graph, slot);
             put(&p, "\n");

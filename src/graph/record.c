@@ -1,8 +1,9 @@
 /* Recording a graph, while its ops run eagerly. */
-#include "graph/graph.h"
+#include "dispatch/arguments.h"
+#include "graph/aliasing.h"
+#include "graph/plan.h"
 
 #include <stdlib.h>
-#include <string.h>
 
 static int add_slot(rk_graph *graph, const rk_tensor *tensor, unsigned follows) {
     const int index = graph->slots.count;
@@ -24,52 +25,47 @@ static int slot_of(rk_graph *graph, rk_tensor *tensor) {
     return index;
 }
 
-rki_node *rki_new_node(const rki_op *op, const void *attrs, int num_inputs) {
-    const size_t attrs_offset = (sizeof(rki_node) + (size_t)(num_inputs + 1) * sizeof(int) + 7) / 8 * 8;
-    rki_node *node = malloc(attrs_offset + op->attrs_bytes);
-    if (!node)
-        return NULL;
-    *node = (rki_node){op, (char *)node + attrs_offset, RKI_NO_SLOT, num_inputs};
-    if (op->attrs_bytes)
-        memcpy((char *)node + attrs_offset, attrs, op->attrs_bytes);
-    return node;
-}
-
-static void on_call(rki_observer *observer, const rki_call *call, rk_tensor *result) {
-    rk_graph *graph = (rk_graph *)observer;
-    if (graph->obstacle || graph->is_out_of_memory)
-        return;
+/* Sets a node's operands, and gives what the shapes of its results follow. */
+static unsigned add_operands(rk_graph *graph, const rki_call *call, rki_node *node) {
     const int first_new_slot = graph->slots.count;
-    rki_node *node = rki_new_node(call->op, call->attrs, call->num_inputs);
     unsigned follows = call->op->flags & RKI_SIZED_BY_DATA ? RKI_FOLLOWS_DATA : 0;
-    for (int i = 0; node && i <= call->num_inputs; i++) {
+    for (int i = 0; i <= call->num_inputs; i++) {
         const int index = node->operands[i] = slot_of(graph, i < call->num_inputs ? call->inputs[i] : call->out);
         if (index == RKI_NO_SLOT)
             continue;
-        graph->slots.items[index].needs_true_size |=
-            i == call->num_inputs || !call->op->takes_padding || !call->op->takes_padding(call, i);
         if (i == 0 || !(call->op->flags & RKI_SHAPED_BY_FIRST))
             follows |= graph->slots.items[index].follows;
+        if (index >= first_new_slot && i < call->num_inputs && rki_input_is(call, i, RKI_WRITTEN))
+            graph->slots.items[index].version = RKI_ALREADY_WRITTEN;
     }
-    for (int i = first_new_slot; call->op->traits.role == RKI_UPDATES && i < graph->slots.count; i++)
-        graph->slots.items[i].version = RKI_WRITTEN_BY_THEN;
-    if (node && result && !call->out) {
-        node->result = add_slot(graph, result, follows);
-        if (call->op->traits.link && result->backend->chain)
-            node->linking = call->op->traits.link(call, result);
-    }
+    return follows;
+}
+
+static void on_call(rki_observer *observer, const rki_call *call, rk_tensor *const *results, int num_results) {
+    rk_graph *graph = (rk_graph *)observer;
+    if (graph->graph_break || graph->is_out_of_memory)
+        return;
+    rki_node *node = rki_new_node(call->op, call->attrs, call->num_inputs);
     if (!node || !RKI_PUSH(graph->recorded.nodes, node)) {
         graph->is_out_of_memory = true;
         free(node);
+        return;
     }
-    if (call->num_inputs >= graph->most_operands)
-        graph->most_operands = call->num_inputs + 1;
+    const unsigned follows = add_operands(graph, call, node);
+    if (call->out || num_results == 0)
+        return;
+    node->result = graph->slots.count;
+    node->num_results = num_results;
+    for (int i = 0; i < num_results; i++)
+        add_slot(graph, results[i], follows);
+    if (call->op->link && results[0]->backend->chain && call->num_inputs < RKI_MAX_OPERANDS)
+        node->linking = call->op->link(call, results[0]);
 }
 
 /* The ids are an input, or most likely are computed from one that is like them. If not, the op refuses another depth.
  */
 static void fix_depth(rk_graph *graph, const rk_tensor *ids) {
-    for (int i = 0; i < graph->kinships.count; i++) {
+    for (int i = 0; i < graph->input_slots.count; i++) {
         rki_slot *slot = &graph->slots.items[i];
         slot->has_fixed_depth |=
             slot->spec.ndim == ids->ndim && slot->spec.shape[ids->ndim - 1] == ids->shape[ids->ndim - 1];
@@ -79,14 +75,14 @@ static void fix_depth(rk_graph *graph, const rk_tensor *ids) {
 static void watch(rk_graph *graph, int slot) {
     if (slot == RKI_NO_SLOT)
         return;
-    if (slot < graph->kinships.count || graph->slots.items[slot].captured)
+    if (slot < graph->input_slots.count || graph->slots.items[slot].captured)
         graph->is_out_of_memory |= !RKI_PUSH(graph->watched, slot);
 }
 
 static void note_overwritten(rk_graph *graph) {
     for (int i = 0; i < graph->slots.count; i++) {
         rki_slot *slot = &graph->slots.items[i];
-        const rk_tensor *tensor = i < graph->kinships.count ? graph->kinships.items[i].stand_in : slot->captured;
+        const rk_tensor *tensor = i < graph->input_slots.count ? graph->input_slots.items[i].stand_in : slot->captured;
         if (tensor && !slot->is_overwritten && tensor->storage->version != slot->version) {
             slot->is_overwritten = true;
             graph->is_out_of_memory |= !RKI_PUSH(graph->overwritten, i);
@@ -96,14 +92,14 @@ static void note_overwritten(rk_graph *graph) {
 
 static void on_event(rki_observer *observer, rki_event event, rk_tensor *tensor) {
     rk_graph *graph = (rk_graph *)observer;
-    if (graph->obstacle)
+    if (graph->graph_break)
         return;
     if (event == RKI_VALUE_READ) {
-        graph->obstacle = "a tensor's value was read";
+        graph->graph_break = "a tensor's value was read";
     } else if (event == RKI_OP_FAILED) {
-        graph->obstacle = "an op failed and the program went on";
+        graph->graph_break = "an op failed and the program went on";
     } else if (event == RKI_SAVED_VALUE_CHANGED) {
-        graph->obstacle = "an array that a gradient needs was overwritten before the backward pass";
+        graph->graph_break = "an array that a gradient needs was overwritten before the backward pass";
     } else if (event == RKI_BACKWARD_BEGAN) {
         note_overwritten(graph);
     } else if (event == RKI_DEPTH_READ) {
@@ -116,25 +112,26 @@ static void on_event(rki_observer *observer, rki_event event, rk_tensor *tensor)
         const unsigned follows = index < 0 ? 0 : graph->slots.items[index].follows;
         graph->read_a_size |= follows & RKI_FOLLOWS_INPUTS;
         if (follows & RKI_FOLLOWS_DATA)
-            graph->obstacle = "a size that depends on the data was read";
+            graph->graph_break = "a size that depends on the data was read";
     }
 }
 
-static void add_kinship(rk_graph *graph, rk_tensor *stand_in, rki_dict *first_slots) {
+static void add_input_slot(rk_graph *graph, rk_tensor *stand_in, rki_dict *first_slots) {
     const uint64_t identity = stand_in->identity;
     int first = rki_dict_get(first_slots, identity);
     if (first < 0)
-        graph->is_out_of_memory |= !rki_dict_set(first_slots, identity, first = graph->kinships.count);
-    if (RKI_PUSH(graph->kinships, (rki_kinship){.identity = identity, .stand_in = stand_in, .first_equal = first}))
+        graph->is_out_of_memory |= !rki_dict_set(first_slots, identity, first = graph->input_slots.count);
+    if (RKI_PUSH(graph->input_slots,
+                 (rki_input_slot){.identity = identity, .stand_in = stand_in, .first_equal = first}))
         rk_tensor_retain(stand_in);
     else
         graph->is_out_of_memory = true;
 }
 
 static void release_stand_ins(rk_graph *graph) {
-    for (int i = 0; i < graph->kinships.count; i++) {
-        rk_tensor_release(graph->kinships.items[i].stand_in);
-        graph->kinships.items[i].stand_in = NULL;
+    for (int i = 0; i < graph->input_slots.count; i++) {
+        rk_tensor_release(graph->input_slots.items[i].stand_in);
+        graph->input_slots.items[i].stand_in = NULL;
     }
 }
 
@@ -147,7 +144,7 @@ static rk_status add_input(rk_graph *graph, rk_tensor *input, rki_dict *first_sl
     for (int i = 0; i < port.num_parts && (parts[i] = RKI_DO(&scope, rki_tensor_alias, rki_part(input, i))); i++) {
         parts[i]->identity = rki_part(input, i)->identity;
         port.slots[i] = add_slot(graph, parts[i], RKI_FOLLOWS_INPUTS);
-        add_kinship(graph, parts[i], first_slots);
+        add_input_slot(graph, parts[i], first_slots);
     }
     if (graph->is_out_of_memory || !RKI_PUSH(graph->inputs, port))
         RKI_STEP(&scope, RKI_OUT_OF_MEMORY());
@@ -188,36 +185,27 @@ rk_status rk_graph_begin(rk_tensor *const *inputs, int num_inputs, rk_tensor **s
 static void add_output(rk_graph *graph, rk_tensor *output) {
     rki_port port = {.num_parts = rki_count_parts(output)};
     for (int i = 0; i < port.num_parts; i++)
-        if ((port.slots[i] = slot_of(graph, rki_part(output, i))) != RKI_NO_SLOT)
-            graph->slots.items[port.slots[i]].needs_true_size = true;
+        port.slots[i] = slot_of(graph, rki_part(output, i));
     graph->is_out_of_memory |= !RKI_PUSH(graph->outputs, port);
 }
 
-static void clear_program(rki_program *program) {
-    for (int i = 0; i < program->nodes.count; i++)
-        free(program->nodes.items[i]);
-    RKI_FREE_ARRAY(program->nodes);
-    free(program->last_uses);
-    *program = (rki_program){0};
-}
-
 static void drop_nodes(rk_graph *graph) {
-    clear_program(&graph->recorded);
-    clear_program(&graph->planned);
-    for (int i = graph->kinships.count; i < graph->slots.count; i++)
+    rki_clear_program(&graph->recorded);
+    rki_clear_program(&graph->planned);
+    for (int i = graph->input_slots.count; i < graph->slots.count; i++)
         rk_tensor_release(graph->slots.items[i].captured);
-    graph->slots.count = graph->kinships.count;
+    graph->slots.count = graph->input_slots.count;
 }
 
 rk_status rk_graph_end(rk_graph *graph, rk_tensor *const *outputs, int num_outputs) {
     RKI_TRY(rki_require_all("graph", "outputs", outputs, num_outputs));
     if (!graph || !rki_detach(&graph->observer))
         return RKI_FAIL(RK_ERROR_STATE, "graph: it is not recording on this thread");
-    if (graph->obstacle)
+    if (graph->graph_break)
         drop_nodes(graph);
-    for (int i = 0; i < num_outputs && !graph->obstacle; i++)
+    for (int i = 0; i < num_outputs && !graph->graph_break; i++)
         add_output(graph, outputs[i]);
-    if (!graph->obstacle && !graph->is_out_of_memory)
+    if (!graph->graph_break && !graph->is_out_of_memory)
         graph->aliasing = rki_aliasing_of(graph, NULL);
     release_stand_ins(graph);
     graph->is_out_of_memory = graph->is_out_of_memory || !rki_plan(graph);
@@ -227,7 +215,7 @@ rk_status rk_graph_end(rk_graph *graph, rk_tensor *const *outputs, int num_outpu
 }
 
 const char *rk_graph_obstacle(const rk_graph *graph) {
-    return graph->obstacle;
+    return graph->graph_break;
 }
 
 void rk_graph_free(rk_graph *graph) {
@@ -239,7 +227,7 @@ void rk_graph_free(rk_graph *graph) {
     RKI_FREE_ARRAY(graph->slots);
     RKI_FREE_ARRAY(graph->inputs);
     RKI_FREE_ARRAY(graph->outputs);
-    RKI_FREE_ARRAY(graph->kinships);
+    RKI_FREE_ARRAY(graph->input_slots);
     RKI_FREE_ARRAY(graph->watched);
     RKI_FREE_ARRAY(graph->overwritten);
     rki_dict_clear(&graph->slot_by_id);

@@ -3,7 +3,8 @@
 #ifndef ROWKIT_OPS_COMPOSE_H
 #define ROWKIT_OPS_COMPOSE_H
 
-#include "dispatch/op.h"
+#include "dispatch/apply.h"
+#include "dispatch/host.h"
 #include "rowkit/dense.h"
 
 static inline rk_tensor *rki_unary(rki_scope *scope, rk_unary_op op, rk_tensor *x) {
@@ -51,6 +52,9 @@ static inline rk_tensor *rki_zeros_like(rki_scope *scope, rk_tensor *like, rk_dt
 
 /* ---- views.c ---- */
 
+/* The `check` of an op whose result has the shape of input 1. */
+rk_status rki_take_second_shape(const rki_call *call, rki_spec *spec);
+
 rk_tensor *rki_reshape_like(rki_scope *scope, rk_tensor *x, rk_tensor *like);
 
 /* Merges the first `count` axes into one; with a count of 0, adds one. */
@@ -61,8 +65,8 @@ rk_tensor *rki_broadcast_like(rki_scope *scope, rk_tensor *x, rk_tensor *like);
 /* The gradient rule of an op that broadcasts an input. */
 rk_tensor *rki_broadcast_gradient(rki_scope *scope, const rki_backward *backward, int input);
 
-/* A tensor of x's shape that occupies no memory. */
-rk_tensor *rki_outline(rki_scope *scope, rk_tensor *x);
+/* A meta tensor of x's shape, on its device. */
+rk_tensor *rki_meta_like(rki_scope *scope, rk_tensor *x);
 
 /* `x` as a contiguous tensor that shares memory with nothing else. It is copied unless the caller holds the only
  * reference to it, and is about to drop that. */
@@ -70,11 +74,6 @@ rk_status rki_own(rk_tensor *x, rk_tensor **result);
 
 /* Refuses differing shapes, with the message "<problem>: (a) and (b)". `problem` must be static. */
 rk_status rki_check_same_shape(const char *problem, rk_tensor *a, rk_tensor *b);
-
-/* ---- concat.c ---- */
-
-/* rk_concat on axis 0, which passes padding on if `may_be_padded`. */
-rk_status rki_stack_rows(rk_tensor *const *tensors, int count, bool may_be_padded, rk_tensor **result);
 
 /* ---- elementwise.c ---- */
 
@@ -94,27 +93,5 @@ rk_tensor *rki_sum_axes(rki_scope *scope, rk_tensor *x, unsigned mask);
 
 /* Undoes the broadcasting of `like` to the shape of `x`. */
 rk_tensor *rki_sum_like(rki_scope *scope, rk_tensor *x, rk_tensor *like);
-
-/* ---- rows.c ---- */
-
-/* A row tensor of like's shape, from parts that are known to fit it. */
-rk_tensor *rki_rows_like(rki_scope *scope, rk_tensor *indices, rk_tensor *values, rk_tensor *like);
-
-/* Joins the rows of row tensors that are known to have one shape. Only if their indices are all known to be valid may
- * padding pass through, since it could not be told from a bad index. */
-rk_tensor *rki_join_rows(rki_scope *scope, rk_tensor *const *rows, int count, bool are_valid);
-
-rk_tensor *rki_rows_to_device(rki_scope *scope, rk_tensor *rows, rk_device device);
-
-/* `dense` plus `rows`, in a new tensor or in `out`. */
-rk_status rki_add_rows(const char *name, rk_tensor *dense, rk_tensor *rows, rk_tensor *out, rk_tensor **result);
-
-/* `rows` with other values. */
-rk_tensor *rki_with_values(rki_scope *scope, rk_tensor *rows, rk_tensor *values);
-
-/* rk_binary where an operand is a row tensor. `out` is NULL, or `a` to work in place. `dtype` is as in rki_binary_as,
- * for a product or a quotient. */
-rk_status rki_rows_binary(rk_binary_op op, rk_tensor *a, rk_tensor *b, rk_dtype dtype, rk_tensor *out,
-                          rk_tensor **result);
 
 #endif

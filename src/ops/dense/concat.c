@@ -6,6 +6,11 @@ static int axis_of(int64_t axis, const rk_tensor *tensor) {
     return (int)(axis < 0 ? axis + tensor->ndim : axis);
 }
 
+static unsigned all_differentiable(const void *attrs, int input) {
+    (void)attrs, (void)input;
+    return RKI_DIFFERENTIABLE;
+}
+
 static rk_status check(const rki_call *call, rki_spec *spec) {
     int axis;
     RKI_TRY(rki_resolve_axis("concat", *(const int64_t *)call->attrs, spec->ndim, &axis));
@@ -30,18 +35,23 @@ static rk_tensor *stretch_of(rki_scope *scope, const rk_tensor *whole, const rk_
     return RKI_DO(scope, rki_tensor_view, whole, &spec, whole->strides, start * whole->strides[axis]);
 }
 
-static rk_status run(rki_scope *scope, const rki_call *call, rk_tensor *result) {
-    const int axis = axis_of(*(const int64_t *)call->attrs, result);
+static rk_status run(rki_scope *scope, const rki_call *call, rk_tensor *const *results) {
+    const int axis = axis_of(*(const int64_t *)call->attrs, results[0]);
     int64_t start = 0;
     for (int i = 0; i < call->num_inputs; start += call->inputs[i++]->shape[axis]) {
-        rk_tensor *target = stretch_of(scope, result, call->inputs[i], axis, start);
+        rk_tensor *target = stretch_of(scope, results[0], call->inputs[i], axis, start);
         RKI_STEP(scope, rki_copy(target, call->inputs[i]));
     }
     return scope->status;
 }
 
+static unsigned all_shapes_only(const void *attrs, int input) {
+    (void)attrs, (void)input;
+    return RKI_SHAPE_ONLY;
+}
+
 /* Where each input starts on the axis, as a vector on the host. */
-static rk_tensor *make_starts(rki_scope *scope, const rki_call *call, const rki_spec *spec) {
+static void make_starts(rki_scope *scope, const rki_call *call, const rki_spec *spec, rk_tensor **results) {
     (void)spec;
     const int axis = axis_of(*(const int64_t *)call->attrs, call->inputs[0]);
     const rki_backend *host = NULL;
@@ -50,7 +60,7 @@ static rk_tensor *make_starts(rki_scope *scope, const rki_call *call, const rki_
     int64_t *starts = rki_data(vector);
     for (int i = 0; starts && i < call->num_inputs; i++)
         starts[i] = i == 0 ? 0 : starts[i - 1] + call->inputs[i - 1]->shape[axis];
-    return vector;
+    results[0] = vector;
 }
 
 enum { DOUT, STARTS, PART };
@@ -59,23 +69,27 @@ typedef struct part_attrs {
     int64_t axis, index;
 } part_attrs;
 
-static rk_tensor *make_part(rki_scope *scope, const rki_call *call, const rki_spec *spec) {
+static void make_part(rki_scope *scope, const rki_call *call, const rki_spec *spec, rk_tensor **results) {
     (void)spec;
     const part_attrs *attrs = call->attrs;
     const int64_t start = ((const int64_t *)call->inputs[STARTS]->data)[attrs->index];
-    return stretch_of(scope, call->inputs[DOUT], call->inputs[PART], axis_of(attrs->axis, call->inputs[DOUT]), start);
+    results[0] =
+        stretch_of(scope, call->inputs[DOUT], call->inputs[PART], axis_of(attrs->axis, call->inputs[DOUT]), start);
 }
 
 /* The starts are found once for all the inputs, so that the whole gradient is linear in their number. */
 static rk_tensor *gradient(rki_scope *scope, const rki_backward *backward, int input) {
-    static const rki_op starts_op = {"concat_starts", .attrs_bytes = sizeof(int64_t), .flags = RKI_ANY_DEVICES,
-                                     .make = make_starts, .traits.shapes_only = RKI_EVERY_INPUT};
-    static const rki_op part_op = {"concat_part",
+    static const rki_op starts_op = {.name = "concat_starts",
+                                     .attrs_bytes = sizeof(int64_t),
+                                     .flags = RKI_ANY_DEVICES,
+                                     .input_flags = all_shapes_only,
+                                     .make = make_starts};
+    static const rki_op part_op = {.name = "concat_part",
                                    .attrs_bytes = sizeof(part_attrs),
                                    .flags = RKI_ANY_DEVICES,
-                                   .differentiable = RKI_INPUT(DOUT),
+                                   .inputs = {[DOUT] = RKI_DIFFERENTIABLE, [PART] = RKI_SHAPE_ONLY},
                                    .make = make_part,
-                                   .traits = {.role = RKI_VIEWS, .shapes_only = RKI_INPUT(PART)}};
+                                   .role = RKI_VIEWS};
     const rki_call *call = &backward->call;
     const rki_call starts = {
         .op = &starts_op, .attrs = call->attrs, .inputs = call->inputs, .num_inputs = call->num_inputs};
@@ -86,18 +100,14 @@ static rk_tensor *gradient(rki_scope *scope, const rki_backward *backward, int i
 }
 
 rk_status rk_concat(rk_tensor *const *tensors, int count, int64_t axis, rk_tensor **result) {
-    static const rki_op op = {"concat",   .attrs_bytes = sizeof axis, .differentiable = RKI_EVERY_INPUT, .check = check,
-                              .run = run, .gradient = gradient,       .traits.role = RKI_COMPUTES};
+    static const rki_op op = {.name = "concat",
+                              .attrs_bytes = sizeof axis,
+                              .input_flags = all_differentiable,
+                              .check = check,
+                              .run = run,
+                              .gradient = gradient,
+                              .role = RKI_COMPUTES};
     if (count < 1 || !tensors)
         return RKI_FAIL(RK_ERROR_VALUE, "concat: needs at least one tensor");
-    return rki_apply(&(rki_call){&op, &axis, tensors, count, NULL}, result);
-}
-
-rk_status rki_stack_rows(rk_tensor *const *tensors, int count, bool may_be_padded, rk_tensor **result) {
-    static const int64_t axis = 0;
-    static const rki_op op = {
-        "concat",   .attrs_bytes = sizeof axis, .differentiable = RKI_EVERY_INPUT,         .check = check,
-        .run = run, .gradient = gradient,       .takes_padding = rki_always_takes_padding, .traits.role = RKI_COMPUTES};
-    return may_be_padded ? rki_apply(&(rki_call){&op, &axis, tensors, count, NULL}, result)
-                         : rk_concat(tensors, count, axis, result);
+    return rki_apply(&(rki_call){.op = &op, .attrs = &axis, .inputs = tensors, .num_inputs = count}, result);
 }

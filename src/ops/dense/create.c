@@ -28,7 +28,9 @@ static rk_status create(const rki_op *op, const rk_tensor_spec *spec, create_att
 }
 
 rk_status rk_empty(const rk_tensor_spec *spec, rk_tensor **result) {
-    static const rki_op op = {"empty", .attrs_bytes = sizeof(create_attrs), .optional = RKI_EVERY_INPUT,
+    static const rki_op op = {.name = "empty",
+                              .attrs_bytes = sizeof(create_attrs),
+                              .inputs = {RKI_OPTIONAL, RKI_OPTIONAL},
                               .check = check_spec};
     return create(&op, spec, (create_attrs){0}, NULL, NULL, result);
 }
@@ -44,26 +46,25 @@ static rk_status check_full(const rki_call *call, rki_spec *spec) {
     return RK_OK;
 }
 
-static rk_status run_full(rki_scope *scope, const rki_call *call, rk_tensor *result) {
+static rk_status run_full(rki_scope *scope, const rki_call *call, rk_tensor *const *results) {
     (void)scope;
-    return call->inputs[VALUE] ? rki_copy(result, call->inputs[VALUE]) : rki_zero_new(result);
+    return call->inputs[VALUE] ? rki_copy(results[0], call->inputs[VALUE]) : rki_zero_new(results[0]);
 }
 
-static const rki_op zeros_op = {"zeros",
+static const rki_op zeros_op = {.name = "zeros",
                                 .attrs_bytes = sizeof(create_attrs),
-                                .optional = RKI_EVERY_INPUT,
+                                .inputs = {[LIKE] = RKI_OPTIONAL | RKI_SHAPE_ONLY, [VALUE] = RKI_OPTIONAL},
                                 .check = check_full,
                                 .run = run_full,
-                                .traits = {.role = RKI_COMPUTES, .shapes_only = RKI_INPUT(LIKE)}};
-static const rki_op full_op = {"full",
+                                .role = RKI_COMPUTES};
+static const rki_op full_op = {.name = "full",
                                .attrs_bytes = sizeof(create_attrs),
                                .flags = RKI_ANY_DEVICES,
-                               .optional = RKI_INPUT(LIKE),
-                               .differentiable = RKI_INPUT(VALUE),
+                               .inputs = {[LIKE] = RKI_OPTIONAL | RKI_SHAPE_ONLY, [VALUE] = RKI_DIFFERENTIABLE},
                                .check = check_full,
                                .run = run_full,
                                .gradient = rki_broadcast_gradient,
-                               .traits = {.role = RKI_COMPUTES, .shapes_only = RKI_INPUT(LIKE)}};
+                               .role = RKI_COMPUTES};
 
 rk_status rk_zeros(const rk_tensor_spec *spec, rk_tensor **result) {
     return create(&zeros_op, spec, (create_attrs){0}, NULL, NULL, result);
@@ -113,7 +114,8 @@ static void tighten_limits(rki_random_job *job) {
     }
 }
 
-static rk_status run_random(rki_scope *scope, const rki_call *call, rk_tensor *result) {
+static rk_status run_random(rki_scope *scope, const rki_call *call, rk_tensor *const *results) {
+    rk_tensor *result = results[0];
     const rk_tensor *seed = rki_contiguous(scope, call->inputs[SEED], RK_UINT64);
     rki_random_job job = ((const create_attrs *)call->attrs)->random;
     job.dtype = result->dtype;
@@ -127,9 +129,12 @@ static rk_status run_random(rki_scope *scope, const rki_call *call, rk_tensor *r
 }
 
 rk_status rk_normal(const rk_tensor_spec *spec, double mean, double std, rk_tensor *seed, rk_tensor **result) {
-    static const rki_op op = {
-        "normal",          .attrs_bytes = sizeof(create_attrs), .optional = ~RKI_INPUT(SEED), .check = check_random,
-        .run = run_random, .traits.role = RKI_COMPUTES};
+    static const rki_op op = {.name = "normal",
+                              .attrs_bytes = sizeof(create_attrs),
+                              .inputs = {[VALUE] = RKI_OPTIONAL},
+                              .check = check_random,
+                              .run = run_random,
+                              .role = RKI_COMPUTES};
     if (!isfinite(mean) || !isfinite(std) || std < 0)
         return RKI_FAIL(RK_ERROR_VALUE, "normal: needs a finite mean and std, with std >= 0, not %g and %g", mean, std);
     const rki_random_job job = {
@@ -138,9 +143,12 @@ rk_status rk_normal(const rk_tensor_spec *spec, double mean, double std, rk_tens
 }
 
 rk_status rk_uniform(const rk_tensor_spec *spec, double low, double high, rk_tensor *seed, rk_tensor **result) {
-    static const rki_op op = {
-        "uniform",         .attrs_bytes = sizeof(create_attrs), .optional = ~RKI_INPUT(SEED), .check = check_random,
-        .run = run_random, .traits.role = RKI_COMPUTES};
+    static const rki_op op = {.name = "uniform",
+                              .attrs_bytes = sizeof(create_attrs),
+                              .inputs = {[VALUE] = RKI_OPTIONAL},
+                              .check = check_random,
+                              .run = run_random,
+                              .role = RKI_COMPUTES};
     if (!isfinite(high - low) || low > high)
         return RKI_FAIL(RK_ERROR_VALUE, "uniform: needs finite limits with low <= high, not %g and %g", low, high);
     const rki_random_job job = {.shift = low, .scale = high - low, .lowest = low, .highest = high};

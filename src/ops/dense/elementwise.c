@@ -1,6 +1,7 @@
 /* The element-wise ops. They share their checks and their kernel, and differ in a row of the table and a gradient. */
 #include "dispatch/operands.h"
 #include "ops/dense/compose.h"
+#include "ops/index/rows.h"
 
 #include <math.h>
 
@@ -63,12 +64,13 @@ static rk_status check(const rki_call *call, rki_spec *spec) {
     return RK_OK;
 }
 
-static rk_status run(rki_scope *scope, const rki_call *call, rk_tensor *result) {
+static rk_status run(rki_scope *scope, const rki_call *call, rk_tensor *const *results) {
     (void)scope;
     const map_attrs *attrs = call->attrs;
     rk_dtype dtype;
     RKI_TRY(common_type(call, &dtype));
-    return rki_map_into(result, attrs->op, rki_compute_type(dtype), attrs->exponent, call->inputs, call->num_inputs);
+    return rki_map_into(results[0], attrs->op, rki_compute_type(dtype), attrs->exponent, call->inputs,
+                        call->num_inputs);
 }
 
 static rki_linking link(const rki_call *call, const rk_tensor *result) {
@@ -96,17 +98,17 @@ static bool is_derived_from_result(rki_map_op op) {
     return op == RKI_MAP_SQRT || op == RKI_MAP_EXP || op == RKI_MAP_TANH || op == RKI_MAP_SIGMOID;
 }
 
-static uint32_t saves(const rki_call *call, int input) {
+static bool saves(const rki_call *call, int input, int saved) {
     const rki_map_op op = ((const map_attrs *)call->attrs)->op;
     switch (op) {
     case RKI_MAP_COPY:
     case RKI_MAP_NEGATIVE:
     case RKI_MAP_ADD:
     case RKI_MAP_SUBTRACT:
-    case RKI_MAP_WHERE: return 0;
-    case RKI_MAP_MULTIPLY: return RKI_INPUT(1 - input);
-    case RKI_MAP_DIVIDE: return RKI_INPUT(1) | (input == 1 ? RKI_SAVES_RESULT : 0);
-    default: return is_derived_from_result(op) ? RKI_SAVES_RESULT : RKI_INPUT(0) | RKI_INPUT(1);
+    case RKI_MAP_WHERE: return false;
+    case RKI_MAP_MULTIPLY: return saved == 1 - input;
+    case RKI_MAP_DIVIDE: return saved == 1 || (input == 1 && saved == RKI_RESULT(0));
+    default: return (saved == RKI_RESULT(0)) == is_derived_from_result(op);
     }
 }
 
@@ -116,7 +118,7 @@ static rk_tensor *unary_gradient(rki_scope *s, const rki_backward *backward, int
     rk_tensor *dout = backward->dout;
     if (op == RKI_MAP_COPY || op == RKI_MAP_NEGATIVE)
         return op == RKI_MAP_COPY ? dout : rki_unary(s, RK_NEGATIVE, dout);
-    rk_tensor *v = rki_saved(s, backward, is_derived_from_result(op) ? RKI_RESULT : input);
+    rk_tensor *v = rki_saved(s, backward, is_derived_from_result(op) ? RKI_RESULT(0) : input);
     switch (op) {
     case RKI_MAP_ABS: {
         rk_tensor *positive = rki_only_where(s, rki_against_zero(s, RK_GREATER, v), dout);
@@ -153,7 +155,7 @@ static rk_tensor *broadcast_gradient(rki_scope *s, const rki_backward *backward,
         /* In 16 bits, the quotient alone may overflow or vanish where the divisor's gradient does not. */
         rk_tensor *dividend = input == 0 ? dout : rki_as(s, dout, rki_accumulator(dout->dtype));
         rk_tensor *da = rki_binary(s, RK_DIVIDE, dividend, rki_saved(s, backward, 1));
-        return input == 0 ? da : rki_unary(s, RK_NEGATIVE, rki_times(s, da, rki_saved(s, backward, RKI_RESULT)));
+        return input == 0 ? da : rki_unary(s, RK_NEGATIVE, rki_times(s, da, rki_saved(s, backward, RKI_RESULT(0))));
     }
     case RKI_MAP_WHERE: return (input == 1 ? rki_only_where : rki_except_where)(s, rki_saved(s, backward, 0), dout);
     default: {
@@ -169,17 +171,20 @@ static rk_tensor *binary_gradient(rki_scope *s, const rki_backward *backward, in
 
 /* ---- The table ---- */
 
-#define MAP_OP(name, inputs, rule)                                                                                     \
-    {                                                                                                                  \
-        name, .attrs_bytes = sizeof(map_attrs), .flags = RKI_IN_PLACE | RKI_HOST_SCALARS, .differentiable = (inputs),  \
-            .check = check, .run = run, .gradient = (rule), .saves = saves, .traits = {                                \
-                .role = RKI_COMPUTES,                                                                                  \
-                .link = link                                                                                           \
-            }                                                                                                          \
-    }
-#define UNARY(name) MAP_OP(name, RKI_EVERY_INPUT, unary_gradient)
-#define BINARY(name) MAP_OP(name, RKI_EVERY_INPUT, binary_gradient)
-#define COMPARISON(name) MAP_OP(name, 0, NULL)
+#define MAP_OP(op_name, rule, ...)                                                                                     \
+    {.name = (op_name),                                                                                                \
+     .attrs_bytes = sizeof(map_attrs),                                                                                 \
+     .flags = RKI_IN_PLACE | RKI_HOST_SCALARS,                                                                         \
+     .role = RKI_COMPUTES,                                                                                             \
+     .inputs = {__VA_ARGS__},                                                                                          \
+     .check = check,                                                                                                   \
+     .run = run,                                                                                                       \
+     .gradient = (rule),                                                                                               \
+     .saves = saves,                                                                                                   \
+     .link = link}
+#define UNARY(name) MAP_OP(name, unary_gradient, RKI_DIFFERENTIABLE)
+#define BINARY(name) MAP_OP(name, binary_gradient, RKI_DIFFERENTIABLE, RKI_DIFFERENTIABLE)
+#define COMPARISON(name) MAP_OP(name, NULL, 0)
 
 static const rki_op ops[] = {
     [RKI_MAP_COPY] = UNARY("astype"),
@@ -206,7 +211,7 @@ static const rki_op ops[] = {
     [RKI_MAP_LESS_EQUAL] = COMPARISON("less_equal"),
     [RKI_MAP_GREATER] = COMPARISON("greater"),
     [RKI_MAP_GREATER_EQUAL] = COMPARISON("greater_equal"),
-    [RKI_MAP_WHERE] = MAP_OP("where", ~RKI_INPUT(0), binary_gradient),
+    [RKI_MAP_WHERE] = MAP_OP("where", binary_gradient, 0, RKI_DIFFERENTIABLE, RKI_DIFFERENTIABLE),
 };
 
 _Static_assert(RKI_MAP_NEGATIVE + RK_SOFTPLUS == RKI_MAP_SOFTPLUS, "rk_unary_op follows rki_map_op");
@@ -238,7 +243,10 @@ static rk_status binary(rk_binary_op op, rk_tensor *a, rk_tensor *b, rk_tensor *
     const map_attrs attrs = {.op = RKI_MAP_ADD + (int)op};
     if (a && b && (rki_is_rows(a) || rki_is_rows(b)))
         return rki_rows_binary(op, a, b, RK_DTYPE_DEFAULT, out, result);
-    return rki_apply(&(rki_call){&ops[attrs.op], &attrs, (rk_tensor *[]){a, b}, 2, out}, result);
+    return rki_apply(
+        &(rki_call){
+            .op = &ops[attrs.op], .attrs = &attrs, .inputs = (rk_tensor *[]){a, b}, .num_inputs = 2, .out = out},
+        result);
 }
 
 rk_status rk_binary(rk_binary_op op, rk_tensor *a, rk_tensor *b, rk_tensor **result) {

@@ -14,7 +14,8 @@ static rk_status check(const rki_call *call, rki_spec *spec) {
     return RK_OK;
 }
 
-static rk_status run(rki_scope *s, const rki_call *call, rk_tensor *result) {
+static rk_status run(rki_scope *s, const rki_call *call, rk_tensor *const *results) {
+    rk_tensor *result = results[0];
     rk_tensor *x = rki_contiguous(s, call->inputs[0], call->inputs[0]->dtype);
     RKI_STEP(s, rki_copy(result, x));
     if (s->status || x->size == 0)
@@ -37,6 +38,6 @@ static rk_status run(rki_scope *s, const rki_call *call, rk_tensor *result) {
 }
 
 rk_status rk_astype_checked(rk_tensor *x, rk_dtype dtype, rk_tensor **result) {
-    static const rki_op op = {"narrow", .attrs_bytes = sizeof dtype, .check = check, .run = run};
+    static const rki_op op = {.name = "narrow", .attrs_bytes = sizeof dtype, .check = check, .run = run};
     return rki_apply(RKI_CALL(&op, &dtype, x), result);
 }

@@ -99,9 +99,9 @@ static rk_status check(const rki_call *call, rki_spec *spec) {
     return RK_OK;
 }
 
-static rk_status run(rki_scope *scope, const rki_call *call, rk_tensor *result) {
+static rk_status run(rki_scope *scope, const rki_call *call, rk_tensor *const *results) {
     const reduce_attrs *attrs = call->attrs;
-    return reduce_into(scope, attrs->op, call->inputs[0], attrs->mask, result);
+    return reduce_into(scope, attrs->op, call->inputs[0], attrs->mask, results[0]);
 }
 
 static rki_linking link(const rki_call *call, const rk_tensor *result) {
@@ -115,16 +115,16 @@ static rki_linking link(const rki_call *call, const rk_tensor *result) {
 /* ---- Gradients ---- */
 
 /* How many elements of input 0 go into each result. */
-static rk_tensor *make_count(rki_scope *scope, const rki_call *call, const rki_spec *spec) {
+static void make_count(rki_scope *scope, const rki_call *call, const rki_spec *spec, rk_tensor **results) {
     const int64_t count = arrange(call->inputs[0], *(const unsigned *)call->attrs, false).length;
-    return RKI_DO(scope, rk_scalar_int, count, rki_accumulator(rki_float_or_default(spec->dtype)));
+    results[0] = RKI_DO(scope, rk_scalar_int, count, rki_accumulator(rki_float_or_default(spec->dtype)));
 }
 
-static rk_status run_max_backward(rki_scope *scope, const rki_call *call, rk_tensor *result) {
+static rk_status run_max_backward(rki_scope *scope, const rki_call *call, rk_tensor *const *results) {
     rk_tensor *x = call->inputs[0];
     const arrangement a = arrange(x, *(const unsigned *)call->attrs, false);
     const rk_dtype type = rki_accumulator(x->dtype);
-    rk_tensor *target = RKI_DO(scope, rk_transpose, result, x->ndim, a.axes),
+    rk_tensor *target = RKI_DO(scope, rk_transpose, results[0], x->ndim, a.axes),
               *shares = rki_temporary(scope, target, type);
     const rki_route_job job = {
         terms_of(&a, arranged(scope, x, &a, x->dtype), x->dtype), RKI_REDUCE_MAX,
@@ -136,10 +136,12 @@ static rk_status run_max_backward(rki_scope *scope, const rki_call *call, rk_ten
 }
 
 static rk_tensor *gradient(rki_scope *scope, const rki_backward *backward, int input) {
-    static const rki_op count_op = {"count", .attrs_bytes = sizeof(unsigned), .make = make_count,
-                                    .traits.shapes_only = RKI_INPUT(0)};
-    static const rki_op max_backward_op = {"max_backward", .attrs_bytes = sizeof(unsigned),
-                                           .differentiable = RKI_INPUT(1), .run = run_max_backward};
+    static const rki_op count_op = {
+        .name = "count", .attrs_bytes = sizeof(unsigned), .inputs = {[0] = RKI_SHAPE_ONLY}, .make = make_count};
+    static const rki_op max_backward_op = {.name = "max_backward",
+                                           .attrs_bytes = sizeof(unsigned),
+                                           .inputs = {[1] = RKI_DIFFERENTIABLE},
+                                           .run = run_max_backward};
     const reduce_attrs *attrs = backward->call.attrs;
     rk_tensor *x = backward->call.inputs[input], *dout = backward->dout;
     if (attrs->op == RK_REDUCE_MAX)
@@ -147,24 +149,42 @@ static rk_tensor *gradient(rki_scope *scope, const rki_backward *backward, int i
     if (attrs->op == RK_REDUCE_MEAN)
         dout =
             rki_as(scope, rki_binary(scope, RK_DIVIDE, dout, RKI_EMIT(scope, &count_op, &attrs->mask, x)), dout->dtype);
-    const bool broadcasts = attrs->keepdims || backward->result->ndim == 0;
+    const bool broadcasts = attrs->keepdims || backward->results[0]->ndim == 0;
     return rki_broadcast_like(scope, broadcasts ? dout : rki_insert_axes(scope, dout, attrs->mask), x);
 }
 
-static uint32_t saves_input(const rki_call *call, int input) {
+static bool saves_input(const rki_call *call, int input, int saved) {
     (void)call;
-    return RKI_INPUT(input);
+    return saved == input;
 }
 
 static const rki_op ops[] = {
-    [RK_REDUCE_SUM] = {"sum", .attrs_bytes = sizeof(reduce_attrs), .differentiable = RKI_INPUT(0), .check = check,
-                       .run = run, .gradient = gradient, .traits = {.role = RKI_COMPUTES, .link = link}},
-    [RK_REDUCE_MEAN] = {"mean", .attrs_bytes = sizeof(reduce_attrs), .differentiable = RKI_INPUT(0), .check = check,
-                        .run = run, .gradient = gradient, .traits = {.role = RKI_COMPUTES, .link = link}},
-    [RK_REDUCE_MAX] = {"max", .attrs_bytes = sizeof(reduce_attrs), .differentiable = RKI_INPUT(0), .check = check,
-                       .run = run, .gradient = gradient, .saves = saves_input, .traits.role = RKI_COMPUTES},
-    [RK_REDUCE_ARGMAX] = {"argmax", .attrs_bytes = sizeof(reduce_attrs), .check = check, .run = run,
-                          .traits.role = RKI_COMPUTES},
+    [RK_REDUCE_SUM] = {.name = "sum",
+                       .attrs_bytes = sizeof(reduce_attrs),
+                       .inputs = {[0] = RKI_DIFFERENTIABLE},
+                       .check = check,
+                       .run = run,
+                       .gradient = gradient,
+                       .role = RKI_COMPUTES,
+                       .link = link},
+    [RK_REDUCE_MEAN] = {.name = "mean",
+                        .attrs_bytes = sizeof(reduce_attrs),
+                        .inputs = {[0] = RKI_DIFFERENTIABLE},
+                        .check = check,
+                        .run = run,
+                        .gradient = gradient,
+                        .role = RKI_COMPUTES,
+                        .link = link},
+    [RK_REDUCE_MAX] = {.name = "max",
+                       .attrs_bytes = sizeof(reduce_attrs),
+                       .inputs = {[0] = RKI_DIFFERENTIABLE},
+                       .check = check,
+                       .run = run,
+                       .gradient = gradient,
+                       .saves = saves_input,
+                       .role = RKI_COMPUTES},
+    [RK_REDUCE_ARGMAX] =
+        {.name = "argmax", .attrs_bytes = sizeof(reduce_attrs), .check = check, .run = run, .role = RKI_COMPUTES},
 };
 
 static rk_tensor *reduce(rki_scope *scope, reduce_attrs attrs, rk_tensor *x) {
@@ -175,17 +195,19 @@ rk_tensor *rki_sum_axes(rki_scope *scope, rk_tensor *x, unsigned mask) {
     return mask ? reduce(scope, (reduce_attrs){.op = RK_REDUCE_SUM, .mask = mask}, x) : x;
 }
 
-static rk_tensor *make_sum_like(rki_scope *scope, const rki_call *call, const rki_spec *spec) {
+static void make_sum_like(rki_scope *scope, const rki_call *call, const rki_spec *spec, rk_tensor **results) {
     rk_tensor *x = call->inputs[0];
     const int added = x->ndim - spec->ndim;
     unsigned mask = 0;
     for (int axis = 0; axis < x->ndim; axis++)
         mask |= (unsigned)(axis < added || x->shape[axis] != spec->shape[axis - added]) << axis;
-    if (!mask)
-        return RKI_DO(scope, rki_tensor_alias, x);
+    if (!mask) {
+        results[0] = RKI_DO(scope, rki_tensor_alias, x);
+        return;
+    }
     rk_tensor *sums = RKI_DO(scope, rki_tensor_new, call->op->name, spec);
     RKI_STEP(scope, reduce_into(scope, RK_REDUCE_SUM, x, mask, sums));
-    return sums;
+    results[0] = sums;
 }
 
 static rk_tensor *sum_like_gradient(rki_scope *scope, const rki_backward *backward, int input) {
@@ -193,12 +215,12 @@ static rk_tensor *sum_like_gradient(rki_scope *scope, const rki_backward *backwa
 }
 
 rk_tensor *rki_sum_like(rki_scope *scope, rk_tensor *x, rk_tensor *like) {
-    static const rki_op op = {"sum_like",
-                              .differentiable = RKI_INPUT(0),
+    static const rki_op op = {.name = "sum_like",
+                              .inputs = {[0] = RKI_DIFFERENTIABLE, [1] = RKI_SHAPE_ONLY},
                               .check = rki_take_second_shape,
                               .make = make_sum_like,
                               .gradient = sum_like_gradient,
-                              .traits = {.role = RKI_COMPUTES, .shapes_only = RKI_INPUT(1)}};
+                              .role = RKI_COMPUTES};
     return RKI_EMIT(scope, &op, NULL, x, like);
 }
 

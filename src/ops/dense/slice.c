@@ -94,12 +94,12 @@ static rk_status select_view(const slice_attrs *attrs, const rk_tensor *x, selec
     return RK_OK;
 }
 
-static rk_tensor *make_slice(rki_scope *scope, const rki_call *call, const rki_spec *spec) {
+static void make_slice(rki_scope *scope, const rki_call *call, const rki_spec *spec, rk_tensor **results) {
     (void)spec;
     selection view;
     if (!rki_scope_check(scope, select_view(call->attrs, call->inputs[X], &view)))
-        return NULL;
-    return RKI_DO(scope, rki_tensor_view, call->inputs[X], &view.spec, view.strides, view.offset);
+        return;
+    results[0] = RKI_DO(scope, rki_tensor_view, call->inputs[X], &view.spec, view.strides, view.offset);
 }
 
 static bool selects_everything(const slice_attrs *attrs) {
@@ -121,12 +121,12 @@ static rk_tensor *slice_gradient(rki_scope *scope, const rki_backward *backward,
 }
 
 rk_status rk_slice(rk_tensor *x, int num_items, const rk_slice_item *items, rk_tensor **result) {
-    static const rki_op op = {"slice",
+    static const rki_op op = {.name = "slice",
                               .attrs_bytes = sizeof(slice_attrs),
-                              .differentiable = RKI_INPUT(X),
+                              .inputs = {[X] = RKI_DIFFERENTIABLE},
                               .make = make_slice,
                               .gradient = slice_gradient,
-                              .traits.role = RKI_VIEWS};
+                              .role = RKI_VIEWS};
     slice_attrs attrs;
     RKI_TRY(make_attrs(num_items, items, &attrs));
     return rki_apply(RKI_CALL(&op, &attrs, x), result);
@@ -142,9 +142,10 @@ rk_tensor *rki_insert_axes(rki_scope *scope, rk_tensor *x, unsigned mask) {
 
 /* ---- Assignment ---- */
 
-static rk_status run_assign(rki_scope *scope, const rki_call *call, rk_tensor *result) {
-    rk_tensor *y = call->inputs[Y], *target = make_slice(scope, call, NULL);
-    (void)result;
+static rk_status run_assign(rki_scope *scope, const rki_call *call, rk_tensor *const *results) {
+    (void)results;
+    rk_tensor *y = call->inputs[Y], *target = NULL;
+    make_slice(scope, call, NULL, &target);
     RKI_TRY(scope->status);
     rki_spec both = rki_spec_of(target);
     if (rki_broadcast("assign", y, &both) != RK_OK || !RKI_SAME_SHAPE(&both, target))
@@ -164,14 +165,15 @@ static rk_tensor *assign_gradient(rki_scope *scope, const rki_backward *backward
 }
 
 rk_status rk_assign(rk_tensor *x, int num_items, const rk_slice_item *items, rk_tensor *y) {
-    static const rki_op op = {"assign",
+    static const rki_op op = {.name = "assign",
                               .attrs_bytes = sizeof(slice_attrs),
                               .flags = RKI_IN_PLACE | RKI_SHAPED_BY_FIRST | RKI_ANY_DEVICES,
-                              .differentiable = RKI_EVERY_INPUT,
+                              .inputs = {[X] = RKI_DIFFERENTIABLE, [Y] = RKI_DIFFERENTIABLE},
                               .run = run_assign,
                               .gradient = assign_gradient};
     slice_attrs attrs;
     RKI_TRY(rki_require(op.name, x));
     RKI_TRY(make_attrs(num_items, items, &attrs));
-    return rki_apply(&(rki_call){&op, &attrs, (rk_tensor *[]){x, y}, 2, x}, NULL);
+    return rki_apply(
+        &(rki_call){.op = &op, .attrs = &attrs, .inputs = (rk_tensor *[]){x, y}, .num_inputs = 2, .out = x}, NULL);
 }

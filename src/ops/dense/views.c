@@ -19,11 +19,6 @@ static rk_status make_axes(const char *name, int count, const int64_t *values, a
     return RK_OK;
 }
 
-static rk_tensor *make_alias(rki_scope *scope, const rki_call *call, const rki_spec *spec) {
-    (void)spec;
-    return RKI_DO(scope, rki_tensor_alias, call->inputs[0]);
-}
-
 static rk_tensor *pass_through(rki_scope *scope, const rki_backward *backward, int input) {
     (void)scope, (void)input;
     return backward->dout;
@@ -68,13 +63,15 @@ static bool keeps_long_axes(const rk_tensor *x, const rki_spec *spec, int64_t *s
     return true;
 }
 
-static rk_tensor *make_reshaped(rki_scope *scope, const rki_call *call, const rki_spec *spec) {
+static void make_reshaped(rki_scope *scope, const rki_call *call, const rki_spec *spec, rk_tensor **results) {
     rk_tensor *x = call->inputs[0];
     int64_t strides[RK_MAX_NDIM];
-    if (!rki_is_contiguous(x) && keeps_long_axes(x, spec, strides))
-        return RKI_DO(scope, rki_tensor_view, x, spec, strides, 0);
+    if (!rki_is_contiguous(x) && keeps_long_axes(x, spec, strides)) {
+        results[0] = RKI_DO(scope, rki_tensor_view, x, spec, strides, 0);
+        return;
+    }
     x = rki_contiguous(scope, x, x->dtype);
-    return RKI_DO(scope, rki_tensor_view, x, spec, NULL, 0);
+    results[0] = RKI_DO(scope, rki_tensor_view, x, spec, NULL, 0);
 }
 
 static rk_tensor *reshape_gradient(rki_scope *scope, const rki_backward *backward, int input) {
@@ -82,13 +79,13 @@ static rk_tensor *reshape_gradient(rki_scope *scope, const rki_backward *backwar
 }
 
 rk_status rk_reshape(rk_tensor *x, int ndim, const int64_t *shape, rk_tensor **result) {
-    static const rki_op op = {"reshape",
+    static const rki_op op = {.name = "reshape",
                               .attrs_bytes = sizeof(axes_attrs),
-                              .differentiable = RKI_INPUT(0),
+                              .inputs = {[0] = RKI_DIFFERENTIABLE},
                               .check = check_reshape,
                               .make = make_reshaped,
                               .gradient = reshape_gradient,
-                              .traits.role = RKI_COMPUTES};
+                              .role = RKI_COMPUTES};
     axes_attrs attrs;
     RKI_TRY(make_axes(op.name, ndim, shape, &attrs));
     return rki_apply(RKI_CALL(&op, &attrs, x), result);
@@ -101,12 +98,12 @@ rk_status rki_take_second_shape(const rki_call *call, rki_spec *spec) {
 }
 
 rk_tensor *rki_reshape_like(rki_scope *scope, rk_tensor *x, rk_tensor *like) {
-    static const rki_op op = {"reshape_like",
-                              .differentiable = RKI_INPUT(0),
+    static const rki_op op = {.name = "reshape_like",
+                              .inputs = {[0] = RKI_DIFFERENTIABLE, [1] = RKI_SHAPE_ONLY},
                               .check = rki_take_second_shape,
                               .make = make_reshaped,
                               .gradient = reshape_gradient,
-                              .traits = {.role = RKI_COMPUTES, .shapes_only = RKI_INPUT(1)}};
+                              .role = RKI_COMPUTES};
     return RKI_EMIT(scope, &op, NULL, x, like);
 }
 
@@ -121,15 +118,19 @@ static rk_status check_merge(const rki_call *call, rki_spec *spec) {
 }
 
 rk_tensor *rki_merge_leading(rki_scope *scope, rk_tensor *x, int count) {
-    static const rki_op op = {
-        "merge_axes",          .attrs_bytes = sizeof count,  .differentiable = RKI_INPUT(0), .check = check_merge,
-        .make = make_reshaped, .gradient = reshape_gradient, .traits.role = RKI_COMPUTES};
+    static const rki_op op = {.name = "merge_axes",
+                              .attrs_bytes = sizeof count,
+                              .inputs = {[0] = RKI_DIFFERENTIABLE},
+                              .check = check_merge,
+                              .make = make_reshaped,
+                              .gradient = reshape_gradient,
+                              .role = RKI_COMPUTES};
     return count == 1 ? x : RKI_EMIT(scope, &op, &count, x);
 }
 
 /* ---- Transposing ---- */
 
-static rk_tensor *make_transposed(rki_scope *scope, const rki_call *call, const rki_spec *spec) {
+static void make_transposed(rki_scope *scope, const rki_call *call, const rki_spec *spec, rk_tensor **results) {
     const axes_attrs *axes = call->attrs;
     const rk_tensor *x = call->inputs[0];
     rki_spec transposed = *spec;
@@ -138,7 +139,7 @@ static rk_tensor *make_transposed(rki_scope *scope, const rki_call *call, const 
         transposed.shape[axis] = x->shape[axes->values[axis]];
         strides[axis] = x->strides[axes->values[axis]];
     }
-    return RKI_DO(scope, rki_tensor_view, x, &transposed, strides, 0);
+    results[0] = RKI_DO(scope, rki_tensor_view, x, &transposed, strides, 0);
 }
 
 static rk_tensor *transpose_gradient(rki_scope *scope, const rki_backward *backward, int input) {
@@ -151,12 +152,12 @@ static rk_tensor *transpose_gradient(rki_scope *scope, const rki_backward *backw
 }
 
 rk_status rk_transpose(rk_tensor *x, int num_axes, const int64_t *axes, rk_tensor **result) {
-    static const rki_op op = {"transpose",
+    static const rki_op op = {.name = "transpose",
                               .attrs_bytes = sizeof(axes_attrs),
-                              .differentiable = RKI_INPUT(0),
+                              .inputs = {[0] = RKI_DIFFERENTIABLE},
                               .make = make_transposed,
                               .gradient = transpose_gradient,
-                              .traits.role = RKI_VIEWS};
+                              .role = RKI_VIEWS};
     RKI_TRY(rki_require(op.name, x));
     if (axes && num_axes != x->ndim)
         return RKI_FAIL(RK_ERROR_VALUE, "transpose: %d axes were given for rank %d", num_axes, x->ndim);
@@ -174,10 +175,10 @@ rk_status rk_transpose(rk_tensor *x, int num_axes, const int64_t *axes, rk_tenso
 
 /* ---- Broadcasting ---- */
 
-static rk_tensor *make_broadcast(rki_scope *scope, const rki_call *call, const rki_spec *spec) {
+static void make_broadcast(rki_scope *scope, const rki_call *call, const rki_spec *spec, rk_tensor **results) {
     int64_t strides[RK_MAX_NDIM];
     rki_broadcast_strides(call->inputs[0], spec->ndim, strides);
-    return RKI_DO(scope, rki_tensor_view, call->inputs[0], spec, strides, 0);
+    results[0] = RKI_DO(scope, rki_tensor_view, call->inputs[0], spec, strides, 0);
 }
 
 rk_tensor *rki_broadcast_gradient(rki_scope *scope, const rki_backward *backward, int input) {
@@ -185,52 +186,57 @@ rk_tensor *rki_broadcast_gradient(rki_scope *scope, const rki_backward *backward
 }
 
 rk_tensor *rki_broadcast_like(rki_scope *scope, rk_tensor *x, rk_tensor *like) {
-    static const rki_op op = {"broadcast_like",
-                              .differentiable = RKI_INPUT(0),
+    static const rki_op op = {.name = "broadcast_like",
+                              .inputs = {[0] = RKI_DIFFERENTIABLE, [1] = RKI_SHAPE_ONLY},
                               .check = rki_take_second_shape,
                               .make = make_broadcast,
                               .gradient = rki_broadcast_gradient,
-                              .traits = {.role = RKI_VIEWS, .shapes_only = RKI_INPUT(1)}};
+                              .role = RKI_VIEWS};
     return RKI_EMIT(scope, &op, NULL, x, like);
 }
 
 /* ---- The same shape ---- */
 
-static rk_tensor *make_detached(rki_scope *scope, const rki_call *call, const rki_spec *spec) {
+static void make_detached(rki_scope *scope, const rki_call *call, const rki_spec *spec, rk_tensor **results) {
     (void)spec;
-    return RKI_DO(scope, rki_tensor_detach, call->inputs[0]);
+    results[0] = RKI_DO(scope, rki_tensor_detach, call->inputs[0]);
 }
 
 rk_status rk_stop_gradient(rk_tensor *x, rk_tensor **result) {
-    static const rki_op op = {"stop_gradient", .make = make_detached, .traits.role = RKI_VIEWS};
+    static const rki_op op = {.name = "stop_gradient", .make = make_detached, .role = RKI_VIEWS};
     return rki_apply(RKI_CALL(&op, NULL, x), result);
 }
 
-static rk_tensor *make_outline(rki_scope *scope, const rki_call *call, const rki_spec *spec) {
+static void make_meta(rki_scope *scope, const rki_call *call, const rki_spec *spec, rk_tensor **results) {
     (void)call;
-    return RKI_DO(scope, rki_new_outline, "outline", spec->backend->device, spec->ndim, spec->shape);
+    results[0] = RKI_DO(scope, rki_new_meta, "meta", spec->backend->device, spec->ndim, spec->shape);
 }
 
-rk_tensor *rki_outline(rki_scope *scope, rk_tensor *x) {
-    static const rki_op op = {"outline", .make = make_outline,
-                              .traits = {.role = RKI_OUTLINES, .shapes_only = RKI_INPUT(0)}};
+rk_tensor *rki_meta_like(rki_scope *scope, rk_tensor *x) {
+    static const rki_op op = {.name = "meta",
+                              .flags = RKI_REFUSES_NOTHING,
+                              .inputs = {[0] = RKI_SHAPE_ONLY},
+                              .make = make_meta,
+                              .role = RKI_MAKES_META};
     return RKI_EMIT(scope, &op, NULL, x);
 }
 
-static rk_tensor *make_owned(rki_scope *scope, const rki_call *call, const rki_spec *spec) {
+static void make_owned(rki_scope *scope, const rki_call *call, const rki_spec *spec, rk_tensor **results) {
+    (void)spec;
     rk_tensor *x = call->inputs[0];
     const bool is_private =
         x->references == 1 && x->storage->references == 1 && x->storage->block.data && !x->read_only;
-    return is_private && rki_is_contiguous(x) ? make_alias(scope, call, spec) : rki_copy_of(scope, x, x->dtype);
+    results[0] =
+        is_private && rki_is_contiguous(x) ? RKI_DO(scope, rki_tensor_alias, x) : rki_copy_of(scope, x, x->dtype);
 }
 
 rk_status rki_own(rk_tensor *x, rk_tensor **result) {
-    static const rki_op op = {"own",
-                              .differentiable = RKI_INPUT(0),
+    static const rki_op op = {.name = "own",
+                              .inputs = {[0] = RKI_DIFFERENTIABLE},
                               .make = make_owned,
                               .gradient = pass_through,
-                              .takes_padding = rki_always_takes_padding,
-                              .traits.role = RKI_OWNS};
+                              .flags = RKI_REFUSES_NOTHING,
+                              .role = RKI_OWNS};
     return rki_apply(RKI_CALL(&op, NULL, x), result);
 }
 
@@ -242,7 +248,10 @@ static rk_status check_same_shape(const rki_call *call, rki_spec *spec) {
 }
 
 rk_status rki_check_same_shape(const char *problem, rk_tensor *a, rk_tensor *b) {
-    static const rki_op op = {"check_same_shape", .attrs_bytes = sizeof problem,
-                              .flags = RKI_NO_RESULT | RKI_ANY_DEVICES, .check = check_same_shape};
+    static const rki_op op = {.name = "check_same_shape",
+                              .attrs_bytes = sizeof problem,
+                              .flags = RKI_ANY_DEVICES,
+                              .count_results = rki_no_results,
+                              .check = check_same_shape};
     return rki_apply(RKI_CALL(&op, &problem, a, b), NULL);
 }

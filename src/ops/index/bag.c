@@ -1,11 +1,12 @@
 /* embedding_bag, and its backward pass. */
+#include "ops/index/coalesce.h"
+#include "ops/index/live_count.h"
 #include "ops/index/tables.h"
 
 #include <inttypes.h>
 
 /* The ops of the backward pass take the same inputs, so that they cut the ids into the same bags. */
 enum { TABLE, IDS, OFFSETS, WEIGHTS, DOUT, ARGMAX };
-#define OPTIONAL (RKI_INPUT(OFFSETS) | RKI_INPUT(WEIGHTS))
 #define NAME "embedding_bag"
 
 typedef struct bag_attrs {
@@ -156,7 +157,8 @@ static rk_tensor *find_divisors(rki_scope *scope, const rki_call *call, const rk
     return mode == RK_BAG_SQRTN ? rki_unary(scope, RK_SQRT, sums) : sums;
 }
 
-static rk_status run(rki_scope *scope, const rki_call *call, rk_tensor *result) {
+static rk_status run(rki_scope *scope, const rki_call *call, rk_tensor *const *results) {
+    rk_tensor *result = results[0];
     const bag_attrs *attrs = call->attrs;
     rki_reduce_rows_job job = {.reduction = attrs->mode == RK_BAG_MAX ? RKI_REDUCE_MAX : RKI_REDUCE_SUM};
     rki_table_read read = {.table = call->inputs[TABLE],
@@ -174,22 +176,22 @@ static rk_status run(rki_scope *scope, const rki_call *call, rk_tensor *result) 
 /* ---- The ops of the backward pass ---- */
 
 /* The bag that each id is in. */
-static rk_tensor *make_labels(rki_scope *scope, const rki_call *call, const rki_spec *spec) {
+static void make_labels(rki_scope *scope, const rki_call *call, const rki_spec *spec, rk_tensor **results) {
     rki_segments segments;
     RKI_STEP(scope, cut_into_bags(scope, call, &segments));
     rk_tensor *labels = rki_vector(scope, spec->backend, RK_INT64, call->inputs[IDS]->size);
     RKI_STEP(scope, spec->backend->label_terms(&segments, rki_data(labels)));
-    return labels;
+    results[0] = labels;
 }
 
 /* The divisors depend on no element of the table, so one without columns stands for it. */
-static rk_tensor *make_divisors(rki_scope *scope, const rki_call *call, const rki_spec *spec) {
+static void make_divisors(rki_scope *scope, const rki_call *call, const rki_spec *spec, rk_tensor **results) {
     const rk_dtype dtype = term_dtype(call->attrs, call->inputs[TABLE]);
     const rki_spec no_columns = {.backend = spec->backend, .dtype = dtype, .ndim = 2, .shape = {spec->shape[0], 0}};
     rki_table_read read = {.table = RKI_DO(scope, rki_tensor_new, NAME, &no_columns), .weights = call->inputs[WEIGHTS]};
     rki_terms terms;
     RKI_STEP(scope, find_terms(scope, call, dtype, &read, &terms));
-    return scope->status ? NULL : find_divisors(scope, call, &terms);
+    results[0] = scope->status ? NULL : find_divisors(scope, call, &terms);
 }
 
 static rk_status check_argmax(const rki_call *call, rki_spec *spec) {
@@ -203,18 +205,18 @@ static rk_status check_argmax(const rki_call *call, rki_spec *spec) {
     return RK_OK;
 }
 
-static rk_status run_argmax(rki_scope *scope, const rki_call *call, rk_tensor *result) {
+static rk_status run_argmax(rki_scope *scope, const rki_call *call, rk_tensor *const *results) {
     rki_table_read read = {.table = call->inputs[TABLE]};
     const rk_dtype dtype = term_dtype(call->attrs, read.table);
     const bool is_too_narrow = rki_itemsize(rki_accumulator(dtype)) < rki_itemsize(RK_INT32);
-    rki_find_winners_job job = {.winners = rki_data(result)};
+    rki_find_winners_job job = {.winners = rki_data(results[0])};
     RKI_TRY(find_terms(scope, call, is_too_narrow ? RK_INT32 : dtype, &read, &job.terms));
     job.positions = read.positions;
-    return result->backend->find_winners(&job);
+    return results[0]->backend->find_winners(&job);
 }
 
 /* A row for each id: its bag's gradient in the columns where it gave the maximum, and zero in the others. */
-static rk_tensor *make_max_shares(rki_scope *scope, const rki_call *call, const rki_spec *spec) {
+static void make_max_shares(rki_scope *scope, const rki_call *call, const rki_spec *spec, rk_tensor **results) {
     rki_spec shares_spec = rki_spec_of(call->inputs[DOUT]);
     shares_spec.shape[0] = call->inputs[IDS]->size;
     rk_tensor *shares = RKI_DO(scope, rki_tensor_new, NAME, &shares_spec);
@@ -223,18 +225,31 @@ static rk_tensor *make_max_shares(rki_scope *scope, const rki_call *call, const 
     RKI_STEP(scope, cut_into_bags(scope, call, &job.segments));
     rki_with_slab(scope, call->inputs[DOUT], 0, 1, &job.dout);
     RKI_STEP(scope, spec->backend->route_to_winners(&job));
-    return shares;
+    results[0] = shares;
 }
 
-static const rki_op labels_op = {"bag_labels", .optional = OPTIONAL, .make = make_labels,
-                                 .traits.shapes_only = RKI_INPUT(TABLE) | RKI_INPUT(IDS)};
-static const rki_op divisors_op = {"bag_divisors",        .attrs_bytes = sizeof(bag_attrs),
-                                   .optional = OPTIONAL,  .differentiable = RKI_INPUT(WEIGHTS),
-                                   .make = make_divisors, .traits.shapes_only = RKI_INPUT(TABLE)};
-static const rki_op argmax_op = {"bag_argmax", .attrs_bytes = sizeof(bag_attrs), .optional = OPTIONAL,
-                                 .check = check_argmax, .run = run_argmax};
-static const rki_op max_shares_op = {"bag_max_shares", .optional = OPTIONAL, .differentiable = RKI_INPUT(DOUT),
-                                     .make = make_max_shares, .traits.shapes_only = RKI_INPUT(TABLE) | RKI_INPUT(IDS)};
+static const rki_op labels_op = {
+    .name = "bag_labels",
+    .inputs = {[OFFSETS] = RKI_OPTIONAL, [WEIGHTS] = RKI_OPTIONAL, [TABLE] = RKI_SHAPE_ONLY, [IDS] = RKI_SHAPE_ONLY},
+    .make = make_labels};
+static const rki_op divisors_op = {
+    .name = "bag_divisors",
+    .attrs_bytes = sizeof(bag_attrs),
+    .inputs = {[OFFSETS] = RKI_OPTIONAL, [WEIGHTS] = RKI_OPTIONAL | RKI_DIFFERENTIABLE, [TABLE] = RKI_SHAPE_ONLY},
+    .make = make_divisors};
+static const rki_op argmax_op = {
+    .name = "bag_argmax",
+    .attrs_bytes = sizeof(bag_attrs),
+    .inputs = {[IDS] = RKI_IDS, [OFFSETS] = RKI_IDS | RKI_OPTIONAL, [WEIGHTS] = RKI_OPTIONAL},
+    .check = check_argmax,
+    .run = run_argmax};
+static const rki_op max_shares_op = {.name = "bag_max_shares",
+                                     .inputs = {[OFFSETS] = RKI_OPTIONAL,
+                                                [WEIGHTS] = RKI_OPTIONAL,
+                                                [DOUT] = RKI_DIFFERENTIABLE,
+                                                [TABLE] = RKI_SHAPE_ONLY,
+                                                [IDS] = RKI_SHAPE_ONLY},
+                                     .make = make_max_shares};
 static const rki_op bag_op;
 
 /* ---- Gradients ---- */
@@ -289,9 +304,9 @@ static rk_tensor *weights_gradient(rki_scope *scope, bag_backward *b, rk_tensor 
                             b->weights);
 }
 
-static uint32_t saves(const rki_call *call, int input) {
+static bool saves(const rki_call *call, int input, int saved) {
     const bool needs_table = input == WEIGHTS || ((const bag_attrs *)call->attrs)->mode == RK_BAG_MAX;
-    return RKI_INPUT(WEIGHTS) | (needs_table ? RKI_INPUT(TABLE) : 0);
+    return saved == WEIGHTS || (saved == TABLE && needs_table);
 }
 
 /* It reads no element of the table. `argmax` is for a max bag alone. */
@@ -307,7 +322,7 @@ static rk_tensor *table_gradient(rki_scope *scope, bag_backward *b, rk_tensor *d
 
 static rk_tensor *gradient(rki_scope *scope, const rki_backward *backward, int input) {
     const bag_attrs *attrs = backward->call.attrs;
-    const bool needs_values = saves(&backward->call, input) & RKI_INPUT(TABLE);
+    const bool needs_values = saves(&backward->call, input, TABLE);
     bag_backward b = {.attrs = attrs,
                       .table = needs_values ? rki_saved(scope, backward, TABLE) : backward->call.inputs[TABLE],
                       .ids = rki_saved(scope, backward, IDS),
@@ -326,15 +341,17 @@ static rk_tensor *gradient(rki_scope *scope, const rki_backward *backward, int i
     return table_gradient(scope, &b, backward->dout, argmax);
 }
 
-static const rki_op bag_op = {NAME,
+static const rki_op bag_op = {.name = NAME,
                               .attrs_bytes = sizeof(bag_attrs),
-                              .optional = OPTIONAL,
-                              .differentiable = RKI_INPUT(TABLE) | RKI_INPUT(WEIGHTS),
+                              .inputs = {[TABLE] = RKI_DIFFERENTIABLE,
+                                         [IDS] = RKI_IDS,
+                                         [OFFSETS] = RKI_IDS | RKI_OPTIONAL,
+                                         [WEIGHTS] = RKI_OPTIONAL | RKI_DIFFERENTIABLE},
                               .check = check,
                               .run = run,
                               .gradient = gradient,
                               .saves = saves,
-                              .traits.role = RKI_LOOKS_UP};
+                              .role = RKI_LOOKS_UP};
 
 /* ---- The public functions ---- */
 
@@ -352,8 +369,10 @@ rk_status rk_embedding_bag(rk_tensor *table, rk_tensor *ids, rk_tensor *offsets,
     bag_attrs attrs;
     RKI_TRY(read_options(&options, &attrs));
     rk_tensor *const inputs[] = {table, ids, offsets, options->weights};
-    return rki_apply_with_ids(&(rki_call){&bag_op, &attrs, inputs, RKI_COUNT(inputs), options->out},
-                              RKI_INPUT(IDS) | RKI_INPUT(OFFSETS), result);
+    return rki_apply_with_ids(
+        &(rki_call){
+            .op = &bag_op, .attrs = &attrs, .inputs = inputs, .num_inputs = RKI_COUNT(inputs), .out = options->out},
+        result);
 }
 
 static rk_status read_backward_options(const rk_embedding_bag_options **options, bag_attrs *attrs, rk_tensor **result) {
@@ -368,8 +387,7 @@ rk_status rk_embedding_bag_argmax(rk_tensor *table, rk_tensor *ids, rk_tensor *o
     bag_attrs attrs;
     RKI_TRY(read_backward_options(&options, &attrs, result));
     attrs.mode = RK_BAG_MAX;
-    return rki_apply_with_ids(RKI_CALL(&argmax_op, &attrs, table, ids, offsets, options->weights),
-                              RKI_INPUT(IDS) | RKI_INPUT(OFFSETS), result);
+    return rki_apply_with_ids(RKI_CALL(&argmax_op, &attrs, table, ids, offsets, options->weights), result);
 }
 
 /* Refuses what the forward call would, and a dout or an argmax that cannot belong to its result. */
@@ -396,25 +414,30 @@ static rk_tensor *beside(rki_scope *scope, rk_tensor *ids, const rk_tensor *tabl
 
 /* Brings host ids and offsets to the table's device, and checks the whole call. */
 static bool accept_backward(rki_scope *scope, bag_backward *b, rk_tensor *dout, rk_tensor *argmax) {
-    static const rki_op op = {"embedding_bag_backward", .attrs_bytes = sizeof(bag_attrs), .flags = RKI_NO_RESULT,
-                              .optional = OPTIONAL | RKI_INPUT(ARGMAX), .check = check_backward};
+    static const rki_op op = {.name = "embedding_bag_backward",
+                              .attrs_bytes = sizeof(bag_attrs),
+                              .inputs = {[OFFSETS] = RKI_OPTIONAL, [WEIGHTS] = RKI_OPTIONAL, [ARGMAX] = RKI_OPTIONAL},
+                              .count_results = rki_no_results,
+                              .check = check_backward};
     b->ids = beside(scope, b->ids, b->table);
     b->offsets = beside(scope, b->offsets, b->table);
     RKI_STEP(scope, rki_apply(RKI_CALL(&op, b->attrs, b->table, b->ids, b->offsets, b->weights, dout, argmax), NULL));
     return scope->status == RK_OK;
 }
 
-/* A tensor without elements that has the shape of the table, given its number of rows and the gradient of its bags. */
-static rk_tensor *make_table_outline(rki_scope *scope, const rki_call *call, const rki_spec *spec) {
+/* A meta tensor for the table, given its number of rows and the gradient of its bags. */
+static void make_table_meta(rki_scope *scope, const rki_call *call, const rki_spec *spec, rk_tensor **results) {
     rki_spec table = *spec;
     table.shape[0] = *(const int64_t *)call->attrs;
-    return RKI_DO(scope, rki_tensor_hollow, NAME, &table);
+    results[0] = RKI_DO(scope, rki_tensor_meta, NAME, &table);
 }
 
 rk_status rk_embedding_bag_backward(rk_tensor *dout, int64_t num_rows, rk_tensor *ids, rk_tensor *offsets,
                                     rk_tensor *argmax, const rk_embedding_bag_options *options, rk_tensor **result) {
-    static const rki_op outline_op = {"bag_table_outline", .attrs_bytes = sizeof num_rows, .make = make_table_outline,
-                                      .traits.shapes_only = RKI_INPUT(0)};
+    static const rki_op meta_op = {.name = "bag_table_meta",
+                                   .attrs_bytes = sizeof num_rows,
+                                   .inputs = {[0] = RKI_SHAPE_ONLY},
+                                   .make = make_table_meta};
     bag_attrs attrs;
     RKI_TRY(read_backward_options(&options, &attrs, result));
     if (rki_is_quantized(attrs.quantization))
@@ -423,11 +446,11 @@ rk_status rk_embedding_bag_backward(rk_tensor *dout, int64_t num_rows, rk_tensor
     rki_scope scope;
     rki_scope_open(&scope);
     bag_backward b = {
-        .attrs = &attrs, .table = RKI_EMIT(&scope, &outline_op, &num_rows, dout), .ids = ids, .offsets = offsets};
+        .attrs = &attrs, .table = RKI_EMIT(&scope, &meta_op, &num_rows, dout), .ids = ids, .offsets = offsets};
     /* The weights may have the dtype of a table that is narrower than dout. */
     b.weights = options->weights && b.table ? rki_as(&scope, options->weights, rki_accumulator(b.table->dtype)) : NULL;
     rk_tensor *rows = accept_backward(&scope, &b, dout, argmax) ? table_gradient(&scope, &b, dout, argmax) : NULL;
-    return rki_scope_return(&scope, rows, result);
+    return rki_scope_return(&scope, rki_trim(&scope, rows), result);
 }
 
 rk_status rk_embedding_bag_weights_backward(rk_tensor *dout, rk_tensor *table, rk_tensor *ids, rk_tensor *offsets,

@@ -1,6 +1,7 @@
 /* The gathers, and embedding_lookup. */
 #include "core/mapping.h"
 #include "dispatch/strided.h"
+#include "ops/index/lookup_backward.h"
 #include "ops/index/places.h"
 #include "ops/index/tables.h"
 
@@ -28,7 +29,8 @@ static rk_status copy_from_slab(rki_scope *scope, const rk_tensor *source, const
     return rki_explain_ids(reader, source->backend->copy_rows(job));
 }
 
-static rk_status run(rki_scope *scope, const rki_call *call, rk_tensor *result) {
+static rk_status run(rki_scope *scope, const rki_call *call, rk_tensor *const *results) {
+    rk_tensor *result = results[0];
     const rki_indexing *indexing = &((const gather_attrs *)call->attrs)->indexing;
     rk_tensor *x = call->inputs[X];
     rk_tensor *rows = result->dtype == x->dtype ? result : rki_temporary(scope, result, x->dtype);
@@ -56,7 +58,8 @@ static rk_status run(rki_scope *scope, const rki_call *call, rk_tensor *result) 
 }
 
 /* With batch axes, each (matrix, id) names a row of x flattened to two axes, and dout is added to those. */
-static rk_status run_batched_backward(rki_scope *scope, const rki_call *call, rk_tensor *result) {
+static rk_status run_batched_backward(rki_scope *scope, const rki_call *call, rk_tensor *const *results) {
+    rk_tensor *result = results[0];
     const rki_indexing *indexing = call->attrs;
     rk_tensor *x = call->inputs[X], *ids = call->inputs[IDS];
     const int axis = rki_axis_of(indexing, x);
@@ -83,25 +86,11 @@ static rk_status run_batched_backward(rki_scope *scope, const rki_call *call, rk
     return scope->status;
 }
 
-static const rki_op batched_backward_op = {"gather_backward", .attrs_bytes = sizeof(rki_indexing),
-                                           .flags = RKI_SHAPED_BY_FIRST, .differentiable = RKI_INPUT(DOUT),
+static const rki_op batched_backward_op = {.name = "gather_backward",
+                                           .attrs_bytes = sizeof(rki_indexing),
+                                           .flags = RKI_SHAPED_BY_FIRST,
+                                           .inputs = {[DOUT] = RKI_DIFFERENTIABLE},
                                            .run = run_batched_backward};
-
-static const rki_op keep_op;
-
-/* A row for each id that is not skipped. */
-static rk_tensor *sparse_gradient(rki_scope *scope, const rki_indexing *indexing, rk_tensor *x, rk_tensor *ids,
-                                  rk_tensor *dout) {
-    rk_tensor *rows = rki_resolve(scope, indexing, ids, x);
-    rk_tensor *values = rki_as(scope, rki_merge_leading(scope, dout, ids->ndim), rki_accumulator(x->dtype));
-    if (indexing->rule.bounds == RK_BOUNDS_SKIP) {
-        const gather_attrs attrs = {{keep_op.name, "ids", {.bounds = RK_BOUNDS_SKIP}}};
-        rk_tensor *kept = rki_kept_positions(scope, rows);
-        rows = RKI_EMIT(scope, &keep_op, &attrs, rows, kept);
-        values = RKI_EMIT(scope, &keep_op, &attrs, values, kept);
-    }
-    return rki_rows_like(scope, rows, values, x);
-}
 
 static rk_tensor *gradient(rki_scope *scope, const rki_backward *backward, int input) {
     const gather_attrs *attrs = backward->call.attrs;
@@ -111,34 +100,33 @@ static rk_tensor *gradient(rki_scope *scope, const rki_backward *backward, int i
     if (scope->status)
         return NULL;
     if (attrs->sparse_grad && rki_axis_of(indexing, x) == 0)
-        return sparse_gradient(scope, indexing, x, ids, backward->dout);
+        return rki_lookup_backward(scope, indexing, ids, backward->dout, x);
     if (indexing->form == RKI_ON_AXIS && indexing->batch_dims > 0)
         return RKI_EMIT(scope, &batched_backward_op, indexing, x, ids, backward->dout);
     rk_tensor *zeros = rki_zeros_like(scope, x, x->dtype);
     return RKI_DO(scope, rki_index_add, indexing, zeros, ids, backward->dout, zeros);
 }
 
-#define GATHER_OP(name, padding_rule, its_role)                                                                        \
-    {name,                                                                                                             \
+#define GATHER_OP(op_name, op_role)                                                                                    \
+    {.name = (op_name),                                                                                                \
      .attrs_bytes = sizeof(gather_attrs),                                                                              \
-     .differentiable = RKI_INPUT(X),                                                                                   \
+     .role = (op_role),                                                                                                \
+     .inputs = {[X] = RKI_DIFFERENTIABLE, [IDS] = RKI_IDS},                                                            \
      .check = check,                                                                                                   \
      .run = run,                                                                                                       \
-     .gradient = gradient,                                                                                             \
-     .takes_padding = (padding_rule),                                                                                  \
-     .traits.role = (its_role)}
+     .gradient = gradient}
 
 static const rki_op ops[] = {
-    [RKI_ON_AXIS] = GATHER_OP("gather", NULL, RKI_LOOKS_UP),
-    [RKI_BY_ELEMENT] = GATHER_OP("gather_elements", NULL, RKI_NO_ROLE),
-    [RKI_BY_TUPLE] = GATHER_OP("gather_nd", NULL, RKI_NO_ROLE),
+    [RKI_ON_AXIS] = GATHER_OP("gather", RKI_LOOKS_UP),
+    [RKI_BY_ELEMENT] = GATHER_OP("gather_elements", RKI_NO_ROLE),
+    [RKI_BY_TUPLE] = GATHER_OP("gather_nd", RKI_NO_ROLE),
 };
-static const rki_op lookup_op = GATHER_OP("embedding_lookup", NULL, RKI_LOOKS_UP);
-static const rki_op keep_op = GATHER_OP("keep", rki_always_takes_padding, RKI_NO_ROLE);
+static const rki_op lookup_op = GATHER_OP("embedding_lookup", RKI_LOOKS_UP);
 
 static rk_status apply(const rki_op *op, const gather_attrs *attrs, rk_tensor *x, rk_tensor *ids, rk_tensor *out,
                        rk_tensor **result) {
-    return rki_apply_with_ids(&(rki_call){op, attrs, (rk_tensor *[]){x, ids}, 2, out}, RKI_INPUT(IDS), result);
+    return rki_apply_with_ids(
+        &(rki_call){.op = op, .attrs = attrs, .inputs = (rk_tensor *[]){x, ids}, .num_inputs = 2, .out = out}, result);
 }
 
 rk_status rki_gather(const rki_indexing *indexing, rk_tensor *x, rk_tensor *ids, rk_tensor **result) {

@@ -34,19 +34,19 @@ rk_status rki_check_table_gradient(const char *name, rk_dtype stored, rk_dtype a
     return RK_OK;
 }
 
-rk_status rki_apply_with_ids(const rki_call *call, uint32_t ids, rk_tensor **result) {
+rk_status rki_apply_with_ids(const rki_call *call, rk_tensor **results) {
     const rk_tensor *data = call->out ? call->out : call->inputs[0];
     if (!data || !rki_is_gpu(data->backend))
-        return rki_apply(call, result);
-    rk_tensor *inputs[RKI_MAX_OPERANDS];
+        return rki_apply(call, results);
+    rki_call moved = *call;
     rki_scope scope;
     rki_scope_open(&scope);
     for (int i = 0; i < call->num_inputs; i++) {
         rk_tensor *input = call->inputs[i];
-        const bool moves = input && rki_has_input(ids, i) && !rki_is_gpu(input->backend);
-        inputs[i] = moves ? RKI_DO(&scope, rk_to_device, input, data->backend->device) : input;
+        if (input && rki_input_is(call, i, RKI_IDS) && !rki_is_gpu(input->backend))
+            rki_replace_input(&scope, call, &moved, i, RKI_DO(&scope, rk_to_device, input, data->backend->device));
     }
-    RKI_STEP(&scope, rki_apply(&(rki_call){call->op, call->attrs, inputs, call->num_inputs, call->out}, result));
+    RKI_STEP(&scope, rki_apply(&moved, results));
     return rki_scope_close(&scope, RK_OK);
 }
 
@@ -112,39 +112,19 @@ rk_tensor *rki_permuted(rki_scope *scope, const rk_tensor *values, const int64_t
     return scope->status ? NULL : permuted;
 }
 
-static rk_tensor *make_resolved(rki_scope *scope, const rki_call *call, const rki_spec *spec) {
+static void make_resolved(rki_scope *scope, const rki_call *call, const rki_spec *spec, rk_tensor **results) {
     (void)spec;
     rki_id_reader reader;
     if (rki_open_ids(scope, call->attrs, call->inputs[0], 0, call->inputs[1]->shape[0], &reader) != RK_OK)
-        return NULL;
-    return rki_resolved(scope, &reader);
+        return;
+    results[0] = rki_resolved(scope, &reader);
 }
 
 rk_tensor *rki_resolve(rki_scope *scope, const rki_indexing *indexing, rk_tensor *ids, rk_tensor *table) {
-    static const rki_op op = {"resolve_ids", .attrs_bytes = sizeof(rki_indexing), .flags = RKI_SHAPED_BY_FIRST,
-                              .make = make_resolved, .traits = {.role = RKI_RESOLVES, .shapes_only = RKI_INPUT(1)}};
+    static const rki_op op = {.name = "resolve_ids",
+                              .attrs_bytes = sizeof(rki_indexing),
+                              .flags = RKI_SHAPED_BY_FIRST,
+                              .inputs = {[1] = RKI_SHAPE_ONLY},
+                              .make = make_resolved};
     return RKI_EMIT(scope, &op, indexing, ids, table);
-}
-
-static rk_tensor *make_kept_positions(rki_scope *scope, const rki_call *call, const rki_spec *spec) {
-    const rki_backend *backend = spec->backend;
-    rk_tensor *positions = rki_temporary(scope, call->inputs[0], RK_INT64);
-    if (positions && call->may_pad) {
-        positions->is_padded = true;
-        RKI_STEP(scope, backend->label_terms(&(rki_segments){positions->size, positions->size}, rki_data(positions)));
-        return positions;
-    }
-    const rki_compact_job job = {.segments = {.count = 1, .num_terms = call->inputs[0]->size},
-                                 .rows = rki_data(rki_copy_of(scope, call->inputs[0], RK_INT64)),
-                                 .offsets = rki_data(rki_vector(scope, backend, RK_INT64, 2)),
-                                 .positions = rki_data(positions)};
-    rki_spec kept = *spec;
-    RKI_STEP(scope, backend->compact(&job));
-    RKI_STEP(scope, rki_download(backend, &kept.shape[0], job.offsets + 1, sizeof(int64_t)));
-    return RKI_DO(scope, rki_tensor_view, positions, &kept, NULL, 0);
-}
-
-rk_tensor *rki_kept_positions(rki_scope *scope, rk_tensor *rows) {
-    static const rki_op op = {"kept_positions", .flags = RKI_SIZED_BY_DATA, .make = make_kept_positions};
-    return RKI_EMIT(scope, &op, NULL, rows);
 }

@@ -26,8 +26,8 @@ static inline bool rki_is_read_as_floats(rk_dtype stored, rk_dtype asked) {
 /* Refuses the gradient of such a table, which its dtype could not hold. */
 rk_status rki_check_table_gradient(const char *name, rk_dtype stored, rk_dtype asked);
 
-/* rki_apply, after the inputs in the mask `ids` have been copied from the host if the others are on a GPU. */
-rk_status rki_apply_with_ids(const rki_call *call, uint32_t ids, rk_tensor **result);
+/* rki_apply, after the RKI_IDS inputs have been copied from the host if `out` or input 0 is on a GPU. */
+rk_status rki_apply_with_ids(const rki_call *call, rk_tensor **results);
 
 /* ---- For `run` functions ---- */
 
@@ -53,7 +53,7 @@ rk_status rki_explain_ids(const rki_id_reader *reader, rk_status status);
 /* A new vector of each id's row, or RKI_SKIPPED. */
 rk_tensor *rki_resolved(rki_scope *scope, const rki_id_reader *reader);
 
-/* Groups the ids in scratch. This and the functions on groups below are in coalesce.c. */
+/* Groups the ids in scratch. This and the functions on groups below are in groups.c. */
 rk_status rki_group(rki_scope *scope, const rki_id_reader *reader, rki_groups *groups);
 
 static inline rki_segments rki_group_segments(const rki_groups *groups, int64_t num_ids) {
@@ -78,24 +78,19 @@ rk_tensor *rki_permuted(rki_scope *scope, const rk_tensor *values, const int64_t
 /* An int64 vector of each id's row on axis 0 of `table`, or RKI_SKIPPED. */
 rk_tensor *rki_resolve(rki_scope *scope, const rki_indexing *indexing, rk_tensor *ids, rk_tensor *table);
 
-/* The positions in such a vector that are not skipped; when padded, all of them. */
-rk_tensor *rki_kept_positions(rki_scope *scope, rk_tensor *rows);
-
 /* x[ids] on axis 0, with zeros for a skipped id. */
 static inline rk_tensor *rki_take(rki_scope *scope, rk_tensor *x, rk_tensor *ids) {
     return RKI_DO(scope, rk_gather, x, ids, &(rk_gather_options){.bounds = RK_BOUNDS_SKIP});
 }
 
-/* The rows of `table` that `ids` name, ascending and distinct, each with the sum of its terms (coalesce.c). The term
- * at position p is row p of `values`, or row labels[p] if `labels` is given, times weights[p] if `weights` is. */
-rk_tensor *rki_sum_by_id(rki_scope *scope, const rki_indexing *indexing, rk_tensor *ids, rk_tensor *table,
-                         rk_tensor *values, rk_tensor *labels, rk_tensor *weights);
-
-/* It takes what rki_resolve does, and makes the same checks. */
+/* It takes what rki_resolve does, and makes the same checks. Its result is for rki_take_groups. */
 extern const rki_op rki_group_op;
 
-/* The inputs of the op that makes those sums. */
-enum { RKI_SUMMED_GROUPS, RKI_SUMMED_ROWS, RKI_SUMMED_VALUES, RKI_SUMMED_LABELS, RKI_SUMMED_WEIGHTS };
+/* The parts of such a result. */
+rki_groups rki_unpack_groups(const rk_tensor *packed);
+
+/* The number of ids that it was made from. */
+int64_t rki_count_grouped_ids(const rk_tensor *packed);
 
 /* A gather of any form, under the indexing's name (gather.c). */
 rk_status rki_gather(const rki_indexing *indexing, rk_tensor *x, rk_tensor *ids, rk_tensor **result);

@@ -65,7 +65,8 @@ static rk_status copy_from_square(rki_scope *scope, const rki_id_reader *reader,
     return scope->status;
 }
 
-static rk_status run(rki_scope *scope, const rki_call *call, rk_tensor *result) {
+static rk_status run(rki_scope *scope, const rki_call *call, rk_tensor *const *results) {
+    rk_tensor *result = results[0];
     const one_hot_attrs *attrs = call->attrs;
     const int axis = rki_axis_of(&attrs->indexing, result);
     rki_id_reader reader;
@@ -84,8 +85,11 @@ static rk_status run(rki_scope *scope, const rki_call *call, rk_tensor *result) 
     return result->backend->one_hot(&job);
 }
 
-static const rki_op one_hot_op = {NAME, .attrs_bytes = sizeof(one_hot_attrs),
-                                  .optional = RKI_INPUT(ON) | RKI_INPUT(OFF), .check = check, .run = run};
+static const rki_op one_hot_op = {.name = NAME,
+                                  .attrs_bytes = sizeof(one_hot_attrs),
+                                  .inputs = {[IDS] = RKI_IDS, [ON] = RKI_OPTIONAL, [OFF] = RKI_OPTIONAL},
+                                  .check = check,
+                                  .run = run};
 
 rk_status rk_one_hot(rk_tensor *ids, int64_t depth, const rk_one_hot_options *options, rk_tensor **result) {
     static const rk_one_hot_options defaults;
@@ -97,6 +101,8 @@ rk_status rk_one_hot(rk_tensor *ids, int64_t depth, const rk_one_hot_options *op
                                  depth,
                                  options->dtype == RK_DTYPE_DEFAULT ? RK_FLOAT32 : options->dtype};
     rk_tensor *const inputs[] = {ids, options->on_value, options->off_value};
-    return rki_apply_with_ids(&(rki_call){&one_hot_op, &attrs, inputs, RKI_COUNT(inputs), options->out}, RKI_INPUT(IDS),
-                              result);
+    return rki_apply_with_ids(
+        &(rki_call){
+            .op = &one_hot_op, .attrs = &attrs, .inputs = inputs, .num_inputs = RKI_COUNT(inputs), .out = options->out},
+        result);
 }

@@ -101,21 +101,21 @@ static rk_status quantize_rows(rk_tensor *table, rk_tensor *result, int bits, in
     return rki_scope_close(s, RK_OK);
 }
 
-static rk_status run(rki_scope *scope, const rki_call *call, rk_tensor *result) {
+static rk_status run(rki_scope *scope, const rki_call *call, rk_tensor *const *results) {
     (void)scope;
     rk_tensor *table = call->inputs[0];
     if (table->size == 0)
-        return rki_zero_new(result);
+        return rki_zero_new(results[0]);
     const int64_t step = rki_ceil_div(rki_is_gpu(table->backend) ? GPU_PIECE : CPU_PIECE, table->shape[1]);
     for (int64_t begin = 0; begin < table->shape[0]; begin += step)
-        RKI_TRY(quantize_rows(table, result, (int)*(const int64_t *)call->attrs, begin, begin + step));
+        RKI_TRY(quantize_rows(table, results[0], (int)*(const int64_t *)call->attrs, begin, begin + step));
     return RK_OK;
 }
 
 rk_status rk_quantize(rk_tensor *table, int64_t bits, rk_tensor **result) {
-    static const rki_op op = {NAME,
+    static const rki_op op = {.name = NAME,
                               .attrs_bytes = sizeof bits,
-                              .differentiable = RKI_INPUT(0),
+                              .inputs = {[0] = RKI_DIFFERENTIABLE},
                               .check = check,
                               .run = run,
                               .gradient = rki_refuse_quantized_gradient};

@@ -1,4 +1,5 @@
-/* Row tensors: making them, and their arithmetic, composed from ops on their parts. */
+#include "ops/index/rows.h"
+
 #include "ops/index/ids.h"
 
 #include <stdlib.h>
@@ -8,27 +9,22 @@
 static rk_status check_parts(const rki_call *call, rki_spec *spec) {
     (void)spec;
     const rk_tensor *indices = call->inputs[RKI_INDICES], *values = call->inputs[RKI_VALUES];
-    const rk_tensor *outline = call->inputs[RKI_OUTLINE];
+    const rk_tensor *meta = call->inputs[RKI_META];
     RKI_TRY(rki_check_ids(&(rki_indexing){.name = NAME, .noun = "indices"}, indices));
     if (indices->ndim != 1)
         return RKI_FAIL(RK_ERROR_VALUE, NAME ": indices must be 1-D, but have shape %s", RKI_SHAPE_TEXT(indices));
-    if (outline->ndim == 0)
+    if (meta->ndim == 0)
         return RKI_FAIL(RK_ERROR_VALUE, NAME ": dense_shape needs at least one axis");
-    rki_spec expected = rki_spec_of(outline);
+    rki_spec expected = rki_spec_of(meta);
     expected.shape[0] = indices->size;
     if (!RKI_SAME_SHAPE(values, &expected))
         return RKI_FAIL(
             RK_ERROR_VALUE, NAME ": values have shape %s, but indices of shape %s and dense_shape %s need %s",
-            RKI_SHAPE_TEXT(values), RKI_SHAPE_TEXT(indices), RKI_SHAPE_TEXT(outline), RKI_SHAPE_TEXT(&expected));
+            RKI_SHAPE_TEXT(values), RKI_SHAPE_TEXT(indices), RKI_SHAPE_TEXT(meta), RKI_SHAPE_TEXT(&expected));
     return RK_OK;
 }
 
-static const rki_op check_op = {NAME, .flags = RKI_NO_RESULT, .check = check_parts};
-
-static rk_tensor *assemble(rki_scope *scope, rk_tensor *indices, rk_tensor *values, rk_tensor *outline) {
-    rk_tensor *const parts[] = {indices, values, outline};
-    return RKI_DO(scope, rki_tensor_from_parts, parts);
-}
+static const rki_op check_op = {.name = NAME, .count_results = rki_no_results, .check = check_parts};
 
 rk_status rk_rows(rk_tensor *indices, rk_tensor *values, int ndim, const int64_t *dense_shape, rk_tensor **result) {
     RKI_TRY(rki_require_dense(NAME, indices));
@@ -37,9 +33,9 @@ rk_status rk_rows(rk_tensor *indices, rk_tensor *values, int ndim, const int64_t
     rki_scope_open(&scope);
     if (!rki_is_gpu(indices->backend))
         indices = RKI_DO(&scope, rk_to_device, indices, values->backend->device);
-    rk_tensor *outline = RKI_DO(&scope, rki_new_outline, NAME, values->backend->device, ndim, dense_shape);
-    RKI_STEP(&scope, rki_apply(RKI_CALL(&check_op, NULL, indices, values, outline), NULL));
-    return rki_scope_return(&scope, assemble(&scope, indices, values, outline), result);
+    rk_tensor *meta = RKI_DO(&scope, rki_new_meta, NAME, values->backend->device, ndim, dense_shape);
+    RKI_STEP(&scope, rki_apply(RKI_CALL(&check_op, NULL, indices, values, meta), NULL));
+    return rki_scope_return(&scope, rki_assemble_rows(&scope, indices, values, meta, NULL), result);
 }
 
 bool rk_tensor_is_rows(const rk_tensor *tensor) {
@@ -54,82 +50,73 @@ rk_tensor *rk_rows_values(const rk_tensor *rows) {
     return rows->parts[RKI_VALUES];
 }
 
-rk_tensor *rki_rows_like(rki_scope *scope, rk_tensor *indices, rk_tensor *values, rk_tensor *like) {
-    return assemble(scope, indices, values, rki_outline(scope, like));
-}
-
 rk_tensor *rki_with_values(rki_scope *scope, rk_tensor *rows, rk_tensor *values) {
     if (values)
         RKI_STEP(scope, rki_check_same_device(NAME, rows, values));
-    return assemble(scope, rows->parts[RKI_INDICES], values, rows->parts[RKI_OUTLINE]);
+    return rki_assemble_rows(scope, rows->parts[RKI_INDICES], values, rows->parts[RKI_META],
+                             rows->parts[RKI_LIVE_COUNT]);
 }
 
-/* An outline has no elements to move. */
-static rk_tensor *make_moved_outline(rki_scope *scope, const rki_call *call, const rki_spec *spec) {
-    return RKI_DO(scope, rki_new_outline, NAME, *(const rk_device *)call->attrs, spec->ndim, spec->shape);
+/* A meta tensor has no elements to move. */
+static void make_moved_meta(rki_scope *scope, const rki_call *call, const rki_spec *spec, rk_tensor **results) {
+    results[0] = RKI_DO(scope, rki_new_meta, NAME, *(const rk_device *)call->attrs, spec->ndim, spec->shape);
 }
 
 rk_tensor *rki_rows_to_device(rki_scope *scope, rk_tensor *rows, rk_device device) {
-    static const rki_op outline_op = {"outline", .attrs_bytes = sizeof device, .make = make_moved_outline};
+    static const rki_op meta_op = {.name = "meta", .attrs_bytes = sizeof device, .make = make_moved_meta};
     rk_tensor *indices = RKI_DO(scope, rk_to_device, rows->parts[RKI_INDICES], device);
     rk_tensor *values = RKI_DO(scope, rk_to_device, rows->parts[RKI_VALUES], device);
-    return assemble(scope, indices, values, RKI_EMIT(scope, &outline_op, &device, rows->parts[RKI_OUTLINE]));
+    return rki_assemble_rows(scope, indices, values, RKI_EMIT(scope, &meta_op, &device, rows->parts[RKI_META]), NULL);
 }
 
-static rk_status require_rows(const char *name, const rk_tensor *rows) {
+rk_status rki_require_rows(const char *name, const rk_tensor *rows) {
     RKI_TRY(rki_require(name, rows));
     return rki_is_rows(rows) ? RK_OK : RKI_FAIL(RK_ERROR_TYPE, "%s: needs a RowTensor, not a dense tensor", name);
 }
 
-rk_status rk_rows_coalesce(rk_tensor *rows, rk_tensor **result) {
-    static const rki_indexing indexing = {.name = "coalesce", .noun = "indices"};
-    RKI_TRY(require_rows(indexing.name, rows));
-    rk_tensor *const *parts = rows->parts;
-    rki_scope scope;
-    rki_scope_open(&scope);
-    rk_tensor *sums =
-        rki_sum_by_id(&scope, &indexing, parts[RKI_INDICES], parts[RKI_OUTLINE], parts[RKI_VALUES], NULL, NULL);
-    return rki_scope_return(&scope, sums, result);
-}
-
 rk_status rki_add_rows(const char *name, rk_tensor *dense, rk_tensor *rows, rk_tensor *out, rk_tensor **result) {
     RKI_TRY(rki_require(name, rows));
-    const rki_indexing indexing = {.name = name, .noun = "indices"};
+    const rki_indexing indexing = {
+        .name = name, .noun = "indices", .rule.bounds = rows->parts[RKI_LIVE_COUNT] ? RK_BOUNDS_SKIP : RK_BOUNDS_RAISE};
     return rki_index_add(&indexing, dense, rows->parts[RKI_INDICES], rows->parts[RKI_VALUES], out, result);
 }
 
 rk_status rk_rows_to_dense(rk_tensor *rows, rk_tensor **result) {
-    RKI_TRY(require_rows("to_dense", rows));
+    RKI_TRY(rki_require_rows("to_dense", rows));
     rki_scope scope;
     rki_scope_open(&scope);
-    rk_tensor *zeros = rki_zeros_like(&scope, rows->parts[RKI_OUTLINE], rows->dtype);
+    rk_tensor *zeros = rki_zeros_like(&scope, rows->parts[RKI_META], rows->dtype);
     return rki_scope_return(&scope, RKI_DO(&scope, rki_add_rows, "to_dense", zeros, rows, zeros), result);
 }
 
-rk_tensor *rki_join_rows(rki_scope *scope, rk_tensor *const *rows, int count, bool are_valid) {
+rk_tensor *rki_join_rows(rki_scope *scope, rk_tensor *const *rows, int count) {
     if (scope->status || count == 1)
         return scope->status ? NULL : rows[0];
-    rk_tensor **indices = malloc(2 * (size_t)count * sizeof(rk_tensor *));
+    rk_tensor **indices = calloc(2 * (size_t)count, sizeof(rk_tensor *));
     if (!indices) {
         rki_scope_check(scope, RKI_OUT_OF_MEMORY());
         return NULL;
     }
     rk_tensor **values = indices + count;
-    bool same_dtype = true;
-    for (int i = 0; i < count; i++)
+    bool same_dtype = true, has_unused_rows = false;
+    for (int i = 0; i < count; i++) {
         same_dtype &= rows[i]->parts[RKI_INDICES]->dtype == rows[0]->parts[RKI_INDICES]->dtype;
+        has_unused_rows |= rows[i]->parts[RKI_LIVE_COUNT] != NULL;
+    }
     for (int i = 0; i < count; i++) {
         indices[i] = same_dtype ? rows[i]->parts[RKI_INDICES] : rki_as(scope, rows[i]->parts[RKI_INDICES], RK_INT64);
         values[i] = rows[i]->parts[RKI_VALUES];
     }
-    rk_tensor *all_indices = RKI_DO(scope, rki_stack_rows, indices, count, are_valid);
-    rk_tensor *all_values = RKI_DO(scope, rki_stack_rows, values, count, are_valid);
+    rk_tensor *all_indices = RKI_DO(scope, rk_concat, indices, count, 0);
+    rk_tensor *all_values = RKI_DO(scope, rk_concat, values, count, 0);
     free(indices);
-    return assemble(scope, all_indices, all_values, rows[0]->parts[RKI_OUTLINE]);
+    rk_tensor *meta = rows[0]->parts[RKI_META];
+    return has_unused_rows ? rki_drop_skipped(scope, all_indices, all_values, meta)
+                           : rki_assemble_rows(scope, all_indices, all_values, meta, NULL);
 }
 
 static rk_tensor *shape_holder(rk_tensor *tensor) {
-    return rki_is_rows(tensor) ? tensor->parts[RKI_OUTLINE] : tensor;
+    return rki_is_rows(tensor) ? tensor->parts[RKI_META] : tensor;
 }
 
 static rk_tensor *add(rki_scope *scope, rk_tensor *a, rk_tensor *b, rk_tensor *out) {
@@ -138,7 +125,7 @@ static rk_tensor *add(rki_scope *scope, rk_tensor *a, rk_tensor *b, rk_tensor *o
     if (scope->status)
         return NULL;
     if (rki_is_rows(a) && rki_is_rows(b))
-        return rki_join_rows(scope, (rk_tensor *[]){a, b}, 2, false);
+        return rki_join_rows(scope, (rk_tensor *[]){a, b}, 2);
     return rki_is_rows(b) ? RKI_DO(scope, rki_add_rows, "add", a, b, out)
                           : RKI_DO(scope, rki_add_rows, "add", b, a, NULL);
 }

@@ -65,7 +65,8 @@ static rk_status scatter_strided(rki_scope *scope, const rki_call *call, const r
     return rki_write_strided(strided, job->target.data);
 }
 
-static rk_status run(rki_scope *scope, const rki_call *call, rk_tensor *result) {
+static rk_status run(rki_scope *scope, const rki_call *call, rk_tensor *const *results) {
+    rk_tensor *result = results[0];
     const scatter_attrs *attrs = call->attrs;
     rk_tensor *x = call->inputs[X];
     const rki_backend *backend = x->backend;
@@ -103,22 +104,25 @@ static rk_status run(rki_scope *scope, const rki_call *call, rk_tensor *result) 
 
 static rk_status apply(const rki_op *op, const scatter_attrs *attrs, rk_tensor *x, rk_tensor *ids, rk_tensor *y,
                        rk_tensor *out, rk_tensor **result) {
-    return rki_apply_with_ids(&(rki_call){op, attrs, (rk_tensor *[]){x, ids, y}, 3, out}, RKI_INPUT(IDS), result);
+    return rki_apply_with_ids(
+        &(rki_call){.op = op, .attrs = attrs, .inputs = (rk_tensor *[]){x, ids, y}, .num_inputs = 3, .out = out},
+        result);
 }
 
 /* ---- Gradients ---- */
 
-static rk_tensor *make_slices(rki_scope *scope, const rki_call *call, const rki_spec *spec) {
+static void make_slices(rki_scope *scope, const rki_call *call, const rki_spec *spec, rk_tensor **results) {
     (void)spec;
     rk_tensor *slices = slices_of(scope, call);
-    return RKI_DO(scope, rki_tensor_alias, slices);
+    results[0] = RKI_DO(scope, rki_tensor_alias, slices);
 }
 
 /* In the shape of the slices, if it is for `y`. */
 static rk_tensor *unbroadcast_gradient(rki_scope *scope, const rki_backward *backward, int input) {
-    static const rki_op slices_op = {"broadcast_to_slices", .attrs_bytes = sizeof(scatter_attrs),
-                                     .differentiable = RKI_INPUT(Y), .make = make_slices,
-                                     .traits.shapes_only = RKI_INPUT(X) | RKI_INPUT(IDS)};
+    static const rki_op slices_op = {.name = "broadcast_to_slices",
+                                     .attrs_bytes = sizeof(scatter_attrs),
+                                     .inputs = {[Y] = RKI_DIFFERENTIABLE, [X] = RKI_SHAPE_ONLY, [IDS] = RKI_SHAPE_ONLY},
+                                     .make = make_slices};
     const scatter_attrs *attrs = backward->call.attrs;
     rk_tensor *dout = backward->dout, *ids = rki_saved(scope, backward, IDS);
     if (attrs->reduction == RKI_REDUCE_SUM)
@@ -141,24 +145,23 @@ static rk_tensor *gradient(rki_scope *scope, const rki_backward *backward, int i
     return input == Y && attrs->broadcasts ? rki_sum_like(scope, whole, backward->call.inputs[Y]) : whole;
 }
 
-static uint32_t saves(const rki_call *call, int input) {
+static bool saves(const rki_call *call, int input, int saved) {
     (void)input;
     const rki_reduction reduction = ((const scatter_attrs *)call->attrs)->reduction;
-    return reduction == RKI_REDUCE_SUM || reduction == RKI_REDUCE_LAST ? 0 : RKI_INPUT(X) | RKI_INPUT(Y);
+    return reduction != RKI_REDUCE_SUM && reduction != RKI_REDUCE_LAST && (saved == X || saved == Y);
 }
 
 /* ---- The public functions ---- */
 
-#define SCATTER_OP(name)                                                                                               \
-    {name,                                                                                                             \
+#define SCATTER_OP(op_name)                                                                                            \
+    {.name = (op_name),                                                                                                \
      .attrs_bytes = sizeof(scatter_attrs),                                                                             \
      .flags = RKI_IN_PLACE | RKI_SHAPED_BY_FIRST,                                                                      \
-     .differentiable = RKI_INPUT(X) | RKI_INPUT(Y),                                                                    \
+     .inputs = {[X] = RKI_DIFFERENTIABLE, [Y] = RKI_DIFFERENTIABLE, [IDS] = RKI_IDS | RKI_GROUPED},                    \
      .check = check,                                                                                                   \
      .run = run,                                                                                                       \
      .gradient = gradient,                                                                                             \
-     .saves = saves,                                                                                                   \
-     .traits.grouped = RKI_INPUT(IDS)}
+     .saves = saves}
 
 static const rki_op ops[] = {
     [RKI_ON_AXIS] = SCATTER_OP("scatter"),

@@ -9,7 +9,7 @@ typedef struct shares_attrs {
     bool is_for_x;
 } shares_attrs;
 
-static rk_tensor *make_shares(rki_scope *scope, const rki_call *call, const rki_spec *spec) {
+static void make_shares(rki_scope *scope, const rki_call *call, const rki_spec *spec, rk_tensor **results) {
     const shares_attrs *attrs = call->attrs;
     rk_tensor *x = call->inputs[X], *y = call->inputs[Y];
     const rk_dtype type = rki_accumulator(y->dtype);
@@ -20,7 +20,7 @@ static rk_tensor *make_shares(rki_scope *scope, const rki_call *call, const rki_
     rk_tensor *dx = (x ? rki_copy_of : rki_contiguous)(scope, call->inputs[DOUT], type),
               *dy = rki_temporary(scope, y, type);
     if (scope->status)
-        return NULL;
+        return;
     rki_route_job job = {grouped.terms, attrs->reduction, .segment_rows = grouped.target_rows, dy->data,
                          grouped.terms.rows};
     rki_with_slab(scope, y, places.begin, places.end_in_slices, &job.terms.source);
@@ -29,14 +29,18 @@ static rk_tensor *make_shares(rki_scope *scope, const rki_call *call, const rki_
     if (attrs->indexing.rule.bounds == RK_BOUNDS_SKIP)
         RKI_STEP(scope, rki_zero_new(dy));
     RKI_STEP(scope, spec->backend->route(&job));
-    return attrs->is_for_x ? dx : dy;
+    results[0] = attrs->is_for_x ? dx : dy;
 }
 
 rk_tensor *rki_scatter_shares(rki_scope *scope, const rki_indexing *indexing, rki_reduction reduction, rk_tensor *dout,
                               rk_tensor *ids, rk_tensor *y, rk_tensor *x, bool is_for_x) {
-    static const rki_op op = {"scatter_shares",         .attrs_bytes = sizeof(shares_attrs),
-                              .optional = RKI_INPUT(X), .differentiable = ~RKI_INPUT(IDS),
-                              .make = make_shares,      .traits.grouped = RKI_INPUT(IDS)};
+    static const rki_op op = {.name = "scatter_shares",
+                              .attrs_bytes = sizeof(shares_attrs),
+                              .inputs = {[DOUT] = RKI_DIFFERENTIABLE,
+                                         [IDS] = RKI_GROUPED,
+                                         [Y] = RKI_DIFFERENTIABLE,
+                                         [X] = RKI_OPTIONAL | RKI_DIFFERENTIABLE},
+                              .make = make_shares};
     const shares_attrs attrs = {*indexing, reduction, is_for_x};
     return RKI_EMIT(scope, &op, &attrs, dout, ids, y, x);
 }

@@ -50,7 +50,8 @@ static rk_tensor *count_terms(rki_scope *scope, const rki_backend *backend, cons
     return counts;
 }
 
-static rk_status run(rki_scope *scope, const rki_call *call, rk_tensor *result) {
+static rk_status run(rki_scope *scope, const rki_call *call, rk_tensor *const *results) {
+    rk_tensor *result = results[0];
     const segment_attrs *attrs = call->attrs;
     const rki_backend *backend = result->backend;
     rki_reduce_rows_job job = {.reduction = reduction_of(attrs->mode)};
@@ -95,24 +96,25 @@ static rk_tensor *gradient(rki_scope *scope, const rki_backward *backward, int i
     return RKI_DO(scope, rki_gather, &attrs->indexing, dout, ids);
 }
 
-static uint32_t saves(const rki_call *call, int input) {
-    return reduction_of(((const segment_attrs *)call->attrs)->mode) == RKI_REDUCE_SUM ? 0 : RKI_INPUT(input);
+static bool saves(const rki_call *call, int input, int saved) {
+    return reduction_of(((const segment_attrs *)call->attrs)->mode) != RKI_REDUCE_SUM && saved == input;
 }
 
 rk_status rk_segment_reduce(rk_tensor *y, rk_tensor *ids, int64_t num_segments,
                             const rk_segment_reduce_options *options, rk_tensor **result) {
-    static const rki_op op = {NAME,
+    static const rki_op op = {.name = NAME,
                               .attrs_bytes = sizeof(segment_attrs),
-                              .differentiable = RKI_INPUT(Y),
+                              .inputs = {[Y] = RKI_DIFFERENTIABLE, [IDS] = RKI_IDS | RKI_GROUPED},
                               .check = check,
                               .run = run,
                               .gradient = gradient,
-                              .saves = saves,
-                              .traits.grouped = RKI_INPUT(IDS)};
+                              .saves = saves};
     static const rk_segment_reduce_options defaults;
     options = options ? options : &defaults;
     RKI_TRY(RKI_CHECK_RESERVED(NAME, options));
     const segment_attrs attrs = {{NAME, "ids", {.bounds = options->bounds}}, options->reduce, num_segments};
-    return rki_apply_with_ids(&(rki_call){&op, &attrs, (rk_tensor *[]){y, ids}, 2, options->out}, RKI_INPUT(IDS),
-                              result);
+    return rki_apply_with_ids(
+        &(rki_call){
+            .op = &op, .attrs = &attrs, .inputs = (rk_tensor *[]){y, ids}, .num_inputs = 2, .out = options->out},
+        result);
 }

@@ -88,7 +88,8 @@ static rk_status check(const rki_call *call, rki_spec *spec) {
     return rki_lookup_dtype(name, RK_FLOAT32, lookup->dtype, &spec->dtype);
 }
 
-static rk_status run_lookup(rki_scope *scope, const rki_call *call, rk_tensor *result) {
+static rk_status run_lookup(rki_scope *scope, const rki_call *call, rk_tensor *const *results) {
+    rk_tensor *result = results[0];
     const rki_quantized_lookup *lookup = call->attrs;
     rk_tensor *ids = call->inputs[IDS];
     rki_table_read read = {call->inputs[TABLE], lookup->quantization, NULL, result != call->out};
@@ -99,7 +100,8 @@ static rk_status run_lookup(rki_scope *scope, const rki_call *call, rk_tensor *r
     return rki_explain_ids(&read.reader, rki_reduce_rows(scope, result->backend, &job));
 }
 
-static rk_status run_dequantize(rki_scope *scope, const rki_call *call, rk_tensor *result) {
+static rk_status run_dequantize(rki_scope *scope, const rki_call *call, rk_tensor *const *results) {
+    rk_tensor *result = results[0];
     rki_reduce_rows_job job = {.terms.segments = {result->shape[0], result->shape[0]}};
     rki_with_slab(scope, call->inputs[TABLE], 0, 1, &job.terms.source);
     stand_for_values(((const rki_quantized_lookup *)call->attrs)->quantization, &job.terms);
@@ -118,22 +120,26 @@ rk_tensor *rki_refuse_quantized_gradient(rki_scope *scope, const rki_backward *b
 
 rk_status rki_look_up_quantized(const rki_quantized_lookup *lookup, rk_tensor *table, rk_tensor *ids, rk_tensor *out,
                                 rk_tensor **result) {
-    static const rki_op op = {
-        "embedding_lookup",         .attrs_bytes = sizeof *lookup,      .check = check,
-        .run = run_lookup,          .differentiable = RKI_INPUT(TABLE), .gradient = rki_refuse_quantized_gradient,
-        .traits.role = RKI_LOOKS_UP};
-    return rki_apply_with_ids(&(rki_call){&op, lookup, (rk_tensor *[]){table, ids}, 2, out}, RKI_INPUT(IDS), result);
+    static const rki_op op = {.name = "embedding_lookup",
+                              .attrs_bytes = sizeof *lookup,
+                              .inputs = {[TABLE] = RKI_DIFFERENTIABLE, [IDS] = RKI_IDS},
+                              .check = check,
+                              .run = run_lookup,
+                              .gradient = rki_refuse_quantized_gradient,
+                              .role = RKI_LOOKS_UP};
+    return rki_apply_with_ids(
+        &(rki_call){.op = &op, .attrs = lookup, .inputs = (rk_tensor *[]){table, ids}, .num_inputs = 2, .out = out},
+        result);
 }
 
 rk_status rk_dequantize(rk_tensor *table, rk_quantization quantization, rk_tensor **result) {
-    static const rki_op op = {"dequantize",
+    static const rki_op op = {.name = "dequantize",
                               .attrs_bytes = sizeof(rki_quantized_lookup),
-                              .optional = RKI_INPUT(IDS),
+                              .inputs = {[IDS] = RKI_OPTIONAL, [TABLE] = RKI_DIFFERENTIABLE},
                               .check = check,
                               .run = run_dequantize,
-                              .differentiable = RKI_INPUT(TABLE),
                               .gradient = rki_refuse_quantized_gradient,
-                              .traits.role = RKI_COMPUTES};
+                              .role = RKI_COMPUTES};
     const rki_quantized_lookup all = {{op.name}, quantization};
     return rki_apply(RKI_CALL(&op, &all, table, NULL), result);
 }

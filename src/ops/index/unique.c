@@ -41,12 +41,12 @@ static rk_status restore_order(rki_scope *scope, rk_tensor *values, rk_tensor *i
     return scope->status;
 }
 
-static rk_tensor *make_found(rki_scope *scope, const rki_call *call, const rki_spec *spec) {
+static void make_found(rki_scope *scope, const rki_call *call, const rki_spec *spec, rk_tensor **results) {
     const rk_tensor *x = rki_contiguous(scope, call->inputs[0], spec->dtype);
     const int64_t count = call->inputs[0]->size, num_words = rki_ceil_div(count, 8 / rki_itemsize(spec->dtype));
     rk_tensor *found = scope->status ? NULL : rki_vector(scope, spec->backend, RK_INT64, count + num_words + 1);
     if (!found)
-        return NULL;
+        return;
     int64_t *words = rki_data(found);
     RKI_STEP(scope, spec->backend->unique(
                         &(rki_unique_job){x->data, x->dtype, count, words + found->size - 1, words + count, words}));
@@ -55,28 +55,28 @@ static rk_tensor *make_found(rki_scope *scope, const rki_call *call, const rki_s
         rk_tensor *inverse = part_of(scope, found, &(rki_spec){spec->backend, RK_INT64, 1, {count}}, 0);
         RKI_STEP(scope, restore_order(scope, values, inverse));
     }
-    return found;
+    results[0] = found;
 }
 
-static rk_tensor *make_values(rki_scope *scope, const rki_call *call, const rki_spec *spec) {
+static void make_values(rki_scope *scope, const rki_call *call, const rki_spec *spec, rk_tensor **results) {
     const rk_tensor *found = call->inputs[FOUND], *x = call->inputs[X];
     rki_spec values = {spec->backend, x->dtype, 1};
     RKI_STEP(scope,
              rki_download(spec->backend, &values.shape[0], (int64_t *)found->data + found->size - 1, sizeof(int64_t)));
-    return rki_copy_of(scope, part_of(scope, found, &values, x->size), x->dtype);
+    results[0] = rki_copy_of(scope, part_of(scope, found, &values, x->size), x->dtype);
 }
 
-static rk_tensor *make_inverse(rki_scope *scope, const rki_call *call, const rki_spec *spec) {
+static void make_inverse(rki_scope *scope, const rki_call *call, const rki_spec *spec, rk_tensor **results) {
     (void)spec;
     rki_spec inverse = rki_spec_of(call->inputs[X]);
     inverse.dtype = RK_INT64;
-    return part_of(scope, call->inputs[FOUND], &inverse, 0);
+    results[0] = part_of(scope, call->inputs[FOUND], &inverse, 0);
 }
 
 rk_status rk_unique(rk_tensor *x, const rk_unique_options *options, rk_tensor **result) {
-    static const rki_op find_op = {NAME, .attrs_bytes = sizeof(bool), .make = make_found};
-    static const rki_op values_op = {"unique_values", .flags = RKI_SIZED_BY_DATA, .make = make_values};
-    static const rki_op inverse_op = {"unique_inverse", .make = make_inverse};
+    static const rki_op find_op = {.name = NAME, .attrs_bytes = sizeof(bool), .make = make_found};
+    static const rki_op values_op = {.name = "unique_values", .flags = RKI_SIZED_BY_DATA, .make = make_values};
+    static const rki_op inverse_op = {.name = "unique_inverse", .make = make_inverse};
     static const rk_unique_options defaults;
     options = options ? options : &defaults;
     RKI_TRY(RKI_CHECK_RESERVED(NAME, options));

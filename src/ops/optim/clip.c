@@ -1,29 +1,30 @@
 /* clip_by_global_norm. It keeps a row tensor's rows as they are, so no size depends on the data. */
 #include "core/number.h"
 #include "ops/index/ids.h"
+#include "ops/index/rows.h"
 
 #include <stdlib.h>
 
 #define NAME "clip_by_global_norm"
 
 /* The inputs of squared_norm. A dense gradient has only VALUES. */
-enum { VALUES, INDICES, OUTLINE };
+enum { VALUES, INDICES, META, LIVE_COUNT };
 
 /* Sums the duplicates of each row. On a GPU, rows past the live count are zeros, which add nothing to the norm. */
 static rk_tensor *sum_rows(rki_scope *scope, const rki_call *call) {
     rk_tensor *values = call->inputs[VALUES], *indices = call->inputs[INDICES];
     const rki_backend *backend = values->backend;
     const rki_indexing indexing = {
-        NAME, "a gradient's indices", {.has_padding_id = indices->is_padded, .padding_id = RKI_SKIPPED}};
+        NAME, "a gradient's indices", {.has_padding_id = call->inputs[LIVE_COUNT] != NULL, .padding_id = RKI_SKIPPED}};
     rki_reduce_rows_job job = {0};
     rki_id_reader reader;
     rki_with_slab(scope, values, 0, 1, &job.terms.source);
-    RKI_STEP(scope, rki_open_ids(scope, &indexing, indices, 0, call->inputs[OUTLINE]->shape[0], &reader));
+    RKI_STEP(scope, rki_open_ids(scope, &indexing, indices, 0, call->inputs[META]->shape[0], &reader));
     RKI_STEP(scope, rki_group_terms(scope, &reader, NULL, &job));
     rki_spec spec = {backend,
                      rki_accumulator(values->dtype),
                      2,
-                     {rki_min(indices->size, call->inputs[OUTLINE]->shape[0]), job.terms.source.width}};
+                     {rki_min(indices->size, call->inputs[META]->shape[0]), job.terms.source.width}};
     if (!rki_is_gpu(backend))
         RKI_STEP(scope, rki_download(backend, &spec.shape[0], job.terms.segments.live_count, sizeof(int64_t)));
     rk_tensor *sums = RKI_DO(scope, rki_tensor_new, NAME, &spec);
@@ -43,29 +44,25 @@ static rk_status check_floats(const rki_call *call, rki_spec *spec) {
 }
 
 /* The squares are float64, so that gradients large enough to need clipping do not overflow. */
-static rk_tensor *make_squared_norm(rki_scope *scope, const rki_call *call, const rki_spec *spec) {
+static void make_squared_norm(rki_scope *scope, const rki_call *call, const rki_spec *spec, rk_tensor **results) {
     (void)spec;
     rk_tensor *elements = call->inputs[INDICES] ? sum_rows(scope, call) : call->inputs[VALUES];
     rk_tensor *squares = rki_temporary(scope, elements, RK_FLOAT64);
     RKI_STEP(scope, rki_map_into(squares, RKI_MAP_SQUARE, RK_FLOAT64, 0, &elements, 1));
-    return RKI_DO(scope, rk_reduce, RK_REDUCE_SUM, squares, NULL);
-}
-
-static bool rows_take_padding(const rki_call *call, int input) {
-    return call->inputs[INDICES] && input != OUTLINE;
+    results[0] = RKI_DO(scope, rk_reduce, RK_REDUCE_SUM, squares, NULL);
 }
 
 static rk_tensor *squared_norm(rki_scope *scope, rk_tensor *grad) {
-    static const rki_op op = {"squared_norm",
-                              .flags = RKI_ABSORBS_PADDING,
-                              .optional = ~RKI_INPUT(VALUES),
-                              .differentiable = RKI_INPUT(VALUES),
+    static const rki_op op = {.name = "squared_norm",
+                              .inputs = {[VALUES] = RKI_DIFFERENTIABLE,
+                                         [INDICES] = RKI_OPTIONAL,
+                                         [META] = RKI_OPTIONAL,
+                                         [LIVE_COUNT] = RKI_OPTIONAL},
                               .check = check_floats,
-                              .make = make_squared_norm,
-                              .takes_padding = rows_take_padding};
-    if (!rki_is_rows(grad))
-        return RKI_EMIT(scope, &op, NULL, grad, NULL, NULL);
-    return RKI_EMIT(scope, &op, NULL, grad->parts[RKI_VALUES], grad->parts[RKI_INDICES], grad->parts[RKI_OUTLINE]);
+                              .make = make_squared_norm};
+    rk_tensor *const *parts = grad->parts;
+    return RKI_EMIT(scope, &op, NULL, rki_is_rows(grad) ? parts[RKI_VALUES] : grad, parts[RKI_INDICES], parts[RKI_META],
+                    parts[RKI_LIVE_COUNT]);
 }
 
 static rk_status check_limit(const rki_call *call, rki_spec *spec) {
@@ -74,7 +71,7 @@ static rk_status check_limit(const rki_call *call, rki_spec *spec) {
 }
 
 /* The inputs are the norm and max_norm. */
-static rk_tensor *make_factor(rki_scope *scope, const rki_call *call, const rki_spec *spec) {
+static void make_factor(rki_scope *scope, const rki_call *call, const rki_spec *spec, rk_tensor **results) {
     (void)spec;
     double max_norm = 0;
     RKI_STEP(scope, rki_read_number(call->inputs[1], &max_norm));
@@ -82,33 +79,29 @@ static rk_tensor *make_factor(rki_scope *scope, const rki_call *call, const rki_
         RKI_STEP(scope, RKI_FAIL(RK_ERROR_VALUE, NAME ": max_norm is %g, but must be a number that is not negative",
                                  max_norm));
     rk_tensor *norm = call->inputs[0], *limit = rki_number(scope, max_norm, norm);
-    return RKI_DO(scope, rk_where, rki_binary(scope, RK_GREATER, norm, limit),
-                  rki_binary(scope, RK_DIVIDE, limit, norm), rki_number(scope, 1, norm));
+    results[0] = RKI_DO(scope, rk_where, rki_binary(scope, RK_GREATER, norm, limit),
+                        rki_binary(scope, RK_DIVIDE, limit, norm), rki_number(scope, 1, norm));
 }
 
-static rk_status run_scale(rki_scope *scope, const rki_call *call, rk_tensor *result) {
+static rk_status run_scale(rki_scope *scope, const rki_call *call, rk_tensor *const *results) {
     (void)scope;
-    return rki_map_into(result, RKI_MAP_MULTIPLY, rki_accumulator(result->dtype), 0, call->inputs, 2);
-}
-
-static bool first_takes_padding(const rki_call *call, int input) {
-    (void)call;
-    return input == 0;
+    return rki_map_into(results[0], RKI_MAP_MULTIPLY, rki_accumulator(results[0]->dtype), 0, call->inputs, 2);
 }
 
 static rk_tensor *scale(rki_scope *scope, rk_tensor *grad, rk_tensor *factor) {
-    static const rki_op op = {"scale", .flags = RKI_SHAPED_BY_FIRST | RKI_ANY_DEVICES,
-                              .differentiable = RKI_EVERY_INPUT, .run = run_scale,
-                              .takes_padding = first_takes_padding};
+    static const rki_op op = {.name = "scale",
+                              .flags = RKI_SHAPED_BY_FIRST | RKI_ANY_DEVICES,
+                              .inputs = {RKI_DIFFERENTIABLE, RKI_DIFFERENTIABLE},
+                              .run = run_scale};
     if (!rki_is_rows(grad))
         return RKI_EMIT(scope, &op, NULL, grad, factor);
-    return rki_with_values(scope, grad, RKI_EMIT(scope, &op, NULL, grad->parts[RKI_VALUES], factor));
+    return rki_trim(scope, rki_with_values(scope, grad, RKI_EMIT(scope, &op, NULL, grad->parts[RKI_VALUES], factor)));
 }
 
 static rk_tensor *global_norm(rki_scope *scope, rk_tensor *const *grads, int count) {
     rk_tensor *total = NULL;
     for (int i = 0; i < count; i++) {
-        rk_tensor *own = grads[i] ? squared_norm(scope, grads[i]) : NULL;
+        rk_tensor *own = grads[i] ? squared_norm(scope, rki_untrimmed(grads[i])) : NULL;
         if (own)
             total = total ? rki_binary(scope, RK_ADD, total, RKI_DO(scope, rk_to_device, own, total->backend->device))
                           : own;
@@ -118,8 +111,11 @@ static rk_tensor *global_norm(rki_scope *scope, rk_tensor *const *grads, int cou
 
 rk_status rk_clip_by_global_norm(rk_tensor *const *grads, int count, rk_tensor *max_norm, rk_tensor **clipped,
                                  rk_tensor **norm) {
-    static const rki_op factor_op = {"clipping_factor", .flags = RKI_ANY_DEVICES, .differentiable = RKI_EVERY_INPUT,
-                                     .check = check_limit, .make = make_factor};
+    static const rki_op factor_op = {.name = "clipping_factor",
+                                     .flags = RKI_ANY_DEVICES,
+                                     .inputs = {RKI_DIFFERENTIABLE, RKI_DIFFERENTIABLE},
+                                     .check = check_limit,
+                                     .make = make_factor};
     if (count < 0 || !norm || (count > 0 && (!grads || !clipped)))
         return RKI_FAIL(RK_ERROR_VALUE, NAME ": an array of %d tensors or the result pointer is NULL", count);
     rk_tensor **scaled = calloc((size_t)count + 1, sizeof(rk_tensor *));
@@ -134,7 +130,7 @@ rk_status rk_clip_by_global_norm(rk_tensor *const *grads, int count, rk_tensor *
     rk_tensor *factor = RKI_EMIT(&scope, &factor_op, NULL, exact, max_norm);
     rk_dtype dtype = RK_FLOAT32;
     for (int i = 0; i < count; i++) {
-        scaled[i] = grads[i] ? scale(&scope, grads[i], factor) : NULL;
+        scaled[i] = grads[i] ? scale(&scope, rki_untrimmed(grads[i]), factor) : NULL;
         dtype = grads[i] && grads[i]->dtype == RK_FLOAT64 ? RK_FLOAT64 : dtype;
     }
     rk_tensor *rounded = rki_as(&scope, exact, dtype);

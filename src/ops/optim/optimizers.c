@@ -1,4 +1,6 @@
 /* The optimizer rules, and rk_update. A new rule needs a descriptor here and a formula in core/update_math.h. */
+#include "dispatch/apply.h"
+#include "ops/index/live_count.h"
 #include "ops/optim/update.h"
 
 #include <float.h>
@@ -106,7 +108,8 @@ static void list_gradient(rk_tensor *grad, rk_tensor **own) {
     if (grad && rki_is_rows(grad)) {
         own[RKI_GRAD_INDICES] = grad->parts[RKI_INDICES];
         own[RKI_GRAD_VALUES] = grad->parts[RKI_VALUES];
-        own[RKI_GRAD_OUTLINE] = grad->parts[RKI_OUTLINE];
+        own[RKI_GRAD_META] = grad->parts[RKI_META];
+        own[RKI_GRAD_LIVE_COUNT] = grad->parts[RKI_LIVE_COUNT];
     }
 }
 
@@ -120,7 +123,7 @@ rk_status rk_update(rk_optimizer optimizer, rk_tensor *const *params, rk_tensor 
     const rki_rule *rule = &rules[optimizer];
     const int num_states = rule->is_stateless && rule->is_stateless(o) ? 0 : rule->num_states;
     RKI_TRY(RKI_CHECK_RESERVED(name, o));
-    if (count > INT32_MAX / (2 * RKI_PER_PARAM) || (count > 0 && !grads))
+    if (count > INT32_MAX / (2 * RKI_PER_FUSED_PARAM) || (count > 0 && !grads))
         return RKI_FAIL(RK_ERROR_VALUE, "%s: grads is not an array of %d tensors", name, count);
     RKI_TRY(rki_require_all(name, "params", params, count));
     RKI_TRY(check_states(name, o, num_states, count));
@@ -130,20 +133,21 @@ rk_status rk_update(rk_optimizer optimizer, rk_tensor *const *params, rk_tensor 
         .formula = optimizer,
         .options = {.nesterov = o->nesterov, .rowwise = o->rowwise, .keep_accumulator = o->keep_accumulator},
         .is_decoupled = o->decoupled_weight_decay,
-        .bounds = o->bounds};
+        .bounds = o->bounds,
+        .inputs_per_param = RKI_PER_PARAM};
     rk_tensor *const scalars[RKI_NUM_SCALARS] = {lr,     o->step,  o->seed,  o->weight_decay, o->momentum, o->dampening,
                                                  o->eps, o->beta1, o->beta2, o->l1,           o->l2,       o->lr_power};
-    const int num_inputs = RKI_NUM_SCALARS + count * RKI_PER_PARAM;
+    const int num_inputs = rki_first_input_of_param(&attrs, count);
     rk_tensor **inputs = calloc((size_t)num_inputs, sizeof(rk_tensor *));
     if (!inputs)
         return RKI_OUT_OF_MEMORY();
     memcpy(inputs, scalars, sizeof scalars);
     for (int index = 0; index < count; index++) {
-        rk_tensor **own = inputs + RKI_NUM_SCALARS + (ptrdiff_t)index * RKI_PER_PARAM;
+        rk_tensor **own = inputs + rki_first_input_of_param(&attrs, index);
         own[RKI_PARAM] = params[index];
         for (int state = 0; state < num_states; state++)
             own[RKI_FIRST_STATE + state] = state_array(o, state)[index];
-        list_gradient(grads[index], own);
+        list_gradient(rki_untrimmed(grads[index]), own);
     }
     const rki_call call = {.op = &rule->op, .attrs = &attrs, .inputs = inputs, .num_inputs = num_inputs};
     const rk_status status = rki_apply(&call, NULL);

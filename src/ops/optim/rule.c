@@ -25,7 +25,7 @@ static rk_status check_counters(const char *name, const rk_tensor *step, const r
 
 rk_status rki_check_update_options(const rki_call *call) {
     const rki_update_attrs *attrs = call->attrs;
-    const char *name = call->op->name;
+    const char *name = rki_rule_name(call);
     for (int i = 0; i < RKI_NUM_SCALARS; i++) {
         const bool is_taken = i == RKI_STEP_COUNT || i == RKI_SEED || attrs->rule->scalars[i].range != RKI_NOT_TAKEN;
         RKI_TRY(check_taken(name, scalar_names[i], call->inputs[i], is_taken));
@@ -59,7 +59,7 @@ static rk_status read_scalar(const rki_call *call, int index, double *value) {
     RKI_TRY(rki_read_number(call->inputs[index], value));
     const char *unmet = unmet_requirement(rule->scalars[index].range, *value);
     if (unmet)
-        return RKI_FAIL(RK_ERROR_VALUE, "%s: %s is %g, but must %s", call->op->name, scalar_names[index], *value,
+        return RKI_FAIL(RK_ERROR_VALUE, "%s: %s is %g, but must %s", rki_rule_name(call), scalar_names[index], *value,
                         unmet);
     return RK_OK;
 }
@@ -78,7 +78,7 @@ rk_status rki_read_update_factors(const rki_call *call, rki_update *update) {
         RKI_TRY(read_scalar(call, i, &values[i]));
     const int64_t done = step ? rki_load_integer(step->data, RK_INT64) : 0;
     if (done < 0)
-        return RKI_FAIL(RK_ERROR_VALUE, "%s: step is negative", call->op->name);
+        return RKI_FAIL(RK_ERROR_VALUE, "%s: step is negative", rki_rule_name(call));
     rki_element seed_bits = {.u64 = 0};
     if (seed)
         RKI_TRY(rki_download(seed->backend, &seed_bits, seed->data, (size_t)rki_itemsize(seed->dtype)));

@@ -49,7 +49,13 @@ typedef struct rki_update_attrs {
     rki_rule_options options;
     bool is_decoupled;
     rk_bounds bounds;
+    int inputs_per_param;
 } rki_update_attrs;
+
+/* For messages. */
+static inline const char *rki_rule_name(const rki_call *call) {
+    return ((const rki_update_attrs *)call->attrs)->rule->op.name;
+}
 
 /* Refuses scalars and options that the rule does not take, or that have the wrong form. */
 rk_status rki_check_update_options(const rki_call *call);

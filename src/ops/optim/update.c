@@ -9,11 +9,18 @@
 #define NUM_WRITTEN (RKI_FIRST_STATE + RKI_MAX_STATES)
 
 static int count_params(const rki_call *call) {
-    return (call->num_inputs - RKI_NUM_SCALARS) / RKI_PER_PARAM;
+    return rki_count_params(call->attrs, call->num_inputs);
 }
 
 static rk_tensor *const *inputs_of(const rki_call *call, int index) {
-    return call->inputs + RKI_NUM_SCALARS + (ptrdiff_t)index * RKI_PER_PARAM;
+    return call->inputs + rki_first_input_of_param(call->attrs, index);
+}
+
+unsigned rki_update_input_flags(const void *attrs, int input) {
+    if (input < RKI_NUM_SCALARS)
+        return input == RKI_LR ? 0 : RKI_OPTIONAL | (input == RKI_STEP_COUNT ? RKI_WRITTEN : 0);
+    const int role = (input - RKI_NUM_SCALARS) % ((const rki_update_attrs *)attrs)->inputs_per_param;
+    return RKI_OPTIONAL | (role < NUM_WRITTEN ? RKI_WRITTEN : 0);
 }
 
 /* ---- Checks ---- */
@@ -34,7 +41,7 @@ static rk_status refuse_dtype(const char *name, int index, const rk_tensor *para
 }
 
 static rk_status check_param(const rki_call *call, int index) {
-    const char *name = call->op->name;
+    const char *name = rki_rule_name(call);
     const bool is_rowwise = ((const rki_update_attrs *)call->attrs)->options.rowwise;
     rk_tensor *const *own = inputs_of(call, index);
     const rk_tensor *param = own[RKI_PARAM], *values = own[RKI_GRAD_VALUES];
@@ -54,12 +61,11 @@ static rk_status check_param(const rki_call *call, int index) {
         return RK_OK;
     if (type != (rki_is_half(param->dtype) ? rki_accumulator(values->dtype) : values->dtype))
         return refuse_dtype(name, index, param, "gradient", values->dtype);
-    return check_layout(name, index, param, "gradient", own[RKI_GRAD_OUTLINE] ? own[RKI_GRAD_OUTLINE] : values,
-                        param->ndim);
+    return check_layout(name, index, param, "gradient", own[RKI_GRAD_META] ? own[RKI_GRAD_META] : values, param->ndim);
 }
 
-rk_status rki_check_update(const rki_call *call, rki_spec *spec) {
-    (void)spec;
+rk_status rki_check_update(const rki_call *call, rki_spec *specs) {
+    (void)specs;
     RKI_TRY(rki_check_update_options(call));
     for (int index = 0; index < count_params(call); index++)
         RKI_TRY(check_param(call, index));
@@ -107,7 +113,7 @@ static rk_status list_targets(const rki_call *call, targets *written) {
     }
     int labels[2];
     const bool overlaps = rki_sort_and_find_overlap(written->regions, written->count, labels);
-    return overlaps ? refuse_overlap(call->op->name, labels) : RK_OK;
+    return overlaps ? refuse_overlap(rki_rule_name(call), labels) : RK_OK;
 }
 
 /* Copies a gradient that may share memory with something that the step writes. */
@@ -120,11 +126,14 @@ static rk_tensor *copy_if_overwritten(rki_scope *scope, const targets *written, 
 static rk_status find_terms(rki_scope *scope, const rki_call *call, rk_tensor *const *own, plan *p) {
     rki_reduce_rows_job *job = &p->sums;
     rk_tensor *indices = own[RKI_GRAD_INDICES];
-    rki_with_slab(scope, p->values, 0, 1, &job->terms.source);
+    /* The dout of a lookup has all the axes of its ids before those of a row. */
+    rki_with_slab(scope, p->values, 0, p->values->ndim - own[RKI_PARAM]->ndim + 1, &job->terms.source);
     if (!indices)
         return rki_take_groups(scope, own[RKI_GRAD_GROUPS], own[RKI_GRAD_LABELS], own[RKI_GRAD_WEIGHTS], job);
-    const rki_id_rule rule = {((const rki_update_attrs *)call->attrs)->bounds, indices->is_padded, RKI_SKIPPED};
-    const rki_indexing indexing = {call->op->name, "a gradient's indices", rule};
+    const rki_id_rule rule = {.bounds = ((const rki_update_attrs *)call->attrs)->bounds,
+                              .has_padding_id = own[RKI_GRAD_LIVE_COUNT] != NULL,
+                              .padding_id = RKI_SKIPPED};
+    const rki_indexing indexing = {rki_rule_name(call), "a gradient's indices", rule};
     rki_id_reader reader;
     RKI_TRY(rki_open_ids(scope, &indexing, indices, 0, own[RKI_PARAM]->shape[0], &reader));
     return rki_group_terms(scope, &reader, NULL, job);
@@ -136,7 +145,7 @@ static void sum_into_scratch(rki_scope *scope, const rki_call *call, const rk_te
                            .dtype = rki_accumulator(param->dtype),
                            .ndim = 2,
                            .shape = {count, p->rows.param.width}};
-    void *grads = rki_data(RKI_DO(scope, rki_tensor_new, call->op->name, &spec));
+    void *grads = rki_data(RKI_DO(scope, rki_tensor_new, rki_rule_name(call), &spec));
     p->rows.count = count;
     p->rows.live_count = p->sums.terms.segments.live_count;
     p->rows.grads = grads;
@@ -166,13 +175,13 @@ static rki_slab *slab_of(rki_update_rows_job *job, int role) {
 
 /* True if the parameter or a state is not a slab, and the gradient has too few rows to justify copying all of it. */
 static bool needs_staging(rk_tensor *const *own) {
-    if (!own[RKI_GRAD_OUTLINE])
+    if (!own[RKI_GRAD_META])
         return false;
     bool are_slabs = true;
     for (int role = RKI_PARAM; role < NUM_WRITTEN && own[role]; role++)
         are_slabs &= rki_as_slab(own[role], 0, 1, &(rki_slab){0});
-    /* A graph's groups have a column for each id. */
-    const int64_t count = own[RKI_GRAD_INDICES] ? own[RKI_GRAD_INDICES]->size : own[RKI_GRAD_GROUPS]->shape[1];
+    const int64_t count =
+        own[RKI_GRAD_INDICES] ? own[RKI_GRAD_INDICES]->size : rki_count_grouped_ids(own[RKI_GRAD_GROUPS]);
     return !are_slabs && !rki_is_worth_copying(&(rki_strided_rows){.table = own[RKI_PARAM], .end = 1, .count = count});
 }
 
@@ -195,10 +204,10 @@ static rk_status plan_staged(rki_scope *scope, const rki_call *call, rk_tensor *
 static rk_status make_plan(rki_scope *scope, const rki_call *call, rk_tensor *const *own, plan *p) {
     if (needs_staging(own))
         return plan_staged(scope, call, own, p);
-    const int row_axes = own[RKI_PARAM]->ndim > 0 && (own[RKI_GRAD_OUTLINE] || p->rows.update.is_rowwise);
+    const int row_axes = own[RKI_PARAM]->ndim > 0 && (own[RKI_GRAD_META] || p->rows.update.is_rowwise);
     for (int role = RKI_PARAM; role < NUM_WRITTEN; role++)
         p->written[role] = rki_with_slab(scope, own[role], 0, row_axes, slab_of(&p->rows, role));
-    if (own[RKI_GRAD_OUTLINE])
+    if (own[RKI_GRAD_META])
         return plan_sums(scope, call, own, p);
     p->rows.count = p->rows.param.rows;
     p->rows.grads = rki_data(rki_contiguous(scope, p->values, rki_accumulator(own[RKI_PARAM]->dtype)));
@@ -208,7 +217,7 @@ static rk_status make_plan(rki_scope *scope, const rki_call *call, rk_tensor *co
 static rk_status carry_out(rk_tensor *const *own, plan *p) {
     const rki_backend *backend = own[RKI_PARAM]->backend;
     RKI_TRY(rki_before_writing_on(backend));
-    if (own[RKI_GRAD_OUTLINE])
+    if (own[RKI_GRAD_META])
         RKI_TRY(backend->reduce_rows(&p->sums));
     if (p->sums.sink != RKI_SINK_UPDATE)
         RKI_TRY(backend->update_rows(&p->rows));
@@ -223,8 +232,8 @@ static rk_status carry_out(rk_tensor *const *own, plan *p) {
     return RK_OK;
 }
 
-rk_status rki_run_update(rki_scope *scope, const rki_call *call, rk_tensor *result) {
-    (void)result;
+rk_status rki_run_update(rki_scope *scope, const rki_call *call, rk_tensor *const *results) {
+    (void)results;
     const int count = count_params(call);
     rki_update update;
     RKI_TRY(rki_read_update_factors(call, &update));
@@ -251,8 +260,4 @@ rk_status rki_run_update(rki_scope *scope, const rki_call *call, rk_tensor *resu
     return scope->status;
 }
 
-bool rki_update_takes_padding(const rki_call *call, int input) {
-    const int role = (input - RKI_NUM_SCALARS) % RKI_PER_PARAM;
-    return role == RKI_GRAD_INDICES ||
-           (role == RKI_GRAD_VALUES && call->inputs[input - RKI_GRAD_VALUES + RKI_GRAD_INDICES]);
-}
+const rki_op rki_backward_and_update_op = RKI_UPDATE_OP("backward_and_update");

@@ -5,33 +5,45 @@
 #include "ops/index/ids.h"
 #include "ops/optim/rule.h"
 
-/* The inputs for each parameter, which follow the scalars. A dense gradient has only values. In place of a row
- * tensor's indices, a graph may give the groups, labels and weights of rki_sum_by_id, so that no sum is stored. */
+/* The inputs for each parameter, which follow the scalars. A dense gradient has only values. */
 enum {
     RKI_PARAM,
     RKI_FIRST_STATE,
     RKI_GRAD_INDICES = RKI_FIRST_STATE + RKI_MAX_STATES,
     RKI_GRAD_VALUES,
-    RKI_GRAD_OUTLINE,
-    RKI_GRAD_GROUPS,
-    RKI_GRAD_LABELS,
-    RKI_GRAD_WEIGHTS,
+    RKI_GRAD_META,
+    RKI_GRAD_LIVE_COUNT,
     RKI_PER_PARAM
 };
 
-rk_status rki_check_update(const rki_call *call, rki_spec *spec);
-rk_status rki_run_update(rki_scope *scope, const rki_call *call, rk_tensor *result);
-bool rki_update_takes_padding(const rki_call *call, int input);
+/* "Backward and update" has three more. Where a parameter has groups in place of indices, the op sums its gradient as
+ * rki_sum_by_id would, and applies each sum at once, so that the gradient is never stored. */
+enum { RKI_GRAD_GROUPS = RKI_PER_PARAM, RKI_GRAD_LABELS, RKI_GRAD_WEIGHTS, RKI_PER_FUSED_PARAM };
 
-/* The op's descriptor. Each rule has a copy, so that errors and graphs show the rule's name. */
-#define RKI_UPDATE_OP(rule_name)                                                                                       \
-    {.name = (rule_name),                                                                                              \
+extern const rki_op rki_backward_and_update_op;
+
+/* Where the inputs for parameter `index` begin. */
+static inline int rki_first_input_of_param(const rki_update_attrs *attrs, int index) {
+    return RKI_NUM_SCALARS + index * attrs->inputs_per_param;
+}
+
+static inline int rki_count_params(const rki_update_attrs *attrs, int num_inputs) {
+    return (num_inputs - RKI_NUM_SCALARS) / attrs->inputs_per_param;
+}
+
+unsigned rki_update_input_flags(const void *attrs, int input);
+rk_status rki_check_update(const rki_call *call, rki_spec *specs);
+rk_status rki_run_update(rki_scope *scope, const rki_call *call, rk_tensor *const *results);
+
+/* The op's descriptor. Each rule has a copy, so that graphs show the rule's name. */
+#define RKI_UPDATE_OP(op_name)                                                                                         \
+    {.name = (op_name),                                                                                                \
      .attrs_bytes = sizeof(rki_update_attrs),                                                                          \
-     .flags = RKI_NO_RESULT | RKI_ANY_DEVICES,                                                                         \
-     .optional = ~RKI_INPUT(RKI_LR),                                                                                   \
+     .flags = RKI_ANY_DEVICES,                                                                                         \
+     .role = RKI_UPDATES,                                                                                              \
+     .input_flags = rki_update_input_flags,                                                                            \
+     .count_results = rki_no_results,                                                                                  \
      .check = rki_check_update,                                                                                        \
-     .run = rki_run_update,                                                                                            \
-     .takes_padding = rki_update_takes_padding,                                                                        \
-     .traits.role = RKI_UPDATES}
+     .run = rki_run_update}
 
 #endif

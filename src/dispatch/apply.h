@@ -1,0 +1,31 @@
+/* Applies ops: all that is common to them, from checking `out` to telling the observers. */
+#ifndef ROWKIT_DISPATCH_APPLY_H
+#define ROWKIT_DISPATCH_APPLY_H
+
+#include "dispatch/arguments.h"
+#include "dispatch/op.h"
+
+/* Checks and runs a call, tells the observers, and sets a new reference for each result. `results` may be NULL if there
+ * is an `out` or no result. */
+rk_status rki_apply(const rki_call *call, rk_tensor **results);
+
+/* The same within a scope, which holds the results. After a failure they are NULL. */
+void rki_apply_in(rki_scope *scope, const rki_call *call, rk_tensor **results);
+
+/* Only checks a call whose `check` describes its one result, and gives a meta tensor like that result. */
+rk_status rki_apply_meta(const rki_call *call, rk_tensor **result);
+
+/* A call without `out`, on the tensors listed. */
+#define RKI_CALL(op_, attrs_, ...)                                                                                     \
+    (&(rki_call){.op = op_,                                                                                            \
+                 .attrs = attrs_,                                                                                      \
+                 .inputs = (rk_tensor *[]){__VA_ARGS__},                                                               \
+                 .num_inputs = RKI_COUNT(((rk_tensor *[]){__VA_ARGS__}))})
+
+/* Applies an op of one result within a scope, and evaluates to that result. */
+#define RKI_EMIT(scope, op_, attrs_, ...) RKI_DO(scope, rki_apply, RKI_CALL(op_, attrs_, __VA_ARGS__))
+
+/* Makes `input` of `changed`, which started as a copy of `original`, another tensor. The scope holds the new array. */
+void rki_replace_input(rki_scope *scope, const rki_call *original, rki_call *changed, int input, rk_tensor *tensor);
+
+#endif

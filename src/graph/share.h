@@ -1,0 +1,13 @@
+/* The passes that let nodes share work. */
+#ifndef ROWKIT_GRAPH_SHARE_H
+#define ROWKIT_GRAPH_SHARE_H
+
+#include "graph/analysis.h"
+
+/* Lets nodes that group the same ids by the same rule do so once. */
+rki_pass rki_share_grouping;
+
+/* Collects independent lookups, or groupings, so that a replay can give each thread whole nodes. */
+rki_pass rki_join_parallel_group;
+
+#endif

@@ -1,0 +1,16 @@
+/* Sums by id into distinct rows: a row tensor's coalesce, and the gradient of a bag's table. */
+#ifndef ROWKIT_OPS_INDEX_COALESCE_H
+#define ROWKIT_OPS_INDEX_COALESCE_H
+
+#include "ops/index/ids.h"
+
+/* A row tensor of the rows of `table` that `ids` name, ascending and distinct, each with the sum of its terms. The term
+ * at position p is row p of `values`, or row labels[p] if `labels` is given, times weights[p] if `weights` is. The
+ * result may have a live count. */
+rk_tensor *rki_sum_by_id(rki_scope *scope, const rki_indexing *indexing, rk_tensor *ids, rk_tensor *table,
+                         rk_tensor *values, rk_tensor *labels, rk_tensor *weights);
+
+/* It applies rki_group_op, and then an op with these inputs, whose first two results are the indices and the sums. */
+enum { RKI_SUMMED_GROUPS, RKI_SUMMED_VALUES, RKI_SUMMED_LABELS, RKI_SUMMED_WEIGHTS };
+
+#endif

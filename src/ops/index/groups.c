@@ -1,0 +1,86 @@
+/* Grouping: sorting the positions of some ids by the rows that they name.
+ *
+ * The grouping is a value of its own, an int64 tensor of shape [3, ids + 2] that holds an rki_groups, so that
+ * several ops can share it, and its count stays with it on the device. */
+#include "ops/index/ids.h"
+
+static rki_spec groups_spec(const rk_tensor *ids) {
+    return (rki_spec){ids->backend, RK_INT64, 2, {3, ids->size + 2}};
+}
+
+int64_t rki_count_grouped_ids(const rk_tensor *packed) {
+    return packed->shape[1] - 2;
+}
+
+rki_groups rki_unpack_groups(const rk_tensor *packed) {
+    int64_t *data = (int64_t *)packed->data;
+    const int64_t length = packed->shape[1];
+    return (rki_groups){
+        .count = data + length - 1, .rows = data, .offsets = data + length, .positions = data + 2 * length};
+}
+
+static rk_tensor *new_groups(rki_scope *scope, const rki_id_reader *reader) {
+    const rki_spec spec = groups_spec(reader->check.tensor);
+    rk_tensor *packed = RKI_DO(scope, rki_tensor_new, reader->check.indexing.name, &spec);
+    if (!packed)
+        return NULL;
+    const rki_groups groups = rki_unpack_groups(packed);
+    RKI_STEP(scope, rki_explain_ids(reader, spec.backend->group(&reader->ids, &groups)));
+    return scope->status ? NULL : packed;
+}
+
+static rk_tensor *find_groups(rki_scope *scope, const rki_id_reader *reader, rki_grouping *shared) {
+    if (shared && shared->groups && shared->limit == reader->ids.limit)
+        return RKI_DO(scope, rki_tensor_alias, shared->groups);
+    rk_tensor *packed = new_groups(scope, reader);
+    if (shared && packed) {
+        rk_tensor_release(shared->groups);
+        *shared = (rki_grouping){rk_tensor_retain(packed), reader->ids.limit};
+    }
+    return packed;
+}
+
+rk_status rki_group(rki_scope *scope, const rki_id_reader *reader, rki_groups *groups) {
+    const rk_tensor *packed = new_groups(scope, reader);
+    *groups = packed ? rki_unpack_groups(packed) : (rki_groups){0};
+    return scope->status;
+}
+
+rk_status rki_take_groups(rki_scope *scope, const rk_tensor *packed, rk_tensor *labels, rk_tensor *weights,
+                          rki_reduce_rows_job *job) {
+    RKI_TRY(scope->status);
+    const rki_groups groups = rki_unpack_groups(packed);
+    const int64_t count = rki_count_grouped_ids(packed);
+    job->terms.segments = rki_group_segments(&groups, count);
+    job->terms.rows = groups.positions;
+    if (packed->backend->finds_rows)
+        job->terms.labels = rki_data(labels);
+    else if (labels)
+        job->terms.rows = rki_data(rki_permuted(scope, labels, groups.positions, count));
+    if (weights) {
+        weights = rki_contiguous(scope, weights, rki_accumulator(job->terms.source.dtype));
+        job->terms.weights = rki_data(rki_permuted(scope, weights, groups.positions, count));
+    }
+    job->target_rows = groups.rows;
+    return scope->status;
+}
+
+rk_status rki_group_terms(rki_scope *scope, const rki_id_reader *reader, rki_grouping *shared,
+                          rki_reduce_rows_job *job) {
+    return rki_take_groups(scope, find_groups(scope, reader, shared), NULL, NULL, job);
+}
+
+static void make_groups(rki_scope *scope, const rki_call *call, const rki_spec *spec, rk_tensor **results) {
+    (void)spec;
+    rki_id_reader reader;
+    if (rki_open_ids(scope, call->attrs, call->inputs[0], 0, call->inputs[1]->shape[0], &reader) != RK_OK)
+        return;
+    results[0] = find_groups(scope, &reader, call->grouping);
+}
+
+const rki_op rki_group_op = {.name = "group",
+                             .attrs_bytes = sizeof(rki_indexing),
+                             .flags = RKI_SHAPED_BY_FIRST,
+                             .inputs = {RKI_GROUPED, RKI_SHAPE_ONLY},
+                             .make = make_groups,
+                             .role = RKI_GROUPS};

@@ -1,0 +1,119 @@
+#include "ops/index/live_count.h"
+
+#include "ops/index/ids.h"
+
+rk_tensor *rki_assemble_rows(rki_scope *scope, rk_tensor *indices, rk_tensor *values, rk_tensor *meta,
+                             rk_tensor *live_count) {
+    rk_tensor *const parts[] = {indices, values, meta, live_count};
+    return RKI_DO(scope, rki_tensor_from_parts, parts);
+}
+
+bool rki_wants_live_count(const rk_tensor *like) {
+    return like && rki_is_gpu(like->backend) && rki_is_graph_recording();
+}
+
+static rk_tensor *first_rows(rki_scope *scope, const rk_tensor *x, int64_t count) {
+    if (scope->status)
+        return NULL;
+    rki_spec spec = rki_spec_of(x);
+    spec.shape[0] = count;
+    return RKI_DO(scope, rki_tensor_view, x, &spec, x->strides, 0);
+}
+
+static int64_t read_count(rki_scope *scope, const rk_tensor *live_count) {
+    int64_t count = 0;
+    RKI_STEP(scope, rki_download(live_count->backend, &count, live_count->data, sizeof count));
+    return count;
+}
+
+/* ---- Dropping skipped rows ---- */
+
+enum { KEPT_INDICES, KEPT_POSITIONS, KEPT_COUNT, NUM_KEPT };
+
+/* The attribute says whether the result gets a live count. */
+static int count_kept_results(const rki_call *call) {
+    return *(const bool *)call->attrs ? NUM_KEPT : KEPT_COUNT;
+}
+
+static void make_kept(rki_scope *scope, const rki_call *call, const rki_spec *specs, rk_tensor **results) {
+    rk_tensor *indices = rki_copy_of(scope, call->inputs[0], RK_INT64);
+    rk_tensor *positions = rki_temporary(scope, call->inputs[0], RK_INT64);
+    rk_tensor *offsets = rki_vector(scope, specs->backend, RK_INT64, 2);
+    const rki_compact_job job = {.segments = {.count = 1, .num_terms = call->inputs[0]->size},
+                                 .rows = rki_data(indices),
+                                 .offsets = rki_data(offsets),
+                                 .positions = rki_data(positions)};
+    const rki_spec scalar = {.backend = specs->backend, .dtype = RK_INT64};
+    RKI_STEP(scope, specs->backend->compact(&job));
+    rk_tensor *live_count = RKI_DO(scope, rki_tensor_view, offsets, &scalar, NULL, sizeof(int64_t));
+    int64_t count = call->inputs[0]->size;
+    if (*(const bool *)call->attrs)
+        results[KEPT_COUNT] = live_count;
+    else
+        count = read_count(scope, live_count);
+    results[KEPT_INDICES] = first_rows(scope, indices, count);
+    results[KEPT_POSITIONS] = first_rows(scope, positions, count);
+}
+
+rk_tensor *rki_drop_skipped(rki_scope *scope, rk_tensor *indices, rk_tensor *values, rk_tensor *meta) {
+    static const rki_op op = {.name = "drop_skipped",
+                              .attrs_bytes = sizeof(bool),
+                              .flags = RKI_SIZED_BY_DATA | RKI_REFUSES_NOTHING,
+                              .count_results = count_kept_results,
+                              .make = make_kept};
+    const bool has_live_count = rki_wants_live_count(indices);
+    rk_tensor *kept[NUM_KEPT] = {0};
+    rki_apply_in(scope, RKI_CALL(&op, &has_live_count, indices), kept);
+    return rki_assemble_rows(scope, kept[KEPT_INDICES], rki_take(scope, values, kept[KEPT_POSITIONS]), meta,
+                             kept[KEPT_COUNT]);
+}
+
+/* ---- Trimming ---- */
+
+enum { INDICES, VALUES, COUNT };
+
+static void make_trimmed(rki_scope *scope, const rki_call *call, const rki_spec *specs, rk_tensor **results) {
+    (void)specs;
+    const int64_t count = read_count(scope, call->inputs[COUNT]);
+    results[INDICES] = first_rows(scope, call->inputs[INDICES], count);
+    results[VALUES] = first_rows(scope, call->inputs[VALUES], count);
+}
+
+/* The inputs are the untrimmed values, and the gradient of the trimmed ones. */
+static rk_status run_trim_backward(rki_scope *scope, const rki_call *call, rk_tensor *const *results) {
+    rk_tensor *dout = call->inputs[1], *live_rows = first_rows(scope, results[0], dout->shape[0]);
+    RKI_STEP(scope, rki_zero_new(results[0]));
+    RKI_STEP(scope, rki_copy(live_rows, dout));
+    return scope->status;
+}
+
+static rk_tensor *trim_gradient(rki_scope *scope, const rki_backward *backward, int input) {
+    static const rki_op op = {
+        .name = "trim_backward", .inputs = {RKI_SHAPE_ONLY, RKI_DIFFERENTIABLE}, .run = run_trim_backward};
+    return RKI_EMIT(scope, &op, NULL, backward->call.inputs[input], backward->douts[VALUES]);
+}
+
+rk_tensor *rki_trim(rki_scope *scope, rk_tensor *rows) {
+    static const rki_op op = {.name = "trim",
+                              .flags = RKI_SIZED_BY_DATA | RKI_REFUSES_NOTHING,
+                              .inputs = {[VALUES] = RKI_DIFFERENTIABLE},
+                              .count_results = rki_two_results,
+                              .constant_results = 1 << INDICES,
+                              .make = make_trimmed,
+                              .gradient = trim_gradient};
+    if (!rows || !rows->parts[RKI_LIVE_COUNT])
+        return rows;
+    rk_tensor *const *parts = rows->parts, *live[2];
+    rki_apply_in(scope, RKI_CALL(&op, NULL, parts[RKI_INDICES], parts[RKI_VALUES], parts[RKI_LIVE_COUNT]), live);
+    rk_tensor *trimmed = rki_assemble_rows(scope, live[INDICES], live[VALUES], parts[RKI_META], NULL);
+    if (trimmed)
+        trimmed->untrimmed = rk_tensor_retain(rows);
+    return trimmed;
+}
+
+/* Indices that the program has written to must be checked, so that a -1 among them does not pass for RKI_SKIPPED. */
+rk_tensor *rki_untrimmed(rk_tensor *rows) {
+    const bool helps =
+        rows && rows->untrimmed && rki_is_graph_recording() && rows->parts[RKI_INDICES]->storage->version == 0;
+    return helps ? rows->untrimmed : rows;
+}

@@ -1,0 +1,26 @@
+/* Row tensors with a live count (see RKI_LIVE_COUNT), which spare a replay on a GPU from waiting to learn their size.
+ *
+ * Gradient rules may give one. Before it reaches the program, it is trimmed to its live rows, which does wait. An op
+ * that can work with the count goes back to the untrimmed tensor, and a graph then removes the unused trimming. */
+#ifndef ROWKIT_OPS_INDEX_LIVE_COUNT_H
+#define ROWKIT_OPS_INDEX_LIVE_COUNT_H
+
+#include "dispatch/scope.h"
+
+/* A row tensor from parts that are known to agree. `live_count` may be NULL. */
+rk_tensor *rki_assemble_rows(rki_scope *scope, rk_tensor *indices, rk_tensor *values, rk_tensor *meta,
+                             rk_tensor *live_count);
+
+/* Whether a row tensor on the device of `like` gains from a live count now. */
+bool rki_wants_live_count(const rk_tensor *like);
+
+/* A row tensor of the rows whose int64 indices are not RKI_SKIPPED. It may have a live count. */
+rk_tensor *rki_drop_skipped(rki_scope *scope, rk_tensor *indices, rk_tensor *values, rk_tensor *meta);
+
+/* A view of the live rows, without a count. Any other tensor, and NULL, is returned as it is. */
+rk_tensor *rki_trim(rki_scope *scope, rk_tensor *rows);
+
+/* Undoes rki_trim if that helps a graph. Any other tensor, and NULL, is returned as it is. */
+rk_tensor *rki_untrimmed(rk_tensor *rows);
+
+#endif
