@@ -2,6 +2,7 @@
 
 #include "function.h"
 #include "operands.h"
+#include "options.h"
 
 typedef struct graph_object {
     PyObject ob_base;
@@ -99,6 +100,14 @@ RKPY_METHOD(graph, explain, "()", "explain", "Return the nodes as text.") {
     if (text && graph)
         rk_graph_explain(graph, text, size);
     return text ? PyUnicode_FromString(text) : NULL;
+}
+
+RKPY_METHOD(graph, time_nodes, "(on)", "jit", "Start or stop timing each node of later replays.") {
+    rk_graph *graph = ((graph_object *)call->self)->graph;
+    const bool on = rkpy_flag(call, "on");
+    if (graph && rkpy_ok(call))
+        rk_graph_time_nodes(graph, on);
+    return rkpy_ok(call) ? Py_NewRef(Py_None) : NULL;
 }
 
 static void free_graph(graph_object *object) {

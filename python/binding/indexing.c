@@ -34,6 +34,14 @@ RKPY_PUBLIC(embedding_lookup, "(table, ids, *, offset=0, bounds='raise', dtype=N
     return rkpy_result(call, RKPY_DO(call, rk_embedding_lookup, table, ids, &options));
 }
 
+RKPY_PUBLIC(embedding_lookup_backward, "(dout, ids, *, num_rows, offset=0, bounds='raise')",
+            "Return the gradient of embedding_lookup's table as a RowTensor, given that of the rows.") {
+    rk_tensor *dout = rkpy_tensor(call, "dout"), *ids = rkpy_ids(call, "ids");
+    const int64_t num_rows = rkpy_int(call, "num_rows", 0);
+    const rk_embedding_lookup_options options = {.offset = rkpy_int(call, "offset", 0), .bounds = rkpy_bounds(call)};
+    return rkpy_result(call, RKPY_DO(call, rk_embedding_lookup_backward, dout, num_rows, ids, &options));
+}
+
 /* The keywords that all functions on bags have. */
 #define BAG_OPTIONS "mode='sum', weights=None, padding_id=None, bounds='raise', dtype=None"
 

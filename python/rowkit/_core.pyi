@@ -76,11 +76,11 @@ class Dense:
 
 __all__ = [
     "abs", "argmax", "clip", "concat", "embedding_bag", "embedding_bag_argmax", "embedding_bag_backward",
-    "embedding_bag_weights_backward", "embedding_lookup", "empty_cache", "exp", "gather", "gather_elements",
-    "gather_nd", "get_num_threads", "index_add", "log", "log_softmax", "max", "maximum", "mean", "memory_stats",
-    "minimum", "one_hot", "relu", "reshape", "scatter", "scatter_elements", "scatter_nd", "segment_reduce",
-    "set_num_threads", "sigmoid", "softplus", "sqrt", "square", "stop_gradient", "sum", "tanh", "transpose", "unique",
-    "where",
+    "embedding_bag_weights_backward", "embedding_lookup", "embedding_lookup_backward", "empty_cache", "exp", "gather",
+    "gather_elements", "gather_nd", "get_num_threads", "index_add", "log", "log_softmax", "max", "maximum", "mean",
+    "memory_stats", "minimum", "one_hot", "relu", "reshape", "scatter", "scatter_elements", "scatter_nd",
+    "segment_reduce", "set_num_threads", "sigmoid", "softplus", "sqrt", "square", "stop_gradient", "sum", "tanh",
+    "transpose", "unique", "where",
 ]  # fmt: skip
 
 _Reduce: TypeAlias = Literal["set", "sum", "prod", "min", "max", "add", "mul"]
@@ -116,6 +116,9 @@ def embedding_bag(
     dtype: DTypeLike | None = None,
     out: TensorLike | None = None,
 ) -> Tensor: ...
+def embedding_lookup_backward(
+    dout: TensorLike, ids: TensorLike, *, num_rows: SupportsIndex, offset: SupportsIndex = 0, bounds: Bounds = "raise"
+) -> RowTensor: ...
 def embedding_bag_argmax(
     table: TensorLike,
     ids: TensorLike,
@@ -279,6 +282,7 @@ class Graph:
     def accepts(self, inputs: tuple[Gradient, ...]) -> bool: ...
     def replay(self, inputs: tuple[Gradient, ...]) -> tuple[Gradient, ...]: ...
     def explain(self) -> str: ...
+    def time_nodes(self, on: bool) -> None: ...
     def abandon(self) -> None: ...
 
 def configure(

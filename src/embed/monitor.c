@@ -119,8 +119,8 @@ rk_hazard rk_monitor_check(rk_monitor *monitor, rk_tensor *const *outputs, int n
     return monitor->hazard;
 }
 
-static void on_call(rki_observer *observer, const rki_call *call, rk_tensor *result) {
-    (void)result;
+static void on_call(rki_observer *observer, const rki_call *call, rk_tensor *const *results, int num_results) {
+    (void)results, (void)num_results;
     rk_monitor *monitor = (rk_monitor *)observer;
     if (rk_graph_obstacle(monitor->graph))
         return;

@@ -4,23 +4,13 @@
 #include "core/number.h"
 #include "core/pieces.h"
 #include "core/pool.h"
+#include "core/tuning.h"
 #include "dispatch/apply.h"
 #include "dispatch/chain.h"
 #include "dispatch/checks.h"
+#include "os/os.h"
 
 #include <string.h>
-#include <time.h>
-
-/* A parallel group weighs its nodes by the bytes that they move. An id costs about as much as this many, beside its
- * row. */
-#define ID_BYTES 32
-/* Below these, a kernel would keep to one thread by itself. */
-#define UNSHARED_LOOKUP_BYTES ((int64_t)128 << 10)
-#define UNSHARED_GROUPING_BYTES ((int64_t)1 << 20)
-/* A larger node loses nothing by having all the threads to itself. */
-#define MOST_PARALLEL_BYTES ((int64_t)16 << 20)
-/* The results of a parallel group are all alive at once, where the eager calls might have had one at a time. */
-#define MOST_EARLY_BYTES ((int64_t)32 << 20)
 
 /* One replay's references. */
 typedef struct frame {
@@ -134,7 +124,8 @@ static int64_t weigh(const frame *f, const rki_node *node) {
     const bool groups = node->op->role == RKI_GROUPS;
     const rk_tensor *ids = tensor_in(f, node->operands[!groups]), *table = tensor_in(f, node->operands[groups]);
     const int64_t row_bytes = groups ? 0 : rki_product(table->shape, 1, table->ndim) * rki_itemsize(table->dtype);
-    return rki_min(ids->size, MOST_PARALLEL_BYTES) * (rki_min(row_bytes, MOST_PARALLEL_BYTES) + ID_BYTES);
+    return rki_min(ids->size, rki_tuning.most_grouped_bytes) *
+           (rki_min(row_bytes, rki_tuning.most_grouped_bytes) + rki_tuning.id_bytes);
 }
 
 static int64_t result_bytes(const frame *f, const rki_node *node, int64_t weight) {
@@ -150,14 +141,15 @@ static int64_t result_bytes(const frame *f, const rki_node *node, int64_t weight
 /* Gives whole nodes to the threads. One that is much over a thread's share is left to run in its own place. */
 static void run_parallel_group(const frame *f, const rki_node *leader) {
     const int threads = rki_running_threads();
-    const int64_t unshared = leader->op->role == RKI_GROUPS ? UNSHARED_GROUPING_BYTES : UNSHARED_LOOKUP_BYTES;
+    const int64_t unshared =
+        leader->op->role == RKI_GROUPS ? rki_tuning.unshared_grouping_bytes : rki_tuning.unshared_lookup_bytes;
     parallel_job job = {.frame = f};
-    int64_t weights[RKI_MAX_PARALLEL_NODES], total = 0, room = MOST_EARLY_BYTES;
+    int64_t weights[RKI_MAX_PARALLEL_NODES], total = 0, room = rki_tuning.most_early_bytes;
     int count = 0, kept = 0;
     for (const rki_node *node = leader; node;
          node = node->next_in_parallel_group ? node_at(f, node->next_in_parallel_group) : NULL) {
         const int64_t weight = weigh(f, node), bytes = result_bytes(f, node, weight);
-        if (weight > MOST_PARALLEL_BYTES || bytes > room)
+        if (weight > rki_tuning.most_grouped_bytes || bytes > room)
             continue;
         room -= bytes;
         total += weights[count] = weight;
@@ -166,7 +158,7 @@ static void run_parallel_group(const frame *f, const rki_node *leader) {
     for (int i = 0; i < count; i++)
         if (weights[i] <= rki_max(unshared, (total + total / 4) / threads))
             job.nodes[kept++] = job.nodes[i];
-    if (threads > 1 && kept > 1 && total >= UNSHARED_LOOKUP_BYTES / 2)
+    if (threads > 1 && kept > 1 && total >= rki_tuning.unshared_lookup_bytes / 2)
         rki_parallel(kept, 1, run_members, &job);
 }
 
@@ -193,17 +185,11 @@ static rk_status run_node(const frame *f, int index) {
     return RK_OK;
 }
 
-static int64_t now_in_nanoseconds(void) {
-    struct timespec now;
-    (void)timespec_get(&now, TIME_UTC);
-    return now.tv_sec * 1000000000 + now.tv_nsec;
-}
-
 static rk_status time_node(const frame *f, int index) {
     rki_node *node = f->program->nodes.items[index];
-    const int64_t start = now_in_nanoseconds();
+    const int64_t start = rki_os_nanoseconds();
     RKI_TRY(run_node(f, index));
-    node->nanoseconds += now_in_nanoseconds() - start;
+    node->nanoseconds += rki_os_nanoseconds() - start;
     node->timed_runs++;
     return RK_OK;
 }

@@ -50,6 +50,12 @@ class Compiled(Wrapper, Generic[_T]):
         texts = [f"graph {number}: {recording.explain()}" for number, recording in enumerate(self._recordings(), 1)]
         return "\n".join(texts) or "nothing has been recorded yet"
 
+    def time_nodes(self, on: bool = True) -> None:
+        """Time each node in later replays of the graphs recorded so far. ``explain()`` then shows the mean times."""
+        for recording in self._recordings():
+            if recording.graph is not None:
+                recording.graph.time_nodes(on)
+
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.__wrapped__,)
 

@@ -69,7 +69,10 @@ def gather_backward(
     dout: Tensor, ids: Tensor, shape: Sequence[int], axis: int, batch_dims: int, bounds: str, sparse: bool
 ) -> Tensor:
     with on_stream(dout.device):
-        if not (batch_dims or sparse):
+        if sparse:
+            rows = _rk.embedding_lookup_backward(to_rowkit(dout), to_rowkit(ids), num_rows=shape[0], bounds=bounds)
+            return to_sparse(rows.coalesce(), dout.dtype)
+        if not batch_dims:
             dx = dout.new_zeros(shape)
             target = to_rowkit(dx)
             _rk.index_add(target, to_rowkit(ids), to_rowkit(dout), axis, bounds=bounds, out=target)

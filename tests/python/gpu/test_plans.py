@@ -31,3 +31,12 @@ def test_tables_that_share_their_ids_train_as_on_the_cpu(recipe, mode):
     assert_same(tables, train("cpu", lambda step: step)[0])
     assert "fused with the sums" in step.explain()
     assert "shares grouping" in step.explain()
+
+
+def test_a_replayed_coalesce_has_a_gradient():
+    def squares(values):
+        return rk.square(rk.RowTensor([3, 1, 3], values, (5, 2)).coalesce().values).sum()
+
+    compiled, values = rk.jit(squares), rk.Tensor([[1.0, 2], [3, 4], [5, 6]], device=GPU)
+    compiled(values)
+    assert rk.value_and_grad(lambda: compiled(values), values)()[1].tolist() == [[12, 16], [6, 8], [12, 16]]

@@ -92,7 +92,7 @@ def test_a_compiled_step_waits_once(name):
     for calls, ids in enumerate([IDS, IDS[:1], np.tile(IDS, (200, 1))]):
         cpu_step(ids)
         waits = count_waits(gpu_step, ids)
-        assert calls == 0 or waits == 1 + (name == "bags-and-lookup") * 2
+        assert calls == 0 or waits == 1
         assert_same(on_gpu, on_cpu)
 
 

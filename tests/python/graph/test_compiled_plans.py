@@ -369,3 +369,15 @@ def test_a_lookup_waits_for_its_ids_and_for_writes_to_its_table():
 
     with threads(2):
         assert not lines(replayed(fn, (values(50, 64), ids(50, 5000))), "one parallel job")
+
+
+def test_explain_shows_times_only_on_request():
+    step = rk.jit(lambda x: rk.exp(x).max())
+    step(values(1000))
+    step(values(1000))
+    assert not lines(step.explain(), " us ")
+    step.time_nodes()
+    step(values(1000))
+    times = [float(line.split()[0]) for line in lines(step.explain(), " us ")]
+    assert len(times) == 2
+    assert sum(times) > 0
