@@ -41,7 +41,7 @@ class Exchange:
     """One table's side of the protocol.
 
     `origin` stands for the table's shape and seed, or for the table that it is a copy of. Tables of one origin are told
-    apart by the order in which they were made.
+    apart by the order in which they were made, and by their names in the model.
     """
 
     _num_calls = 0
@@ -53,7 +53,13 @@ class Exchange:
         self.fingerprint = digest(origin, made[origin])
 
     def __deepcopy__(self, memo: dict[int, object]) -> Exchange:
-        return Exchange(self.ranks, self.num_rows, self.fingerprint)
+        # With the count of calls, a snapshot that one rank took at an earlier step does not renumber this copy.
+        return Exchange(self.ranks, self.num_rows, digest(self.fingerprint, self._num_calls))
+
+    def add_name(self, name: str) -> None:
+        """Makes `name` part of what the ranks must agree on, unless they have already agreed on this table."""
+        if not self._num_calls:
+            self.fingerprint = digest(self.fingerprint, *name.encode())
 
     def fetch(self, shard: torch.Tensor, ids: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
         """The rows of the distinct `ids`, which must be valid, and each id's place among those rows.
@@ -92,8 +98,8 @@ def _swap_headers(
     if len(set(fingerprints)) > 1:
         raise RuntimeError(
             "the ranks are calling different sharded tables, or are in different passes of one: all must make and "
-            "copy rowkit's tables alike (shape, dtype, seed and order), call them in the same order, and run the "
-            "backward passes of the same calls in the same order"
+            "copy rowkit's tables alike (shape, dtype, seed, name and order), call them in the same order, and run "
+            "the backward passes of the same calls in the same order"
         )
     return list(their_counts)
 

@@ -1,7 +1,7 @@
-"""Teaches PyTorch's optimizers and GradScaler about sharded weights.
+"""Teaches PyTorch's modules, optimizers and GradScaler about sharded weights, once a table spans several ranks.
 
-Neither has a hook that a parameter could use, so three of their methods are wrapped, once a table spans several ranks.
-For other parameters the wrappers change nothing.
+The last two have no hook that a parameter could use, so three of their methods are wrapped. For other parameters the
+wrappers change nothing.
 """
 
 import functools
@@ -11,11 +11,13 @@ from typing import Any
 import torch
 import torch.distributed as dist
 from torch.distributed.tensor import DTensor
+from torch.nn.modules.module import register_module_module_registration_hook
 from torch.optim import Optimizer
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 from torch.utils._pytree import tree_map_only
 
 from ._dtensor import as_whole, own_rows
+from ._table import ShardedTable
 from ._weight import ShardedWeight
 
 StateDict = dict[str, Any]
@@ -29,6 +31,7 @@ def install() -> None:
     # ShardedGradScaler overrides this, and agrees on overflows by itself.
     _wrap(torch.amp.GradScaler, "_unscale_grads_", _unscale_grads)
     register_optimizer_step_pre_hook(_refuse_zero_redundancy)
+    register_module_module_registration_hook(_name_tables)
 
 
 def _wrap(owner: type, name: str, wrapper: Callable[..., Any]) -> None:
@@ -101,6 +104,13 @@ def _unscale_grads(
     for device, group in {weight.device: weight.ranks.group for weight in weights}.items():
         dist.all_reduce(overflows[device], dist.ReduceOp.MAX, group=group)
     return overflows
+
+
+def _name_tables(parent: torch.nn.Module, name: str, child: torch.nn.Module | None) -> None:
+    """Tells apart the tables of a model that the ranks build in different orders, as a loop over a set does."""
+    for layer in () if child is None else child.modules():
+        if isinstance(layer, ShardedTable):
+            layer._exchange.add_name(name)
 
 
 def _refuse_zero_redundancy(optimizer: Optimizer, args: object, kwargs: object) -> None:

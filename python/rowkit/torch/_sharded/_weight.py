@@ -16,8 +16,17 @@ import torch.distributed as dist
 from ._ranks import Ranks, refuse_to_save
 
 # What get_total_norm calls, and so clip_grad_norm_.
-_NORMS = (torch.linalg.vector_norm, torch._foreach_norm)
-_SAME_GRADIENT = (torch.Tensor.detach, torch.Tensor.coalesce, torch.Tensor.data.__get__)
+_TOTAL_NORMS = (torch.linalg.vector_norm, torch._foreach_norm)
+# What clipping that is written by hand calls.
+_NORMS = (torch.linalg.norm, torch.norm, torch.Tensor.norm)
+_SQUARES = (torch.pow, torch.square, torch.Tensor.pow, torch.Tensor.square, torch.Tensor.__pow__)
+_SAME_GRADIENT = (
+    torch.Tensor.detach,
+    torch.Tensor.coalesce,
+    torch.Tensor.data.__get__,
+    torch.Tensor.float,
+    torch.Tensor.double,
+)
 
 
 def is_dtensor(value: object) -> bool:
@@ -26,21 +35,32 @@ def is_dtensor(value: object) -> bool:
     return module is not None and isinstance(value, module.DTensor)
 
 
+def _refuse_norm() -> NoReturn:
+    # Summing over the ranks here would hang a program in which only one of them asks.
+    raise RuntimeError(
+        "this gradient holds one rank's rows of a sharded rowkit table, so each rank would get another norm; call "
+        "rowkit.torch.clip_grad_norm_ on every rank (in Lightning, from configure_gradient_clipping). With "
+        "max_norm=math.inf it only measures. For this rank's rows alone, use grad.coalesce().values()"
+    )
+
+
 class ShardedGradient(torch.Tensor):  # type: ignore[misc]
     """The gradient of this rank's rows."""
 
+    _norms: tuple[Callable[..., Any], ...] = _NORMS
+
     @classmethod
     def __torch_function__(cls, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if func in _NORMS:
-            # Summing over the ranks here would hang a program in which only one of them asks.
-            raise RuntimeError(
-                "this gradient holds one rank's rows of a sharded rowkit table, so each rank would get another norm; "
-                "call rowkit.torch.clip_grad_norm_ on every rank (in Lightning, from configure_gradient_clipping)"
-            )
+        if func in _TOTAL_NORMS:
+            _refuse_norm()
         with torch._C.DisableTorchFunctionSubclass():
             result = func(*args, **(kwargs or {}))
+        if func in cls._norms and not result.dim():  # A norm of each row is the same however they are sharded.
+            _refuse_norm()
         if func in _SAME_GRADIENT:
             result.__class__ = cls
+        elif func in _SQUARES and type(result) is torch.Tensor:
+            result.__class__ = _SquaredGradient
         return result
 
     def _plain(self) -> torch.Tensor:
@@ -52,6 +72,12 @@ class ShardedGradient(torch.Tensor):  # type: ignore[misc]
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         return self._plain().__reduce_ex__(protocol)
+
+
+class _SquaredGradient(ShardedGradient):
+    """A power of a sharded gradient, whose sum is a norm by another name."""
+
+    _norms = (*_NORMS, torch.sum, torch.Tensor.sum, torch._sparse_sum)
 
 
 class ShardedWeight(torch.nn.Parameter):  # type: ignore[misc]

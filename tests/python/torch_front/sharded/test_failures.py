@@ -86,6 +86,34 @@ def test_a_copy_on_one_rank_does_not_upset_the_other_tables():
 
 
 @on_ranks(2)
+def test_a_snapshot_on_one_rank_does_not_upset_the_copies_of_later_steps():
+    layer = rkt.ShardedEmbedding(6, 2)
+    if dist.get_rank() == 0:
+        copy.deepcopy(layer)
+    want = layer(torch.arange(6)).detach()
+    assert_equal(copy.deepcopy(layer)(torch.arange(6)).detach(), want)
+
+
+@on_ranks(2)
+def test_tables_that_the_ranks_make_in_different_orders_are_told_apart_by_name():
+    names, ids = [["users", "tags"], ["tags", "users"]][dist.get_rank()], torch.tensor([0, 5])
+    for seed in (0, None):
+        towers = torch.nn.ModuleDict(
+            {name: torch.nn.Sequential(rkt.ShardedEmbedding(6, 2, seed=seed)) for name in names}
+        )
+        for tower in (*towers.values(), *copy.deepcopy(towers).values()):
+            with pytest.raises(RuntimeError, match="different sharded tables"):
+                tower(ids)
+
+
+@on_ranks(2)
+def test_one_rank_may_wrap_a_table_that_is_in_use():
+    layer, ids = rkt.ShardedEmbedding(6, 2), torch.tensor([0, 5])
+    want = layer(ids).detach()
+    assert_equal((torch.nn.Sequential(layer) if dist.get_rank() else layer)(ids).detach(), want)
+
+
+@on_ranks(2)
 def test_backward_passes_in_another_order_raise_on_every_rank_and_the_next_step_works():
     rank, ids = dist.get_rank(), torch.tensor([0, 5])
     first, second = (rkt.ShardedEmbedding(6, 1, seed=0) for _ in range(2))

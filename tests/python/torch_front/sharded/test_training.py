@@ -99,6 +99,28 @@ def test_pytorchs_clipping_by_norm_is_refused_before_it_changes_a_gradient():
 
 
 @on_ranks(2)
+def test_a_norm_written_by_hand_is_refused_unless_it_asks_for_this_ranks_rows():
+    layer = rkt.ShardedEmbedding(2, 4, dtype=torch.bfloat16)
+    layer(torch.tensor([0, 1, 1])).sum().backward()
+    for norm in (
+        lambda grad: grad.norm(),
+        lambda grad: grad.data.norm(2),
+        lambda grad: torch.norm(grad.detach().float()),
+        lambda grad: grad.pow(2).sum(),
+        lambda grad: torch.sum(grad**2),
+        lambda grad: torch.sparse.sum(grad.double().square()),
+    ):
+        with pytest.raises(RuntimeError, match=r"rowkit\.torch\.clip_grad_norm_"):
+            norm(layer.weight.grad)
+    assert layer.weight.grad.coalesce().values().norm().item() == [2, 4][dist.get_rank()]
+    layer.weight.grad = layer.weight.grad.to_dense()
+    with pytest.raises(RuntimeError, match=r"rowkit\.torch\.clip_grad_norm_"):
+        torch.linalg.norm(layer.weight.grad)
+    for of_each_row in (layer.weight.grad.norm(dim=1), layer.weight.grad.pow(2).sum(1).sqrt()):
+        assert of_each_row.tolist() == [[2], [4]][dist.get_rank()]
+
+
+@on_ranks(2)
 def test_an_optimizer_that_would_broadcast_one_ranks_rows_is_refused():
     layer = rkt.ShardedEmbedding(4, 2)
     table, optimizer = layer.full_weight(), ZeroRedundancyOptimizer(layer.parameters(), torch.optim.SGD, lr=0.1)
