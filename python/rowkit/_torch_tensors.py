@@ -21,6 +21,15 @@ def detached(obj: Any) -> Any:
     return obj.detach() if is_tensor(obj) else obj
 
 
+def check_whole(obj: object) -> None:
+    """Refuse to save a sharded layer's weight, which holds only one rank's rows."""
+    if is_tensor(obj) and hasattr(obj, "_rowkit_group"):
+        raise TypeError(
+            "a sharded layer's weight holds only this rank's rows; save its full_weight(), or use "
+            "rowkit.torch.save_sharded"
+        )
+
+
 def borrow(tensor: Any, *, is_kept: bool = False, is_written: bool = False) -> "Tensor":
     """Return a Tensor over the same memory, or over a read-only copy if PyTorch computes the elements lazily."""
     torch = sys.modules["torch"]

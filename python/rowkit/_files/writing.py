@@ -9,7 +9,7 @@ from .. import _core
 from .._atomic import PathLike, replacing
 from .._interchange import asarray
 from .._quantized import QuantizedTable
-from .._torch_tensors import detached
+from .._torch_tensors import check_whole, detached
 from .._types import TensorLike
 from . import checksums, header
 from .header import CHUNK_BYTES, CODES, METADATA_KEY, QUANTIZED_KEY, Entry, Quantization
@@ -88,6 +88,7 @@ def _describe(name: str, value: Any) -> tuple[Entry, Data]:
     if isinstance(value, QuantizedTable):
         value, quantization = value._parts[0], Quantization(*value._parts[1:])
     try:
+        check_whole(value)
         # Making a Tensor of a whole array would copy it if it has odd strides or another byte order.
         data = value if type(value) in (np.ndarray, np.memmap) else _core.convert(detached(value), None, False)
         dtype = asarray(data[:0] if data.ndim else data).dtype

@@ -178,6 +178,7 @@ def test_saving_one_ranks_rows_as_the_table_is_refused(tmp_path):
     for save in (
         lambda: save_file(state, path),
         lambda: rk.save(path, state),
+        lambda: rk.save(path, dict(model.named_parameters())),
         lambda: pickle.dumps(state),
         table.numpy,
     ):
