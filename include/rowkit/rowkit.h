@@ -23,6 +23,7 @@
 #include "rowkit/graph.h"
 #include "rowkit/index.h"
 #include "rowkit/optim.h"
+#include "rowkit/table.h"
 #include "rowkit/tensor.h"
 
 #endif

@@ -24,14 +24,14 @@ RKPY_PUBLIC(embedding_lookup, "(table, ids, *, offset=0, bounds='raise', dtype=N
             "dtype converts the rows, of any type, to a float type. The table may be a QuantizedTable.\n\n"
             ">>> rk.embedding_lookup([[1.0], [2.0]], [11, 7], offset=10, bounds='skip').tolist()\n"
             "[[2.0], [0.0]]") {
-    rk_quantization quantization;
-    rk_tensor *table = rkpy_table(call, &quantization), *ids = rkpy_ids(call, "ids");
+    const rk_table *object;
+    rk_tensor *table = rkpy_table(call, &object), *ids = rkpy_ids(call, "ids");
     const rk_embedding_lookup_options options = {.offset = rkpy_int(call, "offset", 0),
                                                  .bounds = rkpy_bounds(call),
                                                  .dtype = rkpy_dtype(call, RK_DTYPE_DEFAULT),
-                                                 .out = rkpy_out(call),
-                                                 .quantization = quantization};
-    return rkpy_result(call, RKPY_DO(call, rk_embedding_lookup, table, ids, &options));
+                                                 .out = rkpy_out(call)};
+    return rkpy_result(call, object ? RKPY_DO(call, rk_table_lookup, object, ids, &options)
+                                    : RKPY_DO(call, rk_embedding_lookup, table, ids, &options));
 }
 
 RKPY_PUBLIC(embedding_lookup_backward, "(dout, ids, *, num_rows, offset=0, bounds='raise')",
@@ -47,6 +47,7 @@ RKPY_PUBLIC(embedding_lookup_backward, "(dout, ids, *, num_rows, offset=0, bound
 
 typedef struct bag_arguments {
     rk_tensor *table, *dout; /* NULL if the function has no such parameter */
+    const rk_table *object;  /* as from rkpy_table */
     rk_tensor *ids, *offsets;
     rk_embedding_bag_options options;
 } bag_arguments;
@@ -59,14 +60,13 @@ static rk_dtype dtype_of_terms(rk_dtype stored, rk_dtype asked) {
 
 static void read_bag(rkpy_call *call, bag_arguments *bag) {
     static const char *const modes[] = {"sum", "mean", "sqrtn", "max", NULL};
-    rk_quantization quantization;
-    bag->table = rkpy_table(call, &quantization);
+    bag->table = rkpy_table(call, &bag->object);
     bag->dout = rkpy_arg(call, "dout") ? rkpy_tensor(call, "dout") : NULL;
     bag->ids = rkpy_ids(call, "ids");
     bag->offsets = rkpy_to_ids(call, rkpy_optional(call, "offsets"), "offsets");
     const rkpy_operand weights = rkpy_to_operand(call, rkpy_optional(call, "weights"), "weights");
     const rk_tensor *rows = bag->table ? bag->table : bag->dout;
-    const rk_dtype stored = rows && !quantization.bits ? rk_tensor_dtype(rows) : RK_FLOAT32;
+    const rk_dtype stored = bag->object ? rk_table_dtype(bag->object) : rows ? rk_tensor_dtype(rows) : RK_FLOAT32;
     const rk_dtype dtype = rkpy_dtype(call, RK_DTYPE_DEFAULT);
     const bool has_padding_id = rkpy_optional(call, "padding_id");
     bag->options = (rk_embedding_bag_options){
@@ -76,8 +76,7 @@ static void read_bag(rkpy_call *call, bag_arguments *bag) {
         .dtype = dtype,
         .has_padding_id = has_padding_id,
         .padding_id = has_padding_id ? rkpy_int(call, "padding_id", 0) : 0,
-        .out = rkpy_out(call),
-        .quantization = quantization};
+        .out = rkpy_out(call)};
 }
 
 RKPY_PUBLIC(
@@ -90,13 +89,22 @@ RKPY_PUBLIC(
     "[[1.5], [0.0], [4.0]]") {
     bag_arguments bag;
     read_bag(call, &bag);
+    if (bag.object)
+        return rkpy_result(call, RKPY_DO(call, rk_table_bag, bag.object, bag.ids, bag.offsets, &bag.options));
     return rkpy_result(call, RKPY_DO(call, rk_embedding_bag, bag.table, bag.ids, bag.offsets, &bag.options));
+}
+
+/* The functions of the backward pass take a table as its rows and their quantization. */
+static void read_bag_backward(rkpy_call *call, bag_arguments *bag) {
+    read_bag(call, bag);
+    if (bag->object)
+        bag->options.quantization = rk_table_quantization(bag->object);
 }
 
 RKPY_PUBLIC(embedding_bag_argmax, "(table, ids, offsets=None, *, " BAG_OPTIONS ")",
             "Return the position in the flattened ids that gives each element of a max bag, or -1 if it is empty.") {
     bag_arguments bag;
-    read_bag(call, &bag);
+    read_bag_backward(call, &bag);
     return rkpy_result(call, RKPY_DO(call, rk_embedding_bag_argmax, bag.table, bag.ids, bag.offsets, &bag.options));
 }
 
@@ -104,7 +112,7 @@ RKPY_PUBLIC(embedding_bag_backward, "(dout, ids, offsets=None, *, num_rows, argm
 
             "Return the gradient of embedding_bag's table as a coalesced RowTensor, given that of the bags.") {
     bag_arguments bag;
-    read_bag(call, &bag);
+    read_bag_backward(call, &bag);
     const int64_t num_rows = rkpy_int(call, "num_rows", 0);
     rk_tensor *argmax = rkpy_optional(call, "argmax") ? rkpy_tensor(call, "argmax") : NULL;
     return rkpy_result(
@@ -115,7 +123,7 @@ RKPY_PUBLIC(embedding_bag_weights_backward, "(table, ids, offsets=None, *, dout,
 
             "Return the gradient of embedding_bag's weights, given that of the bags.") {
     bag_arguments bag;
-    read_bag(call, &bag);
+    read_bag_backward(call, &bag);
     return rkpy_result(call, RKPY_DO(call, rk_embedding_bag_weights_backward, bag.dout, bag.table, bag.ids, bag.offsets,
                                      &bag.options));
 }

@@ -4,19 +4,38 @@
 #include "operands.h"
 #include "options.h"
 
-/* A QuantizedTable's `_parts` is a tuple of the packed rows, the bits and the width, which it keeps for life. */
-rk_tensor *rkpy_table(rkpy_call *call, rk_quantization *quantization) {
+#define CAPSULE_NAME "rowkit.table"
+
+static void free_table(PyObject *capsule) {
+    rk_table_free(PyCapsule_GetPointer(capsule, CAPSULE_NAME));
+}
+
+RKPY_HELPER(new_table, "(rows, bits, width)", "QuantizedTable", "Return a capsule that owns an rk_table.") {
+    call->keeps_arrays = true;
+    rk_tensor *rows = rkpy_tensor(call, "rows");
+    const rk_table_options options = {
+        .quantization = {.bits = rkpy_int(call, "bits", 0), .width = rkpy_int(call, "width", 0)}};
+    rk_table *table = NULL;
+    RKPY_STEP(call, rk_table_new(rows, &options, &table));
+    PyObject *capsule = table ? PyCapsule_New(table, CAPSULE_NAME, free_table) : NULL;
+    if (!capsule)
+        rk_table_free(table);
+    return capsule;
+}
+
+/* A QuantizedTable keeps that capsule for life, as `_table`. */
+rk_tensor *rkpy_table(rkpy_call *call, const rk_table **object) {
     PyObject *table = rkpy_arg(call, "table");
-    *quantization = (rk_quantization){0};
+    *object = NULL;
     if (!table || !Py_IS_TYPE(table, rkpy.quantized_class))
         return rkpy_to_tensor(call, table, "table", NULL);
-    PyObject *parts = PyObject_GetAttrString(table, "_parts"), *rows = NULL;
-    long long bits = 0, width = 0;
-    if (parts)
-        PyArg_ParseTuple(parts, "OLL", &rows, &bits, &width);
-    Py_XDECREF(parts);
-    *quantization = (rk_quantization){.bits = bits, .width = width};
-    return rkpy_check(call) ? rkpy_to_tensor(call, rows, "table", NULL) : NULL;
+    PyObject *capsule = PyObject_GetAttrString(table, "_table");
+    *object = capsule ? PyCapsule_GetPointer(capsule, CAPSULE_NAME) : NULL;
+    Py_XDECREF(capsule);
+    if (!rkpy_check(call))
+        return NULL;
+    call->device = rk_tensor_device(rk_table_rows(*object));
+    return rk_table_rows(*object);
 }
 
 RKPY_HELPER(quantize, "(table, bits)", "quantize", "Return the packed rows of the quantised table.") {
@@ -26,7 +45,7 @@ RKPY_HELPER(quantize, "(table, bits)", "quantize", "Return the packed rows of th
 }
 
 RKPY_HELPER(dequantize, "(table)", "dequantize", "") {
-    rk_quantization quantization;
-    rk_tensor *table = rkpy_table(call, &quantization);
-    return rkpy_result(call, RKPY_DO(call, rk_dequantize, table, quantization));
+    const rk_table *table;
+    rkpy_table(call, &table);
+    return rkpy_result(call, RKPY_DO(call, rk_table_dequantize, table));
 }

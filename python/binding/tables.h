@@ -4,7 +4,7 @@
 
 #include "call.h"
 
-/* Reads the argument `table`. For a QuantizedTable it gives the packed rows, and says how they are quantised. */
-rk_tensor *rkpy_table(rkpy_call *call, rk_quantization *quantization);
+/* Reads the argument `table`, and gives its stored rows. *object is a QuantizedTable's rk_table, and otherwise NULL. */
+rk_tensor *rkpy_table(rkpy_call *call, const rk_table **object);
 
 #endif

@@ -16,9 +16,9 @@ class QuantizedTable:
     """
 
     __module__ = "rowkit"
-    __slots__ = ("_parts",)
-    # The packed uint8 rows, the bits and the width. The extension reads them.
-    _parts: tuple[Tensor, int, int]
+    __slots__ = ("_parts", "_table")
+    _parts: tuple[Tensor, int, int]  # the packed uint8 rows, the bits and the width
+    _table: object  # the library's table object over those parts, which the extension reads
 
     def __init__(self) -> None:
         raise TypeError("QuantizedTable: make one with rowkit.quantize")
@@ -62,9 +62,10 @@ class QuantizedTable:
 
 
 def from_packed(rows: Tensor, bits: int, width: int) -> QuantizedTable:
-    """Return a table over packed rows. Each op checks that they fit. Pickles name this function."""
+    """Return a table over packed rows. They must fit the bits and the width. Pickles name this function."""
     table = object.__new__(QuantizedTable)
     table._parts = rows, bits, width
+    table._table = _core.new_table(rows, bits, width)
     return table
 
 

@@ -1,6 +1,11 @@
 /* The backward pass. It is made of ordinary ops, so a graph or another tape can record it. */
 #include "autograd/snapshots.h"
 #include "dispatch/checks.h"
+#include "ops/dense/create.h"
+#include "ops/dense/elementwise.h"
+#include "ops/dense/row_parts.h"
+#include "ops/dense/views.h"
+#include "ops/index/live_count.h"
 #include "ops/index/rows.h"
 
 #include <stdlib.h>

@@ -1,5 +1,6 @@
 #include "autograd/snapshots.h"
 
+#include "ops/index/gather_scatter.h"
 #include "ops/index/ids.h"
 
 #include <string.h>
@@ -43,7 +44,7 @@ static rk_tensor *read_rows(rki_scope *scope, const rki_step *step) {
     rk_tensor *ids = step->backward.snapshots[IDS] ? step->backward.snapshots[IDS] : call->inputs[IDS];
     rki_observer *observers = rki_observers;
     rki_observers = NULL;
-    rk_tensor *rows = RKI_DO(scope, rki_gather, call->attrs, call->inputs[TABLE], ids);
+    rk_tensor *rows = RKI_DO(scope, rki_gather, call->attrs, call->inputs[TABLE], ids, NULL);
     rki_observers = observers;
     return rows;
 }

@@ -44,7 +44,7 @@ static bool merge_axes(const rk_tensor *tensor, int begin, int end, int64_t *str
     return true;
 }
 
-bool rki_as_slab(const rk_tensor *tensor, int begin, int end, rki_slab *slab) {
+bool rki_as_unaligned_slab(const rk_tensor *tensor, int begin, int end, rki_slab *slab) {
     const int64_t itemsize = rki_itemsize(tensor->dtype);
     slab->data = tensor->data;
     slab->dtype = tensor->dtype;
@@ -57,8 +57,14 @@ bool rki_as_slab(const rk_tensor *tensor, int begin, int end, rki_slab *slab) {
         return true;
     int64_t element_stride = itemsize;
     return merge_axes(tensor, end, tensor->ndim, &element_stride) && element_stride == itemsize &&
-           merge_axes(tensor, begin, end, &slab->row_stride) && merge_axes(tensor, 0, begin, &slab->outer_stride) &&
-           (((int64_t)(intptr_t)slab->data | slab->row_stride | slab->outer_stride) & (itemsize - 1)) == 0;
+           merge_axes(tensor, begin, end, &slab->row_stride) && merge_axes(tensor, 0, begin, &slab->outer_stride);
+}
+
+bool rki_as_slab(const rk_tensor *tensor, int begin, int end, rki_slab *slab) {
+    if (!rki_as_unaligned_slab(tensor, begin, end, slab))
+        return false;
+    const int64_t address_bits = (int64_t)(intptr_t)slab->data | slab->row_stride | slab->outer_stride;
+    return tensor->size == 0 || (address_bits & (rki_itemsize(slab->dtype) - 1)) == 0;
 }
 
 bool rki_is_contiguous(const rk_tensor *tensor) {

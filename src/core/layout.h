@@ -17,6 +17,9 @@ bool rki_is_contiguous(const rk_tensor *tensor);
 /* Describes axes [0, begin) as matrices, [begin, end) as rows and the rest as a row, if the strides allow. */
 bool rki_as_slab(const rk_tensor *tensor, int begin, int end, rki_slab *slab);
 
+/* The same for elements of any alignment. No kernel may be given such a slab. */
+bool rki_as_unaligned_slab(const rk_tensor *tensor, int begin, int end, rki_slab *slab);
+
 /* Whether the two name the same elements in the same order. */
 bool rki_same_elements(const rk_tensor *a, const rk_tensor *b);
 

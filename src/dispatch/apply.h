@@ -15,12 +15,14 @@ void rki_apply_in(rki_scope *scope, const rki_call *call, rk_tensor **results);
 /* Only checks a call whose `check` describes its one result, and gives a meta tensor like that result. */
 rk_status rki_apply_meta(const rki_call *call, rk_tensor **result);
 
-/* A call without `out`, on the tensors listed. */
-#define RKI_CALL(op_, attrs_, ...)                                                                                     \
+/* A call on the tensors listed, with or without `out`. */
+#define RKI_CALL_INTO(out_, op_, attrs_, ...)                                                                          \
     (&(rki_call){.op = op_,                                                                                            \
                  .attrs = attrs_,                                                                                      \
                  .inputs = (rk_tensor *[]){__VA_ARGS__},                                                               \
-                 .num_inputs = RKI_COUNT(((rk_tensor *[]){__VA_ARGS__}))})
+                 .num_inputs = RKI_COUNT(((rk_tensor *[]){__VA_ARGS__})),                                              \
+                 .out = out_})
+#define RKI_CALL(op_, attrs_, ...) RKI_CALL_INTO(NULL, op_, attrs_, __VA_ARGS__)
 
 /* Applies an op of one result within a scope, and evaluates to that result. */
 #define RKI_EMIT(scope, op_, attrs_, ...) RKI_DO(scope, rki_apply, RKI_CALL(op_, attrs_, __VA_ARGS__))

@@ -13,4 +13,12 @@ rk_status rki_require_all(const char *name, const char *role, rk_tensor *const *
 rk_status rki_check_0d(const char *name, const char *role, const rk_tensor *tensor);
 rk_status rki_check_seed(const char *name, const rk_tensor *seed);
 
+/* Points a NULL `options` at the defaults, and returns from the function if its reserved fields are not zero. */
+#define RKI_READ_OPTIONS(name, options)                                                                                \
+    do {                                                                                                               \
+        static const __typeof__(*(options)) defaults;                                                                  \
+        (options) = (options) ? (options) : &defaults;                                                                 \
+        RKI_TRY(RKI_CHECK_RESERVED(name, options));                                                                    \
+    } while (0)
+
 #endif

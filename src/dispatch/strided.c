@@ -1,6 +1,5 @@
 #include "dispatch/strided.h"
 
-#include "core/mapping.h"
 #include "core/tuning.h"
 
 static int64_t rows_per_batch(const rki_strided_rows *strided) {
@@ -53,22 +52,10 @@ static rki_copy_slices_job describe(const rki_strided_rows *strided, void *buffe
     return job;
 }
 
-/* A mapped table whose only fault is its alignment still has its pages asked for at once. */
-static void request_mapped_rows(const rki_strided_rows *strided, const rki_copy_slices_job *job) {
-    if (strided->begin > 0 || job->live_count || job->row_axes.ndim > 1 || job->slice_axes.ndim > 1 ||
-        job->slice_axes.tensor_strides[0] != rki_itemsize(job->dtype))
-        return;
-    rki_slab slab = rki_matrix(job->tensor, job->dtype, job->row_axes.shape[0], job->slice_size);
-    slab.row_stride = job->row_axes.tensor_strides[0];
-    rki_request_rows(strided->table, &slab, job->rows, job->count);
-}
-
 rk_status rki_read_strided(const rki_strided_rows *strided, void *buffer) {
     if (strided->count == 0)
         return RK_OK;
     const rki_copy_slices_job job = describe(strided, buffer);
-    if (rki_is_mapped(strided->table))
-        request_mapped_rows(strided, &job);
     return strided->table->backend->copy_slices(&job);
 }
 

@@ -4,7 +4,7 @@
 #include "core/mapping.h"
 #include "core/pool.h"
 #include "dispatch/operands.h"
-#include "ops/dense/compose.h"
+#include "ops/index/rows.h"
 
 void rk_set_long_job_hook(void (*hook)(void)) {
     rki_on_long_job = hook;

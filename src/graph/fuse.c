@@ -1,6 +1,7 @@
 #include "graph/fuse.h"
 
 #include "ops/index/coalesce.h"
+#include "ops/index/groups.h"
 #include "ops/index/lookup_backward.h"
 #include "ops/optim/update.h"
 

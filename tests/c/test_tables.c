@@ -1,4 +1,4 @@
-/* Quantised tables, and tables in files. */
+/* Quantised tables, tables in files, and the table object. */
 #include "check.h"
 
 #include <sys/resource.h>
@@ -77,10 +77,128 @@ static void test_a_file_is_read_if_no_descriptor_can_be_spared(void) {
     CHECK(same(copy, FLOATS(3, 4)));
 }
 
+static rk_table *table_of(rk_tensor *rows, rk_quantization quantization) {
+    rk_table *table;
+    OK(rk_table_new(rows, &(rk_table_options){.quantization = quantization}, &table));
+    return table;
+}
+
+/* A copy of a 2-D tensor in a mapped file. */
+static rk_tensor *mapped_copy(rk_tensor *rows, int64_t offset) {
+    const int64_t *shape = rk_tensor_shape(rows);
+    const rk_tensor_spec spec = {.dtype = rk_tensor_dtype(rows), .ndim = 2, .shape = {shape[0], shape[1]}};
+    const size_t bytes = (size_t)rk_tensor_size(rows) * rk_dtype_size(spec.dtype);
+    FILE *file = tmpfile();
+    CHECK(file && pwrite(fileno(file), rk_tensor_data(rows), bytes, offset) == (ssize_t)bytes);
+    rk_tensor *mapped = MAKE(rk_map_file, &spec, fileno(file), offset);
+    CHECK(fclose(file) == 0);
+    return mapped;
+}
+
+static rk_tensor *column_major_copy(rk_tensor *rows) {
+    return MAKE(rk_transpose, MAKE(rk_astype, MAKE(rk_transpose, rows, 0, NULL), RK_DTYPE_DEFAULT), 0, NULL);
+}
+
+static void check_table_reads_as(const rk_table *table, rk_tensor *values, int64_t num_ids, rk_bounds bounds) {
+    const int64_t num_rows = rk_tensor_shape(values)[0];
+    rk_tensor *ids = random_ids(3, num_ids, bounds < RK_BOUNDS_SKIP ? num_rows : 40 * num_rows);
+    rk_tensor *offsets = IDS(0, 3, 3, num_ids);
+    const rk_embedding_lookup_options lookup = {.bounds = bounds};
+    const rk_embedding_bag_options bag = {.mode = RK_BAG_MEAN, .bounds = bounds};
+    CHECK(same(MAKE(rk_table_lookup, table, ids, &lookup), MAKE(rk_embedding_lookup, values, ids, &lookup)));
+    CHECK(same(MAKE(rk_table_bag, table, ids, offsets, &bag), MAKE(rk_embedding_bag, values, ids, offsets, &bag)));
+}
+
+static void test_every_format_reads_alike_wherever_its_rows_live(void) {
+    for (int64_t bits = 0; bits <= 8; bits += 4, release_kept()) {
+        const rk_quantization format = {.bits = bits, .width = bits ? 13 : 0};
+        rk_tensor *floats = random_rows(1, RK_FLOAT32, 400, 13),
+                  *rows = bits ? MAKE(rk_quantize, floats, bits) : floats;
+        rk_tensor *values = bits ? MAKE(rk_dequantize, rows, format) : floats;
+        rk_tensor *const places[] = {rows, column_major_copy(rows), mapped_copy(rows, 0), mapped_copy(rows, 1)};
+        for (int place = 0; place < COUNT(places); place++) {
+            rk_table *table = table_of(places[place], format);
+            CHECK(rk_table_rows(table) == places[place] && rk_table_dtype(table) == RK_FLOAT32);
+            CHECK(rk_table_quantization(table).bits == bits && rk_table_quantization(table).width == format.width);
+            CHECK(rk_table_is_mapped(table) == (place >= 2));
+            CHECK(bits == 0 || same(MAKE(rk_table_dequantize, table), values));
+            /* Of a strided table, a few rows are staged, and many are read from a copy of it all. */
+            for (rk_bounds bounds = RK_BOUNDS_RAISE; bounds <= RK_BOUNDS_CLIP; bounds++) {
+                check_table_reads_as(table, values, 20, bounds);
+                check_table_reads_as(table, values, 900, bounds);
+            }
+            rk_table_free(table);
+        }
+    }
+}
+
+static void test_a_table_keeps_its_rows_until_it_is_freed(void) {
+    rk_table *table = table_of(FLOATS(5, 6, 7), (rk_quantization){0});
+    release_kept();
+    CHECK(same(MAKE(rk_table_lookup, table, IDS(2, 0), NULL), FLOATS(7, 5)));
+    rk_table_free(table);
+    rk_table_free(NULL);
+}
+
+static rk_status sum_of_a_lookup(void *table, rk_tensor **loss) {
+    return rk_reduce(RK_REDUCE_SUM, MAKE(rk_table_lookup, table, IDS(2, 0, 2), NULL), NULL, loss);
+}
+
+static void test_a_tape_follows_a_tables_rows(void) {
+    rk_tensor *rows = FLOATS(5, 6, 7), *loss, *grad;
+    rk_table *table = table_of(rows, (rk_quantization){0});
+    OK(rk_value_and_grad(sum_of_a_lookup, table, &rows, 1, &loss, &grad));
+    keep(loss);
+    CHECK(same(MAKE(rk_rows_to_dense, keep(grad)), FLOATS(1, 0, 2)));
+    rk_table_free(table);
+}
+
+static void test_a_graph_outlives_its_table_and_replays_on_rows_in_a_file(void) {
+    const rk_quantization format = {.bits = 4, .width = 5};
+    rk_tensor *rows = MAKE(rk_quantize, random_rows(1, RK_FLOAT32, 9, 5), 4), *ids = IDS(8, 1), *stand_in;
+    rk_graph *graph;
+    OK(rk_graph_begin(&rows, 1, &stand_in, &graph));
+    rk_table *table = table_of(keep(stand_in), format);
+    rk_tensor *result = MAKE(rk_table_lookup, table, ids, NULL);
+    rk_table_free(table);
+    OK(rk_graph_end(graph, &result, 1));
+    rows = mapped_copy(MAKE(rk_quantize, random_rows(2, RK_FLOAT32, 9, 5), 4), 0);
+    CHECK(same(MAKE(rk_graph_replay, graph, &rows, 1), MAKE(rk_gather, MAKE(rk_dequantize, rows, format), ids, NULL)));
+    rk_graph_free(graph);
+}
+
+static void test_a_table_refuses_what_does_not_fit(void) {
+    rk_tensor *codes = MAKE(rk_quantize, random_rows(1, RK_FLOAT32, 2, 3), 8), *result;
+    const rk_quantization format = {.bits = 8, .width = 3};
+    rk_table *table;
+    FAILS(RK_ERROR_VALUE, "NULL", rk_table_new(NULL, NULL, &table));
+    FAILS(RK_ERROR_VALUE, "NULL", rk_table_new(codes, NULL, NULL));
+    FAILS(RK_ERROR_VALUE, "0-d", rk_table_new(MAKE(rk_scalar, 1, RK_FLOAT32), NULL, &table));
+    FAILS(RK_ERROR_VALUE, "reserved", rk_table_new(codes, &(rk_table_options){.reserved = {1}}, &table));
+    FAILS(RK_ERROR_VALUE, "8 or 4", rk_table_new(codes, &(rk_table_options){.quantization = {2, 3}}, &table));
+    FAILS(RK_ERROR_VALUE, "rows of 4", rk_table_new(codes, &(rk_table_options){.quantization = {8, 4}}, &table));
+    FAILS(RK_ERROR_TYPE, "uint8", rk_table_new(FLOATS(1), &(rk_table_options){.quantization = format}, &table));
+    FAILS(RK_ERROR_VALUE, "NULL", rk_table_lookup(NULL, IDS(0), NULL, &result));
+    FAILS(RK_ERROR_VALUE, "NULL", rk_table_bag(NULL, IDS(0), IDS(0, 1), NULL, &result));
+    FAILS(RK_ERROR_VALUE, "NULL", rk_table_dequantize(NULL, &result));
+    table = table_of(codes, format);
+    FAILS(RK_ERROR_INDEX, "is 2", rk_table_lookup(table, IDS(2), NULL, &result));
+    FAILS(RK_ERROR_VALUE, "own format",
+          rk_table_lookup(table, IDS(0), &(rk_embedding_lookup_options){.quantization = format}, &result));
+    FAILS(RK_ERROR_VALUE, "own format",
+          rk_table_bag(table, IDS(0), IDS(0, 1), &(rk_embedding_bag_options){.quantization = format}, &result));
+    rk_table_free(table);
+}
+
 int main(void) {
     run(test_a_callers_own_codes_are_read_in_place);
     run(test_quantised_bags_equal_those_of_the_values);
     run(test_a_mapped_table_is_read_and_never_changes_its_file);
     run(test_a_mapped_table_is_refused_once_its_file_has_changed);
     run(test_a_file_is_read_if_no_descriptor_can_be_spared);
+    run(test_every_format_reads_alike_wherever_its_rows_live);
+    run(test_a_table_keeps_its_rows_until_it_is_freed);
+    run(test_a_tape_follows_a_tables_rows);
+    run(test_a_graph_outlives_its_table_and_replays_on_rows_in_a_file);
+    run(test_a_table_refuses_what_does_not_fit);
 }

@@ -23,6 +23,7 @@ import numpy as np
 from .. import _core
 from .._columns import Array
 from .._gradients import vjp
+from .._quantized import QuantizedTable
 from . import libraries
 from .bytecode import ANY_ATTRIBUTE, Comparison, Item, Path, Result, Use, reads_of
 from .classes import CONTAINERS, IMMUTABLE, is_native, is_transparent, may_be_read, own_attributes, read_slot
@@ -154,6 +155,9 @@ class _Search:
             self._inspect_definition(value, label)
         elif issubclass(kind, Wrapper):
             self._escape(value.__wrapped__, label)
+        elif kind is QuantizedTable:
+            # It never changes, and its table object in the extension holds nothing but these parts.
+            self._escape(value._parts, label)
         elif kind is functools.partial:
             for part in (value.func, value.args, value.keywords):
                 self._escape(part, label)

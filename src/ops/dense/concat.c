@@ -1,6 +1,6 @@
-/* concat. */
+/* concat, and its gradient, which cuts the result apart again. */
+#include "dispatch/apply.h"
 #include "dispatch/operands.h"
-#include "ops/dense/compose.h"
 
 static int axis_of(int64_t axis, const rk_tensor *tensor) {
     return (int)(axis < 0 ? axis + tensor->ndim : axis);
@@ -28,7 +28,7 @@ static rk_status check(const rki_call *call, rki_spec *spec) {
     return RK_OK;
 }
 
-/* The stretch of `whole` that `part` fills, from `start` on. */
+/* A view of the stretch of `whole` that `part` fills, which begins at `start` on the axis. */
 static rk_tensor *stretch_of(rki_scope *scope, const rk_tensor *whole, const rk_tensor *part, int axis, int64_t start) {
     rki_spec spec = rki_spec_of(whole);
     spec.shape[axis] = part->shape[axis];

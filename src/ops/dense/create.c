@@ -1,13 +1,15 @@
-/* The constructors: empty, filled and random tensors. */
+#include "ops/dense/create.h"
+
 #include "core/number.h"
+#include "dispatch/apply.h"
 #include "dispatch/operands.h"
-#include "ops/dense/compose.h"
+#include "ops/dense/broadcast.h"
 
 enum { LIKE, VALUE };
 enum { SEED };
 
 typedef struct create_attrs {
-    rk_tensor_spec spec; /* with a `like`, only the dtype counts */
+    rk_tensor_spec spec; /* Only its dtype is used if the call has a LIKE input. */
     rki_random_job random;
 } create_attrs;
 

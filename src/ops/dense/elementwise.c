@@ -1,7 +1,10 @@
-/* The element-wise ops. They share their checks and their kernel, and differ in a row of the table and a gradient. */
+#include "ops/dense/elementwise.h"
+
+#include "dispatch/apply.h"
 #include "dispatch/operands.h"
-#include "ops/dense/compose.h"
-#include "ops/index/rows.h"
+#include "ops/dense/broadcast.h"
+#include "ops/dense/create.h"
+#include "ops/dense/row_parts.h"
 
 #include <math.h>
 
@@ -19,7 +22,7 @@ static bool gives_floats(rki_map_op op) {
     return op == RKI_MAP_DIVIDE || (op >= RKI_MAP_SQRT && op <= RKI_MAP_SOFTPLUS);
 }
 
-/* The type in which the operands meet. */
+/* Finds the type that the operands are promoted to. The condition of `where` takes no part. */
 static rk_status common_type(const rki_call *call, rk_dtype *dtype) {
     const map_attrs *attrs = call->attrs;
     const int last = call->num_inputs - 1;
@@ -45,8 +48,8 @@ static rk_status check_operands(const rki_call *call, rk_dtype dtype) {
     return RK_OK;
 }
 
-static int kind_of(rk_dtype dtype) {
-    return rki_is_float(dtype) ? 2 : rki_is_integer(dtype);
+static bool are_of_one_kind(rk_dtype a, rk_dtype b) {
+    return rki_is_float(a) == rki_is_float(b) && rki_is_integer(a) == rki_is_integer(b);
 }
 
 static rk_status check(const rki_call *call, rki_spec *spec) {
@@ -56,7 +59,7 @@ static rk_status check(const rki_call *call, rki_spec *spec) {
     RKI_TRY(check_operands(call, dtype));
     for (int i = 1; i < call->num_inputs; i++)
         RKI_TRY(rki_broadcast(call->op->name, call->inputs[i], spec));
-    if (call->out && kind_of(dtype) != kind_of(spec->dtype))
+    if (call->out && !are_of_one_kind(dtype, spec->dtype))
         return RKI_FAIL(RK_ERROR_TYPE, "%s: cannot store a %s result in place in %s", call->op->name,
                         rk_dtype_name(dtype), rk_dtype_name(spec->dtype));
     if (!call->out)
@@ -79,7 +82,8 @@ static rki_linking link(const rki_call *call, const rk_tensor *result) {
     if (attrs->op == RKI_MAP_COPY || common_type(call, &dtype) != RK_OK || !rki_is_float(dtype))
         return (rki_linking){0};
     const rk_dtype compute = rki_compute_type(dtype);
-    return (rki_linking){compares(attrs->op) || result->dtype == compute ? compute : 0, attrs->op, attrs->exponent};
+    const bool can_link = compares(attrs->op) || result->dtype == compute;
+    return (rki_linking){.compute = can_link ? compute : 0, .op = attrs->op, .exponent = attrs->exponent};
 }
 
 /* ---- Gradients ---- */
@@ -136,15 +140,15 @@ static rk_tensor *unary_gradient(rki_scope *s, const rki_backward *backward, int
     }
 }
 
-/* Where `a` was chosen: it wins ties, and its NaN beats everything. */
+/* True where a maximum or a minimum chose its first operand, which wins ties and wins if it is NaN. */
 static rk_tensor *first_wins(rki_scope *s, const rki_backward *backward, rk_binary_op comparison) {
     rk_tensor *a = rki_saved(s, backward, 0), *b = rki_saved(s, backward, 1);
     rk_tensor *is_nan = rki_binary(s, RK_NOT_EQUAL, a, a);
     return rki_binary(s, RK_MAXIMUM, rki_binary(s, comparison, a, b), is_nan);
 }
 
-/* In the result's shape. */
-static rk_tensor *broadcast_gradient(rki_scope *s, const rki_backward *backward, int input) {
+/* The gradient for an operand, before it is summed over the axes along which that operand was broadcast. */
+static rk_tensor *unsummed_gradient(rki_scope *s, const rki_backward *backward, int input) {
     const rki_map_op op = ((const map_attrs *)backward->call.attrs)->op;
     rk_tensor *dout = backward->dout;
     switch (op) {
@@ -166,10 +170,10 @@ static rk_tensor *broadcast_gradient(rki_scope *s, const rki_backward *backward,
 }
 
 static rk_tensor *binary_gradient(rki_scope *s, const rki_backward *backward, int input) {
-    return rki_sum_like(s, broadcast_gradient(s, backward, input), backward->call.inputs[input]);
+    return rki_sum_like(s, unsummed_gradient(s, backward, input), backward->call.inputs[input]);
 }
 
-/* ---- The table ---- */
+/* ---- The descriptors ---- */
 
 #define MAP_OP(op_name, rule, ...)                                                                                     \
     {.name = (op_name),                                                                                                \
@@ -217,7 +221,7 @@ static const rki_op ops[] = {
 _Static_assert(RKI_MAP_NEGATIVE + RK_SOFTPLUS == RKI_MAP_SOFTPLUS, "rk_unary_op follows rki_map_op");
 _Static_assert(RKI_MAP_ADD + RK_GREATER_EQUAL == RKI_MAP_GREATER_EQUAL, "rk_binary_op follows rki_map_op");
 
-/* For the two unary ops that also apply to a row tensor's values. */
+/* Applies astype or negative. These two also accept a row tensor, and then map its values. */
 static rk_status apply_to_values(const map_attrs *attrs, rk_tensor *x, rk_tensor **result) {
     if (!x || !rki_is_rows(x))
         return rki_apply(RKI_CALL(&ops[attrs->op], attrs, x), result);
@@ -228,7 +232,7 @@ static rk_status apply_to_values(const map_attrs *attrs, rk_tensor *x, rk_tensor
 }
 
 rk_status rk_astype(rk_tensor *x, rk_dtype dtype, rk_tensor **result) {
-    return apply_to_values(&(map_attrs){RKI_MAP_COPY, dtype, 0}, x, result);
+    return apply_to_values(&(map_attrs){.op = RKI_MAP_COPY, .dtype = dtype}, x, result);
 }
 
 rk_status rk_unary(rk_unary_op op, rk_tensor *x, rk_tensor **result) {
@@ -239,34 +243,14 @@ rk_status rk_unary(rk_unary_op op, rk_tensor *x, rk_tensor **result) {
                              : rki_apply(RKI_CALL(&ops[attrs.op], &attrs, x), result);
 }
 
-static rk_status binary(rk_binary_op op, rk_tensor *a, rk_tensor *b, rk_tensor *out, rk_tensor **result) {
-    const map_attrs attrs = {.op = RKI_MAP_ADD + (int)op};
-    if (a && b && (rki_is_rows(a) || rki_is_rows(b)))
-        return rki_rows_binary(op, a, b, RK_DTYPE_DEFAULT, out, result);
-    return rki_apply(
-        &(rki_call){
-            .op = &ops[attrs.op], .attrs = &attrs, .inputs = (rk_tensor *[]){a, b}, .num_inputs = 2, .out = out},
-        result);
-}
-
-rk_status rk_binary(rk_binary_op op, rk_tensor *a, rk_tensor *b, rk_tensor **result) {
-    if ((unsigned)op > RK_GREATER_EQUAL)
-        return RKI_FAIL(RK_ERROR_VALUE, "binary: %d is not an op", (int)op);
-    return binary(op, a, b, NULL, result);
-}
-
-rk_status rki_binary_as(rk_binary_op op, rk_tensor *a, rk_tensor *b, rk_dtype dtype, rk_tensor **result) {
-    if (rki_is_rows(a) || rki_is_rows(b))
-        return rki_rows_binary(op, a, b, dtype, NULL, result);
+rk_status rki_dense_binary(rk_binary_op op, rk_tensor *a, rk_tensor *b, rk_dtype dtype, rk_tensor *out,
+                           rk_tensor **result) {
     const map_attrs attrs = {.op = RKI_MAP_ADD + (int)op, .dtype = dtype};
-    return rki_apply(RKI_CALL(&ops[attrs.op], &attrs, a, b), result);
+    return rki_apply(RKI_CALL_INTO(out, &ops[attrs.op], &attrs, a, b), result);
 }
 
-rk_status rk_binary_in_place(rk_binary_op op, rk_tensor *a, rk_tensor *b) {
-    if ((unsigned)op > RK_MINIMUM)
-        return RKI_FAIL(RK_ERROR_VALUE, "binary: %d is not an op that works in place", (int)op);
-    RKI_TRY(rki_require_dense(ops[RKI_MAP_ADD + (int)op].name, a));
-    return binary(op, a, b, a, NULL);
+const char *rki_binary_name(rk_binary_op op) {
+    return ops[RKI_MAP_ADD + (int)op].name;
 }
 
 rk_status rk_power(rk_tensor *x, double exponent, rk_tensor **result) {

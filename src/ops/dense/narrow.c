@@ -1,6 +1,7 @@
 /* The checked conversion of a program's own integers. It is an op so that a graph checks its inputs at each replay. */
+#include "dispatch/apply.h"
 #include "dispatch/operands.h"
-#include "ops/dense/compose.h"
+#include "ops/dense/elementwise.h"
 #include "rowkit/embed.h"
 
 #include <inttypes.h>

@@ -1,11 +1,16 @@
-/* Basic indexing, and assignment to what it selects. */
+#include "ops/dense/slice.h"
+
 #include "core/number.h"
+#include "dispatch/apply.h"
 #include "dispatch/operands.h"
-#include "ops/dense/compose.h"
+#include "ops/dense/broadcast.h"
+#include "ops/dense/create.h"
+#include "ops/dense/elementwise.h"
+#include "ops/dense/views.h"
 
 #include <inttypes.h>
 
-/* Each axis removed, as many inserted, and an ellipsis. */
+/* The longest subscript removes every axis, inserts as many, and has an ellipsis. */
 #define MAX_ITEMS (2 * RK_MAX_NDIM + 1)
 
 enum { X, Y };
@@ -47,9 +52,10 @@ static void add_axis(selection *view, int64_t length, int64_t stride) {
     view->spec.shape[view->spec.ndim++] = length;
 }
 
-/* A limit of a range, between the first position in the direction of travel and one past the last. */
+/* Clamps a range's start or stop as Python does: to [0, length], or to [-1, length - 1] if the step is negative. */
 static int64_t clamp_limit(int64_t limit, int64_t length, bool backwards) {
-    return rki_max(-backwards, rki_min(limit < 0 ? limit + length : limit, length - backwards));
+    const int64_t lowest = backwards ? -1 : 0;
+    return rki_max(lowest, rki_min(limit < 0 ? limit + length : limit, length + lowest));
 }
 
 static void add_range(selection *view, rk_slice_item item, int64_t length, int64_t stride) {
@@ -136,7 +142,8 @@ rk_tensor *rki_insert_axes(rki_scope *scope, rk_tensor *x, unsigned mask) {
     rk_slice_item items[RK_MAX_NDIM];
     int count = 0;
     for (; mask >> count; count++)
-        items[count] = (rk_slice_item){mask >> count & 1 ? RK_SLICE_NEW_AXIS : RK_SLICE_RANGE, 0, INT64_MAX, 1};
+        items[count] = (rk_slice_item){
+            .kind = mask >> count & 1 ? RK_SLICE_NEW_AXIS : RK_SLICE_RANGE, .stop = INT64_MAX, .step = 1};
     return count ? RKI_DO(scope, rk_slice, x, count, items) : x;
 }
 
@@ -174,6 +181,5 @@ rk_status rk_assign(rk_tensor *x, int num_items, const rk_slice_item *items, rk_
     slice_attrs attrs;
     RKI_TRY(rki_require(op.name, x));
     RKI_TRY(make_attrs(num_items, items, &attrs));
-    return rki_apply(
-        &(rki_call){.op = &op, .attrs = &attrs, .inputs = (rk_tensor *[]){x, y}, .num_inputs = 2, .out = x}, NULL);
+    return rki_apply(RKI_CALL_INTO(x, &op, &attrs, x, y), NULL);
 }

@@ -1,6 +1,8 @@
 /* Moving a tensor to another device. */
+#include "dispatch/apply.h"
+#include "dispatch/host.h"
 #include "dispatch/operands.h"
-#include "ops/index/rows.h"
+#include "ops/dense/row_parts.h"
 
 static rk_status check(const rki_call *call, rki_spec *spec) {
     return rki_find_backend("to", *(const rk_device *)call->attrs, &spec->backend);
@@ -12,6 +14,18 @@ static rk_status run(rki_scope *scope, const rki_call *call, rk_tensor *const *r
 
 static rk_tensor *gradient(rki_scope *scope, const rki_backward *backward, int input) {
     return RKI_DO(scope, rk_to_device, backward->dout, backward->call.inputs[input]->backend->device);
+}
+
+/* A meta tensor has no elements to move. */
+static void make_moved_meta(rki_scope *scope, const rki_call *call, const rki_spec *spec, rk_tensor **results) {
+    results[0] = RKI_DO(scope, rki_new_meta, "RowTensor", *(const rk_device *)call->attrs, spec->ndim, spec->shape);
+}
+
+static rk_tensor *rows_to_device(rki_scope *scope, rk_tensor *rows, rk_device device) {
+    static const rki_op meta_op = {.name = "meta", .attrs_bytes = sizeof device, .make = make_moved_meta};
+    rk_tensor *indices = RKI_DO(scope, rk_to_device, rows->parts[RKI_INDICES], device);
+    rk_tensor *values = RKI_DO(scope, rk_to_device, rows->parts[RKI_VALUES], device);
+    return rki_assemble_rows(scope, indices, values, RKI_EMIT(scope, &meta_op, &device, rows->parts[RKI_META]), NULL);
 }
 
 rk_status rk_to_device(rk_tensor *x, rk_device device, rk_tensor **result) {
@@ -27,5 +41,5 @@ rk_status rk_to_device(rk_tensor *x, rk_device device, rk_tensor **result) {
         return rki_apply(RKI_CALL(&op, &device, x), result);
     rki_scope scope;
     rki_scope_open(&scope);
-    return rki_scope_return(&scope, x->backend->device == device ? x : rki_rows_to_device(&scope, x, device), result);
+    return rki_scope_return(&scope, x->backend->device == device ? x : rows_to_device(&scope, x, device), result);
 }

@@ -1,6 +1,7 @@
-/* The ops that change a shape and no value: reshape, transpose, and the like. */
+#include "ops/dense/views.h"
+
+#include "dispatch/host.h"
 #include "dispatch/operands.h"
-#include "ops/dense/compose.h"
 
 #include <string.h>
 
@@ -47,7 +48,8 @@ static rk_status check_reshape(const rki_call *call, rki_spec *spec) {
                     rki_shape_text(asked->count, asked->values).text);
 }
 
-/* Axes of length 1 can come and go in a view of any strides. */
+/* Whether `spec` only adds or removes axes of length 1. If so, it finds the strides of a view, whatever those of `x`.
+ */
 static bool keeps_long_axes(const rk_tensor *x, const rki_spec *spec, int64_t *strides) {
     int own = 0;
     for (int axis = 0; axis < spec->ndim; axis++) {
@@ -171,28 +173,6 @@ rk_status rk_transpose(rk_tensor *x, int num_axes, const int64_t *axes, rk_tenso
         attrs.values[i] = axis;
     }
     return rki_apply(RKI_CALL(&op, &attrs, x), result);
-}
-
-/* ---- Broadcasting ---- */
-
-static void make_broadcast(rki_scope *scope, const rki_call *call, const rki_spec *spec, rk_tensor **results) {
-    int64_t strides[RK_MAX_NDIM];
-    rki_broadcast_strides(call->inputs[0], spec->ndim, strides);
-    results[0] = RKI_DO(scope, rki_tensor_view, call->inputs[0], spec, strides, 0);
-}
-
-rk_tensor *rki_broadcast_gradient(rki_scope *scope, const rki_backward *backward, int input) {
-    return rki_sum_like(scope, backward->dout, backward->call.inputs[input]);
-}
-
-rk_tensor *rki_broadcast_like(rki_scope *scope, rk_tensor *x, rk_tensor *like) {
-    static const rki_op op = {.name = "broadcast_like",
-                              .inputs = {[0] = RKI_DIFFERENTIABLE, [1] = RKI_SHAPE_ONLY},
-                              .check = rki_take_second_shape,
-                              .make = make_broadcast,
-                              .gradient = rki_broadcast_gradient,
-                              .role = RKI_VIEWS};
-    return RKI_EMIT(scope, &op, NULL, x, like);
 }
 
 /* ---- The same shape ---- */

@@ -1,7 +1,13 @@
 /* embedding_bag, and its backward pass. */
+#include "ops/dense/elementwise.h"
+#include "ops/dense/reduce.h"
+#include "ops/dense/slice.h"
+#include "ops/dense/views.h"
 #include "ops/index/coalesce.h"
+#include "ops/index/gather_scatter.h"
+#include "ops/index/ids.h"
 #include "ops/index/live_count.h"
-#include "ops/index/tables.h"
+#include "ops/index/table.h"
 
 #include <inttypes.h>
 
@@ -13,7 +19,7 @@ typedef struct bag_attrs {
     rki_indexing indexing;
     rk_bag_mode mode;
     rk_dtype dtype;
-    rk_quantization quantization;
+    rki_row_format format;
 } bag_attrs;
 
 static bool divides(rk_bag_mode mode) {
@@ -26,7 +32,7 @@ static int64_t count_bags(const rki_call *call) {
 
 /* The dtype that the table's rows have when they are reduced. */
 static rk_dtype term_dtype(const bag_attrs *attrs, const rk_tensor *table) {
-    const rk_dtype stored = rki_value_dtype(table, attrs->quantization);
+    const rk_dtype stored = rki_value_dtype(table, attrs->format);
     return rki_is_read_as_floats(stored, attrs->dtype) ? rki_accumulator(attrs->dtype) : stored;
 }
 
@@ -47,7 +53,7 @@ static rk_status check_offsets(const rk_tensor *ids, const rk_tensor *offsets) {
 
 static rk_status check_weights(const bag_attrs *attrs, const rk_tensor *table, const rk_tensor *ids,
                                const rk_tensor *weights) {
-    const rk_dtype stored = rki_value_dtype(table, attrs->quantization), dtype = term_dtype(attrs, table);
+    const rk_dtype stored = rki_value_dtype(table, attrs->format), dtype = term_dtype(attrs, table);
     if (attrs->mode == RK_BAG_MAX)
         return RKI_FAIL(RK_ERROR_VALUE, NAME ": mode \"max\" takes no weights");
     const bool fits = weights->dtype == stored || (weights->dtype == RK_FLOAT32 && rki_is_float(dtype)) ||
@@ -69,11 +75,10 @@ static rk_status check(const rki_call *call, rki_spec *spec) {
         return RKI_FAIL(RK_ERROR_VALUE, NAME ": %d is not a mode", (int)attrs->mode);
     if (table->ndim == 0)
         return RKI_FAIL(RK_ERROR_VALUE, NAME ": the table is 0-d, so it has no rows");
-    const rk_dtype dtype = rki_value_dtype(table, attrs->quantization);
-    if (rki_is_quantized(attrs->quantization)) {
-        RKI_TRY(rki_check_quantized(NAME, table, attrs->quantization));
-        spec->shape[1] = attrs->quantization.width;
-    }
+    const rk_table described = rki_table_of(call->inputs[TABLE], attrs->format);
+    RKI_TRY(rki_check_table(NAME, &described));
+    rki_describe_values(&described, spec);
+    const rk_dtype dtype = spec->dtype;
     RKI_TRY(rki_lookup_dtype(NAME, dtype, attrs->dtype, &spec->dtype));
     if (divides(attrs->mode) && !rki_is_float(spec->dtype))
         return RKI_FAIL(RK_ERROR_TYPE, NAME ": mode \"%s\" needs a float table, not %s, or a float dtype to read it as",
@@ -100,10 +105,11 @@ static rk_status explain_offsets(const rki_check *check, int64_t fault) {
 /* The offsets are copied before they are checked, since another thread may be changing them. */
 static rk_status cut_into_bags(rki_scope *scope, const rki_call *call, rki_segments *segments) {
     rk_tensor *offsets = call->inputs[OFFSETS];
-    *segments = (rki_segments){count_bags(call), call->inputs[IDS]->size, NULL, NULL};
+    *segments = (rki_segments){.count = count_bags(call), .num_terms = call->inputs[IDS]->size};
     if (!offsets)
         return RK_OK;
-    const rki_check check = {rki_copy_of(scope, offsets, RK_INT64), segments->num_terms, .explain = explain_offsets};
+    const rki_check check = {
+        .tensor = rki_copy_of(scope, offsets, RK_INT64), .limit = segments->num_terms, .explain = explain_offsets};
     int64_t fault = -1;
     int ticket;
     RKI_TRY(scope->status);
@@ -113,39 +119,50 @@ static rk_status cut_into_bags(rki_scope *scope, const rki_call *call, rki_segme
     return fault < 0 ? RK_OK : explain_offsets(&check, fault);
 }
 
+/* Where a call's terms come from. It holds an rki_id_reader, so it must not be moved. */
+typedef struct bag_source {
+    rk_table table;
+    bool may_check_late; /* as in rki_row_request */
+    rki_id_reader reader;
+    const int64_t *positions; /* as from rki_find_terms */
+} bag_source;
+
 /* Replaces the table by the distinct rows that the ids name, converted, and the ids by their places among those. */
-static rk_status convert_rows(rki_scope *scope, rk_dtype dtype, rki_table_read *read) {
-    static const rki_indexing into_converted = {.name = NAME, .noun = "ids", .rule.bounds = RK_BOUNDS_SKIP};
-    rk_tensor *rows = rki_resolved(scope, &read->reader), *inverse = NULL;
+static rk_status convert_rows(rki_scope *scope, rk_dtype dtype, bag_source *source) {
+    const rki_indexing into_converted = rki_ids_of(NAME, RK_BOUNDS_SKIP);
+    rk_tensor *rows = rki_resolved(scope, &source->reader), *inverse = NULL;
     rk_tensor *distinct = RKI_DO(scope, rk_unique, rows, &(rk_unique_options){.inverse = &inverse});
     rk_tensor *places = RKI_DO(scope, rk_where, rki_against_zero(scope, RK_LESS, rows), rows, inverse);
     rk_tensor_release(inverse);
-    read->table = rki_as(scope, rki_take(scope, read->table, distinct), dtype);
+    rk_tensor *converted = rki_as(scope, rki_take(scope, source->table.rows, distinct), dtype);
     RKI_TRY(scope->status);
-    return rki_open_ids(scope, &into_converted, places, 0, read->table->shape[0], &read->reader);
+    source->table = rki_table_of(converted, (rki_row_format){.kind = RKI_PLAIN});
+    return rki_open_ids(scope, &into_converted, places, 0, converted->shape[0], &source->reader);
 }
 
-/* The bags as segments of rows of `dtype`, for a `read` that lacks only its reader. */
-static rk_status find_terms(rki_scope *scope, const rki_call *call, rk_dtype dtype, rki_table_read *read,
+/* Describes the bags as segments of rows of `dtype`, and fills in the source's reader and positions. */
+static rk_status find_terms(rki_scope *scope, const rki_call *call, rk_dtype dtype, bag_source *source,
                             rki_terms *terms) {
     const bag_attrs *attrs = call->attrs;
     *terms = (rki_terms){0};
     RKI_TRY(cut_into_bags(scope, call, &terms->segments));
-    RKI_TRY(rki_open_ids(scope, &attrs->indexing, call->inputs[IDS], 0, read->table->shape[0], &read->reader));
-    if (dtype != rki_value_dtype(read->table, read->quantization))
-        RKI_TRY(convert_rows(scope, dtype, read));
-    return rki_find_terms(scope, read, terms);
+    RKI_TRY(rki_open_ids(scope, &attrs->indexing, call->inputs[IDS], 0, source->table.rows->shape[0], &source->reader));
+    if (dtype != rk_table_dtype(&source->table))
+        RKI_TRY(convert_rows(scope, dtype, source));
+    const rki_row_request request = {
+        .table = &source->table, .reader = &source->reader, .end = 1, .may_check_late = source->may_check_late};
+    return rki_find_terms(scope, &request, call->inputs[WEIGHTS], terms, &source->positions);
 }
 
-/* A count is a sum of ones, so every divisor is a sum by bag of one column. */
+/* Finds each bag's divisor as the sum of one column: of its weights, of their squares, or of ones if it has none. */
 static rk_tensor *find_divisors(rki_scope *scope, const rki_call *call, const rki_terms *terms) {
     const rk_bag_mode mode = ((const bag_attrs *)call->attrs)->mode;
     const rki_backend *backend = call->inputs[TABLE]->backend;
     const rk_dtype type = rki_accumulator(terms->source.dtype);
     rk_tensor *sums = rki_vector(scope, backend, type, terms->segments.count);
-    rki_reduce_rows_job job = {
-        .terms = {terms->segments, rki_matrix((void *)terms->weights, type, terms->segments.num_terms, 1)},
-        .target = rki_matrix(rki_data(sums), type, terms->segments.count, 1)};
+    rki_reduce_rows_job job = {.terms.segments = terms->segments,
+                               .terms.source = rki_matrix((void *)terms->weights, type, terms->segments.num_terms, 1),
+                               .target = rki_matrix(rki_data(sums), type, terms->segments.count, 1)};
     if (!terms->weights) {
         rk_tensor *one = rki_vector(scope, backend, type, 1), *value = RKI_DO(scope, rk_scalar, 1, type);
         RKI_STEP(scope, rki_copy(one, value));
@@ -161,21 +178,19 @@ static rk_status run(rki_scope *scope, const rki_call *call, rk_tensor *const *r
     rk_tensor *result = results[0];
     const bag_attrs *attrs = call->attrs;
     rki_reduce_rows_job job = {.reduction = attrs->mode == RK_BAG_MAX ? RKI_REDUCE_MAX : RKI_REDUCE_SUM};
-    rki_table_read read = {.table = call->inputs[TABLE],
-                           .quantization = attrs->quantization,
-                           .weights = call->inputs[WEIGHTS],
-                           .may_defer = result != call->out};
-    RKI_TRY(find_terms(scope, call, term_dtype(attrs, read.table), &read, &job.terms));
+    bag_source source = {.table = rki_table_of(call->inputs[TABLE], attrs->format),
+                         .may_check_late = result != call->out};
+    RKI_TRY(find_terms(scope, call, term_dtype(attrs, call->inputs[TABLE]), &source, &job.terms));
     if (divides(attrs->mode))
         job.divisors = rki_data(find_divisors(scope, call, &job.terms));
     rki_as_slab(result, 0, 1, &job.target);
     RKI_TRY(scope->status);
-    return rki_explain_ids(&read.reader, rki_reduce_rows(scope, result->backend, &job));
+    return rki_explain_ids(&source.reader, rki_reduce_rows(scope, result->backend, &job));
 }
 
 /* ---- The ops of the backward pass ---- */
 
-/* The bag that each id is in. */
+/* Labels each id with the bag that it is in. */
 static void make_labels(rki_scope *scope, const rki_call *call, const rki_spec *spec, rk_tensor **results) {
     rki_segments segments;
     RKI_STEP(scope, cut_into_bags(scope, call, &segments));
@@ -188,14 +203,17 @@ static void make_labels(rki_scope *scope, const rki_call *call, const rki_spec *
 static void make_divisors(rki_scope *scope, const rki_call *call, const rki_spec *spec, rk_tensor **results) {
     const rk_dtype dtype = term_dtype(call->attrs, call->inputs[TABLE]);
     const rki_spec no_columns = {.backend = spec->backend, .dtype = dtype, .ndim = 2, .shape = {spec->shape[0], 0}};
-    rki_table_read read = {.table = RKI_DO(scope, rki_tensor_new, NAME, &no_columns), .weights = call->inputs[WEIGHTS]};
+    rk_tensor *rows = RKI_DO(scope, rki_tensor_new, NAME, &no_columns);
+    if (!rows)
+        return;
+    bag_source source = {.table = rki_table_of(rows, (rki_row_format){.kind = RKI_PLAIN})};
     rki_terms terms;
-    RKI_STEP(scope, find_terms(scope, call, dtype, &read, &terms));
+    RKI_STEP(scope, find_terms(scope, call, dtype, &source, &terms));
     results[0] = scope->status ? NULL : find_divisors(scope, call, &terms);
 }
 
 static rk_status check_argmax(const rki_call *call, rki_spec *spec) {
-    if (rki_is_quantized(((const bag_attrs *)call->attrs)->quantization))
+    if (!rki_format_has_gradient(((const bag_attrs *)call->attrs)->format))
         return RKI_FAIL(RK_ERROR_VALUE, NAME ": a quantised table has no gradient, and so no argmax");
     RKI_TRY(check(call, spec));
     if (call->inputs[IDS]->size - 1 > INT32_MAX)
@@ -206,12 +224,13 @@ static rk_status check_argmax(const rki_call *call, rki_spec *spec) {
 }
 
 static rk_status run_argmax(rki_scope *scope, const rki_call *call, rk_tensor *const *results) {
-    rki_table_read read = {.table = call->inputs[TABLE]};
-    const rk_dtype dtype = term_dtype(call->attrs, read.table);
+    const bag_attrs *attrs = call->attrs;
+    bag_source source = {.table = rki_table_of(call->inputs[TABLE], attrs->format)};
+    const rk_dtype dtype = term_dtype(attrs, call->inputs[TABLE]);
     const bool is_too_narrow = rki_itemsize(rki_accumulator(dtype)) < rki_itemsize(RK_INT32);
     rki_find_winners_job job = {.winners = rki_data(results[0])};
-    RKI_TRY(find_terms(scope, call, is_too_narrow ? RK_INT32 : dtype, &read, &job.terms));
-    job.positions = read.positions;
+    RKI_TRY(find_terms(scope, call, is_too_narrow ? RK_INT32 : dtype, &source, &job.terms));
+    job.positions = source.positions;
     return results[0]->backend->find_winners(&job);
 }
 
@@ -283,22 +302,20 @@ static void start_backward(rki_scope *scope, bag_backward *b, rk_tensor *dout) {
 static rk_tensor *weights_gradient(rki_scope *scope, bag_backward *b, rk_tensor *dout) {
     start_backward(scope, b, dout);
     rk_tensor *rows = rki_resolve(scope, &b->attrs->indexing, b->ids, b->table);
-    const rk_embedding_lookup_options options = {.bounds = RK_BOUNDS_SKIP, .quantization = b->attrs->quantization};
-    rk_tensor *values = rki_is_quantized(options.quantization)
-                            ? RKI_DO(scope, rk_embedding_lookup, b->table, rows, &options)
-                            : rki_take(scope, b->table, rows);
+    rk_tensor *values = rki_take_values(scope, b->table, b->attrs->format, rows);
     rk_tensor *products = rki_times(scope, rki_take(scope, b->dsum, b->labels), values);
     rk_tensor *dweights = rki_sum_axes(scope, products, b->row_axes);
     if (b->divisors) {
-        const bag_attrs unrounded = {b->attrs->indexing, b->attrs->mode, b->type, b->attrs->quantization};
+        bag_attrs unrounded = *b->attrs;
+        unrounded.dtype = b->type;
         rk_tensor *bags = RKI_EMIT(scope, &bag_op, &unrounded, b->table, b->ids, b->offsets, b->weights);
-        rk_tensor *pull = rki_sum_axes(scope, rki_times(scope, b->dsum, bags), b->row_axes);
+        rk_tensor *via_divisor = rki_sum_axes(scope, rki_times(scope, b->dsum, bags), b->row_axes);
         if (b->attrs->mode == RK_BAG_SQRTN)
-            pull = rki_times(scope, rki_take(scope, divide_or_zero(scope, pull, b->divisors), b->labels),
-                             rki_merge_leading(scope, b->weights, b->ids->ndim));
+            via_divisor = rki_times(scope, rki_take(scope, divide_or_zero(scope, via_divisor, b->divisors), b->labels),
+                                    rki_merge_leading(scope, b->weights, b->ids->ndim));
         else
-            pull = rki_take(scope, pull, b->labels);
-        dweights = rki_minus(scope, dweights, pull);
+            via_divisor = rki_take(scope, via_divisor, b->labels);
+        dweights = rki_minus(scope, dweights, via_divisor);
     }
     return rki_reshape_like(scope, rki_except_where(scope, rki_against_zero(scope, RK_LESS, rows), dweights),
                             b->weights);
@@ -309,7 +326,7 @@ static bool saves(const rki_call *call, int input, int saved) {
     return saved == WEIGHTS || (saved == TABLE && needs_table);
 }
 
-/* It reads no element of the table. `argmax` is for a max bag alone. */
+/* The table's gradient needs none of its elements. `argmax` is NULL except for a max bag. */
 static rk_tensor *table_gradient(rki_scope *scope, bag_backward *b, rk_tensor *dout, rk_tensor *argmax) {
     if (b->attrs->mode == RK_BAG_MAX) {
         rk_tensor *wide = rki_as(scope, dout, rki_accumulator(b->table->dtype));
@@ -328,10 +345,8 @@ static rk_tensor *gradient(rki_scope *scope, const rki_backward *backward, int i
                       .ids = rki_saved(scope, backward, IDS),
                       .offsets = rki_saved(scope, backward, OFFSETS),
                       .weights = rki_saved(scope, backward, WEIGHTS)};
-    if (input == TABLE && rki_is_quantized(attrs->quantization))
-        return rki_refuse_quantized_gradient(scope, backward, input);
     if (input == TABLE)
-        RKI_STEP(scope, rki_check_table_gradient(NAME, backward->call.inputs[TABLE]->dtype, attrs->dtype));
+        RKI_STEP(scope, rki_check_table_gradient(NAME, backward->call.inputs[TABLE], attrs->format, attrs->dtype));
     if (scope->status)
         return NULL;
     if (input == WEIGHTS)
@@ -357,22 +372,30 @@ static const rki_op bag_op = {.name = NAME,
 
 /* Replaces NULL options by the defaults. */
 static rk_status read_options(const rk_embedding_bag_options **given, bag_attrs *attrs) {
-    static const rk_embedding_bag_options defaults;
-    const rk_embedding_bag_options *options = *given = *given ? *given : &defaults;
-    const rki_id_rule rule = {options->bounds, options->has_padding_id, options->padding_id, 0};
-    *attrs = (bag_attrs){{NAME, "ids", .rule = rule}, options->mode, options->dtype, options->quantization};
-    return RKI_CHECK_RESERVED(NAME, options);
+    RKI_READ_OPTIONS(NAME, *given);
+    const rk_embedding_bag_options *options = *given;
+    *attrs = (bag_attrs){.indexing = rki_ids_of(NAME, options->bounds), .mode = options->mode, .dtype = options->dtype};
+    attrs->indexing.rule.has_padding_id = options->has_padding_id;
+    attrs->indexing.rule.padding_id = options->padding_id;
+    return rki_format_of(NAME, options->quantization, &attrs->format);
+}
+
+rk_status rk_table_bag(const rk_table *table, rk_tensor *ids, rk_tensor *offsets,
+                       const rk_embedding_bag_options *options, rk_tensor **result) {
+    bag_attrs attrs;
+    RKI_TRY(read_options(&options, &attrs));
+    RKI_TRY(rki_require_table(NAME, table, options->quantization));
+    attrs.format = table->format;
+    return rki_apply_with_ids(RKI_CALL_INTO(options->out, &bag_op, &attrs, table->rows, ids, offsets, options->weights),
+                              result);
 }
 
 rk_status rk_embedding_bag(rk_tensor *table, rk_tensor *ids, rk_tensor *offsets,
                            const rk_embedding_bag_options *options, rk_tensor **result) {
     bag_attrs attrs;
     RKI_TRY(read_options(&options, &attrs));
-    rk_tensor *const inputs[] = {table, ids, offsets, options->weights};
-    return rki_apply_with_ids(
-        &(rki_call){
-            .op = &bag_op, .attrs = &attrs, .inputs = inputs, .num_inputs = RKI_COUNT(inputs), .out = options->out},
-        result);
+    return rki_apply_with_ids(RKI_CALL_INTO(options->out, &bag_op, &attrs, table, ids, offsets, options->weights),
+                              result);
 }
 
 static rk_status read_backward_options(const rk_embedding_bag_options **options, bag_attrs *attrs, rk_tensor **result) {
@@ -440,7 +463,7 @@ rk_status rk_embedding_bag_backward(rk_tensor *dout, int64_t num_rows, rk_tensor
                                    .make = make_table_meta};
     bag_attrs attrs;
     RKI_TRY(read_backward_options(&options, &attrs, result));
-    if (rki_is_quantized(attrs.quantization))
+    if (!rki_format_has_gradient(attrs.format))
         return RKI_FAIL(RK_ERROR_VALUE, NAME ": a quantised table has no gradient");
     attrs.dtype = RK_DTYPE_DEFAULT;
     rki_scope scope;

@@ -1,5 +1,11 @@
 #include "ops/index/coalesce.h"
 
+#include "ops/dense/create.h"
+#include "ops/dense/row_parts.h"
+#include "ops/dense/views.h"
+#include "ops/index/gather_scatter.h"
+#include "ops/index/groups.h"
+#include "ops/index/live_count.h"
 #include "ops/index/rows.h"
 
 enum { INDICES, SUMS, LIVE_COUNT };

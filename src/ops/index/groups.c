@@ -1,12 +1,4 @@
-/* Grouping: sorting the positions of some ids by the rows that they name.
- *
- * The grouping is a value of its own, an int64 tensor of shape [3, ids + 2] that holds an rki_groups, so that
- * several ops can share it, and its count stays with it on the device. */
-#include "ops/index/ids.h"
-
-static rki_spec groups_spec(const rk_tensor *ids) {
-    return (rki_spec){ids->backend, RK_INT64, 2, {3, ids->size + 2}};
-}
+#include "ops/index/groups.h"
 
 int64_t rki_count_grouped_ids(const rk_tensor *packed) {
     return packed->shape[1] - 2;
@@ -20,7 +12,8 @@ rki_groups rki_unpack_groups(const rk_tensor *packed) {
 }
 
 static rk_tensor *new_groups(rki_scope *scope, const rki_id_reader *reader) {
-    const rki_spec spec = groups_spec(reader->check.tensor);
+    const rk_tensor *ids = reader->check.tensor;
+    const rki_spec spec = {.backend = ids->backend, .dtype = RK_INT64, .ndim = 2, .shape = {3, ids->size + 2}};
     rk_tensor *packed = RKI_DO(scope, rki_tensor_new, reader->check.indexing.name, &spec);
     if (!packed)
         return NULL;
@@ -35,7 +28,7 @@ static rk_tensor *find_groups(rki_scope *scope, const rki_id_reader *reader, rki
     rk_tensor *packed = new_groups(scope, reader);
     if (shared && packed) {
         rk_tensor_release(shared->groups);
-        *shared = (rki_grouping){rk_tensor_retain(packed), reader->ids.limit};
+        *shared = (rki_grouping){.groups = rk_tensor_retain(packed), .limit = reader->ids.limit};
     }
     return packed;
 }

@@ -18,22 +18,6 @@ rk_status rki_check_ids(const rki_indexing *indexing, const rk_tensor *ids) {
     return rki_check_bounds(indexing->name, indexing->rule.bounds);
 }
 
-rk_status rki_lookup_dtype(const char *name, rk_dtype stored, rk_dtype asked, rk_dtype *result) {
-    *result = asked == RK_DTYPE_DEFAULT ? stored : asked;
-    RKI_TRY(rki_check_dtype(name, *result));
-    if (*result != stored && !rki_is_float(*result))
-        return RKI_FAIL(RK_ERROR_TYPE, "%s: dtype converts to float types only, not from %s to %s", name,
-                        rk_dtype_name(stored), rk_dtype_name(*result));
-    return RK_OK;
-}
-
-rk_status rki_check_table_gradient(const char *name, rk_dtype stored, rk_dtype asked) {
-    if (rki_is_read_as_floats(stored, asked))
-        return RKI_FAIL(RK_ERROR_STATE, "%s: a table of %s that is read as %s has no gradient; train a float table",
-                        name, rk_dtype_name(stored), rk_dtype_name(asked));
-    return RK_OK;
-}
-
 rk_status rki_apply_with_ids(const rki_call *call, rk_tensor **results) {
     const rk_tensor *data = call->out ? call->out : call->inputs[0];
     if (!data || !rki_is_gpu(data->backend))
@@ -75,14 +59,19 @@ rk_status rki_open_tuples(rki_scope *scope, const rki_indexing *indexing, rk_ten
     int64_t limit = INT64_MAX;
     for (int part = 0; part < depth; part++)
         limit = rki_min(limit, limits[part]);
-    reader->check = (rki_check){rki_contiguous(scope, ids, ids->dtype), limit, *indexing, explain_id};
+    reader->check = (rki_check){
+        .tensor = rki_contiguous(scope, ids, ids->dtype), .limit = limit, .indexing = *indexing, .explain = explain_id};
     reader->check.indexing.axis = axis;
     for (int part = 0; part < depth; part++)
         reader->check.limits[part] = limits[part];
-    reader->ids =
-        (rki_ids){rki_data(reader->check.tensor), ids->dtype, ids->size, limit, indexing->rule, &reader->fault};
-    if (rki_is_gpu(ids->backend) && ids->size > 0 && bounds != RK_BOUNDS_SKIP &&
-        (bounds != RK_BOUNDS_CLIP || limit == 0))
+    reader->ids = (rki_ids){.data = rki_data(reader->check.tensor),
+                            .dtype = ids->dtype,
+                            .count = ids->size,
+                            .limit = limit,
+                            .rule = indexing->rule,
+                            .fault = &reader->fault};
+    const bool can_be_bad = bounds != RK_BOUNDS_SKIP && (bounds != RK_BOUNDS_CLIP || limit == 0);
+    if (rki_is_gpu(ids->backend) && ids->size > 0 && can_be_bad)
         RKI_STEP(scope, rki_queue_check(&reader->check, &reader->ids.ticket));
     return scope->status;
 }
@@ -103,11 +92,15 @@ rk_tensor *rki_permuted(rki_scope *scope, const rk_tensor *values, const int64_t
         return NULL;
     int64_t fault;
     rk_tensor *permuted = rki_vector(scope, values->backend, values->dtype, count);
-    const rki_copy_rows_job job = {
-        .ids = {positions, RK_INT64, count, values->size, {.bounds = RK_BOUNDS_SKIP}, &fault},
-        .batches = 1,
-        .source = rki_matrix(values->data, values->dtype, values->size, 1),
-        .out = rki_data(permuted)};
+    const rki_copy_rows_job job = {.ids = {.data = positions,
+                                           .dtype = RK_INT64,
+                                           .count = count,
+                                           .limit = values->size,
+                                           .rule.bounds = RK_BOUNDS_SKIP,
+                                           .fault = &fault},
+                                   .batches = 1,
+                                   .source = rki_matrix(values->data, values->dtype, values->size, 1),
+                                   .out = rki_data(permuted)};
     RKI_STEP(scope, values->backend->copy_rows(&job));
     return scope->status ? NULL : permuted;
 }

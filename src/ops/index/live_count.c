@@ -1,12 +1,7 @@
 #include "ops/index/live_count.h"
 
-#include "ops/index/ids.h"
-
-rk_tensor *rki_assemble_rows(rki_scope *scope, rk_tensor *indices, rk_tensor *values, rk_tensor *meta,
-                             rk_tensor *live_count) {
-    rk_tensor *const parts[] = {indices, values, meta, live_count};
-    return RKI_DO(scope, rki_tensor_from_parts, parts);
-}
+#include "ops/dense/row_parts.h"
+#include "ops/index/gather_scatter.h"
 
 bool rki_wants_live_count(const rk_tensor *like) {
     return like && rki_is_gpu(like->backend) && rki_is_graph_recording();

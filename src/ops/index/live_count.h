@@ -7,10 +7,6 @@
 
 #include "dispatch/scope.h"
 
-/* A row tensor from parts that are known to agree. `live_count` may be NULL. */
-rk_tensor *rki_assemble_rows(rki_scope *scope, rk_tensor *indices, rk_tensor *values, rk_tensor *meta,
-                             rk_tensor *live_count);
-
 /* Whether a row tensor on the device of `like` gains from a live count now. */
 bool rki_wants_live_count(const rk_tensor *like);
 

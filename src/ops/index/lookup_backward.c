@@ -1,5 +1,8 @@
 #include "ops/index/lookup_backward.h"
 
+#include "ops/dense/elementwise.h"
+#include "ops/dense/row_parts.h"
+#include "ops/dense/views.h"
 #include "ops/index/ids.h"
 #include "ops/index/live_count.h"
 
@@ -77,9 +80,7 @@ rk_status rk_embedding_lookup_backward(rk_tensor *dout, int64_t num_rows, rk_ten
                                     .inputs = {RKI_SHAPE_ONLY, RKI_SHAPE_ONLY},
                                     .check = check_table,
                                     .make = make_table};
-    static const rk_embedding_lookup_options defaults;
-    options = options ? options : &defaults;
-    RKI_TRY(RKI_CHECK_RESERVED(NAME, options));
+    RKI_READ_OPTIONS(NAME, options);
     if (options->out || options->quantization.bits || options->quantization.width)
         return RKI_FAIL(RK_ERROR_VALUE, NAME ": takes no out, and a quantised table has no gradient");
     RKI_TRY(rki_require_dense(NAME, dout));

@@ -6,8 +6,9 @@
 enum { IDS, ON, OFF };
 #define NAME "one_hot"
 
-/* Rows of up to this many bytes make a square that stays in the first-level cache, and this many pay for making it. */
+/* Rows of up to this many bytes make a square matrix that stays in the first-level cache. */
 #define WIDEST_COPIED_ROW 256
+/* Making that matrix pays off from this many ids on. */
 #define FEWEST_COPIED_ROWS 1024
 
 typedef struct one_hot_attrs {
@@ -54,12 +55,15 @@ static rk_status copy_from_square(rki_scope *scope, const rki_id_reader *reader,
     const rki_backend *backend = reader->check.tensor->backend;
     int64_t *diagonal = rki_data(rki_vector(scope, backend, RK_INT64, job.depth));
     void *square = rki_data(rki_vector(scope, backend, job.dtype, job.depth * job.depth));
-    const rki_copy_rows_job copy = {reader->ids, 1, rki_matrix(square, job.dtype, job.depth, job.depth), job.out,
-                                    check_first};
+    const rki_copy_rows_job copy = {.ids = reader->ids,
+                                    .batches = 1,
+                                    .source = rki_matrix(square, job.dtype, job.depth, job.depth),
+                                    .out = job.out,
+                                    .check_first = check_first};
     job.rows = diagonal;
     job.outer = job.depth;
     job.out = square;
-    RKI_STEP(scope, backend->label_terms(&(rki_segments){job.depth, job.depth}, diagonal));
+    RKI_STEP(scope, backend->label_terms(&(rki_segments){.count = job.depth, .num_terms = job.depth}, diagonal));
     RKI_STEP(scope, backend->one_hot(&job));
     RKI_STEP(scope, rki_explain_ids(reader, backend->copy_rows(&copy)));
     return scope->status;
@@ -92,17 +96,13 @@ static const rki_op one_hot_op = {.name = NAME,
                                   .run = run};
 
 rk_status rk_one_hot(rk_tensor *ids, int64_t depth, const rk_one_hot_options *options, rk_tensor **result) {
-    static const rk_one_hot_options defaults;
-    options = options ? options : &defaults;
-    RKI_TRY(RKI_CHECK_RESERVED(NAME, options));
-    /* A zeroed struct cannot tell axis 0 from no axis, but it can tell any other. */
-    const int64_t axis = options->has_axis || options->axis ? options->axis : -1;
-    const one_hot_attrs attrs = {{NAME, "ids", {.bounds = options->bounds}, axis, 0},
-                                 depth,
-                                 options->dtype == RK_DTYPE_DEFAULT ? RK_FLOAT32 : options->dtype};
-    rk_tensor *const inputs[] = {ids, options->on_value, options->off_value};
+    RKI_READ_OPTIONS(NAME, options);
+    /* Only axis 0 needs `has_axis`, to tell it from a zeroed struct. */
+    const bool has_axis = options->has_axis || options->axis != 0;
+    one_hot_attrs attrs = {.indexing = rki_ids_of(NAME, options->bounds),
+                           .depth = depth,
+                           .dtype = options->dtype == RK_DTYPE_DEFAULT ? RK_FLOAT32 : options->dtype};
+    attrs.indexing.axis = has_axis ? options->axis : -1;
     return rki_apply_with_ids(
-        &(rki_call){
-            .op = &one_hot_op, .attrs = &attrs, .inputs = inputs, .num_inputs = RKI_COUNT(inputs), .out = options->out},
-        result);
+        RKI_CALL_INTO(options->out, &one_hot_op, &attrs, ids, options->on_value, options->off_value), result);
 }

@@ -98,8 +98,8 @@ static rk_tensor *locate(rki_scope *scope, const rki_indexing *indexing, const r
     }
     for (int axis = 0; axis < job.ndim; axis++) {
         job.shape[axis] = ids->shape[axis];
-        job.strides[axis] =
-            (by_tuple ? axis < first : axis != first) ? rki_product(x->shape, axis + 1, places->end) : 0;
+        const bool is_shared_with_x = by_tuple ? axis < first : axis != first;
+        job.strides[axis] = is_shared_with_x ? rki_product(x->shape, axis + 1, places->end) : 0;
     }
     job.count = rki_product(job.shape, 0, job.ndim);
     rk_tensor *rows = rki_vector(scope, x->backend, RK_INT64, job.count);
@@ -123,9 +123,9 @@ rk_status rki_open_places(rki_scope *scope, const rki_indexing *indexing, const 
     const bool by_tuple = indexing->form == RKI_BY_TUPLE;
     places->begin = 0;
     places->end = by_tuple ? (int)indexing->batch_dims + indexing->depth : x->ndim;
-    places->end_in_slices = ids->ndim - by_tuple;
+    places->end_in_slices = by_tuple ? ids->ndim - 1 : ids->ndim;
     rk_tensor *rows = locate(scope, indexing, x, ids, places);
     RKI_TRY(scope->status);
-    const rki_indexing located = {indexing->name, indexing->noun, {.bounds = RK_BOUNDS_SKIP}};
+    const rki_indexing located = rki_ids_of(indexing->name, RK_BOUNDS_SKIP);
     return rki_open_ids(scope, &located, rows, 0, rki_product(x->shape, 0, places->end), &places->reader);
 }

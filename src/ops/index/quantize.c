@@ -1,17 +1,23 @@
-/* quantize. It is made of dense ops, a few rows at a time, so it needs little scratch and no kernel of its own. */
+/* quantize and dequantize. The first applies dense ops to a few rows at a time, so it needs little scratch and no
+ * kernel. */
 #include "core/number.h"
-#include "ops/index/tables.h"
+#include "ops/dense/elementwise.h"
+#include "ops/dense/views.h"
+#include "ops/index/gather_scatter.h"
+#include "ops/index/table.h"
 
 #include <inttypes.h>
 
 #define NAME "quantize"
-/* The elements in a piece: on the CPU its temporaries stay in the cache, and on a GPU it hides a wait. */
+/* How many elements are quantised at a time. On the CPU their temporaries fit in the cache. A GPU is waited for once
+ * for each piece, so its pieces are larger. */
 #define CPU_PIECE ((int64_t)1 << 17)
 #define GPU_PIECE ((int64_t)1 << 23)
 
 static rk_status check(const rki_call *call, rki_spec *spec) {
     const int64_t bits = *(const int64_t *)call->attrs;
-    RKI_TRY(rki_check_bits(NAME, bits));
+    rki_row_format format;
+    RKI_TRY(rki_quantized_format(NAME, (rk_quantization){.bits = bits}, &format));
     if (!rki_is_float(spec->dtype))
         return RKI_FAIL(RK_ERROR_TYPE, NAME ": the table must be floats, not %s", rk_dtype_name(spec->dtype));
     if (spec->ndim != 2)
@@ -24,8 +30,10 @@ static rk_status check(const rki_call *call, rki_spec *spec) {
 /* A view of `count` elements of `dtype` in each row, `step` bytes apart from byte `first` on. */
 static rk_tensor *columns_of(rki_scope *scope, const rk_tensor *x, rk_dtype dtype, int64_t first, int64_t step,
                              int64_t count) {
-    return RKI_DO(scope, rki_tensor_view, x, (&(rki_spec){x->backend, dtype, 2, {x->shape[0], count}}),
-                  (int64_t[]){x->strides[0], step}, first);
+    if (scope->status)
+        return NULL;
+    const rki_spec spec = {.backend = x->backend, .dtype = dtype, .ndim = 2, .shape = {x->shape[0], count}};
+    return RKI_DO(scope, rki_tensor_view, x, &spec, (int64_t[]){x->strides[0], step}, first);
 }
 
 static rk_tensor *row_maxima(rki_scope *scope, rk_tensor *x) {
@@ -39,7 +47,7 @@ static double read_number(rki_scope *scope, const rk_tensor *x) {
     return value;
 }
 
-/* The first NaN, or else the first of the largest magnitudes. */
+/* Gives the position and the value of the first NaN, or else of the first element with the largest magnitude. */
 static int64_t find_worst(rki_scope *scope, rk_tensor *x, double *value) {
     const int64_t place =
         (int64_t)read_number(scope, RKI_DO(scope, rk_reduce, RK_REDUCE_ARGMAX, rki_unary(scope, RK_ABS, x), NULL));
@@ -54,7 +62,7 @@ static rk_status check_finite(rki_scope *scope, rk_tensor *rows, rk_tensor *tops
     const int64_t row = find_worst(scope, tops, &value);
     if (scope->status || isfinite(value))
         return scope->status;
-    const rk_slice_item only = {RK_SLICE_RANGE, row, row + 1, 1};
+    const rk_slice_item only = {.kind = RK_SLICE_RANGE, .start = row, .stop = row + 1, .step = 1};
     const int64_t column = find_worst(scope, RKI_DO(scope, rk_slice, rows, 1, &only), &value);
     return RKI_FAIL(RK_ERROR_VALUE,
                     NAME ": table[%" PRId64 ", %" PRId64
@@ -77,7 +85,7 @@ static void store_codes(rki_scope *scope, rk_tensor *packed, rk_tensor *codes, i
 
 /* The codes are found in float64, against the scale and the bias as they are stored. */
 static rk_status quantize_rows(rk_tensor *table, rk_tensor *result, int bits, int64_t begin, int64_t end) {
-    const rk_slice_item piece = {RK_SLICE_RANGE, begin, end, 1};
+    const rk_slice_item piece = {.kind = RK_SLICE_RANGE, .start = begin, .stop = end, .step = 1};
     const int64_t width = table->shape[1], code_bytes = rki_code_bytes(width, bits);
     const double highest = (1 << bits) - 1;
     rki_scope scope, *s = &scope;
@@ -112,12 +120,50 @@ static rk_status run(rki_scope *scope, const rki_call *call, rk_tensor *const *r
     return RK_OK;
 }
 
+static rk_tensor *refuse_gradient(rki_scope *scope, const rki_backward *backward, int input) {
+    (void)input;
+    RKI_STEP(scope, rki_refuse_quantized_gradient(backward->call.op->name));
+    return NULL;
+}
+
 rk_status rk_quantize(rk_tensor *table, int64_t bits, rk_tensor **result) {
     static const rki_op op = {.name = NAME,
                               .attrs_bytes = sizeof bits,
                               .inputs = {[0] = RKI_DIFFERENTIABLE},
                               .check = check,
                               .run = run,
-                              .gradient = rki_refuse_quantized_gradient};
+                              .gradient = refuse_gradient};
     return rki_apply(RKI_CALL(&op, &bits, table), result);
+}
+
+/* ---- dequantize ---- */
+
+static rk_status check_dequantize(const rki_call *call, rki_spec *spec) {
+    const rk_table table = rki_table_of(call->inputs[0], *(const rki_row_format *)call->attrs);
+    RKI_TRY(rki_check_table(call->op->name, &table));
+    rki_describe_values(&table, spec);
+    return RK_OK;
+}
+
+static rk_status run_dequantize(rki_scope *scope, const rki_call *call, rk_tensor *const *results) {
+    const rk_table table = rki_table_of(call->inputs[0], *(const rki_row_format *)call->attrs);
+    return rki_read_rows(scope, &(rki_row_request){.table = &table, .end = 1}, results[0]);
+}
+
+rk_status rk_dequantize(rk_tensor *table, rk_quantization quantization, rk_tensor **result) {
+    static const rki_op op = {.name = "dequantize",
+                              .attrs_bytes = sizeof(rki_row_format),
+                              .role = RKI_COMPUTES,
+                              .inputs = {RKI_DIFFERENTIABLE},
+                              .check = check_dequantize,
+                              .run = run_dequantize,
+                              .gradient = refuse_gradient};
+    rki_row_format format;
+    RKI_TRY(rki_quantized_format(op.name, quantization, &format));
+    return rki_apply(RKI_CALL(&op, &format, table), result);
+}
+
+rk_status rk_table_dequantize(const rk_table *table, rk_tensor **result) {
+    RKI_TRY(rki_require_table("dequantize", table, (rk_quantization){0}));
+    return rk_dequantize(table->rows, rk_table_quantization(table), result);
 }

@@ -1,6 +1,13 @@
 #include "ops/index/rows.h"
 
+#include "dispatch/host.h"
+#include "ops/dense/create.h"
+#include "ops/dense/elementwise.h"
+#include "ops/dense/row_parts.h"
+#include "ops/dense/views.h"
+#include "ops/index/gather_scatter.h"
 #include "ops/index/ids.h"
+#include "ops/index/live_count.h"
 
 #include <stdlib.h>
 
@@ -48,25 +55,6 @@ rk_tensor *rk_rows_indices(const rk_tensor *rows) {
 
 rk_tensor *rk_rows_values(const rk_tensor *rows) {
     return rows->parts[RKI_VALUES];
-}
-
-rk_tensor *rki_with_values(rki_scope *scope, rk_tensor *rows, rk_tensor *values) {
-    if (values)
-        RKI_STEP(scope, rki_check_same_device(NAME, rows, values));
-    return rki_assemble_rows(scope, rows->parts[RKI_INDICES], values, rows->parts[RKI_META],
-                             rows->parts[RKI_LIVE_COUNT]);
-}
-
-/* A meta tensor has no elements to move. */
-static void make_moved_meta(rki_scope *scope, const rki_call *call, const rki_spec *spec, rk_tensor **results) {
-    results[0] = RKI_DO(scope, rki_new_meta, NAME, *(const rk_device *)call->attrs, spec->ndim, spec->shape);
-}
-
-rk_tensor *rki_rows_to_device(rki_scope *scope, rk_tensor *rows, rk_device device) {
-    static const rki_op meta_op = {.name = "meta", .attrs_bytes = sizeof device, .make = make_moved_meta};
-    rk_tensor *indices = RKI_DO(scope, rk_to_device, rows->parts[RKI_INDICES], device);
-    rk_tensor *values = RKI_DO(scope, rk_to_device, rows->parts[RKI_VALUES], device);
-    return rki_assemble_rows(scope, indices, values, RKI_EMIT(scope, &meta_op, &device, rows->parts[RKI_META]), NULL);
 }
 
 rk_status rki_require_rows(const char *name, const rk_tensor *rows) {
@@ -130,8 +118,11 @@ static rk_tensor *add(rki_scope *scope, rk_tensor *a, rk_tensor *b, rk_tensor *o
                           : RKI_DO(scope, rki_add_rows, "add", b, a, NULL);
 }
 
-rk_status rki_rows_binary(rk_binary_op op, rk_tensor *a, rk_tensor *b, rk_dtype dtype, rk_tensor *out,
-                          rk_tensor **result) {
+/* `out` is NULL, or `a` to work in place. `dtype` is as in rki_dense_binary, and applies to a product or a quotient. */
+static rk_status binary(rk_binary_op op, rk_tensor *a, rk_tensor *b, rk_dtype dtype, rk_tensor *out,
+                        rk_tensor **result) {
+    if (!a || !b || (!rki_is_rows(a) && !rki_is_rows(b)))
+        return rki_dense_binary(op, a, b, dtype, out, result);
     const bool is_sum = op == RK_ADD || op == RK_SUBTRACT;
     const bool scales_a = (op == RK_MULTIPLY || op == RK_DIVIDE) && b->ndim == 0;
     const bool scales_b = op == RK_MULTIPLY && a->ndim == 0 && !out;
@@ -144,8 +135,25 @@ rk_status rki_rows_binary(rk_binary_op op, rk_tensor *a, rk_tensor *b, rk_dtype 
     if (is_sum)
         made = add(&scope, a, op == RK_ADD ? b : rki_unary(&scope, RK_NEGATIVE, b), out);
     else if (scales_a)
-        made = rki_with_values(&scope, a, RKI_DO(&scope, rki_binary_as, op, a->parts[RKI_VALUES], b, dtype));
+        made = rki_with_values(&scope, a, RKI_DO(&scope, rki_dense_binary, op, a->parts[RKI_VALUES], b, dtype, NULL));
     else
-        made = rki_with_values(&scope, b, RKI_DO(&scope, rki_binary_as, op, a, b->parts[RKI_VALUES], dtype));
+        made = rki_with_values(&scope, b, RKI_DO(&scope, rki_dense_binary, op, a, b->parts[RKI_VALUES], dtype, NULL));
     return out ? rki_scope_close(&scope, RK_OK) : rki_scope_return(&scope, made, result);
+}
+
+rk_status rk_binary(rk_binary_op op, rk_tensor *a, rk_tensor *b, rk_tensor **result) {
+    if ((unsigned)op > RK_GREATER_EQUAL)
+        return RKI_FAIL(RK_ERROR_VALUE, "binary: %d is not an op", (int)op);
+    return binary(op, a, b, RK_DTYPE_DEFAULT, NULL, result);
+}
+
+rk_status rki_binary_as(rk_binary_op op, rk_tensor *a, rk_tensor *b, rk_dtype dtype, rk_tensor **result) {
+    return binary(op, a, b, dtype, NULL, result);
+}
+
+rk_status rk_binary_in_place(rk_binary_op op, rk_tensor *a, rk_tensor *b) {
+    if ((unsigned)op > RK_MINIMUM)
+        return RKI_FAIL(RK_ERROR_VALUE, "binary: %d is not an op that works in place", (int)op);
+    RKI_TRY(rki_require_dense(rki_binary_name(op), a));
+    return binary(op, a, b, RK_DTYPE_DEFAULT, a, NULL);
 }

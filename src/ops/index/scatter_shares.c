@@ -1,4 +1,6 @@
-/* The gradient of a scatter or of segments, where the terms for one place are not simply summed. */
+#include "ops/index/scatter_shares.h"
+
+#include "ops/index/groups.h"
 #include "ops/index/places.h"
 
 enum { DOUT, IDS, Y, X };
@@ -21,8 +23,11 @@ static void make_shares(rki_scope *scope, const rki_call *call, const rki_spec *
               *dy = rki_temporary(scope, y, type);
     if (scope->status)
         return;
-    rki_route_job job = {grouped.terms, attrs->reduction, .segment_rows = grouped.target_rows, dy->data,
-                         grouped.terms.rows};
+    rki_route_job job = {.terms = grouped.terms,
+                         .reduction = attrs->reduction,
+                         .segment_rows = grouped.target_rows,
+                         .out = dy->data,
+                         .positions = grouped.terms.rows};
     rki_with_slab(scope, y, places.begin, places.end_in_slices, &job.terms.source);
     rki_with_slab(scope, dx, places.begin, places.end, &job.dout);
     rki_with_slab(scope, x, places.begin, places.end, &job.start);
@@ -41,6 +46,6 @@ rk_tensor *rki_scatter_shares(rki_scope *scope, const rki_indexing *indexing, rk
                                          [Y] = RKI_DIFFERENTIABLE,
                                          [X] = RKI_OPTIONAL | RKI_DIFFERENTIABLE},
                               .make = make_shares};
-    const shares_attrs attrs = {*indexing, reduction, is_for_x};
+    const shares_attrs attrs = {.indexing = *indexing, .reduction = reduction, .is_for_x = is_for_x};
     return RKI_EMIT(scope, &op, &attrs, dout, ids, y, x);
 }

@@ -1,6 +1,11 @@
 /* segment_reduce. */
 #include "core/number.h"
+#include "ops/dense/elementwise.h"
+#include "ops/dense/slice.h"
+#include "ops/index/gather_scatter.h"
+#include "ops/index/groups.h"
 #include "ops/index/ids.h"
+#include "ops/index/scatter_shares.h"
 
 #include <inttypes.h>
 
@@ -39,9 +44,10 @@ static rk_status check(const rki_call *call, rki_spec *spec) {
     return RK_OK;
 }
 
-/* The terms in each of the job's segments, in the accumulator type. Beyond the live ones it is unspecified. */
+/* Counts the terms in each of the job's segments, in the accumulator type. Past the live count they are unspecified. */
 static rk_tensor *count_terms(rki_scope *scope, const rki_backend *backend, const rki_reduce_rows_job *job) {
-    const rki_spec spec = {backend, RK_INT64, 1, {rki_min(job->terms.segments.count, job->target.rows)}};
+    const int64_t count = rki_min(job->terms.segments.count, job->target.rows);
+    const rki_spec spec = {.backend = backend, .dtype = RK_INT64, .ndim = 1, .shape = {count}};
     int64_t *offsets = (int64_t *)job->terms.segments.offsets;
     rk_tensor *bounds[] = {RKI_DO(scope, rki_tensor_borrow, &spec, offsets + 1, &(rk_wrap_options){0}),
                            RKI_DO(scope, rki_tensor_borrow, &spec, offsets, &(rk_wrap_options){0})};
@@ -93,7 +99,7 @@ static rk_tensor *gradient(rki_scope *scope, const rki_backward *backward, int i
             rki_insert_axes(scope, rki_binary(scope, RK_MAXIMUM, counts, one), (1u << dout->ndim) - 2);
         dout = rki_binary(scope, RK_DIVIDE, dout, divisors);
     }
-    return RKI_DO(scope, rki_gather, &attrs->indexing, dout, ids);
+    return RKI_DO(scope, rki_gather, &attrs->indexing, dout, ids, NULL);
 }
 
 static bool saves(const rki_call *call, int input, int saved) {
@@ -109,12 +115,8 @@ rk_status rk_segment_reduce(rk_tensor *y, rk_tensor *ids, int64_t num_segments,
                               .run = run,
                               .gradient = gradient,
                               .saves = saves};
-    static const rk_segment_reduce_options defaults;
-    options = options ? options : &defaults;
-    RKI_TRY(RKI_CHECK_RESERVED(NAME, options));
-    const segment_attrs attrs = {{NAME, "ids", {.bounds = options->bounds}}, options->reduce, num_segments};
-    return rki_apply_with_ids(
-        &(rki_call){
-            .op = &op, .attrs = &attrs, .inputs = (rk_tensor *[]){y, ids}, .num_inputs = 2, .out = options->out},
-        result);
+    RKI_READ_OPTIONS(NAME, options);
+    const segment_attrs attrs = {
+        .indexing = rki_ids_of(NAME, options->bounds), .mode = options->reduce, .num_segments = num_segments};
+    return rki_apply_with_ids(RKI_CALL_INTO(options->out, &op, &attrs, y, ids), result);
 }

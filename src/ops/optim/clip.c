@@ -1,6 +1,10 @@
 /* clip_by_global_norm. It keeps a row tensor's rows as they are, so no size depends on the data. */
 #include "core/number.h"
+#include "ops/dense/elementwise.h"
+#include "ops/dense/row_parts.h"
+#include "ops/index/groups.h"
 #include "ops/index/ids.h"
+#include "ops/index/live_count.h"
 #include "ops/index/rows.h"
 
 #include <stdlib.h>

@@ -4,6 +4,8 @@
 #include "core/overlap.h"
 #include "core/pieces.h"
 #include "dispatch/strided.h"
+#include "ops/index/groups.h"
+#include "ops/index/ids.h"
 
 /* The first so many of a parameter's inputs are written: the parameter itself, and its states. */
 #define NUM_WRITTEN (RKI_FIRST_STATE + RKI_MAX_STATES)

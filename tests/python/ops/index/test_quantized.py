@@ -157,6 +157,16 @@ def test_weights_have_a_gradient_eager_and_compiled(mode, device):
     assert step.traces == 1
 
 
+def test_a_compiled_function_that_reads_a_table_replays():
+    quantized = rk.quantize(values(9, 5), 4)
+    step = rk.jit(lambda picks: rk.embedding_bag(quantized, picks))
+    for length in (2, 7):
+        picks = ids(9, length, 3)
+        assert_same(step(picks), rk.embedding_bag(quantized.dequantize(), picks))
+    assert step.traces == 1
+    assert "op by op" not in step.explain()
+
+
 def test_a_table_can_be_pickled_and_moved(device):
     quantized = rk.quantize(values(4, 3), 4)
     assert_same(pickle.loads(pickle.dumps(quantized)).to(device).dequantize(), quantized.dequantize())

@@ -1,0 +1,15 @@
+/* Broadcasting, and the sum that undoes it. Each is the other's gradient, so they share a file. */
+#ifndef ROWKIT_OPS_DENSE_BROADCAST_H
+#define ROWKIT_OPS_DENSE_BROADCAST_H
+
+#include "dispatch/op.h"
+
+rk_tensor *rki_broadcast_like(rki_scope *scope, rk_tensor *x, rk_tensor *like);
+
+/* Sums `x` over the axes along which `like` would be broadcast to x's shape. */
+rk_tensor *rki_sum_like(rki_scope *scope, rk_tensor *x, rk_tensor *like);
+
+/* The gradient rule of an op that only broadcasts an input. */
+rk_tensor *rki_broadcast_gradient(rki_scope *scope, const rki_backward *backward, int input);
+
+#endif

@@ -1,0 +1,25 @@
+/* The ops that change a shape and no value: reshape, transpose, and the like. */
+#ifndef ROWKIT_OPS_DENSE_VIEWS_H
+#define ROWKIT_OPS_DENSE_VIEWS_H
+
+#include "dispatch/apply.h"
+
+/* The `check` of an op whose result has the shape of input 1. */
+rk_status rki_take_second_shape(const rki_call *call, rki_spec *spec);
+
+rk_tensor *rki_reshape_like(rki_scope *scope, rk_tensor *x, rk_tensor *like);
+
+/* Merges the first `count` axes into one. With a count of 0, it adds an axis of length 1. */
+rk_tensor *rki_merge_leading(rki_scope *scope, rk_tensor *x, int count);
+
+/* A meta tensor of x's shape, on its device. */
+rk_tensor *rki_meta_like(rki_scope *scope, rk_tensor *x);
+
+/* `x` as a contiguous tensor that shares memory with nothing else. It is copied unless the caller holds the only
+ * reference to it, and is about to drop that. */
+rk_status rki_own(rk_tensor *x, rk_tensor **result);
+
+/* Refuses differing shapes, with the message "<problem>: (a) and (b)". `problem` must be static. */
+rk_status rki_check_same_shape(const char *problem, rk_tensor *a, rk_tensor *b);
+
+#endif

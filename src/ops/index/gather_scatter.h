@@ -1,0 +1,22 @@
+/* The gathers and the scatters as ops. Each kind is the other's gradient, so their descriptors share a file. */
+#ifndef ROWKIT_OPS_INDEX_GATHER_SCATTER_H
+#define ROWKIT_OPS_INDEX_GATHER_SCATTER_H
+
+#include "ops/index/table.h"
+
+/* A gather of any form, under the indexing's name. Its gradient is dense. `out` may be NULL. */
+rk_status rki_gather(const rki_indexing *indexing, rk_tensor *x, rk_tensor *ids, rk_tensor *out, rk_tensor **result);
+
+/* A scatter that sums, of any form, under the indexing's name. `out` may be NULL. */
+rk_status rki_index_add(const rki_indexing *indexing, rk_tensor *x, rk_tensor *ids, rk_tensor *y, rk_tensor *out,
+                        rk_tensor **result);
+
+/* The values of the rows that `ids` name, with zeros for an id that is out of range. */
+rk_tensor *rki_take_values(rki_scope *scope, rk_tensor *rows, rki_row_format format, rk_tensor *ids);
+
+/* The same for plain rows: x[ids] on axis 0. */
+static inline rk_tensor *rki_take(rki_scope *scope, rk_tensor *x, rk_tensor *ids) {
+    return rki_take_values(scope, x, (rki_row_format){.kind = RKI_PLAIN}, ids);
+}
+
+#endif

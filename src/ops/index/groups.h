@@ -1,0 +1,38 @@
+/* Grouping: sorting the positions of some ids by the rows that they name.
+ *
+ * The grouping is a value of its own, an int64 tensor of shape [3, ids + 2] that holds an rki_groups, so that
+ * several ops can share it, and its count stays with it on the device. */
+#ifndef ROWKIT_OPS_INDEX_GROUPS_H
+#define ROWKIT_OPS_INDEX_GROUPS_H
+
+#include "ops/index/ids.h"
+
+/* Groups the ids in scratch. */
+rk_status rki_group(rki_scope *scope, const rki_id_reader *reader, rki_groups *groups);
+
+static inline rki_segments rki_group_segments(const rki_groups *groups, int64_t num_ids) {
+    return (rki_segments){
+        .count = num_ids, .num_terms = num_ids, .live_count = groups->count, .offsets = groups->offsets};
+}
+
+/* Groups the ids, and gives the job a segment of its source's rows for each row of its target that they name.
+ * `shared` may be NULL. */
+rk_status rki_group_terms(rki_scope *scope, const rki_id_reader *reader, rki_grouping *shared,
+                          rki_reduce_rows_job *job);
+
+/* The same from the result of rki_group_op, for a job that has its source. `labels` and `weights` are as in
+ * rki_sum_by_id. */
+rk_status rki_take_groups(rki_scope *scope, const rk_tensor *packed, rk_tensor *labels, rk_tensor *weights,
+                          rki_reduce_rows_job *job);
+
+/* Groups ids as an op. It has the inputs, attributes and checks of rki_resolve, and its result is for rki_take_groups.
+ */
+extern const rki_op rki_group_op;
+
+/* The parts of such a result. */
+rki_groups rki_unpack_groups(const rk_tensor *packed);
+
+/* The number of ids that it was made from. */
+int64_t rki_count_grouped_ids(const rk_tensor *packed);
+
+#endif
