@@ -1,15 +1,11 @@
 /* one_hot. */
+#include "core/tuning.h"
 #include "ops/index/ids.h"
 
 #include <inttypes.h>
 
 enum { IDS, ON, OFF };
 #define NAME "one_hot"
-
-/* Rows of up to this many bytes make a square matrix that stays in the first-level cache. */
-#define WIDEST_COPIED_ROW 256
-/* Making that matrix pays off from this many ids on. */
-#define FEWEST_COPIED_ROWS 1024
 
 typedef struct one_hot_attrs {
     rki_indexing indexing;
@@ -46,8 +42,8 @@ static bool is_better_copied(const rki_call *call, const rki_one_hot_job *job) {
     const int64_t row_bytes = job->depth * rki_itemsize(job->dtype);
     const bool may_skip = ((const one_hot_attrs *)call->attrs)->indexing.rule.bounds == RK_BOUNDS_SKIP;
     return !rki_is_gpu(call->inputs[IDS]->backend) && job->inner == 1 && job->depth > 0 &&
-           !(may_skip && call->inputs[OFF]) && row_bytes <= WIDEST_COPIED_ROW && (row_bytes & (row_bytes - 1)) == 0 &&
-           job->outer >= FEWEST_COPIED_ROWS;
+           !(may_skip && call->inputs[OFF]) && row_bytes <= rki_tuning.widest_copied_one_hot &&
+           (row_bytes & (row_bytes - 1)) == 0 && job->outer >= rki_tuning.fewest_copied_one_hots;
 }
 
 static rk_status copy_from_square(rki_scope *scope, const rki_id_reader *reader, rki_one_hot_job job,

@@ -1,6 +1,7 @@
 /* quantize and dequantize. The first applies dense ops to a few rows at a time, so it needs little scratch and no
  * kernel. */
 #include "core/number.h"
+#include "core/tuning.h"
 #include "ops/dense/elementwise.h"
 #include "ops/dense/views.h"
 #include "ops/index/gather_scatter.h"
@@ -9,10 +10,6 @@
 #include <inttypes.h>
 
 #define NAME "quantize"
-/* How many elements are quantised at a time. On the CPU their temporaries fit in the cache. A GPU is waited for once
- * for each piece, so its pieces are larger. */
-#define CPU_PIECE ((int64_t)1 << 17)
-#define GPU_PIECE ((int64_t)1 << 23)
 
 static rk_status check(const rki_call *call, rki_spec *spec) {
     const int64_t bits = *(const int64_t *)call->attrs;
@@ -114,7 +111,8 @@ static rk_status run(rki_scope *scope, const rki_call *call, rk_tensor *const *r
     rk_tensor *table = call->inputs[0];
     if (table->size == 0)
         return rki_zero_new(results[0]);
-    const int64_t step = rki_ceil_div(rki_is_gpu(table->backend) ? GPU_PIECE : CPU_PIECE, table->shape[1]);
+    const int64_t step = rki_ceil_div(
+        rki_is_gpu(table->backend) ? rki_tuning.gpu_quantize_piece : rki_tuning.cpu_quantize_piece, table->shape[1]);
     for (int64_t begin = 0; begin < table->shape[0]; begin += step)
         RKI_TRY(quantize_rows(table, results[0], (int)*(const int64_t *)call->attrs, begin, begin + step));
     return RK_OK;
