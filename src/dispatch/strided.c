@@ -3,12 +3,12 @@
 #include "core/tuning.h"
 
 static int64_t rows_per_batch(const rki_strided_rows *strided) {
-    return strided->count / rki_product(strided->table->shape, 0, strided->batch_dims);
+    return strided->count / rki_product(strided->tensor->shape, 0, strided->batch_dims);
 }
 
 bool rki_is_worth_copying(const rki_strided_rows *strided) {
-    const int64_t table_rows = rki_product(strided->table->shape, strided->begin, strided->end);
-    return rows_per_batch(strided) > table_rows / rki_tuning.copy_from_one_row_in;
+    const int64_t all_rows = rki_product(strided->tensor->shape, strided->begin, strided->end);
+    return rows_per_batch(strided) > all_rows / rki_tuning.copy_from_one_row_in;
 }
 
 /* Appends an axis, or merges it into the last one if both strides allow. */
@@ -26,13 +26,13 @@ static void append_axis(rki_axes *axes, int64_t length, int64_t tensor_stride, i
 }
 
 static rki_copy_slices_job describe(const rki_strided_rows *strided, void *buffer) {
-    const rk_tensor *table = strided->table;
-    const int64_t itemsize = rki_itemsize(table->dtype), per_batch = rows_per_batch(strided);
-    const int64_t row_bytes = rki_product(table->shape, strided->end, table->ndim) * itemsize;
+    const rk_tensor *tensor = strided->tensor;
+    const int64_t itemsize = rki_itemsize(tensor->dtype), per_batch = rows_per_batch(strided);
+    const int64_t row_bytes = rki_product(tensor->shape, strided->end, tensor->ndim) * itemsize;
     const rki_axes single = {.ndim = 1, .shape = {1}};
-    rki_copy_slices_job job = {.tensor = table->data,
+    rki_copy_slices_job job = {.tensor = tensor->data,
                                .buffer = buffer,
-                               .dtype = table->dtype,
+                               .dtype = tensor->dtype,
                                .count = strided->count,
                                .live_count = strided->live_count,
                                .rows = strided->rows,
@@ -40,14 +40,15 @@ static rki_copy_slices_job describe(const rki_strided_rows *strided, void *buffe
                                .row_axes = single,
                                .slice_axes = single};
     for (int axis = 0; axis < strided->begin; axis++)
-        append_axis(axis < strided->batch_dims ? &job.position_axes : &job.slice_axes, table->shape[axis],
-                    table->strides[axis], rki_product(table->shape, axis + 1, strided->begin) * per_batch * row_bytes);
+        append_axis(axis < strided->batch_dims ? &job.position_axes : &job.slice_axes, tensor->shape[axis],
+                    tensor->strides[axis],
+                    rki_product(tensor->shape, axis + 1, strided->begin) * per_batch * row_bytes);
     append_axis(&job.position_axes, per_batch, 0, row_bytes);
     for (int axis = strided->begin; axis < strided->end; axis++)
-        append_axis(&job.row_axes, table->shape[axis], table->strides[axis], 0);
-    for (int axis = strided->end; axis < table->ndim; axis++)
-        append_axis(&job.slice_axes, table->shape[axis], table->strides[axis],
-                    rki_product(table->shape, axis + 1, table->ndim) * itemsize);
+        append_axis(&job.row_axes, tensor->shape[axis], tensor->strides[axis], 0);
+    for (int axis = strided->end; axis < tensor->ndim; axis++)
+        append_axis(&job.slice_axes, tensor->shape[axis], tensor->strides[axis],
+                    rki_product(tensor->shape, axis + 1, tensor->ndim) * itemsize);
     job.slice_size = rki_product(job.slice_axes.shape, 0, job.slice_axes.ndim);
     return job;
 }
@@ -56,16 +57,16 @@ rk_status rki_read_strided(const rki_strided_rows *strided, void *buffer) {
     if (strided->count == 0)
         return RK_OK;
     const rki_copy_slices_job job = describe(strided, buffer);
-    return strided->table->backend->copy_slices(&job);
+    return strided->tensor->backend->copy_slices(&job);
 }
 
 void rki_stage_strided(rki_scope *scope, const rki_strided_rows *strided, rki_slab *slab) {
-    const rk_tensor *table = strided->table;
-    const rki_spec spec = {.backend = table->backend,
-                           .dtype = table->dtype,
+    const rk_tensor *tensor = strided->tensor;
+    const rki_spec spec = {.backend = tensor->backend,
+                           .dtype = tensor->dtype,
                            .ndim = 3,
-                           .shape = {rki_product(table->shape, 0, strided->begin), strided->count,
-                                     rki_product(table->shape, strided->end, table->ndim)}};
+                           .shape = {rki_product(tensor->shape, 0, strided->begin), strided->count,
+                                     rki_product(tensor->shape, strided->end, tensor->ndim)}};
     const rk_tensor *buffer = RKI_DO(scope, rki_tensor_new, "scratch", &spec);
     RKI_STEP(scope, rki_read_strided(strided, rki_data(buffer)));
     if (buffer)
@@ -77,5 +78,5 @@ rk_status rki_write_strided(const rki_strided_rows *strided, void *buffer) {
         return RK_OK;
     rki_copy_slices_job job = describe(strided, buffer);
     job.writes_tensor = true;
-    return strided->table->backend->copy_slices(&job);
+    return strided->tensor->backend->copy_slices(&job);
 }

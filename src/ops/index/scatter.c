@@ -58,7 +58,7 @@ static rk_status scatter_strided(rki_scope *scope, const rki_call *call, const r
     job->target_rows = NULL;
     rki_stage_strided(scope, strided, &job->target);
     keep_bits_when_setting(job);
-    RKI_TRY(rki_reduce_rows(scope, strided->table->backend, job));
+    RKI_TRY(rki_reduce_rows(scope, strided->tensor->backend, job));
     return rki_write_strided(strided, job->target.data);
 }
 
@@ -74,7 +74,7 @@ rk_status rki_run_scatter(rki_scope *scope, const rki_call *call, rk_tensor *con
     RKI_TRY(rki_open_places(scope, &attrs->indexing, x, call->inputs[IDS], &places));
     rki_with_slab(scope, rki_scattered_slices(scope, call), places.begin, places.end_in_slices, &job.terms.source);
     const bool needs_x = !rki_same_elements(result, x);
-    rki_strided_rows strided = {.table = result, .begin = places.begin, .end = places.end, .count = reader->ids.count};
+    rki_strided_rows strided = {.tensor = result, .begin = places.begin, .end = places.end, .count = reader->ids.count};
     rk_tensor *target = needs_x ? rki_with_slab(scope, result, places.begin, places.end, &job.target)
                                 : rki_slab_unless_strided(scope, &strided, &job.target);
     RKI_TRY(scope->status);

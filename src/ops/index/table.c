@@ -55,7 +55,7 @@ static rk_status make_rows_ready(rki_scope *scope, const rki_row_request *reques
         rki_with_slab(scope, table->rows, request->begin, request->end, &ready->slab);
         return scope->status;
     }
-    rki_strided_rows strided = {.table = table->rows,
+    rki_strided_rows strided = {.tensor = table->rows,
                                 .batch_dims = request->batch_dims,
                                 .begin = request->begin,
                                 .end = request->end,

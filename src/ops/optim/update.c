@@ -184,7 +184,7 @@ static bool needs_staging(rk_tensor *const *own) {
         are_slabs &= rki_as_slab(own[role], 0, 1, &(rki_slab){0});
     const int64_t count =
         own[RKI_GRAD_INDICES] ? own[RKI_GRAD_INDICES]->size : rki_count_grouped_ids(own[RKI_GRAD_GROUPS]);
-    return !are_slabs && !rki_is_worth_copying(&(rki_strided_rows){.table = own[RKI_PARAM], .end = 1, .count = count});
+    return !are_slabs && !rki_is_worth_copying(&(rki_strided_rows){.tensor = own[RKI_PARAM], .end = 1, .count = count});
 }
 
 /* Copies the gradient's rows of the parameter and its states to scratch, and sums the gradient beside them. */
@@ -194,7 +194,7 @@ static rk_status plan_staged(rki_scope *scope, const rki_call *call, rk_tensor *
     p->staged = (rki_strided_rows){
         .end = 1, .count = segments->count, .rows = p->sums.target_rows, .live_count = segments->live_count};
     for (int role = RKI_PARAM; role < NUM_WRITTEN && own[role]; role++) {
-        p->staged.table = own[role];
+        p->staged.tensor = own[role];
         rki_stage_strided(scope, &p->staged, slab_of(&p->rows, role));
     }
     p->rows.update.original_rows = p->staged.rows;
@@ -224,7 +224,7 @@ static rk_status carry_out(rk_tensor *const *own, plan *p) {
     if (p->sums.sink != RKI_SINK_UPDATE)
         RKI_TRY(backend->update_rows(&p->rows));
     for (int role = RKI_PARAM; role < NUM_WRITTEN && own[role]; role++) {
-        p->staged.table = own[role];
+        p->staged.tensor = own[role];
         if (p->staged.end > 0)
             RKI_TRY(rki_write_strided(&p->staged, slab_of(&p->rows, role)->data));
         else if (p->written[role] != own[role])
