@@ -81,6 +81,11 @@ _GRAPH_BREAKS = {
     "PUSH_EXC_INFO": "it has a try or with statement, which a failed replay would skip",
     "IMPORT_NAME": "it imports a module",
 }
+# Python calls these to turn an object into text.
+_TEXT_METHODS = ("__format__", "__repr__", "__str__")
+_TEXT_FUNCTIONS = {Path(name, is_global=True) for name in ("ascii", "format", "repr", "str")}
+_LOGGING_METHODS = {"critical", "debug", "error", "exception", "info", "warn", "warning"}
+_TYPE_OF = Result(Path("type", is_global=True))
 # The "lr" of "{0.lr}".
 _FIELD_ATTRIBUTE = re.compile(r"\.(\w+)(?=[^{}]*\})")
 _JUMPS = {*dis.hasjrel, *dis.hasjabs}
@@ -108,6 +113,21 @@ def _is_key(value: _Value) -> TypeGuard[Item]:
     return isinstance(value, Item) and isinstance(value.key, int | str)
 
 
+def _only_reports(callee: _Value) -> bool:
+    if not isinstance(callee, Path):
+        return False
+    return callee.steps[-1] in _LOGGING_METHODS if callee.steps else callee == Path("print", is_global=True)
+
+
+class _Text(NamedTuple):
+    """A place where the code turns a value into text, which may read these attributes or name its class."""
+
+    line: int
+    column: int
+    attributes: tuple[str, ...]
+    names_class: bool = False
+
+
 class _Interpreter:
     """Goes through the instructions once, in order, with a stack of what is known about each value."""
 
@@ -120,7 +140,8 @@ class _Interpreter:
         self._reads = Reads(assigned=set(self._writes))
         self._stack: list[_Value] = []
         self._results: dict[str, Result] = {}
-        self._line = code.co_firstlineno
+        self._line, self._column = code.co_firstlineno, 0
+        self._texts: list[_Text] = []
 
     def run(self) -> Reads:
         code = self._code
@@ -134,6 +155,7 @@ class _Interpreter:
         pending_effect = 0
         for instruction in self._instructions:
             self._line = (instruction.positions and instruction.positions.lineno) or self._line
+            self._column = (instruction.positions and instruction.positions.col_offset) or 0
             if instruction.is_jump_target:
                 self._forget_stack()
             if instruction.opname in _WITHOUT_OPERANDS:
@@ -144,7 +166,18 @@ class _Interpreter:
             if instruction.opname != "PRECALL":
                 self._execute(instruction, effect)
         self._forget_stack()
+        for text in self._texts:
+            self._reads.attributes.update(text.attributes)
+            if text.names_class:
+                self._reads.comparisons.append(Comparison((_TYPE_OF,), text.line))
         return self._reads
+
+    def _note_text(self, *attributes: str, names_class: bool = False) -> None:
+        self._texts.append(_Text(self._line, self._column, attributes, names_class))
+
+    def _forget_message(self) -> None:
+        """Forget the text made inside the call or the ``raise`` that ends here, since no result depends on it."""
+        self._texts = [text for text in self._texts if (text.line, text.column) < (self._line, self._column)]
 
     def _include(self, code: types.CodeType) -> None:
         """Add what nested code reads. Its own variables are left out, since what was passed to them counts as used."""
@@ -170,6 +203,10 @@ class _Interpreter:
             self._reads.graph_break = self._reads.graph_break or (_GRAPH_BREAKS[name], self._line)
         if name == "MATCH_CLASS":
             self._reads.attributes.add(ANY_ATTRIBUTE)
+        elif name.startswith("FORMAT_") or (instruction.argrepr in ("%", "%=") and not self._ends_in_a_literal()):
+            self._note_text(*_TEXT_METHODS)
+        elif name == "RAISE_VARARGS":
+            self._forget_message()
 
         if instruction.opcode in _JUMPS or name in ("COPY", "SWAP"):
             self._forget_stack()
@@ -198,6 +235,9 @@ class _Interpreter:
             self._stack += self._stack[-1:] * effect
         else:
             self._execute_unknown(effect)
+
+    def _ends_in_a_literal(self) -> bool:
+        return bool(self._stack) and isinstance(self._stack[-1], Item)
 
     def _execute_unknown(self, effect: int) -> None:
         popped = max(1, 1 - effect)
@@ -233,6 +273,11 @@ class _Interpreter:
             self._reads.attributes.add(name)
             if opname in ("LOAD_ATTR", "LOAD_METHOD"):
                 (owner,) = self._pop(1)
+                if name in ("format", "format_map"):
+                    # The fields of a literal are known. Those of any other string may name any attribute.
+                    self._note_text(*_TEXT_METHODS, *(() if isinstance(owner, Item) else (ANY_ATTRIBUTE,)))
+                elif owner == _TYPE_OF and name in ("__module__", "__name__", "__qualname__"):
+                    self._note_text(names_class=True)
                 self._stack += [*[None] * effect, owner.then(name) if isinstance(owner, Path) else None]
             elif opname == "STORE_ATTR":
                 value, owner = self._pop(2)
@@ -246,6 +291,10 @@ class _Interpreter:
     def _call(self, operands: list[_Value]) -> None:
         # Two places on the stack hold the callee, in an order that depends on the version.
         callee, arguments = operands[0] or operands[1], operands[2:]
+        if isinstance(callee, Path) and callee in _TEXT_FUNCTIONS:
+            self._note_text(*_TEXT_METHODS)
+        elif _only_reports(callee):
+            self._forget_message()
         if callee in (Path("getattr", True), Path("hasattr", True)) and len(arguments) > 1:
             name = arguments[1]
             if isinstance(name, Item) and isinstance(name.key, str):
@@ -254,7 +303,7 @@ class _Interpreter:
         elif isinstance(callee, Path) and callee.steps[-1:] == ("get",) and arguments and _is_key(arguments[0]):
             self._reads.uses.append(Use(callee, self._line, key=arguments[0]))
             operands = arguments
-        elif callee == Result(Path("type", True)) or (isinstance(callee, Path) and callee.steps[-1:] == ("__class__",)):
+        elif callee == _TYPE_OF or (isinstance(callee, Path) and callee.steps[-1:] == ("__class__",)):
             self._reads.attributes.add("__init__")
         for value in operands[: len(operands) - len(arguments)]:
             self._use(value)
@@ -291,8 +340,8 @@ class _Interpreter:
             self._reads.attributes.add("__eq__")
         if instruction.opname == "CONTAINS_OP" and not isinstance(operands[1], Item):
             self._reads.attributes.add("__contains__")
-        if Result(Path("type", True)) in operands:
-            self._reads.comparisons.append(Comparison((Result(Path("type", True)),), self._line))
+        if _TYPE_OF in operands:
+            self._reads.comparisons.append(Comparison((_TYPE_OF,), self._line))
         for operand in operands:
             self._use(operand)
         self._stack.append(None)

@@ -35,7 +35,7 @@ _MAX_GUARDS = 100_000
 _MAX_COMPARED_BYTES = 256 << 10
 
 # A library's code uses these attributes only on its own objects, not on the program's.
-_LIBRARY_ATTRIBUTES = {ANY_ATTRIBUTE, "__contains__", "__eq__", "__init__"}
+_LIBRARY_ATTRIBUTES = {ANY_ATTRIBUTE, "__contains__", "__eq__", "__format__", "__init__", "__repr__", "__str__"}
 _ARRAY_LAYOUT = {"dtype", "itemsize", "nbytes", "ndim", "shape", "size"}
 
 # What a path gives when only running code could tell.
@@ -94,6 +94,12 @@ def _ids(items: Iterable[object]) -> list[int]:
     return list(map(id, items))
 
 
+def _logging_levels() -> list[object]:
+    root = sys.modules["logging"].root if "logging" in sys.modules else None
+    loggers = [root, *root.manager.loggerDict.values()] if root else []
+    return [root and root.manager.disable, *(getattr(logger, "level", 0) for logger in loggers)]
+
+
 class _Search:
     def __init__(self) -> None:
         self.state = State()
@@ -130,6 +136,8 @@ class _Search:
             self._place = ""
             for namespace in self._namespaces:
                 self._follow_attributes(namespace)
+        if not self.state.attributes.isdisjoint(("getEffectiveLevel", "isEnabledFor")):
+            self._guards.watch_summary("the level of a logger", _logging_levels)
         if sum(array.nbytes for array in self.state.guarded_arrays.values()) > 4 * _MAX_COMPARED_BYTES:
             raise self._break("NumPy may compute on many arrays; give it rk.asarray of them")
 

@@ -709,3 +709,53 @@ def test_a_captured_list_is_returned_itself():
     names = ["loss"]
     step = rk.jit(lambda x: (x, names))
     assert [step(X)[1] is names for _ in range(3)] == [True] * 3
+
+
+class Mode:
+    name = "train"
+
+    def __repr__(self):
+        return self.name
+
+
+TEMPLATE = "{0.name}"
+
+
+@pytest.mark.parametrize(
+    "text_of",
+    [str, repr, lambda mode: f"{mode}", lambda mode: "%s" % mode, lambda mode: TEMPLATE.format(mode)],  # noqa: UP031
+)
+def test_a_replay_follows_the_text_of_an_object(text_of):
+    mode, scales = Mode(), {"train": 1.0, "test": 2.0}
+    step = rk.jit(lambda x: x * scales[text_of(mode)])
+    for mode.name in ("train", "train", "test"):
+        assert step(ONE).item() == scales[mode.name]
+
+
+def test_text_that_is_only_reported_does_not_stop_replays():
+    settings = Settings()
+
+    def reporting(x):
+        print(f"{settings} {type(x).__name__}")
+        if x.ndim != 1:
+            raise ValueError(f"{settings!r}")
+        return x * settings.own
+
+    step = rk.jit(reporting)
+    for settings.epoch in range(3):
+        step(ONE)
+    assert step.traces == 1
+    assert "op by op" not in step.explain()
+
+
+def test_a_replay_follows_the_level_of_a_logger():
+    parent, child = logging.getLogger("compiled"), logging.getLogger("compiled.step")
+    step = rk.jit(lambda x: x * 2 if child.isEnabledFor(logging.DEBUG) else x * 1)
+    for level, expected in ((logging.INFO, 1), (logging.INFO, 1), (logging.DEBUG, 2), (logging.INFO, 1)):
+        parent.setLevel(level)
+        assert step(ONE).item() == expected
+
+
+def test_the_name_of_an_arguments_class_is_that_of_the_plain_call():
+    step = rk.jit(lambda x: ONE * (type(x).__name__ == "ndarray"))
+    assert [step(np.ones(1)).item() for _ in range(2)] == [1, 1]
