@@ -74,12 +74,15 @@ static void take_snapshot(rk_tape *tape, rki_step *step, int operand) {
     rki_scope scope;
     rki_scope_open(&scope);
     rk_tensor *made = only_rows ? read_rows(&scope, step) : copy_as_stand_in(&scope, tensor);
-    tape->is_out_of_memory |= rki_scope_return(&scope, made, snapshot) != RK_OK;
+    /* An id that another thread has made bad since the op ran is left for the backward pass to refuse. */
+    const rk_status status = rki_scope_return(&scope, made, snapshot);
+    tape->is_out_of_memory |= status != RK_OK && status != RK_ERROR_INDEX;
     tape->has_snapshots = true;
 }
 
+/* A table comes last, so that its rows are read by the snapshot of its ids. */
 void rki_snapshot_step(rk_tape *tape, rki_step *step, rki_snapshot_filter *filter) {
-    for (int i = 0; i < step->num_operands; i++) {
+    for (int i = step->num_operands - 1; i >= 0; i--) {
         const rk_tensor *tensor = operand_of(step, i);
         if (tensor && filter(tape, tensor) && is_needed(step, i))
             take_snapshot(tape, step, i);

@@ -82,8 +82,8 @@ _GRAPH_BREAKS = {
     "IMPORT_NAME": "it imports a module",
 }
 # Python calls these to turn an object into text.
-_TEXT_METHODS = ("__format__", "__repr__", "__str__")
-_TEXT_FUNCTIONS = {Path(name, is_global=True) for name in ("ascii", "format", "repr", "str")}
+TEXT_METHODS = ("__format__", "__repr__", "__str__")
+_TEXT_FUNCTIONS = ("ascii", "format", "repr", "str")
 _LOGGING_METHODS = {"critical", "debug", "error", "exception", "info", "warn", "warning"}
 _TYPE_OF = Result(Path("type", is_global=True))
 # The "lr" of "{0.lr}".
@@ -204,7 +204,7 @@ class _Interpreter:
         if name == "MATCH_CLASS":
             self._reads.attributes.add(ANY_ATTRIBUTE)
         elif name.startswith("FORMAT_") or (instruction.argrepr in ("%", "%=") and not self._ends_in_a_literal()):
-            self._note_text(*_TEXT_METHODS)
+            self._note_text(*TEXT_METHODS)
         elif name == "RAISE_VARARGS":
             self._forget_message()
 
@@ -265,6 +265,8 @@ class _Interpreter:
 
     def _access_name(self, opname: str, name: str, effect: int) -> None:
         if opname in ("LOAD_GLOBAL", "LOAD_NAME"):
+            if name in _TEXT_FUNCTIONS:
+                self._note_text(*TEXT_METHODS)
             self._stack += [*[None] * (effect - 1), Path(name, is_global=True)]
         elif "GLOBAL" in opname or "NAME" in opname:
             self._use(Path(name, is_global=True))
@@ -275,7 +277,7 @@ class _Interpreter:
                 (owner,) = self._pop(1)
                 if name in ("format", "format_map"):
                     # The fields of a literal are known. Those of any other string may name any attribute.
-                    self._note_text(*_TEXT_METHODS, *(() if isinstance(owner, Item) else (ANY_ATTRIBUTE,)))
+                    self._note_text(*TEXT_METHODS, *(() if isinstance(owner, Item) else (ANY_ATTRIBUTE,)))
                 elif owner == _TYPE_OF and name in ("__module__", "__name__", "__qualname__"):
                     self._note_text(names_class=True)
                 self._stack += [*[None] * effect, owner.then(name) if isinstance(owner, Path) else None]
@@ -291,9 +293,7 @@ class _Interpreter:
     def _call(self, operands: list[_Value]) -> None:
         # Two places on the stack hold the callee, in an order that depends on the version.
         callee, arguments = operands[0] or operands[1], operands[2:]
-        if isinstance(callee, Path) and callee in _TEXT_FUNCTIONS:
-            self._note_text(*_TEXT_METHODS)
-        elif _only_reports(callee):
+        if _only_reports(callee):
             self._forget_message()
         if callee in (Path("getattr", True), Path("hasattr", True)) and len(arguments) > 1:
             name = arguments[1]

@@ -25,7 +25,7 @@ from .._columns import Array
 from .._gradients import vjp
 from .._quantized import QuantizedTable
 from . import libraries
-from .bytecode import ANY_ATTRIBUTE, Comparison, Item, Path, Result, Use, reads_of
+from .bytecode import ANY_ATTRIBUTE, TEXT_METHODS, Comparison, Item, Path, Result, Use, reads_of
 from .classes import CONTAINERS, IMMUTABLE, is_native, is_transparent, may_be_read, own_attributes, read_slot
 from .guards import ABSENT, Guards, is_plain, moves
 
@@ -35,7 +35,7 @@ _MAX_GUARDS = 100_000
 _MAX_COMPARED_BYTES = 256 << 10
 
 # A library's code uses these attributes only on its own objects, not on the program's.
-_LIBRARY_ATTRIBUTES = {ANY_ATTRIBUTE, "__contains__", "__eq__", "__format__", "__init__", "__repr__", "__str__"}
+_LIBRARY_ATTRIBUTES = {ANY_ATTRIBUTE, "__contains__", "__eq__", "__init__", *TEXT_METHODS}
 _ARRAY_LAYOUT = {"dtype", "itemsize", "nbytes", "ndim", "shape", "size"}
 
 # What a path gives when only running code could tell.
@@ -187,6 +187,9 @@ class _Search:
             self.state.attributes.add(ANY_ATTRIBUTE)
         if value in (operator.contains, operator.eq, operator.ne):
             self.state.attributes.add("__eq__")
+        # Under their own names, the code that uses these says whether their text is only reported.
+        if value in (ascii, format, repr, str) and label != value.__name__:
+            self.state.attributes.update(TEXT_METHODS)
         if value is dataclasses.replace:
             self.state.attributes.add("__init__")
         is_pure = libraries.is_pure(value)

@@ -237,9 +237,10 @@ def test_a_failed_scatter_in_place_leaves_its_target_alone(write, reduce):
         lambda x, ids: rk.segment_reduce(x[:2], ids, 10, reduce="max"),
     ],
 )
-def test_the_backward_pass_checks_ids_again(op):
+def test_the_backward_pass_uses_the_ids_of_the_forward_pass(op):
     x, ids = rk.ones(10), np.array([1, 2])
     out, pullback = rk.vjp(lambda: op(x, ids), x)
+    expected = pullback(out).tolist()
     ids[1] = 20
-    with raises(IndexError, "is 20,"):
-        pullback(out)
+    assert any(expected)
+    assert pullback(out).tolist() == expected

@@ -711,7 +711,7 @@ def test_a_captured_list_is_returned_itself():
     assert [step(X)[1] is names for _ in range(3)] == [True] * 3
 
 
-class Mode:
+class Phase:
     name = "train"
 
     def __repr__(self):
@@ -726,7 +726,7 @@ TEMPLATE = "{0.name}"
     [str, repr, lambda mode: f"{mode}", lambda mode: "%s" % mode, lambda mode: TEMPLATE.format(mode)],  # noqa: UP031
 )
 def test_a_replay_follows_the_text_of_an_object(text_of):
-    mode, scales = Mode(), {"train": 1.0, "test": 2.0}
+    mode, scales = Phase(), {"train": 1.0, "test": 2.0}
     step = rk.jit(lambda x: x * scales[text_of(mode)])
     for mode.name in ("train", "train", "test"):
         assert step(ONE).item() == scales[mode.name]
