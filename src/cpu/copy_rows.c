@@ -57,7 +57,8 @@ RKI_INLINE void copy_sized(const copying *work, stretch s, int64_t bytes, bool s
     const int64_t stride = work->job->source.row_stride, ahead = work->ahead, sweep = work->sweep;
     const int64_t prefetched = rki_min(bytes, PREFETCHED_ROW_BYTES);
     /* Streaming stores compete with prefetches for the first level's buffers. */
-    const bool is_near = !stream && bytes > LINE_BYTES && bytes > rki_tuning.narrow_row_bytes;
+    /* The first bound is a constant, so that the loops for narrow rows have no branch. */
+    const bool is_near = !stream && bytes > 2 * (int64_t)LINE_BYTES && bytes > rki_tuning.narrow_row_bytes;
     const bool is_output_cached = !work->stream;
     int64_t i = 0;
     /* A skipped id only prefetches the row before the first. */

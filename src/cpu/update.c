@@ -86,6 +86,7 @@ RKI_INLINE void update_rows_of(rki_update update, rki_slab param, gradient_rows 
     const rk_dtype type = rki_accumulator(k.dtype);
     const int64_t ahead = rki_tuning.update_ahead, prefetch_end = grads.rows ? grads.known - ahead : 0;
     const int64_t lanes = vec_lanes(type);
+    const bool may_lack_states = k.max_states == RKI_MAX_STATES || k.rule == RK_SGD;
     update.is_rowwise = k.is_rowwise;
     for (int64_t index = 0; index < grads.count; index++) {
         const int64_t row = row_of(&grads, index);
@@ -97,7 +98,7 @@ RKI_INLINE void update_rows_of(rki_update update, rki_slab param, gradient_rows 
             prefetch_row(&param, grads.rows[index + ahead], &grads, k.dtype);
 #pragma GCC unroll 8
         for (int i = 0; i < RKI_MAX_STATES; i++) {
-            if (i >= k.max_states || k.is_rowwise || !update.states[i].data)
+            if (i >= k.max_states || k.is_rowwise || (may_lack_states && !update.states[i].data))
                 break;
             s.states[i] = element_of(&update.states[i], row, grads.column, k.state_dtype);
             if (index < prefetch_end)

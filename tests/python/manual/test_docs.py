@@ -57,7 +57,8 @@ def test_docstring_examples():
 
 
 def test_every_block_has_a_test():
-    assert [f"{block}: {block.kind}" for block in BLOCKS if block not in TESTED and not block.builds] == []
+    code = [block for block in BLOCKS if block.kind != "text"]  # A text block is a drawing.
+    assert [f"{block}: {block.kind}" for block in code if block not in TESTED and not block.builds] == []
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -17,7 +17,7 @@ from torch.optim.optimizer import register_optimizer_step_pre_hook
 from torch.utils._pytree import tree_map_only
 
 from ._dtensor import as_whole, own_rows
-from ._table import ShardedTable
+from ._exchange import Exchange
 from ._weight import ShardedWeight
 
 StateDict = dict[str, Any]
@@ -109,8 +109,8 @@ def _unscale_grads(
 def _name_tables(parent: torch.nn.Module, name: str, child: torch.nn.Module | None) -> None:
     """Tells apart the tables of a model that the ranks build in different orders, as a loop over a set does."""
     for layer in () if child is None else child.modules():
-        if isinstance(layer, ShardedTable):
-            layer._exchange.add_name(name)
+        if isinstance(exchange := vars(layer).get("_exchange"), Exchange):
+            exchange.add_name(name)
 
 
 def _refuse_zero_redundancy(optimizer: Optimizer, args: object, kwargs: object) -> None:
