@@ -20,7 +20,7 @@ static int add_variable(rk_tape *tape, rki_variable variable) {
     return index;
 }
 
-/* For a handle whose latest variable, `index`, is none or a constant: whether a variable was written over it since. */
+/* Whether a variable was written to the tensor's storage after `index`, the tensor's own latest variable or -1. */
 static bool is_overwritten(const rk_tape *tape, const rk_tensor *tensor, int index) {
     return rki_dict_get(&tape->written, tensor->storage->id) > index;
 }
@@ -66,7 +66,7 @@ static uint64_t version_of_result(const rki_call *call, const rk_tensor *result)
     return result->storage->version + (call->out != NULL);
 }
 
-/* Its results are constants until they are given variables. */
+/* The new step's results are constants until add_step gives them variables. */
 static rki_step *new_step(rk_tape *tape, const rki_call *call, rk_tensor *const *results, int num_results) {
     const int num_inputs = call->num_inputs, count = num_inputs + num_results;
     const size_t attrs_words = (call->op->attrs_bytes + 7) / 8;
@@ -82,7 +82,7 @@ static rki_step *new_step(rk_tape *tape, const rki_call *call, rk_tensor *const 
     for (int i = 0; i < num_inputs; i++) {
         rk_tensor *input = operands[i] = rk_tensor_retain(call->inputs[i]);
         versions[i] = input ? input->storage->version : 0;
-        /* What the call wrote over through another storage is gone, though its version does not say so. */
+        /* Writing `out` through another storage left this input's version unchanged, so force a mismatch. */
         if (call->out && input && input->storage != call->out->storage && rki_may_overlap(input, call->out))
             versions[i]--;
         snapshots[i] = NULL;
@@ -109,7 +109,7 @@ static bool is_exposed(const rk_tape *tape, const rk_tensor *tensor) {
     return rki_is_exposed(tensor);
 }
 
-/* Whether the program may still hold the tensor once the tape has ended, and so export it where no tape sees. */
+/* Whether the program may still hold the tensor once the tape has ended, and so could export it unobserved. */
 static bool outlasts_recording(const rk_tape *tape, const rk_tensor *tensor) {
     const int index = rki_dict_get(&tape->current, tensor->identity);
     if (is_constant(tape, index) || tape->variables.items[index].kind != RKI_COMPUTED ||
@@ -189,7 +189,7 @@ static void on_call(rki_observer *observer, const rki_call *call, rk_tensor *con
         const int source = source_of(tape, call, i);
         if (source == RKI_CONSTANT)
             continue;
-        /* A view of an alias may miss the shared elements, so it is judged by itself when it is read. */
+        /* A view of an alias may not include the shared elements, so it is tested on its own when it is read. */
         const bool is_view_of_alias = !call->out && tape->variables.items[source].kind == RKI_ALIAS &&
                                       results[0]->storage == call->inputs[i]->storage;
         if (!is_view_of_alias)
@@ -200,7 +200,7 @@ static void on_call(rki_observer *observer, const rki_call *call, rk_tensor *con
         add_result(tape, call, results[i], RKI_DETACHED);
 }
 
-/* The program may be about to write to what it reads. */
+/* A program that has taken a pointer to a tensor's elements may write through it, so take snapshots first. */
 static void on_event(rki_observer *observer, rki_event event, rk_tensor *tensor) {
     if (event == RKI_VALUE_READ && !tensor->read_only && rki_is_exposed(tensor))
         snapshot_steps((rk_tape *)observer, is_exposed);

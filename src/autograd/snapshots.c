@@ -49,8 +49,8 @@ static rk_tensor *read_rows(rki_scope *scope, const rki_step *step) {
     return rows;
 }
 
-/* The copy stands for the original to an outer tape, and to a graph that is being recorded, whose replays run none of
- * the program's code between their ops and so can read the original. */
+/* An outer tape and a recording graph both take the copy for the original. A replay can safely read the original,
+ * because none of the program's code runs between its ops. */
 static rk_tensor *copy_as_stand_in(rki_scope *scope, rk_tensor *original) {
     rk_tensor *copy = rki_copy_of(scope, original, original->dtype);
     rk_tensor *stand_in = RKI_DO(scope, rki_tensor_alias, copy);
@@ -80,7 +80,7 @@ static void take_snapshot(rk_tape *tape, rki_step *step, int operand) {
     tape->has_snapshots = true;
 }
 
-/* A table comes last, so that its rows are read by the snapshot of its ids. */
+/* The operands are visited in reverse, so that a table's rows are read with the snapshot of its ids. */
 void rki_snapshot_step(rk_tape *tape, rki_step *step, rki_snapshot_filter *filter) {
     for (int i = step->num_operands - 1; i >= 0; i--) {
         const rk_tensor *tensor = operand_of(step, i);

@@ -19,7 +19,7 @@ typedef enum rki_variable_kind {
     RKI_UNSEEN,   /* computed from a variable on another thread */
 } rki_variable_kind;
 
-/* What a handle held between two writes. */
+/* A value that the tape follows: what one handle held between two writes. */
 typedef struct rki_variable {
     rk_tensor *tensor; /* retained */
     uint64_t version;  /* of its storage */
@@ -33,7 +33,7 @@ typedef struct rki_step {
     rki_backward backward; /* without the douts */
     int num_operands;      /* the inputs and then the results, which are one array of references */
     int *variables;        /* for each operand, or RKI_CONSTANT */
-    rk_tensor *rows_read;  /* of a table that is too large for a snapshot, or NULL */
+    rk_tensor *rows_read;  /* the rows looked up in a table that is too large for a snapshot, or NULL */
 } rki_step;
 
 typedef struct rki_tape_output {
@@ -54,7 +54,7 @@ struct rk_tape {
     bool has_ended;
     bool has_snapshots;
     bool is_out_of_memory;
-    const char *wrote_through_view; /* the name of the op that did */
+    const char *wrote_through_view; /* the name of an op that wrote through a view of a variable, or NULL */
 };
 
 #endif

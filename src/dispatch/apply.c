@@ -63,7 +63,7 @@ static rk_status check_devices(const rki_call *call, const rk_tensor *on_gpu) {
     return call->out ? rki_check_same_device(call->op->name, on_gpu, call->out) : RK_OK;
 }
 
-/* `specs` has room for one even if there are no results. */
+/* `specs` must have room for one spec even if there are no results. */
 static rk_status check_call(const rki_call *call, const rk_tensor *on_gpu, rki_spec *specs, int num_results) {
     const rki_op *op = call->op;
     for (int i = 0; i < call->num_inputs; i++)
@@ -191,7 +191,7 @@ static rk_status run_guarded(const rki_call *call, const result_list *results) {
 
 /* ---- Telling the observers ---- */
 
-/* A tape sees only its own thread. Passing its id on lets it tell a result of another thread from a constant. */
+/* Results inherit a tape's id, so that the tape does not mistake another thread's results for constants. */
 static uint64_t latest_tape_of_inputs(const rki_call *call) {
     uint64_t latest = 0;
     for (int i = 0; i < call->num_inputs; i++) {

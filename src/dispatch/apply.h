@@ -27,7 +27,7 @@ rk_status rki_apply_meta(const rki_call *call, rk_tensor **result);
 /* Applies an op of one result within a scope, and evaluates to that result. */
 #define RKI_EMIT(scope, op_, attrs_, ...) RKI_DO(scope, rki_apply, RKI_CALL(op_, attrs_, __VA_ARGS__))
 
-/* Makes `input` of `changed`, which started as a copy of `original`, another tensor. The scope holds the new array. */
+/* Replaces one input of `changed`, a copy of `original`. The first change copies the array of inputs to the scope. */
 void rki_replace_input(rki_scope *scope, const rki_call *original, rki_call *changed, int input, rk_tensor *tensor);
 
 #endif

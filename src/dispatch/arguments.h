@@ -1,4 +1,4 @@
-/* Refusals of tensor arguments, for any op. `name` is the op's, and `role` is what a message calls the argument. */
+/* Checks of tensor arguments, for any op. `name` is the op's, and `role` is what a message calls the argument. */
 #ifndef ROWKIT_DISPATCH_ARGUMENTS_H
 #define ROWKIT_DISPATCH_ARGUMENTS_H
 

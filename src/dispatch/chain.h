@@ -12,7 +12,7 @@ typedef struct rki_chained_call {
     const rk_tensor *meta;
 } rki_chained_call;
 
-/* Gives the last call's result, or NULL if these sizes are better served call by call. */
+/* Sets the last call's result, or sets NULL if these sizes or a mapped input need the calls to be run one by one. */
 rk_status rki_try_chain(const rki_chained_call *calls, int count, rk_tensor **result);
 
 #endif

@@ -3,8 +3,8 @@
 #include "core/number.h"
 #include "core/pool.h"
 
-/* All are on one device, and check i has ticket i + 1. Their tensors are retained. An entry without `explain` is a
- * counter that was raised after the checks before it. */
+/* The queued checks are all on one device, and check i has ticket i + 1. Their tensors are retained. An entry without
+ * `explain` is a counter from rki_count_unless_failed, which is decremented again if an earlier check fails. */
 typedef RKI_ARRAY(rki_check) check_list;
 
 static _Thread_local check_list queued;

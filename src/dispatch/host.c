@@ -47,7 +47,7 @@ rk_status rk_tensor_wrap(void *data, rk_dtype dtype, int ndim, const int64_t *sh
     return wrap("tensor", data, dtype, ndim, shape, options, result);
 }
 
-/* Its memory is never read, so any address serves on any device. */
+/* A meta tensor's memory is never read, so one host address serves on every device. */
 rk_status rki_new_meta(const char *name, rk_device device, int ndim, const int64_t *shape, rk_tensor **result) {
     static const int64_t no_strides[RK_MAX_NDIM];
     static char element;

@@ -4,7 +4,7 @@
 
 #include "core/tensor.h"
 
-/* A uint8 meta tensor of a shape that has yet to be checked. */
+/* Checks a shape that the caller gave, and makes a uint8 meta tensor of that shape. */
 rk_status rki_new_meta(const char *name, rk_device device, int ndim, const int64_t *shape, rk_tensor **result);
 
 #endif

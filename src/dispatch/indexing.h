@@ -4,7 +4,7 @@
 
 #include "core/backend.h"
 
-/* What an id names: a slice on `axis`, one element on that axis, or, with the others of its tuple, a slice. */
+/* Each id names a slice on `axis`, or one element on that axis, or is one coordinate of a tuple that names a slice. */
 typedef enum rki_form { RKI_ON_AXIS, RKI_BY_ELEMENT, RKI_BY_TUPLE } rki_form;
 
 /* How an op reads its ids. */
@@ -14,7 +14,7 @@ typedef struct rki_indexing {
     rki_id_rule rule;
     int64_t axis, batch_dims;
     rki_form form;
-    int depth; /* the ids in a tuple */
+    int depth; /* the number of ids in a tuple */
 } rki_indexing;
 
 #endif

@@ -11,7 +11,7 @@ typedef enum rki_event {
     RKI_DEPTH_READ,          /* an op took the rank of its result from the length of the last axis */
     RKI_VALUE_READ,          /* the program looked at its elements */
     RKI_WATCHED,             /* a tape began to follow it */
-    RKI_SAVED_VALUE_CHANGED, /* a gradient needs what it held before, which only a tape's snapshot still has */
+    RKI_SAVED_VALUE_CHANGED, /* it was overwritten, and a gradient needs the old value from a tape's snapshot */
     RKI_BACKWARD_BEGAN,      /* no tensor */
     RKI_OP_FAILED,           /* no tensor */
 } rki_event;
@@ -25,12 +25,12 @@ struct rki_observer { /* either function may be NULL */
     bool is_graph;
 };
 
-/* The newest first. It is empty while an op runs, so the ops which that one applies go unseen. */
+/* This thread's observers, newest first. The list is empty while an op runs, so nested ops are not observed. */
 extern _Thread_local rki_observer *rki_observers;
 
 void rki_attach(rki_observer *observer);
 
-/* False if it is not in this thread's list. */
+/* Removes the observer. Returns false if it is not in this thread's list. */
 bool rki_detach(rki_observer *observer);
 
 bool rki_is_graph_recording(void);

@@ -6,7 +6,7 @@
 
 typedef struct rki_op rki_op;
 
-/* Calls that group the same ids by the same rule leave the groups here for each other. */
+/* In a replay, calls that group the same ids by the same rule share the result through one of these. */
 typedef struct rki_grouping {
     rk_tensor *groups; /* a reference, or NULL */
     int64_t limit;     /* the number of rows that the ids were checked against */
@@ -28,8 +28,8 @@ typedef struct rki_backward {
     rk_tensor *const *douts;  /* the gradient of each result, in its shape and dtype, or NULL if none reached it */
     rk_tensor *dout;          /* douts[0] */
     const uint64_t *versions; /* of each input's storage when it was read, and then of each result's */
-    rk_tensor **snapshots;    /* in the same order, a copy that rki_saved gives in the tensor's place, or NULL */
-    rk_tensor **shared;       /* where a rule may leave a tensor, held by the scope, for its calls on other inputs */
+    rk_tensor **snapshots;    /* in the same order: a copy that rki_saved returns instead of the tensor, or NULL */
+    rk_tensor **shared;       /* a rule may cache one of the scope's tensors here, to reuse for the other inputs */
 } rki_backward;
 
 /* How an op treats one of its inputs. */
@@ -52,16 +52,16 @@ enum {
     RKI_SHAPED_BY_FIRST = 4,
     /* Its inputs may be on any devices. Other ops need one device, to which 0-d tensors on the host are copied. */
     RKI_ANY_DEVICES = 8,
-    /* It needs one device, but takes those 0-d tensors where they are. */
+    /* It needs one device, but 0-d tensors on the host are passed to it as they are, without a copy. */
     RKI_HOST_SCALARS = 16,
-    /* It accepts whatever it is given, so a graph may remove it if nothing uses its results. */
+    /* It rejects no input, so a graph may remove it if nothing uses its results. */
     RKI_REFUSES_NOTHING = 32,
 };
 
 /* What a graph's passes recognise an op as. An op without a role is simply replayed. */
 typedef enum rki_role {
     RKI_NO_ROLE,
-    RKI_COMPUTES,      /* `check` describes the result and makes every refusal, so an unread result needs no `run`. */
+    RKI_COMPUTES,      /* `check` finds every error and the result's shape, so an unread result needs no `run`. */
     RKI_VIEWS,         /* The result is a view of input 0, and no element is read. */
     RKI_LOOKS_UP,      /* It reads the rows of input 0 that input 1 names. Its attributes begin with an rki_indexing. */
     RKI_MAKES_META,    /* rki_meta_like */
@@ -72,12 +72,12 @@ typedef enum rki_role {
     RKI_UPDATES,       /* rk_update */
 } rki_role;
 
-/* What a call would do as a link of a chain; see chain.h. */
+/* What a call computes if a graph fuses it into a chain of element-wise ops; see chain.h. */
 typedef struct rki_linking {
-    rk_dtype compute; /* 0 if it cannot be a link */
+    rk_dtype compute; /* the dtype that it computes in, or 0 if it cannot be a link */
     rki_map_op op;
     double exponent;
-    bool sums, averages; /* over its last axes, in place of `op` */
+    bool sums, averages; /* whether it reduces its last axes instead of applying `op` */
 } rki_linking;
 
 #define RKI_LISTED_INPUTS 8
@@ -93,7 +93,7 @@ struct rki_op {
     /* The flags of each input. An op with more inputs, or a varying number, gives `input_flags` instead. */
     uint8_t inputs[RKI_LISTED_INPUTS];
     unsigned (*input_flags)(const void *attrs, int input);
-    /* NULL means one result. */
+    /* Gives the number of results. NULL means that there is one. */
     int (*count_results)(const rki_call *call);
     /* Bit i is set if no gradient flows through result i. */
     uint32_t constant_results;
@@ -109,11 +109,11 @@ struct rki_op {
 
     /* Gives the gradient for one input, dense or rows, in any dtype. NULL if the op cannot be differentiated. */
     rk_tensor *(*gradient)(rki_scope *scope, const rki_backward *backward, int input);
-    /* Whether the gradient for `input` reads `saved`, which is a differentiable input or an RKI_RESULT. NULL means that
-     * it reads none of those. Every other input counts as read, unless it is RKI_SHAPE_ONLY. */
+    /* Whether the gradient for `input` reads the value of `saved`, a differentiable input or an RKI_RESULT. NULL means
+     * never. A tape assumes that every other input is read, unless it is RKI_SHAPE_ONLY. */
     bool (*saves)(const rki_call *call, int input, int saved);
 
-    /* May be NULL. No size may decide the answer. */
+    /* Describes the call as a link of a chain, from dtypes and ranks but never sizes. May be NULL. */
     rki_linking (*link)(const rki_call *call, const rk_tensor *result);
 };
 

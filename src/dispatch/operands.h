@@ -40,7 +40,7 @@ rk_tensor *rki_copy_of(rki_scope *scope, rk_tensor *tensor, rk_dtype dtype);
 /* `tensor` if it is contiguous and of that dtype, or else such a copy. NULL gives NULL. */
 rk_tensor *rki_contiguous(rki_scope *scope, rk_tensor *tensor, rk_dtype dtype);
 
-/* `tensor` if rki_as_slab accepts it, or else a contiguous copy; and its slab. */
+/* Gives `tensor` if rki_as_slab accepts it, or else a contiguous copy, and sets `slab` to describe that. */
 rk_tensor *rki_with_slab(rki_scope *scope, rk_tensor *tensor, int begin, int end, rki_slab *slab);
 
 /* NULL gives NULL, so that the result of a failed scope can be put in a job that will not run. */

@@ -15,7 +15,7 @@ typedef struct rki_scope {
     int num_held;
     rk_tensor *held[RKI_SCOPE_INLINE];
     RKI_ARRAY(rk_tensor *) overflow;
-    char message[RKI_MESSAGE_BYTES]; /* of the first failure, which the NULLs that follow it would overwrite */
+    char message[RKI_MESSAGE_BYTES]; /* of the first failure, since later errors overwrite rk_last_error */
 } rki_scope;
 
 static inline void rki_scope_open(rki_scope *scope) {
@@ -32,14 +32,14 @@ rk_status rki_scope_close(rki_scope *scope, rk_status status);
 /* Closes the scope and, unless it failed, sets *result to a new reference to `tensor`. */
 rk_status rki_scope_return(rki_scope *scope, rk_tensor *tensor, rk_tensor **result);
 
-/* Notes `status`, and tells whether all is still well. */
+/* Records `status` if it is the first failure. Returns true if nothing has failed yet. */
 bool rki_scope_check(rki_scope *scope, rk_status status);
 
-/* Notes `status`, and takes over scope->incoming. */
+/* Records `status`, takes over the reference in scope->incoming, and returns that tensor, or NULL after a failure. */
 rk_tensor *rki_scope_adopt(rki_scope *scope, rk_status status);
 
 /* Calls a function whose last parameter receives a new reference, and evaluates to that tensor, held by the scope.
- * The scope is tested before the arguments are evaluated, so one that can fail it may pass NULL to the function. */
+ * The scope is tested before the arguments are evaluated, so an argument that fails reaches the function as NULL. */
 #define RKI_DO(scope, function, ...)                                                                                   \
     ((scope)->status ? NULL : rki_scope_adopt(scope, function(__VA_ARGS__, &(scope)->incoming)))
 

@@ -20,7 +20,7 @@ typedef struct rki_strided_rows {
 bool rki_is_worth_copying(const rki_strided_rows *strided);
 
 /* Like rki_with_slab, but gives NULL, and leaves the scope's status alone, if a copy is not worth making. The caller
- * then uses the functions below. It needs no `rows` yet. */
+ * then uses the functions below. `strided->rows` need not be set yet. */
 static inline rk_tensor *rki_slab_unless_strided(rki_scope *scope, const rki_strided_rows *strided, rki_slab *slab) {
     if (rki_as_slab(strided->tensor, strided->begin, strided->end, slab))
         return strided->tensor;

@@ -24,7 +24,7 @@ static int first_slot_with(const rk_graph *graph, rk_tensor *const *inputs, uint
                 return graph->inputs.items[i].slots[part];
 }
 
-/* The same for the inputs in their order, from a map of those so far. RKI_NO_SLOT if the map cannot grow. */
+/* Like first_slot_with, but uses and extends a map of the inputs so far. Gives RKI_NO_SLOT if the map cannot grow. */
 static int note_first_slot(rki_dict *first_slots, uint64_t identity, int slot) {
     const int first = rki_dict_get(first_slots, identity);
     return first >= 0 ? first : rki_dict_set(first_slots, identity, slot) ? slot : RKI_NO_SLOT;

@@ -26,7 +26,7 @@ static const rk_tensor *tensor_in(const rk_graph *graph, rk_tensor *const *input
 typedef struct watch_list {
     const int *slots;
     int count;
-    bool any_overlap; /* or else only what a tape takes for an alias */
+    bool any_overlap; /* if false, only what a tape would treat as an alias counts */
 } watch_list;
 
 /* What the pair of a watched tensor and a slot adds to the hash. It is a sum, so the pairs may come in any order. */

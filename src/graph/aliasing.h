@@ -4,9 +4,9 @@
 
 #include "graph/graph.h"
 
-/* A hash of which inputs share elements with tensors that a tape follows or that are written before a backward pass, or
- * the other way round. A recording shows that no gradient is lost or wrong only for its own such pairs. NULL `inputs`
- * stand for the recorded ones. */
+/* Hashes the pairs of tensors that share elements, where at least one is an input, and at least one is followed by a
+ * tape or written before a backward pass. A recording's gradients are known to be right only for the pairs that it was
+ * recorded with, so a replay must have the same hash. NULL `inputs` stand for the recorded ones. */
 uint64_t rki_aliasing_of(const rk_graph *graph, rk_tensor *const *inputs);
 
 #endif

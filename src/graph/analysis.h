@@ -12,7 +12,7 @@ typedef struct rki_slot_facts {
     int source;       /* the node that makes it, or RKI_NO_NODE */
     int num_uses;     /* of its shape or its elements */
     int reader;       /* the one node that needs its elements, or RKI_NO_NODE or RKI_MANY_NODES */
-    int base;         /* a slot that stands for all that may share its memory; inputs and captured tensors have one */
+    int base;         /* slots that may share memory have equal bases, as all inputs and captured tensors do */
     int last_write;   /* for a base, the latest node so far that may write to it */
     int last_grouper; /* the latest node so far that groups it */
 } rki_slot_facts;
@@ -34,7 +34,7 @@ typedef void rki_pass(rki_analysis *analysis, int index);
 /* Analyses the program, and calls each of the passes, up to a NULL, on each node. */
 void rki_run_passes(rki_analysis *analysis, rki_pass *const *passes);
 
-/* For a pass that goes backwards by itself: forgets all uses but the graph's outputs, and adds those by one node. */
+/* For a pass that walks backwards. The first forgets all uses but the outputs; the second adds one node's uses. */
 void rki_reset_facts(const rki_analysis *analysis);
 void rki_note_uses(const rki_analysis *analysis, int index);
 

@@ -8,7 +8,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* ---- Updates. `own` is the operands for one parameter. The nodes that fall out of use are dropped later. ---- */
+/* ---- Updates. `own` points at one parameter's operands. Nodes that become unused are dropped later. ---- */
 
 /* The node that makes a slot, if it has that role. */
 static rki_node *source_of(const rki_analysis *analysis, int slot, rki_role role) {
@@ -47,7 +47,7 @@ static void use_groups(int *own, int groups, int values) {
     own[RKI_GRAD_VALUES] = values;
 }
 
-/* A grouping takes the place of the lookup's backward op, where it makes the same checks. */
+/* Replaces the lookup's backward op by a grouping, which makes the same checks at the same point in the program. */
 static bool absorb_lookup(const rki_analysis *analysis, int *own) {
     rki_node *backward = backward_node(analysis, own, RKI_LOOKS_UP_BACK);
     if (!backward)

@@ -1,4 +1,4 @@
-/* The passes that keep results out of memory. */
+/* The passes that fuse nodes, so that intermediate results are never stored. */
 #ifndef ROWKIT_GRAPH_FUSE_H
 #define ROWKIT_GRAPH_FUSE_H
 

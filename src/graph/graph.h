@@ -21,7 +21,7 @@ typedef struct rki_slot {
     bool is_overwritten;  /* it is among the graph's `overwritten` */
 } rki_slot;
 
-/* The program's row tensors have no live count, and so three parts. */
+/* A row tensor that is an input or an output has no live count, and so has three parts. */
 #define RKI_MAX_PORT_PARTS RKI_LIVE_COUNT
 
 /* An input or an output: one slot, or one for each part of a row tensor. */
@@ -30,7 +30,7 @@ typedef struct rki_port {
     int slots[RKI_MAX_PORT_PARTS];
 } rki_port;
 
-/* To a tape, an input may be the same tensor as an earlier one, or as a captured one. */
+/* Notes whether an input was the same tensor as an earlier input or a captured one, since gradients depend on that. */
 typedef struct rki_input_slot {
     uint64_t identity;   /* of the input that was recorded */
     rk_tensor *stand_in; /* retained while recording */
@@ -39,7 +39,7 @@ typedef struct rki_input_slot {
 
 struct rk_graph {
     rki_observer observer;
-    RKI_ARRAY(rki_slot) slots; /* the inputs' come first */
+    RKI_ARRAY(rki_slot) slots; /* the inputs' slots come first */
     rki_program recorded;      /* for a replay that a tape or a graph observes */
     rki_program planned;       /* for any other */
     RKI_ARRAY(rki_port) inputs, outputs;

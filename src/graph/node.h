@@ -11,23 +11,23 @@
 typedef enum rki_execution {
     RKI_RUNS,
     RKI_ONLY_CHECKS, /* nothing reads its result's elements, so that is a meta tensor */
-    RKI_IN_CHAIN,    /* likewise, but a later node computes the elements on its way */
+    RKI_IN_CHAIN,    /* likewise, but a later node computes the elements as part of its chain */
 } rki_execution;
 
 /* One allocation, with the attributes at its end. Other nodes are named by their places in the program. */
 typedef struct rki_node {
     const rki_op *op;
     const void *attrs;
-    int result, num_results; /* the first of consecutive slots; there are none if it writes to `out` */
+    int result, num_results; /* the results are consecutive slots from `result`; none if it writes to `out` */
     int num_inputs;
     rki_linking linking;
 
     /* What the passes have decided. */
     rki_execution execution;
-    int chain_length, chain[RKI_MAX_LINKS - 1]; /* the nodes that it computes on its way, in order */
+    int chain_length, chain[RKI_MAX_LINKS - 1]; /* the earlier nodes that are fused into it, in order */
     bool leads_parallel_group;
     int next_in_parallel_group; /* or 0 */
-    int grouping;               /* which it shares with other nodes, from 1; or 0 */
+    int grouping;               /* the number, from 1, of a grouping that it shares with other nodes; or 0 */
     bool ends_grouping;
 
     _Atomic int64_t timed_runs, nanoseconds;

@@ -15,7 +15,7 @@ static int add_slot(rk_graph *graph, const rk_tensor *tensor, unsigned follows) 
     return RKI_NO_SLOT;
 }
 
-/* Captures a tensor that the graph has not met. */
+/* Gives a tensor's slot, and captures the tensor if the graph has not met it. */
 static int slot_of(rk_graph *graph, rk_tensor *tensor) {
     int index = tensor ? rki_dict_get(&graph->slot_by_id, tensor->id) : RKI_NO_SLOT;
     if (tensor && index == RKI_NO_SLOT && (index = add_slot(graph, tensor, 0)) != RKI_NO_SLOT) {
@@ -62,8 +62,8 @@ static void on_call(rki_observer *observer, const rki_call *call, rk_tensor *con
         node->linking = call->op->link(call, results[0]);
 }
 
-/* The ids are an input, or most likely are computed from one that is like them. If not, the op refuses another depth.
- */
+/* Fixes the last axis of every input with the ids' rank and tuple length, since the ids probably come from one of
+ * those. If they do not, the op itself rejects another tuple length at replay. */
 static void fix_depth(rk_graph *graph, const rk_tensor *ids) {
     for (int i = 0; i < graph->input_slots.count; i++) {
         rki_slot *slot = &graph->slots.items[i];

@@ -68,8 +68,7 @@ static rk_status check_only(const frame *f, const rki_node *node) {
     return rki_apply_meta(&call, &f->slots[node->result]);
 }
 
-/* A slot lets go before its last node runs, so that an op holds the only reference exactly when no one else needs it.
- */
+/* A slot drops its reference before its last node runs, so that rki_own can tell when it needs no copy. */
 static rk_status run_alone(const frame *f, const rki_node *node, int index) {
     const rki_call call = call_of(f, node, f->operands);
     for (int i = 0; i <= node->num_inputs; i++)
@@ -138,7 +137,7 @@ static int64_t result_bytes(const frame *f, const rki_node *node, int64_t weight
     return bytes;
 }
 
-/* Gives whole nodes to the threads. One that is much over a thread's share is left to run in its own place. */
+/* Gives whole nodes to the threads. A node far larger than a thread's share runs later, in its own place. */
 static void run_parallel_group(const frame *f, const rki_node *leader) {
     const int threads = rki_running_threads();
     const int64_t unshared =

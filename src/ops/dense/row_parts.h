@@ -1,4 +1,4 @@
-/* Puts row tensors together. It lies this low so that the dense ops which map or move the parts can use it. */
+/* Puts row tensors together. It is in dense/ because the dense ops that map or move the parts need it. */
 #ifndef ROWKIT_OPS_DENSE_ROW_PARTS_H
 #define ROWKIT_OPS_DENSE_ROW_PARTS_H
 

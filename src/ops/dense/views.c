@@ -48,8 +48,7 @@ static rk_status check_reshape(const rki_call *call, rki_spec *spec) {
                     rki_shape_text(asked->count, asked->values).text);
 }
 
-/* Whether `spec` only adds or removes axes of length 1. If so, it finds the strides of a view, whatever those of `x`.
- */
+/* Whether `spec` only adds or removes axes of length 1. If so, a view always exists, and this sets its strides. */
 static bool keeps_long_axes(const rk_tensor *x, const rki_spec *spec, int64_t *strides) {
     int own = 0;
     for (int axis = 0; axis < spec->ndim; axis++) {

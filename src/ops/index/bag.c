@@ -286,7 +286,7 @@ static rk_tensor *divide_or_zero(rki_scope *scope, rk_tensor *x, rk_tensor *divi
                             rki_binary(scope, RK_DIVIDE, x, divisors));
 }
 
-/* Completes a `b` that has the forward call's attributes and inputs, for any mode but the maximum. */
+/* Fills in the rest of `b`, which has the forward call's attributes and inputs. It is not for a max bag. */
 static void start_backward(rki_scope *scope, bag_backward *b, rk_tensor *dout) {
     b->type = rki_accumulator(term_dtype(b->attrs, b->table));
     b->row_axes = (1u << b->table->ndim) - 2;

@@ -11,7 +11,7 @@
 rk_tensor *rki_sum_by_id(rki_scope *scope, const rki_indexing *indexing, rk_tensor *ids, rk_tensor *table,
                          rk_tensor *values, rk_tensor *labels, rk_tensor *weights);
 
-/* It applies rki_group_op, and then an op with these inputs, whose first two results are the indices and the sums. */
+/* rki_sum_by_id applies rki_group_op, and then an op with these inputs, which gives the indices and the sums. */
 enum { RKI_SUMMED_GROUPS, RKI_SUMMED_VALUES, RKI_SUMMED_LABELS, RKI_SUMMED_WEIGHTS };
 
 #endif

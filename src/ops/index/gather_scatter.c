@@ -13,8 +13,8 @@ enum { X, IDS, Y, DOUT = Y };
 
 /* ---- Gathers ---- */
 
-/* The gradient of a gather with batch axes. With x flattened to two axes, each pair of a matrix and an id names a row.
- */
+/* The gradient of a gather with batch axes. It views x as a stack of matrices whose rows lie along `axis`, offsets each
+ * id by its matrix's first row, and so needs only one index-add. */
 static rk_status run_batched_backward(rki_scope *scope, const rki_call *call, rk_tensor *const *results) {
     rk_tensor *result = results[0];
     const rki_indexing *indexing = call->attrs;

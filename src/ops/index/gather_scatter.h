@@ -4,10 +4,10 @@
 
 #include "ops/index/table.h"
 
-/* A gather of any form, under the indexing's name. Its gradient is dense. `out` may be NULL. */
+/* A gather of any rki_form; messages use indexing->name. Its gradient is dense. `out` may be NULL. */
 rk_status rki_gather(const rki_indexing *indexing, rk_tensor *x, rk_tensor *ids, rk_tensor *out, rk_tensor **result);
 
-/* A scatter that sums, of any form, under the indexing's name. `out` may be NULL. */
+/* A scatter that sums, of any rki_form; messages use indexing->name. `out` may be NULL. */
 rk_status rki_index_add(const rki_indexing *indexing, rk_tensor *x, rk_tensor *ids, rk_tensor *y, rk_tensor *out,
                         rk_tensor **result);
 

@@ -7,7 +7,7 @@
 
 #include "ops/index/ids.h"
 
-/* Groups the ids in scratch. */
+/* Groups the ids, into memory that the scope holds. */
 rk_status rki_group(rki_scope *scope, const rki_id_reader *reader, rki_groups *groups);
 
 static inline rki_segments rki_group_segments(const rki_groups *groups, int64_t num_ids) {
@@ -25,8 +25,7 @@ rk_status rki_group_terms(rki_scope *scope, const rki_id_reader *reader, rki_gro
 rk_status rki_take_groups(rki_scope *scope, const rk_tensor *packed, rk_tensor *labels, rk_tensor *weights,
                           rki_reduce_rows_job *job);
 
-/* Groups ids as an op. It has the inputs, attributes and checks of rki_resolve, and its result is for rki_take_groups.
- */
+/* The op that groups ids for rki_take_groups. It has the inputs, attributes and checks of rki_resolve. */
 extern const rki_op rki_group_op;
 
 /* The parts of such a result. */

@@ -42,7 +42,7 @@ static inline rk_status rki_open_ids(rki_scope *scope, const rki_indexing *index
     return rki_open_tuples(scope, indexing, ids, axis, &limit, 1, reader);
 }
 
-/* Passes on a kernel's status, with the message for a bad id. */
+/* Returns a kernel's status, after setting the message if the kernel found a bad id. */
 rk_status rki_explain_ids(const rki_id_reader *reader, rk_status status);
 
 /* A new vector of each id's row, or RKI_SKIPPED. */

@@ -7,7 +7,7 @@
 
 #include "dispatch/scope.h"
 
-/* Whether a row tensor on the device of `like` gains from a live count now. */
+/* Whether a new row tensor should get a live count: true if `like` is on a GPU and a graph is recording. */
 bool rki_wants_live_count(const rk_tensor *like);
 
 /* A row tensor of the rows whose int64 indices are not RKI_SKIPPED. It may have a live count. */
@@ -16,7 +16,7 @@ rk_tensor *rki_drop_skipped(rki_scope *scope, rk_tensor *indices, rk_tensor *val
 /* A view of the live rows, without a count. Any other tensor, and NULL, is returned as it is. */
 rk_tensor *rki_trim(rki_scope *scope, rk_tensor *rows);
 
-/* Undoes rki_trim if that helps a graph. Any other tensor, and NULL, is returned as it is. */
+/* Undoes rki_trim while a graph is recording, unless the indices were written. Otherwise it returns `rows`. */
 rk_tensor *rki_untrimmed(rk_tensor *rows);
 
 #endif

@@ -36,8 +36,8 @@ static const void *value_of(rki_scope *scope, rk_tensor *given, double fallback,
     return rki_data(rki_contiguous(scope, rki_on(scope, value, result->backend), result->dtype));
 }
 
-/* Along the last axis, the result's rows are those of a small square matrix. Copying them needs no pass over the ids
- * before it, and no second look at each row, but gains nothing if rows straddle lines. */
+/* Along the last axis, the result can be gathered from the rows of a small square matrix. That needs no separate pass
+ * over the ids and writes each row once, but is no faster if rows straddle cache lines. */
 static bool is_better_copied(const rki_call *call, const rki_one_hot_job *job) {
     const int64_t row_bytes = job->depth * rki_itemsize(job->dtype);
     const bool may_skip = ((const one_hot_attrs *)call->attrs)->indexing.rule.bounds == RK_BOUNDS_SKIP;

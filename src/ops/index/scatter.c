@@ -82,7 +82,7 @@ rk_status rki_run_scatter(rki_scope *scope, const rki_call *call, rk_tensor *con
         return scatter_strided(scope, call, reader, &strided, &job);
     keep_bits_when_setting(&job);
 
-    /* The caller's `out` may not receive x until nothing can fail. */
+    /* x must not be copied to the caller's `out` while a later step can still fail. */
     const bool must_wait = needs_x && target == call->out;
     bool done = false;
     if (needs_x && !must_wait)

@@ -65,7 +65,7 @@ static rk_status run(rki_scope *scope, const rki_call *call, rk_tensor *const *r
     rki_with_slab(scope, call->inputs[Y], 0, call->inputs[IDS]->ndim, &job.terms.source);
     rki_as_slab(result, 0, 1, &job.target);
     RKI_TRY(rki_open_ids(scope, &attrs->indexing, call->inputs[IDS], 0, attrs->num_segments, &reader));
-    /* The caller's `out` may not be cleared until nothing can fail. */
+    /* The caller's `out` must not be cleared while a later step can still fail. */
     const bool is_new = result != call->out;
     bool done = false;
     if (is_new)

@@ -19,7 +19,7 @@ static int64_t *find_rows_in_memory(rki_scope *scope, const rki_row_request *req
     return rki_data(rki_resolved(scope, request->reader));
 }
 
-/* All the pages are asked for before any is waited for, if each row is one stretch of the file. */
+/* If each row is contiguous in the file, all the rows' pages are requested before any of them is read. */
 static int64_t *find_rows_in_file(rki_scope *scope, const rki_row_request *request) {
     const rk_tensor *stored = request->table->rows;
     int64_t *rows = find_rows_in_memory(scope, request);

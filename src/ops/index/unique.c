@@ -33,7 +33,7 @@ static rk_status restore_order(rki_scope *scope, rk_tensor *values, rk_tensor *i
     RKI_STEP(scope, rki_open_ids(scope, &indexing, firsts, 0, count, &reader));
     RKI_STEP(scope, rki_group(scope, &reader, &groups));
     RKI_TRY(scope->status);
-    /* Group i is the one value that comes i-th, so that value gets i as its rank. */
+    /* Group i holds only the value that is the i-th to appear, so that value's rank is i. */
     rki_reduce_rows_job job = {.terms.segments = rki_group_segments(&groups, count),
                                .terms.source = rki_matrix(places->data, RK_INT64, count, 1),
                                .reduction = RKI_REDUCE_LAST,

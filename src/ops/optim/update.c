@@ -7,7 +7,7 @@
 #include "ops/index/groups.h"
 #include "ops/index/ids.h"
 
-/* The first so many of a parameter's inputs are written: the parameter itself, and its states. */
+/* The number of a parameter's inputs that are written: the parameter itself and its states, which come first. */
 #define NUM_WRITTEN (RKI_FIRST_STATE + RKI_MAX_STATES)
 
 static int count_params(const rki_call *call) {
@@ -76,14 +76,13 @@ rk_status rki_check_update(const rki_call *call, rki_spec *specs) {
 
 /* ---- Running ---- */
 
-/* One parameter's update, prepared so far that carrying it out cannot fail. */
+/* One parameter's update, with everything checked and allocated, so that carrying it out cannot fail. */
 typedef struct plan {
     rk_tensor *values;               /* the gradient's values, or a copy that the step will not overwrite */
     rki_reduce_rows_job sums;        /* sums the duplicate rows of a row tensor */
     rki_update_rows_job rows;        /* not run if `sums` applies the update itself */
     rk_tensor *written[NUM_WRITTEN]; /* each tensor itself, or a copy that a kernel can write */
-    /* The gradient's rows, if the kernels work on copies of only those and `written` is unused. Otherwise `end` is 0.
-     */
+    /* The gradient's rows, if kernels work on copies of just those instead of on `written`. Otherwise `end` is 0. */
     rki_strided_rows staged;
 } plan;
 
@@ -141,7 +140,7 @@ static rk_status find_terms(rki_scope *scope, const rki_call *call, rk_tensor *c
     return rki_group_terms(scope, &reader, NULL, job);
 }
 
-/* Has the sums stored in `count` rows of scratch memory, from which the update then reads them. */
+/* Makes the job store its sums in `count` rows of scratch memory, from which the update then reads them. */
 static void sum_into_scratch(rki_scope *scope, const rki_call *call, const rk_tensor *param, int64_t count, plan *p) {
     const rki_spec spec = {.backend = param->backend,
                            .dtype = rki_accumulator(param->dtype),
