@@ -37,13 +37,15 @@ static int variable_of(rk_tape *tape, rk_tensor *tensor) {
         if (tape->variables.items[index].version == version)
             return index;
     } else if (index < 0 && atomic_load_explicit(&tensor->tape_id, memory_order_relaxed) == tape->id) {
-        return add_variable(tape, (rki_variable){tensor, version, RKI_UNSEEN});
+        return add_variable(tape, (rki_variable){.tensor = tensor, .version = version, .kind = RKI_UNSEEN});
     } else if (!is_overwritten(tape, tensor, index)) {
-        const bool is_alias = index < 0 && rki_is_unseen_alias(tape, tensor);
-        return is_alias ? add_variable(tape, (rki_variable){tensor, version, RKI_ALIAS}) : RKI_CONSTANT;
+        if (index >= 0 || !rki_is_unseen_alias(tape, tensor))
+            return RKI_CONSTANT;
+        return add_variable(tape, (rki_variable){.tensor = tensor, .version = version, .kind = RKI_ALIAS});
     }
-    return add_variable(
-        tape, (rki_variable){tensor, version, RKI_UNKNOWN, index >= 0 && tape->variables.items[index].is_view});
+    const bool is_view = index >= 0 && tape->variables.items[index].is_view;
+    return add_variable(tape,
+                        (rki_variable){.tensor = tensor, .version = version, .kind = RKI_UNKNOWN, .is_view = is_view});
 }
 
 static int source_of(rk_tape *tape, const rki_call *call, int input) {
@@ -249,7 +251,8 @@ rk_status rk_tape_begin(rk_tensor *const *wrt, int num_wrt, rk_tape **result) {
     for (int i = 0; i < num_wrt; i++) {
         int index = rki_dict_get(&tape->current, wrt[i]->identity);
         if (index < 0)
-            index = add_variable(tape, (rki_variable){wrt[i], wrt[i]->storage->version, RKI_LEAF, false});
+            index = add_variable(
+                tape, (rki_variable){.tensor = wrt[i], .version = wrt[i]->storage->version, .kind = RKI_LEAF});
         tape->is_out_of_memory |= !RKI_PUSH(tape->wrt, index);
         rki_notify(RKI_WATCHED, wrt[i]);
     }

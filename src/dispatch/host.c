@@ -35,9 +35,7 @@ static rk_status wrap(const char *name, void *data, rk_dtype dtype, int ndim, co
 
 rk_status rk_tensor_wrap(void *data, rk_dtype dtype, int ndim, const int64_t *shape, const rk_wrap_options *options,
                          rk_tensor **result) {
-    static const rk_wrap_options defaults;
-    options = options ? options : &defaults;
-    RKI_TRY(RKI_CHECK_RESERVED("tensor", options));
+    RKI_READ_OPTIONS("tensor", options);
     const rki_backend *backend;
     void *stream;
     RKI_TRY(rki_find_backend("tensor", options->device, &backend));

@@ -17,7 +17,7 @@ typedef struct rki_call {
     const void *attrs; /* op->attrs_bytes of plain data, which may point only at static objects */
     rk_tensor *const *inputs;
     int num_inputs;
-    rk_tensor *out;         /* where the caller wants the only result, or NULL */
+    rk_tensor *out;         /* where the caller wants the only result of an op with `run`, or NULL */
     rki_grouping *grouping; /* may be NULL */
 } rki_call;
 

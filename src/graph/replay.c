@@ -89,7 +89,8 @@ static rk_status run_chain(const frame *f, const rki_node *last, int index) {
     RKI_TRY(check_only(f, last));
     for (int link = 0; link < count; link++) {
         const rki_node *node = nodes[link] = link < last->chain_length ? node_at(f, last->chain[link]) : last;
-        calls[link] = (rki_chained_call){node->linking, node->num_inputs, .meta = f->slots[node->result]};
+        calls[link] = (rki_chained_call){
+            .linking = node->linking, .num_inputs = node->num_inputs, .meta = f->slots[node->result]};
         for (int i = 0; i < node->num_inputs; i++)
             calls[link].inputs[i] = tensor_in(f, node->operands[i]);
     }
@@ -120,9 +121,10 @@ static void run_members(void *context, int64_t begin, int64_t end) {
 }
 
 static int64_t weigh(const frame *f, const rki_node *node) {
-    const bool groups = node->op->role == RKI_GROUPS;
-    const rk_tensor *ids = tensor_in(f, node->operands[!groups]), *table = tensor_in(f, node->operands[groups]);
-    const int64_t row_bytes = groups ? 0 : rki_product(table->shape, 1, table->ndim) * rki_itemsize(table->dtype);
+    if (node->op->role == RKI_GROUPS)
+        return rki_min(tensor_in(f, node->operands[0])->size, rki_tuning.most_grouped_bytes) * rki_tuning.id_bytes;
+    const rk_tensor *table = tensor_in(f, node->operands[0]), *ids = tensor_in(f, node->operands[1]);
+    const int64_t row_bytes = rki_product(table->shape, 1, table->ndim) * rki_itemsize(table->dtype);
     return rki_min(ids->size, rki_tuning.most_grouped_bytes) *
            (rki_min(row_bytes, rki_tuning.most_grouped_bytes) + rki_tuning.id_bytes);
 }
@@ -240,7 +242,12 @@ rk_status rk_graph_replay(const rk_graph *graph, rk_tensor *const *inputs, int n
         return RKI_OUT_OF_MEMORY();
     memset(groupings, 0, bytes);
     rk_tensor **slots = (rk_tensor **)(groupings + program->num_groupings);
-    const frame f = {graph, program, groupings, slots, slots + num_slots, slots + num_slots + num_outputs};
+    const frame f = {.graph = graph,
+                     .program = program,
+                     .groupings = groupings,
+                     .slots = slots,
+                     .outputs = slots + num_slots,
+                     .operands = slots + num_slots + num_outputs};
     const bool deferred = rki_defer_checks();
     const rk_status status = rki_resume_checks(deferred, run(&f, inputs));
     for (int i = 0; i < program->num_groupings; i++)
