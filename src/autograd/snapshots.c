@@ -58,7 +58,7 @@ static rk_tensor *copy_as_stand_in(rki_scope *scope, rk_tensor *original) {
         return NULL;
     stand_in->identity = original->identity;
     stand_in->storage->version = original->storage->version;
-    if (rki_is_graph_recording())
+    if (rki_recording_graph())
         stand_in->id = original->id;
     return stand_in;
 }

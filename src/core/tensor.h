@@ -46,6 +46,7 @@ struct rk_tensor {
     int64_t strides[RK_MAX_NDIM]; /* in bytes */
     rk_tensor *parts[RKI_NUM_PARTS];
     rk_tensor *untrimmed; /* NULL, or the row tensor with a live count whose live rows this one views; retained */
+    uint64_t trimmed_in;  /* with that, the graph that was recording */
 };
 
 /* What an op's result will be. */

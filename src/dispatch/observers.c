@@ -23,11 +23,11 @@ bool rk_is_recording(void) {
     return rki_observers != NULL;
 }
 
-bool rki_is_graph_recording(void) {
+uint64_t rki_recording_graph(void) {
     const rki_observer *observer = rki_observers;
-    while (observer && !observer->is_graph)
+    while (observer && !observer->graph_id)
         observer = observer->next;
-    return observer != NULL;
+    return observer ? observer->graph_id : 0;
 }
 
 void rki_notify(rki_event event, const rk_tensor *tensor) {

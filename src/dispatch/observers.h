@@ -22,7 +22,7 @@ struct rki_observer { /* either function may be NULL */
     /* After a call has run, but before the version of its `out` has been raised. */
     void (*on_call)(rki_observer *self, const rki_call *call, rk_tensor *const *results, int num_results);
     void (*on_event)(rki_observer *self, rki_event event, rk_tensor *tensor);
-    bool is_graph;
+    uint64_t graph_id; /* unique to a graph's recording, and 0 for any other observer */
 };
 
 /* This thread's observers, newest first. The list is empty while an op runs, so nested ops are not observed. */
@@ -33,7 +33,8 @@ void rki_attach(rki_observer *observer);
 /* Removes the observer. Returns false if it is not in this thread's list. */
 bool rki_detach(rki_observer *observer);
 
-bool rki_is_graph_recording(void);
+/* The id of the graph that is recording on this thread, or 0. */
+uint64_t rki_recording_graph(void);
 
 void rki_notify(rki_event event, const rk_tensor *tensor);
 

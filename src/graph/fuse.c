@@ -53,7 +53,10 @@ static bool absorb_lookup(const rki_analysis *analysis, int *own) {
     if (!backward)
         return false;
     const int *inputs = backward->operands, index = analysis->facts[backward->result].source;
-    if (!gives_gradient_shape(analysis, own, inputs[RKI_LOOKUP_TABLE]) ||
+    /* The backward op copies a 0-d dout from the host to the GPU, which an update would not. */
+    const rki_slot *slots = analysis->graph->slots.items;
+    const bool moves_dout = slots[inputs[RKI_LOOKUP_DOUT]].spec.backend != slots[backward->result].spec.backend;
+    if (moves_dout || !gives_gradient_shape(analysis, own, inputs[RKI_LOOKUP_TABLE]) ||
         rki_is_written_since(analysis, inputs[RKI_LOOKUP_DOUT], index))
         return false;
     rki_node *group = rki_new_node(&rki_group_op, backward->attrs, 2);

@@ -156,7 +156,7 @@ rk_status rk_graph_begin(rk_tensor *const *inputs, int num_inputs, rk_tensor **s
     RKI_TRY(rki_require_all("graph", "inputs", inputs, num_inputs));
     if (!result || (num_inputs > 0 && !stand_ins))
         return RKI_FAIL(RK_ERROR_VALUE, "graph: a result pointer is NULL");
-    if (rki_is_graph_recording())
+    if (rki_recording_graph())
         return RKI_FAIL(RK_ERROR_STATE, "graph: another graph is recording on this thread");
     rk_graph *graph = calloc(1, sizeof *graph);
     rk_tensor **made = calloc((size_t)num_inputs + 1, sizeof(rk_tensor *));
@@ -176,7 +176,8 @@ rk_status rk_graph_begin(rk_tensor *const *inputs, int num_inputs, rk_tensor **s
         rk_graph_free(graph);
         return status;
     }
-    graph->observer = (rki_observer){.on_call = on_call, .on_event = on_event, .is_graph = true};
+    static _Atomic uint64_t graphs_begun;
+    graph->observer = (rki_observer){.on_call = on_call, .on_event = on_event, .graph_id = ++graphs_begun};
     rki_attach(&graph->observer);
     *result = graph;
     return RK_OK;

@@ -4,7 +4,7 @@
 #include "ops/index/gather_scatter.h"
 
 bool rki_wants_live_count(const rk_tensor *like) {
-    return like && rki_is_gpu(like->backend) && rki_is_graph_recording();
+    return like && rki_is_gpu(like->backend) && rki_recording_graph();
 }
 
 static rk_tensor *first_rows(rki_scope *scope, const rk_tensor *x, int64_t count) {
@@ -101,14 +101,17 @@ rk_tensor *rki_trim(rki_scope *scope, rk_tensor *rows) {
     rk_tensor *const *parts = rows->parts, *live[2];
     rki_apply_in(scope, RKI_CALL(&op, NULL, parts[RKI_INDICES], parts[RKI_VALUES], parts[RKI_LIVE_COUNT]), live);
     rk_tensor *trimmed = rki_assemble_rows(scope, live[INDICES], live[VALUES], parts[RKI_META], NULL);
-    if (trimmed)
+    if (trimmed) {
         trimmed->untrimmed = rk_tensor_retain(rows);
+        trimmed->trimmed_in = rki_recording_graph();
+    }
     return trimmed;
 }
 
-/* Indices that the program has written to must be checked, so that a -1 among them does not pass for RKI_SKIPPED. */
+/* Indices that the program has written to, or may write to between replays, must be checked, so that a -1 among them
+ * does not pass for RKI_SKIPPED. */
 rk_tensor *rki_untrimmed(rk_tensor *rows) {
-    const bool helps =
-        rows && rows->untrimmed && rki_is_graph_recording() && rows->parts[RKI_INDICES]->storage->version == 0;
+    const bool helps = rows && rows->untrimmed && rows->trimmed_in == rki_recording_graph() &&
+                       rows->parts[RKI_INDICES]->storage->version == 0;
     return helps ? rows->untrimmed : rows;
 }

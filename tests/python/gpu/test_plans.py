@@ -40,3 +40,25 @@ def test_a_replayed_coalesce_has_a_gradient():
     compiled, values = rk.jit(squares), rk.Tensor([[1.0, 2], [3, 4], [5, 6]], device=GPU)
     compiled(values)
     assert rk.value_and_grad(lambda: compiled(values), values)()[1].tolist() == [[12, 16], [6, 8], [12, 16]]
+
+
+def test_a_replayed_update_takes_the_gradient_of_one_element_from_the_host():
+    table = rk.zeros(4, device=GPU)
+
+    @rk.jit
+    def step(dout, place):
+        rk.optim.update("sgd", [table], [rk.embedding_lookup_backward(dout, place, num_rows=4)], lr=1.0)
+
+    for place in range(3):
+        step(rk.Tensor(place + 1.0), rk.Tensor(place, device=GPU))
+    assert table.tolist() == [-1, -2, -3, 0]
+
+
+def test_a_replay_checks_the_indices_of_a_gradient_that_another_graph_made():
+    table = rk.zeros((4, 1), device=GPU)
+    gradient = rk.jit(lambda rows: rows.coalesce())(rk.RowTensor([1, 1, 2], rk.ones((3, 1), device=GPU), (4, 1)))
+    step = rk.jit(lambda: rk.optim.update("sgd", [table], [gradient], lr=1.0))
+    step()
+    gradient.indices.copy_from(rk.Tensor([-1, 2], device=GPU))
+    with pytest.raises(IndexError, match="is -1"):
+        step()
