@@ -17,7 +17,8 @@ def is_tensor(obj: object) -> bool:
 def detached(obj: Any) -> Any:
     """Return a PyTorch tensor, or a list of them, without gradients, and anything else as it is."""
     if isinstance(obj, list | tuple) and any(map(is_tensor, obj)):
-        return list(map(detached, obj))
+        # NumPy reads a list's tensors through their numpy(), which would fix the size of their storages for good.
+        return [item.detach().clone() if is_tensor(item) else item for item in obj]
     return obj.detach() if is_tensor(obj) else obj
 
 
