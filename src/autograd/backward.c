@@ -172,7 +172,7 @@ static rk_status go_back_through(const rk_tape *tape, const rki_step *step, tall
             contribute(&scope, &tape->variables.items[source], &tallies[source],
                        op->gradient(&scope, &backward, input));
     }
-    if (num_results > 1)
+    if (douts != &only_dout)
         free(douts);
     return rki_scope_close(&scope, RK_OK);
 }
