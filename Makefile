@@ -11,7 +11,7 @@ PROCESSORS := $(shell getconf _NPROCESSORS_ONLN)
 C_FILES := $(shell find include src python/binding tests examples/c \
 	-name '*.[ch]' -o -name '*.cu' -o -name '*.cuh' -o -name '*.cpp')
 PACKAGE_FILES := CMakeLists.txt pyproject.toml $(wildcard cmake/*.cmake) $(filter include/% src/% python/%,$(C_FILES)) \
-	$(shell find python/rowkit -name '*.py')
+	$(shell find python -name '*.py') python/binding/stub.pyi
 
 # The C library and the Python package then share their kernels, which take most of a build's time.
 ifneq ($(shell command -v ccache),)

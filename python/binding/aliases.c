@@ -4,7 +4,8 @@
 #include "operands.h"
 #include "options.h"
 
-RKPY_HELPER(wrap, "(cls, tensor)", "wrap", "Return the same tensor as an instance of cls, without calling cls.") {
+RKPY_HELPER(wrap, "(cls: type[AnyHandle], tensor: Dense | Gradient) -> AnyHandle", "wrap",
+            "Return the same tensor as an instance of cls, without calling cls.") {
     rk_tensor *tensor = rkpy_tensor(call, "tensor");
     if (!rkpy_ok(call))
         return NULL;
@@ -18,14 +19,14 @@ RKPY_HELPER(wrap, "(cls, tensor)", "wrap", "Return the same tensor as an instanc
     return rkpy_wrap_as((PyTypeObject *)type, tensor);
 }
 
-RKPY_HELPER(reinterpret, "(tensor, dtype)", "reinterpret",
+RKPY_HELPER(reinterpret, "(tensor, dtype: DType) -> Tensor", "reinterpret",
             "Return the same bits as another dtype of their size. NumPy exchanges bfloat16 as uint16.") {
     rk_tensor *tensor = rkpy_tensor(call, "tensor");
     const rk_dtype dtype = rkpy_dtype(call, RK_UINT16);
     return rkpy_result(call, RKPY_MAKE(call, rk_tensor_alias, tensor, dtype, false));
 }
 
-RKPY_HELPER(detach, "(tensor, read_only)", "detach",
+RKPY_HELPER(detach, "(tensor, read_only: bool) -> Tensor", "detach",
             "Return the same elements in a tensor that no tape follows or takes for an alias.") {
     rk_tensor *tensor = rkpy_require_dense(call, rkpy_tensor(call, "tensor"));
     const bool read_only = rkpy_flag(call, "read_only");
@@ -35,7 +36,7 @@ RKPY_HELPER(detach, "(tensor, read_only)", "detach",
     return rkpy_result(call, alias);
 }
 
-RKPY_HELPER(separate, "(view)", "separate",
+RKPY_HELPER(separate, "(view: Tensor) -> Tensor", "separate",
             "Detach a view that has just been made, and return it. Only tapes that saw it made link it to its base.") {
     PyObject *view = rkpy_arg(call, "view");
     if (!rkpy_is_handle(view))
@@ -44,7 +45,7 @@ RKPY_HELPER(separate, "(view)", "separate",
     return Py_NewRef(view);
 }
 
-RKPY_HELPER(with_owner, "(tensor, owner)", "with_owner",
+RKPY_HELPER(with_owner, "(tensor: Tensor, owner: object) -> Tensor", "with_owner",
             "Return the same elements in a tensor that keeps owner alive.") {
     rk_tensor *tensor = rkpy_require_dense(call, rkpy_tensor(call, "tensor"));
     return rkpy_result(call, rkpy_with_owner(call, tensor, rkpy_arg(call, "owner")));

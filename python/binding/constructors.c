@@ -12,24 +12,24 @@ static rk_tensor_spec read_spec(rkpy_call *call) {
     return spec;
 }
 
-RKPY_HELPER(empty, "(shape, dtype, device)", "empty", "") {
+RKPY_HELPER(empty, "(shape: Ints, dtype: DTypeLike, device: str | None) -> Tensor", "empty", "") {
     const rk_tensor_spec spec = read_spec(call);
     return rkpy_result(call, RKPY_DO(call, rk_empty, &spec));
 }
 
-RKPY_HELPER(zeros, "(shape, dtype, device)", "zeros", "") {
+RKPY_HELPER(zeros, "(shape: Ints, dtype: DTypeLike, device: str | None) -> Tensor", "zeros", "") {
     const rk_tensor_spec spec = read_spec(call);
     return rkpy_result(call, RKPY_DO(call, rk_zeros, &spec));
 }
 
-RKPY_HELPER(full, "(shape, dtype, device, value)", "full", "") {
+RKPY_HELPER(full, "(shape: Ints, dtype: DTypeLike, device: str | None, value: Scalar) -> Tensor", "full", "") {
     const rk_tensor_spec spec = read_spec(call);
     const rkpy_operand operand = rkpy_operand_named(call, "value");
     rk_tensor *value = rkpy_typed(call, &operand, spec.dtype);
     return rkpy_result(call, RKPY_DO(call, rk_full, &spec, value));
 }
 
-RKPY_HELPER(full_like, "(x, dtype, value=0)", "full_like", "") {
+RKPY_HELPER(full_like, "(x, dtype: DTypeLike | None, value: Scalar = 0) -> Tensor", "full_like", "") {
     rk_tensor *x = rkpy_tensor(call, "x");
     const rk_dtype dtype = rkpy_dtype(call, x ? rk_tensor_dtype(x) : RK_FLOAT32);
     const rkpy_operand operand = rkpy_operand_named(call, "value");
@@ -49,15 +49,17 @@ static PyObject *draw(rkpy_call *call, random_fn fn, const char *first_name, con
     return rkpy_result(call, RKPY_DO(call, fn, &spec, first, second, seed));
 }
 
-RKPY_HELPER(normal, "(shape, dtype, device, mean, std, seed)", "normal", "") {
+RKPY_HELPER(normal, "(shape: Ints, dtype: DTypeLike, device: str | None, mean: float, std: float, seed) -> Tensor",
+            "normal", "") {
     return draw(call, rk_normal, "mean", "std");
 }
 
-RKPY_HELPER(uniform, "(shape, dtype, device, low, high, seed)", "uniform", "") {
+RKPY_HELPER(uniform, "(shape: Ints, dtype: DTypeLike, device: str | None, low: float, high: float, seed) -> Tensor",
+            "uniform", "") {
     return draw(call, rk_uniform, "low", "high");
 }
 
-RKPY_HELPER(convert, "(data, dtype, copy)", "Tensor",
+RKPY_HELPER(convert, "(data, dtype: DTypeLike | None, copy: bool) -> Tensor", "Tensor",
             "Return data as a dense tensor, which shares its memory if it can and copy is false.") {
     call->keeps_arrays = true;
     const rkpy_operand data = rkpy_operand_named(call, "data");
@@ -69,7 +71,7 @@ RKPY_HELPER(convert, "(data, dtype, copy)", "Tensor",
     return rkpy_result(call, tensor);
 }
 
-RKPY_HELPER(astype, "(x, dtype)", "astype", "") {
+RKPY_HELPER(astype, "(x: DenseOrRows, dtype: DTypeLike | None) -> DenseOrRows", "astype", "") {
     rk_tensor *x = rkpy_tensor(call, "x");
     const rk_dtype dtype = rkpy_dtype(call, RK_DTYPE_DEFAULT);
     return rkpy_result(call, RKPY_DO(call, rk_astype, x, dtype));
@@ -77,7 +79,7 @@ RKPY_HELPER(astype, "(x, dtype)", "astype", "") {
 
 /* ---- Row tensors ---- */
 
-RKPY_HELPER(rows, "(indices, values, dense_shape)", "RowTensor", "") {
+RKPY_HELPER(rows, "(indices, values, dense_shape: Ints) -> RowTensor", "RowTensor", "") {
     call->keeps_arrays = true;
     const rkpy_operand ids = rkpy_operand_named(call, "indices"), data = rkpy_operand_named(call, "values");
     rk_tensor *indices = rkpy_kept(call, &ids, ids.kind == RKPY_NO_NUMBERS ? RK_INT64 : RK_DTYPE_DEFAULT);
@@ -86,7 +88,7 @@ RKPY_HELPER(rows, "(indices, values, dense_shape)", "RowTensor", "") {
     return rkpy_result(call, RKPY_DO(call, rk_rows, indices, values, shape.count, shape.values));
 }
 
-RKPY_HELPER(parts, "(rows)", "parts", "Return a RowTensor's indices and values.") {
+RKPY_HELPER(parts, "(rows: RowTensor) -> tuple[Tensor, Tensor]", "parts", "Return a RowTensor's indices and values.") {
     const rk_tensor *rows = rkpy_tensor(call, "rows");
     if (!rows || !rk_tensor_is_rows(rows))
         return rkpy_fail(call, PyExc_TypeError, "needs a RowTensor");
@@ -94,12 +96,12 @@ RKPY_HELPER(parts, "(rows)", "parts", "Return a RowTensor's indices and values."
     return rkpy_tuple(call, both, 2);
 }
 
-RKPY_HELPER(coalesce, "(rows)", "RowTensor", "") {
+RKPY_HELPER(coalesce, "(rows: RowTensor) -> RowTensor", "RowTensor", "") {
     rk_tensor *rows = rkpy_tensor(call, "rows");
     return rkpy_result(call, RKPY_DO(call, rk_rows_coalesce, rows));
 }
 
-RKPY_HELPER(to_dense, "(rows)", "RowTensor", "") {
+RKPY_HELPER(to_dense, "(rows: RowTensor) -> Tensor", "RowTensor", "") {
     rk_tensor *rows = rkpy_tensor(call, "rows");
     return rkpy_result(call, RKPY_DO(call, rk_rows_to_dense, rows));
 }

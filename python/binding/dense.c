@@ -27,15 +27,15 @@ static PyObject *reduce(rkpy_call *call, rk_reduce_op op) {
 }
 
 #define UNARY(name, op, doc)                                                                                           \
-    RKPY_PUBLIC(name, "(x)", doc) {                                                                                    \
+    RKPY_PUBLIC(name, "(x) -> Tensor", doc) {                                                                          \
         return unary(call, op);                                                                                        \
     }
 #define BINARY(name, op, doc)                                                                                          \
-    RKPY_PUBLIC(name, "(a, b)", doc) {                                                                                 \
+    RKPY_PUBLIC(name, "(a, b) -> Tensor", doc) {                                                                       \
         return binary(call, op);                                                                                       \
     }
-#define REDUCTION(name, op, doc)                                                                                       \
-    RKPY_PUBLIC(name, "(x, axis=None, *, keepdims=False)", doc) {                                                      \
+#define REDUCTION(name, op, axis_type, doc)                                                                            \
+    RKPY_PUBLIC(name, "(x, axis: " #axis_type " | None = None, *, keepdims: bool = False) -> Tensor", doc) {           \
         return reduce(call, op);                                                                                       \
     }
 
@@ -50,13 +50,13 @@ UNARY(sigmoid, RK_SIGMOID, "Return 1 / (1 + exp(-x)), without overflow.")
 UNARY(softplus, RK_SOFTPLUS, "Return log(1 + exp(x)), without overflow.")
 BINARY(maximum, RK_MAXIMUM, "Return the larger of each pair of elements, or NaN.")
 BINARY(minimum, RK_MINIMUM, "Return the smaller of each pair of elements, or NaN.")
-REDUCTION(sum, RK_REDUCE_SUM, "Return the sum over an axis, a tuple of axes or all of them.")
-REDUCTION(mean, RK_REDUCE_MEAN, "Return the mean over an axis, a tuple of axes or all of them.")
-REDUCTION(max, RK_REDUCE_MAX, "Return the largest element, or NaN, over an axis, a tuple of axes or all of them.")
-REDUCTION(argmax, RK_REDUCE_ARGMAX,
+REDUCTION(sum, RK_REDUCE_SUM, Ints, "Return the sum over an axis, a tuple of axes or all of them.")
+REDUCTION(mean, RK_REDUCE_MEAN, Ints, "Return the mean over an axis, a tuple of axes or all of them.")
+REDUCTION(max, RK_REDUCE_MAX, Ints, "Return the largest element, or NaN, over an axis, a tuple of axes or all of them.")
+REDUCTION(argmax, RK_REDUCE_ARGMAX, Int,
           "Return the position of the first largest element along an axis, or in the flattened tensor.")
 
-RKPY_PUBLIC(where, "(condition, a, b)", "Return a where the bool condition holds, and b elsewhere.") {
+RKPY_PUBLIC(where, "(condition, a, b) -> Tensor", "Return a where the bool condition holds, and b elsewhere.") {
     const rkpy_operand mask = rkpy_operand_named(call, "condition");
     const rkpy_operand branches[] = {rkpy_operand_named(call, "a"), rkpy_operand_named(call, "b")};
     const rk_dtype common = rkpy_common_dtype(call, branches, 2);
@@ -65,7 +65,7 @@ RKPY_PUBLIC(where, "(condition, a, b)", "Return a where the bool condition holds
     return rkpy_result(call, RKPY_DO(call, rk_where, condition, a, b));
 }
 
-RKPY_PUBLIC(clip, "(x, low=None, high=None)", "Return x limited to the range from low to high.") {
+RKPY_PUBLIC(clip, "(x, low=None, high=None) -> Tensor", "Return x limited to the range from low to high.") {
     const rkpy_operand operands[] = {rkpy_operand_named(call, "x"),
                                      rkpy_to_operand(call, rkpy_optional(call, "low"), "low"),
                                      rkpy_to_operand(call, rkpy_optional(call, "high"), "high")};
@@ -75,7 +75,8 @@ RKPY_PUBLIC(clip, "(x, low=None, high=None)", "Return x limited to the range fro
     return rkpy_result(call, RKPY_DO(call, rk_clip, x, low, high));
 }
 
-RKPY_PUBLIC(log_softmax, "(x, axis=-1)", "Return x - log(sum(exp(x))) along an axis, without overflow.") {
+RKPY_PUBLIC(log_softmax, "(x, axis: Int = -1) -> Tensor",
+            "Return x - log(sum(exp(x))) along an axis, without overflow.") {
     rk_tensor *x = rkpy_tensor(call, "x");
     const int64_t axis = rkpy_int(call, "axis", -1);
     return rkpy_result(call, RKPY_DO(call, rk_log_softmax, x, axis));

@@ -3,13 +3,14 @@
 #include "operands.h"
 #include "options.h"
 
-RKPY_HELPER(to_device, "(x, device)", "to", "") {
+RKPY_HELPER(to_device, "(x: DenseOrRows, device: str) -> DenseOrRows", "to", "") {
     rk_tensor *x = rkpy_tensor(call, "x");
     const rk_device device = rkpy_device(call);
     return rkpy_result(call, RKPY_DO(call, rk_to_device, x, device));
 }
 
-RKPY_HELPER(move, "(x, device)", "to", "Move a Tensor to a device in place. Views and graphs keep the old memory.") {
+RKPY_HELPER(move, "(x: Tensor, device: str) -> None", "to",
+            "Move a Tensor to a device in place. Views and graphs keep the old memory.") {
     PyObject *object = rkpy_arg(call, "x");
     if (!rkpy_is_handle(object))
         return rkpy_wrong_type(call, "x", "a Tensor", object);
@@ -25,7 +26,7 @@ RKPY_HELPER(move, "(x, device)", "to", "Move a Tensor to a device in place. View
     return Py_NewRef(Py_None);
 }
 
-RKPY_HELPER(gpu_names, "()", "info", "Return a tuple with the model of each GPU.") {
+RKPY_HELPER(gpu_names, "() -> tuple[str, ...]", "info", "Return a tuple with the model of each GPU.") {
     const int count = rk_cuda_count();
     PyObject *names = PyTuple_New(count);
     for (int i = 0; names && i < count; i++) {
@@ -37,7 +38,7 @@ RKPY_HELPER(gpu_names, "()", "info", "Return a tuple with the model of each GPU.
     return names;
 }
 
-RKPY_HELPER(swap_stream, "(handle)", "stream", "Set the thread's stream, and return the previous one.") {
+RKPY_HELPER(swap_stream, "(handle: int) -> int", "stream", "Set the thread's stream, and return the previous one.") {
     void *previous = rk_get_stream(), *stream = PyLong_AsVoidPtr(rkpy_arg(call, "handle"));
     if (!rkpy_check(call))
         return NULL;
@@ -45,7 +46,7 @@ RKPY_HELPER(swap_stream, "(handle)", "stream", "Set the thread's stream, and ret
     return PyLong_FromVoidPtr(previous);
 }
 
-RKPY_HELPER(stream_on, "(device)", "from_dlpack",
+RKPY_HELPER(stream_on, "(device: str) -> int", "from_dlpack",
             "Return the stream on which this thread's work for a GPU is queued.") {
     const rk_device device = rkpy_device(call);
     void *stream = NULL;

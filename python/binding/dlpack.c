@@ -63,7 +63,7 @@ static rk_tensor *borrow(rkpy_call *call, const dl_tensor *described, rk_wrap_op
     return RKPY_MAKE(call, rk_tensor_wrap, data, dtype, described->ndim, described->shape, &options);
 }
 
-RKPY_HELPER(from_capsule, "(capsule)", "from_dlpack",
+RKPY_HELPER(from_capsule, "(capsule: object) -> Tensor", "from_dlpack",
             "Return a Tensor over the memory of a DLPack capsule, without waiting for any stream.") {
     PyObject *capsule = rkpy_arg(call, "capsule");
     rk_tensor *tensor = NULL;
@@ -167,7 +167,7 @@ static const char *why_copy(const rk_tensor *tensor, bool is_versioned) {
                                                            : NULL;
 }
 
-RKPY_HELPER(to_capsule, "(tensor, versioned, copy, stream)", "__dlpack__",
+RKPY_HELPER(to_capsule, "(tensor: Tensor, versioned: bool, copy: bool | None, stream: int) -> object", "__dlpack__",
             "Return a DLPack capsule. copy and stream are as in __dlpack__, but stream is -1 on the CPU.") {
     rk_tensor *tensor = rkpy_tensor(call, "tensor");
     const bool is_versioned = rkpy_flag(call, "versioned"), asked_for_copy = rkpy_flag(call, "copy");

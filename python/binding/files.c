@@ -3,14 +3,14 @@
 #include "operands.h"
 #include "options.h"
 
-RKPY_HELPER(map_bytes, "(file, offset, count)", "load",
+RKPY_HELPER(map_bytes, "(file: int, offset: int, count: int) -> Tensor", "load",
             "Map a range of a file. It is never read instead, since it may hold tensors that nobody asked for.") {
     const int64_t file = rkpy_int(call, "file", 0), offset = rkpy_int(call, "offset", 0);
     const int64_t count = rkpy_int(call, "count", 0);
     return rkpy_result(call, RKPY_DO(call, rk_map_bytes, (int)file, offset, count));
 }
 
-RKPY_HELPER(to_bytes, "(tensor)", "read", "Return a copy of the elements in row-major order.") {
+RKPY_HELPER(to_bytes, "(tensor: Tensor) -> bytes", "read", "Return a copy of the elements in row-major order.") {
     rk_tensor *tensor = rkpy_tensor(call, "tensor");
     const int64_t count = rkpy_ok(call) ? rk_tensor_peek_layout(tensor).num_bytes : 0;
     PyObject *bytes = rkpy_ok(call) ? PyBytes_FromStringAndSize(NULL, count) : NULL;
@@ -20,7 +20,7 @@ RKPY_HELPER(to_bytes, "(tensor)", "read", "Return a copy of the elements in row-
     return bytes;
 }
 
-RKPY_HELPER(count_writes, "(tensor)", "save",
+RKPY_HELPER(count_writes, "(tensor: Tensor) -> tuple[int, bool]", "save",
             "Return how many ops have written to a tensor's memory, and whether other code could have done so too.") {
     const rk_tensor *tensor = rkpy_require_dense(call, rkpy_tensor(call, "tensor"));
     if (!rkpy_ok(call))
@@ -29,6 +29,7 @@ RKPY_HELPER(count_writes, "(tensor)", "save",
     return Py_BuildValue("KO", count, rk_tensor_is_exposed(tensor) ? Py_True : Py_False);
 }
 
-RKPY_HELPER(calls_in_other_threads, "()", "save", "Return a number for each call that another thread is running.") {
+RKPY_HELPER(calls_in_other_threads, "() -> list[int]", "save",
+            "Return a number for each call that another thread is running.") {
     return rkpy_calls_in_other_threads();
 }

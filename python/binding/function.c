@@ -1,5 +1,8 @@
 #include "function.h"
 
+#include <stdio.h>
+#include <stdlib.h>
+
 /* ---- Calling ---- */
 
 /* The place of the parameter with that name, or -1. A keyword in source code is interned, so the first loop finds it.
@@ -67,28 +70,45 @@ void rkpy_register(rkpy_function *function, const char *name, rkpy_entry *entry,
     functions = function;
 }
 
-/* A signature holds names, defaults without commas or brackets, and at most one `*`. */
+/* Gives the `=`, `,` or `)` that follows a parameter's type, if it has one. */
+static const char *skip_type(const char *text) {
+    for (int depth = 0; depth > 0 || !strchr("=,)", *text); text++)
+        depth += (*text == '[') - (*text == ']');
+    return text;
+}
+
+/* Reads the parameters, and puts them before the docstring, where inspect.signature looks. It accepts no types there.
+ * A signature holds names, types, defaults without commas or brackets, and at most one `*`. */
 static bool parse_signature(rkpy_function *function) {
-    const char *text = strchr(function->definition.ml_doc, '(') + 1;
+    PyMethodDef *definition = &function->definition;
+    char *doc = malloc(strlen(function->declaration) + strlen(definition->ml_doc) + 1), *end = doc;
+    if (!doc)
+        return PyErr_NoMemory();
+    end += sprintf(end, "%s(", definition->ml_name);
+    const char *text = strchr(function->declaration, '(') + 1;
     bool is_keyword_only = false;
     for (function->num_parameters = 0; *text != ')'; text += strspn(text, ", ")) {
         const int index = function->num_parameters;
-        const size_t length = strcspn(text, "=,)");
+        const size_t length = strcspn(text, ":=,)");
+        const char *fallback = skip_type(text), *next = fallback + strcspn(fallback, ",)");
         if (index == RKPY_MAX_PARAMETERS || length >= RKPY_NAME_BYTES) {
-            PyErr_Format(PyExc_SystemError, "%s has too many parameters, or one with too long a name",
-                         function->definition.ml_name);
-            return false;
+            free(doc);
+            return PyErr_Format(PyExc_SystemError, "%s has too many parameters, or one with too long a name",
+                                definition->ml_name);
         }
         if (*text == '*') {
             is_keyword_only = true;
         } else {
             memcpy(function->parameters[function->num_parameters++], text, length);
             function->keywords[index] = PyUnicode_InternFromString(function->parameters[index]);
-            function->required |= text[length] == '=' ? 0 : 1u << index;
+            function->required |= *fallback == '=' ? 0 : 1u << index;
             function->num_positional = is_keyword_only ? function->num_positional : index + 1;
         }
-        text += strcspn(text, ",)");
+        end += sprintf(end, "%.*s%.*s", (int)length, text, (int)(next - fallback) + (*next == ','), fallback);
+        text = next;
     }
+    sprintf(end, ")\n--\n\n%s", definition->ml_doc);
+    definition->ml_doc = doc;
     return !PyErr_Occurred();
 }
 

@@ -25,7 +25,11 @@ static void report_break(void *callback) {
 }
 
 RKPY_HELPER(
-    begin_graph, "(inputs, on_break, tensors, captured_arrays, guarded_arrays)", "jit",
+    begin_graph,
+    "(inputs: tuple[Gradient, ...], on_break: Callable[[], None], tensors: tuple[Gradient, ...], "
+    "captured_arrays: tuple[Gradient, ...], guarded_arrays: tuple[Gradient, ...]) -> tuple[Graph, tuple[Gradient, "
+    "...]]",
+    "jit",
     "Return a Graph that is recording, and the stand-ins of the inputs. on_break is called at a graph break.\n\n"
     "The function can reach the tensors and the arrays. Only ops use the captured ones; NumPy uses the others.") {
     const rkpy_tensors inputs = rkpy_tensor_tuple(call, "inputs", NULL);
@@ -60,7 +64,7 @@ static void stop_monitoring(graph_object *object) {
     Py_CLEAR(object->on_break);
 }
 
-RKPY_METHOD(graph, end, "(outputs)", "jit",
+RKPY_METHOD(graph, end, "(outputs: tuple[Gradient, ...]) -> str | None", "jit",
             "Stop recording. Return why the NumPy arrays that the ops used would make a replay wrong, or None.") {
     static const char *const reasons[] = {
         [RK_HAZARD_CONSTANT_WRITTEN] = "it writes to a NumPy array that it gives to an op; use a Tensor in its place",
@@ -79,13 +83,15 @@ RKPY_METHOD(graph, end, "(outputs)", "jit",
     return Py_BuildValue("z", reasons[hazard]);
 }
 
-RKPY_METHOD(graph, accepts, "(inputs)", "jit", "Tell whether the graph can be replayed on a tuple of inputs.") {
+RKPY_METHOD(graph, accepts, "(inputs: tuple[Gradient, ...]) -> bool", "jit",
+            "Tell whether the graph can be replayed on a tuple of inputs.") {
     const graph_object *object = (graph_object *)call->self;
     const rkpy_tensors inputs = rkpy_tensor_tuple(call, "inputs", NULL);
     return PyBool_FromLong(rkpy_ok(call) && rk_graph_accepts(object->graph, inputs.items, inputs.count));
 }
 
-RKPY_METHOD(graph, replay, "(inputs)", "jit", "Run the ops on a tuple of inputs, and return the outputs.") {
+RKPY_METHOD(graph, replay, "(inputs: tuple[Gradient, ...]) -> tuple[Gradient, ...]", "jit",
+            "Run the ops on a tuple of inputs, and return the outputs.") {
     const graph_object *object = (graph_object *)call->self;
     const rkpy_tensors inputs = rkpy_tensor_tuple(call, "inputs", NULL);
     rk_tensor **outputs = rkpy_allocate(call, (size_t)object->num_outputs, sizeof(rk_tensor *));
@@ -93,7 +99,7 @@ RKPY_METHOD(graph, replay, "(inputs)", "jit", "Run the ops on a tuple of inputs,
     return rkpy_tuple(call, outputs, object->num_outputs);
 }
 
-RKPY_METHOD(graph, explain, "()", "explain", "Return the nodes as text.") {
+RKPY_METHOD(graph, explain, "() -> str", "explain", "Return the nodes as text.") {
     const rk_graph *graph = ((graph_object *)call->self)->graph;
     const size_t size = graph ? rk_graph_explain(graph, NULL, 0) + 1 : 1;
     char *text = rkpy_allocate(call, size, 1);
@@ -102,7 +108,7 @@ RKPY_METHOD(graph, explain, "()", "explain", "Return the nodes as text.") {
     return text ? PyUnicode_FromString(text) : NULL;
 }
 
-RKPY_METHOD(graph, time_nodes, "(on)", "jit", "Start or stop timing each node of later replays.") {
+RKPY_METHOD(graph, time_nodes, "(on: bool) -> None", "jit", "Start or stop timing each node of later replays.") {
     rk_graph *graph = ((graph_object *)call->self)->graph;
     const bool on = rkpy_flag(call, "on");
     if (graph && rkpy_ok(call))
@@ -117,12 +123,12 @@ static void free_graph(graph_object *object) {
     rk_graph_free(graph);
 }
 
-RKPY_METHOD(graph, abandon, "()", "jit", "Stop recording, and free what was recorded.") {
+RKPY_METHOD(graph, abandon, "() -> None", "jit", "Stop recording, and free what was recorded.") {
     free_graph((graph_object *)call->self);
     return Py_NewRef(Py_None);
 }
 
-RKPY_HELPER(is_recording, "()", "is_recording", "Tell whether jit or a gradient is recording this thread.") {
+RKPY_HELPER(is_recording, "() -> bool", "is_recording", "Tell whether jit or a gradient is recording this thread.") {
     return PyBool_FromLong(rk_is_recording());
 }
 

@@ -4,7 +4,9 @@
 #include "options.h"
 #include "tables.h"
 
-RKPY_PUBLIC(gather, "(x, ids, axis=0, *, batch_dims=0, bounds='raise', sparse_grad=False, out=None)",
+RKPY_PUBLIC(gather,
+            "(x, ids, axis: Int = 0, *, batch_dims: Int = 0, bounds: Bounds = 'raise', sparse_grad: bool = False, "
+            "out=None) -> Tensor",
             "Return the slices of x that ids name along an axis.\n\n"
             "The shape is x.shape[:axis] + ids.shape[batch_dims:] + x.shape[axis + 1:]. With sparse_grad, on axis 0,\n"
             "the gradient of x is a RowTensor.\n\n"
@@ -19,7 +21,9 @@ RKPY_PUBLIC(gather, "(x, ids, axis=0, *, batch_dims=0, bounds='raise', sparse_gr
     return rkpy_result(call, RKPY_DO(call, rk_gather, x, ids, &options));
 }
 
-RKPY_PUBLIC(embedding_lookup, "(table, ids, *, offset=0, bounds='raise', dtype=None, out=None)",
+RKPY_PUBLIC(embedding_lookup,
+            "(table: TensorLike | QuantizedTable, ids, *, offset: Int = 0, bounds: Bounds = 'raise', "
+            "dtype: DTypeLike | None = None, out=None) -> Tensor",
             "Return row id - offset of the table for each id. The table's gradient is a RowTensor.\n\n"
             "dtype converts the rows, of any type, to a float type. The table may be a QuantizedTable.\n\n"
             ">>> rk.embedding_lookup([[1.0], [2.0]], [11, 7], offset=10, bounds='skip').tolist()\n"
@@ -34,7 +38,8 @@ RKPY_PUBLIC(embedding_lookup, "(table, ids, *, offset=0, bounds='raise', dtype=N
                                     : RKPY_DO(call, rk_embedding_lookup, table, ids, &options));
 }
 
-RKPY_PUBLIC(embedding_lookup_backward, "(dout, ids, *, num_rows, offset=0, bounds='raise')",
+RKPY_PUBLIC(embedding_lookup_backward,
+            "(dout, ids, *, num_rows: Int, offset: Int = 0, bounds: Bounds = 'raise') -> RowTensor",
             "Return the gradient of embedding_lookup's table as a RowTensor, given that of the rows.") {
     rk_tensor *dout = rkpy_tensor(call, "dout"), *ids = rkpy_ids(call, "ids");
     const int64_t num_rows = rkpy_int(call, "num_rows", 0);
@@ -43,7 +48,9 @@ RKPY_PUBLIC(embedding_lookup_backward, "(dout, ids, *, num_rows, offset=0, bound
 }
 
 /* The keywords that all functions on bags have. */
-#define BAG_OPTIONS "mode='sum', weights=None, padding_id=None, bounds='raise', dtype=None"
+#define BAG_OPTIONS                                                                                                    \
+    "mode: Literal['sum', 'mean', 'sqrtn', 'max'] = 'sum', weights=None, padding_id: Int | None = None, "              \
+    "bounds: Bounds = 'raise', dtype: DTypeLike | None = None"
 
 typedef struct bag_arguments {
     rk_tensor *table, *dout; /* NULL if the function has no such parameter */
@@ -80,7 +87,7 @@ static void read_bag(rkpy_call *call, bag_arguments *bag) {
 }
 
 RKPY_PUBLIC(
-    embedding_bag, "(table, ids, offsets=None, *, " BAG_OPTIONS ", out=None)",
+    embedding_bag, "(table: TensorLike | QuantizedTable, ids, offsets=None, *, " BAG_OPTIONS ", out=None) -> Tensor",
     "Reduce bags of the table's rows to one row each. The table's gradient is a RowTensor.\n\n"
     "Bag i is ids[offsets[i]:offsets[i + 1]] or, without offsets, row i of 2-D ids. mode is 'sum', 'mean', 'sqrtn'\n"
     "or 'max'. weights has the shape of ids. Ids equal to padding_id are left out, and an empty bag gives zeros.\n"
@@ -101,15 +108,15 @@ static void read_bag_backward(rkpy_call *call, bag_arguments *bag) {
         bag->options.quantization = rk_table_quantization(bag->object);
 }
 
-RKPY_PUBLIC(embedding_bag_argmax, "(table, ids, offsets=None, *, " BAG_OPTIONS ")",
+RKPY_PUBLIC(embedding_bag_argmax, "(table, ids, offsets=None, *, " BAG_OPTIONS ") -> Tensor",
             "Return the position in the flattened ids that gives each element of a max bag, or -1 if it is empty.") {
     bag_arguments bag;
     read_bag_backward(call, &bag);
     return rkpy_result(call, RKPY_DO(call, rk_embedding_bag_argmax, bag.table, bag.ids, bag.offsets, &bag.options));
 }
 
-RKPY_PUBLIC(embedding_bag_backward, "(dout, ids, offsets=None, *, num_rows, argmax=None, " BAG_OPTIONS ")",
-
+RKPY_PUBLIC(embedding_bag_backward,
+            "(dout, ids, offsets=None, *, num_rows: Int, argmax=None, " BAG_OPTIONS ") -> RowTensor",
             "Return the gradient of embedding_bag's table as a coalesced RowTensor, given that of the bags.") {
     bag_arguments bag;
     read_bag_backward(call, &bag);
@@ -119,8 +126,8 @@ RKPY_PUBLIC(embedding_bag_backward, "(dout, ids, offsets=None, *, num_rows, argm
         call, RKPY_DO(call, rk_embedding_bag_backward, bag.dout, num_rows, bag.ids, bag.offsets, argmax, &bag.options));
 }
 
-RKPY_PUBLIC(embedding_bag_weights_backward, "(table, ids, offsets=None, *, dout, " BAG_OPTIONS ")",
-
+RKPY_PUBLIC(embedding_bag_weights_backward,
+            "(table: TensorLike | QuantizedTable, ids, offsets=None, *, dout, " BAG_OPTIONS ") -> Tensor",
             "Return the gradient of embedding_bag's weights, given that of the bags.") {
     bag_arguments bag;
     read_bag_backward(call, &bag);
@@ -128,7 +135,9 @@ RKPY_PUBLIC(embedding_bag_weights_backward, "(table, ids, offsets=None, *, dout,
                                      &bag.options));
 }
 
-RKPY_PUBLIC(one_hot, "(ids, depth, on_value=1, off_value=0, *, axis=-1, dtype='float32', bounds='raise', out=None)",
+RKPY_PUBLIC(one_hot,
+            "(ids, depth: Int, on_value: Scalar = 1, off_value: Scalar = 0, *, axis: Int = -1, "
+            "dtype: DTypeLike = 'float32', bounds: Bounds = 'raise', out=None) -> Tensor",
             "Add an axis of length depth that holds on_value at each id's position and off_value elsewhere.\n\n"
             ">>> rk.one_hot([2, 0], 3, dtype='int8').tolist()\n"
             "[[0, 0, 1], [1, 0, 0]]") {
@@ -146,7 +155,7 @@ RKPY_PUBLIC(one_hot, "(ids, depth, on_value=1, off_value=0, *, axis=-1, dtype='f
     return rkpy_result(call, RKPY_DO(call, rk_one_hot, ids, depth, &options));
 }
 
-RKPY_PUBLIC(gather_elements, "(x, ids, axis=0, *, bounds='raise', out=None)",
+RKPY_PUBLIC(gather_elements, "(x, ids, axis: Int = 0, *, bounds: Bounds = 'raise', out=None) -> Tensor",
             "Return, for each index of ids, the element of x there with its place on the axis replaced by the id.\n\n"
             "ids has the rank of x, and on the other axes is no longer than x.\n\n"
             ">>> rk.gather_elements([[1, 2], [3, 4]], [[1], [0]], axis=1).tolist()\n"
@@ -157,7 +166,7 @@ RKPY_PUBLIC(gather_elements, "(x, ids, axis=0, *, bounds='raise', out=None)",
     return rkpy_result(call, RKPY_DO(call, rk_gather_elements, x, ids, &options));
 }
 
-RKPY_PUBLIC(gather_nd, "(x, ids, *, batch_dims=0, bounds='raise', out=None)",
+RKPY_PUBLIC(gather_nd, "(x, ids, *, batch_dims: Int = 0, bounds: Bounds = 'raise', out=None) -> Tensor",
             "Return the slices of x that the tuples in the last axis of ids name.\n\n"
             "With tuples of k, the shape is ids.shape[:-1] + x.shape[batch_dims + k:].\n\n"
             ">>> rk.gather_nd([[1, 2], [3, 4]], [[1, 0], [0, 1]]).tolist()\n"
@@ -168,7 +177,7 @@ RKPY_PUBLIC(gather_nd, "(x, ids, *, batch_dims=0, bounds='raise', out=None)",
     return rkpy_result(call, RKPY_DO(call, rk_gather_nd, x, ids, &options));
 }
 
-RKPY_PUBLIC(unique, "(x, *, return_inverse=False, return_counts=False, sorted=True)",
+RKPY_PUBLIC(unique, "(x, *, return_inverse: bool = False, return_counts: bool = False, sorted: bool = True) -> Any",
             "Return the distinct elements of x, ascending or else in the order of their first occurrence.\n\n"
             "If asked, a tuple also holds each element's place among them, and their counts. NaNs are one value.\n\n"
             ">>> [part.tolist() for part in rk.unique([7, 2, 7], return_inverse=True, return_counts=True)]\n"

@@ -12,9 +12,12 @@ static PyTypeObject *keep_class(rkpy_call *call, const char *name) {
     return (PyTypeObject *)Py_XNewRef(object);
 }
 
-RKPY_HELPER(configure, "(tensor_class, rows_class, quantized_class, ndarray_class, dtypes, adapt, find_dtype)",
-            "configure",
-            "Fill in the registry of handle.h for the life of the process. The package calls this before all else.") {
+RKPY_HELPER(
+    configure,
+    "(tensor_class: type, rows_class: type, quantized_class: type, ndarray_class: type, "
+    "dtypes: tuple[DType, ...], adapt: Callable[[Any, str, bool], Any], find_dtype: Callable[[Any], DType]) -> None",
+    "configure",
+    "Fill in the registry of handle.h for the life of the process. The package calls this before all else.") {
     rkpy.adapt = Py_NewRef(rkpy_arg(call, "adapt"));
     rkpy.find_dtype = Py_NewRef(rkpy_arg(call, "find_dtype"));
     rkpy.tensor_class = keep_class(call, "tensor_class");

@@ -2,17 +2,18 @@
 #include "function.h"
 #include "options.h"
 
-RKPY_PUBLIC(set_num_threads, "(n)", "Let an op use n threads, from 1 to 256. Results do not depend on it.") {
+RKPY_PUBLIC(set_num_threads, "(n: Int) -> None",
+            "Let an op use n threads, from 1 to 256. Results do not depend on it.") {
     const int64_t count = rkpy_int(call, "n", 0);
     RKPY_STEP(call, rk_set_num_threads(count > INT_MAX ? INT_MAX : count < INT_MIN ? INT_MIN : (int)count));
     return Py_NewRef(Py_None);
 }
 
-RKPY_PUBLIC(get_num_threads, "()", "Return how many threads an op may use.") {
+RKPY_PUBLIC(get_num_threads, "() -> int", "Return how many threads an op may use.") {
     return PyLong_FromLong(rk_get_num_threads());
 }
 
-RKPY_PUBLIC(memory_stats, "()",
+RKPY_PUBLIC(memory_stats, "() -> dict[str, int]",
             "Return a dict of the host's allocated_bytes, peak_bytes, cached_bytes and\n"
             "system_allocations, and of gpu_allocated_bytes.") {
     rk_memory_stats stats;
@@ -23,12 +24,12 @@ RKPY_PUBLIC(memory_stats, "()",
                          (long long)stats.gpu_allocated_bytes);
 }
 
-RKPY_PUBLIC(empty_cache, "()", "Return cached memory to the system, and restart peak_bytes.") {
+RKPY_PUBLIC(empty_cache, "() -> None", "Return cached memory to the system, and restart peak_bytes.") {
     rk_empty_cache();
     return Py_NewRef(Py_None);
 }
 
-RKPY_HELPER(get_tuning, "(index)", "get_tuning",
+RKPY_HELPER(get_tuning, "(index: int) -> tuple[str, int, int, int] | None", "get_tuning",
             "Return an entry's (name, value, least, most), or None past the last.") {
     rk_tuning entry;
     if (!rk_get_tuning((int)rkpy_int(call, "index", 0), &entry))
@@ -36,7 +37,8 @@ RKPY_HELPER(get_tuning, "(index)", "get_tuning",
     return Py_BuildValue("sLLL", entry.name, (long long)entry.value, (long long)entry.least, (long long)entry.most);
 }
 
-RKPY_HELPER(set_tuning, "(name, value)", "set_tuning", "Override an entry of the tuning table. It is for tests.") {
+RKPY_HELPER(set_tuning, "(name: str, value: int) -> None", "set_tuning",
+            "Override an entry of the tuning table. It is for tests.") {
     const int64_t value = rkpy_int(call, "value", 0);
     const char *name = rkpy_check(call) ? PyUnicode_AsUTF8AndSize(rkpy_arg(call, "name"), NULL) : NULL;
     if (rkpy_check(call))

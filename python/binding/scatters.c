@@ -15,7 +15,7 @@ static scatter_tensors read_tensors(rkpy_call *call) {
 }
 
 RKPY_PUBLIC(
-    index_add, "(x, ids, y, axis=0, *, bounds='raise', out=None)",
+    index_add, "(x, ids, y, axis: Int = 0, *, bounds: Bounds = 'raise', out=None) -> Tensor",
     "Return x with the slices of y added at ids. y has the shape that gather would give; out=x works in place.\n\n"
     ">>> rk.index_add([0, 0, 0], [2, 0, 2], [1, 10, 100]).tolist()\n"
     "[10, 0, 101]") {
@@ -39,7 +39,8 @@ static PyObject *scatter_with(rkpy_call *call, scatter_fn fn) {
     return rkpy_result(call, RKPY_DO(call, fn, given.x, given.ids, given.y, &options));
 }
 
-RKPY_PUBLIC(scatter, "(x, ids, y, axis=0, *, reduce='set', bounds='raise', out=None)",
+RKPY_PUBLIC(scatter,
+            "(x, ids, y, axis: Int = 0, *, reduce: Reduce = 'set', bounds: Bounds = 'raise', out=None) -> Tensor",
             "Return x with the slices of y written at ids. y has the shape that gather would give.\n\n"
             "reduce is 'set', where the last position wins, or 'sum', 'prod', 'min' or 'max', in which x's own value\n"
             "takes part. out=x works in place.\n\n"
@@ -48,21 +49,24 @@ RKPY_PUBLIC(scatter, "(x, ids, y, axis=0, *, reduce='set', bounds='raise', out=N
     return scatter_with(call, rk_scatter);
 }
 
-RKPY_PUBLIC(scatter_elements, "(x, ids, y, axis=0, *, reduce='set', bounds='raise', out=None)",
+RKPY_PUBLIC(scatter_elements,
+            "(x, ids, y, axis: Int = 0, *, reduce: Reduce = 'set', bounds: Bounds = 'raise', out=None) -> Tensor",
             "Like scatter, as the mirror of gather_elements. y has the shape of ids.\n\n"
             ">>> rk.scatter_elements([[0, 0], [0, 0]], [[1], [0]], [[7], [8]], axis=1).tolist()\n"
             "[[0, 7], [8, 0]]") {
     return scatter_with(call, rk_scatter_elements);
 }
 
-RKPY_PUBLIC(scatter_nd, "(x, ids, y, *, reduce='set', bounds='raise', out=None)",
+RKPY_PUBLIC(scatter_nd, "(x, ids, y, *, reduce: Reduce = 'set', bounds: Bounds = 'raise', out=None) -> Tensor",
             "Like scatter, as the mirror of gather_nd.\n\n"
             ">>> rk.scatter_nd([[0, 0], [0, 0]], [[1, 0], [1, 0]], [7, 8], reduce='sum').tolist()\n"
             "[[0, 0], [15, 0]]") {
     return scatter_with(call, rk_scatter_nd);
 }
 
-RKPY_PUBLIC(segment_reduce, "(y, ids, num_segments, *, reduce='sum', bounds='raise', out=None)",
+RKPY_PUBLIC(segment_reduce,
+            "(y, ids, num_segments: Int, *, reduce: Literal['sum', 'mean', 'min', 'max'] = 'sum', "
+            "bounds: Bounds = 'raise', out=None) -> Tensor",
             "Reduce the slices of y that have the same id, by 'sum', 'mean', 'min' or 'max'.\n\n"
             "The shape of ids begins that of y. An empty segment gives zeros.\n\n"
             ">>> rk.segment_reduce([1.0, 2.0, 4.0], [2, 0, 2], 3, reduce='mean').tolist()\n"

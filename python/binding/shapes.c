@@ -10,26 +10,28 @@ static rk_tensor *base_of_view(rkpy_call *call) {
     return rkpy_kept(call, &operand, RK_DTYPE_DEFAULT);
 }
 
-RKPY_PUBLIC(reshape, "(x, shape)",
+RKPY_PUBLIC(reshape, "(x, shape: Ints) -> Tensor",
             "Return the elements in another shape, of which one length may be -1: a view if x is contiguous.") {
     rk_tensor *x = base_of_view(call);
     const rkpy_ints shape = rkpy_int_list(call, "shape");
     return rkpy_result(call, RKPY_DO(call, rk_reshape, x, shape.count, shape.values));
 }
 
-RKPY_PUBLIC(transpose, "(x, axes=None)", "Return a view with the axes in that order, or reversed.") {
+RKPY_PUBLIC(transpose, "(x, axes: Ints | None = None) -> Tensor",
+            "Return a view with the axes in that order, or reversed.") {
     rk_tensor *x = base_of_view(call);
     const bool has_axes = rkpy_optional(call, "axes");
     const rkpy_ints axes = has_axes ? rkpy_int_list(call, "axes") : (rkpy_ints){0};
     return rkpy_result(call, RKPY_DO(call, rk_transpose, x, axes.count, has_axes ? axes.values : NULL));
 }
 
-RKPY_PUBLIC(stop_gradient, "(x)", "Return a view through which no gradient flows.") {
+RKPY_PUBLIC(stop_gradient, "(x) -> Tensor", "Return a view through which no gradient flows.") {
     rk_tensor *x = base_of_view(call);
     return rkpy_result(call, RKPY_DO(call, rk_stop_gradient, x));
 }
 
-RKPY_PUBLIC(concat, "(tensors, axis=0)", "Join tensors along an axis that they already have.") {
+RKPY_PUBLIC(concat, "(tensors: Iterable[TensorLike], axis: Int = 0) -> Tensor",
+            "Join tensors along an axis that they already have.") {
     const int64_t axis = rkpy_int(call, "axis", 0);
     PyObject *tuple = rkpy_ok(call) ? PySequence_Tuple(rkpy_arg(call, "tensors")) : NULL;
     const Py_ssize_t count = rkpy_check(call) ? PyTuple_Size(tuple) : 0;

@@ -6,7 +6,7 @@
 
 #include <float.h>
 
-RKPY_HELPER(read_list, "(list)", "jit",
+RKPY_HELPER(read_list, "(list: list[Any]) -> tuple[int, Tensor] | None", "jit",
             "Return a list's kind, and its numbers in a dtype that holds them exactly.\n\n"
             "Return None if an op might refuse the list for its values.") {
     const rkpy_list list = rkpy_read_list(call, rkpy_arg(call, "list"), "an argument");
@@ -34,7 +34,8 @@ static void stand_in_for(rkpy_call *call, rkpy_handle *handle, rkpy_list list) {
     handle->kind = list.kind;
 }
 
-RKPY_HELPER(mark_as_list, "(stand_in, kind)", "jit", "Turn a tensor from read_list into a stand-in for the list.") {
+RKPY_HELPER(mark_as_list, "(stand_in: Dense, kind: int) -> None", "jit",
+            "Turn a tensor from read_list into a stand-in for the list.") {
     rkpy_handle *handle = read_stand_in(call);
     const rkpy_kind kind = (rkpy_kind)rkpy_int(call, "kind", 0);
     if (rkpy_ok(call))
@@ -42,21 +43,23 @@ RKPY_HELPER(mark_as_list, "(stand_in, kind)", "jit", "Turn a tensor from read_li
     return Py_NewRef(Py_None);
 }
 
-RKPY_HELPER(refill_list, "(stand_in, list)", "jit", "Give a list's stand-in other numbers.") {
+RKPY_HELPER(refill_list, "(stand_in: Dense, list: list[Any]) -> None", "jit", "Give a list's stand-in other numbers.") {
     rkpy_handle *handle = read_stand_in(call);
     if (handle)
         stand_in_for(call, handle, rkpy_read_list(call, rkpy_arg(call, "list"), "an argument"));
     return Py_NewRef(Py_None);
 }
 
-RKPY_HELPER(mark_as_scalar, "(stand_in)", "jit", "Make a tensor act as a NumPy scalar in an index or an exponent.") {
+RKPY_HELPER(mark_as_scalar, "(stand_in: Dense) -> None", "jit",
+            "Make a tensor act as a NumPy scalar in an index or an exponent.") {
     rkpy_handle *handle = read_stand_in(call);
     if (handle)
         handle->is_scalar = true;
     return Py_NewRef(Py_None);
 }
 
-RKPY_HELPER(note_value_read, "(stand_in)", "jit", "Tell the graph that the program has read a stand-in's values.") {
+RKPY_HELPER(note_value_read, "(stand_in: Dense) -> None", "jit",
+            "Tell the graph that the program has read a stand-in's values.") {
     const rkpy_handle *handle = read_stand_in(call);
     if (handle)
         rk_tensor_note_read(handle->tensor);

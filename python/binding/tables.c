@@ -10,7 +10,8 @@ static void free_table(PyObject *capsule) {
     rk_table_free(PyCapsule_GetPointer(capsule, CAPSULE_NAME));
 }
 
-RKPY_HELPER(new_table, "(rows, bits, width)", "QuantizedTable", "Return a capsule that owns an rk_table.") {
+RKPY_HELPER(new_table, "(rows: Tensor, bits: int, width: int) -> object", "QuantizedTable",
+            "Return a capsule that owns an rk_table.") {
     call->keeps_arrays = true;
     rk_tensor *rows = rkpy_tensor(call, "rows");
     const rk_table_options options = {
@@ -38,13 +39,14 @@ rk_tensor *rkpy_table(rkpy_call *call, const rk_table **object) {
     return rk_table_rows(*object);
 }
 
-RKPY_HELPER(quantize, "(table, bits)", "quantize", "Return the packed rows of the quantised table.") {
+RKPY_HELPER(quantize, "(table: Tensor, bits: Int) -> Tensor", "quantize",
+            "Return the packed rows of the quantised table.") {
     rk_tensor *table = rkpy_tensor(call, "table");
     const int64_t bits = rkpy_int(call, "bits", 0);
     return rkpy_result(call, RKPY_DO(call, rk_quantize, table, bits));
 }
 
-RKPY_HELPER(dequantize, "(table)", "dequantize", "") {
+RKPY_HELPER(dequantize, "(table: QuantizedTable) -> Tensor", "dequantize", "") {
     const rk_table *table;
     rkpy_table(call, &table);
     return rkpy_result(call, RKPY_DO(call, rk_table_dequantize, table));

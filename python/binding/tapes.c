@@ -10,7 +10,8 @@ typedef struct tape_object {
     int num_wrt, num_outputs;
 } tape_object;
 
-RKPY_HELPER(begin_tape, "(wrt)", "gradient", "Return a Tape that records what is computed from a tuple of tensors.") {
+RKPY_HELPER(begin_tape, "(wrt: tuple[Tensor, ...]) -> Tape", "gradient",
+            "Return a Tape that records what is computed from a tuple of tensors.") {
     PyObject *tuple = rkpy_arg(call, "wrt");
     const rkpy_tensors wrt = rkpy_to_tensors(call, tuple, "wrt", NULL);
     for (int i = 0; i < wrt.count && rkpy_ok(call); i++)
@@ -24,7 +25,7 @@ RKPY_HELPER(begin_tape, "(wrt)", "gradient", "Return a Tape that records what is
     return (PyObject *)object;
 }
 
-RKPY_METHOD(tape, end, "(outputs, backward_follows=False)", "gradient",
+RKPY_METHOD(tape, end, "(outputs: tuple[Gradient, ...], backward_follows: bool = False) -> None", "gradient",
             "Stop recording. backward_follows promises that no other code runs before the backward pass.") {
     tape_object *object = (tape_object *)call->self;
     const rkpy_tensors outputs = rkpy_tensor_tuple(call, "outputs", NULL);
@@ -37,8 +38,10 @@ RKPY_METHOD(tape, end, "(outputs, backward_follows=False)", "gradient",
     return Py_NewRef(Py_None);
 }
 
-RKPY_METHOD(tape, backward, "(outputs=None, douts=None)", "gradient",
-            "Return the gradients for wrt, given those of the outputs, which by default are 1.") {
+RKPY_METHOD(
+    tape, backward,
+    "(outputs: tuple[Gradient, ...] | None = None, douts: tuple[Any, ...] | None = None) -> tuple[Gradient, ...]",
+    "gradient", "Return the gradients for wrt, given those of the outputs, which by default are 1.") {
     const tape_object *object = (tape_object *)call->self;
     rkpy_tensors douts = {0};
     if (rkpy_optional(call, "outputs")) {
@@ -52,7 +55,7 @@ RKPY_METHOD(tape, backward, "(outputs=None, douts=None)", "gradient",
     return rkpy_tuple(call, grads, object->num_wrt);
 }
 
-RKPY_METHOD(tape, abandon, "()", "gradient", "Stop recording, and free what was recorded.") {
+RKPY_METHOD(tape, abandon, "() -> None", "gradient", "Stop recording, and free what was recorded.") {
     tape_object *object = (tape_object *)call->self;
     rk_tape *tape = object->tape;
     object->tape = NULL;
@@ -60,7 +63,7 @@ RKPY_METHOD(tape, abandon, "()", "gradient", "Stop recording, and free what was 
     return Py_NewRef(Py_None);
 }
 
-RKPY_HELPER(carries_gradient, "(obj)", "carries_gradient",
+RKPY_HELPER(carries_gradient, "(obj: object) -> bool", "carries_gradient",
             "Tell whether obj is a tensor that depends on the wrt of a gradient that is being taken.") {
     PyObject *object = rkpy_arg(call, "obj");
     return PyBool_FromLong(rkpy_is_handle(object) && rk_carries_gradient(rkpy_tensor_in(object)));

@@ -38,7 +38,8 @@ static void read_scalars(rkpy_call *call, PyObject *dict, rk_tensor **lr, rk_upd
     }
 }
 
-RKPY_HELPER(optimizer_name, "(number)", "step", "Return the name of the rule with this rk_optimizer value, or None.") {
+RKPY_HELPER(optimizer_name, "(number: int) -> str | None", "step",
+            "Return the name of the rule with this rk_optimizer value, or None.") {
     return Py_BuildValue("z", rk_optimizer_name((rk_optimizer)rkpy_int(call, "number", 0)));
 }
 
@@ -52,8 +53,9 @@ static void split_states(rkpy_call *call, rkpy_tensors states, int num_params, r
 }
 
 RKPY_HELPER(update,
-            "(rule, params, gradients, states, scalars, decoupled_weight_decay=False, nesterov=False, rowwise=False, "
-            "keep_accumulator=False, bounds='raise')",
+            "(rule: str, params: tuple[Tensor, ...], gradients: tuple[Any, ...], states: tuple[Tensor, ...], "
+            "scalars: Mapping[str, Scalar], decoupled_weight_decay: bool = False, nesterov: bool = False, "
+            "rowwise: bool = False, keep_accumulator: bool = False, bounds: Bounds = 'raise') -> None",
             "step", "Take one step of an optimizer.") {
     const char *rules[16] = {NULL};
     for (int i = 0; i < RKPY_COUNT(rules) - 1; i++)
@@ -73,7 +75,7 @@ RKPY_HELPER(update,
     return Py_NewRef(Py_None);
 }
 
-RKPY_HELPER(clip_by_global_norm, "(grads, max_norm)", "clip_by_global_norm",
+RKPY_HELPER(clip_by_global_norm, "(grads: tuple[Any, ...], max_norm: Scalar) -> tuple[Any, ...]", "clip_by_global_norm",
             "Return a tuple of the clipped gradients and, last, the norm.") {
     const rkpy_tensors grads = rkpy_tensor_tuple(call, "grads", NULL);
     const rkpy_operand limit = rkpy_operand_named(call, "max_norm");

@@ -84,7 +84,7 @@ def test_the_wheel_holds_the_package_and_nothing_else(source, unpacked):
         return {str(path.relative_to(folder)) for path in folder.rglob("*") if path.is_file()}
 
     held = {name for name in files(unpacked) if ".dist-info/" not in name}
-    assert held == {f"rowkit/{name}" for name in files(source / "python/rowkit") | {"_core.abi3.so"}}
+    assert held == {f"rowkit/{name}" for name in files(source / "python/rowkit") | {"_core.abi3.so", "_core.pyi"}}
 
 
 def test_the_extension_is_small_and_exports_only_its_entry(machine, unpacked):

@@ -3,6 +3,7 @@
 import ast
 import inspect
 import re
+import runpy
 from pathlib import Path
 
 import pytest
@@ -11,7 +12,8 @@ import rowkit as rk
 from rowkit import _core
 
 PYTHON = Path(__file__).resolve().parents[3] / "python"
-STUB = ast.parse((PYTHON / "rowkit/_core.pyi").read_text("utf-8"))
+make_stub = runpy.run_path(PYTHON / "binding/write_stub.py")["make_stub"]
+STUB = ast.parse(make_stub(Path(_core.__file__).read_bytes()))
 CLASSES = ("Tape", "Graph")
 
 
@@ -60,7 +62,23 @@ def test_a_stub_has_the_parameters_of_its_function(name, function):
     assert list(stated) == list(actual)
     for key, (is_keyword_only, default) in stated.items():
         assert is_keyword_only == (actual[key].kind == inspect.Parameter.KEYWORD_ONLY), key
-        assert actual[key].default is not inspect.Parameter.empty if default is ... else default == actual[key].default
+        assert default == actual[key].default, key
+
+
+def test_a_parameter_with_no_type_is_a_tensor():
+    stub = make_stub(b"\0RKPY public take(x, axis: Int = 0, *, out=None) -> Tensor\0")
+    assert "def take(x: TensorLike, axis: Int=0, *, out: TensorLike | None=None) -> Tensor:" in stub
+
+
+@pytest.mark.parametrize("signature", [b"(x)", b"(x, axis=0) -> Tensor"])
+def test_a_signature_that_lacks_a_type_fails_the_build(signature):
+    with pytest.raises(ValueError, match="take needs a type"):
+        make_stub(b"\0RKPY public take" + signature + b"\0")
+
+
+def test_help_shows_a_signature_and_a_docstring():
+    assert str(inspect.signature(rk.log_softmax)) == "(x, axis=-1)"
+    assert rk.log_softmax.__doc__.startswith("Return x - log")
 
 
 def test_the_binding_reads_no_misspelt_argument():
