@@ -211,6 +211,22 @@ typedef struct rk_segment_reduce_options {
 RK_API rk_status rk_segment_reduce(rk_tensor *y, rk_tensor *ids, int64_t num_segments,
                                    const rk_segment_reduce_options *options, rk_tensor **result);
 
+/* The next three are backward passes for a caller that has its own autograd. Each takes `dout`, the gradient of the
+ * result in its shape and float dtype, and then the arguments of the forward call, without `out`. Each gives a new
+ * dense tensor, with the bits that a tape would give. */
+
+/* The gradient of `x`, whose elements are not read. `sparse_grad` is ignored; see rk_embedding_lookup_backward. */
+RK_API rk_status rk_gather_backward(rk_tensor *dout, rk_tensor *x, rk_tensor *ids, const rk_gather_options *options,
+                                    rk_tensor **result);
+
+/* The gradient of `x`, or with `for_y` that of `y`. For a set or a sum it does not depend on their elements. */
+RK_API rk_status rk_scatter_backward(rk_tensor *dout, rk_tensor *x, rk_tensor *ids, rk_tensor *y, bool for_y,
+                                     const rk_scatter_options *options, rk_tensor **result);
+
+/* The gradient of `y`. For a sum or a mean it does not depend on y's elements. */
+RK_API rk_status rk_segment_reduce_backward(rk_tensor *dout, rk_tensor *y, rk_tensor *ids, int64_t num_segments,
+                                            const rk_segment_reduce_options *options, rk_tensor **result);
+
 typedef struct rk_unique_options {
     bool keep_order;     /* that of first occurrence, instead of ascending */
     rk_tensor **inverse; /* if not NULL, receives each element's place in the result, as int64 of x's shape */

@@ -4,6 +4,14 @@
 #include "options.h"
 #include "tables.h"
 
+static rk_gather_options gather_options(rkpy_call *call) {
+    return (rk_gather_options){.axis = rkpy_int(call, "axis", 0),
+                               .batch_dims = rkpy_int(call, "batch_dims", 0),
+                               .bounds = rkpy_bounds(call),
+                               .sparse_grad = rkpy_flag(call, "sparse_grad"),
+                               .out = rkpy_out(call)};
+}
+
 RKPY_PUBLIC(gather,
             "(x, ids, axis: Int = 0, *, batch_dims: Int = 0, bounds: Bounds = 'raise', sparse_grad: bool = False, "
             "out=None) -> Tensor",
@@ -13,12 +21,17 @@ RKPY_PUBLIC(gather,
             ">>> rk.gather([[1, 2], [3, 4]], [1, 1, 0], axis=1).tolist()\n"
             "[[2, 2, 1], [4, 4, 3]]") {
     rk_tensor *x = rkpy_tensor(call, "x"), *ids = rkpy_ids(call, "ids");
-    const rk_gather_options options = {.axis = rkpy_int(call, "axis", 0),
-                                       .batch_dims = rkpy_int(call, "batch_dims", 0),
-                                       .bounds = rkpy_bounds(call),
-                                       .sparse_grad = rkpy_flag(call, "sparse_grad"),
-                                       .out = rkpy_out(call)};
+    const rk_gather_options options = gather_options(call);
     return rkpy_result(call, RKPY_DO(call, rk_gather, x, ids, &options));
+}
+
+RKPY_PUBLIC(gather_backward,
+            "(dout, x, ids, axis: Int = 0, *, batch_dims: Int = 0, bounds: Bounds = 'raise') -> Tensor",
+            "Return the gradient of gather's x, given that of the result. The elements of x are not read.") {
+    rk_tensor *x = rkpy_tensor(call, "x"), *ids = rkpy_ids(call, "ids");
+    rk_tensor *dout = rkpy_to_tensor(call, rkpy_arg(call, "dout"), "dout", x);
+    const rk_gather_options options = gather_options(call);
+    return rkpy_result(call, RKPY_DO(call, rk_gather_backward, dout, x, ids, &options));
 }
 
 RKPY_PUBLIC(embedding_lookup,

@@ -27,15 +27,19 @@ RKPY_PUBLIC(
 
 typedef rk_status (*scatter_fn)(rk_tensor *, rk_tensor *, rk_tensor *, const rk_scatter_options *, rk_tensor **);
 
-static PyObject *scatter_with(rkpy_call *call, scatter_fn fn) {
+static rk_scatter_options scatter_options(rkpy_call *call) {
     static const char *const names[] = {"set", "sum", "prod", "min", "max", "add", "mul", NULL};
     static const rk_scatter_mode modes[] = {RK_SCATTER_SET, RK_SCATTER_SUM, RK_SCATTER_PROD, RK_SCATTER_MIN,
                                             RK_SCATTER_MAX, RK_SCATTER_SUM, RK_SCATTER_PROD};
+    return (rk_scatter_options){.axis = rkpy_int(call, "axis", 0),
+                                .reduce = modes[rkpy_choice(call, "reduce", names)],
+                                .bounds = rkpy_bounds(call),
+                                .out = rkpy_out(call)};
+}
+
+static PyObject *scatter_with(rkpy_call *call, scatter_fn fn) {
     const scatter_tensors given = read_tensors(call);
-    const rk_scatter_options options = {.axis = rkpy_int(call, "axis", 0),
-                                        .reduce = modes[rkpy_choice(call, "reduce", names)],
-                                        .bounds = rkpy_bounds(call),
-                                        .out = rkpy_out(call)};
+    const rk_scatter_options options = scatter_options(call);
     return rkpy_result(call, RKPY_DO(call, fn, given.x, given.ids, given.y, &options));
 }
 
@@ -47,6 +51,18 @@ RKPY_PUBLIC(scatter,
             ">>> rk.scatter([5, 5, 5], [2, 0, 2], [9, 1, 7], reduce='max').tolist()\n"
             "[5, 5, 9]") {
     return scatter_with(call, rk_scatter);
+}
+
+RKPY_PUBLIC(scatter_backward,
+            "(dout, x, ids, y, axis: Int = 0, *, wrt: Literal['x', 'y'], reduce: Reduce = 'set', "
+            "bounds: Bounds = 'raise') -> Tensor",
+            "Return the gradient of scatter's input wrt, which is 'x' or 'y', given that of the result.") {
+    static const char *const inputs[] = {"x", "y", NULL};
+    const scatter_tensors given = read_tensors(call);
+    rk_tensor *dout = rkpy_to_tensor(call, rkpy_arg(call, "dout"), "dout", given.x);
+    const bool for_y = rkpy_choice(call, "wrt", inputs) == 1;
+    const rk_scatter_options options = scatter_options(call);
+    return rkpy_result(call, RKPY_DO(call, rk_scatter_backward, dout, given.x, given.ids, given.y, for_y, &options));
 }
 
 RKPY_PUBLIC(scatter_elements,
@@ -64,6 +80,13 @@ RKPY_PUBLIC(scatter_nd, "(x, ids, y, *, reduce: Reduce = 'set', bounds: Bounds =
     return scatter_with(call, rk_scatter_nd);
 }
 
+static rk_segment_reduce_options segment_options(rkpy_call *call) {
+    static const char *const modes[] = {"sum", "mean", "min", "max", NULL};
+    return (rk_segment_reduce_options){.reduce = (rk_segment_mode)rkpy_choice(call, "reduce", modes),
+                                       .bounds = rkpy_bounds(call),
+                                       .out = rkpy_out(call)};
+}
+
 RKPY_PUBLIC(segment_reduce,
             "(y, ids, num_segments: Int, *, reduce: Literal['sum', 'mean', 'min', 'max'] = 'sum', "
             "bounds: Bounds = 'raise', out=None) -> Tensor",
@@ -71,11 +94,19 @@ RKPY_PUBLIC(segment_reduce,
             "The shape of ids begins that of y. An empty segment gives zeros.\n\n"
             ">>> rk.segment_reduce([1.0, 2.0, 4.0], [2, 0, 2], 3, reduce='mean').tolist()\n"
             "[2.0, 0.0, 2.5]") {
-    static const char *const modes[] = {"sum", "mean", "min", "max", NULL};
     rk_tensor *y = rkpy_tensor(call, "y"), *ids = rkpy_ids(call, "ids");
     const int64_t num_segments = rkpy_int(call, "num_segments", 0);
-    const rk_segment_reduce_options options = {.reduce = (rk_segment_mode)rkpy_choice(call, "reduce", modes),
-                                               .bounds = rkpy_bounds(call),
-                                               .out = rkpy_out(call)};
+    const rk_segment_reduce_options options = segment_options(call);
     return rkpy_result(call, RKPY_DO(call, rk_segment_reduce, y, ids, num_segments, &options));
+}
+
+RKPY_PUBLIC(segment_reduce_backward,
+            "(dout, y, ids, num_segments: Int, *, reduce: Literal['sum', 'mean', 'min', 'max'] = 'sum', "
+            "bounds: Bounds = 'raise') -> Tensor",
+            "Return the gradient of segment_reduce's y, given that of the result.") {
+    rk_tensor *y = rkpy_tensor(call, "y"), *ids = rkpy_ids(call, "ids");
+    rk_tensor *dout = rkpy_to_tensor(call, rkpy_arg(call, "dout"), "dout", y);
+    const int64_t num_segments = rkpy_int(call, "num_segments", 0);
+    const rk_segment_reduce_options options = segment_options(call);
+    return rkpy_result(call, RKPY_DO(call, rk_segment_reduce_backward, dout, y, ids, num_segments, &options));
 }

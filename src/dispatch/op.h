@@ -25,11 +25,12 @@ typedef struct rki_call {
 typedef struct rki_backward {
     rki_call call; /* Its inputs give shapes and dtypes. Their values must be read through rki_saved. */
     rk_tensor *const *results;
-    rk_tensor *const *douts;  /* the gradient of each result, in its shape and dtype, or NULL if none reached it */
-    rk_tensor *dout;          /* douts[0] */
-    const uint64_t *versions; /* of each input's storage when it was read, and then of each result's */
-    rk_tensor **snapshots;    /* in the same order: a copy that rki_saved returns instead of the tensor, or NULL */
-    rk_tensor **shared;       /* a rule may cache one of the scope's tensors here, to reuse for the other inputs */
+    rk_tensor *const *douts; /* the gradient of each result, in its shape and dtype, or NULL if none reached it */
+    rk_tensor *dout;         /* douts[0] */
+    const uint64_t
+        *versions;         /* of each input's storage when it was read, and then each result's; NULL without a tape */
+    rk_tensor **snapshots; /* in the same order: a copy that rki_saved returns instead of the tensor, or NULL */
+    rk_tensor **shared;    /* a rule may cache one of the scope's tensors here, to reuse for the other inputs */
 } rki_backward;
 
 /* How an op treats one of its inputs. */

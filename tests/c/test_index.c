@@ -196,6 +196,20 @@ static void test_a_bags_backward_pass_needs_no_tape(void) {
     CHECK(!result);
 }
 
+static void test_gathers_and_scatters_need_no_tape(void) {
+    rk_tensor *x = FLOATS(5, 5, 5), *ids = IDS(2, 0, 2), *y = FLOATS(9, 1, 7), *dout = FLOATS(1, 2, 4), *result = NULL;
+    const rk_scatter_options max = {.reduce = RK_SCATTER_MAX};
+    const rk_segment_reduce_options mean = {.reduce = RK_SEGMENT_MEAN};
+    CHECK(same(MAKE(rk_gather_backward, dout, x, ids, NULL), FLOATS(2, 0, 5)));
+    CHECK(same(MAKE(rk_scatter_backward, dout, x, ids, y, false, &max), FLOATS(1, 2, 0)));
+    CHECK(same(MAKE(rk_scatter_backward, dout, x, ids, y, true, &max), FLOATS(4, 0, 0)));
+    CHECK(same(MAKE(rk_segment_reduce_backward, dout, y, ids, 3, &mean), FLOATS(2, 1, 2)));
+    FAILS(RK_ERROR_VALUE, "NULL", rk_gather_backward(NULL, x, ids, NULL, &result));
+    FAILS(RK_ERROR_VALUE, "NULL", rk_scatter_backward(dout, x, ids, NULL, true, NULL, &result));
+    FAILS(RK_ERROR_VALUE, "takes no out", rk_gather_backward(dout, x, ids, &(rk_gather_options){.out = x}, &result));
+    CHECK(!result);
+}
+
 static void test_bounds(void) {
     rk_tensor *x = FLOATS(1, 2, 3), *ids = IDS(-1, 1, INT64_MIN, INT64_MAX);
     CHECK(same(MAKE(rk_gather, x, ids, &(rk_gather_options){.bounds = RK_BOUNDS_CLIP}), FLOATS(1, 2, 1, 3)));
@@ -223,6 +237,7 @@ int main(void) {
     run(test_all_sizes);
     run(test_bag_modes);
     run(test_a_bags_backward_pass_needs_no_tape);
+    run(test_gathers_and_scatters_need_no_tape);
     run(test_bounds);
     run(test_a_failed_op_writes_nothing);
 }

@@ -1,10 +1,9 @@
 """The registered gather, scatters, segment reduction and one-hot. Each has its kernel, its fake and its gradient.
 
-No tape of rowkit's outlasts a kernel. So where a gradient is not a single op, its kernel runs the forward op again.
 A minimum or maximum that will be differentiated also gives masks of its winners, which are all that its gradient needs.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -25,12 +24,6 @@ def _axis(name: str, axis: int, ndim: int) -> int:
     if not -ndim <= axis < ndim:
         raise ValueError(f"{name}: axis {axis} is outside [{-ndim}, {ndim})")
     return axis % ndim
-
-
-def _with_winners(function: Callable[..., rk.Tensor], *inputs: rk.Tensor) -> tuple[Tensor, ...]:
-    """Return the minima or maxima that `function` gives, and for each input a mask of the elements that gave them."""
-    result, pullback = rk.vjp(lambda: function(*inputs), inputs)
-    return to_torch(result), *(to_torch(share != 0) for share in pullback(rk.ones_like(result)))
 
 
 def widened(dtype: torch.dtype) -> torch.dtype:
@@ -72,15 +65,8 @@ def gather_backward(
         if sparse:
             rows = _rk.embedding_lookup_backward(to_rowkit(dout), to_rowkit(ids), num_rows=shape[0], bounds=bounds)
             return to_sparse(rows.coalesce(), dout.dtype)
-        if not batch_dims:
-            dx = dout.new_zeros(shape)
-            target = to_rowkit(dx)
-            _rk.index_add(target, to_rowkit(ids), to_rowkit(dout), axis, bounds=bounds, out=target)
-            return dx
-        x, options = to_rowkit(stand_in(shape, dout)), {"batch_dims": batch_dims, "bounds": bounds}
-        pullback = rk.vjp(lambda: _rk.gather(x, to_rowkit(ids), axis, sparse_grad=sparse, **options), x)[1]
-        gradient = pullback(to_rowkit(dout))
-        return to_sparse(gradient.coalesce(), dout.dtype) if sparse else to_torch(gradient)
+        inputs = to_rowkit(dout), to_rowkit(dout.new_empty(()).expand(shape)), to_rowkit(ids)
+        return to_torch(_rk.gather_backward(*inputs, axis, batch_dims=batch_dims, bounds=bounds))
 
 
 def fake_gather_backward(dout: Tensor, ids: Tensor, shape: Sequence[int], *options: Any) -> Tensor:
@@ -128,20 +114,15 @@ def scatter(x: Tensor, ids: Tensor, y: Tensor, axis: int, reduce: str, bounds: s
         return to_torch(_rk.scatter(to_rowkit(x), to_rowkit(ids), to_rowkit(y), axis, reduce=reduce, bounds=bounds))
 
 
-def _apart(x: Tensor, y: Tensor) -> tuple[rk.Tensor, rk.Tensor]:
-    """Return both as rowkit's tensors. `y` is copied if it may alias `x`, since a tape must tell them apart."""
-    a, b = x.untyped_storage(), y.untyped_storage()
-    may_overlap = -b.nbytes() < b.data_ptr() - a.data_ptr() < a.nbytes()
-    return to_rowkit(x), to_rowkit(y).copy() if may_overlap else to_rowkit(y)
-
-
 def scatter_with_winners(
     x: Tensor, ids: Tensor, y: Tensor, axis: int, reduce: str, bounds: str
 ) -> tuple[Tensor, Tensor, Tensor]:
     with on_stream(x.device):
-        places, options = to_rowkit(ids), {"reduce": reduce, "bounds": bounds}
-        result, x_won, y_won = _with_winners(lambda x, y: _rk.scatter(x, places, y, axis, **options), *_apart(x, y))
-        return result, x_won, y_won
+        inputs, options = (to_rowkit(x), to_rowkit(ids), to_rowkit(y), axis), {"reduce": reduce, "bounds": bounds}
+        result = _rk.scatter(*inputs, **options)
+        ones = rk.ones_like(result)
+        x_won, y_won = (to_torch(_rk.scatter_backward(ones, *inputs, wrt=wrt, **options) != 0) for wrt in ("x", "y"))
+        return to_torch(result), x_won, y_won
 
 
 def _fake_scatter_with_winners(x: Tensor, ids: Tensor, y: Tensor, *options: Any) -> tuple[Tensor, ...]:
@@ -187,10 +168,8 @@ def scatter_backward(
     dout: Tensor, x: Tensor, ids: Tensor, y: Tensor, axis: int, reduce: str, bounds: str, for_y: bool
 ) -> Tensor:
     with on_stream(dout.device):
-        target, terms = _apart(x, y)
-        inputs = target, to_rowkit(ids), terms
-        _, pullback = rk.vjp(lambda: _rk.scatter(*inputs, axis, reduce=reduce, bounds=bounds), inputs[2 * for_y])
-        return to_torch(pullback(to_rowkit(dout))).contiguous()
+        inputs = to_rowkit(dout), to_rowkit(x), to_rowkit(ids), to_rowkit(y)
+        return to_torch(_rk.scatter_backward(*inputs, axis, wrt="y" if for_y else "x", reduce=reduce, bounds=bounds))
 
 
 def _fake_scatter_backward(dout: Tensor, x: Tensor, ids: Tensor, y: Tensor, *options: Any) -> Tensor:
@@ -224,9 +203,9 @@ def segment_reduce_with_winners(
     y: Tensor, ids: Tensor, num_segments: int, reduce: str, bounds: str
 ) -> tuple[Tensor, Tensor]:
     with on_stream(y.device):
-        labels, options = to_rowkit(ids), {"reduce": reduce, "bounds": bounds}
-        result, won = _with_winners(lambda y: _rk.segment_reduce(y, labels, num_segments, **options), to_rowkit(y))
-        return result, won
+        inputs, options = (to_rowkit(y), to_rowkit(ids), num_segments), {"reduce": reduce, "bounds": bounds}
+        result = _rk.segment_reduce(*inputs, **options)
+        return to_torch(result), to_torch(_rk.segment_reduce_backward(rk.ones_like(result), *inputs, **options) != 0)
 
 
 def _fake_segment_reduce_with_winners(y: Tensor, *others: Any) -> tuple[Tensor, Tensor]:

@@ -4,6 +4,7 @@
 #include "ops/dense/create.h"
 #include "ops/dense/elementwise.h"
 #include "ops/dense/views.h"
+#include "ops/index/backward_op.h"
 #include "ops/index/gather.h"
 #include "ops/index/places.h"
 #include "ops/index/scatter.h"
@@ -75,6 +76,15 @@ rk_tensor *rki_take_values(rki_scope *scope, rk_tensor *rows, rki_row_format for
     const rki_op *op = &gather_ops[RKI_ON_AXIS];
     const rki_gather_attrs attrs = {.indexing = rki_ids_of(op->name, RK_BOUNDS_SKIP), .format = format};
     return RKI_DO(scope, rki_apply_with_ids, RKI_CALL(op, &attrs, rows, ids));
+}
+
+rk_status rk_gather_backward(rk_tensor *dout, rk_tensor *x, rk_tensor *ids, const rk_gather_options *options,
+                             rk_tensor **result) {
+    RKI_READ_OPTIONS("gather_backward", options);
+    rki_gather_attrs attrs = {.indexing = rki_ids_of("gather_backward", options->bounds)};
+    attrs.indexing.axis = options->axis;
+    attrs.indexing.batch_dims = options->batch_dims;
+    return rki_apply_backward(RKI_CALL_INTO(options->out, &gather_ops[RKI_ON_AXIS], &attrs, x, ids), X, dout, result);
 }
 
 rk_status rk_gather_elements(rk_tensor *x, rk_tensor *ids, const rk_gather_elements_options *options,
@@ -170,21 +180,27 @@ rk_status rk_index_add(rk_tensor *x, rk_tensor *ids, rk_tensor *y, const rk_inde
     return rki_index_add(&indexing, x, ids, y, options->out, result);
 }
 
-static rk_status scatter(rki_form form, rk_tensor *x, rk_tensor *ids, rk_tensor *y, const rk_scatter_options *options,
-                         rk_tensor **result) {
+static rk_status read_scatter_options(const char *name, const rk_scatter_options *options, rki_scatter_attrs *attrs) {
     static const rki_reduction reductions[] = {RKI_REDUCE_LAST, RKI_REDUCE_SUM, RKI_REDUCE_PRODUCT, RKI_REDUCE_MIN,
                                                RKI_REDUCE_MAX};
-    const char *name = scatter_ops[form].name;
-    RKI_READ_OPTIONS(name, options);
     if ((unsigned)options->reduce > RK_SCATTER_MAX)
         return RKI_FAIL(RK_ERROR_VALUE, "%s: %d is not a value of reduce", name, (int)options->reduce);
+    *attrs = (rki_scatter_attrs){.indexing = rki_ids_of(name, options->bounds),
+                                 .reduction = reductions[options->reduce],
+                                 .broadcasts = options->broadcast};
+    attrs->indexing.axis = options->axis;
+    return RK_OK;
+}
+
+static rk_status scatter(rki_form form, rk_tensor *x, rk_tensor *ids, rk_tensor *y, const rk_scatter_options *options,
+                         rk_tensor **result) {
+    const char *name = scatter_ops[form].name;
+    rki_scatter_attrs attrs;
+    RKI_READ_OPTIONS(name, options);
+    RKI_TRY(read_scatter_options(name, options, &attrs));
     if (form == RKI_BY_TUPLE && options->axis != 0)
         return RKI_FAIL(RK_ERROR_VALUE, "%s: takes no axis", name);
-    rki_scatter_attrs attrs = {.indexing = rki_ids_of(name, options->bounds),
-                               .reduction = reductions[options->reduce],
-                               .broadcasts = options->broadcast};
     attrs.indexing.form = form;
-    attrs.indexing.axis = options->axis;
     attrs.indexing.depth = form == RKI_BY_TUPLE ? rki_read_depth(ids) : 0;
     return rki_apply_with_ids(RKI_CALL_INTO(options->out, &scatter_ops[form], &attrs, x, ids, y), result);
 }
@@ -192,6 +208,15 @@ static rk_status scatter(rki_form form, rk_tensor *x, rk_tensor *ids, rk_tensor 
 rk_status rk_scatter(rk_tensor *x, rk_tensor *ids, rk_tensor *y, const rk_scatter_options *options,
                      rk_tensor **result) {
     return scatter(RKI_ON_AXIS, x, ids, y, options, result);
+}
+
+rk_status rk_scatter_backward(rk_tensor *dout, rk_tensor *x, rk_tensor *ids, rk_tensor *y, bool for_y,
+                              const rk_scatter_options *options, rk_tensor **result) {
+    rki_scatter_attrs attrs;
+    RKI_READ_OPTIONS("scatter_backward", options);
+    RKI_TRY(read_scatter_options("scatter_backward", options, &attrs));
+    return rki_apply_backward(RKI_CALL_INTO(options->out, &scatter_ops[RKI_ON_AXIS], &attrs, x, ids, y), for_y ? Y : X,
+                              dout, result);
 }
 
 rk_status rk_scatter_elements(rk_tensor *x, rk_tensor *ids, rk_tensor *y, const rk_scatter_options *options,

@@ -2,6 +2,7 @@
 #include "core/number.h"
 #include "ops/dense/elementwise.h"
 #include "ops/dense/slice.h"
+#include "ops/index/backward_op.h"
 #include "ops/index/gather_scatter.h"
 #include "ops/index/groups.h"
 #include "ops/index/ids.h"
@@ -106,17 +107,27 @@ static bool saves(const rki_call *call, int input, int saved) {
     return reduction_of(((const segment_attrs *)call->attrs)->mode) != RKI_REDUCE_SUM && saved == input;
 }
 
+static const rki_op op = {.name = NAME,
+                          .attrs_bytes = sizeof(segment_attrs),
+                          .inputs = {[Y] = RKI_DIFFERENTIABLE, [IDS] = RKI_IDS | RKI_GROUPED},
+                          .check = check,
+                          .run = run,
+                          .gradient = gradient,
+                          .saves = saves};
+
 rk_status rk_segment_reduce(rk_tensor *y, rk_tensor *ids, int64_t num_segments,
                             const rk_segment_reduce_options *options, rk_tensor **result) {
-    static const rki_op op = {.name = NAME,
-                              .attrs_bytes = sizeof(segment_attrs),
-                              .inputs = {[Y] = RKI_DIFFERENTIABLE, [IDS] = RKI_IDS | RKI_GROUPED},
-                              .check = check,
-                              .run = run,
-                              .gradient = gradient,
-                              .saves = saves};
     RKI_READ_OPTIONS(NAME, options);
     const segment_attrs attrs = {
         .indexing = rki_ids_of(NAME, options->bounds), .mode = options->reduce, .num_segments = num_segments};
     return rki_apply_with_ids(RKI_CALL_INTO(options->out, &op, &attrs, y, ids), result);
+}
+
+rk_status rk_segment_reduce_backward(rk_tensor *dout, rk_tensor *y, rk_tensor *ids, int64_t num_segments,
+                                     const rk_segment_reduce_options *options, rk_tensor **result) {
+    RKI_READ_OPTIONS(NAME "_backward", options);
+    const segment_attrs attrs = {.indexing = rki_ids_of(NAME "_backward", options->bounds),
+                                 .mode = options->reduce,
+                                 .num_segments = num_segments};
+    return rki_apply_backward(RKI_CALL_INTO(options->out, &op, &attrs, y, ids), Y, dout, result);
 }

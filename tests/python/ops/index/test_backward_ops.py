@@ -52,3 +52,62 @@ def test_a_required_keyword_that_is_left_out_is_an_error():
         rk.embedding_bag_backward(DOUT, IDS, OFFSETS)
     with pytest.raises((TypeError, ValueError)):
         rk.embedding_bag_weights_backward(TABLE, IDS, OFFSETS, weights=rk.ones(5))
+
+
+def assert_same(got, want):
+    assert (got.dtype, got.shape) == (want.dtype, want.shape)
+    np.testing.assert_array_equal(got, want)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float64"])
+@pytest.mark.parametrize(("axis", "batch_dims"), [(0, 0), (-1, 0), (1, 1)])
+def test_a_gathers_gradient(axis, batch_dims, dtype):
+    x, ids = TABLE.astype(dtype), [[2, 2], [0, 7], [1, 0], [2, 1], [0, 0]]
+    options = {"batch_dims": batch_dims, "bounds": "skip"}
+    result, pullback = rk.vjp(lambda: rk.gather(x, ids, axis, **options), x)
+    dout, unread = rk.normal(result.shape, seed=1).astype(dtype), np.broadcast_to(np.array(np.nan, dtype), x.shape)
+    assert_same(rk.gather_backward(dout, unread, ids, axis, **options), pullback(dout))
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float64"])
+@pytest.mark.parametrize("reduce", ["set", "sum", "prod", "min", "max"])
+def test_a_scatters_gradients(reduce, dtype):
+    x, y, dout = (rk.normal(shape, seed=i).astype(dtype) for i, shape in enumerate([(3, 4), (3, 5), (3, 4)]))
+    options = {"reduce": reduce, "bounds": "skip"}
+    wants = rk.vjp(lambda: rk.scatter(x, IDS, y, 1, **options), (x, y))[1](dout)
+    for wrt, want in zip("xy", wants, strict=True):
+        got = rk.scatter_backward(dout, x, IDS, y, 1, wrt=wrt, **options)
+        assert_same(got, want)
+        assert not np.shares_memory(got, dout)
+
+
+def test_a_scatters_inputs_may_be_one_tensor():
+    x = rk.Tensor([2.0, 3.0])
+    assert rk.scatter_backward([1, 10], x, [1, 1], x, wrt="x", reduce="prod").tolist() == [1, 60]
+    assert rk.scatter_backward([1, 10], x, [1, 1], x, wrt="y", reduce="prod").tolist() == [90, 60]
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float64"])
+@pytest.mark.parametrize("reduce", ["sum", "mean", "min", "max"])
+def test_a_segment_reductions_gradient(reduce, dtype):
+    y, dout = TABLE.astype(dtype), rk.normal((6, 3), seed=1).astype(dtype)
+    want = rk.vjp(lambda: rk.segment_reduce(y, IDS, 6, reduce=reduce), y)[1](dout)
+    assert_same(rk.segment_reduce_backward(dout, y, IDS, 6, reduce=reduce), want)
+
+
+@pytest.mark.parametrize("compiled", [False, True])
+def test_a_backward_op_refuses_what_the_forward_op_could_not_have_given(compiled):
+    def backward(dout, y, ids):
+        return rk.scatter_backward(dout, TABLE, ids, y, wrt="y", reduce="max")
+
+    function = rk.jit(backward) if compiled else backward
+    for _ in range(3):
+        assert_same(function(TABLE, DOUT, rk.Tensor([0, 1, 1])), backward(TABLE, DOUT, [0, 1, 1]))
+    with pytest.raises(IndexError, match=r"scatter_backward: ids\[2\] is 5"):
+        function(TABLE, DOUT, rk.Tensor([0, 1, 5]))
+    with pytest.raises(ValueError, match="y has shape"):
+        function(TABLE, DOUT, rk.Tensor([0, 1, 1, 1]))
+    with pytest.raises(ValueError, match="dout has shape"):
+        function(DOUT, DOUT, rk.Tensor([0, 1, 1]))
+    with pytest.raises(TypeError, match="one float type"):
+        function(TABLE.astype("float64"), DOUT, rk.Tensor([0, 1, 1]))
