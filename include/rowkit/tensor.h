@@ -114,6 +114,9 @@ RK_API rk_status rk_normal(const rk_tensor_spec *spec, double mean, double std, 
 /* Uniform random floats in [low, high), seeded like rk_normal. */
 RK_API rk_status rk_uniform(const rk_tensor_spec *spec, double low, double high, rk_tensor *seed, rk_tensor **result);
 
+/* Uniform random integers in [0, high), seeded like rk_normal. The spec's dtype must be able to hold high - 1. */
+RK_API rk_status rk_randint(const rk_tensor_spec *spec, int64_t high, rk_tensor *seed, rk_tensor **result);
+
 /* ---- Copies and views ---- */
 
 /* A row-major copy in `dtype` (by default the same). Floats round to nearest even; from float to integer values

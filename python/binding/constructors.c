@@ -37,15 +37,19 @@ RKPY_HELPER(full_like, "(x, dtype: DTypeLike | None, value: Scalar = 0) -> Tenso
     return rkpy_result(call, RKPY_DO(call, rk_full_like, x, value, dtype));
 }
 
+static rk_tensor *read_seed(rkpy_call *call) {
+    const rkpy_operand given = rkpy_operand_named(call, "seed");
+    const bool is_unsigned = given.kind == RKPY_INTS && given.number && rkpy_fits(given.number, RK_UINT64);
+    return rkpy_typed(call, &given, is_unsigned ? RK_UINT64 : RK_DTYPE_DEFAULT);
+}
+
 typedef rk_status (*random_fn)(const rk_tensor_spec *, double, double, rk_tensor *, rk_tensor **);
 
 /* The names are those of the distribution's two parameters. */
 static PyObject *draw(rkpy_call *call, random_fn fn, const char *first_name, const char *second_name) {
     const rk_tensor_spec spec = read_spec(call);
     const double first = rkpy_float(call, first_name), second = rkpy_float(call, second_name);
-    const rkpy_operand given = rkpy_operand_named(call, "seed");
-    const bool is_unsigned = given.kind == RKPY_INTS && given.number && rkpy_fits(given.number, RK_UINT64);
-    rk_tensor *seed = rkpy_typed(call, &given, is_unsigned ? RK_UINT64 : RK_DTYPE_DEFAULT);
+    rk_tensor *seed = read_seed(call);
     return rkpy_result(call, RKPY_DO(call, fn, &spec, first, second, seed));
 }
 
@@ -57,6 +61,14 @@ RKPY_HELPER(normal, "(shape: Ints, dtype: DTypeLike, device: str | None, mean: f
 RKPY_HELPER(uniform, "(shape: Ints, dtype: DTypeLike, device: str | None, low: float, high: float, seed) -> Tensor",
             "uniform", "") {
     return draw(call, rk_uniform, "low", "high");
+}
+
+RKPY_HELPER(randint, "(shape: Ints, dtype: DTypeLike, device: str | None, high: int, seed) -> Tensor", "randint", "") {
+    rk_tensor_spec spec = read_spec(call);
+    spec.dtype = rkpy_dtype(call, RK_INT64);
+    const int64_t high = rkpy_int(call, "high", 0);
+    rk_tensor *seed = read_seed(call);
+    return rkpy_result(call, RKPY_DO(call, rk_randint, &spec, high, seed));
 }
 
 RKPY_HELPER(convert, "(data, dtype: DTypeLike | None, copy: bool) -> Tensor", "Tensor",

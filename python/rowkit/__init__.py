@@ -17,6 +17,7 @@ from ._constructors import full_like as full_like
 from ._constructors import normal as normal
 from ._constructors import ones as ones
 from ._constructors import ones_like as ones_like
+from ._constructors import randint as randint
 from ._constructors import uniform as uniform
 from ._constructors import zeros as zeros
 from ._constructors import zeros_like as zeros_like

@@ -1,7 +1,7 @@
 """New tensors. A shape is an int or a sequence of ints."""
 
 from . import _core
-from ._dtypes import DTypeLike, float32
+from ._dtypes import DTypeLike, float32, int64
 from ._tensors import Tensor
 from ._types import Ints, Scalar, TensorLike
 
@@ -73,3 +73,12 @@ def uniform(
 ) -> Tensor:
     """Return uniform random numbers in ``[low, high)``, seeded like ``normal``."""
     return _core.uniform(shape, dtype, device, low, high, seed)
+
+
+def randint(shape: Ints, high: int, *, seed: TensorLike, dtype: DTypeLike = int64, device: str | None = None) -> Tensor:
+    """Return uniform random integers in ``[0, high)``, seeded like ``normal``. The dtype does not change them.
+
+    >>> rk.randint(4, 10, seed=0).tolist() == rk.randint(4, 10, seed=rk.Tensor(0), dtype="uint8").tolist()
+    True
+    """
+    return _core.randint(shape, dtype, device, high, seed)

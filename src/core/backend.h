@@ -367,11 +367,13 @@ typedef struct rki_reduce_flat_job {
     void *out; /* `count` elements of `dtype`, or of int64 for RKI_FLAT_ARGMAX */
 } rki_reduce_flat_job;
 
-/* Element i is shift + scale * r(seed, i), computed in float64, clamped to [lowest, highest] and rounded. */
+/* Element i of a float dtype is shift + scale * r(seed, i), computed in float64, clamped to [lowest, highest] and
+ * rounded. Element i of an integer dtype is uniform in [0, num_integers). */
 typedef struct rki_random_job {
     bool is_normal; /* r is standard normal, or else uniform in [0, 1) */
-    uint64_t seed;
+    const uint64_t *seed;
     double shift, scale, lowest, highest;
+    int64_t num_integers;
     rk_dtype dtype;
     int64_t count;
     void *out;

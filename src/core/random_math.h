@@ -1,7 +1,7 @@
-/* Counter-based random numbers: a hash of (seed, index), shaped with IEEE arithmetic alone.
+/* Counter-based random numbers: a hash of (seed, index), shaped with integer and IEEE arithmetic alone.
  *
- * The including file first defines what a lane is: the types vec_f64 and vec_u64, f64_splat, f64_bits, f64_of_bits and
- * f64_sqrt, and UNROLLED, the pragma for a short loop. */
+ * The including file first defines what a lane is: the types vec_f64 and vec_u64, f64_splat, f64_bits, f64_of_bits,
+ * f64_sqrt and u64_multiply_halves, and UNROLLED, the pragma for a short loop. */
 #ifndef ROWKIT_CORE_RANDOM_MATH_H
 #define ROWKIT_CORE_RANDOM_MATH_H
 
@@ -15,9 +15,19 @@ RKI_INLINE vec_u64 mix(vec_u64 x) {
     return x ^ x >> 31;
 }
 
-/* Multiples of 2^-52 in [0, 1). The key enters between two rounds, so no seed's stream is a shift of another's. */
-RKI_INLINE vec_f64 uniform(vec_u64 scrambled_index, vec_u64 key) {
-    return f64_of_bits(mix(scrambled_index ^ key) >> 12 | ONE_BITS) - 1.0;
+/* The key that follows a seed or another key. An element that needs a second word takes it with the second key. */
+RKI_INLINE vec_u64 next_key(vec_u64 key) {
+    return mix(key + GOLDEN_RATIO);
+}
+
+/* The key enters between two rounds, so no seed's stream is a shift of another's. */
+RKI_INLINE vec_u64 random_word(vec_u64 index, vec_u64 key) {
+    return mix(mix(index * GOLDEN_RATIO) ^ key);
+}
+
+/* Multiples of 2^-52 in [0, 1). */
+RKI_INLINE vec_f64 uniform(vec_u64 index, vec_u64 key) {
+    return f64_of_bits(random_word(index, key) >> 12 | ONE_BITS) - 1.0;
 }
 
 /* For a positive normal x: with x = 2^e m and m near 1, log m = 2 atanh((m - 1) / (m + 1)). */
@@ -50,12 +60,28 @@ RKI_INLINE vec_f64 normal(vec_f64 for_radius, vec_f64 for_angle) {
     return radius * sine((for_angle - 0.5) * 0x1.921fb54442d18p+1);
 }
 
-/* The elements at `index`, before they are clamped. Every lane of `seed` is the job's. */
-RKI_INLINE vec_f64 draw(const rki_random_job *job, vec_u64 seed, vec_u64 index) {
-    const vec_u64 key = mix(seed + GOLDEN_RATIO), scrambled = mix(index * GOLDEN_RATIO);
-    const vec_f64 first = uniform(scrambled, key);
-    return job->shift +
-           job->scale * (job->is_normal ? normal(first, uniform(scrambled, mix(key + GOLDEN_RATIO))) : first);
+/* The float elements at `index`, before they are clamped. Every lane of `key` is next_key of the job's seed. */
+RKI_INLINE vec_f64 draw(const rki_random_job *job, vec_u64 key, vec_u64 index) {
+    const vec_f64 first = uniform(index, key);
+    return job->shift + job->scale * (job->is_normal ? normal(first, uniform(index, next_key(key))) : first);
+}
+
+/* The upper 64 bits of a * b. */
+RKI_INLINE vec_u64 multiply_high(vec_u64 a, vec_u64 b) {
+    const vec_u64 first = u64_multiply_halves(a >> 32, b) + (u64_multiply_halves(a, b) >> 32);
+    const vec_u64 second = u64_multiply_halves(a, b >> 32) + (first & UINT32_MAX);
+    return u64_multiply_halves(a >> 32, b >> 32) + (first >> 32) + (second >> 32);
+}
+
+/* The integer elements at `index`: `limit` times a random fraction, rounded down. The fraction has 64 bits, or 128 if
+ * the limit `is_wide`, which is above UINT32_MAX. So no integer's chance is off by more than 1 part in 2^32. */
+RKI_INLINE vec_u64 draw_integer(vec_u64 limit, bool is_wide, vec_u64 key, vec_u64 index) {
+    const vec_u64 word = random_word(index, key);
+    if (!is_wide)
+        return (u64_multiply_halves(word >> 32, limit) + (u64_multiply_halves(word, limit) >> 32)) >> 32;
+    const vec_u64 a = word * limit, b = multiply_high(random_word(index, next_key(key)), limit);
+    const vec_u64 carry = ((a & b) | ((a | b) & ~(a + b))) >> 63;
+    return multiply_high(word, limit) + carry;
 }
 
 #endif

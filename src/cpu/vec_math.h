@@ -47,6 +47,15 @@ RKI_INLINE vec_f64 f64_select(vec_i64 mask, vec_f64 if_set, vec_f64 otherwise) {
     return (vec_f64)vec_select((vec)mask, (vec)if_set, (vec)otherwise);
 }
 
+/* The product of the lower 32 bits of each. */
+RKI_INLINE vec_u64 u64_multiply_halves(vec_u64 a, vec_u64 b) {
+#if defined(RKI_AVX2)
+    return (vec_u64)_mm256_mul_epu32((__m256i)a, (__m256i)b);
+#else
+    return (a & UINT32_MAX) * (b & UINT32_MAX);
+#endif
+}
+
 #include "core/float_math.h"
 #include "core/random_math.h"
 

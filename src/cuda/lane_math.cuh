@@ -54,6 +54,10 @@ RKI_INLINE double f64_select(bool mask, double if_set, double otherwise) {
     return mask ? if_set : otherwise;
 }
 
+RKI_INLINE uint64_t u64_multiply_halves(uint64_t a, uint64_t b) {
+    return (a & UINT32_MAX) * (b & UINT32_MAX);
+}
+
 #include "core/float_math.h"
 #include "core/random_math.h"
 

@@ -142,6 +142,10 @@ static rk_status run_uniform(arguments *x) {
     return rk_uniform(spec_in(x, &(rk_tensor_spec){0}), -0.5, (double)x->numbers[1], x->in[0], x->results);
 }
 
+static rk_status run_randint(arguments *x) {
+    return rk_randint(spec_in(x, &(rk_tensor_spec){0}), x->numbers[1], x->in[0], x->results);
+}
+
 static void choose_with_dtype(author *a, call *c) {
     c->in[0] = any_tensor(a);
     c->in[1] = choose(a, 2) ? fitting_numbers(a, choose_dtype(a), (extent){0}) : NONE;
@@ -237,29 +241,17 @@ static rk_status run_concat(arguments *x) {
 
 /* Those that graphs fuse are listed more than once. */
 const function dense_functions[] = {
-    {"binary", choose_binary, run_binary},
-    {"unary", choose_unary, run_unary},
-    {"reduce", choose_reduce, run_reduce},
-    {"binary", choose_binary, run_binary},
-    {"unary", choose_unary, run_unary},
-    {"reduce", choose_reduce, run_reduce},
-    {"binary", choose_binary, run_binary},
-    {"binary_in_place", choose_binary, run_binary_in_place, WRITES_INPUTS},
-    {"power", choose_power, run_power},
-    {"where", choose_where, run_where},
-    {"clip", choose_clip, run_clip},
-    {"log_softmax", choose_with_axis, run_log_softmax},
-    {"zeros", choose_new, run_zeros},
-    {"full", choose_new, run_full},
-    {"normal", choose_new, run_normal},
-    {"uniform", choose_new, run_uniform},
-    {"full_like", choose_with_dtype, run_full_like},
-    {"astype", choose_with_dtype, run_astype},
-    {"stop_gradient", choose_with_axis, run_stop_gradient},
-    {"reshape", choose_reshape, run_reshape},
-    {"transpose", choose_transpose, run_transpose},
-    {"slice", choose_slice, run_slice},
-    {"assign", choose_assign, run_assign, WRITES_INPUTS},
-    {"concat", choose_concat, run_concat},
-    {NULL},
+    {"binary", choose_binary, run_binary},     {"unary", choose_unary, run_unary},
+    {"reduce", choose_reduce, run_reduce},     {"binary", choose_binary, run_binary},
+    {"unary", choose_unary, run_unary},        {"reduce", choose_reduce, run_reduce},
+    {"binary", choose_binary, run_binary},     {"binary_in_place", choose_binary, run_binary_in_place, WRITES_INPUTS},
+    {"power", choose_power, run_power},        {"where", choose_where, run_where},
+    {"clip", choose_clip, run_clip},           {"log_softmax", choose_with_axis, run_log_softmax},
+    {"zeros", choose_new, run_zeros},          {"full", choose_new, run_full},
+    {"normal", choose_new, run_normal},        {"uniform", choose_new, run_uniform},
+    {"randint", choose_new, run_randint},      {"full_like", choose_with_dtype, run_full_like},
+    {"astype", choose_with_dtype, run_astype}, {"stop_gradient", choose_with_axis, run_stop_gradient},
+    {"reshape", choose_reshape, run_reshape},  {"transpose", choose_transpose, run_transpose},
+    {"slice", choose_slice, run_slice},        {"assign", choose_assign, run_assign, WRITES_INPUTS},
+    {"concat", choose_concat, run_concat},     {NULL},
 };

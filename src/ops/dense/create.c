@@ -5,6 +5,8 @@
 #include "dispatch/operands.h"
 #include "ops/dense/broadcast.h"
 
+#include <inttypes.h>
+
 enum { LIKE, VALUE };
 enum { SEED };
 
@@ -93,6 +95,22 @@ static rk_status check_random(const rki_call *call, rki_spec *spec) {
     return RK_OK;
 }
 
+static rk_status check_randint(const rki_call *call, rki_spec *spec) {
+    const int64_t high = ((const create_attrs *)call->attrs)->random.num_integers;
+    RKI_TRY(check_spec(call, spec));
+    RKI_TRY(rki_check_seed("randint", call->inputs[SEED]));
+    if (!rki_is_integer(spec->dtype))
+        return RKI_FAIL(RK_ERROR_TYPE, "randint: dtype must be an integer type, not %s", rk_dtype_name(spec->dtype));
+    if (high < 1)
+        return RKI_FAIL(RK_ERROR_VALUE, "randint: high must be at least 1, not %" PRId64, high);
+    rki_element largest;
+    rki_store_wrapped(&largest, spec->dtype, (uint64_t)high - 1);
+    if (rki_load_integer(&largest, spec->dtype) != high - 1)
+        return RKI_FAIL(RK_ERROR_VALUE, "randint: high is %" PRId64 ", but %s cannot hold %" PRId64, high,
+                        rk_dtype_name(spec->dtype), high - 1);
+    return RK_OK;
+}
+
 /* The largest value of a float dtype that is at most `limit`. */
 static double round_down(double limit, rk_dtype dtype) {
     rki_element element;
@@ -118,15 +136,15 @@ static void tighten_limits(rki_random_job *job) {
 
 static rk_status run_random(rki_scope *scope, const rki_call *call, rk_tensor *const *results) {
     rk_tensor *result = results[0];
-    const rk_tensor *seed = rki_contiguous(scope, call->inputs[SEED], RK_UINT64);
+    const rk_tensor *seed = rki_on(scope, rki_contiguous(scope, call->inputs[SEED], RK_UINT64), result->backend);
     rki_random_job job = ((const create_attrs *)call->attrs)->random;
     job.dtype = result->dtype;
     job.count = result->size;
     job.out = result->data;
-    if (!job.is_normal)
+    job.seed = rki_data(seed);
+    if (rki_is_float(job.dtype) && !job.is_normal)
         tighten_limits(&job);
     RKI_TRY(scope->status);
-    RKI_TRY(rki_download(seed->backend, &job.seed, seed->data, sizeof job.seed));
     return result->backend->random(&job);
 }
 
@@ -155,4 +173,14 @@ rk_status rk_uniform(const rk_tensor_spec *spec, double low, double high, rk_ten
         return RKI_FAIL(RK_ERROR_VALUE, "uniform: needs finite limits with low <= high, not %g and %g", low, high);
     const rki_random_job job = {.shift = low, .scale = high - low, .lowest = low, .highest = high};
     return create(&op, spec, (create_attrs){.random = job}, seed, NULL, result);
+}
+
+rk_status rk_randint(const rk_tensor_spec *spec, int64_t high, rk_tensor *seed, rk_tensor **result) {
+    static const rki_op op = {.name = "randint",
+                              .attrs_bytes = sizeof(create_attrs),
+                              .inputs = {[VALUE] = RKI_OPTIONAL},
+                              .check = check_randint,
+                              .run = run_random,
+                              .role = RKI_COMPUTES};
+    return create(&op, spec, (create_attrs){.random.num_integers = high}, seed, NULL, result);
 }

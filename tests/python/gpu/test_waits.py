@@ -26,6 +26,7 @@ EAGER = [
     (0, lambda x: rk.log_softmax(x * 2 + [1, 2, 3, 4]).mean()),
     (0, lambda x: (x.astype("int8"), x.max(0), x.argmax(), rk.concat([x, x]))),
     (0, lambda x: (rk.zeros(3, device=GPU), rk.normal(3, seed=1, device=GPU), rk.Tensor(IDS, device=GPU))),
+    (0, lambda x: (rk.randint(3, 9, seed=x.argmax(), device=GPU), rk.uniform(3, seed=x.argmax(), device=GPU))),
     (0, lambda x: rk.gather(x, IDS, bounds="clip")),
     (0, lambda x: rk.embedding_bag(x, IDS, bounds="skip", mode="mean")),
     (0, lambda x: rk.index_add(x, [1], x[:1], bounds="skip", out=x)),
@@ -138,3 +139,17 @@ def test_a_size_that_reaches_a_result_is_waited_for():
     step(IDS)
     assert count_waits(step, IDS[:1]) == 1
     assert step(IDS[:1])[1].indices.tolist() == [1, 2]
+
+
+@pytest.mark.parametrize("counter_device", ["cpu", GPU])
+def test_a_compiled_step_counts_its_seeds_without_a_wait(counter_device):
+    calls = rk.zeros((), "int64", counter_device)
+
+    @rk.jit
+    def step():
+        calls.copy_from(calls + 1)
+        return rk.randint(50, 1000, seed=calls, device=GPU)
+
+    step()
+    assert count_waits(step) == 0
+    assert_same(step(), rk.randint(50, 1000, seed=3))

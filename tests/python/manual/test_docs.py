@@ -147,7 +147,7 @@ def test_signatures_are_those_of_the_module_after_the_fence(block):
             attributes = [key for base in getattr(holder, "__mro__", ()) for key in inspect.get_annotations(base)]
             assert hasattr(holder, last) or last in attributes, name
             if written is not None:
-                wanted = eval(f"lambda {written}: None", {"float32": rk.float32})
+                wanted = eval(f"lambda {written}: None", {"float32": rk.float32, "int64": rk.int64})
                 assert parameters(getattr(holder, last)) == parameters(wanted), name
 
 

@@ -36,6 +36,7 @@ TOO_LARGE = {
     "empty": lambda n: rk.empty((3, n)),
     "full": lambda n: rk.full((n, n), 2),
     "normal": lambda n: rk.normal(n, seed=0),
+    "randint": lambda n: rk.randint(n, 7, seed=0),
     "uniform": lambda n: rk.uniform(n, seed=0),
     "zeros_like": lambda n: rk.zeros_like(repeated(n)),
     "Tensor": lambda n: rk.Tensor(repeated(n)),

@@ -1,5 +1,6 @@
 """Cases of constructors, copies and casts."""
 
+import math
 from dataclasses import replace
 from itertools import product
 
@@ -31,6 +32,30 @@ def random(name, shape, dtype):
         lambda seed: getattr(rk, name)(shape, -0.3, 1.7, seed=seed, dtype=dtype, device=seed.device),
         None,
     )
+
+
+def random_integers(shape, high, dtype="int64"):
+    return Case(
+        label("randint", dtype, shape, high),
+        lambda rng: [rng.integers(2**62)],
+        lambda seed: rk.randint(shape, high, seed=seed, dtype=dtype, device=seed.device),
+        lambda seed: plain_randint(shape, high, int(seed)).astype(dtype),
+    )
+
+
+def plain_randint(shape, high, seed):
+    """`high` times a fraction of one or two hashed words, in Python's exact integers."""
+    golden, mask = 0x9E3779B97F4A7C15, 2**64 - 1
+
+    def mix(x):
+        x = (x ^ x >> 30) * 0xBF58476D1CE4E5B9 & mask
+        x = (x ^ x >> 27) * 0x94D049BB133111EB & mask
+        return x ^ x >> 31
+
+    scrambled = mix(np.arange(math.prod(shape)).astype(object) * golden & mask)
+    key = mix(seed + golden & mask)
+    second_word = mix(scrambled ^ mix(key + golden & mask)) if high >= 2**32 else 0
+    return ((mix(scrambled ^ key) << 64 | second_word) * high >> 128).reshape(shape)
 
 
 def astype(source, target, shape=(70,)):
@@ -73,6 +98,12 @@ def cases():
             yield random(name, (13, 77), dtype)
         for shape in ((), (0, 3), (300, 1001)):
             yield random(name, shape, "float32")
+    for dtype in INTEGERS:
+        yield random_integers((13, 77), min(np.iinfo(dtype).max + 1, 2**63 - 1), dtype)
+    for high in (1, 1000, 2**32 - 1, 2**32 + 1, 3 * 2**61 + 12345):
+        yield random_integers((1001,), high)
+    for shape in ((), (0, 3), (40, 1001)):
+        yield random_integers(shape, 1_000_003)
     for source, target in product(DTYPES, DTYPES):
         yield astype(source, target)
     yield astype("float32", "float16", (300, 1001))
