@@ -34,7 +34,7 @@ option = $(if $(value $(2)),$(1) '$(subst ','\'',$(value $(2)))')
 
 demo: .venv/.rowkit
 	@$(BIN)/python examples/word_vectors.py $(call option,--save,SAVE) $(call option,--load,LOAD) \
-		$(if $(WORDS),--words $(WORDS)) $(call option,--,TEXT)
+		$(call option,--word2vec,WORD2VEC) $(if $(WORDS),--words $(WORDS)) $(call option,--,TEXT)
 
 test: test-c test-python
 

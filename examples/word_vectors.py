@@ -5,6 +5,7 @@
     python examples/word_vectors.py --device cpu                  on the CPU even if there is a GPU
     python examples/word_vectors.py --save vectors.safetensors    keep the vectors
     python examples/word_vectors.py --load vectors.safetensors    query them again, without training
+    python examples/word_vectors.py --word2vec vectors.txt        write them in word2vec's format, which gensim opens
 
 Each word has a row in two tables. Training pulls a word's row in the first towards the rows in the second of the words
 around it, and pushes it away from those of random words, so words that are used alike end up with similar rows.
@@ -14,9 +15,11 @@ Compositionality", 2013).
 
 import argparse
 import io
+import itertools
 import sys
 import time
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 
 import corpus
@@ -30,6 +33,7 @@ WIDTH = 64
 WINDOW = 2
 NEGATIVES = 5
 BATCH_SIZE = 1024
+DRAWN_PAIRS = 64 * BATCH_SIZE
 LEARNING_RATE = 0.3
 PAIRS_PER_WORD = 60
 MAX_PAIRS = 14_000_000
@@ -40,53 +44,71 @@ NUM_QUERIES = 10
 NUM_NEIGHBOURS = 5
 FILE_FORMAT = "word-vectors 1"
 
-Ids = NDArray[np.int32]
+Step = Callable[[rk.Tensor, rk.Tensor], rk.Tensor]
 Vectors = NDArray[np.float32]
 
 
-def compile_step(words: rk.Tensor, contexts: rk.Tensor) -> Callable[[Ids, Ids], rk.Tensor]:
-    """A function that trains both tables on one batch and returns its summed loss."""
+def make_tables(num_words: int, device: str) -> tuple[rk.Tensor, rk.Tensor]:
+    shape = (num_words, WIDTH)
+    words = rk.Parameter(rk.uniform(shape, -0.5 / WIDTH, 0.5 / WIDTH, seed=0, device=device), "words")
+    return words, rk.Parameter(rk.zeros(shape, device=device), "contexts")
+
+
+def compile_step(text: corpus.Corpus, words: rk.Tensor, contexts: rk.Tensor) -> Step:
+    """A function that trains both tables on one batch from `batches`, and returns its summed loss."""
+    device = words.device
     # Starting the accumulator at 1 keeps a rare word's first few pairs from throwing its row far out.
     optimizer = rk.optim.Adagrad([words, contexts], LEARNING_RATE, initial_accumulator=1.0)
     # softplus(-score) is the loss of the real context, in column 0, and softplus(score) that of a random word.
-    signs = rk.Tensor([-1.0] + [1.0] * NEGATIVES, device=words.device)
+    signs = rk.Tensor([-1.0] + [1.0] * NEGATIVES, device=device)
+    # Ids repeated in proportion to count ** 0.75, so that drawing a random word is one read.
+    repeats = np.rint(text.counts**0.75).astype(int)
+    noise = rk.Tensor(np.repeat(np.arange(len(text.words), dtype=np.int32), repeats), device=device)
+    # A seed that is a Python int would be recorded as a constant, and every step would draw the same words.
+    seed = rk.zeros((), rk.int64, device)
 
-    def loss_of(centres: Ids, candidates: Ids) -> rk.Tensor:
+    def loss_of(centres: rk.Tensor, candidates: rk.Tensor) -> rk.Tensor:
         centre_rows = rk.embedding_lookup(words, centres)  # (batch, 1, WIDTH)
         candidate_rows = rk.embedding_lookup(contexts, candidates)  # (batch, 1 + NEGATIVES, WIDTH)
         scores = (centre_rows * candidate_rows).sum(axis=-1)
         return rk.softplus(scores * signs).sum()
 
-    def step(centres: Ids, candidates: Ids) -> rk.Tensor:
+    def step(centres: rk.Tensor, neighbours: rk.Tensor) -> rk.Tensor:
+        seed[...] += 1
+        negatives = noise[rk.randint((len(centres), NEGATIVES), len(noise), seed=seed, device=device)]
+        candidates = rk.concat([neighbours, negatives], axis=1)
         # The tables are read only by lookups, so each gradient is a RowTensor and the update touches only its rows.
         loss, grads = rk.value_and_grad(loss_of, [words, contexts])(centres, candidates)
         optimizer.step(grads)
         return loss
 
-    # The first call records the step, and each later one replays it in C, whatever the length of its batch.
+    # The first call with each length of batch records the step, and the later ones replay it in C.
     return rk.jit(step)
 
 
-def batches(text: corpus.Corpus, num_pairs: int) -> Iterator[tuple[Ids, Ids]]:
-    """Batches of centre words and of their candidates: one word from nearby in the text, then the random ones."""
-    rng = np.random.default_rng(0)
+def batches(text: corpus.Corpus, num_pairs: int, device: str) -> Iterator[tuple[rk.Tensor, rk.Tensor]]:
+    """Columns of centre words, and of a word from near each in the text. Only the last batch may be short."""
+    seeds = itertools.count(-1, -1)  # the step's own seeds are positive
     # Words like "the" say little about their neighbours, so each pass thins out the commonest 1% of the words.
-    keep_chance = np.sqrt(text.counts[len(text.words) // 100] / text.counts).astype(np.float32)
-    # Ids repeated in proportion to count ** 0.75, so that drawing a random word is one array read.
-    noise = np.repeat(np.arange(len(text.words), dtype=np.int32), np.rint(text.counts**0.75).astype(int))
+    keep_chances = rk.gather(np.sqrt(text.counts[len(text.words) // 100] / text.counts).astype(np.float32), text.ids)
     # Nearer words come more often: distance 1 is listed WINDOW times, and distance WINDOW once.
     distances = np.repeat(np.arange(1, WINDOW + 1), np.arange(WINDOW, 0, -1))
-    shifts = np.concatenate([-distances, distances])
+    shifts = rk.Tensor(np.concatenate([-distances, distances]), device=device)
 
-    while num_pairs > 0:
-        ids = text.ids[rng.random(len(text.ids), np.float32) < keep_chance[text.ids]]
-        order = rng.permutation(len(ids))[:num_pairs]
-        num_pairs -= len(order)
-        for start in range(0, len(order), BATCH_SIZE):
-            positions = order[start : start + BATCH_SIZE]
-            candidates = rng.choice(noise, (len(positions), 1 + NEGATIVES))
-            candidates[:, 0] = ids.take(positions + rng.choice(shifts, len(positions)), mode="wrap")
-            yield ids[positions, None], candidates
+    while True:
+        is_kept = rk.uniform(len(text.ids), seed=next(seeds)) < keep_chances
+        ids = rk.asarray(text.ids.compress(is_kept.numpy())).to(device)
+        # As in word2vec, a pass has WINDOW + 1 pairs for each word. They are drawn many batches at a time.
+        for _ in range(0, (WINDOW + 1) * len(ids), DRAWN_PAIRS):
+            count = min(num_pairs, DRAWN_PAIRS)
+            positions = rk.randint((count, 1), len(ids), seed=next(seeds), device=device)
+            nearby = positions + shifts[rk.randint((count, 1), len(shifts), seed=next(seeds), device=device)]
+            centres, neighbours = ids[positions], rk.gather(ids, nearby, bounds="clip")
+            for start in range(0, count, BATCH_SIZE):
+                yield centres[start : start + BATCH_SIZE], neighbours[start : start + BATCH_SIZE]
+            num_pairs -= count
+            if num_pairs == 0:
+                return
 
 
 def default_device() -> str:
@@ -97,15 +119,13 @@ def default_device() -> str:
 
 def train(text: corpus.Corpus, num_pairs: int, device: str) -> Vectors:
     """A vector of length 1 for each word."""
-    shape = (len(text.words), WIDTH)
-    words = rk.Parameter(rk.uniform(shape, -0.5 / WIDTH, 0.5 / WIDTH, seed=0, device=device), "words")
-    contexts = rk.Parameter(rk.zeros(shape, device=device), "contexts")
-    step = compile_step(words, contexts)
+    words, contexts = make_tables(len(text.words), device)
+    step = compile_step(text, words, contexts)
 
     start = next_report = time.perf_counter()
     with tqdm(total=num_pairs, desc="Training", unit=" pairs", unit_scale=True, mininterval=REPORT_SECONDS) as progress:
-        for centres, candidates in batches(text, num_pairs):
-            loss = step(centres, candidates)
+        for centres, neighbours in batches(text, num_pairs, device):
+            loss = step(centres, neighbours)
             # Reading a value makes the host wait for a GPU, so the loss is read only as often as it is shown.
             if time.perf_counter() >= next_report:
                 progress.set_postfix_str(f"loss {float(loss) / len(centres):.3f}", refresh=False)
@@ -178,6 +198,26 @@ def save_vectors(path: Path, words: list[str], vectors: Vectors, queries: list[i
     rk.save(path, {"vectors": vectors}, {"format": FILE_FORMAT, "words": " ".join(words), "queries": shown})
 
 
+def save_word2vec(path: Path, words: list[str], vectors: Vectors) -> None:
+    """Writes word2vec's text format: a line with the two sizes, and then each word with its numbers."""
+    # Nine digits give a float32 back exactly.
+    numbers = " %.9g" * vectors.shape[1]
+    with path.open("w", encoding="utf-8", newline="\n") as file:
+        print(*vectors.shape, file=file)
+        for word, vector in zip(words, vectors, strict=True):
+            print(word + numbers % tuple(vector.tolist()), file=file)
+
+
+def save_as_asked(args: argparse.Namespace, words: list[str], vectors: Vectors, queries: list[int]) -> None:
+    for path, save in ((args.save, partial(save_vectors, queries=queries)), (args.word2vec, save_word2vec)):
+        if path:
+            try:
+                save(path, words, vectors)
+            except OSError as error:
+                sys.exit(f"error: {path}: {error.strerror}")
+            print(f"Saved the vectors to {path}")
+
+
 def load_vectors(path: Path) -> tuple[list[str], Vectors, list[str]]:
     """What save_vectors stored, also after `python -m rowkit quantize`."""
     metadata = rk.load_metadata(path)
@@ -191,10 +231,11 @@ def load_vectors(path: Path) -> tuple[list[str], Vectors, list[str]]:
     return words, np.asarray(table, np.float32), metadata.get("queries", "").split()
 
 
-def query_saved(path: Path, asked: list[str]) -> None:
+def query_saved(args: argparse.Namespace) -> None:
+    path = args.load
     try:
         words, vectors, shown = load_vectors(path)
-        queries = find_queries(words, asked or shown)
+        queries = find_queries(words, args.words or shown)
     except OSError as error:
         sys.exit(f"error: {path}: {error.strerror}")
     except corpus.TextError as error:
@@ -202,6 +243,7 @@ def query_saved(path: Path, asked: list[str]) -> None:
     except ValueError as error:
         sys.exit(f"error: {error}")
     print(f"Loaded the vectors of {len(words):,} words from {path}")
+    save_as_asked(args, words, vectors, queries)
     print_neighbours(words, vectors, queries)
 
 
@@ -224,12 +266,7 @@ def train_and_query(args: argparse.Namespace) -> None:
     if not queries and not args.file:
         queries = [text.words.index(word) for word in LIBRARY_QUERIES if word in text.words]
     queries = queries or choose_queries(text.words, vectors)
-    if args.save:
-        try:
-            save_vectors(args.save, text.words, vectors, queries)
-        except OSError as error:
-            sys.exit(f"error: {args.save}: {error.strerror}")
-        print(f"Saved the vectors to {args.save}")
+    save_as_asked(args, text.words, vectors, queries)
     print_neighbours(text.words, vectors, queries)
 
 
@@ -245,6 +282,7 @@ def parse_arguments() -> argparse.Namespace:
     )
     parser.add_argument("--device", help="cpu, cuda or cuda:N (default: a GPU if there is one)")
     parser.add_argument("--save", type=Path, metavar="FILE", help="save the vectors in this safetensors file")
+    parser.add_argument("--word2vec", type=Path, metavar="FILE", help="write the vectors in word2vec's text format")
     parser.add_argument("--load", type=Path, metavar="FILE", help="query saved vectors, without training")
     args = parser.parse_args()
     if args.pairs is not None and args.pairs < 1:
@@ -252,10 +290,16 @@ def parse_arguments() -> argparse.Namespace:
     if args.load and (args.file or args.pairs or args.save):
         parser.error("--load does not train, so it takes no text, --pairs or --save")
     # Better now than after the training.
-    if args.save and (args.save.is_dir() or not args.save.parent.is_dir()):
-        parser.error(f"--save needs the name of a file in a folder that exists, not {args.save}")
-    if args.save and args.file and args.save.resolve() == args.file.resolve():
-        parser.error("--save would overwrite the text")
+    in_use = {"the text": args.file, "the file of --load": args.load}
+    for option, path in (("--save", args.save), ("--word2vec", args.word2vec)):
+        if not path:
+            continue
+        if path.is_dir() or not path.parent.is_dir():
+            parser.error(f"{option} needs the name of a file in a folder that exists, not {path}")
+        for name, other in in_use.items():
+            if other and other.resolve() == path.resolve():
+                parser.error(f"{option} would overwrite {name}")
+        in_use[f"the file of {option}"] = path
     return args
 
 
@@ -265,7 +309,7 @@ def main() -> None:
         # The words come from UTF-8 text, and an ASCII locale could not print them.
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     if args.load:
-        query_saved(args.load, args.words)
+        query_saved(args)
     else:
         train_and_query(args)
 

@@ -4,7 +4,12 @@ To add one, write a function from a `Source` to a `Case` in which one call is a 
 Import an optional peer through `LazyModule`. Where libraries learn different numbers, check what was learned.
 """
 
+from functools import partial
+
 from bench.case import Target, Workload
 from bench.programs import words
 
-PROGRAMS = (Workload("words", words.case, [Target(1.3)]),)
+PROGRAMS = (
+    Workload("words", partial(words.case, draws_pairs=True), [Target(1.3)]),
+    Workload("words-step", partial(words.case, draws_pairs=False), [Target(1.7)]),
+)

@@ -84,6 +84,37 @@ def test_saved_vectors_are_queried_again_without_training(run_main, monkeypatch,
         run_main("--load", saved)
 
 
+@pytest.fixture
+def exported(run_main, text_file):
+    """A file in word2vec's format, and the words and vectors that it must hold."""
+    saved, path = text_file.with_name("saved"), text_file.with_name("vectors.txt")
+    run_main(text_file, "--device", "cpu", "--pairs", 5000, "--save", saved, "--word2vec", path)
+    return path, *word_vectors.load_vectors(saved)[:2]
+
+
+def test_word2vec_s_format_holds_the_exact_vectors_also_of_a_loaded_file(run_main, exported):
+    path, words, vectors = exported
+    sizes, *rows = (line.split(" ") for line in path.read_text("utf-8").splitlines())
+    assert (sizes, [row[0] for row in rows]) == ([str(size) for size in vectors.shape], words)
+    assert np.array_equal(np.array([row[1:] for row in rows], np.float32), vectors)
+    run_main("--load", path.with_name("saved"), "--word2vec", path.with_name("again"))
+    assert path.with_name("again").read_bytes() == path.read_bytes()
+
+
+def test_gensim_opens_word2vec_s_format(exported):
+    path, words, vectors = exported
+    opened = pytest.importorskip("gensim.models").KeyedVectors.load_word2vec_format(path)
+    assert opened.index_to_key == words
+    assert np.array_equal(opened.vectors, vectors)
+
+
+@pytest.mark.parametrize("other", ["--save", "--load"])
+def test_word2vec_s_format_does_not_replace_saved_vectors(run_main, capsys, tmp_path, other):
+    with pytest.raises(SystemExit):
+        run_main(other, tmp_path / "vectors", "--word2vec", tmp_path / "vectors")
+    assert f"--word2vec would overwrite the file of {other}" in capsys.readouterr().err
+
+
 def test_the_sample_of_saved_vectors(run_main):
     found = neighbours(run_main("--load", SAMPLES / "word-vectors-v1.safetensors"))
     assert found == {"north": ["northeast", "east", "south"]}
@@ -104,11 +135,12 @@ def test_what_cannot_be_loaded_gets_one_line(run_main, arguments, cause):
 
 
 @pytest.mark.parametrize("target", ["absent/vectors", ".", "text.txt"])
-def test_a_bad_place_to_save_is_refused_before_training(run_main, capsys, text_file, target):
+@pytest.mark.parametrize("option", ["--save", "--word2vec"])
+def test_a_bad_place_to_save_is_refused_before_training(run_main, capsys, text_file, option, target):
     with pytest.raises(SystemExit):
-        run_main(text_file, "--save", text_file.parent / target)
+        run_main(text_file, option, text_file.parent / target)
     output, errors = capsys.readouterr()
-    assert (output, "error: --save" in errors) == ("", True)
+    assert (output, f"error: {option}" in errors) == ("", True)
 
 
 def test_the_default_text_is_the_standard_library(run_example):
@@ -120,18 +152,37 @@ def test_the_default_text_is_the_standard_library(run_example):
     assert {"day", "year", "week"} & set(found["month"])
 
 
-def test_one_graph_serves_every_batch_length(text_file):
+def test_the_step_is_recorded_only_for_a_full_batch_and_for_the_last(text_file):
     text = corpus.encode(corpus.read_file(text_file))
     words, contexts = (rk.Parameter(rk.uniform((len(text.words), 8), -0.1, 0.1, seed=seed)) for seed in (0, 1))
-    step = word_vectors.compile_step(words, contexts)
-    batches = list(word_vectors.batches(text, 20_000))
+    step = word_vectors.compile_step(text, words, contexts)
+    batches = list(word_vectors.batches(text, 200_000, "cpu"))
     lengths = [len(centres) for centres, _ in batches]
     losses = [float(step(*batch)) for batch in batches]
-    assert sum(lengths) == 20_000
-    assert len(set(lengths)) > 1
-    assert step.traces == 1
+    assert sum(lengths) == 200_000
+    assert len(set(lengths)) == step.traces == 2
+    assert "op by op" not in step.explain()
     assert losses[0] / lengths[0] == pytest.approx((1 + word_vectors.NEGATIVES) * np.log(2), rel=0.01)
     assert losses[-1] / lengths[-1] < 0.6 * losses[0] / lengths[0]
+
+
+def test_each_replay_draws_other_negatives():
+    size = 20_000
+    text = corpus.Corpus([f"w{id}" for id in range(size)], np.full(size, 5), np.arange(size, dtype=np.int32))
+    words, contexts = word_vectors.make_tables(size, "cpu")
+    step, pair = word_vectors.compile_step(text, words, contexts), rk.zeros((1, 1), "int32")
+    for _ in range(4):
+        step(pair, pair)
+    assert (step.traces, np.count_nonzero(contexts.numpy().any(axis=1))) == (1, 1 + 4 * word_vectors.NEGATIVES)
+
+
+def test_pairs_lie_within_the_window_and_nearer_ones_come_more_often():
+    size = 5_000
+    text = corpus.Corpus([f"w{id}" for id in range(size)], np.full(size, 5), np.arange(size, dtype=np.int32))
+    centres, neighbours = map(np.concatenate, zip(*word_vectors.batches(text, 150_000, "cpu"), strict=True))
+    assert len(np.unique(centres)) == size
+    shares = np.bincount((neighbours - centres).ravel() + 2) / len(centres)
+    assert shares == pytest.approx([1 / 6, 1 / 3, 0, 1 / 3, 1 / 6], abs=0.005)
 
 
 @pytest.mark.parametrize(
