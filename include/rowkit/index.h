@@ -138,6 +138,22 @@ RK_API rk_status rk_embedding_bag_weights_backward(rk_tensor *dout, rk_tensor *t
                                                    rk_tensor *offsets, const rk_embedding_bag_options *options,
                                                    rk_tensor **result);
 
+typedef struct rk_gather_dot_options {
+    rk_bounds bounds;
+    int64_t reserved[8];
+} rk_gather_dot_options;
+
+/* The dot products of a's rows at `a_ids` with b's at `b_ids` (SDDMM): the two lookups multiplied and summed over the
+ * last axis, with those bits. The ids broadcast, and the tables' rows have one shape. For floats of one dtype no row
+ * is stored, and each table's gradient is a row tensor with ascending, distinct indices. */
+RK_API rk_status rk_gather_dot(rk_tensor *a, rk_tensor *a_ids, rk_tensor *b, rk_tensor *b_ids,
+                               const rk_gather_dot_options *options, rk_tensor **result);
+
+/* The gradient of an `a` of `num_rows` rows, for a caller that has its own autograd. It is such a row tensor, in dout's
+ * dtype, or in float32 if that has 16 bits. For the gradient of `b`, swap the tables' roles. */
+RK_API rk_status rk_gather_dot_backward(rk_tensor *dout, int64_t num_rows, rk_tensor *a_ids, rk_tensor *b,
+                                        rk_tensor *b_ids, const rk_gather_dot_options *options, rk_tensor **result);
+
 typedef struct rk_one_hot_options {
     rk_tensor *on_value, *off_value; /* 0-d, converted to `dtype`; by default 1 and 0 */
     bool has_axis;                   /* if this and `axis` are both zero, the new axis comes last */
@@ -197,6 +213,8 @@ typedef enum rk_segment_mode {
     RK_SEGMENT_MEAN, /* floats only */
     RK_SEGMENT_MIN,
     RK_SEGMENT_MAX,
+    RK_SEGMENT_LOGSUMEXP, /* floats only */
+    RK_SEGMENT_STD,       /* of the population; floats only */
 } rk_segment_mode;
 
 typedef struct rk_segment_reduce_options {
@@ -210,6 +228,26 @@ typedef struct rk_segment_reduce_options {
  * `num_segments` slices. An empty segment gives zeros. */
 RK_API rk_status rk_segment_reduce(rk_tensor *y, rk_tensor *ids, int64_t num_segments,
                                    const rk_segment_reduce_options *options, rk_tensor **result);
+
+typedef struct rk_segment_options {
+    rk_bounds bounds;
+    int64_t reserved[8];
+} rk_segment_options;
+
+/* The softmax of the floats `y` over the slices that have the same id, in y's shape. A skipped slice gives zeros. */
+RK_API rk_status rk_segment_softmax(rk_tensor *y, rk_tensor *ids, int64_t num_segments,
+                                    const rk_segment_options *options, rk_tensor **result);
+
+/* The gradient of its `y`, given its result `softmax` and the gradient of that. */
+RK_API rk_status rk_segment_softmax_backward(rk_tensor *dout, rk_tensor *softmax, rk_tensor *ids, int64_t num_segments,
+                                             const rk_segment_options *options, rk_tensor **result);
+
+/* For each element of rk_segment_reduce's maximum or minimum, the position in the flattened `ids` of the first slice
+ * that gives it, or -1 in an empty segment. The result is int64, and there may be at most 2^31 ids. */
+RK_API rk_status rk_segment_argmax(rk_tensor *y, rk_tensor *ids, int64_t num_segments,
+                                   const rk_segment_options *options, rk_tensor **result);
+RK_API rk_status rk_segment_argmin(rk_tensor *y, rk_tensor *ids, int64_t num_segments,
+                                   const rk_segment_options *options, rk_tensor **result);
 
 /* The next three are backward passes for a caller that has its own autograd. Each takes `dout`, the gradient of the
  * result in its shape and float dtype, and then the arguments of the forward call, without `out`. Each gives a new

@@ -18,6 +18,7 @@
 
 #include "rowkit/base.h"
 #include "rowkit/dense.h"
+#include "rowkit/edges.h"
 #include "rowkit/embed.h"
 #include "rowkit/grad.h"
 #include "rowkit/graph.h"

@@ -9,7 +9,7 @@
 /* The classes of this module, and what the package has passed to `configure`. */
 typedef struct rkpy_registry {
     PyTypeObject *handle_type, *dense_type, *tape_type, *graph_type;
-    PyTypeObject *tensor_class, *rows_class, *quantized_class, *ndarray_class;
+    PyTypeObject *tensor_class, *rows_class, *quantized_class, *edges_class, *ndarray_class;
     PyObject *dtypes[RK_FLOAT64 + 1];
     PyObject *adapt;      /* (an unknown object, its role, whether it is kept) -> a Tensor, a NumPy array or None */
     PyObject *find_dtype; /* any other spelling of a dtype -> one of `dtypes` */

@@ -42,7 +42,7 @@ RKPY_PUBLIC(embedding_lookup,
             ">>> rk.embedding_lookup([[1.0], [2.0]], [11, 7], offset=10, bounds='skip').tolist()\n"
             "[[2.0], [0.0]]") {
     const rk_table *object;
-    rk_tensor *table = rkpy_table(call, &object), *ids = rkpy_ids(call, "ids");
+    rk_tensor *table = rkpy_table(call, "table", &object), *ids = rkpy_ids(call, "ids");
     const rk_embedding_lookup_options options = {.offset = rkpy_int(call, "offset", 0),
                                                  .bounds = rkpy_bounds(call),
                                                  .dtype = rkpy_dtype(call, RK_DTYPE_DEFAULT),
@@ -58,6 +58,42 @@ RKPY_PUBLIC(embedding_lookup_backward,
     const int64_t num_rows = rkpy_int(call, "num_rows", 0);
     const rk_embedding_lookup_options options = {.offset = rkpy_int(call, "offset", 0), .bounds = rkpy_bounds(call)};
     return rkpy_result(call, RKPY_DO(call, rk_embedding_lookup_backward, dout, num_rows, ids, &options));
+}
+
+static rk_tensor *look_up(rkpy_call *call, const rk_table *object, rk_tensor *table, rk_tensor *ids, rk_bounds bounds) {
+    const rk_embedding_lookup_options options = {.bounds = bounds};
+    return object ? RKPY_DO(call, rk_table_lookup, object, ids, &options)
+                  : RKPY_DO(call, rk_embedding_lookup, table, ids, &options);
+}
+
+RKPY_PUBLIC(gather_dot,
+            "(a: TensorLike | QuantizedTable, a_ids, b: TensorLike | QuantizedTable, b_ids, *, bounds: Bounds = "
+            "'raise') -> Tensor",
+            "Return (embedding_lookup(a, a_ids) * embedding_lookup(b, b_ids)).sum(-1), without storing the rows.\n\n"
+            "The ids broadcast. The gradients of a and b are RowTensors.\n\n"
+            ">>> rk.gather_dot([[1.0, 2.0]], [0], [[1.0, 1.0], [0.0, 3.0]], [1, 0]).tolist()\n"
+            "[6.0, 3.0]") {
+    const rk_table *a_object, *b_object;
+    rk_tensor *a = rkpy_table(call, "a", &a_object), *b = rkpy_table(call, "b", &b_object);
+    rk_tensor *a_ids = rkpy_ids(call, "a_ids"), *b_ids = rkpy_ids(call, "b_ids");
+    const rk_gather_dot_options options = {.bounds = rkpy_bounds(call)};
+    if (!a_object && !b_object)
+        return rkpy_result(call, RKPY_DO(call, rk_gather_dot, a, a_ids, b, b_ids, &options));
+    /* Only a lookup decodes quantised rows. */
+    rk_tensor *a_rows = look_up(call, a_object, a, a_ids, options.bounds);
+    rk_tensor *b_rows = look_up(call, b_object, b, b_ids, options.bounds);
+    rk_tensor *products = RKPY_DO(call, rk_binary, RK_MULTIPLY, a_rows, b_rows);
+    const rk_reduce_options last_axis = {.axes = &(int64_t){-1}, .num_axes = 1};
+    return rkpy_result(call, RKPY_DO(call, rk_reduce, RK_REDUCE_SUM, products, &last_axis));
+}
+
+RKPY_PUBLIC(gather_dot_backward, "(dout, a_ids, b, b_ids, *, num_rows: Int, bounds: Bounds = 'raise') -> RowTensor",
+            "Return the gradient of gather_dot's a as a coalesced RowTensor. For that of b, swap their roles.") {
+    rk_tensor *b = rkpy_tensor(call, "b"), *dout = rkpy_to_tensor(call, rkpy_arg(call, "dout"), "dout", b);
+    rk_tensor *a_ids = rkpy_ids(call, "a_ids"), *b_ids = rkpy_ids(call, "b_ids");
+    const int64_t num_rows = rkpy_int(call, "num_rows", 0);
+    const rk_gather_dot_options options = {.bounds = rkpy_bounds(call)};
+    return rkpy_result(call, RKPY_DO(call, rk_gather_dot_backward, dout, num_rows, a_ids, b, b_ids, &options));
 }
 
 /* The keywords that all functions on bags have. */
@@ -80,7 +116,7 @@ static rk_dtype dtype_of_terms(rk_dtype stored, rk_dtype asked) {
 
 static void read_bag(rkpy_call *call, bag_arguments *bag) {
     static const char *const modes[] = {"sum", "mean", "sqrtn", "max", NULL};
-    bag->table = rkpy_table(call, &bag->object);
+    bag->table = rkpy_table(call, "table", &bag->object);
     bag->dout = rkpy_arg(call, "dout") ? rkpy_tensor(call, "dout") : NULL;
     bag->ids = rkpy_ids(call, "ids");
     bag->offsets = rkpy_to_ids(call, rkpy_optional(call, "offsets"), "offsets");

@@ -14,7 +14,7 @@ static PyTypeObject *keep_class(rkpy_call *call, const char *name) {
 
 RKPY_HELPER(
     configure,
-    "(tensor_class: type, rows_class: type, quantized_class: type, ndarray_class: type, "
+    "(tensor_class: type, rows_class: type, quantized_class: type, edges_class: type, ndarray_class: type, "
     "dtypes: tuple[DType, ...], adapt: Callable[[Any, str, bool], Any], find_dtype: Callable[[Any], DType]) -> None",
     "configure",
     "Fill in the registry of handle.h for the life of the process. The package calls this before all else.") {
@@ -23,6 +23,7 @@ RKPY_HELPER(
     rkpy.tensor_class = keep_class(call, "tensor_class");
     rkpy.rows_class = keep_class(call, "rows_class");
     rkpy.quantized_class = keep_class(call, "quantized_class");
+    rkpy.edges_class = keep_class(call, "edges_class");
     rkpy.ndarray_class = keep_class(call, "ndarray_class");
     for (rk_dtype dtype = RK_BOOL; rkpy_check(call) && dtype <= RK_FLOAT64; dtype++)
         rkpy.dtypes[dtype] = PySequence_GetItem(rkpy_arg(call, "dtypes"), dtype - RK_BOOL);

@@ -79,34 +79,3 @@ RKPY_PUBLIC(scatter_nd, "(x, ids, y, *, reduce: Reduce = 'set', bounds: Bounds =
             "[[0, 0], [15, 0]]") {
     return scatter_with(call, rk_scatter_nd);
 }
-
-static rk_segment_reduce_options segment_options(rkpy_call *call) {
-    static const char *const modes[] = {"sum", "mean", "min", "max", NULL};
-    return (rk_segment_reduce_options){.reduce = (rk_segment_mode)rkpy_choice(call, "reduce", modes),
-                                       .bounds = rkpy_bounds(call),
-                                       .out = rkpy_out(call)};
-}
-
-RKPY_PUBLIC(segment_reduce,
-            "(y, ids, num_segments: Int, *, reduce: Literal['sum', 'mean', 'min', 'max'] = 'sum', "
-            "bounds: Bounds = 'raise', out=None) -> Tensor",
-            "Reduce the slices of y that have the same id, by 'sum', 'mean', 'min' or 'max'.\n\n"
-            "The shape of ids begins that of y. An empty segment gives zeros.\n\n"
-            ">>> rk.segment_reduce([1.0, 2.0, 4.0], [2, 0, 2], 3, reduce='mean').tolist()\n"
-            "[2.0, 0.0, 2.5]") {
-    rk_tensor *y = rkpy_tensor(call, "y"), *ids = rkpy_ids(call, "ids");
-    const int64_t num_segments = rkpy_int(call, "num_segments", 0);
-    const rk_segment_reduce_options options = segment_options(call);
-    return rkpy_result(call, RKPY_DO(call, rk_segment_reduce, y, ids, num_segments, &options));
-}
-
-RKPY_PUBLIC(segment_reduce_backward,
-            "(dout, y, ids, num_segments: Int, *, reduce: Literal['sum', 'mean', 'min', 'max'] = 'sum', "
-            "bounds: Bounds = 'raise') -> Tensor",
-            "Return the gradient of segment_reduce's y, given that of the result.") {
-    rk_tensor *y = rkpy_tensor(call, "y"), *ids = rkpy_ids(call, "ids");
-    rk_tensor *dout = rkpy_to_tensor(call, rkpy_arg(call, "dout"), "dout", y);
-    const int64_t num_segments = rkpy_int(call, "num_segments", 0);
-    const rk_segment_reduce_options options = segment_options(call);
-    return rkpy_result(call, RKPY_DO(call, rk_segment_reduce_backward, dout, y, ids, num_segments, &options));
-}

@@ -4,12 +4,14 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Literal, Self, SupportsFloat, SupportsIndex, TypeAlias, TypeVar, overload
 
 from rowkit._dtypes import DType, DTypeLike
+from rowkit._edges import Edges
 from rowkit._quantized import QuantizedTable
 from rowkit._tensors import RowTensor, Tensor
 from rowkit._types import Bounds, Gradient, Ints, Scalar, TensorLike
 
 Int: TypeAlias = SupportsIndex
 Reduce: TypeAlias = Literal["set", "sum", "prod", "min", "max", "add", "mul"]
+SegmentReduce: TypeAlias = Literal["sum", "mean", "min", "max", "logsumexp", "std", "add"]
 AnyHandle = TypeVar("AnyHandle", bound=Dense | RowTensor)
 DenseOrRows = TypeVar("DenseOrRows", Tensor, RowTensor)
 

@@ -25,11 +25,11 @@ RKPY_HELPER(new_table, "(rows: Tensor, bits: int, width: int) -> object", "Quant
 }
 
 /* A QuantizedTable keeps that capsule for life, as `_table`. */
-rk_tensor *rkpy_table(rkpy_call *call, const rk_table **object) {
-    PyObject *table = rkpy_arg(call, "table");
+rk_tensor *rkpy_table(rkpy_call *call, const char *name, const rk_table **object) {
+    PyObject *table = rkpy_arg(call, name);
     *object = NULL;
     if (!table || !Py_IS_TYPE(table, rkpy.quantized_class))
-        return rkpy_to_tensor(call, table, "table", NULL);
+        return rkpy_to_tensor(call, table, name, NULL);
     PyObject *capsule = PyObject_GetAttrString(table, "_table");
     *object = capsule ? PyCapsule_GetPointer(capsule, CAPSULE_NAME) : NULL;
     Py_XDECREF(capsule);
@@ -48,6 +48,6 @@ RKPY_HELPER(quantize, "(table: Tensor, bits: Int) -> Tensor", "quantize",
 
 RKPY_HELPER(dequantize, "(table: QuantizedTable) -> Tensor", "dequantize", "") {
     const rk_table *table;
-    rkpy_table(call, &table);
+    rkpy_table(call, "table", &table);
     return rkpy_result(call, RKPY_DO(call, rk_table_dequantize, table));
 }

@@ -4,7 +4,8 @@
 
 #include "call.h"
 
-/* Reads the argument `table`, and gives its stored rows. *object is a QuantizedTable's rk_table, and otherwise NULL. */
-rk_tensor *rkpy_table(rkpy_call *call, const rk_table **object);
+/* Reads the argument called `name`, and gives its stored rows. *object is a QuantizedTable's rk_table, and otherwise
+ * NULL. */
+rk_tensor *rkpy_table(rkpy_call *call, const char *name, const rk_table **object);
 
 #endif

@@ -35,6 +35,7 @@ from ._dtypes import uint8 as uint8
 from ._dtypes import uint16 as uint16
 from ._dtypes import uint32 as uint32
 from ._dtypes import uint64 as uint64
+from ._edges import Edges as Edges
 from ._files import load as load
 from ._files import load_metadata as load_metadata
 from ._files import save as save

@@ -7,6 +7,7 @@ import numpy as np
 from . import _arrow, _core, _dlpack, _dtypes, _pandas, _torch_tensors
 from ._columns import Array
 from ._dtypes import DTypeLike
+from ._edges import Edges
 from ._quantized import QuantizedTable
 from ._tensors import RowTensor, Tensor
 from ._types import SupportsDLPack, TensorLike
@@ -118,4 +119,4 @@ def _is_buffer(obj: Any) -> bool:
     return not isinstance(obj, bytes)
 
 
-_core.configure(Tensor, RowTensor, QuantizedTable, np.ndarray, _dtypes.ALL, _adapt, _dtypes.find)
+_core.configure(Tensor, RowTensor, QuantizedTable, Edges, np.ndarray, _dtypes.ALL, _adapt, _dtypes.find)

@@ -88,8 +88,10 @@ RKI_INLINE int64_t segment_start(const rki_segments *segments, int64_t segment) 
 typedef struct rki_terms {
     rki_segments segments;
     rki_slab source;
-    const int64_t *rows; /* the row of each term; NULL if term i is row i */
-    const void *weights; /* a factor for each term, in the accumulator type; or NULL */
+    const int64_t *rows;    /* the row of each term; NULL if term i is row i */
+    const void *weights;    /* a factor for each term, in the accumulator type; or NULL */
+    int64_t weights_stride; /* the number of weights from one matrix's to the next's; 0 if the matrices share them */
+    bool rounds_products;   /* each term times its weight is rounded to the source's dtype, if that has 16 bits */
     /* Two other ways to name the rows, for reduce_rows on a back end that `finds_rows`. Either may be NULL. */
     const rki_ids *ids;    /* in place of `rows`; none is skipped, and a bad one leaves the target unspecified */
     const int64_t *labels; /* the row of term i is labels[rows[i]] */
@@ -213,12 +215,15 @@ typedef struct rki_route_job {
     const int64_t *positions;    /* the row of `out` for each term; NULL if term i goes to row i */
 } rki_route_job;
 
-/* For each segment and column, finds the term that RKI_REDUCE_MAX takes, or RKI_SKIPPED if the segment is empty. The
- * source is one matrix whose accumulator type has 4 or 8 bytes, and every segment is live. */
+/* For each live segment and column, finds the term that RKI_REDUCE_MAX or RKI_REDUCE_MIN takes, or RKI_SKIPPED if the
+ * segment is empty. The source is one matrix whose accumulator type has 4 or 8 bytes. */
 typedef struct rki_find_winners_job {
     rki_terms terms;
-    const int64_t *positions; /* what to give for each term; NULL to give its index */
-    int32_t *winners;         /* [segments, width] */
+    rki_reduction reduction;
+    const int64_t *positions;    /* what to give for each term; NULL to give its index */
+    const int64_t *segment_rows; /* each segment's row of `winners`; NULL if segment i has row i */
+    int64_t num_rows;
+    int32_t *winners; /* [num_rows, width] */
 } rki_find_winners_job;
 
 /* out[term, column] is dout[segment, column] if the term is its segment's winner in that column, and zero otherwise. A
@@ -229,6 +234,18 @@ typedef struct rki_route_to_winners_job {
     rki_slab dout;          /* one matrix, in an accumulator type */
     void *out;              /* [terms, width], in that type */
 } rki_route_to_winners_job;
+
+/* The dot products of pairs of rows (SDDMM): out[positions[i], o] is that of a[o, a_rows[i]] and b[o, b_rows[i]].
+ *
+ * The slabs hold floats of one accumulator type. Each product is rounded to `dtype`, the products are summed as
+ * reduce_flat would, and the sum is rounded to `dtype`. A skipped row reads as zeros. */
+typedef struct rki_dot_rows_job {
+    rki_slab a, b;
+    int64_t count;
+    const int64_t *a_rows, *b_rows, *positions; /* NULL stands for 0, 1, 2, ... */
+    rk_dtype dtype;
+    void *out;
+} rki_dot_rows_job;
 
 /* Updates rows of a parameter of one matrix. */
 typedef struct rki_update_rows_job {
@@ -414,6 +431,7 @@ typedef struct rki_queue {
 #define RKI_JOB_KERNELS(KERNEL)                                                                                        \
     KERNEL(copy_rows)                                                                                                  \
     KERNEL(reduce_rows)                                                                                                \
+    KERNEL(dot_rows)                                                                                                   \
     KERNEL(compact)                                                                                                    \
     KERNEL(copy_slices)                                                                                                \
     KERNEL(locate)                                                                                                     \

@@ -35,6 +35,11 @@ static void release_storage(rki_storage *storage) {
         storage->backend->queue->when_done(storage->release, storage->context);
     else if (storage->release)
         storage->release(storage->context);
+    if (storage->memo) {
+        for (int i = 0; i < RKI_MEMO_ENTRIES; i++)
+            rk_tensor_release(storage->memo->results[i]);
+        rki_return_piece(storage->memo);
+    }
     storage->backend->release(&storage->block);
     rki_return_piece(storage);
 }
@@ -49,7 +54,7 @@ void rk_tensor_release(rk_tensor *tensor) {
     if (!tensor || !drop_last_reference(&tensor->references))
         return;
     rki_storage *storage = tensor->storage;
-    for (int i = 0; !storage && i < RKI_NUM_PARTS; i++)
+    for (int i = 0; tensor->parts[0] && i < RKI_NUM_PARTS; i++)
         rk_tensor_release(tensor->parts[i]);
     if (!storage)
         rk_tensor_release(tensor->untrimmed);

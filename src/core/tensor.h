@@ -7,6 +7,23 @@
 
 #include <stdatomic.h>
 
+/* Names something that was derived from a frozen tensor. */
+typedef struct rki_memo_key {
+    int64_t kind, bounds, limit;
+    uint64_t other; /* the id of the storage of a second frozen tensor that it depends on, or 0 */
+} rki_memo_key;
+
+#define RKI_MEMO_ENTRIES 8
+
+/* What has been derived from a frozen tensor. A new entry replaces the oldest. */
+typedef struct rki_memo {
+    int64_t size;     /* of the frozen tensor */
+    bool outlives_op; /* false if one op made it for its own steps */
+    int next;
+    rki_memo_key keys[RKI_MEMO_ENTRIES];
+    rk_tensor *results[RKI_MEMO_ENTRIES]; /* retained, or NULL */
+} rki_memo;
+
 typedef struct rki_storage {
     _Atomic int64_t references;
     _Atomic uint64_t version; /* raised by every write, so that a tape can tell that a value is gone */
@@ -15,6 +32,7 @@ typedef struct rki_storage {
     rki_block block;                /* zero if the memory is the caller's */
     void (*release)(void *context); /* for the caller's memory; may be NULL */
     void *context;
+    rki_memo *memo;                    /* NULL unless it is frozen; see dispatch/frozen.h */
     rki_mapping *mapping;              /* the mapped file that the memory lies in, or NULL */
     _Atomic bool is_exported;          /* the program has been given a writable pointer to it */
     _Atomic bool is_exported_attached; /* and that through a handle of lineage 0 */
@@ -43,8 +61,8 @@ struct rk_tensor {
     bool read_only;
     int64_t size;
     int64_t shape[RK_MAX_NDIM];
-    int64_t strides[RK_MAX_NDIM]; /* in bytes */
-    rk_tensor *parts[RKI_NUM_PARTS];
+    int64_t strides[RK_MAX_NDIM];    /* in bytes */
+    rk_tensor *parts[RKI_NUM_PARTS]; /* of a row tensor, or of a lazy one in a replay; see graph/lazy.h */
     rk_tensor *untrimmed; /* NULL, or the row tensor with a live count whose live rows this one views; retained */
     uint64_t trimmed_in;  /* with that, the graph that was recording */
 };

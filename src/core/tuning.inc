@@ -113,5 +113,10 @@ TUNE(unshared_lookup_bytes, 0, ANY, ALL(128 * KIB))
 TUNE(unshared_grouping_bytes, 0, ANY, ALL(1 * MIB))
 /* A heavier node stays out of parallel groups, because it loses nothing by having all the threads to itself. */
 TUNE(most_grouped_bytes, 0, 1024 * MIB, ALL(16 * MIB))
+/* A graph looks whether ids are the same as in its last replay if there are at least this many. */
+TUNE(fewest_steady_ids, 1, ANY, ALL(2048))
+/* An aggregation that no kernel fuses makes its messages a few columns at a time: this many elements, or as many as
+ * its input has. */
+TUNE(message_block_elements, 1, ANY, ALL(1 * MIB))
 /* This bounds the results of a parallel group, which are all alive at once where eager calls might keep only one. */
 TUNE(most_early_bytes, 0, ANY, ALL(32 * MIB))

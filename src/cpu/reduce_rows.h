@@ -64,6 +64,7 @@ typedef struct block {
     const int64_t *offsets; /* which need not begin at 0; NULL if every segment has `length` terms */
     int64_t length;
     const char *weights;
+    bool rounds_products; /* as in rki_terms */
     strip source, target;
     bool adds;  /* a reduction starts from the target */
     char *sums; /* contiguous rows of accumulators for the results; NULL if they go to the target */

@@ -133,7 +133,11 @@ RKI_INLINE void reduce_term(vec *sums, const block *b, walker source, int64_t te
                            : bits == 8 ? vec_read_bytes(row + column, t.vecs ? 0 : t.count)
                                        : vec_read_nibbles(row, column);
         const vec value = bits ? vec_add(vec_multiply(stored, scale, dtype), bias, dtype) : stored;
-        sums[index] = reduce_value(sums[index], value, factor, rki_accumulator(dtype), how);
+        const rk_dtype type = rki_accumulator(dtype);
+        if (how == WEIGHTED_SUM && rki_is_half(dtype) && b->rounds_products)
+            sums[index] = vec_add(sums[index], vec_rounded(vec_multiply(value, factor, type), dtype), type);
+        else
+            sums[index] = reduce_value(sums[index], value, factor, type, how);
     }
 }
 

@@ -236,6 +236,11 @@ RKI_INLINE vec_halves vec_narrow(vec v, rk_dtype dtype) {
 #endif
 }
 
+/* Rounds float32 lanes to a 16-bit dtype, and leaves them in float32. */
+RKI_INLINE vec vec_rounded(vec v, rk_dtype dtype) {
+    return vec_widen(vec_narrow(v, dtype), dtype);
+}
+
 typedef union vec_split {
     vec whole;
     vec_halves low;

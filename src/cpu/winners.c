@@ -1,4 +1,4 @@
-/* Finds the terms that give each segment's maxima, and sends the gradient to them. */
+/* Finds the terms that give each segment's maxima or minima, and sends the gradient to them. */
 #include "cpu/kernels.h"
 
 typedef struct search {
@@ -13,6 +13,10 @@ typedef union positions {
     int64_t wide[VEC_BYTES / 8];
 } positions;
 
+static int32_t *winners_of(const rki_find_winners_job *job, int64_t segment) {
+    return job->winners + (job->segment_rows ? job->segment_rows[segment] : segment) * job->terms.source.width;
+}
+
 /* Finds the winners in columns [column, column + count) of a segment that is not empty. */
 RKI_INLINE void search_tile(const search *work, int64_t segment, int64_t column, int64_t count, rk_dtype dtype) {
     const rki_find_winners_job *job = work->job;
@@ -22,6 +26,7 @@ RKI_INLINE void search_tile(const search *work, int64_t segment, int64_t column,
     const int64_t vecs = rki_ceil_div(count, vec_lanes(dtype)), ahead = rki_tuning.route_ahead;
     const int64_t begin = segment_start(&terms->segments, segment), end = segment_start(&terms->segments, segment + 1);
     const char *source = terms->source.data + column * rki_itemsize(dtype);
+    const vec reversal = reversal_for(job->reduction, type);
     vec best[TILE_VECS] = {0};
     positions winners[TILE_VECS] = {0};
     for (int64_t term = begin; term < end; term++) {
@@ -31,14 +36,14 @@ RKI_INLINE void search_tile(const search *work, int64_t segment, int64_t column,
         const int64_t position = job->positions ? job->positions[term] : term;
         const vec here = is_wide ? (vec)((vec_i64){0} + position) : (vec)((vec_i32){0} + (int32_t)position);
         for (int64_t i = 0; i < vecs; i++) {
-            const vec value = read_of_tile(row, i, count, dtype);
+            const vec value = read_of_tile(row, i, count, dtype) ^ reversal;
             const vec larger = term == begin ? value : vec_maximum(best[i], value, type);
             const vec stays = term == begin ? VEC_ZERO : vec_equal(larger, best[i], type) | vec_is_nan(best[i], type);
             winners[i].whole = (winners[i].whole & stays) | (here & ~stays);
             best[i] = larger;
         }
     }
-    int32_t *out = job->winners + segment * terms->source.width + column;
+    int32_t *out = winners_of(job, segment) + column;
     if (is_wide)
         for (int64_t i = 0; i < count; i++)
             out[i] = (int32_t)winners[i / vec_lanes(RK_INT64)].wide[i % vec_lanes(RK_INT64)];
@@ -53,7 +58,7 @@ static void search_segments(void *context, int64_t begin, int64_t end) {
     for (int64_t segment = begin; segment < end; segment++) {
         if (segment_start(&terms->segments, segment) == segment_start(&terms->segments, segment + 1)) {
             for (int64_t column = 0; column < width; column++)
-                work->job->winners[segment * width + column] = RKI_SKIPPED;
+                winners_of(work->job, segment)[column] = RKI_SKIPPED;
             continue;
         }
         for (int64_t column = 0; column < width; column += step) {
@@ -68,7 +73,7 @@ static void search_segments(void *context, int64_t begin, int64_t end) {
 
 rk_status ISA(find_winners)(const rki_find_winners_job *job) {
     const rki_terms *terms = &job->terms;
-    const int64_t num_segments = terms->segments.count,
+    const int64_t num_segments = live_segments(&terms->segments),
                   row_bytes = terms->source.width * rki_itemsize(terms->source.dtype);
     if (num_segments == 0 || row_bytes == 0)
         return RK_OK;

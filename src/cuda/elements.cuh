@@ -93,6 +93,11 @@ template <class Number> DEVICE_INLINE rki_element to_element(Number value, rk_dt
         return rki_from_integer(dtype, (int64_t)value, std::is_unsigned_v<Number>);
 }
 
+/* Rounds a number to a dtype if that has 16 bits, and leaves it a Number. */
+template <class Number> DEVICE_INLINE Number rounded(Number value, rk_dtype dtype) {
+    return rki_is_half(dtype) ? to_number<Number>(to_element(value, dtype), dtype) : value;
+}
+
 template <class Number> DEVICE_INLINE Number load_number(const void *array, int64_t index, rk_dtype dtype) {
     return to_number<Number>(load_element(static_cast<const char *>(array) + index * rki_itemsize(dtype), dtype),
                              dtype);

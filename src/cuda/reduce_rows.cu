@@ -125,13 +125,15 @@ DEVICE_INLINE void reduce_run(const rki_reduce_rows_job &job, const Run &run, ty
             const int64_t term = first + step;
             if (term >= run.end)
                 break;
+            const int64_t place = run.matrix * terms.weights_stride + term;
             const Number weight =
-                terms.weights ? load_number<Number>(terms.weights, term, rki_accumulator(C::dtype(job))) : 1;
+                terms.weights ? load_number<Number>(terms.weights, place, rki_accumulator(C::dtype(job))) : 1;
 #pragma unroll
             for (int i = 0; i < C::COUNT; i++) {
                 const Number value = C::number(job, rows[step], i);
+                const Number product = times(value, weight);
                 if (job.reduction == RKI_REDUCE_SUM)
-                    sums[i] = plus(sums[i], times(value, weight));
+                    sums[i] = plus(sums[i], terms.rounds_products ? rounded(product, C::dtype(job)) : product);
                 else
                     sums[i] = term == run.begin && !adds ? value : reduced(job.reduction, sums[i], value);
             }

@@ -41,6 +41,7 @@ enum {
     RKI_WRITTEN = 8,        /* The op may write to it, and then calls rki_touch on it. */
     RKI_IDS = 16,           /* rki_apply_with_ids copies it from the host to the device of the data. */
     RKI_GROUPED = 32,       /* The op may group it through call->grouping. Its attributes begin with an rki_indexing. */
+    RKI_STEADY = 64,        /* The op is faster if it is frozen. RKI_GROUPED implies this. */
 };
 
 /* How an op is run. */
@@ -73,6 +74,20 @@ typedef enum rki_role {
     RKI_UPDATES,       /* rk_update */
 } rki_role;
 
+/* The part that an op can take in a product of rows that a graph does not store; see graph/lazy.h. */
+typedef enum rki_fusion {
+    RKI_NO_FUSION,
+    RKI_GATHERS, /* on an axis, with rki_gather_attrs */
+    RKI_MULTIPLIES,
+    RKI_CONVERTS,         /* rk_astype */
+    RKI_BROADCASTS,       /* rki_broadcast_like */
+    RKI_SUMS,             /* Its attributes begin with the mask of the summed axes. */
+    RKI_SUMS_LIKE,        /* rki_sum_like */
+    RKI_CONCATENATES,     /* Its attribute is the axis. */
+    RKI_SCATTERS,         /* with rki_scatter_attrs */
+    RKI_REDUCES_SEGMENTS, /* rk_segment_reduce */
+} rki_fusion;
+
 /* What a call computes if a graph fuses it into a chain of element-wise ops; see chain.h. */
 typedef struct rki_linking {
     rk_dtype compute; /* the dtype that it computes in, or 0 if it cannot be a link */
@@ -90,6 +105,7 @@ struct rki_op {
     size_t attrs_bytes;
     unsigned flags;
     rki_role role;
+    rki_fusion fusion;
 
     /* The flags of each input. An op with more inputs, or a varying number, gives `input_flags` instead. */
     uint8_t inputs[RKI_LISTED_INPUTS];

@@ -1,6 +1,6 @@
 #include "graph/analysis.h"
 
-static bool needs_elements(const rki_node *node, int operand) {
+bool rki_needs_elements(const rki_node *node, int operand) {
     if (node->operands[operand] == RKI_NO_SLOT || node->execution == RKI_ONLY_CHECKS ||
         !(node->op->run || node->op->make))
         return false;
@@ -13,7 +13,7 @@ bool rki_is_written_since(const rki_analysis *analysis, int slot, int first) {
 
 bool rki_inputs_written_since(const rki_analysis *analysis, const rki_node *node, int first) {
     for (int i = 0; i < node->num_inputs; i++)
-        if (needs_elements(node, i) && rki_is_written_since(analysis, node->operands[i], first))
+        if (rki_needs_elements(node, i) && rki_is_written_since(analysis, node->operands[i], first))
             return true;
     return false;
 }
@@ -47,7 +47,7 @@ void rki_note_uses(const rki_analysis *analysis, int index) {
             continue;
         rki_slot_facts *facts = &analysis->facts[node->operands[i]];
         facts->num_uses++;
-        if (needs_elements(node, i) && !is_unread_view)
+        if (rki_needs_elements(node, i) && !is_unread_view)
             facts->reader = facts->reader == RKI_NO_NODE || facts->reader == index ? index : RKI_MANY_NODES;
     }
 }
@@ -56,7 +56,7 @@ void rki_note_uses(const rki_analysis *analysis, int index) {
 static void note_results(const rki_analysis *analysis, int index) {
     const rki_node *node = rki_node_at(analysis, index);
     for (int slot = node->result, viewed = 0; slot < node->result + node->num_results; slot++, viewed++) {
-        while (viewed < node->num_inputs && !(node->op->make && needs_elements(node, viewed)))
+        while (viewed < node->num_inputs && !(node->op->make && rki_needs_elements(node, viewed)))
             viewed++;
         analysis->facts[slot].source = index;
         analysis->facts[slot].base = viewed < node->num_inputs ? analysis->facts[node->operands[viewed]].base : slot;

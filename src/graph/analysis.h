@@ -42,6 +42,9 @@ static inline rki_node *rki_node_at(const rki_analysis *analysis, int index) {
     return analysis->program->nodes.items[index];
 }
 
+/* Whether a node reads or writes the elements of an operand, of which `out` is the last. */
+bool rki_needs_elements(const rki_node *node, int operand);
+
 /* Whether a node from `first` on, and before the one being visited, may change a slot. RKI_NO_SLOT is allowed. */
 bool rki_is_written_since(const rki_analysis *analysis, int slot, int first);
 

@@ -1,5 +1,5 @@
 /* A graph as text. */
-#include "graph/graph.h"
+#include "graph/analysis.h"
 #include "ops/optim/update.h"
 
 #include <stdarg.h>
@@ -37,13 +37,20 @@ static void put_type(page *p, const rk_graph *graph, int slot) {
     put(p, ": %s%s", rk_dtype_name(spec->dtype), RKI_SHAPE_TEXT(spec));
 }
 
+static bool is_lazy(const rk_graph *graph, int slot) {
+    for (int i = 0; i < graph->planned.lazy_slots.count; i++)
+        if (graph->planned.lazy_slots.items[i] == slot)
+            return true;
+    return false;
+}
+
 static void put_fused_gradients(page *p, const rk_graph *graph, const rki_node *node) {
     const rki_update_attrs *attrs = node->attrs;
     const char *before = " fused with the sums of the gradient of ";
     put(p, "; %s", attrs->rule->op.name);
     for (int param = 0; param < rki_count_params(attrs, node->num_inputs); param++) {
         const int *own = node->operands + rki_first_input_of_param(attrs, param);
-        if (own[RKI_GRAD_GROUPS] != RKI_NO_SLOT) {
+        if (own[RKI_GRAD_GROUPS] != RKI_NO_SLOT || is_lazy(graph, own[RKI_GRAD_VALUES])) {
             put(p, "%s", before);
             put_names(p, graph, &own[RKI_PARAM], 1);
             before = ", ";
@@ -55,6 +62,14 @@ static void put_plan(page *p, const rk_graph *graph, const rki_node *node) {
     rki_node *const *nodes = graph->planned.nodes.items;
     if (node->execution != RKI_RUNS)
         put(p, node->execution == RKI_ONLY_CHECKS ? "; dropped, but for its checks" : "; not stored");
+    const char *before = "; fused with the rows of ";
+    for (int i = 0; node->execution == RKI_RUNS && node->reads_lazy && i < node->num_inputs; i++) {
+        if (rki_needs_elements(node, i) && is_lazy(graph, node->operands[i])) {
+            put(p, "%s", before);
+            put_names(p, graph, &node->operands[i], 1);
+            before = ", ";
+        }
+    }
     for (int i = 0; i < node->chain_length; i++) {
         put(p, i ? ", " : "; fused with ");
         put_names(p, graph, &nodes[node->chain[i]]->result, 1);

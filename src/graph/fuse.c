@@ -81,7 +81,9 @@ static bool absorb_sums(const rki_analysis *analysis, int *own) {
     /* 16-bit sums are rounded on their way to memory, which the fused op would not do. */
     const bool rounds = rki_is_half(analysis->graph->slots.items[own[RKI_GRAD_VALUES]].spec.dtype);
     const int index = analysis->facts[sums->result].source;
-    if (!group || !gives_gradient_shape(analysis, own, group->operands[1]) || rounds ||
+    const int weights = inputs[RKI_SUMMED_WEIGHTS];
+    const bool has_heads = weights != RKI_NO_SLOT && analysis->graph->slots.items[weights].spec.ndim > 1;
+    if (!group || !gives_gradient_shape(analysis, own, group->operands[1]) || rounds || has_heads ||
         rki_is_written_since(analysis, inputs[RKI_SUMMED_VALUES], index) ||
         rki_is_written_since(analysis, inputs[RKI_SUMMED_WEIGHTS], index))
         return false;
@@ -89,6 +91,13 @@ static bool absorb_sums(const rki_analysis *analysis, int *own) {
     own[RKI_GRAD_LABELS] = inputs[RKI_SUMMED_LABELS];
     own[RKI_GRAD_WEIGHTS] = inputs[RKI_SUMMED_WEIGHTS];
     return true;
+}
+
+/* Whether the gradient joins those of several lookups, whose rows a later pass may find a way not to store. */
+static bool joins_lookups(const rki_analysis *analysis, const int *own) {
+    const int index = own[RKI_GRAD_INDICES] == RKI_NO_SLOT ? RKI_NO_NODE : analysis->facts[own[RKI_GRAD_VALUES]].source;
+    const rki_node *join = index == RKI_NO_NODE ? NULL : rki_node_at(analysis, index);
+    return join && join->op->fusion == RKI_CONCATENATES && source_of(analysis, join->operands[0], RKI_LOOKS_UP_BACK);
 }
 
 void rki_fuse_update(rki_analysis *analysis, int index) {
@@ -109,7 +118,7 @@ void rki_fuse_update(rki_analysis *analysis, int index) {
         skip_copy(analysis, &plain[RKI_GRAD_VALUES]);
         int *own =
             memcpy(fused->operands + rki_first_input_of_param(&attrs, param), plain, RKI_PER_PARAM * sizeof(int));
-        has_absorbed |= absorb_sums(analysis, own) || absorb_lookup(analysis, own);
+        has_absorbed |= absorb_sums(analysis, own) || absorb_lookup(analysis, own) || joins_lookups(analysis, own);
     }
     analysis->program->nodes.items[index] = has_absorbed ? fused : update;
     free(has_absorbed ? update : fused);

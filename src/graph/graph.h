@@ -4,6 +4,7 @@
 
 #include "dispatch/observers.h"
 #include "graph/node.h"
+#include "graph/steady.h"
 #include "rowkit/graph.h"
 
 /* In place of a version: an op had already written to the tensor when the graph first met it. */
@@ -46,6 +47,7 @@ struct rk_graph {
     RKI_ARRAY(rki_input_slot) input_slots;
     RKI_ARRAY(int) watched;     /* the input and captured slots that a tape follows */
     RKI_ARRAY(int) overwritten; /* those that are written before some backward pass */
+    rki_steady_list steady;     /* changed by replays */
     uint64_t aliasing;          /* rki_aliasing_of the inputs that were recorded */
     rki_dict slot_by_id;        /* while recording */
     rki_dict captured_identities;

@@ -36,6 +36,7 @@ void rki_clear_program(rki_program *program) {
     for (int i = 0; i < program->nodes.count; i++)
         free(program->nodes.items[i]);
     RKI_FREE_ARRAY(program->nodes);
+    RKI_FREE_ARRAY(program->lazy_slots);
     free(program->last_uses);
     *program = (rki_program){0};
 }

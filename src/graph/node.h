@@ -12,6 +12,7 @@ typedef enum rki_execution {
     RKI_RUNS,
     RKI_ONLY_CHECKS, /* nothing reads its result's elements, so that is a meta tensor */
     RKI_IN_CHAIN,    /* likewise, but a later node computes the elements as part of its chain */
+    RKI_LAZY,        /* its result is a lazy tensor, if the sizes allow */
 } rki_execution;
 
 /* One allocation, with the attributes at its end. Other nodes are named by their places in the program. */
@@ -25,6 +26,7 @@ typedef struct rki_node {
     /* What the passes have decided. */
     rki_execution execution;
     int chain_length, chain[RKI_MAX_LINKS - 1]; /* the earlier nodes that are fused into it, in order */
+    bool reads_lazy, has_steady_inputs, writes;
     bool leads_parallel_group;
     int next_in_parallel_group; /* or 0 */
     int grouping;               /* the number, from 1, of a grouping that it shares with other nodes; or 0 */
@@ -38,6 +40,7 @@ typedef struct rki_program {
     RKI_ARRAY(rki_node *) nodes;
     int *last_uses; /* for each slot, the last node that needs it; past them all for an output */
     int num_groupings;
+    RKI_ARRAY(int) lazy_slots;
     int most_operands; /* of any one node */
 } rki_program;
 

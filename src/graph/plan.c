@@ -1,6 +1,7 @@
 #include "graph/plan.h"
 
 #include "graph/fuse.h"
+#include "graph/laziness.h"
 #include "graph/share.h"
 
 #include <limits.h>
@@ -38,6 +39,16 @@ static void drop_dead_nodes(const rki_analysis *analysis) {
     *count = kept;
 }
 
+static void note_operands(rki_analysis *analysis, int index) {
+    rki_node *node = rki_node_at(analysis, index);
+    node->writes = node->operands[node->num_inputs] != RKI_NO_SLOT;
+    for (int i = 0; i < node->num_inputs; i++) {
+        node->has_steady_inputs |=
+            node->operands[i] != RKI_NO_SLOT && rki_operand_is(node, i, RKI_GROUPED | RKI_STEADY);
+        node->writes |= rki_operand_is(node, i, RKI_WRITTEN);
+    }
+}
+
 static void keep_until(int *last_uses, const rki_node *node, int index) {
     for (int i = 0; i <= node->num_inputs; i++)
         if (node->operands[i] != RKI_NO_SLOT)
@@ -68,12 +79,14 @@ bool rki_plan(rk_graph *graph) {
     rki_analysis analysis = {.graph = graph,
                              .program = &graph->planned,
                              .facts = malloc(((size_t)graph->slots.count + 1) * sizeof(rki_slot_facts))};
-    const bool can_plan = analysis.facts && rki_copy_nodes(&graph->recorded, &graph->planned);
+    bool can_plan = analysis.facts && rki_copy_nodes(&graph->recorded, &graph->planned);
     if (can_plan) {
         drop_dead_nodes(&analysis);
         rki_run_passes(&analysis, (rki_pass *[]){rki_fuse_update, NULL});
         drop_dead_nodes(&analysis);
-        rki_run_passes(&analysis, (rki_pass *[]){rki_extend_chain, rki_share_grouping, rki_join_parallel_group, NULL});
+        can_plan = rki_plan_laziness(&analysis);
+        rki_run_passes(&analysis, (rki_pass *[]){rki_extend_chain, rki_share_grouping, rki_join_parallel_group,
+                                                 note_operands, NULL});
     }
     free(analysis.facts);
     return can_plan && find_last_uses(graph, &graph->recorded) && find_last_uses(graph, &graph->planned);

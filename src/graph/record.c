@@ -193,6 +193,7 @@ static void add_output(rk_graph *graph, rk_tensor *output) {
 static void drop_nodes(rk_graph *graph) {
     rki_clear_program(&graph->recorded);
     rki_clear_program(&graph->planned);
+    rki_clear_steady(&graph->steady);
     for (int i = graph->input_slots.count; i < graph->slots.count; i++)
         rk_tensor_release(graph->slots.items[i].captured);
     graph->slots.count = graph->input_slots.count;

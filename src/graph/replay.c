@@ -1,5 +1,6 @@
 /* Replaying a graph. Each node goes through its op's checks again, so it behaves as the eager call would. */
-#include "graph/graph.h"
+#include "graph/analysis.h"
+#include "graph/lazy.h"
 
 #include "core/number.h"
 #include "core/pieces.h"
@@ -17,6 +18,7 @@ typedef struct frame {
     const rk_graph *graph;
     const rki_program *program;
     rki_grouping *groupings;
+    rki_steady_visit *steady;
     rk_tensor **slots, **outputs, **operands;
 } frame;
 
@@ -54,11 +56,25 @@ static rki_call call_of(const frame *f, const rki_node *node, rk_tensor **operan
                       .grouping = node->grouping ? &f->groupings[node->grouping - 1] : NULL};
 }
 
+/* Applies a node's call, after replacing the ids and weights that have not changed by their frozen copies. */
+static rk_status apply(const frame *f, const rki_node *node, const rki_call *call, rk_tensor **results) {
+    if (!node->has_steady_inputs)
+        return rki_apply(call, results);
+    rki_call changed = *call;
+    rki_scope scope;
+    rki_scope_open(&scope);
+    for (int i = 0; i < call->num_inputs; i++)
+        if (rki_operand_is(node, i, RKI_GROUPED | RKI_STEADY))
+            rki_replace_input(&scope, call, &changed, i, rki_steady(&scope, f->steady, call->inputs[i]));
+    RKI_STEP(&scope, rki_apply(&changed, results));
+    return rki_scope_close(&scope, RK_OK);
+}
+
 /* Sets the slot of a node's one result, or leaves it as it was if the op fails. */
 static rk_status compute(const frame *f, const rki_node *node, rk_tensor **operands) {
     const rki_call call = call_of(f, node, operands);
     rk_tensor *result;
-    RKI_TRY(rki_apply(&call, &result));
+    RKI_TRY(apply(f, node, &call, &result));
     set_slot(f, node->result, result);
     return RK_OK;
 }
@@ -74,7 +90,7 @@ static rk_status run_alone(const frame *f, const rki_node *node, int index) {
     for (int i = 0; i <= node->num_inputs; i++)
         rk_tensor_retain(f->operands[i]);
     drop_operands(f, node, index);
-    const rk_status status = rki_apply(&call, node->num_results ? &f->slots[node->result] : NULL);
+    const rk_status status = apply(f, node, &call, node->num_results ? &f->slots[node->result] : NULL);
     for (int i = 0; i <= node->num_inputs; i++)
         rk_tensor_release(f->operands[i]);
     return status;
@@ -103,6 +119,45 @@ static rk_status run_chain(const frame *f, const rki_node *last, int index) {
     for (int link = 0; link < count; link++)
         drop_operands(f, nodes[link], index);
     return RK_OK;
+}
+
+/* ---- Lazy tensors ---- */
+
+static rk_status store_slot(const frame *f, int slot) {
+    rk_tensor *stored;
+    RKI_TRY(rki_store_lazy(f->slots[slot], &stored));
+    set_slot(f, slot, stored);
+    return RK_OK;
+}
+
+/* Stores the lazy tensors whose factors a node is about to overwrite. An update takes care of its own gradients. */
+static rk_status store_before_writes(const frame *f, const rki_node *node, int index) {
+    for (int i = 0; i < f->program->lazy_slots.count; i++) {
+        const int slot = f->program->lazy_slots.items[i];
+        if (node->op->role == RKI_UPDATES && f->program->last_uses[slot] == index)
+            continue;
+        for (int operand = 0; operand <= node->num_inputs && rki_is_lazy(f->slots[slot]); operand++) {
+            const rk_tensor *target = tensor_in(f, node->operands[operand]);
+            const bool is_written = operand == node->num_inputs || rki_operand_is(node, operand, RKI_WRITTEN);
+            if (target && is_written && rki_lazy_may_overlap(f->slots[slot], target))
+                RKI_TRY(store_slot(f, slot));
+        }
+    }
+    return RK_OK;
+}
+
+/* If the sizes rule the fused form out, the node runs as it would eagerly. */
+static rk_status run_lazily(const frame *f, const rki_node *node, int index) {
+    const rki_call call = call_of(f, node, f->operands);
+    bool is_done;
+    RKI_TRY(rki_try_lazily(&call, node->execution == RKI_LAZY, f->steady,
+                           node->num_results ? &f->slots[node->result] : NULL, &is_done));
+    if (is_done)
+        return RK_OK;
+    for (int i = 0; i < node->num_inputs; i++)
+        if (rki_needs_elements(node, i) && rki_is_lazy(f->slots[node->operands[i]]))
+            RKI_TRY(store_slot(f, node->operands[i]));
+    return run_alone(f, node, index);
 }
 
 /* ---- Parallel groups ---- */
@@ -170,12 +225,18 @@ static rk_status run_node(const frame *f, int index) {
     if (node->leads_parallel_group)
         run_parallel_group(f, node);
     const bool has_run = node->num_results > 0 && f->slots[node->result];
-    if (node->execution != RKI_RUNS)
+    if (node->writes)
+        RKI_TRY(store_before_writes(f, node, index));
+    if (node->execution == RKI_LAZY || node->reads_lazy)
+        RKI_TRY(run_lazily(f, node, index));
+    else if (node->execution != RKI_RUNS)
         RKI_TRY(check_only(f, node));
     else if (node->chain_length)
         RKI_TRY(run_chain(f, node, index));
     else if (!has_run)
         RKI_TRY(run_alone(f, node, index));
+    if (node->writes)
+        rki_note_write(f->steady);
     drop_operands(f, node, index);
     for (int i = 0; i < node->num_results; i++)
         drop_if_last_use(f, node->result + i, index);
@@ -242,14 +303,17 @@ rk_status rk_graph_replay(const rk_graph *graph, rk_tensor *const *inputs, int n
         return RKI_OUT_OF_MEMORY();
     memset(groupings, 0, bytes);
     rk_tensor **slots = (rk_tensor **)(groupings + program->num_groupings);
+    rki_steady_visit steady = rki_begin_visit((rki_steady_list *)&graph->steady);
     const frame f = {.graph = graph,
                      .program = program,
                      .groupings = groupings,
+                     .steady = &steady,
                      .slots = slots,
                      .outputs = slots + num_slots,
                      .operands = slots + num_slots + num_outputs};
     const bool deferred = rki_defer_checks();
     const rk_status status = rki_resume_checks(deferred, run(&f, inputs));
+    rki_end_visit(&steady);
     for (int i = 0; i < program->num_groupings; i++)
         rk_tensor_release(groupings[i].groups);
     for (int i = 0; i < num_slots; i++)

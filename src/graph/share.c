@@ -44,7 +44,7 @@ static bool can_run_at(const rki_analysis *analysis, const rki_node *node, int p
 void rki_join_parallel_group(rki_analysis *analysis, int index) {
     const rki_node *node = rki_node_at(analysis, index);
     const rki_role role = node->op->role;
-    if ((role != RKI_LOOKS_UP && role != RKI_GROUPS) || node->num_results != 1 ||
+    if ((role != RKI_LOOKS_UP && role != RKI_GROUPS) || node->num_results != 1 || node->execution != RKI_RUNS ||
         node->num_inputs > RKI_LISTED_INPUTS || node->grouping || ((const rki_indexing *)node->attrs)->axis != 0 ||
         rki_is_gpu(analysis->graph->slots.items[node->result].spec.backend))
         return;

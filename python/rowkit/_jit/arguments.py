@@ -4,9 +4,9 @@ import operator
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar
 
-from .. import _core
+from .. import _core, _edges
 from . import layouts
-from .layouts import CONSTANT, DICT, FOREIGN, NUMBERS, NUMPY, SEQUENCE, Layout, Leaf
+from .layouts import CONSTANT, DICT, EDGES, FOREIGN, NUMBERS, NUMPY, SEQUENCE, Layout, Leaf
 from .stand_ins import ForeignStandIn, ListStandIn, NumpyStandIn, originals_in
 
 _T = TypeVar("_T")
@@ -75,6 +75,10 @@ class Arguments:
         if tag in (SEQUENCE, DICT):
             return self._replace_items(layout, value, tensors, replaces_all)
         tensor = next(tensors)
+        if tag == EDGES:
+            stand_in_edges = _edges.from_parts(tensor, next(tensors), *layout[1:])
+            self._originals[id(stand_in_edges)] = stand_in_edges, value
+            return stand_in_edges if replaces_all else value
         if tag == NUMBERS:
             return ListStandIn.of(layout[1], tensor, value)
         if not replaces_all:

@@ -13,6 +13,7 @@ import numpy as np
 
 from .. import _core
 from .._dtypes import DType
+from .._edges import Edges
 from .._interchange import is_array
 from .._tensors import RowTensor, Tensor
 from .guards import is_plain
@@ -21,7 +22,7 @@ from .stand_ins import NumpyStandIn, as_numpy, holds_numbers
 Layout: TypeAlias = tuple[Any, ...]
 Leaf: TypeAlias = Tensor | RowTensor
 
-TENSOR, NUMPY, FOREIGN, NUMBERS, SEQUENCE, DICT, CONSTANT = range(7)
+TENSOR, NUMPY, FOREIGN, NUMBERS, SEQUENCE, DICT, EDGES, CONSTANT = range(8)
 
 _INEXACT = (complex, np.inexact)
 _IMMUTABLE = (type(None), bool, int, float, complex, str, bytes, range, frozenset, type, enum.Enum, DType, np.dtype)
@@ -88,6 +89,9 @@ def split_arguments(value: Any, leaves: list[Leaf]) -> Layout:
         return SEQUENCE, kind, tuple([split_arguments(item, leaves) for item in value])
     if isinstance(value, dict):
         return DICT, kind, tuple(map(exact, value)), tuple([split_arguments(item, leaves) for item in value.values()])
+    if kind is Edges:
+        leaves += value.source, value.target
+        return EDGES, value.num_sources, value.num_targets
     if isinstance(value, np.generic) and not isinstance(value, str | bytes):
         leaves.append(_core.convert(value, None, False))
         return NUMPY, kind

@@ -22,6 +22,7 @@ import numpy as np
 
 from .. import _core
 from .._columns import Array
+from .._edges import Edges
 from .._gradients import vjp
 from .._quantized import QuantizedTable
 from . import libraries
@@ -163,8 +164,8 @@ class _Search:
             self._inspect_definition(value, label)
         elif issubclass(kind, Wrapper):
             self._escape(value.__wrapped__, label)
-        elif kind is QuantizedTable:
-            # It never changes, and its table object in the extension holds nothing but these parts.
+        elif kind in (QuantizedTable, Edges):
+            # It never changes, and holds nothing but these parts.
             self._escape(value._parts, label)
         elif kind is functools.partial:
             for part in (value.func, value.args, value.keywords):

@@ -21,16 +21,23 @@ rk_tensor *rki_broadcast_like(rki_scope *scope, rk_tensor *x, rk_tensor *like) {
                               .check = rki_take_second_shape,
                               .make = make_broadcast,
                               .gradient = rki_broadcast_gradient,
-                              .role = RKI_VIEWS};
+                              .role = RKI_VIEWS,
+                              .fusion = RKI_BROADCASTS};
     return RKI_EMIT(scope, &op, NULL, x, like);
+}
+
+unsigned rki_broadcast_axes(const rki_spec *part, const rki_spec *whole) {
+    const int added = whole->ndim - part->ndim;
+    unsigned mask = 0;
+    for (int axis = 0; axis < whole->ndim; axis++)
+        mask |= (unsigned)(axis < added || whole->shape[axis] != part->shape[axis - added]) << axis;
+    return mask;
 }
 
 static void make_sum_like(rki_scope *scope, const rki_call *call, const rki_spec *spec, rk_tensor **results) {
     rk_tensor *x = call->inputs[0];
-    const int added = x->ndim - spec->ndim;
-    unsigned mask = 0;
-    for (int axis = 0; axis < x->ndim; axis++)
-        mask |= (unsigned)(axis < added || x->shape[axis] != spec->shape[axis - added]) << axis;
+    const rki_spec whole = rki_spec_of(x);
+    const unsigned mask = rki_broadcast_axes(spec, &whole);
     if (!mask) {
         results[0] = RKI_DO(scope, rki_tensor_alias, x);
         return;
@@ -50,6 +57,7 @@ rk_tensor *rki_sum_like(rki_scope *scope, rk_tensor *x, rk_tensor *like) {
                               .check = rki_take_second_shape,
                               .make = make_sum_like,
                               .gradient = sum_like_gradient,
-                              .role = RKI_COMPUTES};
+                              .role = RKI_COMPUTES,
+                              .fusion = RKI_SUMS_LIKE};
     return RKI_EMIT(scope, &op, NULL, x, like);
 }

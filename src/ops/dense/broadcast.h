@@ -12,4 +12,7 @@ rk_tensor *rki_sum_like(rki_scope *scope, rk_tensor *x, rk_tensor *like);
 /* The gradient rule of an op that only broadcasts an input. */
 rk_tensor *rki_broadcast_gradient(rki_scope *scope, const rki_backward *backward, int input);
 
+/* The mask of the axes that broadcasting `part` to `whole` adds or stretches. */
+unsigned rki_broadcast_axes(const rki_spec *part, const rki_spec *whole);
+
 #endif

@@ -106,7 +106,8 @@ rk_status rk_concat(rk_tensor *const *tensors, int count, int64_t axis, rk_tenso
                               .check = check,
                               .run = run,
                               .gradient = gradient,
-                              .role = RKI_COMPUTES};
+                              .role = RKI_COMPUTES,
+                              .fusion = RKI_CONCATENATES};
     if (count < 1 || !tensors)
         return RKI_FAIL(RK_ERROR_VALUE, "concat: needs at least one tensor");
     return rki_apply(&(rki_call){.op = &op, .attrs = &axis, .inputs = tensors, .num_inputs = count}, result);

@@ -175,23 +175,24 @@ static rk_tensor *binary_gradient(rki_scope *s, const rki_backward *backward, in
 
 /* ---- The descriptors ---- */
 
-#define MAP_OP(op_name, rule, ...)                                                                                     \
+#define MAP_OP(op_name, op_fusion, rule, ...)                                                                          \
     {.name = (op_name),                                                                                                \
      .attrs_bytes = sizeof(map_attrs),                                                                                 \
      .flags = RKI_IN_PLACE | RKI_HOST_SCALARS,                                                                         \
      .role = RKI_COMPUTES,                                                                                             \
+     .fusion = (op_fusion),                                                                                            \
      .inputs = {__VA_ARGS__},                                                                                          \
      .check = check,                                                                                                   \
      .run = run,                                                                                                       \
      .gradient = (rule),                                                                                               \
      .saves = saves,                                                                                                   \
      .link = link}
-#define UNARY(name) MAP_OP(name, unary_gradient, RKI_DIFFERENTIABLE)
-#define BINARY(name) MAP_OP(name, binary_gradient, RKI_DIFFERENTIABLE, RKI_DIFFERENTIABLE)
-#define COMPARISON(name) MAP_OP(name, NULL, 0)
+#define UNARY(name) MAP_OP(name, RKI_NO_FUSION, unary_gradient, RKI_DIFFERENTIABLE)
+#define BINARY(name) MAP_OP(name, RKI_NO_FUSION, binary_gradient, RKI_DIFFERENTIABLE, RKI_DIFFERENTIABLE)
+#define COMPARISON(name) MAP_OP(name, RKI_NO_FUSION, NULL, 0)
 
 static const rki_op ops[] = {
-    [RKI_MAP_COPY] = UNARY("astype"),
+    [RKI_MAP_COPY] = MAP_OP("astype", RKI_CONVERTS, unary_gradient, RKI_DIFFERENTIABLE),
     [RKI_MAP_NEGATIVE] = UNARY("negative"),
     [RKI_MAP_ABS] = UNARY("abs"),
     [RKI_MAP_SQUARE] = UNARY("square"),
@@ -205,7 +206,7 @@ static const rki_op ops[] = {
     [RKI_MAP_POWER] = UNARY("power"),
     [RKI_MAP_ADD] = BINARY("add"),
     [RKI_MAP_SUBTRACT] = BINARY("subtract"),
-    [RKI_MAP_MULTIPLY] = BINARY("multiply"),
+    [RKI_MAP_MULTIPLY] = MAP_OP("multiply", RKI_MULTIPLIES, binary_gradient, RKI_DIFFERENTIABLE, RKI_DIFFERENTIABLE),
     [RKI_MAP_DIVIDE] = BINARY("divide"),
     [RKI_MAP_MAXIMUM] = BINARY("maximum"),
     [RKI_MAP_MINIMUM] = BINARY("minimum"),
@@ -215,7 +216,7 @@ static const rki_op ops[] = {
     [RKI_MAP_LESS_EQUAL] = COMPARISON("less_equal"),
     [RKI_MAP_GREATER] = COMPARISON("greater"),
     [RKI_MAP_GREATER_EQUAL] = COMPARISON("greater_equal"),
-    [RKI_MAP_WHERE] = MAP_OP("where", binary_gradient, 0, RKI_DIFFERENTIABLE, RKI_DIFFERENTIABLE),
+    [RKI_MAP_WHERE] = MAP_OP("where", RKI_NO_FUSION, binary_gradient, 0, RKI_DIFFERENTIABLE, RKI_DIFFERENTIABLE),
 };
 
 _Static_assert(RKI_MAP_NEGATIVE + RK_SOFTPLUS == RKI_MAP_SOFTPLUS, "rk_unary_op follows rki_map_op");

@@ -8,8 +8,8 @@
 #include "ops/dense/slice.h"
 
 typedef struct reduce_attrs {
-    rk_reduce_op op;
     unsigned mask; /* of the reduced axes */
+    rk_reduce_op op;
     bool keepdims;
     bool allow_empty; /* the maximum of nothing is then 0 */
 } reduce_attrs;
@@ -90,7 +90,8 @@ static bool saves_input(const rki_call *call, int input, int saved) {
     .name = (op_name), .attrs_bytes = sizeof(reduce_attrs), .role = RKI_COMPUTES, .check = check, .run = run
 
 static const rki_op ops[] = {
-    [RK_REDUCE_SUM] = {REDUCE_OP("sum"), .inputs = {RKI_DIFFERENTIABLE}, .gradient = gradient, .link = link},
+    [RK_REDUCE_SUM] = {REDUCE_OP("sum"), .fusion = RKI_SUMS, .inputs = {RKI_DIFFERENTIABLE}, .gradient = gradient,
+                       .link = link},
     [RK_REDUCE_MEAN] = {REDUCE_OP("mean"), .inputs = {RKI_DIFFERENTIABLE}, .gradient = gradient, .link = link},
     [RK_REDUCE_MAX] = {REDUCE_OP("max"), .inputs = {RKI_DIFFERENTIABLE}, .gradient = gradient, .saves = saves_input},
     [RK_REDUCE_ARGMAX] = {REDUCE_OP("argmax")},

@@ -4,6 +4,7 @@
 #include "ops/dense/slice.h"
 #include "ops/dense/views.h"
 #include "ops/index/coalesce.h"
+#include "ops/index/gather_dot.h"
 #include "ops/index/gather_scatter.h"
 #include "ops/index/ids.h"
 #include "ops/index/live_count.h"
@@ -228,7 +229,8 @@ static rk_status run_argmax(rki_scope *scope, const rki_call *call, rk_tensor *c
     bag_source source = {.table = rki_table_of(call->inputs[TABLE], attrs->format)};
     const rk_dtype dtype = term_dtype(attrs, call->inputs[TABLE]);
     const bool is_too_narrow = rki_itemsize(rki_accumulator(dtype)) < rki_itemsize(RK_INT32);
-    rki_find_winners_job job = {.winners = rki_data(results[0])};
+    rki_find_winners_job job = {
+        .reduction = RKI_REDUCE_MAX, .num_rows = results[0]->shape[0], .winners = rki_data(results[0])};
     RKI_TRY(find_terms(scope, call, is_too_narrow ? RK_INT32 : dtype, &source, &job.terms));
     job.positions = source.positions;
     return results[0]->backend->find_winners(&job);
@@ -298,13 +300,19 @@ static void start_backward(rki_scope *scope, bag_backward *b, rk_tensor *dout) {
     b->labels = RKI_EMIT(scope, &labels_op, NULL, b->table, b->ids, b->offsets);
 }
 
+/* The dot product of each id's row with the gradient of its bag's sum. Rows that are not floats are read first. */
+static rk_tensor *dot_with_bags(rki_scope *scope, const bag_backward *b, rk_tensor *rows) {
+    if (b->attrs->format.kind == RKI_PLAIN && rki_is_float(b->table->dtype))
+        return rki_gather_dot(scope, RK_BOUNDS_SKIP, b->dsum, b->labels, b->table, rows, false);
+    rk_tensor *values = rki_take_values(scope, b->table, b->attrs->format, rows);
+    return rki_sum_axes(scope, rki_times(scope, rki_take(scope, b->dsum, b->labels), values), b->row_axes);
+}
+
 /* A weight scales its row and, in the modes that divide, also moves its bag's divisor. */
 static rk_tensor *weights_gradient(rki_scope *scope, bag_backward *b, rk_tensor *dout) {
     start_backward(scope, b, dout);
     rk_tensor *rows = rki_resolve(scope, &b->attrs->indexing, b->ids, b->table);
-    rk_tensor *values = rki_take_values(scope, b->table, b->attrs->format, rows);
-    rk_tensor *products = rki_times(scope, rki_take(scope, b->dsum, b->labels), values);
-    rk_tensor *dweights = rki_sum_axes(scope, products, b->row_axes);
+    rk_tensor *dweights = dot_with_bags(scope, b, rows);
     if (b->divisors) {
         bag_attrs unrounded = *b->attrs;
         unrounded.dtype = b->type;
@@ -334,7 +342,8 @@ static rk_tensor *table_gradient(rki_scope *scope, bag_backward *b, rk_tensor *d
         return rki_sum_by_id(scope, &b->attrs->indexing, b->ids, b->table, shares, NULL, NULL);
     }
     start_backward(scope, b, dout);
-    return rki_sum_by_id(scope, &b->attrs->indexing, b->ids, b->table, b->dsum, b->labels, b->weights);
+    rk_tensor *weights = b->weights ? rki_merge_leading(scope, b->weights, b->ids->ndim) : NULL;
+    return rki_sum_by_id(scope, &b->attrs->indexing, b->ids, b->table, b->dsum, b->labels, weights);
 }
 
 static rk_tensor *gradient(rki_scope *scope, const rki_backward *backward, int input) {
@@ -430,11 +439,6 @@ static rk_status check_backward(const rki_call *call, rki_spec *spec) {
     return RK_OK;
 }
 
-static rk_tensor *beside(rki_scope *scope, rk_tensor *ids, const rk_tensor *table) {
-    const bool moves = ids && table && rki_is_gpu(table->backend) && !rki_is_gpu(ids->backend);
-    return moves ? RKI_DO(scope, rk_to_device, ids, table->backend->device) : ids;
-}
-
 /* Brings host ids and offsets to the table's device, and checks the whole call. */
 static bool accept_backward(rki_scope *scope, bag_backward *b, rk_tensor *dout, rk_tensor *argmax) {
     static const rki_op op = {.name = "embedding_bag_backward",
@@ -442,8 +446,8 @@ static bool accept_backward(rki_scope *scope, bag_backward *b, rk_tensor *dout, 
                               .inputs = {[OFFSETS] = RKI_OPTIONAL, [WEIGHTS] = RKI_OPTIONAL, [ARGMAX] = RKI_OPTIONAL},
                               .count_results = rki_no_results,
                               .check = check_backward};
-    b->ids = beside(scope, b->ids, b->table);
-    b->offsets = beside(scope, b->offsets, b->table);
+    b->ids = rki_ids_beside(scope, b->ids, b->table);
+    b->offsets = rki_ids_beside(scope, b->offsets, b->table);
     RKI_STEP(scope, rki_apply(RKI_CALL(&op, b->attrs, b->table, b->ids, b->offsets, b->weights, dout, argmax), NULL));
     return scope->status == RK_OK;
 }

@@ -33,6 +33,7 @@ static void make_sums(rki_scope *scope, const rki_call *call, const rki_spec *sp
 
     rki_spec sums = rki_spec_of(values);
     sums.shape[0] = indices.shape[0];
+    sums.dtype = call->inputs[RKI_SUMMED_WEIGHTS] ? rki_accumulator(sums.dtype) : sums.dtype;
     results[SUMS] = RKI_DO(scope, rki_tensor_new, call->op->name, &sums);
     rki_reduce_rows_job job = {0};
     rki_with_slab(scope, values, 0, 1, &job.terms.source);

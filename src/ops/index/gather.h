@@ -18,6 +18,7 @@ rk_status rki_run_gather(rki_scope *scope, const rki_call *call, rk_tensor *cons
     {.name = (op_name),                                                                                                \
      .attrs_bytes = sizeof(rki_gather_attrs),                                                                          \
      .role = (op_role),                                                                                                \
+     .fusion = RKI_GATHERS,                                                                                            \
      .inputs = {RKI_DIFFERENTIABLE, RKI_IDS},                                                                          \
      .check = rki_check_gather,                                                                                        \
      .run = rki_run_gather,                                                                                            \

@@ -152,6 +152,7 @@ static bool scatter_saves(const rki_call *call, int input, int saved) {
     {.name = (op_name),                                                                                                \
      .attrs_bytes = sizeof(rki_scatter_attrs),                                                                         \
      .flags = RKI_IN_PLACE | RKI_SHAPED_BY_FIRST,                                                                      \
+     .fusion = RKI_SCATTERS,                                                                                           \
      .inputs = {[X] = RKI_DIFFERENTIABLE, [Y] = RKI_DIFFERENTIABLE, [IDS] = RKI_IDS | RKI_GROUPED},                    \
      .check = rki_check_scatter,                                                                                       \
      .run = rki_run_scatter,                                                                                           \

@@ -15,13 +15,16 @@ static inline rki_segments rki_group_segments(const rki_groups *groups, int64_t 
         .count = num_ids, .num_terms = num_ids, .live_count = groups->count, .offsets = groups->offsets};
 }
 
+/* Gives the packed groups of the ids, sorting them unless they are frozen or `shared` has them. It may be NULL. */
+rk_tensor *rki_find_groups(rki_scope *scope, const rki_id_reader *reader, rki_grouping *shared);
+
 /* Groups the ids, and gives the job a segment of its source's rows for each row of its target that they name.
  * `shared` may be NULL. */
 rk_status rki_group_terms(rki_scope *scope, const rki_id_reader *reader, rki_grouping *shared,
                           rki_reduce_rows_job *job);
 
-/* The same from the result of rki_group_op, for a job that has its source. `labels` and `weights` are as in
- * rki_sum_by_id. */
+/* The same from packed groups, for a job that has its source. `labels` and `weights` are as in rki_scaled_rows, and
+ * with heads the job must have its target too. */
 rk_status rki_take_groups(rki_scope *scope, const rk_tensor *packed, rk_tensor *labels, rk_tensor *weights,
                           rki_reduce_rows_job *job);
 

@@ -1,6 +1,7 @@
 #include "ops/index/ids.h"
 
 #include "core/number.h"
+#include "dispatch/frozen.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -32,6 +33,11 @@ rk_status rki_apply_with_ids(const rki_call *call, rk_tensor **results) {
     }
     RKI_STEP(&scope, rki_apply(&moved, results));
     return rki_scope_close(&scope, RK_OK);
+}
+
+rk_tensor *rki_ids_beside(rki_scope *scope, rk_tensor *ids, const rk_tensor *data) {
+    const bool moves = ids && data && rki_is_gpu(data->backend) && !rki_is_gpu(ids->backend);
+    return moves ? RKI_DO(scope, rk_to_device, ids, data->backend->device) : ids;
 }
 
 static rk_status explain_id(const rki_check *check, int64_t position) {
@@ -85,6 +91,20 @@ rk_tensor *rki_resolved(rki_scope *scope, const rki_id_reader *reader) {
     rk_tensor *rows = rki_vector(scope, backend, RK_INT64, reader->ids.count);
     RKI_STEP(scope, rki_explain_ids(reader, backend->resolve_ids(&reader->ids, rki_data(rows))));
     return scope->status ? NULL : rows;
+}
+
+bool rki_key_for(const rki_id_reader *reader, int kind, rki_memo_key *key) {
+    const rki_id_rule *rule = &reader->ids.rule;
+    *key = (rki_memo_key){.kind = kind, .bounds = rule->bounds, .limit = reader->ids.limit};
+    return rki_is_frozen(reader->check.tensor) && !rule->has_padding_id && rule->offset == 0;
+}
+
+rk_tensor *rki_shared_rows(rki_scope *scope, const rki_id_reader *reader) {
+    rki_memo_key key;
+    if (!rki_key_for(reader, RKI_MEMO_ROWS, &key))
+        return rki_resolved(scope, reader);
+    rk_tensor *known = rki_recall(scope, reader->check.tensor, key);
+    return known ? known : rki_remember(scope, reader->check.tensor, key, rki_resolved(scope, reader));
 }
 
 rk_tensor *rki_permuted(rki_scope *scope, const rk_tensor *values, const int64_t *positions, int64_t count) {

@@ -23,6 +23,9 @@ static inline int rki_axis_of(const rki_indexing *indexing, const rk_tensor *x) 
 /* rki_apply, after the RKI_IDS inputs have been copied from the host if `out` or input 0 is on a GPU. */
 rk_status rki_apply_with_ids(const rki_call *call, rk_tensor **results);
 
+/* `ids`, or a copy on the device of `data` if they are on the host and that is a GPU. Either may be NULL. */
+rk_tensor *rki_ids_beside(rki_scope *scope, rk_tensor *ids, const rk_tensor *data);
+
 /* ---- For `run` functions ---- */
 
 /* Ids ready for a kernel. It refers to itself, so it must not be moved. */
@@ -48,7 +51,13 @@ rk_status rki_explain_ids(const rki_id_reader *reader, rk_status status);
 /* A new vector of each id's row, or RKI_SKIPPED. */
 rk_tensor *rki_resolved(rki_scope *scope, const rki_id_reader *reader);
 
-/* A new vector of values[positions[i]] for i below `count`, from contiguous values. */
+/* The same for a caller that will not write to it. Frozen ids are resolved only once. */
+rk_tensor *rki_shared_rows(rki_scope *scope, const rki_id_reader *reader);
+
+/* The key under which frozen ids remember something of that kind. False if their rule is one that is not remembered. */
+bool rki_key_for(const rki_id_reader *reader, int kind, rki_memo_key *key);
+
+/* A new vector of values[positions[i]] for i below `count`, from contiguous values of any shape. */
 rk_tensor *rki_permuted(rki_scope *scope, const rk_tensor *values, const int64_t *positions, int64_t count);
 
 /* ---- For gradient rules ---- */

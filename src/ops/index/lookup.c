@@ -1,4 +1,5 @@
-/* The gathers whose gradient is a row tensor: embedding_lookup, and gather on axis 0 with `sparse_grad`. */
+#include "ops/index/lookup.h"
+
 #include "ops/index/gather.h"
 #include "ops/index/gather_scatter.h"
 #include "ops/index/ids.h"
@@ -26,12 +27,18 @@ rk_status rk_gather(rk_tensor *x, rk_tensor *ids, const rk_gather_options *optio
     return rki_gather(&attrs.indexing, x, ids, options->out, result);
 }
 
+static const rki_op lookup_op = RKI_GATHER_OP(NAME, RKI_LOOKS_UP, gradient);
+
+rk_tensor *rki_look_up(rki_scope *scope, const rki_indexing *indexing, rk_tensor *table, rk_tensor *ids) {
+    const rki_gather_attrs attrs = {.indexing = *indexing};
+    return RKI_DO(scope, rki_apply_with_ids, RKI_CALL(&lookup_op, &attrs, table, ids));
+}
+
 static rk_status look_up(rk_tensor *rows, rki_row_format format, rk_tensor *ids,
                          const rk_embedding_lookup_options *options, rk_tensor **result) {
-    static const rki_op op = RKI_GATHER_OP(NAME, RKI_LOOKS_UP, gradient);
     rki_gather_attrs attrs = {.indexing = rki_ids_of(NAME, options->bounds), .format = format, .dtype = options->dtype};
     attrs.indexing.rule.offset = options->offset;
-    return rki_apply_with_ids(RKI_CALL_INTO(options->out, &op, &attrs, rows, ids), result);
+    return rki_apply_with_ids(RKI_CALL_INTO(options->out, &lookup_op, &attrs, rows, ids), result);
 }
 
 rk_status rk_table_lookup(const rk_table *table, rk_tensor *ids, const rk_embedding_lookup_options *options,

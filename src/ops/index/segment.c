@@ -1,49 +1,52 @@
-/* segment_reduce. */
+#include "ops/index/segment.h"
+
 #include "core/number.h"
+#include "dispatch/frozen.h"
 #include "ops/dense/elementwise.h"
 #include "ops/dense/slice.h"
 #include "ops/index/backward_op.h"
 #include "ops/index/gather_scatter.h"
 #include "ops/index/groups.h"
-#include "ops/index/ids.h"
 #include "ops/index/scatter_shares.h"
 
 #include <inttypes.h>
+#include <math.h>
 
 enum { Y, IDS };
 #define NAME "segment_reduce"
 
-typedef struct segment_attrs {
-    rki_indexing indexing;
-    rk_segment_mode mode;
-    int64_t num_segments;
-} segment_attrs;
-
-static rki_reduction reduction_of(rk_segment_mode mode) {
-    return mode == RK_SEGMENT_MAX ? RKI_REDUCE_MAX : mode == RK_SEGMENT_MIN ? RKI_REDUCE_MIN : RKI_REDUCE_SUM;
+rk_status rki_check_segment_mode(const char *name, rk_segment_mode mode, rk_dtype dtype) {
+    static const char *const needs_floats[] = {
+        [RK_SEGMENT_MEAN] = "mean", [RK_SEGMENT_LOGSUMEXP] = "logsumexp", [RK_SEGMENT_STD] = "std"};
+    if ((unsigned)mode > RK_SEGMENT_STD)
+        return RKI_FAIL(RK_ERROR_VALUE, "%s: %d is not a value of reduce", name, (int)mode);
+    if (needs_floats[mode] && !rki_is_float(dtype))
+        return RKI_FAIL(RK_ERROR_TYPE, "%s: reduce \"%s\" needs floats, not %s", name, needs_floats[mode],
+                        rk_dtype_name(dtype));
+    return RK_OK;
 }
 
-static rk_status check(const rki_call *call, rki_spec *spec) {
-    const segment_attrs *attrs = call->attrs;
+rk_status rki_check_segments(const rki_call *call, rki_spec *spec) {
+    const rki_segment_attrs *attrs = call->attrs;
+    const char *name = attrs->indexing.name;
     const rk_tensor *y = call->inputs[Y], *ids = call->inputs[IDS];
     RKI_TRY(rki_check_ids(&attrs->indexing, ids));
-    if ((unsigned)attrs->mode > RK_SEGMENT_MAX)
-        return RKI_FAIL(RK_ERROR_VALUE, NAME ": %d is not a value of reduce", (int)attrs->mode);
-    if (attrs->mode == RK_SEGMENT_MEAN && !rki_is_float(y->dtype))
-        return RKI_FAIL(RK_ERROR_TYPE, NAME ": reduce \"mean\" needs floats, not %s", rk_dtype_name(y->dtype));
+    RKI_TRY(rki_check_segment_mode(name, attrs->mode, y->dtype));
     if (attrs->num_segments < 0)
-        return RKI_FAIL(RK_ERROR_VALUE, NAME ": num_segments is %" PRId64 ", but cannot be negative",
+        return RKI_FAIL(RK_ERROR_VALUE, "%s: num_segments is %" PRId64 ", but cannot be negative", name,
                         attrs->num_segments);
     if (ids->ndim > y->ndim || !rki_same_lengths(ids->shape, y->shape, ids->ndim))
-        return RKI_FAIL(RK_ERROR_VALUE, NAME ": y has shape %s, which must begin with that of ids, %s",
+        return RKI_FAIL(RK_ERROR_VALUE, "%s: y has shape %s, which must begin with that of ids, %s", name,
                         RKI_SHAPE_TEXT(y), RKI_SHAPE_TEXT(ids));
-    RKI_TRY(rki_check_ndim(NAME, y->ndim - ids->ndim + 1));
+    RKI_TRY(rki_check_ndim(name, y->ndim - ids->ndim + 1));
     spec->ndim = y->ndim - ids->ndim + 1;
     spec->shape[0] = attrs->num_segments;
     for (int axis = 1; axis < spec->ndim; axis++)
         spec->shape[axis] = y->shape[ids->ndim + axis - 1];
     return RK_OK;
 }
+
+/* ---- The modes that a kernel has ---- */
 
 /* Counts the terms in each of the job's segments, in the accumulator type. Past the live count they are unspecified. */
 static rk_tensor *count_terms(rki_scope *scope, const rki_backend *backend, const rki_reduce_rows_job *job) {
@@ -57,11 +60,34 @@ static rk_tensor *count_terms(rki_scope *scope, const rki_backend *backend, cons
     return counts;
 }
 
-static rk_status run(rki_scope *scope, const rki_call *call, rk_tensor *const *results) {
-    rk_tensor *result = results[0];
-    const segment_attrs *attrs = call->attrs;
+/* Completes a job that has its source and target, so that running it cannot fail. */
+static rk_status prepare(rki_scope *scope, rk_tensor *packed, const rki_scaled_rows *terms, rk_segment_mode mode,
+                         rki_reduce_rows_job *job) {
+    job->reduction = rki_reduction_of(mode);
+    RKI_TRY(rki_take_groups(scope, packed, terms->labels, terms->weights, job));
+    if (mode == RK_SEGMENT_MEAN)
+        job->divisors = rki_data(count_terms(scope, packed->backend, job));
+    rki_prepare_reduce(scope, packed->backend, job);
+    return scope->status;
+}
+
+rk_status rki_reduce_groups(rki_scope *scope, rk_tensor *packed, rki_scaled_rows terms, rk_segment_mode mode, bool adds,
+                            rk_tensor *result) {
+    rki_reduce_rows_job job = {.sink = adds ? RKI_SINK_ADD : RKI_SINK_STORE};
+    RKI_TRY(scope->status);
+    rki_with_slab(scope, terms.source, 0, 1, &job.terms.source);
+    rki_as_slab(result, 0, 1, &job.target);
+    RKI_TRY(prepare(scope, packed, &terms, mode, &job));
+    const bool fills_every_row = !rki_is_gpu(result->backend) && *job.terms.segments.live_count == result->shape[0];
+    if (!adds && !fills_every_row)
+        RKI_TRY(rki_zero_new(result));
+    return result->backend->reduce_rows(&job);
+}
+
+static rk_status run_kernel(rki_scope *scope, const rki_call *call, rk_tensor *result) {
+    const rki_segment_attrs *attrs = call->attrs;
     const rki_backend *backend = result->backend;
-    rki_reduce_rows_job job = {.reduction = reduction_of(attrs->mode)};
+    rki_reduce_rows_job job = {0};
     rki_id_reader reader;
     rki_with_slab(scope, call->inputs[Y], 0, call->inputs[IDS]->ndim, &job.terms.source);
     rki_as_slab(result, 0, 1, &job.target);
@@ -75,59 +101,153 @@ static rk_status run(rki_scope *scope, const rki_call *call, rk_tensor *const *r
         RKI_TRY(rki_explain_ids(&reader, backend->try_add_rows(&reader.ids, &job.terms.source, &job.target, &done)));
     if (done)
         return RK_OK;
-    RKI_TRY(rki_group_terms(scope, &reader, call->grouping, &job));
-    if (attrs->mode == RK_SEGMENT_MEAN)
-        job.divisors = rki_data(count_terms(scope, backend, &job));
-    rki_prepare_reduce(scope, backend, &job);
+    RKI_TRY(prepare(scope, rki_find_groups(scope, &reader, call->grouping), &(rki_scaled_rows){0}, attrs->mode, &job));
     if (!is_new)
-        RKI_STEP(scope, rki_zero(result));
-    RKI_STEP(scope, backend->reduce_rows(&job));
+        RKI_TRY(rki_zero(result));
+    return backend->reduce_rows(&job);
+}
+
+/* ---- The modes that are formulas, which work in the accumulator type ---- */
+
+rk_tensor *rki_sorted_once(rki_scope *scope, rk_tensor *ids) {
+    return rki_is_frozen(ids) ? ids : rki_freeze(scope, rki_copy_of(scope, ids, ids->dtype), false);
+}
+
+rk_tensor *rki_spread(rki_scope *scope, const rki_segment_attrs *attrs, rk_tensor *x, rk_tensor *ids) {
+    return RKI_DO(scope, rki_gather, &attrs->indexing, x, ids, NULL);
+}
+
+/* Gives `values`, whose axes begin those of `like`, the rank of `like`. */
+static rk_tensor *aligned_with(rki_scope *scope, rk_tensor *values, const rk_tensor *like) {
+    return scope->status ? NULL : rki_insert_axes(scope, values, (1u << like->ndim) - (1u << values->ndim));
+}
+
+static rk_tensor *count_ids(rki_scope *scope, const rki_segment_attrs *attrs, rk_tensor *ids) {
+    rk_tensor *ones = RKI_DO(scope, rk_full_like, ids, RKI_DO(scope, rk_scalar_int, 1, RK_INT64), RK_INT64);
+    return rki_reduce_segments(scope, attrs, RK_SEGMENT_SUM, ones, ids);
+}
+
+rk_tensor *rki_zero_skipped(rki_scope *scope, const rki_segment_attrs *attrs, rk_tensor *y, rk_tensor *ids) {
+    if (attrs->indexing.rule.bounds != RK_BOUNDS_SKIP)
+        return y;
+    rk_tensor *is_kept =
+        rki_against_zero(scope, RK_GREATER, rki_spread(scope, attrs, count_ids(scope, attrs, ids), ids));
+    return rki_only_where(scope, aligned_with(scope, is_kept, y), y);
+}
+
+rk_tensor *rki_divide_by_counts(rki_scope *scope, const rki_segment_attrs *attrs, rk_tensor *x, rk_tensor *ids) {
+    rk_tensor *divisors =
+        rki_binary(scope, RK_MAXIMUM, count_ids(scope, attrs, ids), RKI_DO(scope, rk_scalar_int, 1, RK_INT64));
+    return rki_binary(scope, RK_DIVIDE, x, aligned_with(scope, divisors, x));
+}
+
+/* Each segment's maximum is taken out before the exponential, unless it is infinite. */
+static rk_tensor *logsumexp(rki_scope *s, const rki_segment_attrs *attrs, rk_tensor *y, rk_tensor *ids) {
+    rk_tensor *largest = rki_reduce_segments(s, attrs, RK_SEGMENT_MAX, RKI_DO(s, rk_stop_gradient, y), ids);
+    rk_tensor *is_finite = rki_binary(s, RK_LESS, rki_unary(s, RK_ABS, largest), rki_number(s, INFINITY, y));
+    rk_tensor *shifts = rki_only_where(s, is_finite, largest);
+    rk_tensor *terms = rki_unary(s, RK_EXP, rki_minus(s, y, rki_spread(s, attrs, shifts, ids)));
+    rk_tensor *sums = rki_reduce_segments(s, attrs, RK_SEGMENT_SUM, terms, ids);
+    /* Only an empty segment has a finite maximum and a sum of zero. */
+    rk_tensor *is_empty = rki_binary(s, RK_MINIMUM, is_finite, rki_against_zero(s, RK_EQUAL, sums));
+    rk_tensor *logs = rki_unary(s, RK_LOG, RKI_DO(s, rk_where, is_empty, rki_number(s, 1, y), sums));
+    return rki_binary(s, RK_ADD, logs, shifts);
+}
+
+static rk_tensor *deviations(rki_scope *s, const rki_segment_attrs *attrs, rk_tensor *y, rk_tensor *ids) {
+    return rki_minus(s, y, rki_spread(s, attrs, rki_reduce_segments(s, attrs, RK_SEGMENT_MEAN, y, ids), ids));
+}
+
+static rk_tensor *root_mean_square(rki_scope *s, const rki_segment_attrs *attrs, rk_tensor *y, rk_tensor *ids) {
+    return rki_unary(s, RK_SQRT, rki_reduce_segments(s, attrs, RK_SEGMENT_MEAN, rki_unary(s, RK_SQUARE, y), ids));
+}
+
+static rk_status run(rki_scope *scope, const rki_call *call, rk_tensor *const *results) {
+    const rki_segment_attrs *attrs = call->attrs;
+    if (rki_is_linear(attrs->mode) || rki_is_extreme(attrs->mode))
+        return run_kernel(scope, call, results[0]);
+    rk_tensor *y = rki_as(scope, call->inputs[Y], rki_accumulator(call->inputs[Y]->dtype));
+    rk_tensor *ids = rki_sorted_once(scope, call->inputs[IDS]);
+    rk_tensor *wide = attrs->mode == RK_SEGMENT_STD
+                          ? root_mean_square(scope, attrs, deviations(scope, attrs, y, ids), ids)
+                          : logsumexp(scope, attrs, y, ids);
+    RKI_STEP(scope, rki_copy(results[0], wide));
     return scope->status;
 }
 
-static rk_tensor *gradient(rki_scope *scope, const rki_backward *backward, int input) {
-    const segment_attrs *attrs = backward->call.attrs;
-    rk_tensor *dout = backward->dout, *ids = rki_saved(scope, backward, IDS);
-    if (reduction_of(attrs->mode) != RKI_REDUCE_SUM)
-        return rki_scatter_shares(scope, &attrs->indexing, reduction_of(attrs->mode), dout, ids,
-                                  rki_saved(scope, backward, input), NULL, false);
-    if (attrs->mode == RK_SEGMENT_MEAN) {
-        const rk_segment_reduce_options options = {.bounds = attrs->indexing.rule.bounds};
-        rk_tensor *one = RKI_DO(scope, rk_scalar_int, 1, RK_INT64);
-        rk_tensor *counts = RKI_DO(scope, rk_segment_reduce, RKI_DO(scope, rk_full_like, ids, one, RK_INT64), ids,
-                                   attrs->num_segments, &options);
-        rk_tensor *divisors =
-            rki_insert_axes(scope, rki_binary(scope, RK_MAXIMUM, counts, one), (1u << dout->ndim) - 2);
-        dout = rki_binary(scope, RK_DIVIDE, dout, divisors);
-    }
-    return RKI_DO(scope, rki_gather, &attrs->indexing, dout, ids, NULL);
+/* ---- Gradients ---- */
+
+/* A segment of equal values has no deviation, and gets a gradient of zero. */
+static rk_tensor *std_gradient(rki_scope *s, const rki_segment_attrs *attrs, rk_tensor *dout, rk_tensor *y,
+                               rk_tensor *ids) {
+    rk_tensor *centred = deviations(s, attrs, y, ids), *std = root_mean_square(s, attrs, centred, ids);
+    rk_tensor *factors = rki_binary(s, RK_DIVIDE, rki_divide_by_counts(s, attrs, dout, ids), std);
+    return rki_times(s, centred,
+                     rki_spread(s, attrs, rki_except_where(s, rki_against_zero(s, RK_EQUAL, std), factors), ids));
+}
+
+/* A term of minus infinity adds nothing, and gets a gradient of zero even if its whole segment is so. */
+static rk_tensor *logsumexp_gradient(rki_scope *s, const rki_segment_attrs *attrs, rk_tensor *dout, rk_tensor *y,
+                                     rk_tensor *ids) {
+    rk_tensor *shares = rki_unary(s, RK_EXP, rki_minus(s, y, rki_spread(s, attrs, logsumexp(s, attrs, y, ids), ids)));
+    shares = rki_except_where(s, rki_binary(s, RK_EQUAL, y, rki_number(s, -INFINITY, y)), shares);
+    return rki_times(s, shares, rki_spread(s, attrs, dout, ids));
+}
+
+rk_tensor *rki_segment_gradient(rki_scope *scope, const rki_segment_attrs *attrs, rk_tensor *dout, rk_tensor *y,
+                                rk_tensor *ids) {
+    if (rki_is_extreme(attrs->mode))
+        return rki_scatter_shares(scope, &attrs->indexing, rki_reduction_of(attrs->mode), dout, ids, y, NULL, false);
+    if (rki_is_linear(attrs->mode))
+        return rki_spread(scope, attrs,
+                          attrs->mode == RK_SEGMENT_MEAN ? rki_divide_by_counts(scope, attrs, dout, ids) : dout, ids);
+    if (scope->status)
+        return NULL;
+    const rk_dtype type = rki_accumulator(y->dtype);
+    rk_tensor *dy = (attrs->mode == RK_SEGMENT_STD ? std_gradient : logsumexp_gradient)(
+        scope, attrs, rki_as(scope, dout, type), rki_as(scope, y, type), ids);
+    return rki_zero_skipped(scope, attrs, dy, ids);
 }
 
 static bool saves(const rki_call *call, int input, int saved) {
-    return reduction_of(((const segment_attrs *)call->attrs)->mode) != RKI_REDUCE_SUM && saved == input;
+    return !rki_is_linear(((const rki_segment_attrs *)call->attrs)->mode) && saved == input;
 }
 
-static const rki_op op = {.name = NAME,
-                          .attrs_bytes = sizeof(segment_attrs),
-                          .inputs = {[Y] = RKI_DIFFERENTIABLE, [IDS] = RKI_IDS | RKI_GROUPED},
-                          .check = check,
-                          .run = run,
-                          .gradient = gradient,
-                          .saves = saves};
+static rk_tensor *gradient(rki_scope *scope, const rki_backward *backward, int input) {
+    rk_tensor *ids = rki_saved(scope, backward, IDS);
+    rk_tensor *y = saves(&backward->call, input, Y) ? rki_saved(scope, backward, Y) : NULL;
+    return rki_segment_gradient(scope, backward->call.attrs, backward->dout, y, ids);
+}
+
+static const rki_op segment_op = {.name = NAME,
+                                  .attrs_bytes = sizeof(rki_segment_attrs),
+                                  .fusion = RKI_REDUCES_SEGMENTS,
+                                  .inputs = {[Y] = RKI_DIFFERENTIABLE, [IDS] = RKI_IDS | RKI_GROUPED},
+                                  .check = rki_check_segments,
+                                  .run = run,
+                                  .gradient = gradient,
+                                  .saves = saves};
+
+rk_tensor *rki_reduce_segments(rki_scope *scope, const rki_segment_attrs *attrs, rk_segment_mode mode, rk_tensor *y,
+                               rk_tensor *ids) {
+    rki_segment_attrs changed = *attrs;
+    changed.mode = mode;
+    return RKI_EMIT(scope, &segment_op, &changed, y, ids);
+}
 
 rk_status rk_segment_reduce(rk_tensor *y, rk_tensor *ids, int64_t num_segments,
                             const rk_segment_reduce_options *options, rk_tensor **result) {
     RKI_READ_OPTIONS(NAME, options);
-    const segment_attrs attrs = {
+    const rki_segment_attrs attrs = {
         .indexing = rki_ids_of(NAME, options->bounds), .mode = options->reduce, .num_segments = num_segments};
-    return rki_apply_with_ids(RKI_CALL_INTO(options->out, &op, &attrs, y, ids), result);
+    return rki_apply_with_ids(RKI_CALL_INTO(options->out, &segment_op, &attrs, y, ids), result);
 }
 
 rk_status rk_segment_reduce_backward(rk_tensor *dout, rk_tensor *y, rk_tensor *ids, int64_t num_segments,
                                      const rk_segment_reduce_options *options, rk_tensor **result) {
     RKI_READ_OPTIONS(NAME "_backward", options);
-    const segment_attrs attrs = {.indexing = rki_ids_of(NAME "_backward", options->bounds),
-                                 .mode = options->reduce,
-                                 .num_segments = num_segments};
-    return rki_apply_backward(RKI_CALL_INTO(options->out, &op, &attrs, y, ids), Y, dout, result);
+    const rki_segment_attrs attrs = {.indexing = rki_ids_of(NAME "_backward", options->bounds),
+                                     .mode = options->reduce,
+                                     .num_segments = num_segments};
+    return rki_apply_backward(RKI_CALL_INTO(options->out, &segment_op, &attrs, y, ids), Y, dout, result);
 }

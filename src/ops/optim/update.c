@@ -84,6 +84,7 @@ typedef struct plan {
     rk_tensor *written[NUM_WRITTEN]; /* each tensor itself, or a copy that a kernel can write */
     /* The gradient's rows, if kernels work on copies of just those instead of on `written`. Otherwise `end` is 0. */
     rki_strided_rows staged;
+    bool sums_first; /* the terms are rows of a table that the step writes, so they are summed before any write */
 } plan;
 
 /* The memory that the step writes, sorted by address. */
@@ -117,11 +118,18 @@ static rk_status list_targets(const rki_call *call, targets *written) {
     return overlaps ? refuse_overlap(rki_rule_name(call), labels) : RK_OK;
 }
 
-/* Copies a gradient that may share memory with something that the step writes. */
-static rk_tensor *copy_if_overwritten(rki_scope *scope, const targets *written, rk_tensor *values) {
+/* Whether a gradient may share memory with something that is written for parameter `index` or an earlier one. */
+static bool is_overwritten(const targets *written, const rk_tensor *values, int index) {
     int first, end;
     rki_find_candidates(written->regions, written->count, values, &first, &end);
-    return first < end ? rki_copy_of(scope, values, values->dtype) : values;
+    while (first < end && written->regions[first].label / NUM_WRITTEN > index)
+        first++;
+    return first < end;
+}
+
+/* One of the inputs that only "backward and update" has, or NULL. */
+static rk_tensor *fused_input(const rki_call *call, rk_tensor *const *own, int role) {
+    return role < ((const rki_update_attrs *)call->attrs)->inputs_per_param ? own[role] : NULL;
 }
 
 static rk_status find_terms(rki_scope *scope, const rki_call *call, rk_tensor *const *own, plan *p) {
@@ -129,15 +137,16 @@ static rk_status find_terms(rki_scope *scope, const rki_call *call, rk_tensor *c
     rk_tensor *indices = own[RKI_GRAD_INDICES];
     /* The dout of a lookup has all the axes of its ids before those of a row. */
     rki_with_slab(scope, p->values, 0, p->values->ndim - own[RKI_PARAM]->ndim + 1, &job->terms.source);
+    rk_tensor *labels = fused_input(call, own, RKI_GRAD_LABELS), *weights = fused_input(call, own, RKI_GRAD_WEIGHTS);
     if (!indices)
-        return rki_take_groups(scope, own[RKI_GRAD_GROUPS], own[RKI_GRAD_LABELS], own[RKI_GRAD_WEIGHTS], job);
+        return rki_take_groups(scope, own[RKI_GRAD_GROUPS], labels, weights, job);
     const rki_id_rule rule = {.bounds = ((const rki_update_attrs *)call->attrs)->bounds,
                               .has_padding_id = own[RKI_GRAD_LIVE_COUNT] != NULL,
                               .padding_id = RKI_SKIPPED};
     const rki_indexing indexing = {rki_rule_name(call), "a gradient's indices", rule};
     rki_id_reader reader;
     RKI_TRY(rki_open_ids(scope, &indexing, indices, 0, own[RKI_PARAM]->shape[0], &reader));
-    return rki_group_terms(scope, &reader, NULL, job);
+    return rki_take_groups(scope, rki_find_groups(scope, &reader, NULL), labels, weights, job);
 }
 
 /* Makes the job store its sums in `count` rows of scratch memory, from which the update then reads them. */
@@ -158,7 +167,7 @@ static void sum_into_scratch(rki_scope *scope, const rki_call *call, const rk_te
 static rk_status plan_sums(rki_scope *scope, const rki_call *call, rk_tensor *const *own, plan *p) {
     const rki_backend *backend = own[RKI_PARAM]->backend;
     RKI_TRY(find_terms(scope, call, own, p));
-    if (p->rows.update.is_rowwise && p->rows.param.width > backend->widest_rowwise_sink) {
+    if (p->sums_first || (p->rows.update.is_rowwise && p->rows.param.width > backend->widest_rowwise_sink)) {
         p->rows.rows = p->sums.target_rows;
         sum_into_scratch(scope, call, own[RKI_PARAM], rki_min(p->sums.terms.segments.count, p->rows.param.rows), p);
     } else {
@@ -215,10 +224,20 @@ static rk_status make_plan(rki_scope *scope, const rki_call *call, rk_tensor *co
     return scope->status;
 }
 
+/* Makes the plan, and saves what it needs of a gradient that the step would overwrite before it had read it all. */
+static void read_gradient(rki_scope *scope, const rki_call *call, rk_tensor *const *own, bool is_overwritten, plan *p) {
+    rk_tensor *values = own[RKI_GRAD_VALUES];
+    p->sums_first = is_overwritten && fused_input(call, own, RKI_GRAD_LABELS);
+    p->values = is_overwritten && !p->sums_first ? rki_copy_of(scope, values, values->dtype) : values;
+    RKI_STEP(scope, make_plan(scope, call, own, p));
+    if (p->sums_first)
+        RKI_STEP(scope, values->backend->reduce_rows(&p->sums));
+}
+
 static rk_status carry_out(rk_tensor *const *own, plan *p) {
     const rki_backend *backend = own[RKI_PARAM]->backend;
     RKI_TRY(rki_before_writing_on(backend));
-    if (own[RKI_GRAD_META])
+    if (own[RKI_GRAD_META] && !p->sums_first)
         RKI_TRY(backend->reduce_rows(&p->sums));
     if (p->sums.sink != RKI_SINK_UPDATE)
         RKI_TRY(backend->update_rows(&p->rows));
@@ -247,10 +266,8 @@ rk_status rki_run_update(rki_scope *scope, const rki_call *call, rk_tensor *cons
         plans[index] = (plan){.rows.update = update};
         plans[index].rows.update.key = rki_mix_key(update.key, (uint64_t)index);
         rk_tensor *const *own = inputs_of(call, index);
-        if (own[RKI_GRAD_VALUES] && !scope->status) {
-            plans[index].values = copy_if_overwritten(scope, &written, own[RKI_GRAD_VALUES]);
-            RKI_STEP(scope, make_plan(scope, call, own, &plans[index]));
-        }
+        if (own[RKI_GRAD_VALUES] && !scope->status)
+            read_gradient(scope, call, own, is_overwritten(&written, own[RKI_GRAD_VALUES], index), &plans[index]);
     }
     for (int index = 0; index < count; index++)
         if (inputs_of(call, index)[RKI_GRAD_VALUES])

@@ -16,8 +16,9 @@ enum {
     RKI_PER_PARAM
 };
 
-/* "Backward and update" has three more. Where a parameter has groups in place of indices, the op sums its gradient as
- * rki_sum_by_id would, and applies each sum at once, so that the gradient is never stored. */
+/* "Backward and update" has three more. The op sums a parameter's gradient as rki_sum_by_id would, by its groups or
+ * else by its indices, and applies each sum at once, so that the gradient is never stored. The weights have no heads.
+ */
 enum { RKI_GRAD_GROUPS = RKI_PER_PARAM, RKI_GRAD_LABELS, RKI_GRAD_WEIGHTS, RKI_PER_FUSED_PARAM };
 
 extern const rki_op rki_backward_and_update_op;

@@ -3,12 +3,11 @@
 Most sizes are read from the tuning table. A comment in capitals names a constant that is compiled into a kernel.
 """
 
-import contextlib
 import itertools
 
 import numpy as np
 import pytest
-from support import assert_same, digest, grad, python, raises, reference, threads
+from support import assert_same, digest, grad, python, raises, reference, threads, tuned
 from support.cases import CASES
 from support.digests import usual_arguments, usual_digest
 
@@ -34,17 +33,6 @@ def around(name, unit=1):
 def reaching(name, times=1):
     """The last size below a multiple of an entry of the table, and that multiple."""
     return TUNING[name] * times - 1, TUNING[name] * times
-
-
-@contextlib.contextmanager
-def tuned(**overrides):
-    try:
-        for name, value in overrides.items():
-            _core.set_tuning(name, value)
-        yield
-    finally:
-        for name in overrides:
-            _core.set_tuning(name, TUNING[name])
 
 
 @pytest.fixture(autouse=True)

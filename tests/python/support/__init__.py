@@ -2,6 +2,7 @@
 
 import contextlib
 import hashlib
+import itertools
 import logging
 import os
 import subprocess
@@ -13,6 +14,7 @@ import numpy as np
 import pytest
 
 import rowkit as rk
+from rowkit import _core
 from support.reference import accumulator, finfo, is_float
 
 needs_plain_malloc = pytest.mark.skipif(
@@ -176,3 +178,16 @@ def run_script(source, **environment):
     done = python("-c", textwrap.dedent(source), **environment)
     assert (done.returncode, done.stderr) == (0, ""), f"exit status {done.returncode}\n{done.stderr}"
     return done.stdout.strip()
+
+
+@contextlib.contextmanager
+def tuned(**overrides):
+    """Overrides entries of the tuning table."""
+    before = dict(entry[:2] for entry in itertools.takewhile(bool, map(_core.get_tuning, itertools.count())))
+    try:
+        for name, value in overrides.items():
+            _core.set_tuning(name, value)
+        yield
+    finally:
+        for name in overrides:
+            _core.set_tuning(name, before[name])

@@ -1,0 +1,220 @@
+#include "graph/laziness.h"
+
+#include "ops/dense/broadcast.h"
+#include "ops/index/gather.h"
+#include "ops/index/lookup_backward.h"
+#include "ops/index/scatter.h"
+#include "ops/index/segment.h"
+#include "ops/optim/update.h"
+
+#include <stdlib.h>
+
+/* What a slot could be if it were lazy. */
+typedef enum form {
+    STORED,
+    PICKED,  /* rows that ids pick */
+    SCALED,  /* rows, each times a number or times one for each head */
+    WIDENED, /* either of those in 16 bits, as float32 */
+    PAIRED,  /* rows times rows */
+} form;
+
+typedef struct slot_plan {
+    form form;
+    bool is_read_whole; /* by a node that needs it stored */
+} slot_plan;
+
+typedef struct planner {
+    const rki_analysis *analysis;
+    slot_plan *slots;
+} planner;
+
+static const rki_spec *spec_of(const planner *p, int slot) {
+    return &p->analysis->graph->slots.items[slot].spec;
+}
+
+static int64_t size_of(const rki_spec *spec) {
+    return rki_product(spec->shape, 0, spec->ndim);
+}
+
+static form form_of_input(const planner *p, const rki_node *node, int input) {
+    return p->slots[node->operands[input]].form;
+}
+
+static bool is_scaled_rows(form f) {
+    return f == PICKED || f == SCALED;
+}
+
+static bool is_on_first_axis(const planner *p, const rki_node *node) {
+    const rki_indexing *indexing = node->attrs;
+    const bool is_first = indexing->axis == 0 || indexing->axis == -spec_of(p, node->operands[0])->ndim;
+    return indexing->form == RKI_ON_AXIS && indexing->batch_dims == 0 && is_first;
+}
+
+/* ---- What each node could give ---- */
+
+static form form_of_gather(const planner *p, const rki_node *node) {
+    const rki_spec *table = spec_of(p, node->operands[0]);
+    const bool is_plain = ((const rki_gather_attrs *)node->attrs)->format.kind == RKI_PLAIN &&
+                          table->dtype == spec_of(p, node->result)->dtype;
+    return is_plain && table->ndim >= 2 && is_on_first_axis(p, node) ? PICKED : STORED;
+}
+
+/* The shape of a multiplication's input before any broadcast. */
+static const rki_spec *unbroadcast_spec(const planner *p, const rki_node *node, int input) {
+    const int source = p->analysis->facts[node->operands[input]].source;
+    const rki_node *maker = source == RKI_NO_NODE ? NULL : rki_node_at(p->analysis, source);
+    return spec_of(p, maker && maker->op->fusion == RKI_BROADCASTS ? maker->operands[0] : node->operands[input]);
+}
+
+static bool has_rows(const rki_spec *factor) {
+    return factor->ndim > 0 && factor->shape[factor->ndim - 1] > 1;
+}
+
+/* A product is worth leaving lazy if its rows were picked, or if it repeats them. */
+static form form_of_product(const planner *p, const rki_node *node) {
+    const rki_spec *product = spec_of(p, node->result);
+    int num_with_rows = 0;
+    bool is_picked = false, repeats = false;
+    for (int input = 0; input < 2; input++) {
+        const rki_spec *factor = unbroadcast_spec(p, node, input);
+        if (spec_of(p, node->operands[input])->dtype != product->dtype)
+            return STORED;
+        num_with_rows += has_rows(factor);
+        is_picked |= has_rows(factor) && form_of_input(p, node, input) == PICKED;
+        repeats |= has_rows(factor) && size_of(factor) < size_of(product);
+    }
+    if (num_with_rows == 2)
+        return is_picked ? PAIRED : STORED;
+    return is_picked || repeats ? SCALED : STORED;
+}
+
+static form form_of_join(const planner *p, const rki_node *node) {
+    form joined = STORED;
+    for (int input = 0; input < node->num_inputs; input++) {
+        const form f = form_of_input(p, node, input);
+        if (f == PAIRED || spec_of(p, node->operands[input])->dtype != spec_of(p, node->result)->dtype)
+            return STORED;
+        joined = f == WIDENED || (f == SCALED && joined == STORED) ? f : joined;
+    }
+    return *(const int64_t *)node->attrs == 0 ? joined : STORED;
+}
+
+static form form_of_result(const planner *p, const rki_node *node) {
+    const rki_spec *spec = spec_of(p, node->result + node->num_results - 1);
+    if (node->execution != RKI_RUNS || !rki_is_float(spec->dtype) || spec->ndim < 2)
+        return STORED;
+    if (node->op->role == RKI_LOOKS_UP_BACK) {
+        const form f = form_of_input(p, node, RKI_LOOKUP_DOUT);
+        return f == PAIRED ? STORED : f == PICKED ? SCALED : f;
+    }
+    switch (node->op->fusion) {
+    case RKI_GATHERS: return form_of_gather(p, node);
+    case RKI_MULTIPLIES: return form_of_product(p, node);
+    case RKI_CONCATENATES: return form_of_join(p, node);
+    case RKI_SUMS_LIKE: return RKI_SAME_SHAPE(spec, spec_of(p, node->operands[0])) ? form_of_input(p, node, 0) : STORED;
+    case RKI_CONVERTS: {
+        const bool widens = rki_is_half(spec_of(p, node->operands[0])->dtype) && spec->dtype == RK_FLOAT32;
+        return widens && is_scaled_rows(form_of_input(p, node, 0)) ? WIDENED : STORED;
+    }
+    default: return STORED;
+    }
+}
+
+/* ---- What each node can take ---- */
+
+/* Pairs are summed along their rows, and scaled rows across them. */
+static bool sum_takes(const planner *p, const rki_node *node, form f) {
+    const rki_spec *terms = spec_of(p, node->operands[0]);
+    const unsigned mask = node->op->fusion == RKI_SUMS ? *(const unsigned *)node->attrs
+                                                       : rki_broadcast_axes(spec_of(p, node->result), terms);
+    const bool sums_last_axis = mask >> (terms->ndim - 1) & 1, sums_first_axis = mask & 1;
+    return f == PAIRED ? sums_last_axis && !sums_first_axis : is_scaled_rows(f) && mask && !sums_last_axis;
+}
+
+static bool update_takes(const rki_node *node, int input) {
+    const int role = (input - RKI_NUM_SCALARS) % RKI_PER_FUSED_PARAM;
+    if (node->op != &rki_backward_and_update_op || input < RKI_NUM_SCALARS || role != RKI_GRAD_VALUES)
+        return false;
+    const int *own = node->operands + input - role;
+    return own[RKI_GRAD_META] != RKI_NO_SLOT && own[RKI_GRAD_LABELS] == RKI_NO_SLOT;
+}
+
+/* The node's own execution must have been decided. */
+static bool takes_lazy(const planner *p, const rki_node *node, int input) {
+    const form f = input < node->num_inputs ? form_of_input(p, node, input) : STORED;
+    if (f == STORED)
+        return false;
+    if (node->op->role == RKI_UPDATES)
+        return f != PAIRED && update_takes(node, input);
+    if (node->execution == RKI_LAZY && node->op->fusion == RKI_MULTIPLIES) {
+        /* Rows that the product repeats are few, and are read faster from a copy. */
+        const rki_spec *rows = spec_of(p, node->operands[input]);
+        return f == PICKED && has_rows(rows) && size_of(rows) == size_of(spec_of(p, node->result));
+    }
+    if (node->execution == RKI_LAZY)
+        return node->op->fusion != RKI_GATHERS;
+    switch (node->op->fusion) {
+    case RKI_SUMS:
+    case RKI_SUMS_LIKE: return sum_takes(p, node, f);
+    case RKI_SCATTERS: {
+        const rki_scatter_attrs *attrs = node->attrs;
+        return input == 2 && is_scaled_rows(f) && attrs->reduction == RKI_REDUCE_SUM && !attrs->broadcasts &&
+               is_on_first_axis(p, node);
+    }
+    case RKI_REDUCES_SEGMENTS: {
+        const rk_segment_mode mode = ((const rki_segment_attrs *)node->attrs)->mode;
+        return node->num_results == 1 &&
+               (rki_is_linear(mode) ? is_scaled_rows(f) : rki_is_extreme(mode) && f == PICKED);
+    }
+    default: return false;
+    }
+}
+
+/* ---- The pass ---- */
+
+/* A result is lazy if all its readers take it so, which is decided from the last node back to the first. */
+static bool choose_lazy_nodes(const planner *p) {
+    const rk_graph *graph = p->analysis->graph;
+    rki_program *program = p->analysis->program;
+    for (int i = 0; i < graph->outputs.count; i++)
+        for (int part = 0; part < graph->outputs.items[i].num_parts; part++)
+            p->slots[graph->outputs.items[i].slots[part]].is_read_whole = true;
+    for (int index = program->nodes.count - 1; index >= 0; index--) {
+        rki_node *node = rki_node_at(p->analysis, index);
+        const int last = node->result + node->num_results - 1;
+        if (node->num_results > 0 && p->slots[last].form != STORED && !p->slots[last].is_read_whole) {
+            node->execution = RKI_LAZY;
+            if (!RKI_PUSH(program->lazy_slots, last))
+                return false;
+        }
+        const bool is_unread_view =
+            node->op->role == RKI_VIEWS && p->analysis->facts[node->result].reader == RKI_NO_NODE;
+        for (int i = 0; i <= node->num_inputs && !is_unread_view; i++)
+            if (rki_needs_elements(node, i) && !takes_lazy(p, node, i))
+                p->slots[node->operands[i]].is_read_whole = true;
+    }
+    return true;
+}
+
+bool rki_plan_laziness(rki_analysis *analysis) {
+    const planner p = {.analysis = analysis,
+                       .slots = calloc((size_t)analysis->graph->slots.count + 1, sizeof(slot_plan))};
+    if (!p.slots)
+        return false;
+    const int count = analysis->program->nodes.count;
+    rki_run_passes(analysis, (rki_pass *[]){NULL});
+    for (int index = 0; index < count; index++) {
+        const rki_node *node = rki_node_at(analysis, index);
+        if (node->num_results > 0)
+            p.slots[node->result + node->num_results - 1].form = form_of_result(&p, node);
+    }
+    const bool has_chosen = choose_lazy_nodes(&p);
+    for (int index = 0; index < count; index++) {
+        rki_node *node = rki_node_at(analysis, index);
+        for (int i = 0; i < node->num_inputs; i++)
+            node->reads_lazy |=
+                rki_needs_elements(node, i) && takes_lazy(&p, node, i) && !p.slots[node->operands[i]].is_read_whole;
+    }
+    free(p.slots);
+    return has_chosen;
+}

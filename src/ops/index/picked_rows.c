@@ -1,0 +1,276 @@
+#include "ops/index/picked_rows.h"
+
+#include "core/mapping.h"
+#include "core/number.h"
+#include "dispatch/strided.h"
+#include "ops/dense/elementwise.h"
+#include "ops/dense/views.h"
+
+#include <stdlib.h>
+
+/* ---- Views ---- */
+
+/* Gives a contiguous tensor that shape. */
+static rk_tensor *view_as(rki_scope *scope, const rk_tensor *tensor, int ndim, const int64_t *shape) {
+    if (scope->status)
+        return NULL;
+    rki_spec spec = {.backend = tensor->backend, .dtype = tensor->dtype, .ndim = ndim};
+    for (int axis = 0; axis < ndim; axis++)
+        spec.shape[axis] = shape[axis];
+    return RKI_DO(scope, rki_tensor_view, tensor, &spec, NULL, 0);
+}
+
+/* A contiguous vector of the elements of `tensor` when it is broadcast to the first `ndim` axes of `shape`. */
+static rk_tensor *broadcast_flat(rki_scope *scope, rk_tensor *tensor, int ndim, const int64_t *shape) {
+    if (scope->status)
+        return NULL;
+    rki_spec spec = {.backend = tensor->backend, .dtype = tensor->dtype, .ndim = ndim};
+    int64_t strides[RK_MAX_NDIM];
+    for (int axis = 0; axis < ndim; axis++)
+        spec.shape[axis] = shape[axis];
+    rki_broadcast_strides(tensor, ndim, strides);
+    rk_tensor *whole = rki_contiguous(scope, RKI_DO(scope, rki_tensor_view, tensor, &spec, strides, 0), spec.dtype);
+    return view_as(scope, whole, 1, &(int64_t){rki_product(shape, 0, ndim)});
+}
+
+/* A view with `ndim` axes, in which each of the first `count` has length 1 if the tensor repeats itself along it. */
+static rk_tensor *without_repeats(rki_scope *scope, const rk_tensor *tensor, int ndim, int count) {
+    rki_spec spec = {.backend = tensor->backend, .dtype = tensor->dtype, .ndim = ndim};
+    int64_t strides[RK_MAX_NDIM];
+    rki_broadcast_strides(tensor, ndim, strides);
+    for (int axis = 0; axis < ndim; axis++) {
+        const int own = axis - (ndim - tensor->ndim);
+        const int64_t length = own < 0 ? 1 : tensor->shape[own];
+        spec.shape[axis] = axis < count && strides[axis] == 0 ? rki_min(length, 1) : length;
+    }
+    return RKI_DO(scope, rki_tensor_view, tensor, &spec, strides, 0);
+}
+
+/* The numbers below `count`, each `repeats` times in a row. */
+static rk_tensor *count_up(rki_scope *scope, const rki_backend *backend, int64_t count, int64_t repeats) {
+    rk_tensor *numbers = rki_vector(scope, backend, RK_INT64, count * repeats);
+    RKI_STEP(scope,
+             backend->label_terms(&(rki_segments){.count = count, .num_terms = count * repeats}, rki_data(numbers)));
+    return numbers;
+}
+
+/* ---- Factors ---- */
+
+rk_tensor *rki_factor_values(rki_scope *scope, rki_factor factor) {
+    const rk_gather_options options = {.bounds = RK_BOUNDS_SKIP};
+    return factor.rows ? RKI_DO(scope, rk_gather, factor.source, factor.rows, &options) : factor.source;
+}
+
+rki_factor rki_pick_rows(rki_scope *scope, const rki_indexing *indexing, rk_tensor *table, rk_tensor *ids) {
+    rki_id_reader reader;
+    if (rki_open_ids(scope, indexing, ids, 0, table->shape[0], &reader) != RK_OK)
+        return (rki_factor){0};
+    const rki_factor picked = {.source = table,
+                               .rows = view_as(scope, rki_shared_rows(scope, &reader), ids->ndim, ids->shape),
+                               .has_skips = indexing->rule.bounds == RK_BOUNDS_SKIP};
+    const rki_strided_rows strided = {.tensor = table, .end = 1, .count = ids->size};
+    const bool is_at_hand =
+        !rki_is_mapped(table) && (rki_as_slab(table, 0, 1, &(rki_slab){0}) || rki_is_worth_copying(&strided));
+    return is_at_hand ? picked : (rki_factor){.source = rki_factor_values(scope, picked)};
+}
+
+rki_factor rki_without_skips(rki_scope *scope, rki_factor factor) {
+    if (!factor.has_skips || scope->status)
+        return factor;
+    const int64_t num_rows = factor.source->shape[0];
+    if (factor.rows->size <= num_rows)
+        return (rki_factor){.source = rki_factor_values(scope, factor)};
+    /* Gathering one row too many puts a row of zeros after the others. */
+    const rki_factor padded = {.source = factor.source, .rows = count_up(scope, factor.rows->backend, num_rows + 1, 1)};
+    return (rki_factor){.source = rki_factor_values(scope, padded),
+                        .rows = RKI_DO(scope, rk_where, rki_against_zero(scope, RK_LESS, factor.rows),
+                                       RKI_DO(scope, rk_scalar_int, num_rows, RK_INT64), factor.rows)};
+}
+
+bool rki_has_whole_rows(rki_factor factor, const rki_product_spec *product) {
+    const rk_tensor *source = factor.source;
+    const int row_ndim = product->spec.ndim - product->leading;
+    return (factor.rows ? source->ndim == row_ndim + 1 : source->ndim >= row_ndim) &&
+           rki_same_lengths(source->shape + source->ndim - row_ndim, product->spec.shape + product->leading, row_ndim);
+}
+
+/* The row of a dense factor that each row of the product reads, or NULL if that is the row of the same number. */
+static rk_tensor *broadcast_labels(rki_scope *scope, const rk_tensor *source, const rki_product_spec *product) {
+    const int leading = product->leading;
+    const int64_t *shape = product->spec.shape, count = rki_product(source->shape, 0, leading);
+    int same = 0;
+    while (same < leading && source->shape[same] == shape[same])
+        same++;
+    if (same == leading)
+        return NULL;
+    if (rki_product(source->shape, same, leading) == 1)
+        return count_up(scope, source->backend, count, rki_product(shape, same, leading));
+    rk_tensor *numbers = view_as(scope, count_up(scope, source->backend, count, 1), leading, source->shape);
+    return broadcast_flat(scope, numbers, leading, shape);
+}
+
+/* The same elements as a source with one axis of rows, and with NULL or a vector for its rows. */
+static rki_factor flatten(rki_scope *scope, rki_factor factor, const rki_product_spec *product) {
+    if (factor.rows) {
+        factor.rows = broadcast_flat(scope, factor.rows, product->leading, product->spec.shape);
+        return factor;
+    }
+    rk_tensor *source =
+        scope->status ? NULL : without_repeats(scope, factor.source, product->spec.ndim, product->leading);
+    if (!source)
+        return (rki_factor){0};
+    return (rki_factor){.source = rki_merge_leading(scope, source, product->leading),
+                        .rows = broadcast_labels(scope, source, product)};
+}
+
+void rki_split_heads(rki_slab *slab, int64_t heads) {
+    slab->outer = heads;
+    slab->width = heads ? slab->width / heads : 0;
+    slab->outer_stride = slab->width * rki_itemsize(slab->dtype);
+}
+
+rk_status rki_dot_factors(rki_scope *scope, rki_factor a, rki_factor b, const rki_product_spec *product,
+                          rk_tensor *result) {
+    if (scope->status || result->size == 0)
+        return scope->status;
+    a = flatten(scope, a, product);
+    b = flatten(scope, b, product);
+    rki_dot_rows_job job = {.count = rki_product(product->spec.shape, 0, product->leading),
+                            .a_rows = rki_data(a.rows),
+                            .b_rows = rki_data(b.rows),
+                            .dtype = result->dtype,
+                            .out = result->data};
+    rki_with_slab(scope, a.source, 0, 1, &job.a);
+    rki_with_slab(scope, b.source, 0, 1, &job.b);
+    RKI_TRY(scope->status);
+    rki_split_heads(&job.a, result->size / job.count);
+    rki_split_heads(&job.b, result->size / job.count);
+    return result->backend->dot_rows(&job);
+}
+
+/* ---- Scaled rows ---- */
+
+bool rki_scale_rows(rki_scope *scope, rki_factor rows, rk_tensor *scale, const rki_product_spec *product,
+                    bool may_have_heads, rki_scaled_rows *terms) {
+    const int ndim = product->spec.ndim, leading = product->leading;
+    *terms = (rki_scaled_rows){0};
+    if (scope->status || !rki_has_whole_rows(rows, product))
+        return false;
+    if (scale) {
+        scale = without_repeats(scope, rki_on(scope, scale, product->spec.backend), ndim, ndim);
+        if (!scale)
+            return false;
+        const bool has_heads = rki_product(scale->shape, leading, ndim) != 1;
+        if (has_heads && (!may_have_heads || scale->shape[ndim - 1] != 1))
+            return false;
+        rki_spec spec = rki_spec_of(scale);
+        spec.ndim = has_heads ? ndim - 1 : leading;
+        const int64_t *shape = product->spec.shape;
+        rk_tensor *flat =
+            broadcast_flat(scope, RKI_DO(scope, rki_tensor_view, scale, &spec, scale->strides, 0), spec.ndim, shape);
+        const int64_t by_head[] = {rki_product(shape, 0, leading), rki_product(shape, leading, spec.ndim)};
+        terms->weights = has_heads ? view_as(scope, flat, 2, by_head) : flat;
+    }
+    rows = flatten(scope, rki_without_skips(scope, rows), product);
+    terms->source = rows.source;
+    terms->labels = rows.rows;
+    return scope->status == RK_OK;
+}
+
+rki_scaled_rows rki_spell_out(rki_scope *scope, rki_scaled_rows terms) {
+    if (scope->status)
+        return (rki_scaled_rows){0};
+    const rk_dtype dtype = terms.source->dtype;
+    if (!terms.labels)
+        terms.labels = count_up(scope, terms.source->backend, terms.source->shape[0], 1);
+    if (!terms.weights)
+        terms.weights = RKI_DO(scope, rk_full_like, terms.labels, RKI_DO(scope, rk_scalar, 1, dtype), dtype);
+    return terms;
+}
+
+/* Makes a part refer to its place in a source that joins those of all the parts, and leaves out the rows that the part
+ * does not need, if that makes its source smaller. */
+static void move_behind(rki_scope *scope, rki_scaled_rows *part, int64_t *num_rows) {
+    if (part->labels->size < part->source->shape[0]) {
+        part->source = rki_factor_values(scope, (rki_factor){.source = part->source, .rows = part->labels});
+        part->labels = count_up(scope, part->labels->backend, part->labels->size, 1);
+    }
+    part->labels = rki_binary(scope, RK_ADD, part->labels, RKI_DO(scope, rk_scalar_int, *num_rows, RK_INT64));
+    *num_rows += scope->status ? 0 : part->source->shape[0];
+}
+
+rki_scaled_rows rki_join_scaled_rows(rki_scope *scope, const rki_scaled_rows *parts, int count) {
+    rk_tensor **sources = scope->status ? NULL : calloc(3 * (size_t)count, sizeof(rk_tensor *));
+    if (!sources) {
+        RKI_STEP(scope, RKI_OUT_OF_MEMORY());
+        return (rki_scaled_rows){0};
+    }
+    rk_tensor **labels = sources + count, **weights = labels + count;
+    bool share_source = true;
+    for (int i = 1; i < count; i++)
+        share_source &= rki_same_elements(parts[i].source, parts[0].source);
+    int64_t num_rows = 0;
+    for (int i = 0; i < count; i++) {
+        rki_scaled_rows part = rki_spell_out(scope, parts[i]);
+        if (!share_source && !scope->status)
+            move_behind(scope, &part, &num_rows);
+        sources[i] = part.source;
+        labels[i] = part.labels;
+        weights[i] = part.weights;
+    }
+    const rki_scaled_rows joined = {.source = share_source ? sources[0] : RKI_DO(scope, rk_concat, sources, count, 0),
+                                    .labels = RKI_DO(scope, rk_concat, labels, count, 0),
+                                    .weights = RKI_DO(scope, rk_concat, weights, count, 0)};
+    free(sources);
+    return joined;
+}
+
+void rki_give_weights(rki_scope *scope, rk_tensor *weights, rki_reduce_rows_job *job) {
+    if (!weights || scope->status)
+        return;
+    if (weights->ndim == 2) {
+        rki_split_heads(&job->terms.source, weights->shape[1]);
+        rki_split_heads(&job->target, weights->shape[1]);
+        job->terms.weights_stride = weights->shape[0];
+        weights = RKI_DO(scope, rk_transpose, weights, 0, NULL);
+    }
+    job->terms.weights = rki_data(rki_contiguous(scope, weights, rki_accumulator(job->terms.source.dtype)));
+    job->terms.rounds_products = rki_is_half(job->terms.source.dtype);
+}
+
+/* Takes labels or weights for [outer, length, inner] terms, and gives them for [outer, inner, length]. */
+static rk_tensor *with_length_last(rki_scope *scope, rk_tensor *values, int64_t outer, int64_t length, int64_t inner) {
+    if (!values)
+        return NULL;
+    const int64_t shape[] = {outer, length, inner, rki_product(values->shape, 1, values->ndim)}, axes[] = {0, 2, 1, 3};
+    rk_tensor *swapped = RKI_DO(scope, rk_transpose, view_as(scope, values, 4, shape), 4, axes);
+    return view_as(scope, rki_contiguous(scope, swapped, values->dtype), values->ndim, values->shape);
+}
+
+bool rki_sum_scaled_rows(rki_scope *scope, rki_scaled_rows terms, const rki_product_spec *product, unsigned mask,
+                         rk_tensor *result) {
+    const int64_t *shape = product->spec.shape, width = rki_product(shape, product->leading, product->spec.ndim);
+    int64_t outer = 1, length = 1, inner = 1;
+    for (int axis = 0; axis < product->spec.ndim; axis++) {
+        const bool is_summed = mask >> axis & 1;
+        if (is_summed && shape[axis] != 1 && (axis >= product->leading || inner != 1))
+            return false;
+        if (axis < product->leading)
+            *(is_summed ? &length : length == 1 ? &outer : &inner) *= shape[axis];
+    }
+    /* rk_reduce sums contiguous elements in another order. */
+    if (inner * width <= 1 || outer * length == 0)
+        return false;
+    if (inner > 1) {
+        terms = rki_spell_out(scope, terms);
+        terms.labels = with_length_last(scope, terms.labels, outer, length, inner);
+        terms.weights = with_length_last(scope, terms.weights, outer, length, inner);
+    }
+    rki_reduce_rows_job job = {.terms.segments = {.count = outer * inner, .num_terms = outer * inner * length},
+                               .terms.rows = rki_data(terms.labels),
+                               .target = rki_matrix(result->data, result->dtype, outer * inner, width)};
+    rki_with_slab(scope, terms.source, 0, 1, &job.terms.source);
+    rki_give_weights(scope, terms.weights, &job);
+    RKI_STEP(scope, rki_reduce_rows(scope, result->backend, &job));
+    return true;
+}

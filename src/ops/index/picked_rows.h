@@ -1,0 +1,69 @@
+/* The factors of a product of rows, and the two sums that need no such product stored: along each row, which gives dot
+ * products (SDDMM), and across scaled rows (SpMM). Nothing here is observed, so it is for `run` and `make` functions.
+ */
+#ifndef ROWKIT_OPS_INDEX_PICKED_ROWS_H
+#define ROWKIT_OPS_INDEX_PICKED_ROWS_H
+
+#include "ops/index/ids.h"
+
+/* Stands for source[rows], or for `source` itself if `rows` is NULL. */
+typedef struct rki_factor {
+    rk_tensor *source;
+    rk_tensor *rows; /* contiguous int64 in the shape of the ids, and checked */
+    bool has_skips;  /* whether any of them may be RKI_SKIPPED, which stands for zeros */
+} rki_factor;
+
+/* A product's shape and dtype. Its first `leading` axes count its rows, and the others are those of a row. */
+typedef struct rki_product_spec {
+    rki_spec spec;
+    int leading;
+} rki_product_spec;
+
+/* Checks the ids, and gives table[ids]. The rows are copied only if a kernel could not read them where they are. */
+rki_factor rki_pick_rows(rki_scope *scope, const rki_indexing *indexing, rk_tensor *table, rk_tensor *ids);
+
+/* The same elements without skips, at the cost of a copy of the source or of the rows, whichever is smaller. */
+rki_factor rki_without_skips(rki_scope *scope, rki_factor factor);
+
+rk_tensor *rki_factor_values(rki_scope *scope, rki_factor factor);
+
+/* Whether the factor is broadcast along no axis of the product's rows. */
+bool rki_has_whole_rows(rki_factor factor, const rki_product_spec *product);
+
+/* Sums the product of two factors that have whole rows over its last axes, into the contiguous `result`. */
+rk_status rki_dot_factors(rki_scope *scope, rki_factor a, rki_factor b, const rki_product_spec *product,
+                          rk_tensor *result);
+
+/* ---- Scaled rows ---- */
+
+/* Term i is source[labels[i]] * weights[i]. */
+typedef struct rki_scaled_rows {
+    rk_tensor *source;
+    rk_tensor *labels;  /* a contiguous vector of rows, none skipped; or NULL if term i has row i */
+    rk_tensor *weights; /* contiguous: [terms], or [terms, heads] to scale equal parts of a row apart; or NULL */
+} rki_scaled_rows;
+
+/* Describes `rows` times `scale`, which may be NULL. False unless `rows` has whole rows, and `scale` is constant
+ * along each row or, if `may_have_heads`, along each row's last axis. */
+bool rki_scale_rows(rki_scope *scope, rki_factor rows, rk_tensor *scale, const rki_product_spec *product,
+                    bool may_have_heads, rki_scaled_rows *terms);
+
+/* The same terms, with labels and with weights. */
+rki_scaled_rows rki_spell_out(rki_scope *scope, rki_scaled_rows terms);
+
+/* The terms of all the parts, one after another. The parts have one dtype, one shape of row and no heads, or else all
+ * have the same heads. */
+rki_scaled_rows rki_join_scaled_rows(rki_scope *scope, const rki_scaled_rows *parts, int count);
+
+/* Gives a job that has its source and target these weights, which are in the order of its terms. */
+void rki_give_weights(rki_scope *scope, rk_tensor *weights, rki_reduce_rows_job *job);
+
+/* Sums the product that the terms stand for over the axes in `mask`, into the contiguous `result`, with the bits of
+ * rk_reduce. False unless those axes are leading ones that follow each other. */
+bool rki_sum_scaled_rows(rki_scope *scope, rki_scaled_rows terms, const rki_product_spec *product, unsigned mask,
+                         rk_tensor *result);
+
+/* Divides the rows of a slab of one matrix into `heads` matrices. */
+void rki_split_heads(rki_slab *slab, int64_t heads);
+
+#endif
