@@ -46,8 +46,10 @@ test-python: .venv/.rowkit .venv/.test
 torch: .venv/.build
 	$(BIN)/python $(PIP) torch lightning
 
-# The PyTorch front's tests, on the oldest PyTorch that pyproject.toml allows.
+# The PyTorch front's tests, on the oldest PyTorch that pyproject.toml allows. Only this environment has PyTorch
+# Geometric, which does not import on the newest PyTorch. Its tests would skip in silence if it broke here too.
 test-oldest-torch: .venv/.rowkit .venv/.test .venv-oldest-torch/.torch
+	.venv-oldest-torch/bin/python -c 'import torch_geometric'
 	.venv-oldest-torch/bin/python -m pytest -p no:cacheprovider tests/python/torch_front $(ARGS)
 
 # $(call configure,folder,options)
@@ -201,11 +203,11 @@ clean:
 OLDEST_TORCH = $(shell sed -n 's/.*"torch>=\([0-9.]*\)".*/\1/p' pyproject.toml)
 site-packages = $$($(1)/bin/python -c 'import sysconfig; print(sysconfig.get_path("purelib"))')
 
-# It holds only PyTorch, and finds all else, rowkit's extension included, in .venv. That comes last, so that pip does
+# It holds PyTorch and PyG, and finds all else, rowkit's extension included, in .venv. That comes last, so that pip does
 # not count what .venv has as installed.
 .venv-oldest-torch/.torch: pyproject.toml | .venv/.build
 	$(PYTHON) -m venv --clear $(@D)
-	$(@D)/bin/python $(PIP) --no-compile 'torch==$(OLDEST_TORCH).*'
+	$(@D)/bin/python $(PIP) --no-compile 'torch==$(OLDEST_TORCH).*' 'torch_geometric==2.8.*'
 	echo "import site; site.addsitedir('$(call site-packages,.venv)')" >"$(call site-packages,$(@D))/rest.pth"
 	@touch $@
 

@@ -8,7 +8,8 @@ import pytest
 
 import rowkit as rk
 
-collect_ignore = [] if find_spec("torch") else ["torch_front", "examples/test_torch_recommender.py"]
+NEED_TORCH = ["torch_front", "examples/test_graph_classifier.py", "examples/test_torch_recommender.py"]
+collect_ignore = [] if find_spec("torch") else NEED_TORCH
 
 
 @pytest.fixture(autouse=True, scope="session")

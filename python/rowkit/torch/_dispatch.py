@@ -16,6 +16,8 @@ from rowkit.extend import check_torch_storage
 Kernel = Callable[..., Any]
 
 PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
+_FLOATS = (torch.float32, torch.bfloat16, torch.float16, torch.float64)
+_HAS_CUDA = torch.version.cuda is not None
 
 
 def is_transformed() -> bool:
@@ -26,6 +28,15 @@ def is_transformed() -> bool:
 def is_exporting() -> bool:
     """Whether `torch.export` is at work. On PyTorch 2.11 only the private flag is false under `torch.compile`."""
     return bool(torch.compiler.is_exporting() and getattr(torch.compiler, "_is_exporting_flag", True))
+
+
+def is_for_rowkit(data: Any) -> bool:
+    """Whether a converted layer gives rowkit this data: plain floats on one of its devices, under no transform."""
+    if type(data) not in PLAIN_TYPES or data.dtype not in _FLOATS or is_exporting() or is_transformed():
+        return False
+    if data.is_cuda:
+        return _HAS_CUDA and (torch.compiler.is_compiling() or not torch.cuda.is_current_stream_capturing())
+    return bool(data.is_cpu)
 
 
 def is_training(*tensors: torch.Tensor) -> bool:

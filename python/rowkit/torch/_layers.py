@@ -1,30 +1,22 @@
 """PyTorch's embedding layers with rowkit's forward and backward passes. They add no state."""
 
+import sys
 from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, nn
 
 from . import _arguments
-from ._dispatch import PLAIN_TYPES, check_before_pytorch, is_exporting, is_transformed
+from ._dispatch import PLAIN_TYPES, check_before_pytorch, is_for_rowkit
 from ._indexing import call_checked_ids
 from ._tables import call_bag, call_embedding
 
 _Module = TypeVar("_Module", bound=nn.Module)
 
-_DTYPES = (torch.float32, torch.bfloat16, torch.float16, torch.float64)
-_HAS_CUDA = torch.version.cuda is not None
-
 
 def _is_for_rowkit(weight: Tensor, input: Tensor) -> bool:
     """Whether rowkit runs the call. PyTorch does under export or a transform, or if rowkit cannot read a tensor."""
-    if type(weight) not in PLAIN_TYPES or type(input) not in PLAIN_TYPES or input.is_nested:
-        return False
-    if weight.dtype not in _DTYPES or weight.dim() != 2 or is_exporting() or is_transformed():
-        return False
-    if weight.is_cuda:
-        return _HAS_CUDA and (torch.compiler.is_compiling() or not torch.cuda.is_current_stream_capturing())
-    return bool(weight.is_cpu)
+    return type(input) in PLAIN_TYPES and not input.is_nested and is_for_rowkit(weight) and weight.dim() == 2
 
 
 def _padding_id(padding_idx: int | None, weight: Tensor) -> int | None:
@@ -105,6 +97,7 @@ def convert(model: _Module) -> _Module:
     """Make each `torch.nn.Embedding` and `EmbeddingBag` in `model` rowkit's, in place, and return `model`.
 
     Only their class changes, so parameters, ties, hooks and optimizers stay as they are. Subclasses are left alone.
+    PyTorch Geometric's `MessagePassing` layers and aggregations are converted too, with their subclasses.
 
     >>> type(convert(nn.Sequential(nn.Embedding(5, 2)))[0]) is Embedding
     True
@@ -114,4 +107,8 @@ def convert(model: _Module) -> _Module:
     for module in model.modules():
         if type(module) in _REPLACEMENTS:
             module.__class__ = _REPLACEMENTS[type(module)]
+    if sys.modules.get("torch_geometric") is not None:
+        from ._pyg import convert_layers
+
+        convert_layers(model)
     return model

@@ -19,7 +19,7 @@ def _divide_by_frequency(rows: rk.RowTensor, ids: Tensor) -> rk.RowTensor:
     return rk.RowTensor(rows.indices, to_rowkit(to_torch(rows.values) / frequencies[:, None]), rows.dense_shape)
 
 
-def _table_gradient(rows: rk.RowTensor, ids: Tensor, dtype: torch.dtype, by_frequency: bool, sparse: bool) -> Tensor:
+def table_gradient(rows: rk.RowTensor, ids: Tensor, dtype: torch.dtype, by_frequency: bool, sparse: bool) -> Tensor:
     """Turn coalesced rows into what PyTorch takes as a table's gradient."""
     if by_frequency:
         rows = _divide_by_frequency(rows, ids)
@@ -57,7 +57,7 @@ def embedding_backward(
         if padding_id is not None:
             kept = to_rowkit((to_torch(rows.indices) != padding_id).nonzero())[:, 0]
             rows = rk.RowTensor(rows.indices[kept], rows.values[kept], shape)
-        return _table_gradient(rows, ids, dout.dtype, by_frequency, sparse)
+        return table_gradient(rows, ids, dout.dtype, by_frequency, sparse)
 
 
 def _embedding_second_gradients(ctx: Any, dout: Tensor) -> tuple[Tensor | None, ...]:
@@ -192,7 +192,7 @@ def embedding_bag_backward(
         inputs = dout, ids, offsets, weights, mode, padding_id, bounds, None
         winners = None if argmax is None else to_rowkit(argmax)
         rows = _on_bags(rk.embedding_bag_backward, *inputs, num_rows=num_rows, argmax=winners)
-        return _table_gradient(rows, ids, table_dtype, by_frequency, sparse)
+        return table_gradient(rows, ids, table_dtype, by_frequency, sparse)
 
 
 def _fake_bag_backward(dout: Tensor, *others: Any) -> Tensor:

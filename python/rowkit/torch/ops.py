@@ -11,9 +11,24 @@ from torch import Tensor as _Tensor
 
 import rowkit as _rk
 
-from . import _arguments, _bridge, _dispatch, _indexing, _tables
+from . import (
+    _aggregate,
+    _arguments,
+    _bridge,
+    _dispatch,
+    _dots,
+    _edges,
+    _elements,
+    _indexing,
+    _segments,
+    _tables,
+    _unique,
+)
 
-__all__ = ["embedding_bag", "gather", "index_add", "one_hot", "scatter", "segment_reduce"]
+__all__ = [
+    "aggregate", "embedding_bag", "gather", "gather_dot", "gather_elements", "index_add", "one_hot", "scatter",
+    "scatter_elements", "segment_argmax", "segment_argmin", "segment_reduce", "segment_softmax", "unique",
+]  # fmt: skip
 
 
 def _deliver(name: str, result: _Tensor, out: _Tensor | None) -> _Tensor:
@@ -70,6 +85,31 @@ def gather(
     x = _arguments.data(x)
     sparse = bool(sparse_grad) and axis in (0, -x.dim())
     return _deliver("gather", _indexing.call_gather(x, _arguments.ids(ids, x), axis, batch_dims, bounds, sparse), out)
+
+
+def gather_elements(
+    x: _Tensor, ids: _Any, axis: int = 0, *, bounds: str = "raise", out: _Tensor | None = None
+) -> _Tensor:
+    """One element of `x` for each id, as `torch.gather` gives.
+
+    >>> gather_elements(_torch.tensor([[1, 2], [3, 4]]), [[1, 0]]).tolist()
+    [[3, 2]]
+    """
+    x = _arguments.data(x)
+    return _deliver("gather_elements", _elements.call_gather_elements(x, _arguments.ids(ids, x), axis, bounds), out)
+
+
+def gather_dot(
+    a: _Tensor, a_ids: _Any, b: _Tensor, b_ids: _Any, *, bounds: str = "raise", sparse_grad: bool = False
+) -> _Tensor:
+    """The dot products of the rows of `a` and `b` that the ids name. `sparse_grad` makes both gradients sparse.
+
+    >>> table = _torch.tensor([[1.0, 2.0], [3.0, 4.0]])
+    >>> gather_dot(table, [0], table, [0, 1]).tolist()
+    [5.0, 11.0]
+    """
+    a, b = _arguments.data(a), _arguments.data(b)
+    return _dots.call_gather_dot(a, _arguments.ids(a_ids, a), b, _arguments.ids(b_ids, b), bounds, bool(sparse_grad))
 
 
 def embedding_bag(
@@ -161,14 +201,100 @@ def scatter(
     return _deliver("scatter", _indexing.call_scatter(x, ids, y, axis, reduce, bounds), out)
 
 
+def scatter_elements(
+    x: _Tensor,
+    ids: _Any,
+    y: _Any,
+    axis: int = 0,
+    *,
+    reduce: str = "set",
+    bounds: str = "raise",
+    out: _Tensor | None = None,
+) -> _Tensor:
+    """`x` with each element of `y` put where its id says, by any of `scatter`'s rules. `out=x` works in place.
+
+    >>> scatter_elements(_torch.zeros(2, 2), [[1, 0]], [[5, 6]]).tolist()
+    [[0.0, 6.0], [5.0, 0.0]]
+    """
+    x = _arguments.data(x)
+    ids, y = _arguments.ids(ids, x), _arguments.values(y, x)
+    if _can_write_directly(out, x, ids, y):
+        return _write(_rk.scatter_elements, out, (x, ids, y), axis=axis, reduce=reduce, bounds=bounds)
+    if out is x and _elements.needs_values(reduce):
+        _dispatch.check_before_pytorch(x)
+        x = _torch.clone(x)
+    return _deliver("scatter_elements", _elements.call_scatter_elements(x, ids, y, axis, reduce, bounds), out)
+
+
 def segment_reduce(
     y: _Tensor, ids: _Any, num_segments: int, *, reduce: str = "sum", bounds: str = "raise", out: _Tensor | None = None
 ) -> _Tensor:
-    """The "sum", "mean", "min" or "max" of the slices of `y` that share an id. An empty segment gives zeros.
+    """The "sum", "mean", "min", "max", "logsumexp" or "std" of the slices of `y` that share an id.
+
+    Here and in the other segment functions, `ids` may be an `Edges`, which stands for its targets.
 
     >>> segment_reduce(_torch.tensor([1.0, 2.0, 4.0]), [0, 2, 2], 3, reduce="mean").tolist()
     [1.0, 0.0, 3.0]
     """
     y = _arguments.data(y)
-    segments = _indexing.call_segment_reduce(y, _arguments.ids(ids, y), num_segments, reduce, bounds)
+    ids, end = _segments.segments_of(ids, y)
+    if end is None and reduce not in _segments.CURVED:
+        segments = _indexing.call_segment_reduce(y, ids, num_segments, reduce, bounds)
+    else:
+        segments = _segments.call_reduce(y, ids, end, num_segments, bounds, reduce)
     return _deliver("segment_reduce", segments, out)
+
+
+def segment_softmax(y: _Tensor, ids: _Any, num_segments: int, *, bounds: str = "raise") -> _Tensor:
+    """The softmax over the slices of `y` that share an id, in the shape of `y`.
+
+    >>> segment_softmax(_torch.tensor([3.0, 1.0, 3.0]), [0, 1, 0], 2).tolist()
+    [0.5, 1.0, 0.5]
+    """
+    y = _arguments.data(y)
+    return _segments.call_softmax(y, *_segments.segments_of(ids, y), num_segments, bounds)
+
+
+def segment_argmax(y: _Tensor, ids: _Any, num_segments: int, *, bounds: str = "raise") -> _Tensor:
+    """The position of each segment's first largest element, or -1 if the segment is empty.
+
+    >>> segment_argmax(_torch.tensor([1.0, 2.0, 4.0]), [0, 2, 2], 3).tolist()
+    [0, -1, 2]
+    """
+    y = _arguments.data(y).detach()
+    return _segments.call_winners(y, *_segments.segments_of(ids, y), num_segments, bounds, True)
+
+
+def segment_argmin(y: _Tensor, ids: _Any, num_segments: int, *, bounds: str = "raise") -> _Tensor:
+    """The position of each segment's first smallest element, or -1 if the segment is empty.
+
+    >>> segment_argmin(_torch.tensor([1.0, 2.0, 4.0]), [0, 2, 2], 3).tolist()
+    [0, -1, 1]
+    """
+    y = _arguments.data(y).detach()
+    return _segments.call_winners(y, *_segments.segments_of(ids, y), num_segments, bounds, False)
+
+
+def aggregate(x: _Tensor, edges: _edges.Edges, *, weights: _Any = None, reduce: str = "sum") -> _Tensor:
+    """For each target, the reduction of its sources' rows of `x`, each times its edge's weight. No message is stored.
+
+    >>> from rowkit.torch import Edges
+    >>> aggregate(_torch.tensor([[1.0], [2.0]]), Edges([0, 1, 1], [1, 1, 0], 2), weights=[10, 1, 3]).tolist()
+    [[6.0], [12.0]]
+    """
+    if not isinstance(edges, _edges.Edges):
+        raise TypeError(f"aggregate: edges must be a rowkit.torch.Edges, not {type(edges).__name__}")
+    x = _arguments.data(x)
+    if weights is not None and not isinstance(weights, _Tensor):
+        weights = _arguments.values(weights, x)
+    return _aggregate.call_aggregate(x, weights, _edges.pairs_of(edges), edges.num_sources, edges.num_targets, reduce)
+
+
+def unique(x: _Tensor, *, return_inverse: bool = False, return_counts: bool = False, sorted: bool = True) -> _Any:
+    """The distinct elements of `x`, then the inverse and the counts if they are asked for. It has no gradient.
+
+    >>> [part.tolist() for part in unique(_torch.tensor([7, 2, 7]), return_counts=True, sorted=False)]
+    [[7, 2], [2, 1]]
+    """
+    found = _unique.call_unique(_arguments.data(x).detach(), bool(return_inverse), bool(return_counts), bool(sorted))
+    return tuple(found) if return_inverse or return_counts else found[0]

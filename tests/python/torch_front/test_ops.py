@@ -24,6 +24,14 @@ def floats(*shape):
 
 X, Y, WEIGHTS = floats(5, 2), floats(2, 3, 2), floats(6).detach().abs().requires_grad_()
 
+ELEMENTS = torch.tensor([[1, 7], [1, 0], [-1, 4]])
+
+
+def edges(module):
+    """Six edges from five sources to six targets, as that module of ops takes them."""
+    return (rk if module is rk else rt).Edges(IDS.flatten(), IDS.flip(1).flatten(), 5, 6)
+
+
 # Each is a function of a module of ops and of its differentiable inputs, and those inputs.
 CASES = {
     "gather": (lambda m, x: m.gather(x, IDS), X),
@@ -41,8 +49,38 @@ CASES = {
     },
     **{
         f"segment {reduce}": (lambda m, y, r=reduce: m.segment_reduce(y, WILD, 5, reduce=r, bounds="skip"), Y)
+        for reduce in ("sum", "add", "mean", "min", "max", "logsumexp", "std")
+    },
+    **{
+        f"segment {reduce} by edges": (lambda m, y, r=reduce: m.segment_reduce(y, edges(m), 6, reduce=r), floats(6, 2))
+        for reduce in ("sum", "mean", "min", "max", "logsumexp", "std")
+    },
+    "softmax": (lambda m, y: m.segment_softmax(y, WILD, 5, bounds="skip"), Y),
+    "softmax by edges": (lambda m, y: m.segment_softmax(y, edges(m), 6), floats(6, 2)),
+    "gather_elements": (lambda m, x: m.gather_elements(x, ELEMENTS, bounds="skip"), X),
+    **{
+        f"scatter_elements {reduce}": (
+            lambda m, x, y, r=reduce: m.scatter_elements(x, ELEMENTS, y, reduce=r, bounds="skip"),
+            X,
+            floats(3, 2).detach().add(0.1).requires_grad_(),
+        )
+        for reduce in ("set", "sum", "prod", "min", "max")
+    },
+    "gather_dot": (lambda m, a, b: m.gather_dot(a, IDS[:, :1], b, WILD, bounds="skip"), X, floats(6, 2)),
+    "gather_dot of one table": (lambda m, a: m.gather_dot(a, IDS[0], a, IDS[1]), X),
+    **{
+        f"aggregate {reduce}": (lambda m, x, r=reduce: m.aggregate(x, edges(m), reduce=r), X)
         for reduce in ("sum", "mean", "min", "max")
     },
+    **{
+        f"weighted aggregate {reduce}": (
+            lambda m, x, w, r=reduce: m.aggregate(x, edges(m), weights=w, reduce=r),
+            X,
+            WEIGHTS,
+        )
+        for reduce in ("sum", "mean", "max", "logsumexp")
+    },
+    "aggregate by heads": (lambda m, x, w: m.aggregate(x, edges(m), weights=w), floats(5, 2, 3), floats(6, 2)),
     **{
         f"bag {mode}": (
             lambda m, x, w, o=mode: m.embedding_bag(x, IDS.flatten(), OFFSETS, mode=o, weights=w),
@@ -74,6 +112,17 @@ def test_results_are_rowkits_and_gradients_pass_gradcheck(case):
         "segment sum",
         "segment mean",
         "segment min",
+        "segment sum by edges",
+        "segment mean by edges",
+        "segment max by edges",
+        "softmax",
+        "softmax by edges",
+        "gather_elements",
+        "scatter_elements sum",
+        "gather_dot",
+        "aggregate sum",
+        "weighted aggregate mean",
+        "aggregate by heads",
     ],
 )
 def test_second_gradients(name):
@@ -84,7 +133,25 @@ def test_second_gradients(name):
 BAG = (X, IDS.flatten(), OFFSETS, WEIGHTS, "mean", 3, "raise", None, False, False)
 FROZEN_BAG = (X.detach(), *BAG[1:3], WEIGHTS.detach(), *BAG[4:])
 ONE, DOUT, DBAGS = torch.tensor(1.0), Y.detach(), torch.ones(3, 2, dtype=torch.float64)
+PAIRS = torch.stack([IDS.flatten(), IDS.flip(1).flatten()])
+GRAPH, BY_TARGET = (PAIRS, 5, 6, "mean"), (PAIRS, 1, 5, "raise")
 REGISTERED = {
+    "sort_edges": (*PAIRS.int(), 5, 6),
+    "checked_edge_index": (PAIRS, 5, 6, "layer"),
+    "aggregate": (X, WEIGHTS, *GRAPH),
+    "aggregate_backward": (floats(6, 2), X.detach(), WEIGHTS, *GRAPH),
+    "aggregate_weights_backward": (floats(6, 2), X, WEIGHTS.detach(), *GRAPH),
+    "gather_dot": (X, IDS[:, :1], floats(6, 2), IDS, "raise", False),
+    "gather_dot_backward": (floats(2, 3), IDS[:, :1], X, IDS, 6, torch.float64, "raise", False),
+    "reduce_segments": (floats(6, 2), *BY_TARGET, "logsumexp"),
+    "reduce_segments_backward": (X, floats(6, 2).detach(), *BY_TARGET, "max"),
+    "spread_segments": (X, *BY_TARGET),
+    "segment_softmax": (Y, IDS, None, 5, "raise"),
+    "segment_softmax_backward": (floats(6), WEIGHTS, *BY_TARGET),
+    "segment_winners": (DOUT, IDS, None, 5, "raise", True),
+    "gather_elements": (X, ELEMENTS, 0, "skip"),
+    "scatter_elements": (X, ELEMENTS, floats(3, 2), 0, "max", "skip"),
+    "unique": (IDS, True, True, False),
     "gather": (floats(2, 5, 2), IDS, 1, 1, "raise", False),
     "gather_backward": (Y, IDS, [5, 2], 0, 0, "raise", False),
     "index_add": (floats(2, 5).detach().t().requires_grad_(), IDS, Y, 0, "raise"),
