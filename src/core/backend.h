@@ -277,6 +277,9 @@ typedef struct rki_unique_job {
     int64_t *num_values;
     void *values;     /* ascending, each with the bits of its first occurrence; room for `count` */
     int64_t *inverse; /* each element's place among them */
+    /* On the host. If it is not NULL, a back end may give the values in the order of their first occurrences instead,
+     * and then sets it. */
+    bool *keeps_order;
 } rki_unique_job;
 
 /* Drops the terms whose row is RKI_SKIPPED. */

@@ -93,6 +93,10 @@ TUNE(keys_per_thread, 1, ANY, ALL(16384))
 TUNE(bitmap_bits_per_element, 1, 1024, ALL(64))
 /* Each thread of unique marks a bitmap of its own, which pays from this many elements. */
 TUNE(elements_per_bitmap, 1, ANY, ALL(65536))
+/* From this many elements, unique guesses from a sample how many of them are distinct. */
+TUNE(least_sampled_elements, 1, ANY, ALL(2048))
+/* A sorted unique hashes its elements, and sorts only the distinct ones, if it expects each to come this many times. */
+TUNE(least_hashed_repeats, 1, 1024, ALL(4))
 
 /* ---- Ops and graphs ---- */
 

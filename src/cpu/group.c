@@ -1,9 +1,5 @@
 /* The second primitive: groups the positions of ids by row, with a stable radix sort of (row, position) keys. */
-#include "cpu/kernels.h"
-
-#include <stdlib.h>
-
-#define MAX_PARTS 32
+#include "cpu/sort.h"
 
 /* One thread's share of the keys. */
 typedef struct part {
@@ -22,7 +18,7 @@ typedef struct sorting {
     int shift, digit_bits;
     int num_parts;
     fault_tracker fault;
-    part parts[MAX_PARTS];
+    part parts[MAX_SORT_PARTS];
 } sorting;
 
 typedef void (*part_fn)(sorting *work, int index);
@@ -89,15 +85,7 @@ static void scatter_keys(sorting *work, int index) {
 
 static void sort_by_digit(sorting *work) {
     for_each_part(work, count_digits);
-    int64_t placed = 0;
-    for (int64_t digit = 0; digit < (int64_t)1 << work->digit_bits; digit++) {
-        for (int64_t index = 0; index < work->num_parts; index++) {
-            int64_t *counter = &work->counters[(index << work->digit_bits) + digit];
-            const int64_t count = *counter;
-            *counter = placed;
-            placed += count;
-        }
-    }
+    place_digits(work->counters, work->num_parts, INT64_C(1) << work->digit_bits);
     for_each_part(work, scatter_keys);
     uint64_t *sorted = work->spare;
     work->spare = work->keys;
@@ -207,8 +195,7 @@ static int64_t unpack_keys(sorting *work) {
 
 static rk_status group_by_radix(const rki_ids *ids, const rki_groups *groups, int64_t *kept) {
     sorting work = {.ids = ids, .groups = groups, .position_bits = bit_length((uint64_t)ids->count), .fault = NO_FAULT};
-    work.num_parts =
-        (int)rki_max(1, rki_min(ids->count / rki_tuning.keys_per_thread, rki_min(rk_get_num_threads(), MAX_PARTS)));
+    work.num_parts = (int)count_parts(ids->count);
     for (int index = 0; index < work.num_parts; index++) {
         work.parts[index].begin = ids->count * index / work.num_parts;
         work.parts[index].end = ids->count * (index + 1) / work.num_parts;
@@ -229,34 +216,36 @@ static rk_status group_by_radix(const rki_ids *ids, const rki_groups *groups, in
     return status;
 }
 
-typedef struct pair {
-    int64_t row, position;
-} pair;
+/* ---- Ids whose range is so vast, as with hashes, that a row and a position do not fit in one key ---- */
 
-static int compare_pairs(const void *a, const void *b) {
-    const pair *first = a, *second = b;
-    const int64_t difference =
-        first->row != second->row ? first->row - second->row : first->position - second->position;
-    return (difference > 0) - (difference < 0);
+typedef struct wide_sorting {
+    const rki_groups *groups;
+    sorted_keys sorted;
+} wide_sorting;
+
+static void write_wide_groups(void *context, int64_t begin, int64_t end) {
+    const wide_sorting *work = context;
+    const rki_groups groups = *work->groups;
+    const placed_key *items = work->sorted.items;
+    const int64_t first = work->sorted.starts[begin], stop = work->sorted.starts[end];
+    for (int64_t i = first, count = work->sorted.ranks[begin]; i < stop; i++) {
+        count += i == first || items[i].key != items[i - 1].key;
+        groups.positions[i] = items[i].position;
+        groups.rows[count - 1] = (int64_t)items[i].key;
+        groups.offsets[count] = i + 1;
+    }
 }
 
-/* Used when the ids' range is so vast, as with hashes, that a row and a position do not fit in one 64-bit key. */
-static rk_status group_by_comparison(const rki_ids *ids, const rki_groups *groups, int64_t *kept) {
-    RKI_TRY(ISA(resolve_ids)(ids, groups->rows));
-    rki_block scratch;
-    RKI_TRY(rki_host_allocate((size_t)ids->count * sizeof(pair), &scratch));
-    pair *pairs = scratch.data;
-    for (int64_t i = 0; i < ids->count; i++)
-        if (groups->rows[i] != RKI_SKIPPED)
-            pairs[(*kept)++] = (pair){.row = groups->rows[i], .position = i};
-    qsort(pairs, (size_t)*kept, sizeof *pairs, compare_pairs);
-    for (int64_t i = 0; i < *kept; i++) {
-        *groups->count += i == 0 || pairs[i].row != pairs[i - 1].row;
-        groups->rows[*groups->count - 1] = pairs[i].row;
-        groups->offsets[*groups->count] = i + 1;
-        groups->positions[i] = pairs[i].position;
-    }
-    rki_host_release(&scratch);
+static rk_status group_wide_rows(const rki_ids *ids, const rki_groups *groups, int64_t *kept) {
+    wide_sorting work = {.groups = groups};
+    RKI_TRY(ISA(resolve_ids)(ids, groups->positions));
+    RKI_TRY(ISA(sort_keys)((const uint64_t *)groups->positions, ids->count, &work.sorted));
+    rki_parallel(work.sorted.num_parts, 1, write_wide_groups, &work);
+    rki_host_release(&work.sorted.memory);
+    /* RKI_SKIPPED is the largest unsigned key, so the skipped ids, if there are any, form the last group. */
+    const int64_t count = work.sorted.ranks[work.sorted.num_parts];
+    *groups->count = count - (groups->rows[count - 1] == RKI_SKIPPED);
+    *kept = groups->offsets[*groups->count];
     return RK_OK;
 }
 
@@ -267,7 +256,7 @@ rk_status ISA(group)(const rki_ids *ids, const rki_groups *groups) {
     if (bit_length((uint64_t)ids->limit) + bit_length((uint64_t)ids->count) <= 64)
         RKI_TRY(group_by_radix(ids, groups, &kept));
     else
-        RKI_TRY(group_by_comparison(ids, groups, &kept));
+        RKI_TRY(group_wide_rows(ids, groups, &kept));
     memset(groups->positions + kept, 0, (size_t)(ids->count - kept) * sizeof(int64_t));
     return RK_OK;
 }

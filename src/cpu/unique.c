@@ -1,11 +1,15 @@
-/* Finds distinct values: in a bitmap if they are integers that lie close together, and else by grouping their keys. */
-#include "cpu/kernels.h"
+/* Finds distinct values: in a bitmap if they are integers that lie close together, in hash tables if they repeat often
+ * or need no order, and else by sorting them all. */
+#include "cpu/numbering.h"
+#include "cpu/sort.h"
 
-/* The most threads that take part. Each marks a bitmap of its own. */
+/* The most threads that take part. Each has a bitmap or a hash table of its own. */
 #define MAX_PARTS 8
 /* A word's values are listed this many at a time, so that the loop's length is easy to predict. */
 #define VALUES_AT_ONCE 10
 #define WORD_BITS 32
+/* Sorted keys send their ranks to random places, which are prefetched this many keys ahead. */
+#define RANKS_AHEAD 32
 
 /* A word of a bitmap beside the number of bits that are set before it, so that a key's rank costs one cache miss. */
 typedef struct ranked_word {
@@ -161,55 +165,159 @@ static rk_status find_in_bitmap(finding *work) {
     return RK_OK;
 }
 
-/* ---- By grouping ---- */
+/* ---- By sorting ---- */
 
-/* Orders the positions by key. `group` takes as many of a key's bits at a time as fit beside a position. */
-static rk_status sort_positions(const finding *work, int64_t *order, int64_t *digits, const rki_groups *groups) {
-    const int64_t count = work->job->count;
-    const int bits = bit_length(work->highest - work->lowest), step = 62 - bit_length((uint64_t)count);
-    int64_t fault;
-    const rki_ids ids = {
-        .data = digits, .dtype = RK_INT64, .count = count, .limit = INT64_C(1) << step, .fault = &fault};
-    for (int64_t i = 0; i < count; i++)
-        order[i] = i;
-    for (int shift = 0; shift < bits; shift += step) {
-        for (int64_t i = 0; i < count; i++)
-            digits[i] = (int64_t)((work->keys[order[i]] - work->lowest) >> shift & (uint64_t)(ids.limit - 1));
-        RKI_TRY(ISA(group)(&ids, groups));
-        for (int64_t i = 0; i < count; i++)
-            digits[i] = order[groups->positions[i]];
-        memcpy(order, digits, (size_t)count * sizeof *order);
+/* Copies an element, and not its key, which would lose a zero's sign and a NaN's payload. */
+RKI_INLINE void write_value(const rki_unique_job *job, int64_t place, int64_t position, int64_t size) {
+    copy_few_bytes((char *)job->values + place * size, (const char *)job->data + position * size, size);
+}
+
+typedef struct ranking {
+    const rki_unique_job *job;
+    const uint32_t *firsts; /* the element that each sorted key came from; NULL if that is the key's own position */
+    uint64_t *ranks;        /* of each sorted key, by its position */
+    sorted_keys sorted;
+} ranking;
+
+static void write_ranks(void *context, int64_t begin, int64_t end) {
+    const ranking *work = context;
+    const rki_unique_job job = *work->job;
+    const placed_key *items = work->sorted.items;
+    const int64_t first = work->sorted.starts[begin], stop = work->sorted.starts[end], size = rki_itemsize(job.dtype);
+    const uint64_t key_of_zero = rki_sort_key(0, job.dtype);
+    const bool is_word = rki_is_integer(job.dtype) && size == 8;
+    uint64_t *ranks = work->ranks;
+    for (int64_t i = first, rank = work->sorted.ranks[begin] - 1; i < stop; i++) {
+        const bool is_new = i == first || items[i].key != items[i - 1].key;
+        const int64_t position = items[i].position;
+        prefetch(&ranks[items[rki_min(i + RANKS_AHEAD, stop - 1)].position]);
+        rank += is_new;
+        ranks[position] = (uint64_t)rank;
+        if (is_word)
+            ((uint64_t *)job.values)[rank] = items[i].key - key_of_zero;
+        else if (is_new)
+            write_value(&job, rank, work->firsts ? work->firsts[position] : position, size);
     }
+}
+
+/* Writes the job's values in ascending order, and replaces each key with its place among them. */
+static rk_status rank_by_sorting(const rki_unique_job *job, uint64_t *keys, int64_t count, const uint32_t *firsts) {
+    ranking work = {.job = job, .firsts = firsts, .ranks = keys};
+    RKI_TRY(ISA(sort_keys)(keys, count, &work.sorted));
+    rki_parallel(work.sorted.num_parts, 1, write_ranks, &work);
+    *job->num_values = work.sorted.ranks[work.sorted.num_parts];
+    rki_host_release(&work.sorted.memory);
     return RK_OK;
 }
 
-static void write_in_order(const finding *work, const int64_t *order) {
-    const rki_unique_job *job = work->job;
-    const int64_t size = rki_itemsize(job->dtype);
-    int64_t count = 0;
-    uint64_t previous = 0;
-    for (int64_t i = 0; i < job->count; i++) {
-        const uint64_t key = work->keys[order[i]];
-        if (i == 0 || key != previous)
-            memcpy((char *)job->values + count++ * size, (const char *)job->data + order[i] * size, (size_t)size);
-        work->keys[order[i]] = (uint64_t)count - 1;
-        previous = key;
-    }
-    *job->num_values = count;
+/* ---- In hash tables. Each part numbers its own keys, and the first part's table then takes in the others'. ---- */
+
+typedef struct hashing {
+    numbering tables[MAX_PARTS];
+    const rki_unique_job *job;
+    int64_t num_parts;
+} hashing;
+
+static int64_t hashed_part_start(const hashing *work, int64_t part) {
+    return work->job->count * part / work->num_parts;
 }
 
-static rk_status find_by_grouping(const finding *work) {
-    const int64_t length = work->job->count + 1;
-    rki_block scratch;
-    RKI_TRY(rki_host_allocate((size_t)(5 * length) * sizeof(int64_t), &scratch));
-    int64_t *order = scratch.data, num_groups;
-    const rki_groups groups = {
-        .count = &num_groups, .rows = order + length, .offsets = order + 2 * length, .positions = order + 3 * length};
-    const rk_status status = sort_positions(work, order, order + 4 * length, &groups);
-    if (status == RK_OK)
-        write_in_order(work, order);
-    rki_host_release(&scratch);
+static void number_parts(void *context, int64_t begin, int64_t end) {
+    hashing *work = context;
+    for (int64_t part = begin; part < end; part++) {
+        const int64_t first = hashed_part_start(work, part), count = hashed_part_start(work, part + 1) - first;
+        ISA(number_keys)(&work->tables[part], (uint64_t *)work->job->inverse + first, count, first);
+    }
+}
+
+/* Replaces the keys of the later tables with their numbers in the first. Returns false if a table has given up. */
+static bool merge_tables(hashing *work) {
+    numbering *all = &work->tables[0];
+    for (int64_t part = 1; part < work->num_parts; part++) {
+        const numbering *own = &work->tables[part];
+        if (own->has_given_up)
+            return false;
+        const int64_t known = all->count;
+        ISA(number_keys)(all, own->keys, own->count, 0);
+        for (int64_t number = known; number < all->count; number++)
+            all->firsts[number] = own->firsts[all->firsts[number]];
+    }
+    return !all->has_given_up;
+}
+
+/* By now, a table's keys have been replaced with their final places. */
+static void renumber(void *context, int64_t begin, int64_t end) {
+    const hashing *work = context;
+    const int64_t first_part = work->job->keeps_order ? 1 : 0, skipped = hashed_part_start(work, first_part);
+    int64_t *restrict inverse = work->job->inverse;
+    for (int64_t part = first_part; part < work->num_parts; part++) {
+        const uint64_t *places = work->tables[part].keys;
+        const int64_t stop = rki_min(skipped + end, hashed_part_start(work, part + 1));
+        for (int64_t i = rki_max(skipped + begin, hashed_part_start(work, part)); i < stop; i++)
+            inverse[i] = (int64_t)places[inverse[i]];
+    }
+}
+
+static void write_first_values(void *context, int64_t begin, int64_t end) {
+    const hashing *work = context;
+    const rki_unique_job job = *work->job;
+    const uint32_t *firsts = work->tables[0].firsts;
+    for (int64_t number = begin, size = rki_itemsize(job.dtype); number < end; number++)
+        write_value(&job, number, firsts[number], size);
+}
+
+/* The first part's numbers are already final. */
+static void finish_in_first_order(hashing *work) {
+    const rki_unique_job *job = work->job;
+    *job->keeps_order = true;
+    *job->num_values = work->tables[0].count;
+    rki_parallel(*job->num_values, grain_for(32), write_first_values, work);
+    rki_parallel(job->count - hashed_part_start(work, 1), grain_for(16), renumber, work);
+}
+
+static rk_status finish_ascending(hashing *work) {
+    const numbering *all = &work->tables[0];
+    RKI_TRY(rank_by_sorting(work->job, all->keys, all->count, all->firsts));
+    for (int64_t part = 1; part < work->num_parts; part++) {
+        uint64_t *places = work->tables[part].keys;
+        for (int64_t number = 0, count = work->tables[part].count; number < count; number++)
+            places[number] = all->keys[places[number]];
+    }
+    rki_parallel(work->job->count, grain_for(16), renumber, work);
+    return RK_OK;
+}
+
+/* If it does not set *done, it has still overwritten the keys. */
+static rk_status try_hashing(const rki_unique_job *job, int64_t expected, bool *done) {
+    hashing work = {.job = job,
+                    .num_parts = rki_min(count_parts(job->count), rki_min(rki_running_threads(), MAX_PARTS))};
+    /* One thread merges the tables, so the last part must save more keys than its table holds. */
+    while (work.num_parts * (work.num_parts - 1) * expected > job->count)
+        work.num_parts--;
+    for (int64_t part = 0; part < work.num_parts; part++)
+        work.tables[part].expected = expected;
+    rki_parallel(work.num_parts, 1, number_parts, &work);
+    rk_status status = RK_OK;
+    *done = merge_tables(&work);
+    if (*done && job->keeps_order)
+        finish_in_first_order(&work);
+    else if (*done)
+        status = finish_ascending(&work);
+    for (int64_t part = 0; part < work.num_parts; part++)
+        rki_host_release(&work.tables[part].memory);
     return status;
+}
+
+/* ---- The choice ---- */
+
+/* Returns the expected number of distinct values if hashing is likely to beat sorting, and otherwise 0. */
+static int64_t expect_for_hashing(const finding *work) {
+    const rki_unique_job *job = work->job;
+    if (job->count > MAX_NUMBERED_KEYS)
+        return 0;
+    const bool is_sampled = job->count >= rki_tuning.least_sampled_elements;
+    const int64_t expected = is_sampled ? ISA(guess_distinct)(work->keys, job->count) : job->count;
+    return job->keeps_order || expected * rki_tuning.least_hashed_repeats <= job->count ? expected : 0;
 }
 
 rk_status ISA(unique)(const rki_unique_job *job) {
@@ -227,5 +335,15 @@ rk_status ISA(unique)(const rki_unique_job *job) {
     const bool is_dense =
         (work.highest - work.lowest) / (uint64_t)rki_tuning.bitmap_bits_per_element < (uint64_t)job->count &&
         job->count <= UINT32_MAX;
-    return is_dense && rki_is_integer(job->dtype) ? find_in_bitmap(&work) : find_by_grouping(&work);
+    if (is_dense && rki_is_integer(job->dtype) && !job->keeps_order)
+        return find_in_bitmap(&work);
+    const int64_t expected = expect_for_hashing(&work);
+    if (expected) {
+        bool done;
+        RKI_TRY(try_hashing(job, expected, &done));
+        if (done)
+            return RK_OK;
+        rki_parallel(work.num_parts, 1, make_keys, &work);
+    }
+    return rank_by_sorting(job, work.keys, job->count, NULL);
 }

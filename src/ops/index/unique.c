@@ -54,14 +54,17 @@ static void make_found(rki_scope *scope, const rki_call *call, const rki_spec *s
     if (!found)
         return;
     int64_t *words = rki_data(found);
+    const bool wants_order = *(const bool *)call->attrs;
+    bool keeps_order = false;
     const rki_unique_job job = {.data = x->data,
                                 .dtype = x->dtype,
                                 .count = count,
                                 .num_values = words + found->size - 1,
                                 .values = words + count,
-                                .inverse = words};
+                                .inverse = words,
+                                .keeps_order = wants_order ? &keeps_order : NULL};
     RKI_STEP(scope, spec->backend->unique(&job));
-    if (*(const bool *)call->attrs && count > 0) {
+    if (wants_order && !keeps_order && count > 0) {
         rk_tensor *values = part_of(scope, found, spec->dtype, count, count);
         rk_tensor *inverse = part_of(scope, found, RK_INT64, count, 0);
         RKI_STEP(scope, restore_order(scope, values, inverse));

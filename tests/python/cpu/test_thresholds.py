@@ -246,6 +246,14 @@ def test_unique(count, spread):
     assert_same(rk.unique(x, return_inverse=True), np.unique(x, return_inverse=True))
 
 
+@pytest.mark.parametrize("count", [*reaching("least_sampled_elements"), *reaching("keys_per_thread", 2)])
+@pytest.mark.parametrize("repeats", [1, TUNING["least_hashed_repeats"] // 2, TUNING["least_hashed_repeats"] * 2])
+@pytest.mark.parametrize("is_sorted", [True, False])
+def test_unique_of_hashes(count, repeats, is_sorted):
+    x, options = ids(2**63, count)[ids(count // repeats, count)], {"return_inverse": True, "sorted": is_sorted}
+    assert_same(rk.unique(x, **options), reference.unique(x, **options))
+
+
 @pytest.mark.parametrize(
     ("count", "depth"),
     [
@@ -307,7 +315,8 @@ def test_extreme_tuning_does_not_change_the_bits_of_many_terms(overrides, rows, 
     def results():
         bags = rk.embedding_bag(table, picks.reshape(-1, 20))
         quantized = rk.quantize(table).dequantize()
-        return digest([rk.gather(table, picks), rk.index_add(table, picks, terms), bags, rk.unique(picks), quantized])
+        uniques = [rk.unique(x, return_inverse=True, sorted=on) for x in (picks, picks << 49) for on in (True, False)]
+        return digest([rk.gather(table, picks), rk.index_add(table, picks, terms), bags, uniques, quantized])
 
     usual = results()
     with tuned(**overrides):
