@@ -1,17 +1,21 @@
 """The Python state that a graph was recorded under, in a form that is quick to check before each replay."""
 
-import functools
 import operator
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from itertools import chain, starmap
 from typing import Any, TypeVar
 
 import numpy as np
 
 _T = TypeVar("_T")
+# A function, followed by its arguments.
+_Call = tuple[Any, ...]
 
 # What a guard finds in place of a variable, an attribute or an item that is not there.
 ABSENT = object()
+# Follows the members of a container, so that comparing them one by one also compares their number.
+_END = object()
 
 _PLAIN_TYPES = frozenset({type(None), bool, int, float, complex, str, bytes})
 
@@ -31,9 +35,9 @@ def is_same(old: object, new: object) -> bool:
     return repr(old) == repr(new) if isinstance(old, float | complex | np.inexact) else old == new
 
 
-def _read(reader: Callable[[], object]) -> object:
+def _read(read: Callable[..., object], *arguments: object) -> object:
     try:
-        return reader()
+        return read(*arguments)
     except (LookupError, ValueError):  # A list has grown shorter, or a closure's variable has no value.
         return ABSENT
 
@@ -43,57 +47,60 @@ class Guards:
 
     def __init__(self) -> None:
         self.graph_break = ""
-        # These are parallel lists, so that `hold` can check them with `map` and no Python loop.
-        self._readers: list[Callable[[], object]] = []
-        self._objects: list[object] = []
-        self._labels: list[str] = []
-        self._summarisers: list[Callable[[], object]] = []
-        self._summaries: list[object] = []
-        self._summary_labels: list[str] = []
-        self._entries: set[tuple[int, object]] = set()
+        # Each guard has a label, a call or a container, and what that gave. The key tells a repeated guard.
+        self._objects: dict[object, tuple[str, _Call, object]] = {}
+        self._summaries: list[tuple[str, _Call, object]] = []
+        self._members: list[tuple[str, Iterable[object], list[object]]] = []
 
     def __len__(self) -> int:
-        return len(self._readers) + len(self._summarisers)
+        return len(self._objects) + len(self._summaries) + len(self._members)
 
-    def watch(self, label: str, read: Callable[..., object], *arguments: object) -> object:
+    def watch(self, label: str, read: Callable[..., object], *arguments: object, key: object = None) -> object:
         """Return ``read(*arguments)``, which from now on must give that same object."""
-        reader = functools.partial(read, *arguments)
-        self._readers.append(reader)
-        self._objects.append(value := _read(reader))
-        self._labels.append(label)
+        call = read, *arguments
+        value = _read(*call)
+        self._objects.setdefault(key or tuple(map(id, call)), (label, call, value))
         return value
 
     def watch_entry(self, label: str, entries: dict[Any, Any], key: object) -> object:
-        """Return an entry of a dict, or ABSENT, and guard it unless that is done already."""
-        if (id(entries), key) in self._entries:
-            return dict.get(entries, key, ABSENT)
-        self._entries.add((id(entries), key))
-        return self.watch(label, dict.get, entries, key, ABSENT)
+        """Return an entry of a dict, or ABSENT, and guard it."""
+        return self.watch(label, dict.get, entries, key, ABSENT, key=("entry", id(entries), key))
 
     def watch_summary(self, label: str, summarise: Callable[..., object], *arguments: object) -> None:
         """From now on, ``summarise(*arguments)`` must equal what it is now."""
-        summariser = functools.partial(summarise, *arguments)
-        self._summarisers.append(summariser)
-        self._summaries.append(summariser())
-        self._summary_labels.append(label)
+        self._summaries.append((label, (summarise, *arguments), summarise(*arguments)))
+
+    def watch_members(self, label: str, container: Iterable[object]) -> None:
+        """From now on, iterating over ``container`` must give the same objects."""
+        self._members.append((label, container, [*container, _END]))
+
+    def seal(self) -> None:
+        """After the last guard is added, put them in parallel lists, which ``hold`` checks with no Python loop."""
+        self._reads = [call for _, call, _ in self._objects.values()]
+        self._containers = [part for _, container, _ in self._members for part in (container, (_END,))]
+        self._old_objects = [old for _, _, old in self._objects.values()]
+        self._old_objects += [old for _, _, olds in self._members for old in olds]
+        self._summarisers = [call for _, call, _ in self._summaries]
+        self._old_summaries = [old for _, _, old in self._summaries]
 
     def hold(self) -> bool:
         """Tell whether every place holds what it did."""
         try:
-            if all(map(operator.is_, map(operator.call, self._readers), self._objects)):
-                return list(map(operator.call, self._summarisers)) == self._summaries
+            objects = chain(starmap(operator.call, self._reads), *self._containers)
+            if all(map(operator.is_, objects, self._old_objects)):
+                return list(starmap(operator.call, self._summarisers)) == self._old_summaries
         except (LookupError, ValueError):
             pass
         return not self.changes()
 
     def changes(self) -> dict[str, object]:
         """Return the label of each place that has changed, with the object that it held, or None for a summary."""
-        changes = {}
-        for label, reader, old in zip(self._labels, self._readers, self._objects, strict=True):
-            if not is_same(old, _read(reader)):
-                changes[label] = old
-        for label, summariser, old in zip(self._summary_labels, self._summarisers, self._summaries, strict=True):
-            if summariser() != old:
+        changes = {label: old for label, call, old in self._objects.values() if not is_same(old, _read(*call))}
+        for label, call, old in self._summaries:
+            if operator.call(*call) != old:
+                changes.setdefault(label, None)
+        for label, container, olds in self._members:
+            if not all(map(operator.is_, [*container, _END], olds)):
                 changes.setdefault(label, None)
         return changes
 

@@ -84,7 +84,7 @@ def split_arguments(value: Any, leaves: list[Leaf]) -> Layout:
         numbers_kind, numbers = read
         leaves.append(numbers)
         return NUMBERS, numbers_kind
-    if is_sequence(value):
+    if kind is tuple or is_sequence(value):
         return SEQUENCE, kind, tuple([split_arguments(item, leaves) for item in value])
     if isinstance(value, dict):
         return DICT, kind, tuple(map(exact, value)), tuple([split_arguments(item, leaves) for item in value.values()])

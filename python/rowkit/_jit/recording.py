@@ -71,6 +71,7 @@ class Recording:
             if hasattr(tensor, "__dict__")
         }
         result = arguments.call(fn) if state.guards.graph_break else self._record(fn, arguments, state)
+        state.guards.seal()
         changed = next(iter(self._changes(arguments.inputs)), None)
         self._changes_state = changed is not None
         self._reason = (

@@ -90,10 +90,6 @@ def find_state(
     return search.state
 
 
-def _ids(items: Iterable[object]) -> list[int]:
-    return list(map(id, items))
-
-
 def _logging_levels() -> list[object]:
     root = sys.modules["logging"].root if "logging" in sys.modules else None
     loggers = [root, *root.manager.loggerDict.values()] if root else []
@@ -228,7 +224,7 @@ class _Search:
                         self._escape(self._bind(entry, value, f"{label}.{name}"), f"{label}.{name}")
         if attributes is not None:
             if not issubclass(kind, _core.Handle):
-                self._guards.watch(f"the attributes of {label}", own_attributes, value)
+                self._guards.watch(f"the attributes of {label}", object.__getattribute__, value, "__dict__")
             self._add_namespace(attributes, label)
 
     def _guard_items(self, container: Any, label: str) -> None:
@@ -243,8 +239,7 @@ class _Search:
             if base is list:
                 self._guards.watch_summary(label, list.__len__, container)
             else:
-                # The guard keeps the items alive, so that equal ids mean the same objects.
-                self._guards.watch_summary(label, lambda _: _ids(container), items)
+                self._guards.watch_members(label, container)
         for place, item in enumerate(items):
             if base is list:
                 self._guards.watch(f"{label}[{place}]", list.__getitem__, container, place)
@@ -433,8 +428,10 @@ class _Search:
         if type(owner) is dict:
             value = self._guards.watch_entry(label, owner, key)
             return _UNKNOWN if value is ABSENT else value
-        if type(owner) in (list, tuple) and isinstance(key, int):
-            return self._guards.watch(label, type(owner).__getitem__, owner, key)
+        if type(owner) is list and isinstance(key, int):
+            return self._guards.watch(label, list.__getitem__, owner, key)
+        if type(owner) is tuple and isinstance(key, int) and -len(owner) <= key < len(owner):
+            return owner[key]
         return ABSENT
 
     def _attribute(self, owner: Any, name: str, label: str) -> object:
@@ -475,7 +472,7 @@ class _Search:
                 break
         attributes = own_attributes(owner)
         if attributes is not None and not hasattr(type(entry), "__set__"):
-            self._guards.watch(label, own_attributes, owner)
+            self._guards.watch(label, object.__getattribute__, owner, "__dict__")
             if (value := self._guards.watch_entry(label, attributes, name)) is not ABSENT:
                 return value
         if entry is ABSENT:

@@ -759,3 +759,23 @@ def test_a_replay_follows_the_level_of_a_logger():
 def test_the_name_of_an_arguments_class_is_that_of_the_plain_call():
     step = rk.jit(lambda x: ONE * (type(x).__name__ == "ndarray"))
     assert [step(np.ones(1)).item() for _ in range(2)] == [1, 1]
+
+
+@pytest.mark.parametrize("place", [0, 1])
+@pytest.mark.parametrize(
+    "change",
+    [lambda d: d.update({4: 0}), dict.popitem, dict.clear, lambda d: d.update({1: d.pop(1)})],
+    ids=["added", "removed", "emptied", "reordered"],
+)
+def test_a_change_to_the_keys_of_either_of_two_dicts_is_seen(change, place):
+    dicts = [{1: 0, 2: 0}, {1: 0, 3: 0}]
+
+    def plain(x):
+        for key in [*dicts[0], *dicts[1]]:
+            x = x * 10 + key
+        return x
+
+    compiled, x = rk.jit(plain), rk.Tensor(0)
+    assert (compiled(x).item(), compiled(x).item(), compiled.traces) == (1213, 1213, 1)
+    change(dicts[place])
+    assert compiled(x).item() == plain(x).item() != 1213
