@@ -24,7 +24,7 @@ def detached(obj: Any) -> Any:
 
 def check_whole(obj: object) -> None:
     """Refuse to save a sharded layer's weight, which holds only one rank's rows."""
-    if is_tensor(obj) and hasattr(obj, "_rowkit_group"):
+    if is_tensor(obj) and hasattr(type(obj), "_rowkit_group"):
         raise TypeError(
             "a sharded layer's weight holds only this rank's rows; save its full_weight(), or use "
             "rowkit.torch.save_sharded"

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import hashlib
+import weakref
 from collections.abc import Iterator
 from typing import Any, NoReturn, TypeVar, cast
 
@@ -41,14 +42,25 @@ def refuse_to_save() -> NoReturn:
 class Ranks:
     """This process's place in `group`. `None` is the default group or, if there is none yet, this process alone."""
 
+    # A strong reference would keep gloo's threads alive after destroy_process_group. One that drops a tensor while
+    # Python exits aborts the process.
+    _group: weakref.ref[dist.ProcessGroup] | None = None
+
     def __init__(self, group: dist.ProcessGroup | None = None) -> None:
         if group is None and dist.is_available() and dist.is_initialized():
             group = dist.group.WORLD
-        self.group = group
         self.rank: int = 0 if group is None else dist.get_rank(group)
         self.size: int = 1 if group is None else dist.get_world_size(group)
         if self.rank < 0:
             raise ValueError("this process is not a member of the given process group")
+        self._group = None if group is None else weakref.ref(group)
+
+    @property
+    def group(self) -> dist.ProcessGroup | None:
+        group = None if self._group is None else self._group()
+        if group is None and self.size > 1:
+            raise RuntimeError("the process group of this sharded rowkit table has been destroyed")
+        return group
 
     def __deepcopy__(self, memo: dict[int, object]) -> Ranks:
         return self
@@ -56,7 +68,7 @@ class Ranks:
     def __getstate__(self) -> dict[str, Any]:
         if self.size > 1:
             refuse_to_save()
-        return vars(self) | {"group": None}
+        return vars(self) | {"_group": None}
 
     def blocks(self, num_rows: int) -> list[range]:
         """The rows that each rank owns. The last blocks may be short or empty."""

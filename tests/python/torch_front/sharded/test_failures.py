@@ -5,6 +5,7 @@ import itertools
 import os
 import signal
 import time
+import weakref
 from datetime import timedelta
 from unittest import mock
 
@@ -144,6 +145,19 @@ def test_the_backend_is_lent_no_tensor_that_keeps_the_group_alive():
     with mock.patch.object(dist, "all_to_all_single", wraps=dist.all_to_all_single) as exchange:
         torch.autograd.grad(layer(torch.tensor([0, 5])).square().sum(), layer.weight, create_graph=True)
     assert [tensor.grad_fn for call in exchange.call_args_list for tensor in call.args[:2]] == [None] * 10
+
+
+@on_ranks(2)
+def test_a_layer_does_not_keep_a_destroyed_group_and_its_threads_alive():
+    layer = rkt.ShardedEmbedding(6, 2, group=(group := dist.new_group()))
+    result = layer(torch.tensor([0, 5]))
+    dist.barrier()
+    dist.destroy_process_group(group)
+    group = weakref.ref(group)
+    assert group() is None
+    for use in (result.sum().backward, layer.full_weight):
+        with pytest.raises(RuntimeError, match="process group of this sharded rowkit table has been destroyed"):
+            use()
 
 
 def lose_rank_1(moment):
