@@ -5,7 +5,7 @@ from typing import Any
 
 from bench import plots
 from bench.sweep.measure import Sweep
-from bench.sweep.points import COMBINATIONS, CROWDING, FIELDS, OPS, size
+from bench.sweep.points import COMBINATIONS, CROWDING, OPS, VARIED, size
 
 STYLES = {
     op: {"color": color, "marker": marker, "markersize": 4}
@@ -41,7 +41,7 @@ def _draw_curves(axes: Any, sweep: Sweep, name: str) -> None:
     title, ticks = CURVES[name]
     for op in OPS:
         points = sweep.series.get((name, op), [])
-        sizes = [getattr(point, FIELDS[name]) for point in points]
+        sizes = [getattr(point, VARIED[name][0]) for point in points]
         axes.plot(sizes, [sweep.results[point].outcome.ratio() for point in points], linewidth=1.2, **STYLES[op])
     axes.set_xscale("log")
     axes.set_xticks(list(ticks), list(ticks.values()))

@@ -44,19 +44,19 @@ class Point:
         return ", ".join(label(name, getattr(self, name)) for name in changed) or "the base point"
 
 
-# The field that each series varies.
-FIELDS = {
-    "width": "width",
-    "ids": "num_ids",
-    "table": "table_bytes",
-    "pattern": "pattern",
-    "id-type": "id_type",
-    "dtype": "dtype",
-    "threads": "threads",
-    "isa": "isa",
-    "memory": "memory",
+# The field that each series varies, and its values. The instruction sets are the machine's.
+VARIED: dict[str, tuple[str, Sequence[Any]]] = {
+    "width": ("width", WIDTHS),
+    "ids": ("num_ids", ID_COUNTS),
+    "table": ("table_bytes", TABLE_BYTES),
+    "pattern": ("pattern", ("uniform", "Zipf", "sorted", "equal")),
+    "id-type": ("id_type", ("int64", "int32")),
+    "dtype": ("dtype", ("float32", "float16", "bfloat16")),
+    "threads": ("threads", ("all", "one")),
+    "isa": ("isa", ()),
+    "memory": ("memory", ("rowkit", "NumPy")),
 }
-SERIES = (*FIELDS, COMBINATIONS, CROWDING)
+SERIES = (*VARIED, COMBINATIONS, CROWDING)
 
 
 def size(num_bytes: float) -> str:
@@ -73,26 +73,14 @@ def label(field: str, value: Any) -> str:
 
 def series(name: str, op: str, isas: Sequence[str]) -> list[Point]:
     """The points of one series. `isas` lists the instruction sets to try, with the base point's first."""
-    base, values = Point(op, isas[0]), _values(isas)
+    base = Point(op, isas[0])
+    values: dict[str, Sequence[Any]] = dict(VARIED.values()) | {"isa": isas}
     if name == CROWDING:
         return [replace(base, num_ids=count) for count in CROWDED_ID_COUNTS]
     if name == COMBINATIONS:
         return _combinations(base, values | {"table_bytes": COMBINED_TABLE_BYTES})
-    return [replace(base, **{FIELDS[name]: value}) for value in values[FIELDS[name]]]
-
-
-def _values(isas: Sequence[str]) -> dict[str, Sequence[Any]]:
-    return {
-        "width": WIDTHS,
-        "num_ids": ID_COUNTS,
-        "table_bytes": TABLE_BYTES,
-        "pattern": ("uniform", "Zipf", "sorted", "equal"),
-        "id_type": ("int64", "int32"),
-        "dtype": ("float32", "float16", "bfloat16"),
-        "threads": ("all", "one"),
-        "isa": isas,
-        "memory": ("rowkit", "NumPy"),
-    }
+    field, _ = VARIED[name]
+    return [replace(base, **{field: value}) for value in values[field]]
 
 
 def _combinations(base: Point, values: dict[str, Sequence[Any]]) -> list[Point]:

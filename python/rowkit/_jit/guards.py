@@ -57,8 +57,7 @@ class Guards:
 
     def watch(self, label: str, read: Callable[..., object], *arguments: object, key: object = None) -> object:
         """Return ``read(*arguments)``, which from now on must give that same object."""
-        call = read, *arguments
-        value = _read(*call)
+        call, value = (read, *arguments), _read(read, *arguments)
         self._objects.setdefault(key or tuple(map(id, call)), (label, call, value))
         return value
 

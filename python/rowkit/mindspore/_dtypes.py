@@ -2,12 +2,15 @@
 
 from typing import TypeVar
 
+import numpy as np
+
 import rowkit as rk
 
 _Values = TypeVar("_Values", rk.Tensor, rk.RowTensor)
 
 FLOATS = (rk.float16, rk.bfloat16, rk.float32, rk.float64)
 _WIDENING = (rk.bool, rk.uint8, rk.int8, rk.int16, rk.int32, rk.int64, *FLOATS)
+_LARGEST_BFLOAT16 = float.fromhex("0x1.fep127")
 
 
 def converted(values: _Values, dtype: rk.DType) -> _Values:
@@ -30,14 +33,6 @@ def quotient(dividend: rk.Tensor, divisor: rk.Tensor, dtype: rk.DType) -> rk.Ten
 def limit(dtype: rk.DType, sign: int) -> rk.Tensor:
     """Return the largest finite value of a dtype, or with a ``sign`` of -1 the lowest, as a 0-d tensor."""
     if dtype in FLOATS:
-        return rk.Tensor(sign * _LARGEST[dtype], dtype)
+        return rk.Tensor(sign * float(_LARGEST_BFLOAT16 if dtype is rk.bfloat16 else np.finfo(dtype.dtype).max), dtype)
     # Conversion to an integer saturates.
     return rk.Tensor(sign * float("inf")).astype(dtype)
-
-
-_LARGEST = {
-    rk.float16: 65504.0,
-    rk.bfloat16: float.fromhex("0x1.fep127"),
-    rk.float32: float.fromhex("0x1.fffffep127"),
-    rk.float64: float.fromhex("0x1.fffffffffffffp1023"),
-}

@@ -11,10 +11,10 @@ from . import _checks, _dtypes
 Options = Mapping[str, _checks.Range | Literal["flag"]]
 
 
-def checked_option(owner: str, options: Options, name: str, value: object) -> float | bool:
-    """Return a value that is assigned to an option after construction."""
-    allowed = options[name]
-    return _checks.flag(owner, name, value) if allowed == "flag" else _checks.number(owner, name, value, allowed)
+def checked_option(owner: str, options: Options, name: str, value: object, takes_int: bool = True) -> float | bool:
+    """Return an option's value. Most of MindSpore's constructors take no int for a float."""
+    allowed, check = options[name], _checks.number if takes_int else _checks.real
+    return _checks.flag(owner, name, value) if allowed == "flag" else check(owner, name, value, allowed)
 
 
 def scalar(owner: str, name: str, value: Any) -> rk.Tensor:

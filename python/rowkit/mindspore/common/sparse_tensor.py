@@ -1,26 +1,17 @@
 """Row-sparse tensors."""
 
-import functools
-from collections.abc import Callable
 from typing import Any, Self
 
 import rowkit as rk
 from rowkit.extend import wrap
 
-from .. import _checks, _devices
+from .. import _checks, _devices, _tensor
 from .._tensor import Tensor, snapshot
 
 __all__ = ["RowTensor", "RowTensorInner"]
 
-
-def _operator(method: Callable[..., Any]) -> Callable[..., Any]:
-    """Return one of rowkit's binary operators, run on the target."""
-
-    @functools.wraps(method)
-    def operator(self: rk.RowTensor, other: object) -> Any:
-        return method(*_devices.on_target(self, other))
-
-    return operator
+# Unlike a Tensor's operators, these do not all give a Tensor.
+_operator: Any = _tensor._operator
 
 
 class RowTensorInner(rk.RowTensor):

@@ -1,10 +1,16 @@
 """The base class of operators."""
 
-from typing import Any, Self
+import functools
+import re
+from collections.abc import Callable
+from typing import Any, ParamSpec, Self, TypeVar
 
 from ..context import _TARGETS, _is_cpu_target
 
 __all__ = ["Primitive"]
+
+_P = ParamSpec("_P")
+_T = TypeVar("_T")
 
 
 class Primitive:
@@ -40,3 +46,21 @@ class _WithoutAttributes(Primitive):
 
     def __init__(self) -> None:
         super().__init__(type(self).__name__)
+
+
+def _variant(base: type[_T], name: str, doc: str, **members: object) -> type[_T]:
+    """Return a subclass that differs only in its name, its docstring and those members. A function is not bound."""
+    static = {key: staticmethod(value) if callable(value) else value for key, value in members.items()}
+    return type(name, (base,), {"__doc__": doc, "__module__": base.__module__, **static})
+
+
+def _as_function(primitive: Callable[[], Callable[_P, _T]], module: str) -> Callable[_P, _T]:
+    """Return the function of ``module`` that makes a primitive and calls it, such as ``not_equal`` for ``NotEqual``."""
+
+    def function(*args: _P.args, **kwargs: _P.kwargs) -> _T:
+        return primitive()(*args, **kwargs)
+
+    function.__name__ = function.__qualname__ = re.sub(r"\B(?=[A-Z])", "_", primitive.__name__).lower()
+    function.__module__, function.__doc__ = module, primitive.__doc__
+    # This gives it the primitive's signature.
+    return functools.update_wrapper(function, primitive(), assigned=(), updated=())

@@ -26,7 +26,7 @@ class Adagrad(Optimizer):
         weight_decay: float = 0.0,
     ) -> None:
         super().__init__(learning_rate, params, weight_decay, loss_scale)
-        self.update_slots = _checks.flag("Adagrad", "update_slots", update_slots)
+        self._init_options(update_slots=update_slots)
         self.accum = self._new_states("accum", _checks.real("Adagrad", "accum", accum, "at least 0"))
         self._finish_construction("Adagrad")
 

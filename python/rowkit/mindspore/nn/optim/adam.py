@@ -50,13 +50,8 @@ class Adam(Optimizer):
         if unknown := kwargs.keys() - {"use_lazy", "use_offload"}:
             raise KeyError(f"{owner}: unknown options {sorted(unknown)}")
         self._use_amsgrad = _checks.flag(owner, "use_amsgrad", use_amsgrad)
-        self.beta1 = _checks.real(owner, "beta1", beta1, "between 0 and 1")
-        self.beta2 = _checks.real(owner, "beta2", beta2, "between 0 and 1")
-        self.eps = _checks.real(owner, "eps", eps, "positive")
-        self.use_locking = _checks.flag(owner, "use_locking", use_locking)
-        self.use_nesterov = _checks.flag(owner, "use_nesterov", use_nesterov)
-        self.use_lazy = _checks.flag(owner, "use_lazy", kwargs.get("use_lazy", False))
-        self.use_offload = _checks.flag(owner, "use_offload", kwargs.get("use_offload", False))
+        self._init_options(beta1=beta1, beta2=beta2, eps=eps, use_locking=use_locking, use_nesterov=use_nesterov)
+        self._init_options(use_lazy=kwargs.get("use_lazy", False), use_offload=kwargs.get("use_offload", False))
         if self.use_lazy + self.use_offload + self.use_amsgrad > 1:
             raise ValueError(f"{owner}: only one of use_lazy, use_offload and use_amsgrad can be set")
         self.beta1_power = _HostParameter(Tensor(rk.ones(self._power_shape)), "beta1_power")

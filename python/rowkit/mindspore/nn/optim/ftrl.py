@@ -38,10 +38,7 @@ class FTRL(Optimizer):
         if self.dynamic_lr or self.is_group_lr:
             raise ValueError("FTRL: the learning rate cannot differ between steps or between groups")
         _checks.real("FTRL", "learning_rate", learning_rate, "positive")
-        self.lr_power = _checks.real("FTRL", "lr_power", lr_power, "at most 0")
-        self.l1 = _checks.real("FTRL", "l1", l1, "at least 0")
-        self.l2 = _checks.real("FTRL", "l2", l2, "at least 0")
-        self.use_locking = _checks.flag("FTRL", "use_locking", use_locking)
+        self._init_options(lr_power=lr_power, l1=l1, l2=l2, use_locking=use_locking)
         start = _checks.real("FTRL", "initial_accum", initial_accum, "at least 0")
         self.moments = self._new_states("moments", start)
         self.linear = self._new_states("linear", 0.0)

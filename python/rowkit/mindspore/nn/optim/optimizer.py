@@ -65,6 +65,11 @@ class Optimizer(Cell):
         self.learning_rate = ParameterTuple(member.rate for member in self._members) if self.is_group_lr else rate
         self.parameters = ParameterTuple(member.weight for member in self._members)
 
+    def _init_options(self, **given: object) -> None:
+        owner = type(self).__name__
+        for name, value in given.items():
+            setattr(self, name, _updates.checked_option(owner, self._options, name, value, takes_int=False))
+
     def _new_states(self, prefix: str, start: float) -> ParameterTuple:
         """Return a state for each Parameter. In 16 bits, the squares of small gradients would vanish."""
         states = []

@@ -28,11 +28,8 @@ class ProximalAdagrad(Optimizer):
         weight_decay: float = 0.0,
     ) -> None:
         super().__init__(learning_rate, params, weight_decay, loss_scale)
-        owner = type(self).__name__
-        self.l1 = _checks.real(owner, "l1", l1, "at least 0")
-        self.l2 = _checks.real(owner, "l2", l2, "at least 0")
-        self.use_locking = _checks.flag(owner, "use_locking", use_locking)
-        self.accum = self._new_states("accum", _checks.real(owner, "accum", accum, "at least 0"))
+        self._init_options(l1=l1, l2=l2, use_locking=use_locking)
+        self.accum = self._new_states("accum", _checks.real("ProximalAdagrad", "accum", accum, "at least 0"))
         self._finish_construction("ProximalAdagrad")
 
     def _rule(self, lr: rk.Tensor) -> Rule:

@@ -1,7 +1,7 @@
 """The functions that MindSpore files under arrays: those that take an index, and those that rearrange."""
 
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Protocol
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import rowkit as rk
 from rowkit.extend import wrap
@@ -10,9 +10,9 @@ from ... import _checks
 from ..._imports import defined_in
 from ...common import Tensor
 from .. import operations as P
-from ..operations._elementwise import Operand
 from ..operations._segments import distinct_values
 from ..operations._shapes import pieces, viewable
+from ..primitive import _as_function
 
 
 def gather(input_params: Tensor, input_indices: Tensor, axis: int | Tensor, batch_dims: int = 0) -> Tensor:
@@ -28,44 +28,25 @@ def one_hot(
     return P.OneHot(axis)(indices, depth, on, off)
 
 
-def gather_d(x: Tensor, dim: int | Tensor, index: Tensor) -> Tensor:
-    """Return the elements of ``x`` along ``dim`` that ``index`` names; see ``GatherD``."""
-    return P.GatherD()(x, dim, index)
-
-
 def gather_elements(input: Tensor, dim: int | Tensor, index: Tensor) -> Tensor:
     """The newer name of :func:`gather_d`."""
     return P.GatherD()(input, dim, index)
 
 
-def gather_nd(input_x: Tensor, indices: Tensor) -> Tensor:
-    """Return the slices that tuples of indices name; see ``GatherNd``."""
-    return P.GatherNd()(input_x, indices)
+scatter_update = _as_function(P.ScatterUpdate, __name__)
+scatter_add = _as_function(P.ScatterAdd, __name__)
+scatter_mul = _as_function(P.ScatterMul, __name__)
+scatter_div = _as_function(P.ScatterDiv, __name__)
+scatter_min = _as_function(P.ScatterMin, __name__)
+scatter_max = _as_function(P.ScatterMax, __name__)
 
-
-class _Scatter(Protocol):
-    def __call__(self, input_x: Tensor, indices: Tensor, updates: Tensor) -> Tensor: ...
-
-
-def _scatter(name: str, primitive: Callable[[], _Scatter]) -> _Scatter:
-    def function(input_x: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
-        return primitive()(input_x, indices, updates)
-
-    function.__name__, function.__qualname__, function.__doc__ = name, name, primitive.__doc__
-    return function
-
-
-scatter_update = _scatter("scatter_update", P.ScatterUpdate)
-scatter_add = _scatter("scatter_add", P.ScatterAdd)
-scatter_mul = _scatter("scatter_mul", P.ScatterMul)
-scatter_div = _scatter("scatter_div", P.ScatterDiv)
-scatter_min = _scatter("scatter_min", P.ScatterMin)
-scatter_max = _scatter("scatter_max", P.ScatterMax)
-
-
-def unsorted_segment_sum(input_x: Tensor, segment_ids: Tensor, num_segments: int | Tensor) -> Tensor:
-    """Return the sum of each segment; see ``UnsortedSegmentSum``."""
-    return P.UnsortedSegmentSum()(input_x, segment_ids, num_segments)
+gather_d = _as_function(P.GatherD, __name__)
+gather_nd = _as_function(P.GatherNd, __name__)
+unsorted_segment_sum = _as_function(P.UnsortedSegmentSum, __name__)
+select = _as_function(P.Select, __name__)
+reshape = _as_function(P.Reshape, __name__)
+transpose = _as_function(P.Transpose, __name__)
+expand_dims = _as_function(P.ExpandDims, __name__)
 
 
 def unsorted_segment_min(x: Tensor, segment_ids: Tensor, num_segments: int | Tensor) -> Tensor:
@@ -82,26 +63,6 @@ def unique(input: Tensor) -> tuple[Tensor, Tensor]:
     """Return the distinct values of a Tensor of any rank, and positions among them in its shape; see ``Unique``."""
     _checks.tensors("unique", input=input)
     return distinct_values(input)
-
-
-def select(condition: Tensor, input: Operand, other: Operand) -> Tensor:
-    """Return ``input`` where ``condition`` holds, and ``other`` elsewhere."""
-    return P.Select()(condition, input, other)
-
-
-def reshape(input: Tensor, shape: Sequence[int] | Tensor) -> Tensor:
-    """Return the same values in another shape."""
-    return P.Reshape()(input, shape)
-
-
-def transpose(input: Tensor, dims: Sequence[int]) -> Tensor:
-    """Return the same values with the axes in the order ``dims``."""
-    return P.Transpose()(input, dims)
-
-
-def expand_dims(input_x: Tensor, axis: int) -> Tensor:
-    """Return the same values with a new axis of length 1."""
-    return P.ExpandDims()(input_x, axis)
 
 
 def concat(tensors: Sequence[Tensor], axis: int = 0) -> Tensor:

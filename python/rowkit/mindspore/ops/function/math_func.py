@@ -1,7 +1,6 @@
 """The functions that MindSpore files under mathematics."""
 
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING
 
 import rowkit as rk
 
@@ -12,50 +11,27 @@ from ...common import Tensor
 from .. import operations as P
 from ..operations._elementwise import Operand
 from ..operations._reductions import Axes
+from ..primitive import _as_function
 
+neg = _as_function(P.Neg, __name__)
+abs = _as_function(P.Abs, __name__)
+square = _as_function(P.Square, __name__)
+exp = _as_function(P.Exp, __name__)
+log = _as_function(P.Log, __name__)
+tanh = _as_function(P.Tanh, __name__)
 
-class _Unary(Protocol):
-    def __call__(self, input: Tensor) -> Tensor: ...
-
-
-class _Binary(Protocol):
-    def __call__(self, input: Operand, other: Operand) -> Tensor: ...
-
-
-def _unary(name: str, primitive: Callable[[], _Unary]) -> _Unary:
-    def function(input: Tensor) -> Tensor:
-        return primitive()(input)
-
-    function.__name__, function.__qualname__, function.__doc__ = name, name, primitive.__doc__
-    return function
-
-
-def _binary(name: str, primitive: Callable[[], _Binary]) -> _Binary:
-    def function(input: Operand, other: Operand) -> Tensor:
-        return primitive()(input, other)
-
-    function.__name__, function.__qualname__, function.__doc__ = name, name, primitive.__doc__
-    return function
-
-
-neg = _unary("neg", P.Neg)
-abs = _unary("abs", P.Abs)
-square = _unary("square", P.Square)
-exp = _unary("exp", P.Exp)
-log = _unary("log", P.Log)
-tanh = _unary("tanh", P.Tanh)
-
-add = _binary("add", P.Add)
-sub = _binary("sub", P.Sub)
-mul = _binary("mul", P.Mul)
-maximum = _binary("maximum", P.Maximum)
-minimum = _binary("minimum", P.Minimum)
-equal = eq = _binary("equal", P.Equal)
-not_equal = ne = _binary("not_equal", P.NotEqual)
-less = lt = _binary("less", P.Less)
-less_equal = le = _binary("less_equal", P.LessEqual)
-greater = gt = _binary("greater", P.Greater)
-greater_equal = ge = _binary("greater_equal", P.GreaterEqual)
+add = _as_function(P.Add, __name__)
+sub = _as_function(P.Sub, __name__)
+mul = _as_function(P.Mul, __name__)
+maximum = _as_function(P.Maximum, __name__)
+minimum = _as_function(P.Minimum, __name__)
+equal = eq = _as_function(P.Equal, __name__)
+not_equal = ne = _as_function(P.NotEqual, __name__)
+less = lt = _as_function(P.Less, __name__)
+less_equal = le = _as_function(P.LessEqual, __name__)
+greater = gt = _as_function(P.Greater, __name__)
+greater_equal = ge = _as_function(P.GreaterEqual, __name__)
+pow = _as_function(P.Pow, __name__)
 
 
 def index_add(
@@ -76,11 +52,6 @@ def div(input: Operand, other: Operand, *, rounding_mode: str | None = None) -> 
         _checks.choice("div", "rounding_mode", rounding_mode, ("floor", "trunc"))
         raise NotImplementedError(not_provided("div with a rounding_mode"))
     return P.Div()(input, other)
-
-
-def pow(input: Operand, exponent: Operand) -> Tensor:
-    """Return ``input ** exponent``; see ``Pow``."""
-    return P.Pow()(input, exponent)
 
 
 def sum(input: Tensor, dim: Axes = None, keepdim: bool = False, *, dtype: rk.DType | None = None) -> Tensor:

@@ -2,13 +2,11 @@
 
 from ...common import Tensor
 from .. import operations as P
+from ..primitive import _as_function
 
 __all__ = ["log_softmax", "relu", "sigmoid", "softplus"]
 
-
-def sigmoid(input: Tensor) -> Tensor:
-    """Return ``1 / (1 + exp(-input))``."""
-    return P.Sigmoid()(input)
+sigmoid = _as_function(P.Sigmoid, __name__)
 
 
 def log_softmax(logits: Tensor, axis: int = -1) -> Tensor:

@@ -1,25 +1,18 @@
 """Functions about the flow of values, which compute nothing."""
 
-from typing import Any, TypeVar
+from typing import TypeVar
 
-from ...common import Tensor
 from ..operations import Assign, StopGradient
+from ..primitive import _as_function
 
 __all__ = ["assign", "depend", "stop_gradient"]
 
 _T = TypeVar("_T")
 
-
-def stop_gradient(value: Any) -> Any:
-    """Return a Tensor, or a tuple of them, through which no gradient flows."""
-    return StopGradient()(value)
+stop_gradient = _as_function(StopGradient, __name__)
+assign = _as_function(Assign, __name__)
 
 
 def depend(value: _T, expr: object) -> _T:
     """Return ``value``; see ``Depend``."""
     return value
-
-
-def assign(variable: Tensor, value: Tensor | float) -> Tensor:
-    """Overwrite ``variable`` in place, and return it."""
-    return Assign()(variable, value)

@@ -10,7 +10,7 @@ from rowkit.extend import wrap
 from ... import _checks, _devices, _dtypes
 from ..._errors import not_provided
 from ...common import Tensor
-from ..primitive import _WithoutAttributes
+from ..primitive import _variant, _WithoutAttributes
 
 Operand = Tensor | float
 
@@ -52,154 +52,37 @@ class _Binary(_WithoutAttributes):
         return wrap(Tensor, self._compute(*operands(self.name, input=input, other=other)))
 
 
-class Neg(_Unary):
-    """``-input``."""
-
-    _compute = staticmethod(operator.neg)
-
-
-class Abs(_Unary):
-    """The absolute value."""
-
-    _compute = staticmethod(rk.abs)
-
-
-class Square(_Unary):
-    """``input * input``."""
-
-    _compute = staticmethod(rk.square)
-
-
-class Sqrt(_Unary):
-    """The square root."""
-
-    _compute = staticmethod(rk.sqrt)
-
-
-class Exp(_Unary):
-    """The exponential."""
-
-    _compute = staticmethod(rk.exp)
-
-
-class Log(_Unary):
-    """The natural logarithm."""
-
-    _compute = staticmethod(rk.log)
-
-
-class Tanh(_Unary):
-    """The hyperbolic tangent."""
-
-    _compute = staticmethod(rk.tanh)
-
-
-class Sigmoid(_Unary):
-    """``1 / (1 + exp(-input))``."""
-
-    _compute = staticmethod(rk.sigmoid)
-
-
-class Softplus(_Unary):
-    """``log(1 + exp(input))``."""
-
-    _compute = staticmethod(rk.softplus)
-
-
-class ReLU(_Unary):
-    """``max(input, 0)``."""
-
-    _compute = staticmethod(rk.relu)
-
-
-class ZerosLike(_Unary):
-    """Zeros of the input's shape and dtype."""
-
-    _compute = staticmethod(rk.zeros_like)
-
-
-class OnesLike(_Unary):
-    """Ones of the input's shape and dtype."""
-
-    _compute = staticmethod(rk.ones_like)
-
-
-class Add(_Binary):
-    """``input + other``."""
-
-    _compute = staticmethod(operator.add)
-
-
-class Sub(_Binary):
-    """``input - other``."""
-
-    _compute = staticmethod(operator.sub)
-
-
-class Mul(_Binary):
-    """``input * other``."""
-
-    _compute = staticmethod(operator.mul)
-
-
-class Div(_Binary):
-    """``input / other``. Integers give float32."""
-
-    _compute = staticmethod(operator.truediv)
-
-
-class RealDiv(_Binary):
-    """``input / other``. Integers give integers, rounded towards zero."""
-
-    _compute = staticmethod(_divide_keeping_dtype)
-
-
-class Maximum(_Binary):
-    """The larger of two operands."""
-
-    _compute = staticmethod(rk.maximum)
-
-
-class Minimum(_Binary):
-    """The smaller of two operands."""
-
-    _compute = staticmethod(rk.minimum)
-
-
-class Equal(_Binary):
-    """``input == other``."""
-
-    _compute = staticmethod(operator.eq)
-
-
-class NotEqual(_Binary):
-    """``input != other``."""
-
-    _compute = staticmethod(operator.ne)
-
-
-class Less(_Binary):
-    """``input < other``."""
-
-    _compute = staticmethod(operator.lt)
-
-
-class LessEqual(_Binary):
-    """``input <= other``."""
-
-    _compute = staticmethod(operator.le)
-
-
-class Greater(_Binary):
-    """``input > other``."""
-
-    _compute = staticmethod(operator.gt)
-
-
-class GreaterEqual(_Binary):
-    """``input >= other``."""
-
-    _compute = staticmethod(operator.ge)
+Neg = _variant(_Unary, "Neg", "``-input``.", _compute=operator.neg)
+Abs = _variant(_Unary, "Abs", "The absolute value.", _compute=rk.abs)
+Square = _variant(_Unary, "Square", "``input * input``.", _compute=rk.square)
+Sqrt = _variant(_Unary, "Sqrt", "The square root.", _compute=rk.sqrt)
+Exp = _variant(_Unary, "Exp", "The exponential.", _compute=rk.exp)
+Log = _variant(_Unary, "Log", "The natural logarithm.", _compute=rk.log)
+Tanh = _variant(_Unary, "Tanh", "The hyperbolic tangent.", _compute=rk.tanh)
+Sigmoid = _variant(_Unary, "Sigmoid", "``1 / (1 + exp(-input))``.", _compute=rk.sigmoid)
+Softplus = _variant(_Unary, "Softplus", "``log(1 + exp(input))``.", _compute=rk.softplus)
+ReLU = _variant(_Unary, "ReLU", "``max(input, 0)``.", _compute=rk.relu)
+ZerosLike = _variant(_Unary, "ZerosLike", "Zeros of the input's shape and dtype.", _compute=rk.zeros_like)
+OnesLike = _variant(_Unary, "OnesLike", "Ones of the input's shape and dtype.", _compute=rk.ones_like)
+
+Add = _variant(_Binary, "Add", "``input + other``.", _compute=operator.add)
+Sub = _variant(_Binary, "Sub", "``input - other``.", _compute=operator.sub)
+Mul = _variant(_Binary, "Mul", "``input * other``.", _compute=operator.mul)
+Div = _variant(_Binary, "Div", "``input / other``. Integers give float32.", _compute=operator.truediv)
+RealDiv = _variant(
+    _Binary,
+    "RealDiv",
+    "``input / other``. Integers give integers, rounded towards zero.",
+    _compute=_divide_keeping_dtype,
+)
+Maximum = _variant(_Binary, "Maximum", "The larger of two operands.", _compute=rk.maximum)
+Minimum = _variant(_Binary, "Minimum", "The smaller of two operands.", _compute=rk.minimum)
+Equal = _variant(_Binary, "Equal", "``input == other``.", _compute=operator.eq)
+NotEqual = _variant(_Binary, "NotEqual", "``input != other``.", _compute=operator.ne)
+Less = _variant(_Binary, "Less", "``input < other``.", _compute=operator.lt)
+LessEqual = _variant(_Binary, "LessEqual", "``input <= other``.", _compute=operator.le)
+Greater = _variant(_Binary, "Greater", "``input > other``.", _compute=operator.gt)
+GreaterEqual = _variant(_Binary, "GreaterEqual", "``input >= other``.", _compute=operator.ge)
 
 
 class Pow(_WithoutAttributes):

@@ -10,7 +10,7 @@ from ... import _checks, _devices, _dtypes, _tracing, context
 from ..._errors import translating_bad_ids
 from ..._tensor import with_origin
 from ...common import Tensor
-from ..primitive import Primitive
+from ..primitive import Primitive, _variant
 
 _Operation = Literal["set", "sum", "sub", "prod", "div", "min", "max"]
 _Bounds = Literal["raise", "skip"]
@@ -138,37 +138,18 @@ class ScatterUpdate(_Scatter):
         super().__init__(use_locking)
 
 
-class ScatterAdd(_Scatter):
-    """Adds to rows in place."""
-
-    _operation = "sum"
-
-
-class ScatterSub(_Scatter):
-    """Subtracts from rows in place."""
-
-    _operation = "sub"
-
-
-class ScatterMul(_Scatter):
-    """Multiplies rows in place."""
-
-    _operation = "prod"
-
-
-class ScatterDiv(_Scatter):
-    """Divides rows in place. Integers are rounded towards zero, and dividing them by zero is a ``ValueError``."""
-
-    _operation = "div"
-
-
-class ScatterMin(_Scatter):
-    """Lowers rows in place to their updates, where those are smaller."""
-
-    _operation = "min"
-
-
-class ScatterMax(_Scatter):
-    """Raises rows in place to their updates, where those are larger."""
-
-    _operation = "max"
+ScatterAdd = _variant(_Scatter, "ScatterAdd", "Adds to rows in place.", _operation="sum")
+ScatterSub = _variant(_Scatter, "ScatterSub", "Subtracts from rows in place.", _operation="sub")
+ScatterMul = _variant(_Scatter, "ScatterMul", "Multiplies rows in place.", _operation="prod")
+ScatterDiv = _variant(
+    _Scatter,
+    "ScatterDiv",
+    "Divides rows in place. Integers are rounded towards zero, and dividing them by zero is a ``ValueError``.",
+    _operation="div",
+)
+ScatterMin = _variant(
+    _Scatter, "ScatterMin", "Lowers rows in place to their updates, where those are smaller.", _operation="min"
+)
+ScatterMax = _variant(
+    _Scatter, "ScatterMax", "Raises rows in place to their updates, where those are larger.", _operation="max"
+)

@@ -22,10 +22,10 @@ class _SparseOptimizer(Primitive):
     _allowed: tuple[rk.DType, ...] = _dtypes.FLOATS
     _options: ClassVar[_updates.Options] = {"use_locking": "flag"}
 
-    def __init__(self, **flags: bool) -> None:
+    def __init__(self, **options: object) -> None:
         super().__init__(type(self).__name__)
-        for name, value in flags.items():
-            self.add_prim_attr(name, _checks.flag(self.name, name, value))
+        for name, value in options.items():
+            self.add_prim_attr(name, _updates.checked_option(self.name, self._options, name, value, takes_int=False))
 
     def add_prim_attr(self, name: str, value: Any) -> Self:
         """Set an attribute. Those that the constructor takes have their effect, and another optimizer's are refused."""
@@ -119,11 +119,7 @@ class _Ftrl(_SparseOptimizer):
     }
 
     def __init__(self, lr: float, l1: float, l2: float, lr_power: float, use_locking: bool = False) -> None:
-        super().__init__(use_locking=use_locking)
-        self.add_prim_attr("lr", _checks.real(self.name, "lr", lr, "positive"))
-        self.add_prim_attr("l1", _checks.real(self.name, "l1", l1, "at least 0"))
-        self.add_prim_attr("l2", _checks.real(self.name, "l2", l2, "at least 0"))
-        self.add_prim_attr("lr_power", _checks.real(self.name, "lr_power", lr_power, "at most 0"))
+        super().__init__(use_locking=use_locking, lr=lr, l1=l1, l2=l2, lr_power=lr_power)
 
     def __call__(self, var: Tensor, accum: Tensor, linear: Tensor, grad: Tensor, indices: Tensor) -> tuple[Tensor, ...]:
         rows = self._rows(var, grad, indices, accum=accum, linear=linear)
@@ -171,8 +167,7 @@ class SparseApplyAdagrad(_SparseOptimizer):
     _options: ClassVar[_updates.Options] = {"lr": "finite", "update_slots": "flag", "use_locking": "flag"}
 
     def __init__(self, lr: float, update_slots: bool = True, use_locking: bool = False) -> None:
-        super().__init__(update_slots=update_slots, use_locking=use_locking)
-        self.add_prim_attr("lr", _checks.real(self.name, "lr", lr, "finite"))
+        super().__init__(update_slots=update_slots, use_locking=use_locking, lr=lr)
 
     def __call__(self, var: Tensor, accum: Tensor, grad: Tensor, indices: Tensor) -> tuple[Tensor, ...]:
         rows, scalars = self._rows(var, grad, indices, accum=accum), self._scalars(lr=self.lr)
