@@ -2,7 +2,6 @@
 
 #include "arrays.h"
 #include "operators.h"
-#include "subscripts.h"
 
 static void dealloc(PyObject *self) {
     PyTypeObject *type = Py_TYPE(self);

@@ -1,10 +1,11 @@
-/* The base classes of Tensor and RowTensor, which the Python package completes. */
+/* The module's classes. */
 #ifndef ROWKIT_BINDING_CLASSES_H
 #define ROWKIT_BINDING_CLASSES_H
 
 #include <Python.h>
 
-/* Handle is the base of both. Dense adds what only a Tensor has. */
+/* Handle is the base of Tensor and RowTensor, which the Python package completes. Dense adds what only a Tensor has. */
 extern PyType_Spec rkpy_handle_spec, rkpy_dense_spec;
+extern PyType_Spec rkpy_tape_spec, rkpy_graph_spec; /* in tapes.c and graphs.c */
 
 #endif

@@ -19,22 +19,14 @@ static uint8_t code_of(rk_dtype dtype) {
 
 /* ---- Importing ---- */
 
-static void delete_legacy(void *managed) {
-    ((dl_legacy *)managed)->deleter(managed);
-}
-
-static void delete_versioned(void *managed) {
-    ((dl_versioned *)managed)->deleter(managed);
-}
-
 static void release_legacy(void *managed) {
     if (((dl_legacy *)managed)->deleter)
-        rkpy_call_back(delete_legacy, managed);
+        rkpy_call_back(((dl_legacy *)managed)->deleter, managed);
 }
 
 static void release_versioned(void *managed) {
     if (((dl_versioned *)managed)->deleter)
-        rkpy_call_back(delete_versioned, managed);
+        rkpy_call_back(((dl_versioned *)managed)->deleter, managed);
 }
 
 static rk_dtype dtype_of(rkpy_call *call, const dl_tensor *described) {
@@ -91,7 +83,8 @@ RKPY_HELPER(from_capsule, "(capsule: object) -> Tensor", "from_dlpack",
 
 /* ---- Exporting ---- */
 
-/* A consumer may delete it on any thread, so it comes from malloc and holds no Python object. */
+/* A consumer may delete it on any thread, so it comes from malloc and holds no Python object. DLPack's struct
+ * comes first, so its deleter gets this one's address. */
 typedef struct exported {
     union {
         dl_legacy legacy;
@@ -101,17 +94,9 @@ typedef struct exported {
     int64_t shape[RK_MAX_NDIM], strides[RK_MAX_NDIM];
 } exported;
 
-static void free_exported(exported *e) {
-    rk_tensor_release(e->tensor);
-    free(e);
-}
-
-static void free_legacy(dl_legacy *managed) {
-    free_exported(managed->context);
-}
-
-static void free_versioned(dl_versioned *managed) {
-    free_exported(managed->context);
+static void free_exported(void *managed) {
+    rk_tensor_release(((exported *)managed)->tensor);
+    free(managed);
 }
 
 static void free_if_unused(PyObject *capsule) {
@@ -146,11 +131,11 @@ static PyObject *new_capsule(rk_tensor *tensor, bool is_versioned, bool is_copy)
         e->versioned = (dl_versioned){.major = DL_MAJOR,
                                       .minor = DL_MINOR,
                                       .context = e,
-                                      .deleter = free_versioned,
+                                      .deleter = free_exported,
                                       .flags = flags,
                                       .tensor = described};
     else
-        e->legacy = (dl_legacy){.tensor = described, .context = e, .deleter = free_legacy};
+        e->legacy = (dl_legacy){.tensor = described, .context = e, .deleter = free_exported};
     PyObject *capsule = PyCapsule_New(e, is_versioned ? VERSIONED : LEGACY, free_if_unused);
     if (!capsule)
         free_exported(e);

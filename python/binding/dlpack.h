@@ -26,13 +26,13 @@ typedef struct dl_tensor {
 typedef struct dl_legacy {
     dl_tensor tensor;
     void *context;
-    void (*deleter)(struct dl_legacy *self);
+    void (*deleter)(void *self);
 } dl_legacy;
 
 typedef struct dl_versioned {
     uint32_t major, minor;
     void *context;
-    void (*deleter)(struct dl_versioned *self);
+    void (*deleter)(void *self);
     uint64_t flags;
     dl_tensor tensor;
 } dl_versioned;

@@ -1,5 +1,5 @@
-#include "graphs.h"
-
+/* The class Graph, which records ops and replays them. */
+#include "classes.h"
 #include "function.h"
 #include "operands.h"
 #include "options.h"

@@ -2,7 +2,6 @@
 #include "function.h"
 #include "operands.h"
 #include "options.h"
-#include "tables.h"
 
 static rk_gather_options gather_options(rkpy_call *call) {
     return (rk_gather_options){.axis = rkpy_int(call, "axis", 0),

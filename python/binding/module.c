@@ -2,8 +2,6 @@
  * statically. function.h shows how a function is written. */
 #include "classes.h"
 #include "function.h"
-#include "graphs.h"
-#include "tapes.h"
 
 static PyTypeObject *keep_class(rkpy_call *call, const char *name) {
     PyObject *object = rkpy_arg(call, name);

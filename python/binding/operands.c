@@ -185,3 +185,17 @@ rk_tensor *rkpy_require_dense(rkpy_call *call, rk_tensor *tensor) {
         return rkpy_fail(call, PyExc_TypeError, "needs a dense tensor, not a RowTensor; convert it with to_dense");
     return tensor;
 }
+
+rk_tensor *rkpy_table(rkpy_call *call, const rk_table **object) {
+    PyObject *table = rkpy_arg(call, "table");
+    *object = NULL;
+    if (!table || !Py_IS_TYPE(table, rkpy.quantized_class))
+        return rkpy_to_tensor(call, table, "table", NULL);
+    PyObject *capsule = PyObject_GetAttrString(table, "_table");
+    *object = capsule ? PyCapsule_GetPointer(capsule, RKPY_TABLE_CAPSULE) : NULL;
+    Py_XDECREF(capsule);
+    if (!rkpy_check(call))
+        return NULL;
+    call->device = rk_tensor_device(rk_table_rows(*object));
+    return rk_table_rows(*object);
+}

@@ -69,6 +69,12 @@ static inline rkpy_tensors rkpy_tensor_tuple(rkpy_call *call, const char *name, 
     return rkpy_to_tensors(call, rkpy_arg(call, name), name, others);
 }
 
+/* A QuantizedTable keeps its rk_table for life in `_table`, a capsule of this name. */
+#define RKPY_TABLE_CAPSULE "rowkit.table"
+
+/* Reads the argument `table`, and gives its stored rows. *object is a QuantizedTable's rk_table, and otherwise NULL. */
+rk_tensor *rkpy_table(rkpy_call *call, const rk_table **object);
+
 /* Reads the argument `out`, and gives NULL for None. */
 static inline rk_tensor *rkpy_out(rkpy_call *call) {
     PyObject *object = rkpy_optional(call, "out");

@@ -19,5 +19,7 @@ PyObject *rkpy_compare(PyObject *a, PyObject *b, int comparison);
 PyObject *rkpy_power(PyObject *x, PyObject *exponent, PyObject *modulus);
 PyObject *rkpy_negative(PyObject *x);
 PyObject *rkpy_absolute(PyObject *x);
+PyObject *rkpy_get_item(PyObject *self, PyObject *key);
+int rkpy_set_item(PyObject *self, PyObject *key, PyObject *value);
 
 #endif

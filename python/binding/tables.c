@@ -1,13 +1,10 @@
-#include "tables.h"
-
+/* Quantised tables. */
 #include "function.h"
 #include "operands.h"
 #include "options.h"
 
-#define CAPSULE_NAME "rowkit.table"
-
 static void free_table(PyObject *capsule) {
-    rk_table_free(PyCapsule_GetPointer(capsule, CAPSULE_NAME));
+    rk_table_free(PyCapsule_GetPointer(capsule, RKPY_TABLE_CAPSULE));
 }
 
 RKPY_HELPER(new_table, "(rows: Tensor, bits: int, width: int) -> object", "QuantizedTable",
@@ -18,25 +15,10 @@ RKPY_HELPER(new_table, "(rows: Tensor, bits: int, width: int) -> object", "Quant
         .quantization = {.bits = rkpy_int(call, "bits", 0), .width = rkpy_int(call, "width", 0)}};
     rk_table *table = NULL;
     RKPY_STEP(call, rk_table_new(rows, &options, &table));
-    PyObject *capsule = table ? PyCapsule_New(table, CAPSULE_NAME, free_table) : NULL;
+    PyObject *capsule = table ? PyCapsule_New(table, RKPY_TABLE_CAPSULE, free_table) : NULL;
     if (!capsule)
         rk_table_free(table);
     return capsule;
-}
-
-/* A QuantizedTable keeps that capsule for life, as `_table`. */
-rk_tensor *rkpy_table(rkpy_call *call, const rk_table **object) {
-    PyObject *table = rkpy_arg(call, "table");
-    *object = NULL;
-    if (!table || !Py_IS_TYPE(table, rkpy.quantized_class))
-        return rkpy_to_tensor(call, table, "table", NULL);
-    PyObject *capsule = PyObject_GetAttrString(table, "_table");
-    *object = capsule ? PyCapsule_GetPointer(capsule, CAPSULE_NAME) : NULL;
-    Py_XDECREF(capsule);
-    if (!rkpy_check(call))
-        return NULL;
-    call->device = rk_tensor_device(rk_table_rows(*object));
-    return rk_table_rows(*object);
 }
 
 RKPY_HELPER(quantize, "(table: Tensor, bits: Int) -> Tensor", "quantize",

@@ -1,5 +1,5 @@
-#include "tapes.h"
-
+/* The class Tape, which records ops and runs their backward pass. */
+#include "classes.h"
 #include "function.h"
 #include "operands.h"
 #include "options.h"

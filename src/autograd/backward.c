@@ -1,9 +1,7 @@
 /* The backward pass. It is made of ordinary ops, so a graph or another tape can record it. */
 #include "autograd/snapshots.h"
-#include "dispatch/checks.h"
-#include "ops/dense/create.h"
+#include "dispatch/operands.h"
 #include "ops/dense/elementwise.h"
-#include "ops/dense/row_parts.h"
 #include "ops/dense/views.h"
 #include "ops/index/live_count.h"
 #include "ops/index/rows.h"
@@ -153,11 +151,11 @@ static rk_status go_back_through(const rk_tape *tape, const rki_step *step, tall
     if (!op->gradient)
         return RKI_FAIL(RK_ERROR_STATE, "%s: is part of a gradient, and has no gradient of its own", op->name);
     rk_tensor *shared = NULL, *only_dout = NULL;
-    rk_tensor **douts = num_results == 1 ? &only_dout : calloc((size_t)num_results, sizeof(rk_tensor *));
-    if (!douts)
-        return RKI_OUT_OF_MEMORY();
     rki_scope scope;
     rki_scope_open(&scope);
+    rk_tensor **douts = num_results == 1 ? &only_dout : rki_tensor_list(&scope, num_results);
+    if (!douts)
+        return rki_scope_close(&scope, RK_OK);
     if (tape->has_snapshots)
         rki_check_snapshots(&scope, step);
     for (int i = 0; i < num_results; i++)
@@ -172,8 +170,6 @@ static rk_status go_back_through(const rk_tape *tape, const rki_step *step, tall
             contribute(&scope, &tape->variables.items[source], &tallies[source],
                        op->gradient(&scope, &backward, input));
     }
-    if (douts != &only_dout)
-        free(douts);
     return rki_scope_close(&scope, RK_OK);
 }
 

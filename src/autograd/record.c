@@ -1,5 +1,4 @@
 /* The forward pass: a tape notes the calls that depend on `wrt`, and follows writes in place. */
-#include "autograd/aliases.h"
 #include "autograd/snapshots.h"
 #include "dispatch/arguments.h"
 
@@ -29,6 +28,25 @@ static bool is_constant(const rk_tape *tape, int index) {
     return index < 0 || tape->variables.items[index].kind == RKI_DETACHED;
 }
 
+/* The tape must hold a reference to `tensor`, and sort its regions before the next search. */
+static void add_region(rk_tape *tape, const rk_tensor *tensor) {
+    if (tensor->size > 0)
+        tape->is_out_of_memory |= !RKI_PUSH(tape->regions, rki_region_of(tensor, 0));
+}
+
+/* Whether the tape never saw a handle made, though it shares elements with a variable. The variables that may have such
+ * aliases are kept in the order of their addresses, so the search does not grow with their number. */
+static bool is_unseen_alias(const rk_tape *tape, const rk_tensor *tensor) {
+    if (tape->regions.count == 0 || !rki_may_have_aliases(tensor))
+        return false;
+    int first, end;
+    rki_find_candidates(tape->regions.items, tape->regions.count, tensor, &first, &end);
+    for (int i = first; i < end; i++)
+        if (rki_are_aliases(tape->regions.items[i].tensor, tensor))
+            return true;
+    return false;
+}
+
 /* The variable whose value `tensor` holds now. */
 static int variable_of(rk_tape *tape, rk_tensor *tensor) {
     const int index = rki_dict_get(&tape->current, tensor->identity);
@@ -39,7 +57,7 @@ static int variable_of(rk_tape *tape, rk_tensor *tensor) {
     } else if (index < 0 && atomic_load_explicit(&tensor->tape_id, memory_order_relaxed) == tape->id) {
         return add_variable(tape, (rki_variable){.tensor = tensor, .version = version, .kind = RKI_UNSEEN});
     } else if (!is_overwritten(tape, tensor, index)) {
-        if (index >= 0 || !rki_is_unseen_alias(tape, tensor))
+        if (index >= 0 || !is_unseen_alias(tape, tensor))
             return RKI_CONSTANT;
         return add_variable(tape, (rki_variable){.tensor = tensor, .version = version, .kind = RKI_ALIAS});
     }
@@ -131,7 +149,7 @@ static void snapshot_steps(rk_tape *tape, rki_snapshot_filter *filter) {
 /* Arrays over the same memory as `out` now hold a variable too. */
 static void note_write(rk_tape *tape, const rk_tensor *out, int variable) {
     if (variable != RKI_CONSTANT && rki_is_exposed(out) && rki_dict_get(&tape->written, out->storage->id) < 0) {
-        rki_add_region(tape, out);
+        add_region(tape, out);
         rki_sort_by_address(tape->regions.items, tape->regions.count);
     }
     tape->is_out_of_memory |= !rki_dict_set(&tape->written, out->storage->id, variable);
@@ -219,7 +237,7 @@ bool rk_carries_gradient(const rk_tensor *tensor) {
         if (index < 0 && tensor->lineage == tensor->id) /* It was detached where this tape did not see. */
             continue;
         if (!is_constant(tape, index) || is_overwritten(tape, tensor, index) ||
-            (index < 0 && rki_is_unseen_alias(tape, tensor)))
+            (index < 0 && is_unseen_alias(tape, tensor)))
             return true;
     }
     return false;
@@ -229,20 +247,19 @@ static void find_regions(rk_tape *tape) {
     rki_variable *leaves = tape->variables.items;
     for (int i = 0; i < tape->variables.count; i++)
         if (rki_may_have_aliases(leaves[i].tensor))
-            rki_add_region(tape, leaves[i].tensor);
+            add_region(tape, leaves[i].tensor);
     int labels[2];
     if (!rki_sort_and_find_overlap(tape->regions.items, tape->regions.count, labels))
         return;
     for (int i = 0; i < tape->variables.count; i++)
-        leaves[i].overlaps_a_leaf = rki_is_unseen_alias(tape, leaves[i].tensor);
+        leaves[i].overlaps_a_leaf = is_unseen_alias(tape, leaves[i].tensor);
 }
 
 rk_status rk_tape_begin(rk_tensor *const *wrt, int num_wrt, rk_tape **result) {
     RKI_TRY(rki_require_all("gradient", "wrt", wrt, num_wrt));
     for (int i = 0; i < num_wrt; i++)
         RKI_TRY(rki_require_dense("gradient", wrt[i]));
-    if (!result)
-        return RKI_FAIL(RK_ERROR_VALUE, "gradient: the result pointer is NULL");
+    RKI_TRY(rki_require_result("gradient", result));
     rk_tape *tape = calloc(1, sizeof *tape);
     if (!tape)
         return RKI_OUT_OF_MEMORY();

@@ -1,7 +1,6 @@
 #include "autograd/snapshots.h"
 
 #include "ops/index/gather_scatter.h"
-#include "ops/index/ids.h"
 
 #include <string.h>
 

@@ -394,6 +394,7 @@ typedef struct rki_queue {
      * gives the lowest ticket that failed and its first bad position, or ticket 0. It waits for the device, unless a
      * download has already waited since the last check. */
     rk_status (*collect_fault)(int *ticket, int64_t *position);
+    rk_status (*download)(void *host, const void *data, size_t bytes);
     /* Copies from the host or from another GPU. The source may be changed or released once this returns. */
     rk_status (*fetch)(void *data, const void *source, rk_device source_device, size_t bytes);
     /* Gives the calling thread's stream, after making it wait for the device's earlier work on other streams. */
@@ -434,7 +435,6 @@ typedef struct rki_backend {
 
     rk_status (*allocate)(size_t bytes, rki_block *block);
     void (*release)(const rki_block *block);
-    rk_status (*download)(void *host, const void *data, size_t bytes);
 
     /* The three primitives are this one, copy_rows and reduce_rows. */
     rk_status (*group)(const rki_ids *ids, const rki_groups *groups);

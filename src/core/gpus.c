@@ -6,7 +6,7 @@
 #include <stdio.h>
 
 _Atomic int rki_num_gpus;
-static const rki_backend *backends;
+const rki_backend *rki_gpus;
 static char why_none[RKI_MESSAGE_BYTES];
 static _Thread_local void *current_stream;
 
@@ -32,7 +32,7 @@ static rk_status open_library(int *count) {
     if (!rki_os_find_function(library, RKI_CUDA_ENTRY, (void *)&entry))
         return RKI_FAIL(RK_ERROR_DEVICE,
                         "the library is not rowkit's CUDA back end: it does not define " RKI_CUDA_ENTRY);
-    return entry(&services, &backends, count);
+    return entry(&services, &rki_gpus, count);
 }
 
 static void load(void) {
@@ -49,10 +49,6 @@ int rk_cuda_count(void) {
     return rki_num_gpus;
 }
 
-const rki_backend *rki_gpu(int index) {
-    return &backends[index];
-}
-
 rk_status rki_find_gpu(const char *name, int index, const rki_backend **result) {
     const int count = rk_cuda_count();
     if (count == 0)
@@ -60,6 +56,6 @@ rk_status rki_find_gpu(const char *name, int index, const rki_backend **result) 
     if (index >= count)
         return RKI_FAIL(RK_ERROR_DEVICE, "%s: cuda:%d is not available: the last GPU is cuda:%d", name, index,
                         count - 1);
-    *result = rki_gpu(index);
+    *result = &rki_gpus[index];
     return RK_OK;
 }

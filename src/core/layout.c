@@ -1,7 +1,5 @@
 #include "core/layout.h"
 
-#include <stdlib.h>
-
 static int64_t length_from_end(int ndim, const int64_t *shape, int distance) {
     return distance <= ndim ? shape[ndim - distance] : 1;
 }
@@ -90,20 +88,13 @@ bool rki_same_elements(const rk_tensor *a, const rk_tensor *b) {
     return true;
 }
 
-/* The extent without the axes that step by multiples of `period`, unless that is 0. Modulo the period, it covers
- * every element. */
-static inline rki_extent extent_modulo(const rk_tensor *tensor, int64_t period) {
+rki_extent rki_extent_of(const rk_tensor *tensor) {
     rki_extent bytes = {(uintptr_t)tensor->data, (uintptr_t)tensor->data + (uintptr_t)rki_itemsize(tensor->dtype)};
     for (int axis = 0; axis < tensor->ndim; axis++) {
-        const bool is_left_out = period != 0 && tensor->strides[axis] % period == 0;
-        const int64_t reach = is_left_out ? 0 : (tensor->shape[axis] - 1) * tensor->strides[axis];
+        const int64_t reach = (tensor->shape[axis] - 1) * tensor->strides[axis];
         *(reach < 0 ? &bytes.begin : &bytes.end) += (uintptr_t)reach;
     }
     return bytes;
-}
-
-rki_extent rki_extent_of(const rk_tensor *tensor) {
-    return extent_modulo(tensor, 0);
 }
 
 bool rki_may_overlap(const rk_tensor *a, const rk_tensor *b) {
@@ -113,85 +104,4 @@ bool rki_may_overlap(const rk_tensor *a, const rk_tensor *b) {
         return false;
     const rki_extent first = rki_extent_of(a), second = rki_extent_of(b);
     return first.begin < second.end && second.begin < first.end;
-}
-
-/* Whether, modulo one of a's strides, b lies wholly in the gap that a leaves. */
-static bool lies_in_gaps(const rk_tensor *a, const rk_tensor *b) {
-    for (int axis = 0; axis < a->ndim; axis++) {
-        const int64_t period = llabs(a->strides[axis]);
-        if (period == 0)
-            continue;
-        const rki_extent first = extent_modulo(a, period), second = extent_modulo(b, period);
-        const int64_t remainder = (int64_t)(second.begin - first.begin) % period;
-        const int64_t start = remainder < 0 ? remainder + period : remainder;
-        if (start >= (int64_t)(first.end - first.begin) && (int64_t)(second.end - second.begin) <= period - start)
-            return true;
-    }
-    return false;
-}
-
-/* True if the tensor's memory has been exported only through stop_gradient, so that no other storage aliases it. */
-static bool is_exported_only_detached(const rk_tensor *tensor) {
-    return tensor->storage->block.data && !tensor->lineage &&
-           !atomic_load_explicit(&tensor->storage->is_exported_attached, memory_order_relaxed);
-}
-
-bool rki_are_aliases(const rk_tensor *a, const rk_tensor *b) {
-    if (a->storage != b->storage && (is_exported_only_detached(a) || is_exported_only_detached(b)))
-        return false;
-    return a->identity != b->identity && a->lineage == b->lineage && rki_may_overlap(a, b) && !lies_in_gaps(a, b) &&
-           !lies_in_gaps(b, a);
-}
-
-/* True if each axis steps past everything that the axes with smaller steps span, as in any slice or transpose. */
-static bool axes_nest(const rk_tensor *tensor) {
-    for (int axis = 0; axis < tensor->ndim; axis++) {
-        if (tensor->shape[axis] == 1)
-            continue;
-        const int64_t step = llabs(tensor->strides[axis]);
-        int64_t span = rki_itemsize(tensor->dtype);
-        for (int other = 0; other < tensor->ndim; other++)
-            if (other != axis && llabs(tensor->strides[other]) <= step)
-                span += (tensor->shape[other] - 1) * llabs(tensor->strides[other]);
-        if (step < span)
-            return false;
-    }
-    return true;
-}
-
-static int compare_offsets(const void *a, const void *b) {
-    const int64_t first = *(const int64_t *)a, second = *(const int64_t *)b;
-    return (first > second) - (first < second);
-}
-
-/* For interleaved axes: compares the tensor's bytes with its extent, and then sorts every element's offset. */
-static rk_status find_self_overlap(const rk_tensor *tensor, bool *overlaps) {
-    const int64_t itemsize = rki_itemsize(tensor->dtype);
-    const rki_extent bytes = rki_extent_of(tensor);
-    *overlaps = (uintptr_t)(tensor->size * itemsize) > bytes.end - bytes.begin;
-    if (*overlaps)
-        return RK_OK;
-    int64_t *offsets = calloc((size_t)tensor->size, sizeof *offsets);
-    if (!offsets)
-        return RKI_OUT_OF_MEMORY();
-    int64_t listed = 1;
-    for (int axis = 0; axis < tensor->ndim; listed *= tensor->shape[axis++])
-        for (int64_t i = listed; i < listed * tensor->shape[axis]; i++)
-            offsets[i] = offsets[i - listed] + tensor->strides[axis];
-    qsort(offsets, (size_t)listed, sizeof *offsets, compare_offsets);
-    for (int64_t i = 1; i < listed; i++)
-        *overlaps |= offsets[i] - offsets[i - 1] < itemsize;
-    free(offsets);
-    return RK_OK;
-}
-
-rk_status rki_check_writable(const char *name, const char *role, const rk_tensor *tensor) {
-    if (tensor->read_only)
-        return RKI_FAIL(RK_ERROR_VALUE, "%s: %s is read-only", name, role);
-    bool overlaps = false;
-    if (tensor->size > 0 && !axes_nest(tensor))
-        RKI_TRY(find_self_overlap(tensor, &overlaps));
-    if (overlaps)
-        return RKI_FAIL(RK_ERROR_VALUE, "%s: %s overlaps itself", name, role);
-    return RK_OK;
 }

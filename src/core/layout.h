@@ -33,11 +33,4 @@ rki_extent rki_extent_of(const rk_tensor *tensor);
 /* False only if the two certainly share no byte. */
 bool rki_may_overlap(const rk_tensor *a, const rk_tensor *b);
 
-/* Whether a gradient for one belongs to the other too: they are two tensors with elements in common, and no
- * stop_gradient lies between them. Unlike rki_may_overlap, it tells interleaved rows or columns apart. */
-bool rki_are_aliases(const rk_tensor *a, const rk_tensor *b);
-
-/* Refuses a tensor that is read-only or has two elements on one byte. `role` names it in the message. */
-rk_status rki_check_writable(const char *name, const char *role, const rk_tensor *tensor);
-
 #endif

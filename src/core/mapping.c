@@ -81,24 +81,16 @@ static rk_status check_unchanged(const char *name, rki_watched_file *file) {
     return state == RKI_FILE_UNCHANGED ? RK_OK : report_change(name, file, state);
 }
 
-/* Returns a tensor's mapping, or NULL if it has none or it is *last, so that many tensors of one file cost one check.
- */
-static rki_mapping *next_mapping(const rk_tensor *tensor, const rki_mapping **last) {
-    rki_mapping *map = tensor && !rki_is_rows(tensor) ? tensor->storage->mapping : NULL;
-    if (!map || map == *last)
-        return NULL;
-    *last = map;
-    return map;
-}
-
-/* Adds `change` to the count of accesses of each tensor's mapping, and checks its file. */
+/* Adds `change` to the count of accesses of each tensor's mapping, and checks its file. Neighbours from one file count
+ * once, so that many tensors cost one check. */
 static rk_status count_access(const char *name, rk_tensor *const *tensors, int count, int change) {
     rk_status status = RK_OK;
     const rki_mapping *last = NULL;
     for (int i = 0; i < count; i++) {
-        rki_mapping *map = next_mapping(tensors[i], &last);
-        if (!map)
+        rki_mapping *map = tensors[i] && !rki_is_rows(tensors[i]) ? tensors[i]->storage->mapping : NULL;
+        if (!map || map == last)
             continue;
+        last = map;
         map->accesses += change;
         accesses_in_process += change;
         if (status == RK_OK)
@@ -189,25 +181,20 @@ rk_status rki_map_tensor(const rki_spec *spec, int file, int64_t offset, rk_tens
     return status;
 }
 
-static rk_status read_bytes(int file, int64_t offset, int64_t bytes, char *data) {
-    const int64_t count = rki_os_read(file, offset, bytes, data);
-    if (count < bytes)
-        return RKI_FAIL(RK_ERROR_VALUE, "map_file: cannot read %" PRId64 " bytes: %s", bytes,
-                        count < 0 ? strerror(errno) : "the file was truncated");
-    return RK_OK;
-}
-
 rk_status rki_read_tensor(const rki_spec *spec, int file, int64_t offset, rk_tensor **result) {
     const int64_t bytes = rki_product(spec->shape, 0, spec->ndim) * rki_itemsize(spec->dtype);
     rk_tensor *tensor;
     RKI_TRY(check_range(file, offset, bytes));
     RKI_TRY(rki_tensor_new("map_file", spec, &tensor));
-    const rk_status status = read_bytes(file, offset, bytes, tensor->data);
-    if (status == RK_OK)
+    const int64_t count = rki_os_read(file, offset, bytes, tensor->data);
+    if (count == bytes) {
         *result = tensor;
-    else
-        rk_tensor_release(tensor);
-    return status;
+        return RK_OK;
+    }
+    rki_set_error("map_file: cannot read %" PRId64 " bytes: %s", bytes,
+                  count < 0 ? strerror(errno) : "the file was truncated");
+    rk_tensor_release(tensor);
+    return RK_ERROR_VALUE;
 }
 
 /* ---- Asking for rows ahead of their use ---- */

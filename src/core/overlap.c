@@ -26,7 +26,7 @@ rki_region rki_region_of(const rk_tensor *tensor, int label) {
         .tensor = tensor, .label = label, .device = tensor->backend->device, .begin = extent.begin, .end = extent.end};
 }
 
-/* ---- The exact test of two tensors ---- */
+/* ---- The exact test, for one tensor or two ---- */
 
 /* A multiple of `step`, from 0 to `most` times it. */
 typedef struct term {
@@ -81,6 +81,52 @@ static bool share_a_byte(const rk_tensor *a, const rk_tensor *b) {
     const int count = add_terms(b, terms, add_terms(a, terms, 0));
     const int64_t distance = (int64_t)(second.end - 1 - first.begin);
     return can_sum_to(terms, count, distance - (rki_itemsize(a->dtype) - 1) - (rki_itemsize(b->dtype) - 1), distance);
+}
+
+/* True if the tensor's memory has been exported only through stop_gradient, so that no other storage aliases it. */
+static bool is_exported_only_detached(const rk_tensor *tensor) {
+    return tensor->storage->block.data && !tensor->lineage &&
+           !atomic_load_explicit(&tensor->storage->is_exported_attached, memory_order_relaxed);
+}
+
+bool rki_are_aliases(const rk_tensor *a, const rk_tensor *b) {
+    if (a->storage != b->storage && (is_exported_only_detached(a) || is_exported_only_detached(b)))
+        return false;
+    return a->identity != b->identity && a->lineage == b->lineage && rki_may_overlap(a, b) && share_a_byte(a, b);
+}
+
+/* True if each axis steps past everything that the axes with smaller steps span, as in any slice or transpose. */
+static bool axes_nest(const rk_tensor *tensor) {
+    for (int axis = 0; axis < tensor->ndim; axis++) {
+        if (tensor->shape[axis] == 1)
+            continue;
+        const int64_t step = llabs(tensor->strides[axis]);
+        int64_t span = rki_itemsize(tensor->dtype);
+        for (int other = 0; other < tensor->ndim; other++)
+            if (other != axis && llabs(tensor->strides[other]) <= step)
+                span += (tensor->shape[other] - 1) * llabs(tensor->strides[other]);
+        if (step < span)
+            return false;
+    }
+    return true;
+}
+
+bool rki_overlaps_itself(const rk_tensor *tensor) {
+    if (tensor->size == 0 || axes_nest(tensor))
+        return false;
+    const rki_extent extent = rki_extent_of(tensor);
+    bool overlaps = (uintptr_t)(tensor->size * rki_itemsize(tensor->dtype)) > extent.end - extent.begin;
+    rk_tensor first = {.data = tensor->data, .dtype = tensor->dtype, .ndim = tensor->ndim};
+    memcpy(first.shape, tensor->shape, sizeof first.shape);
+    memcpy(first.strides, tensor->strides, sizeof first.strides);
+    /* If any two slices along an axis meet, the first meets one of the rest. If none do, look within the first. */
+    for (int axis = 0; axis < tensor->ndim && !overlaps; axis++) {
+        rk_tensor rest = first;
+        first.shape[axis] = 1;
+        rest.data += rest.strides[axis];
+        overlaps = --rest.shape[axis] > 0 && share_a_byte(&first, &rest);
+    }
+    return overlaps;
 }
 
 /* ---- Many tensors ---- */

@@ -1,8 +1,15 @@
-/* Finds the tensors, among many, that share memory. Sorting them by address spares a test of every pair. */
+/* Finds exactly which tensors share memory. Among many, sorting them by address spares a test of every pair. */
 #ifndef ROWKIT_CORE_OVERLAP_H
 #define ROWKIT_CORE_OVERLAP_H
 
 #include "core/tensor.h"
+
+/* Whether a gradient for one belongs to the other too: they are two tensors with elements in common, and no
+ * stop_gradient lies between them. Unlike rki_may_overlap, it tells interleaved rows or columns apart. */
+bool rki_are_aliases(const rk_tensor *a, const rk_tensor *b);
+
+/* Whether two of its elements have a byte in common. */
+bool rki_overlaps_itself(const rk_tensor *tensor);
 
 /* The range of addresses that a tensor's elements lie in. */
 typedef struct rki_region {

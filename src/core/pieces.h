@@ -1,4 +1,4 @@
-/* Small allocations: handles, and blocks below RKI_LARGE_BYTES. A released piece is kept for the next request from any
+/* Small allocations: handles, and blocks below 64 KiB. A released piece is kept for the next request from any
  * thread, so that a steady training step does not call malloc. */
 #ifndef ROWKIT_CORE_PIECES_H
 #define ROWKIT_CORE_PIECES_H

@@ -173,12 +173,6 @@ rk_status rki_tensor_alias(const rk_tensor *base, rk_tensor **result) {
     return rki_tensor_view(base, &spec, base->strides, 0, result);
 }
 
-rk_status rki_tensor_detach(const rk_tensor *base, rk_tensor **result) {
-    RKI_TRY(rki_tensor_alias(base, result));
-    (*result)->lineage = (*result)->id;
-    return RK_OK;
-}
-
 rk_status rki_tensor_from_parts(rk_tensor *const parts[RKI_NUM_PARTS], rk_tensor **result) {
     rki_spec spec = rki_spec_of(parts[RKI_META]);
     spec.backend = parts[RKI_VALUES]->backend;

@@ -92,9 +92,6 @@ rk_status rki_tensor_view(const rk_tensor *base, const rki_spec *spec, const int
 /* A new handle on the same elements of a dense tensor. */
 rk_status rki_tensor_alias(const rk_tensor *base, rk_tensor **result);
 
-/* The same, with a lineage of its own, so that no tape takes it for a view of `base`. */
-rk_status rki_tensor_detach(const rk_tensor *base, rk_tensor **result);
-
 /* A row tensor from parts whose shapes agree. */
 rk_status rki_tensor_from_parts(rk_tensor *const parts[RKI_NUM_PARTS], rk_tensor **result);
 

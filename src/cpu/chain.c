@@ -66,10 +66,7 @@ static void store_lines(void *context, int64_t begin, int64_t end) {
     ISA(evaluate_chain)(job, first, stop - first, (char *)job->out + first * size);
 }
 
-rk_status ISA(chain)(const rki_chain_job *job) {
-    const int64_t size = rki_product(job->shape, 0, job->ndim);
-    if (job->sum_length)
-        return ISA(sum_chain)(job, size);
+rk_status ISA(store_chain)(const rki_chain_job *job, int64_t size) {
     const int64_t num_lines = rki_ceil_div(size * rki_itemsize(job->compute), LINE_BYTES);
     rki_parallel(num_lines, grain_for((int64_t)LINE_BYTES * job->num_links), store_lines, (void *)job);
     return RK_OK;

@@ -174,6 +174,5 @@ rk_status ISA(check_ids)(const rki_ids *ids);
 rk_status ISA(resolve_ids)(const rki_ids *ids, int64_t *rows);
 rk_status ISA(check_segments)(const rki_segments *segments, int ticket, int64_t *fault);
 rk_status ISA(label_terms)(const rki_segments *segments, int64_t *labels);
-rk_status ISA(chain)(const rki_chain_job *job);
 
 #endif

@@ -28,7 +28,8 @@ void ISA(map_tile)(rki_map_op op, rk_dtype compute, double exponent, const map_r
 /* Computes `count` elements of a chain's result, from the row-major index `first` on. */
 void ISA(evaluate_chain)(const rki_chain_job *job, int64_t first, int64_t count, char *out);
 
-/* Computes the sums of a chain's result, which has `size` elements. */
+/* These store a chain's result, which has `size` elements, or its sums. */
+rk_status ISA(store_chain)(const rki_chain_job *job, int64_t size);
 rk_status ISA(sum_chain)(const rki_chain_job *job, int64_t size);
 
 #endif

@@ -1,9 +1,10 @@
 /* The back end's vtable for one instruction set. */
+#include "core/shape.h"
+#include "cpu/map.h"
 #include "cpu/reduce_rows.h"
 
-static rk_status download(void *host, const void *data, size_t bytes) {
-    memcpy(host, data, bytes);
-    return RK_OK;
+static rk_status chain(const rki_chain_job *job) {
+    return (job->sum_length ? ISA(sum_chain) : ISA(store_chain))(job, rki_product(job->shape, 0, job->ndim));
 }
 
 #define ENTRY(name) .name = ISA(name),
@@ -14,12 +15,11 @@ const rki_backend ISA(backend) = {.device = RK_CPU,
                                   .widest_rowwise_sink = STAGE_COLUMNS,
                                   .allocate = rki_host_allocate,
                                   .release = rki_host_release,
-                                  .download = download,
                                   .group = ISA(group),
                                   .reduce_rows_workspace = ISA(reduce_rows_workspace),
                                   .try_add_rows = ISA(try_add_rows),
                                   .resolve_ids = ISA(resolve_ids),
                                   .check_segments = ISA(check_segments),
                                   .label_terms = ISA(label_terms),
-                                  .chain = ISA(chain),
+                                  .chain = chain,
                                   RKI_JOB_KERNELS(ENTRY)};

@@ -41,6 +41,7 @@ static int64_t allocated_bytes(int index) {
 template <int Index> static rki_backend vtable_of() {
     static const rki_queue queue = {
         .collect_fault = Bound<Index, collect_fault>::run,
+        .download = Bound<Index, download>::run,
         .fetch = Bound<Index, fetch>::run,
         .join_stream = Bound<Index, join_stream>::run,
         .share = Bound<Index, share>::run,
@@ -54,7 +55,6 @@ template <int Index> static rki_backend vtable_of() {
             .queue = &queue,
             .allocate = Bound<Index, allocate>::run,
             .release = Bound<Index, release>::run,
-            .download = Bound<Index, download>::run,
             .group = Bound<Index, group>::run,
             .reduce_rows_workspace = reduce_rows_workspace,
             .resolve_ids = Bound<Index, resolve_ids>::run,

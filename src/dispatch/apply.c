@@ -21,9 +21,7 @@ void rki_replace_input(rki_scope *scope, const rki_call *original, rki_call *cha
         return;
     rk_tensor **inputs = (rk_tensor **)changed->inputs;
     if (changed->inputs == original->inputs) {
-        const rki_backend *host = NULL;
-        RKI_STEP(scope, rki_find_backend(original->op->name, RK_CPU, &host));
-        inputs = rki_data(rki_vector(scope, host, RK_UINT64, original->num_inputs));
+        inputs = rki_tensor_list(scope, original->num_inputs);
         if (!inputs)
             return;
         changed->inputs = memcpy(inputs, original->inputs, (size_t)original->num_inputs * sizeof(rk_tensor *));

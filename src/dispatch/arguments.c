@@ -1,6 +1,11 @@
 #include "dispatch/arguments.h"
 
-#include "core/layout.h"
+#include "core/overlap.h"
+#include "core/shape.h"
+
+rk_status rki_require_result(const char *name, const void *result) {
+    return result ? RK_OK : RKI_FAIL(RK_ERROR_VALUE, "%s: the result pointer is NULL", name);
+}
 
 rk_status rki_require(const char *name, const rk_tensor *tensor) {
     return tensor ? RK_OK : RKI_FAIL(RK_ERROR_VALUE, "%s: a tensor argument is NULL", name);
@@ -19,6 +24,12 @@ rk_status rki_require_all(const char *name, const char *role, rk_tensor *const *
     for (int i = 0; i < count; i++)
         RKI_TRY(rki_require(name, tensors[i]));
     return RK_OK;
+}
+
+rk_status rki_check_writable(const char *name, const char *role, const rk_tensor *tensor) {
+    if (tensor->read_only)
+        return RKI_FAIL(RK_ERROR_VALUE, "%s: %s is read-only", name, role);
+    return rki_overlaps_itself(tensor) ? RKI_FAIL(RK_ERROR_VALUE, "%s: %s overlaps itself", name, role) : RK_OK;
 }
 
 rk_status rki_check_0d(const char *name, const char *role, const rk_tensor *tensor) {

@@ -5,9 +5,13 @@
 #include "core/tensor.h"
 
 /* rki_apply makes these checks itself. They are for functions that look at an argument before any op does. */
+rk_status rki_require_result(const char *name, const void *result);
 rk_status rki_require(const char *name, const rk_tensor *tensor);
 rk_status rki_require_dense(const char *name, const rk_tensor *tensor);
 rk_status rki_require_all(const char *name, const char *role, rk_tensor *const *tensors, int count);
+
+/* Refuses a tensor that is read-only or has two elements on one byte. `role` names it in the message. */
+rk_status rki_check_writable(const char *name, const char *role, const rk_tensor *tensor);
 
 /* These two allow NULL. */
 rk_status rki_check_0d(const char *name, const char *role, const rk_tensor *tensor);

@@ -83,8 +83,10 @@ rk_status rki_end_deferring(rk_status status) {
 }
 
 rk_status rki_download(const rki_backend *backend, void *host, const void *data, size_t bytes) {
-    if (!rki_is_gpu(backend))
-        return backend->download(host, data, bytes);
+    if (!rki_is_gpu(backend)) {
+        memcpy(host, data, bytes);
+        return RK_OK;
+    }
     rki_announce_long_job();
-    return settle(backend->download(host, data, bytes));
+    return settle(backend->queue->download(host, data, bytes));
 }

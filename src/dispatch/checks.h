@@ -5,7 +5,6 @@
 
 #include "core/gpus.h"
 #include "dispatch/arguments.h"
-#include "dispatch/indexing.h"
 #include "dispatch/observers.h"
 #include "dispatch/op.h"
 

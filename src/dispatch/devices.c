@@ -13,6 +13,18 @@ rk_status rki_find_backend(const char *name, rk_device device, const rki_backend
     return device == RK_CPU ? rki_cpu_backend(result) : rki_find_gpu(name, device - RK_CUDA(0), result);
 }
 
+rk_status rki_read_spec(const char *name, rk_device device, rk_dtype dtype, int ndim, const int64_t *shape,
+                        rki_spec *spec) {
+    *spec = (rki_spec){.dtype = dtype, .ndim = ndim};
+    if (ndim > 0 && !shape)
+        return RKI_FAIL(RK_ERROR_VALUE, "%s: the shape is NULL", name);
+    RKI_TRY(rki_check_ndim(name, ndim));
+    for (int axis = 0; axis < ndim; axis++)
+        spec->shape[axis] = shape[axis];
+    RKI_TRY(rki_check_spec(name, spec));
+    return rki_find_backend(name, device, &spec->backend);
+}
+
 rk_status rk_device_name(rk_device device, const char **name) {
     const rki_backend *backend;
     if (!name)

@@ -1,5 +1,4 @@
-#include "dispatch/host.h"
-
+/* Where tensors meet the program's own memory. rowkit/tensor.h declares these. */
 #include "core/mapping.h"
 #include "core/number.h"
 #include "dispatch/operands.h"
@@ -15,42 +14,22 @@ static bool strides_fit(const rki_spec *spec, const int64_t *strides) {
     return true;
 }
 
-static rk_status wrap(const char *name, void *data, rk_dtype dtype, int ndim, const int64_t *shape,
-                      const rk_wrap_options *options, rk_tensor **result) {
-    rki_spec spec = {.dtype = dtype, .ndim = ndim};
-    RKI_TRY(rki_check_ndim(name, ndim));
-    if (!result || (ndim > 0 && !shape))
-        return RKI_FAIL(RK_ERROR_VALUE, "%s: the shape or the result pointer is NULL", name);
-    for (int axis = 0; axis < ndim; axis++)
-        spec.shape[axis] = shape[axis];
-    RKI_TRY(rki_check_spec(name, &spec));
-    RKI_TRY(rki_find_backend(name, options->device, &spec.backend));
-    if (!strides_fit(&spec, options->strides))
-        return RKI_FAIL(RK_ERROR_VALUE, "%s: the strides are too large", name);
-    if (!data && rki_product(spec.shape, 0, ndim) > 0)
-        return RKI_FAIL(RK_ERROR_VALUE, "%s: data is NULL", name);
-    static int64_t nothing;
-    return rki_tensor_borrow(&spec, data ? data : &nothing, options, result);
-}
-
 rk_status rk_tensor_wrap(void *data, rk_dtype dtype, int ndim, const int64_t *shape, const rk_wrap_options *options,
                          rk_tensor **result) {
     RKI_READ_OPTIONS("tensor", options);
-    const rki_backend *backend;
-    void *stream;
-    RKI_TRY(rki_find_backend("tensor", options->device, &backend));
+    rki_spec spec;
+    RKI_TRY(rki_require_result("tensor", result));
+    RKI_TRY(rki_read_spec("tensor", options->device, dtype, ndim, shape, &spec));
+    if (!strides_fit(&spec, options->strides))
+        return RKI_FAIL(RK_ERROR_VALUE, "tensor: the strides are too large");
+    if (!data && rki_product(spec.shape, 0, ndim) > 0)
+        return RKI_FAIL(RK_ERROR_VALUE, "tensor: data is NULL");
     /* Work on other streams must come after whatever the caller has queued on this one to fill the memory. */
-    if (backend->queue)
-        RKI_TRY(backend->queue->join_stream(&stream));
-    return wrap("tensor", data, dtype, ndim, shape, options, result);
-}
-
-/* A meta tensor's memory is never read, so one host address serves on every device. */
-rk_status rki_new_meta(const char *name, rk_device device, int ndim, const int64_t *shape, rk_tensor **result) {
-    static const int64_t no_strides[RK_MAX_NDIM];
-    static char element;
-    const rk_wrap_options options = {.strides = no_strides, .device = device, .read_only = true};
-    return wrap(name, &element, RK_UINT8, ndim, shape, &options, result);
+    void *stream;
+    if (rki_is_gpu(spec.backend))
+        RKI_TRY(spec.backend->queue->join_stream(&stream));
+    static int64_t nothing;
+    return rki_tensor_borrow(&spec, data ? data : &nothing, options, result);
 }
 
 rk_status rk_map_file(const rk_tensor_spec *asked, int file, int64_t offset, rk_tensor **result) {
@@ -59,10 +38,8 @@ rk_status rk_map_file(const rk_tensor_spec *asked, int file, int64_t offset, rk_
     RKI_TRY(RKI_CHECK_RESERVED("map_file", asked));
     if (asked->device != RK_CPU)
         return RKI_FAIL(RK_ERROR_VALUE, "map_file: a file can be mapped only on the CPU");
-    rki_spec spec = {.dtype = asked->dtype, .ndim = asked->ndim};
-    memcpy(spec.shape, asked->shape, sizeof spec.shape);
-    RKI_TRY(rki_check_spec("map_file", &spec));
-    RKI_TRY(rki_find_backend("map_file", RK_CPU, &spec.backend));
+    rki_spec spec;
+    RKI_TRY(rki_read_spec("map_file", RK_CPU, asked->dtype, asked->ndim, asked->shape, &spec));
     if (rki_product(spec.shape, 0, spec.ndim) == 0)
         return rki_tensor_new("map_file", &spec, result);
     const rk_status status = rki_map_tensor(&spec, file, offset, result);

@@ -6,6 +6,19 @@
 
 typedef struct rki_op rki_op;
 
+/* Each id names a slice on `axis`, or one element on that axis, or is one coordinate of a tuple that names a slice. */
+typedef enum rki_form { RKI_ON_AXIS, RKI_BY_ELEMENT, RKI_BY_TUPLE } rki_form;
+
+/* How an op reads its ids. The attributes of every op with ids begin with this. */
+typedef struct rki_indexing {
+    const char *name; /* the op, for messages */
+    const char *noun; /* what it calls its ids */
+    rki_id_rule rule;
+    int64_t axis, batch_dims;
+    rki_form form;
+    int depth; /* the number of ids in a tuple */
+} rki_indexing;
+
 /* In a replay, calls that group the same ids by the same rule share the result through one of these. */
 typedef struct rki_grouping {
     rk_tensor *groups; /* a reference, or NULL */
@@ -68,7 +81,7 @@ typedef enum rki_role {
     RKI_MAKES_META,    /* rki_meta_like */
     RKI_OWNS,          /* rki_own */
     RKI_GROUPS,        /* rki_group_op */
-    RKI_LOOKS_UP_BACK, /* rki_lookup_backward */
+    RKI_LOOKS_UP_BACK, /* the backward op of lookup.c */
     RKI_SUMS_GROUPS,   /* the second op of rki_sum_by_id */
     RKI_UPDATES,       /* rk_update */
 } rki_role;
@@ -91,8 +104,8 @@ struct rki_op {
     unsigned flags;
     rki_role role;
 
-    /* The flags of each input. An op with more inputs, or a varying number, gives `input_flags` instead. */
-    uint8_t inputs[RKI_LISTED_INPUTS];
+    /* The flags of each input. An op with more inputs gives `every_input` if they are alike, or else `input_flags`. */
+    uint8_t inputs[RKI_LISTED_INPUTS], every_input;
     unsigned (*input_flags)(const void *attrs, int input);
     /* Gives the number of results. NULL means that there is one. */
     int (*count_results)(const rki_call *call);
@@ -121,7 +134,7 @@ struct rki_op {
 static inline unsigned rki_input_flags(const rki_op *op, const void *attrs, int input) {
     if (op->input_flags)
         return op->input_flags(attrs, input);
-    return input < RKI_LISTED_INPUTS ? op->inputs[input] : 0;
+    return op->every_input | (input < RKI_LISTED_INPUTS ? op->inputs[input] : 0);
 }
 
 static inline bool rki_input_is(const rki_call *call, int input, unsigned flag) {

@@ -78,6 +78,12 @@ rk_tensor *rki_vector(rki_scope *scope, const rki_backend *backend, rk_dtype dty
     return RKI_DO(scope, rki_tensor_new, "scratch", &spec);
 }
 
+rk_tensor **rki_tensor_list(rki_scope *scope, int64_t count) {
+    const rki_backend *host = NULL;
+    RKI_STEP(scope, rki_find_backend("scratch", RK_CPU, &host));
+    return rki_data(rki_vector(scope, host, RK_UINT64, count));
+}
+
 rk_tensor *rki_copy_of(rki_scope *scope, rk_tensor *tensor, rk_dtype dtype) {
     rk_tensor *copy = rki_temporary(scope, tensor, dtype);
     RKI_STEP(scope, rki_copy(copy, tensor));

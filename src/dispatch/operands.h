@@ -35,6 +35,9 @@ rk_tensor *rki_temporary(rki_scope *scope, const rk_tensor *like, rk_dtype dtype
 /* A new 1-D tensor, with unspecified contents. */
 rk_tensor *rki_vector(rki_scope *scope, const rki_backend *backend, rk_dtype dtype, int64_t count);
 
+/* Room on the host for that many pointers, which are unspecified and are not references. */
+rk_tensor **rki_tensor_list(rki_scope *scope, int64_t count);
+
 rk_tensor *rki_copy_of(rki_scope *scope, rk_tensor *tensor, rk_dtype dtype);
 
 /* `tensor` if it is contiguous and of that dtype, or else such a copy. NULL gives NULL. */

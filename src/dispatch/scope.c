@@ -1,7 +1,6 @@
 #include "dispatch/scope.h"
 
 #include <stdio.h>
-#include <stdlib.h>
 
 bool rki_scope_check(rki_scope *scope, rk_status status) {
     if (status != RK_OK && scope->status == RK_OK) {

@@ -25,7 +25,9 @@ static void append_axis(rki_axes *axes, int64_t length, int64_t tensor_stride, i
     axes->buffer_strides[last] = buffer_stride;
 }
 
-static rki_copy_slices_job describe(const rki_strided_rows *strided, void *buffer) {
+static rk_status copy(const rki_strided_rows *strided, void *buffer, bool writes_tensor) {
+    if (strided->count == 0)
+        return RK_OK;
     const rk_tensor *tensor = strided->tensor;
     const int64_t itemsize = rki_itemsize(tensor->dtype), per_batch = rows_per_batch(strided);
     const int64_t row_bytes = rki_product(tensor->shape, strided->end, tensor->ndim) * itemsize;
@@ -33,6 +35,7 @@ static rki_copy_slices_job describe(const rki_strided_rows *strided, void *buffe
     rki_copy_slices_job job = {.tensor = tensor->data,
                                .buffer = buffer,
                                .dtype = tensor->dtype,
+                               .writes_tensor = writes_tensor,
                                .count = strided->count,
                                .live_count = strided->live_count,
                                .rows = strided->rows,
@@ -50,14 +53,11 @@ static rki_copy_slices_job describe(const rki_strided_rows *strided, void *buffe
         append_axis(&job.slice_axes, tensor->shape[axis], tensor->strides[axis],
                     rki_product(tensor->shape, axis + 1, tensor->ndim) * itemsize);
     job.slice_size = rki_product(job.slice_axes.shape, 0, job.slice_axes.ndim);
-    return job;
+    return tensor->backend->copy_slices(&job);
 }
 
 rk_status rki_read_strided(const rki_strided_rows *strided, void *buffer) {
-    if (strided->count == 0)
-        return RK_OK;
-    const rki_copy_slices_job job = describe(strided, buffer);
-    return strided->tensor->backend->copy_slices(&job);
+    return copy(strided, buffer, false);
 }
 
 void rki_stage_strided(rki_scope *scope, const rki_strided_rows *strided, rki_slab *slab) {
@@ -74,9 +74,5 @@ void rki_stage_strided(rki_scope *scope, const rki_strided_rows *strided, rki_sl
 }
 
 rk_status rki_write_strided(const rki_strided_rows *strided, void *buffer) {
-    if (strided->count == 0)
-        return RK_OK;
-    rki_copy_slices_job job = describe(strided, buffer);
-    job.writes_tensor = true;
-    return strided->tensor->backend->copy_slices(&job);
+    return copy(strided, buffer, true);
 }

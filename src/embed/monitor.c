@@ -6,13 +6,13 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* An array that must keep its contents, and a copy of it as an op first read it. Both are retained. */
+/* An array that must keep its contents, and a copy of it as an op first read it. */
 typedef struct constant {
     rk_tensor *array, *copy;
 } constant;
 
 typedef struct declared_array {
-    rk_tensor *array; /* retained */
+    rk_tensor *array;
     rk_reachable kind;
 } declared_array;
 
@@ -26,32 +26,26 @@ struct rk_monitor {
     rki_dict storages; /* a storage's id -> DECLARED, or its place in `constants` counted from 1 */
     RKI_ARRAY(declared_array) arrays;
     RKI_ARRAY(constant) constants;
+    rki_scope scope; /* holds the tensors in those two lists */
     rk_hazard hazard;
 };
 
-static void for_each_part(rk_monitor *monitor, rk_tensor *tensor, void (*visit)(rk_monitor *, rk_tensor *)) {
-    if (tensor && rk_tensor_is_rows(tensor)) {
-        visit(monitor, rk_rows_indices(tensor));
-        visit(monitor, rk_rows_values(tensor));
-    } else if (tensor) {
-        visit(monitor, tensor);
-    }
+static rk_tensor *hold(rk_monitor *monitor, rk_tensor *tensor) {
+    monitor->scope.incoming = rk_tensor_retain(tensor);
+    return rki_scope_adopt(&monitor->scope, RK_OK);
 }
 
-static void declare_tensor(rk_monitor *monitor, rk_tensor *tensor) {
-    if (!rki_dict_set(&monitor->storages, tensor->storage->id, DECLARED))
-        monitor->hazard = RK_HAZARD_OUT_OF_MEMORY;
+static bool declare(rk_monitor *monitor, rk_reachable kind, rk_tensor *tensor) {
+    if (kind != RK_REACHABLE_TENSOR)
+        return hold(monitor, tensor) && RKI_PUSH(monitor->arrays, (declared_array){.array = tensor, .kind = kind});
+    return rki_dict_set(&monitor->storages, tensor->storage->id, DECLARED);
 }
 
 void rk_monitor_declare(rk_monitor *monitor, rk_reachable kind, rk_tensor *const *tensors, int count) {
-    for (int i = 0; i < count; i++) {
-        if (kind == RK_REACHABLE_TENSOR)
-            for_each_part(monitor, tensors[i], declare_tensor);
-        else if (tensors[i] && RKI_PUSH(monitor->arrays, (declared_array){.array = tensors[i], .kind = kind}))
-            rk_tensor_retain(tensors[i]);
-        else if (tensors[i])
-            monitor->hazard = RK_HAZARD_OUT_OF_MEMORY;
-    }
+    for (int i = 0; i < count; i++)
+        for (int part = 0; tensors[i] && part < rki_count_parts(tensors[i]); part++)
+            if (!declare(monitor, kind, rki_part(tensors[i], part)))
+                monitor->hazard = RK_HAZARD_OUT_OF_MEMORY;
 }
 
 static bool overlaps_declared(const rk_monitor *monitor, const rk_tensor *tensor, rk_reachable kind) {
@@ -62,17 +56,10 @@ static bool overlaps_declared(const rk_monitor *monitor, const rk_tensor *tensor
 }
 
 static void add_constant(rk_monitor *monitor, rk_tensor *array) {
-    rki_scope scope;
-    rki_scope_open(&scope);
-    rk_tensor *copy = rki_copy_of(&scope, array, array->dtype);
-    const bool is_listed = copy && RKI_PUSH(monitor->constants, (constant){.array = array, .copy = copy});
-    if (is_listed) {
-        rk_tensor_retain(array);
-        rk_tensor_retain(copy);
-    }
-    if (!is_listed || !rki_dict_set(&monitor->storages, array->storage->id, monitor->constants.count))
+    const constant item = {.array = hold(monitor, array), .copy = rki_copy_of(&monitor->scope, array, array->dtype)};
+    if (!item.array || !item.copy || !RKI_PUSH(monitor->constants, item) ||
+        !rki_dict_set(&monitor->storages, array->storage->id, monitor->constants.count))
         monitor->hazard = RK_HAZARD_OUT_OF_MEMORY;
-    rki_scope_close(&scope, RK_OK);
 }
 
 static void check_unchanged(rk_monitor *monitor, constant item) {
@@ -105,15 +92,15 @@ static void check_operand(rk_monitor *monitor, rk_tensor *tensor) {
         add_constant(monitor, tensor);
 }
 
-static void check_output(rk_monitor *monitor, rk_tensor *output) {
-    check_operand(monitor, output);
-    if (!monitor->hazard && rki_dict_get(&monitor->storages, output->storage->id) > DECLARED)
-        monitor->hazard = RK_HAZARD_CONSTANT_RETURNED;
-}
-
 rk_hazard rk_monitor_check(rk_monitor *monitor, rk_tensor *const *outputs, int num_outputs) {
-    for (int i = 0; i < num_outputs; i++)
-        for_each_part(monitor, outputs[i], check_output);
+    for (int i = 0; i < num_outputs; i++) {
+        for (int part = 0; outputs[i] && part < rki_count_parts(outputs[i]); part++) {
+            rk_tensor *output = rki_part(outputs[i], part);
+            check_operand(monitor, output);
+            if (!monitor->hazard && rki_dict_get(&monitor->storages, output->storage->id) > DECLARED)
+                monitor->hazard = RK_HAZARD_CONSTANT_RETURNED;
+        }
+    }
     for (int i = 0; i < monitor->constants.count && !monitor->hazard; i++)
         check_unchanged(monitor, monitor->constants.items[i]);
     return monitor->hazard;
@@ -151,6 +138,7 @@ rk_status rk_monitor_begin(rk_graph *graph, void (*on_break)(void *context), voi
                             .graph = graph,
                             .on_break = on_break,
                             .context = context};
+    rki_scope_open(&monitor->scope);
     /* The newest observer hears of an event first, and the graph must have decided whether it is a graph break. */
     rki_detach(&graph->observer);
     rki_attach(&monitor->observer);
@@ -163,12 +151,7 @@ void rk_monitor_free(rk_monitor *monitor) {
     if (!monitor)
         return;
     rki_detach(&monitor->observer);
-    for (int i = 0; i < monitor->arrays.count; i++)
-        rk_tensor_release(monitor->arrays.items[i].array);
-    for (int i = 0; i < monitor->constants.count; i++) {
-        rk_tensor_release(monitor->constants.items[i].array);
-        rk_tensor_release(monitor->constants.items[i].copy);
-    }
+    rki_scope_close(&monitor->scope, RK_OK);
     rki_dict_clear(&monitor->storages);
     RKI_FREE_ARRAY(monitor->arrays);
     RKI_FREE_ARRAY(monitor->constants);

@@ -2,7 +2,7 @@
 
 #include "ops/index/coalesce.h"
 #include "ops/index/groups.h"
-#include "ops/index/lookup_backward.h"
+#include "ops/index/lookup.h"
 #include "ops/optim/update.h"
 
 #include <stdlib.h>

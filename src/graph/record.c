@@ -1,6 +1,6 @@
 /* Recording a graph, while its ops run eagerly. */
-#include "dispatch/arguments.h"
-#include "graph/aliasing.h"
+#include "dispatch/operands.h"
+#include "graph/accept.h"
 #include "graph/plan.h"
 
 #include <stdlib.h>
@@ -136,20 +136,17 @@ static void release_stand_ins(rk_graph *graph) {
 }
 
 /* The stand-in is a handle of its own, so that the graph can tell an input from the same tensor captured. */
-static rk_status add_input(rk_graph *graph, rk_tensor *input, rki_dict *first_slots, rk_tensor **stand_in) {
+static rk_tensor *add_input(rki_scope *scope, rk_graph *graph, rk_tensor *input, rki_dict *first_slots) {
     rki_port port = {.num_parts = rki_count_parts(input)};
     rk_tensor *parts[RKI_NUM_PARTS] = {0};
-    rki_scope scope;
-    rki_scope_open(&scope);
-    for (int i = 0; i < port.num_parts && (parts[i] = RKI_DO(&scope, rki_tensor_alias, rki_part(input, i))); i++) {
+    for (int i = 0; i < port.num_parts && (parts[i] = RKI_DO(scope, rki_tensor_alias, rki_part(input, i))); i++) {
         parts[i]->identity = rki_part(input, i)->identity;
         port.slots[i] = add_slot(graph, parts[i], RKI_FOLLOWS_INPUTS);
         add_input_slot(graph, parts[i], first_slots);
     }
     if (graph->is_out_of_memory || !RKI_PUSH(graph->inputs, port))
-        RKI_STEP(&scope, RKI_OUT_OF_MEMORY());
-    rk_tensor *whole = rki_is_rows(input) ? RKI_DO(&scope, rki_tensor_from_parts, parts) : parts[0];
-    return rki_scope_return(&scope, whole, stand_in);
+        RKI_STEP(scope, RKI_OUT_OF_MEMORY());
+    return rki_is_rows(input) ? RKI_DO(scope, rki_tensor_from_parts, parts) : parts[0];
 }
 
 rk_status rk_graph_begin(rk_tensor *const *inputs, int num_inputs, rk_tensor **stand_ins, rk_graph **result) {
@@ -159,22 +156,20 @@ rk_status rk_graph_begin(rk_tensor *const *inputs, int num_inputs, rk_tensor **s
     if (rki_recording_graph())
         return RKI_FAIL(RK_ERROR_STATE, "graph: another graph is recording on this thread");
     rk_graph *graph = calloc(1, sizeof *graph);
-    rk_tensor **made = calloc((size_t)num_inputs + 1, sizeof(rk_tensor *));
-    rk_status status = graph && made ? RK_OK : RKI_OUT_OF_MEMORY();
+    if (!graph)
+        return RKI_OUT_OF_MEMORY();
+    rki_scope scope;
+    rki_scope_open(&scope);
+    rk_tensor **made = rki_tensor_list(&scope, num_inputs);
     rki_dict first_slots = {0};
-    for (int i = 0; i < num_inputs && status == RK_OK; i++)
-        status = add_input(graph, inputs[i], &first_slots, &made[i]);
+    for (int i = 0; i < num_inputs && !scope.status; i++)
+        made[i] = add_input(&scope, graph, inputs[i], &first_slots);
     rki_dict_clear(&first_slots);
-    for (int i = 0; made && i < num_inputs; i++) {
-        if (status == RK_OK)
-            stand_ins[i] = made[i];
-        else
-            rk_tensor_release(made[i]);
-    }
-    free(made);
-    if (status != RK_OK) {
+    for (int i = 0; i < num_inputs && !scope.status; i++)
+        stand_ins[i] = rk_tensor_retain(made[i]);
+    if (rki_scope_close(&scope, RK_OK) != RK_OK) {
         rk_graph_free(graph);
-        return status;
+        return scope.status;
     }
     static _Atomic uint64_t graphs_begun;
     graph->observer = (rki_observer){.on_call = on_call, .on_event = on_event, .graph_id = ++graphs_begun};

@@ -1,7 +1,5 @@
 #include "graph/share.h"
 
-#include "dispatch/indexing.h"
-
 static bool have_same_rule(const rki_node *first, const rki_node *second) {
     const rki_id_rule *a = &((const rki_indexing *)first->attrs)->rule,
                       *b = &((const rki_indexing *)second->attrs)->rule;

@@ -1,12 +1,14 @@
 #include "os/os.h"
-#include "os/system_files.h"
 
+#include <fcntl.h>
+#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
+#define FILE_BYTES 8192
 #define NO_LIMIT INT64_MAX
 /* Version 1 writes "no limit" as a number just below 2^63. */
 #define LEAST_UNLIMITED_BYTES (INT64_C(1) << 62)
@@ -17,6 +19,34 @@ static int64_t least(int64_t a, int64_t b) {
     return a < b ? a : b;
 }
 
+/* ---- Reading the short text files in which Linux describes a process ---- */
+
+/* Reads the start of a file as a string. Unlike stdio it calls no malloc, which a steady training step avoids. */
+static bool read_system_file(const char *folder, const char *name, char text[static FILE_BYTES]) {
+    char path[PATH_MAX];
+    const bool fits = snprintf(path, sizeof path, "%s/%s", folder, name) < (int)sizeof path;
+    const int file = fits ? open(path, O_RDONLY | O_CLOEXEC) : -1;
+    if (file < 0)
+        return false;
+    const ssize_t length = read(file, text, FILE_BYTES - 1);
+    close(file);
+    text[length < 0 ? 0 : length] = '\0';
+    return length >= 0;
+}
+
+bool rki_os_read_line(const char *folder, const char *name, const char *prefix, char rest[RKI_LINE_BYTES]) {
+    char text[FILE_BYTES], *unread;
+    if (!read_system_file(folder, name, text))
+        return false;
+    for (const char *line = strtok_r(text, "\n", &unread); line; line = strtok_r(NULL, "\n", &unread)) {
+        if (strncmp(line, prefix, strlen(prefix)) == 0) {
+            snprintf(rest, RKI_LINE_BYTES, "%s", line + strlen(prefix));
+            return true;
+        }
+    }
+    return false;
+}
+
 /* ---- Reading the files of cgroups, in versions 1 and 2 ---- */
 
 typedef int64_t (*limit_reader)(const char *folder);
@@ -24,7 +54,7 @@ typedef int64_t (*limit_reader)(const char *folder);
 /* Returns `otherwise` if the file or the line is missing, or holds no non-negative number, such as "max" or "-1". */
 static int64_t read_number(const char *folder, const char *name, const char *prefix, int64_t otherwise) {
     char text[RKI_LINE_BYTES], *end;
-    if (!rki_read_line(folder, name, prefix, text))
+    if (!rki_os_read_line(folder, name, prefix, text))
         return otherwise;
     const int64_t number = strtoll(text, &end, 10);
     return end == text || number < 0 ? otherwise : number;
@@ -51,8 +81,8 @@ static bool lists_controller(char *controllers, const char *wanted) {
 
 /* Each line of /proc/self/cgroup is "id:controllers:group", and version 2 lists no controllers. */
 static int64_t tightest_limit(const char *root, const char *controller, limit_reader read_v1, limit_reader read_v2) {
-    char text[RKI_FILE_BYTES], v1_mount[64], *unread;
-    if (!rki_read_system_file(root, "proc/self/cgroup", text))
+    char text[FILE_BYTES], v1_mount[64], *unread;
+    if (!read_system_file(root, "proc/self/cgroup", text))
         return NO_LIMIT;
     snprintf(v1_mount, sizeof v1_mount, "/sys/fs/cgroup/%s", controller);
     int64_t tightest = NO_LIMIT;
@@ -82,7 +112,7 @@ static int64_t v1_processors(const char *folder) {
 
 static int64_t v2_processors(const char *folder) {
     char text[RKI_LINE_BYTES], *period;
-    if (!rki_read_line(folder, "cpu.max", "", text))
+    if (!rki_os_read_line(folder, "cpu.max", "", text))
         return NO_LIMIT;
     const int64_t quota = strtoll(text, &period, 10);
     return processors_in_quota(quota, strtoll(period, NULL, 10));
@@ -127,7 +157,7 @@ enum { ALL_PAGES = 0, DATA_PAGES = 5 };
 
 static int64_t bytes_in_use(int field) {
     char text[RKI_LINE_BYTES], *rest = text;
-    if (!rki_read_line("/proc/self", "statm", "", text))
+    if (!rki_os_read_line("/proc/self", "statm", "", text))
         return 0;
     int64_t pages = 0;
     for (int i = 0; i <= field; i++)

@@ -1,7 +1,6 @@
 /* The threads of an OpenMP runtime, such as PyTorch's, spin for a long time after their work, so the pool's own threads
  * would get at most half of each core. The pool borrows them instead. rowkit itself links no such runtime. */
 #include "os/os.h"
-#include "os/system_files.h"
 
 #include <dlfcn.h>
 #include <stdlib.h>
@@ -32,7 +31,7 @@ static bool look_up(void *function, const char *name) {
 static bool may_be_forked(void) {
     const unsigned long forked_without_exec = 0x40;
     char status[RKI_LINE_BYTES];
-    const char *field = rki_read_line("/proc/self", "stat", "", status) ? strrchr(status, ')') : NULL;
+    const char *field = rki_os_read_line("/proc/self", "stat", "", status) ? strrchr(status, ')') : NULL;
     for (int i = 0; field && i < 7; i++)
         field = strchr(field + 1, ' ');
     return !field || strtoul(field, NULL, 10) & forked_without_exec;

@@ -83,6 +83,10 @@ void rki_os_run_on_openmp_team(int threads, rki_team_fn fn, void *context);
 
 /* ---- limits.c: how much of the machine this process may use ---- */
 
+/* Copies what follows `prefix` on the first line that starts with it, in a short file such as those under /proc. */
+#define RKI_LINE_BYTES 1024
+bool rki_os_read_line(const char *folder, const char *name, const char *prefix, char rest[RKI_LINE_BYTES]);
+
 /* Counts the processors that affinity and cgroup quotas leave to this process. */
 int rki_os_available_processors(void);
 

@@ -6,11 +6,6 @@ static int axis_of(int64_t axis, const rk_tensor *tensor) {
     return (int)(axis < 0 ? axis + tensor->ndim : axis);
 }
 
-static unsigned all_differentiable(const void *attrs, int input) {
-    (void)attrs, (void)input;
-    return RKI_DIFFERENTIABLE;
-}
-
 static rk_status check(const rki_call *call, rki_spec *spec) {
     int axis;
     RKI_TRY(rki_resolve_axis("concat", *(const int64_t *)call->attrs, spec->ndim, &axis));
@@ -45,11 +40,6 @@ static rk_status run(rki_scope *scope, const rki_call *call, rk_tensor *const *r
     return scope->status;
 }
 
-static unsigned all_shapes_only(const void *attrs, int input) {
-    (void)attrs, (void)input;
-    return RKI_SHAPE_ONLY;
-}
-
 /* Where each input starts on the axis, as a vector on the host. */
 static void make_starts(rki_scope *scope, const rki_call *call, const rki_spec *spec, rk_tensor **results) {
     (void)spec;
@@ -82,7 +72,7 @@ static rk_tensor *gradient(rki_scope *scope, const rki_backward *backward, int i
     static const rki_op starts_op = {.name = "concat_starts",
                                      .attrs_bytes = sizeof(int64_t),
                                      .flags = RKI_ANY_DEVICES,
-                                     .input_flags = all_shapes_only,
+                                     .every_input = RKI_SHAPE_ONLY,
                                      .make = make_starts};
     static const rki_op part_op = {.name = "concat_part",
                                    .attrs_bytes = sizeof(part_attrs),
@@ -102,7 +92,7 @@ static rk_tensor *gradient(rki_scope *scope, const rki_backward *backward, int i
 rk_status rk_concat(rk_tensor *const *tensors, int count, int64_t axis, rk_tensor **result) {
     static const rki_op op = {.name = "concat",
                               .attrs_bytes = sizeof axis,
-                              .input_flags = all_differentiable,
+                              .every_input = RKI_DIFFERENTIABLE,
                               .check = check,
                               .run = run,
                               .gradient = gradient,

@@ -1,5 +1,4 @@
-#include "ops/dense/create.h"
-
+/* The constructors: empty, filled and random tensors. */
 #include "core/number.h"
 #include "dispatch/apply.h"
 #include "dispatch/operands.h"

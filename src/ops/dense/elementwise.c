@@ -3,8 +3,7 @@
 #include "dispatch/apply.h"
 #include "dispatch/operands.h"
 #include "ops/dense/broadcast.h"
-#include "ops/dense/create.h"
-#include "ops/dense/row_parts.h"
+#include "ops/dense/views.h"
 
 #include <math.h>
 
@@ -247,10 +246,6 @@ rk_status rki_dense_binary(rk_binary_op op, rk_tensor *a, rk_tensor *b, rk_dtype
                            rk_tensor **result) {
     const map_attrs attrs = {.op = RKI_MAP_ADD + (int)op, .dtype = dtype};
     return rki_apply(RKI_CALL_INTO(out, &ops[attrs.op], &attrs, a, b), result);
-}
-
-const char *rki_binary_name(rk_binary_op op) {
-    return ops[RKI_MAP_ADD + (int)op].name;
 }
 
 rk_status rk_power(rk_tensor *x, double exponent, rk_tensor **result) {

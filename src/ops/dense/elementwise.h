@@ -10,9 +10,6 @@
 rk_status rki_dense_binary(rk_binary_op op, rk_tensor *a, rk_tensor *b, rk_dtype dtype, rk_tensor *out,
                            rk_tensor **result);
 
-/* What messages call a binary op. */
-const char *rki_binary_name(rk_binary_op op);
-
 /* ---- Short forms, for gradient rules and other formulas ----
  * They are ordinary, observed ops. Once the scope has failed they do nothing, and their results must not be used. */
 
@@ -30,6 +27,10 @@ static inline rk_tensor *rki_times(rki_scope *scope, rk_tensor *a, rk_tensor *b)
 
 static inline rk_tensor *rki_minus(rki_scope *scope, rk_tensor *a, rk_tensor *b) {
     return rki_binary(scope, RK_SUBTRACT, a, b);
+}
+
+static inline rk_tensor *rki_zeros_like(rki_scope *scope, rk_tensor *like, rk_dtype dtype) {
+    return RKI_DO(scope, rk_full_like, like, NULL, dtype);
 }
 
 /* A number in the dtype of `like`. */

@@ -4,7 +4,6 @@
 #include "dispatch/apply.h"
 #include "dispatch/operands.h"
 #include "ops/dense/broadcast.h"
-#include "ops/dense/create.h"
 #include "ops/dense/elementwise.h"
 #include "ops/dense/views.h"
 

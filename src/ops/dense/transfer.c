@@ -1,8 +1,7 @@
 /* Moving a tensor to another device. */
 #include "dispatch/apply.h"
-#include "dispatch/host.h"
 #include "dispatch/operands.h"
-#include "ops/dense/row_parts.h"
+#include "ops/dense/views.h"
 
 static rk_status check(const rki_call *call, rki_spec *spec) {
     return rki_find_backend("to", *(const rk_device *)call->attrs, &spec->backend);
@@ -16,13 +15,9 @@ static rk_tensor *gradient(rki_scope *scope, const rki_backward *backward, int i
     return RKI_DO(scope, rk_to_device, backward->dout, backward->call.inputs[input]->backend->device);
 }
 
-/* A meta tensor has no elements to move. */
-static void make_moved_meta(rki_scope *scope, const rki_call *call, const rki_spec *spec, rk_tensor **results) {
-    results[0] = RKI_DO(scope, rki_new_meta, "RowTensor", *(const rk_device *)call->attrs, spec->ndim, spec->shape);
-}
-
 static rk_tensor *rows_to_device(rki_scope *scope, rk_tensor *rows, rk_device device) {
-    static const rki_op meta_op = {.name = "meta", .attrs_bytes = sizeof device, .make = make_moved_meta};
+    /* A meta tensor has no elements to move. */
+    static const rki_op meta_op = {.name = "meta", .attrs_bytes = sizeof device, .check = check, .make = rki_make_meta};
     rk_tensor *indices = RKI_DO(scope, rk_to_device, rows->parts[RKI_INDICES], device);
     rk_tensor *values = RKI_DO(scope, rk_to_device, rows->parts[RKI_VALUES], device);
     return rki_assemble_rows(scope, indices, values, RKI_EMIT(scope, &meta_op, &device, rows->parts[RKI_META]), NULL);

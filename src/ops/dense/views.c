@@ -1,6 +1,5 @@
 #include "ops/dense/views.h"
 
-#include "dispatch/host.h"
 #include "dispatch/operands.h"
 
 #include <string.h>
@@ -176,9 +175,11 @@ rk_status rk_transpose(rk_tensor *x, int num_axes, const int64_t *axes, rk_tenso
 
 /* ---- The same shape ---- */
 
+/* The result has a lineage of its own, so that no tape takes it for a view of its input. */
 static void make_detached(rki_scope *scope, const rki_call *call, const rki_spec *spec, rk_tensor **results) {
     (void)spec;
-    results[0] = RKI_DO(scope, rki_tensor_detach, call->inputs[0]);
+    if ((results[0] = RKI_DO(scope, rki_tensor_alias, call->inputs[0])))
+        results[0]->lineage = results[0]->id;
 }
 
 rk_status rk_stop_gradient(rk_tensor *x, rk_tensor **result) {
@@ -186,16 +187,18 @@ rk_status rk_stop_gradient(rk_tensor *x, rk_tensor **result) {
     return rki_apply(RKI_CALL(&op, NULL, x), result);
 }
 
-static void make_meta(rki_scope *scope, const rki_call *call, const rki_spec *spec, rk_tensor **results) {
+void rki_make_meta(rki_scope *scope, const rki_call *call, const rki_spec *spec, rk_tensor **results) {
     (void)call;
-    results[0] = RKI_DO(scope, rki_new_meta, "meta", spec->backend->device, spec->ndim, spec->shape);
+    rki_spec meta = *spec;
+    meta.dtype = RK_UINT8;
+    results[0] = RKI_DO(scope, rki_tensor_meta, "meta", &meta);
 }
 
 rk_tensor *rki_meta_like(rki_scope *scope, rk_tensor *x) {
     static const rki_op op = {.name = "meta",
                               .flags = RKI_REFUSES_NOTHING,
                               .inputs = {[0] = RKI_SHAPE_ONLY},
-                              .make = make_meta,
+                              .make = rki_make_meta,
                               .role = RKI_MAKES_META};
     return RKI_EMIT(scope, &op, NULL, x);
 }
@@ -233,4 +236,19 @@ rk_status rki_check_same_shape(const char *problem, rk_tensor *a, rk_tensor *b) 
                               .count_results = rki_no_results,
                               .check = check_same_shape};
     return rki_apply(RKI_CALL(&op, &problem, a, b), NULL);
+}
+
+/* ---- Row tensors ---- */
+
+rk_tensor *rki_assemble_rows(rki_scope *scope, rk_tensor *indices, rk_tensor *values, rk_tensor *meta,
+                             rk_tensor *live_count) {
+    rk_tensor *const parts[] = {indices, values, meta, live_count};
+    return RKI_DO(scope, rki_tensor_from_parts, parts);
+}
+
+rk_tensor *rki_with_values(rki_scope *scope, rk_tensor *rows, rk_tensor *values) {
+    if (values)
+        RKI_STEP(scope, rki_check_same_device("RowTensor", rows, values));
+    return rki_assemble_rows(scope, rows->parts[RKI_INDICES], values, rows->parts[RKI_META],
+                             rows->parts[RKI_LIVE_COUNT]);
 }

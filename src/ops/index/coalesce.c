@@ -1,7 +1,6 @@
 #include "ops/index/coalesce.h"
 
-#include "ops/dense/create.h"
-#include "ops/dense/row_parts.h"
+#include "ops/dense/elementwise.h"
 #include "ops/dense/views.h"
 #include "ops/index/gather_scatter.h"
 #include "ops/index/groups.h"

@@ -2,8 +2,7 @@
 #ifndef ROWKIT_OPS_INDEX_COALESCE_H
 #define ROWKIT_OPS_INDEX_COALESCE_H
 
-#include "dispatch/indexing.h"
-#include "dispatch/scope.h"
+#include "dispatch/op.h"
 
 /* A row tensor of the rows of `table` that `ids` name, ascending and distinct, each with the sum of its terms. The term
  * at position p is row p of `values`, or row labels[p] if `labels` is given, times weights[p] if `weights` is. The

@@ -1,11 +1,9 @@
 #include "ops/index/gather_scatter.h"
 
 #include "ops/dense/broadcast.h"
-#include "ops/dense/create.h"
 #include "ops/dense/elementwise.h"
 #include "ops/dense/views.h"
 #include "ops/index/backward_op.h"
-#include "ops/index/gather.h"
 #include "ops/index/places.h"
 #include "ops/index/scatter.h"
 #include "ops/index/scatter_shares.h"
@@ -14,6 +12,30 @@ enum { X, IDS, Y, DOUT = Y };
 
 /* ---- Gathers ---- */
 
+rk_status rki_check_gather(const rki_call *call, rki_spec *spec) {
+    const rki_gather_attrs *attrs = call->attrs;
+    const rk_table table = rki_table_of(call->inputs[X], attrs->format);
+    RKI_TRY(rki_check_table(attrs->indexing.name, &table));
+    RKI_TRY(rki_gather_shape(&attrs->indexing, table.rows, call->inputs[IDS], spec));
+    rki_describe_values(&table, spec);
+    return rki_lookup_dtype(attrs->indexing.name, spec->dtype, attrs->dtype, &spec->dtype);
+}
+
+rk_status rki_run_gather(rki_scope *scope, const rki_call *call, rk_tensor *const *results) {
+    const rki_gather_attrs *attrs = call->attrs;
+    const rk_table table = rki_table_of(call->inputs[X], attrs->format);
+    rki_places places;
+    RKI_TRY(rki_open_places(scope, &attrs->indexing, table.rows, call->inputs[IDS], &places));
+    const rki_row_request request = {.table = &table,
+                                     .reader = &places.reader,
+                                     .batch_dims =
+                                         attrs->indexing.form == RKI_ON_AXIS ? (int)attrs->indexing.batch_dims : 0,
+                                     .begin = places.begin,
+                                     .end = places.end,
+                                     .may_check_late = results[0] != call->out};
+    return rki_read_rows(scope, &request, results[0]);
+}
+
 /* The gradient of a gather with batch axes. It views x as a stack of matrices whose rows lie along `axis`, offsets each
  * id by its matrix's first row, and so needs only one index-add. */
 static rk_status run_batched_backward(rki_scope *scope, const rki_call *call, rk_tensor *const *results) {
@@ -21,15 +43,16 @@ static rk_status run_batched_backward(rki_scope *scope, const rki_call *call, rk
     const rki_indexing *indexing = call->attrs;
     rk_tensor *x = call->inputs[X], *ids = call->inputs[IDS];
     const int axis = rki_axis_of(indexing, x);
-    RKI_TRY(rki_zero_new(result));
+    rki_id_reader reader;
+    RKI_TRY(rki_open_ids(scope, indexing, ids, axis, x->shape[axis], &reader));
+    rk_tensor *resolved = rki_resolved(scope, &reader);
+    RKI_STEP(scope, rki_zero_new(result));
     if (call->inputs[DOUT]->size == 0 || result->size == 0)
-        return RK_OK;
+        return scope->status;
     const int64_t batches = rki_product(x->shape, 0, (int)indexing->batch_dims), per_batch = ids->size / batches;
     const int64_t matrices = rki_product(x->shape, 0, axis), width = rki_product(x->shape, axis + 1, x->ndim);
     const int64_t shape[] = {batches, -1, per_batch}, flat_shape[] = {-1, width};
-    rki_id_reader reader;
-    RKI_TRY(rki_open_ids(scope, indexing, ids, axis, x->shape[axis], &reader));
-    rk_tensor *rows = RKI_DO(scope, rk_reshape, rki_resolved(scope, &reader), 3, shape);
+    rk_tensor *rows = RKI_DO(scope, rk_reshape, resolved, 3, shape);
     rk_tensor *matrix = rki_vector(scope, x->backend, RK_INT64, matrices * per_batch);
     const rki_segments by_matrix = {.count = matrices, .num_terms = matrices * per_batch};
     RKI_STEP(scope, x->backend->label_terms(&by_matrix, rki_data(matrix)));

@@ -4,6 +4,26 @@
 
 #include "ops/index/table.h"
 
+/* What the gathers share with the lookups of lookup.c, which differ in their gradient. */
+typedef struct rki_gather_attrs {
+    rki_indexing indexing;
+    rki_row_format format;
+    rk_dtype dtype; /* of the result, or RK_DTYPE_DEFAULT */
+} rki_gather_attrs;
+
+/* The inputs are x and the ids. */
+rk_status rki_check_gather(const rki_call *call, rki_spec *spec);
+rk_status rki_run_gather(rki_scope *scope, const rki_call *call, rk_tensor *const *results);
+
+#define RKI_GATHER_OP(op_name, op_role, rule)                                                                          \
+    {.name = (op_name),                                                                                                \
+     .attrs_bytes = sizeof(rki_gather_attrs),                                                                          \
+     .role = (op_role),                                                                                                \
+     .inputs = {RKI_DIFFERENTIABLE, RKI_IDS},                                                                          \
+     .check = rki_check_gather,                                                                                        \
+     .run = rki_run_gather,                                                                                            \
+     .gradient = (rule)}
+
 /* A gather of any rki_form; messages use indexing->name. Its gradient is dense. `out` may be NULL. */
 rk_status rki_gather(const rki_indexing *indexing, rk_tensor *x, rk_tensor *ids, rk_tensor *out, rk_tensor **result);
 

@@ -1,6 +1,6 @@
 #include "ops/index/live_count.h"
 
-#include "ops/dense/row_parts.h"
+#include "ops/dense/views.h"
 #include "ops/index/gather_scatter.h"
 
 bool rki_wants_live_count(const rk_tensor *like) {

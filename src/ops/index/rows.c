@@ -1,15 +1,11 @@
 #include "ops/index/rows.h"
 
-#include "dispatch/host.h"
-#include "ops/dense/create.h"
 #include "ops/dense/elementwise.h"
-#include "ops/dense/row_parts.h"
 #include "ops/dense/views.h"
 #include "ops/index/gather_scatter.h"
 #include "ops/index/ids.h"
 #include "ops/index/live_count.h"
-
-#include <stdlib.h>
+#include "rowkit/embed.h"
 
 #define NAME "RowTensor"
 
@@ -36,11 +32,13 @@ static const rki_op check_op = {.name = NAME, .count_results = rki_no_results, .
 rk_status rk_rows(rk_tensor *indices, rk_tensor *values, int ndim, const int64_t *dense_shape, rk_tensor **result) {
     RKI_TRY(rki_require_dense(NAME, indices));
     RKI_TRY(rki_require_dense(NAME, values));
+    rki_spec spec;
+    RKI_TRY(rki_read_spec(NAME, values->backend->device, RK_UINT8, ndim, dense_shape, &spec));
     rki_scope scope;
     rki_scope_open(&scope);
     if (!rki_is_gpu(indices->backend))
         indices = RKI_DO(&scope, rk_to_device, indices, values->backend->device);
-    rk_tensor *meta = RKI_DO(&scope, rki_new_meta, NAME, values->backend->device, ndim, dense_shape);
+    rk_tensor *meta = RKI_DO(&scope, rki_tensor_meta, NAME, &spec);
     RKI_STEP(&scope, rki_apply(RKI_CALL(&check_op, NULL, indices, values, meta), NULL));
     return rki_scope_return(&scope, rki_assemble_rows(&scope, indices, values, meta, NULL), result);
 }
@@ -78,13 +76,9 @@ rk_status rk_rows_to_dense(rk_tensor *rows, rk_tensor **result) {
 }
 
 rk_tensor *rki_join_rows(rki_scope *scope, rk_tensor *const *rows, int count) {
-    if (scope->status || count == 1)
+    rk_tensor **indices = count > 1 ? rki_tensor_list(scope, 2 * (int64_t)count) : NULL;
+    if (!indices)
         return scope->status ? NULL : rows[0];
-    rk_tensor **indices = calloc(2 * (size_t)count, sizeof(rk_tensor *));
-    if (!indices) {
-        rki_scope_check(scope, RKI_OUT_OF_MEMORY());
-        return NULL;
-    }
     rk_tensor **values = indices + count;
     bool same_dtype = true, has_unused_rows = false;
     for (int i = 0; i < count; i++) {
@@ -97,7 +91,6 @@ rk_tensor *rki_join_rows(rki_scope *scope, rk_tensor *const *rows, int count) {
     }
     rk_tensor *all_indices = RKI_DO(scope, rk_concat, indices, count, 0);
     rk_tensor *all_values = RKI_DO(scope, rk_concat, values, count, 0);
-    free(indices);
     rk_tensor *meta = rows[0]->parts[RKI_META];
     return has_unused_rows ? rki_drop_skipped(scope, all_indices, all_values, meta)
                            : rki_assemble_rows(scope, all_indices, all_values, meta, NULL);
@@ -147,13 +140,18 @@ rk_status rk_binary(rk_binary_op op, rk_tensor *a, rk_tensor *b, rk_tensor **res
     return binary(op, a, b, RK_DTYPE_DEFAULT, NULL, result);
 }
 
-rk_status rki_binary_as(rk_binary_op op, rk_tensor *a, rk_tensor *b, rk_dtype dtype, rk_tensor **result) {
+rk_status rk_binary_as(rk_binary_op op, rk_tensor *a, rk_tensor *b, rk_dtype dtype, rk_tensor **result) {
+    if (!a || !b || (unsigned)op > RK_DIVIDE)
+        return RKI_FAIL(RK_ERROR_VALUE, "binary_as: needs two tensors, and an op from RK_ADD to RK_DIVIDE");
+    if (!rk_dtype_is_float(dtype))
+        return RKI_FAIL(RK_ERROR_TYPE, "binary_as: dtype is %s, not a float type", rk_dtype_name(dtype));
     return binary(op, a, b, dtype, NULL, result);
 }
 
 rk_status rk_binary_in_place(rk_binary_op op, rk_tensor *a, rk_tensor *b) {
     if ((unsigned)op > RK_MINIMUM)
         return RKI_FAIL(RK_ERROR_VALUE, "binary: %d is not an op that works in place", (int)op);
-    RKI_TRY(rki_require_dense(rki_binary_name(op), a));
-    return binary(op, a, b, RK_DTYPE_DEFAULT, a, NULL);
+    RKI_TRY(rki_require("binary", a));
+    /* A row tensor cannot be written to, so it goes to the dense op, which refuses it. */
+    return (rki_is_rows(a) ? rki_dense_binary : binary)(op, a, b, RK_DTYPE_DEFAULT, a, NULL);
 }

@@ -3,7 +3,6 @@
 #define ROWKIT_OPS_INDEX_ROWS_H
 
 #include "dispatch/scope.h"
-#include "rowkit/dense.h"
 
 /* Refuses NULL and dense tensors. */
 rk_status rki_require_rows(const char *name, const rk_tensor *rows);
@@ -14,8 +13,5 @@ rk_tensor *rki_join_rows(rki_scope *scope, rk_tensor *const *rows, int count);
 
 /* `dense` plus `rows`, in a new tensor or in `out`. */
 rk_status rki_add_rows(const char *name, rk_tensor *dense, rk_tensor *rows, rk_tensor *out, rk_tensor **result);
-
-/* rk_binary on tensors that are not NULL, with the result converted to `dtype` unless that is the default. */
-rk_status rki_binary_as(rk_binary_op op, rk_tensor *a, rk_tensor *b, rk_dtype dtype, rk_tensor **result);
 
 #endif

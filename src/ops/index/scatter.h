@@ -2,7 +2,6 @@
 #ifndef ROWKIT_OPS_INDEX_SCATTER_H
 #define ROWKIT_OPS_INDEX_SCATTER_H
 
-#include "dispatch/indexing.h"
 #include "dispatch/op.h"
 
 typedef struct rki_scatter_attrs {

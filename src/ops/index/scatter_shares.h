@@ -2,8 +2,7 @@
 #ifndef ROWKIT_OPS_INDEX_SCATTER_SHARES_H
 #define ROWKIT_OPS_INDEX_SCATTER_SHARES_H
 
-#include "dispatch/indexing.h"
-#include "dispatch/scope.h"
+#include "dispatch/op.h"
 
 /* Gives the gradient for `y`, or for `x` if `is_for_x`. `x` is NULL if its values took no part in the reduction. */
 rk_tensor *rki_scatter_shares(rki_scope *scope, const rki_indexing *indexing, rki_reduction reduction, rk_tensor *dout,

@@ -269,8 +269,7 @@ rk_status rk_table_new(rk_tensor *rows, const rk_table_options *options, rk_tabl
     rki_row_format format;
     RKI_TRY(rki_require_dense("table", rows));
     RKI_TRY(rki_format_of("table", options->quantization, &format));
-    if (!result)
-        return RKI_FAIL(RK_ERROR_VALUE, "table: the result pointer is NULL");
+    RKI_TRY(rki_require_result("table", result));
     if (rows->ndim == 0)
         return RKI_FAIL(RK_ERROR_VALUE, "table: the tensor is 0-d, so it has no rows");
     const rk_table described = rki_table_of(rows, format);

@@ -3,7 +3,6 @@
  * The first op writes the inverse, the distinct values and their count to one int64 tensor, which has room for every
  * element to be distinct. Other ops cut the results from it, so a GPU is waited for only once. */
 #include "core/number.h"
-#include "ops/dense/create.h"
 #include "ops/dense/elementwise.h"
 #include "ops/index/gather_scatter.h"
 #include "ops/index/groups.h"

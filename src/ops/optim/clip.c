@@ -1,13 +1,10 @@
 /* clip_by_global_norm. It keeps a row tensor's rows as they are, so no size depends on the data. */
 #include "core/number.h"
 #include "ops/dense/elementwise.h"
-#include "ops/dense/row_parts.h"
+#include "ops/dense/views.h"
 #include "ops/index/groups.h"
 #include "ops/index/ids.h"
 #include "ops/index/live_count.h"
-#include "ops/index/rows.h"
-
-#include <stdlib.h>
 
 #define NAME "clip_by_global_norm"
 
@@ -122,9 +119,6 @@ rk_status rk_clip_by_global_norm(rk_tensor *const *grads, int count, rk_tensor *
                                      .make = make_factor};
     if (count < 0 || !norm || (count > 0 && (!grads || !clipped)))
         return RKI_FAIL(RK_ERROR_VALUE, NAME ": an array of %d tensors or the result pointer is NULL", count);
-    rk_tensor **scaled = calloc((size_t)count + 1, sizeof(rk_tensor *));
-    if (!scaled)
-        return RKI_OUT_OF_MEMORY();
     rki_scope scope;
     rki_scope_open(&scope);
     const bool deferred = rki_defer_checks();
@@ -132,14 +126,14 @@ rk_status rk_clip_by_global_norm(rk_tensor *const *grads, int count, rk_tensor *
     const rk_status checked = rki_resume_checks(deferred, RK_OK);
     RKI_STEP(&scope, checked);
     rk_tensor *factor = RKI_EMIT(&scope, &factor_op, NULL, exact, max_norm);
+    rk_tensor **scaled = rki_tensor_list(&scope, count);
     rk_dtype dtype = RK_FLOAT32;
-    for (int i = 0; i < count; i++) {
+    for (int i = 0; i < count && scaled; i++) {
         scaled[i] = grads[i] ? scale(&scope, rki_untrimmed(grads[i]), factor) : NULL;
         dtype = grads[i] && grads[i]->dtype == RK_FLOAT64 ? RK_FLOAT64 : dtype;
     }
     rk_tensor *rounded = rki_as(&scope, exact, dtype);
     for (int i = 0; i < count && !scope.status; i++)
         clipped[i] = rk_tensor_retain(scaled[i]);
-    free(scaled);
     return rki_scope_return(&scope, rounded, norm);
 }

@@ -363,3 +363,15 @@ def test_snapshots_add_nothing_to_a_graph(x):
 
     assert explained(np.array) == explained(rk.Tensor)
     assert "op by op" not in explained(np.array)
+
+
+def test_a_slice_is_an_alias_only_if_it_has_an_element_in_common():
+    memory = np.arange(12.0)
+    w = rk.asarray(memory[0:12:5])
+    for start, step in [(1, 3), (2, 2), (1, 2), (3, 4), (4, 2)]:
+        other = memory[start::step][:3]
+        if np.shares_memory(memory[0:12:5], other):
+            with raises(RuntimeError, "shares memory"):
+                rk.vjp(lambda other=other: w * other, w)[1](np.ones(3))
+        else:
+            assert_same(rk.vjp(lambda other=other: w * other, w)[1](np.ones(3)), other)

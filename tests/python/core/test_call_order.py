@@ -30,7 +30,6 @@ LEVELS = [
 
 # Each of these uses closes a circle that has yet to be broken. Remove them; add none.
 KNOWN_CIRCLES = {
-    ("src/cpu/chain", "src/cpu/reduce_flat"),
     ("src/cpu/map_tile", "src/cpu/map"),
     ("src/cpu/reduce_blocks", "src/cpu/reduce_rows"),
     ("src/cpu/reduce_segments", "src/cpu/reduce_rows"),

@@ -240,6 +240,21 @@ def test_out_may_interleave_its_axes(op):
     assert_same(out, call(op))
 
 
+def test_a_target_is_refused_only_if_two_of_its_elements_share_a_byte():
+    random, buffer, refused = np.random.default_rng(0), np.zeros(2048, "int16"), []
+    for _ in range(2000):
+        shape, strides = random.integers(1, 5, 3), random.integers(-40, 41, 3)
+        target = rk.asarray(as_strided(buffer[1024:], shape, strides))
+        offsets = np.sort(strides @ np.indices(shape).reshape(3, -1))
+        refused.append((np.diff(offsets) < buffer.itemsize).any())
+        if refused[-1]:
+            with raises(ValueError, "overlaps itself"):
+                target[...] = 1
+        else:
+            target[...] = 1
+    assert 0.2 < np.mean(refused) < 0.8
+
+
 @every_op
 def test_out_must_be_memory_that_the_caller_keeps(op):
     with raises(TypeError):

@@ -111,3 +111,9 @@ def test_a_backward_op_refuses_what_the_forward_op_could_not_have_given(compiled
         function(DOUT, DOUT, rk.Tensor([0, 1, 1]))
     with pytest.raises(TypeError, match="one float type"):
         function(TABLE.astype("float64"), DOUT, rk.Tensor([0, 1, 1]))
+
+
+@pytest.mark.parametrize("width", [0, 2])
+def test_a_batched_gathers_backward_op_checks_its_ids(width):
+    with pytest.raises(IndexError, match=r"ids\[1, 0\] is 3"):
+        rk.gather_backward(rk.ones((2, 1, width)), rk.ones((2, 3, width)), [[0], [3]], 1, batch_dims=1)

@@ -1,6 +1,6 @@
-/* Which of a graph's tensors share memory, where that could change a gradient. */
-#ifndef ROWKIT_GRAPH_ALIASING_H
-#define ROWKIT_GRAPH_ALIASING_H
+/* Whether a graph can be replayed on some inputs: they must have the recorded kinds, and share memory as before. */
+#ifndef ROWKIT_GRAPH_ACCEPT_H
+#define ROWKIT_GRAPH_ACCEPT_H
 
 #include "graph/graph.h"
 
