@@ -35,7 +35,4 @@ def _huge_pages() -> str:
 
 
 def _read(path: str) -> str:
-    try:
-        return Path(path).read_text(encoding="utf-8")
-    except OSError:
-        return ""
+    return Path(path).read_text(encoding="utf-8") if Path(path).exists() else ""

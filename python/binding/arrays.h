@@ -1,6 +1,5 @@
 /* The buffer protocol, through which NumPy and the library see each other's memory. */
-#ifndef ROWKIT_BINDING_ARRAYS_H
-#define ROWKIT_BINDING_ARRAYS_H
+#pragma once
 
 #include "call.h"
 
@@ -16,5 +15,3 @@ rk_tensor *rkpy_with_owner(rkpy_call *call, rk_tensor *tensor, PyObject *owner);
 /* A Tensor's buffer slots. */
 int rkpy_get_buffer(PyObject *self, Py_buffer *view, int flags);
 void rkpy_release_buffer(PyObject *self, Py_buffer *view);
-
-#endif

@@ -3,8 +3,7 @@
  * A call remembers its first failure, whether Python's or the library's. After that, every function that takes the call
  * does nothing and gives NULL or a default, so a binding is written as straight-line code with no checks between steps.
  */
-#ifndef ROWKIT_BINDING_CALL_H
-#define ROWKIT_BINDING_CALL_H
+#pragma once
 
 #include "gil.h"
 #include "handle.h"
@@ -137,5 +136,3 @@ PyObject *rkpy_result(rkpy_call *call, rk_tensor *tensor);
 
 /* A tuple of tensors, whose references it takes over, with None for NULL. */
 PyObject *rkpy_tuple(rkpy_call *call, rk_tensor **tensors, int count);
-
-#endif

@@ -1,4 +1,4 @@
-/* The functions behind the Python package's constructors and conversions. */
+/* The constructors, and the functions behind the Python package's conversions. */
 #include "function.h"
 #include "literals.h"
 #include "operands.h"
@@ -12,50 +12,86 @@ static rk_tensor_spec read_spec(rkpy_call *call) {
     return spec;
 }
 
-RKPY_HELPER(empty, "(shape: Ints, dtype: DTypeLike, device: str | None) -> Tensor", "empty", "") {
+#define PLACED "dtype: DTypeLike = 'float32', device: str | None = None) -> Tensor"
+
+RKPY_PUBLIC(empty, "(shape: Ints, " PLACED, "Return a tensor with unspecified contents.") {
     const rk_tensor_spec spec = read_spec(call);
     return rkpy_result(call, RKPY_DO(call, rk_empty, &spec));
 }
 
-RKPY_HELPER(zeros, "(shape: Ints, dtype: DTypeLike, device: str | None) -> Tensor", "zeros", "") {
+RKPY_PUBLIC(zeros, "(shape: Ints, " PLACED,
+            "Return a tensor of zeros. A large one occupies physical memory only where it has been touched.") {
     const rk_tensor_spec spec = read_spec(call);
     return rkpy_result(call, RKPY_DO(call, rk_zeros, &spec));
 }
 
-RKPY_HELPER(full, "(shape: Ints, dtype: DTypeLike, device: str | None, value: Scalar) -> Tensor", "full", "") {
-    const rk_tensor_spec spec = read_spec(call);
+/* Reads the argument `value`, or gives `fallback` if the function has none. */
+static rk_tensor *read_value(rkpy_call *call, int64_t fallback, rk_dtype dtype) {
     const rkpy_operand operand = rkpy_operand_named(call, "value");
-    rk_tensor *value = rkpy_typed(call, &operand, spec.dtype);
+    return rkpy_arg(call, "value") ? rkpy_typed(call, &operand, dtype)
+                                   : RKPY_MAKE(call, rk_scalar_int, fallback, dtype);
+}
+
+static PyObject *fill(rkpy_call *call) {
+    const rk_tensor_spec spec = read_spec(call);
+    rk_tensor *value = read_value(call, 1, spec.dtype);
     return rkpy_result(call, RKPY_DO(call, rk_full, &spec, value));
 }
 
-RKPY_HELPER(full_like, "(x, dtype: DTypeLike | None, value: Scalar = 0) -> Tensor", "full_like", "") {
+RKPY_PUBLIC(ones, "(shape: Ints, " PLACED, "Return a tensor of ones.") {
+    return fill(call);
+}
+
+RKPY_PUBLIC(full, "(shape: Ints, value: Scalar, " PLACED,
+            "Return a tensor whose elements are all value.\n\n"
+            ">>> rk.full((1, 2), 7, 'int8').tolist()\n"
+            "[[7, 7]]") {
+    return fill(call);
+}
+
+static PyObject *fill_like(rkpy_call *call, int64_t fallback) {
     rk_tensor *x = rkpy_tensor(call, "x");
     const rk_dtype dtype = rkpy_dtype(call, x ? rk_tensor_dtype(x) : RK_FLOAT32);
-    const rkpy_operand operand = rkpy_operand_named(call, "value");
-    rk_tensor *value = rkpy_typed(call, &operand, dtype);
+    rk_tensor *value = fallback || rkpy_arg(call, "value") ? read_value(call, fallback, dtype) : NULL;
     return rkpy_result(call, RKPY_DO(call, rk_full_like, x, value, dtype));
+}
+
+#define LIKE_X " in the shape and on the device of x. Under jit this does not count as reading a size."
+
+RKPY_PUBLIC(zeros_like, "(x, dtype: DTypeLike | None = None) -> Tensor", "Return zeros" LIKE_X) {
+    return fill_like(call, 0);
+}
+
+RKPY_PUBLIC(ones_like, "(x, dtype: DTypeLike | None = None) -> Tensor", "Return ones" LIKE_X) {
+    return fill_like(call, 1);
+}
+
+RKPY_PUBLIC(full_like, "(x, value: Scalar, dtype: DTypeLike | None = None) -> Tensor", "Return value" LIKE_X) {
+    return fill_like(call, 0);
 }
 
 typedef rk_status (*random_fn)(const rk_tensor_spec *, double, double, rk_tensor *, rk_tensor **);
 
-/* The names are those of the distribution's two parameters. */
+/* The names are those of the distribution's two parameters, which default to 0 and 1. */
 static PyObject *draw(rkpy_call *call, random_fn fn, const char *first_name, const char *second_name) {
     const rk_tensor_spec spec = read_spec(call);
-    const double first = rkpy_float(call, first_name), second = rkpy_float(call, second_name);
+    const double first = rkpy_float(call, first_name);
+    const double second = rkpy_arg(call, second_name) ? rkpy_float(call, second_name) : 1;
     const rkpy_operand given = rkpy_operand_named(call, "seed");
     const bool is_unsigned = given.kind == RKPY_INTS && given.number && rkpy_fits(given.number, RK_UINT64);
     rk_tensor *seed = rkpy_typed(call, &given, is_unsigned ? RK_UINT64 : RK_DTYPE_DEFAULT);
     return rkpy_result(call, RKPY_DO(call, fn, &spec, first, second, seed));
 }
 
-RKPY_HELPER(normal, "(shape: Ints, dtype: DTypeLike, device: str | None, mean: float, std: float, seed) -> Tensor",
-            "normal", "") {
+RKPY_PUBLIC(normal, "(shape: Ints, mean: float = 0.0, std: float = 1.0, *, seed, " PLACED,
+            "Return normal random numbers. Each depends only on the integer seed and its own row-major position.\n\n"
+            ">>> rk.normal(5, seed=1)[:2].tolist() == rk.normal(2, seed=1).tolist()\n"
+            "True") {
     return draw(call, rk_normal, "mean", "std");
 }
 
-RKPY_HELPER(uniform, "(shape: Ints, dtype: DTypeLike, device: str | None, low: float, high: float, seed) -> Tensor",
-            "uniform", "") {
+RKPY_PUBLIC(uniform, "(shape: Ints, low: float = 0.0, high: float = 1.0, *, seed, " PLACED,
+            "Return uniform random numbers in [low, high), seeded like normal.") {
     return draw(call, rk_uniform, "low", "high");
 }
 

@@ -4,15 +4,6 @@
 #include "operators.h"
 #include "options.h"
 
-static PyObject *unary(rkpy_call *call, rk_unary_op op) {
-    rk_tensor *x = rkpy_tensor(call, "x");
-    return rkpy_result(call, RKPY_DO(call, rk_unary, op, x));
-}
-
-static PyObject *binary(rkpy_call *call, rk_binary_op op) {
-    return rkpy_result(call, rkpy_binary(call, op, rkpy_arg(call, "a"), rkpy_arg(call, "b")));
-}
-
 static PyObject *reduce(rkpy_call *call, rk_reduce_op op) {
     rk_tensor *x = rkpy_tensor(call, "x");
     rk_reduce_options options = {.keepdims = rkpy_flag(call, "keepdims")};
@@ -28,11 +19,12 @@ static PyObject *reduce(rkpy_call *call, rk_reduce_op op) {
 
 #define UNARY(name, op, doc)                                                                                           \
     RKPY_PUBLIC(name, "(x) -> Tensor", doc) {                                                                          \
-        return unary(call, op);                                                                                        \
+        rk_tensor *x = rkpy_tensor(call, "x");                                                                         \
+        return rkpy_result(call, RKPY_DO(call, rk_unary, op, x));                                                      \
     }
 #define BINARY(name, op, doc)                                                                                          \
     RKPY_PUBLIC(name, "(a, b) -> Tensor", doc) {                                                                       \
-        return binary(call, op);                                                                                       \
+        return rkpy_result(call, rkpy_binary(call, op, rkpy_arg(call, "a"), rkpy_arg(call, "b")));                     \
     }
 #define REDUCTION(name, op, axis_type, doc)                                                                            \
     RKPY_PUBLIC(name, "(x, axis: " #axis_type " | None = None, *, keepdims: bool = False) -> Tensor", doc) {           \

@@ -1,6 +1,5 @@
 /* The structures of DLPack 1.x, declared from its specification. */
-#ifndef ROWKIT_BINDING_DLPACK_H
-#define ROWKIT_BINDING_DLPACK_H
+#pragma once
 
 #include <stddef.h>
 #include <stdint.h>
@@ -41,5 +40,3 @@ _Static_assert(sizeof(dl_tensor) == 48 && offsetof(dl_tensor, code) == 20 && off
                "DLTensor");
 _Static_assert(sizeof(dl_legacy) == 64 && offsetof(dl_legacy, deleter) == 56, "DLManagedTensor");
 _Static_assert(sizeof(dl_versioned) == 80 && offsetof(dl_versioned, tensor) == 32, "DLManagedTensorVersioned");
-
-#endif

@@ -9,8 +9,7 @@
  * The macro adds the function to the module. The signature is parsed at import to match arguments, and write_stub.py
  * gives it to type checkers. A parameter with no type is a TensorLike, and other types come from stub.pyi. The body
  * gets an rkpy_call named `call`, and returns a new reference, which is dropped if the call has failed. */
-#ifndef ROWKIT_BINDING_FUNCTION_H
-#define ROWKIT_BINDING_FUNCTION_H
+#pragma once
 
 #include "call.h"
 
@@ -62,5 +61,3 @@ PyObject *rkpy_run(PyObject *self, PyObject *const *args, Py_ssize_t nargs, PyOb
 
 /* Adds every function to the module or to its class, and lists the public ones in `__all__`. False if it raises. */
 bool rkpy_add_functions(PyObject *module);
-
-#endif

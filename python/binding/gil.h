@@ -1,6 +1,5 @@
 /* Releases the GIL during long jobs. A small call keeps it, and so never waits to get it back. */
-#ifndef ROWKIT_BINDING_GIL_H
-#define ROWKIT_BINDING_GIL_H
+#pragma once
 
 #include <Python.h>
 
@@ -26,5 +25,3 @@ PyObject *rkpy_calls_in_other_threads(void);
 /* Runs `fn` with the GIL and with no exception pending. It is for the library's callbacks, which may come on any
  * thread. After the interpreter has shut down, it does nothing. */
 void rkpy_call_back(void (*fn)(void *context), void *context);
-
-#endif

@@ -1,6 +1,5 @@
 /* The Python objects that hold tensors, and the classes and callbacks that the package has registered. */
-#ifndef ROWKIT_BINDING_HANDLE_H
-#define ROWKIT_BINDING_HANDLE_H
+#pragma once
 
 #include <Python.h>
 
@@ -55,5 +54,3 @@ PyObject *rkpy_wrap_as(PyTypeObject *type, rk_tensor *tensor);
 
 /* A new Tensor or RowTensor, which retains the tensor. */
 PyObject *rkpy_wrap(rk_tensor *tensor);
-
-#endif

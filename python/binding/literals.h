@@ -1,6 +1,5 @@
 /* Reads Python's numbers, and nested lists of them. */
-#ifndef ROWKIT_BINDING_LITERALS_H
-#define ROWKIT_BINDING_LITERALS_H
+#pragma once
 
 #include "call.h"
 
@@ -18,5 +17,3 @@ rkpy_list rkpy_read_list(rkpy_call *call, PyObject *list, const char *role);
 
 /* Whether a Python int lies within an integer dtype. */
 bool rkpy_fits(PyObject *number, rk_dtype dtype);
-
-#endif

@@ -1,8 +1,7 @@
 /* Converts arguments to tensors, and chooses the dtypes of Python's numbers among them. A tensor given here is valid
  * while both the call and the argument last. A NULL object stands for an argument that was not given, and gives NULL.
  */
-#ifndef ROWKIT_BINDING_OPERANDS_H
-#define ROWKIT_BINDING_OPERANDS_H
+#pragma once
 
 #include "call.h"
 
@@ -80,5 +79,3 @@ static inline rk_tensor *rkpy_out(rkpy_call *call) {
     PyObject *object = rkpy_optional(call, "out");
     return object ? rkpy_to_out(call, object) : NULL;
 }
-
-#endif

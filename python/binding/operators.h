@@ -1,6 +1,5 @@
 /* The slots of Python's operators on tensors. */
-#ifndef ROWKIT_BINDING_OPERATORS_H
-#define ROWKIT_BINDING_OPERATORS_H
+#pragma once
 
 #include "call.h"
 
@@ -21,5 +20,3 @@ PyObject *rkpy_negative(PyObject *x);
 PyObject *rkpy_absolute(PyObject *x);
 PyObject *rkpy_get_item(PyObject *self, PyObject *key);
 int rkpy_set_item(PyObject *self, PyObject *key, PyObject *value);
-
-#endif

@@ -1,6 +1,5 @@
 /* Converts arguments that are not tensors. */
-#ifndef ROWKIT_BINDING_OPTIONS_H
-#define ROWKIT_BINDING_OPTIONS_H
+#pragma once
 
 #include "call.h"
 
@@ -59,5 +58,3 @@ static inline rk_dtype rkpy_dtype(rkpy_call *call, rk_dtype fallback) {
 }
 
 rk_device rkpy_device(rkpy_call *call);
-
-#endif

@@ -11,15 +11,6 @@ import typing as _typing
 
 from . import _core, _dtypes
 from . import optim as optim
-from ._constructors import empty as empty
-from ._constructors import full as full
-from ._constructors import full_like as full_like
-from ._constructors import normal as normal
-from ._constructors import ones as ones
-from ._constructors import ones_like as ones_like
-from ._constructors import uniform as uniform
-from ._constructors import zeros as zeros
-from ._constructors import zeros_like as zeros_like
 from ._core import *  # noqa: F403
 from ._dtypes import DType as DType
 from ._dtypes import bfloat16 as bfloat16

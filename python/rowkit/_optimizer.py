@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from . import _core, _dtypes
-from ._constructors import full, full_like, zeros, zeros_like
+from ._core import full, full_like, zeros, zeros_like
 from ._groups import Group, Tensors
 from ._interchange import asarray
 from ._tensors import Tensor

@@ -1,7 +1,6 @@
 /* Memory that the program can write without the library's knowledge has no version to check, so a step keeps a copy of
  * what its gradient will read there. A copy costs no more than the op did. */
-#ifndef ROWKIT_AUTOGRAD_SNAPSHOTS_H
-#define ROWKIT_AUTOGRAD_SNAPSHOTS_H
+#pragma once
 
 #include "autograd/tape.h"
 
@@ -15,5 +14,3 @@ void rki_note_foreign_write(const rk_tape *tape, const rk_tensor *target);
 
 /* Fails if a large table's rows have changed, and tells a graph if an operand no longer equals its snapshot. */
 void rki_check_snapshots(rki_scope *scope, const rki_step *step);
-
-#endif

@@ -1,6 +1,5 @@
 /* What a tape holds: record.c fills it, and backward.c walks it. */
-#ifndef ROWKIT_AUTOGRAD_TAPE_H
-#define ROWKIT_AUTOGRAD_TAPE_H
+#pragma once
 
 #include "core/overlap.h"
 #include "dispatch/observers.h"
@@ -56,5 +55,3 @@ struct rk_tape {
     bool is_out_of_memory;
     const char *wrote_through_view; /* the name of an op that wrote through a view of a variable, or NULL */
 };
-
-#endif

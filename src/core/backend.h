@@ -1,8 +1,7 @@
 /* A back end's vtable, and the jobs that it takes: everything that ops may do with a tensor's memory. Every pointer in
  * a job is an address on the back end's device, which only kernels may read. It is aligned for its elements unless a
  * comment says otherwise. */
-#ifndef ROWKIT_CORE_BACKEND_H
-#define ROWKIT_CORE_BACKEND_H
+#pragma once
 
 #include "core/dtype.h"
 #include "rowkit/index.h"
@@ -460,5 +459,3 @@ typedef struct rki_backend {
 static inline bool rki_is_gpu(const rki_backend *backend) {
     return backend->device != RK_CPU;
 }
-
-#endif

@@ -1,6 +1,5 @@
 /* The growing array and the hash map that tapes and graphs keep their records in. */
-#ifndef ROWKIT_CORE_CONTAINERS_H
-#define ROWKIT_CORE_CONTAINERS_H
+#pragma once
 
 #include "core/pieces.h"
 #include "core/status.h"
@@ -34,5 +33,3 @@ int rki_dict_get(const rki_dict *dict, uint64_t key);
 bool rki_dict_set(rki_dict *dict, uint64_t key, int value);
 
 void rki_dict_clear(rki_dict *dict);
-
-#endif

@@ -1,6 +1,5 @@
 /* The CUDA back end is a shared library of its own, loaded on first use. This is all that passes between the two. */
-#ifndef ROWKIT_CORE_CUDA_LIBRARY_H
-#define ROWKIT_CORE_CUDA_LIBRARY_H
+#pragma once
 
 #include "core/backend.h"
 
@@ -15,5 +14,3 @@ typedef struct rki_cuda_services {
 
 /* Gives an array of back ends, one for each GPU. */
 typedef rk_status rki_cuda_entry(const rki_cuda_services *services, const rki_backend **backends, int *count);
-
-#endif

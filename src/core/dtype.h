@@ -1,6 +1,5 @@
 /* Facts about dtypes, and type promotion. */
-#ifndef ROWKIT_CORE_DTYPE_H
-#define ROWKIT_CORE_DTYPE_H
+#pragma once
 
 #include "core/status.h"
 
@@ -59,5 +58,3 @@ rk_status rki_check_dtype(const char *name, rk_dtype dtype);
 
 /* The type of a result that combines `a` and `b`. */
 rk_status rki_promote(const char *name, rk_dtype a, rk_dtype b, rk_dtype *result);
-
-#endif

@@ -3,8 +3,7 @@
  *
  * The including file first defines what a lane is: the types vec_f32, vec_i32 and vec_u32, which are vectors on a CPU
  * and scalars on a GPU, and f32_splat, f32_select, f32_bits, f32_of_bits and f32_of_int. */
-#ifndef ROWKIT_CORE_FLOAT_MATH_H
-#define ROWKIT_CORE_FLOAT_MATH_H
+#pragma once
 
 /* ln 2 in two parts. The first has few bits, so its product with any exponent is exact. */
 #define LN2_HIGH 0x1.62e4p-1f
@@ -110,5 +109,3 @@ RKI_INLINE double libm_function(rki_map_op op, double x, double exponent) {
 RKI_INLINE bool power_needs_libm(double exponent) {
     return exponent != 0 && fabs(exponent) != 0.5 && fabs(exponent) != 1 && exponent != 2 && exponent != 3;
 }
-
-#endif

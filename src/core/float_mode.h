@@ -1,7 +1,6 @@
 /* Another library may have turned on flush-to-zero or changed the rounding mode in this thread. Arithmetic between
  * these two calls is IEEE's, if it takes its operands from memory and leaves its results there. */
-#ifndef ROWKIT_CORE_FLOAT_MODE_H
-#define ROWKIT_CORE_FLOAT_MODE_H
+#pragma once
 
 #include <stdint.h>
 
@@ -35,5 +34,3 @@ static inline void rki_leave_ieee(rki_float_mode saved) {
     if (saved & RKI_UNUSUAL_MODES)
         RKI_SET_MODE(saved);
 }
-
-#endif

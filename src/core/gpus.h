@@ -1,6 +1,5 @@
 /* Finds the GPUs. */
-#ifndef ROWKIT_CORE_GPUS_H
-#define ROWKIT_CORE_GPUS_H
+#pragma once
 
 #include "core/backend.h"
 
@@ -12,5 +11,3 @@ extern const rki_backend *rki_gpus; /* that many back ends */
 
 /* Loads the CUDA back end if need be, and says what is missing if the GPU cannot be used. */
 rk_status rki_find_gpu(const char *name, int index, const rki_backend **result);
-
-#endif

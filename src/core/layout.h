@@ -1,6 +1,5 @@
 /* Where a tensor's elements lie: broadcasting, strides and overlap. Nothing here touches an element. */
-#ifndef ROWKIT_CORE_LAYOUT_H
-#define ROWKIT_CORE_LAYOUT_H
+#pragma once
 
 #include "core/shape.h"
 #include "core/tensor.h"
@@ -32,5 +31,3 @@ rki_extent rki_extent_of(const rk_tensor *tensor);
 
 /* False only if the two certainly share no byte. */
 bool rki_may_overlap(const rk_tensor *a, const rk_tensor *b);
-
-#endif

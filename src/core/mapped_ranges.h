@@ -1,6 +1,5 @@
 /* Records which addresses lie in mapped files, so that a tensor is known as mapped after a trip through NumPy too. */
-#ifndef ROWKIT_CORE_MAPPED_RANGES_H
-#define ROWKIT_CORE_MAPPED_RANGES_H
+#pragma once
 
 #include "core/status.h"
 
@@ -22,5 +21,3 @@ extern _Atomic int rki_mapping_slots_used;
 static inline bool rki_has_mappings(void) {
     return atomic_load_explicit(&rki_mapping_slots_used, memory_order_relaxed) > 0;
 }
-
-#endif

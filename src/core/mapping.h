@@ -1,6 +1,5 @@
 /* Files that are mapped into memory, copy-on-write. Such memory changes if the file does, and faults if it shrinks. */
-#ifndef ROWKIT_CORE_MAPPING_H
-#define ROWKIT_CORE_MAPPING_H
+#pragma once
 
 #include "core/tensor.h"
 
@@ -25,5 +24,3 @@ rk_status rki_check_mapping(const char *name, const rk_tensor *tensor);
 
 /* Asks the system to start reading rows of a slab of one matrix in a mapped tensor. RKI_SKIPPED is allowed. */
 void rki_request_rows(const rk_tensor *tensor, const rki_slab *slab, const int64_t *rows, int64_t count);
-
-#endif

@@ -1,7 +1,6 @@
 /* The host allocator. Large blocks ask for huge pages and return to a bounded cache, so that a steady training loop
  * takes no page faults. */
-#ifndef ROWKIT_CORE_MEMORY_H
-#define ROWKIT_CORE_MEMORY_H
+#pragma once
 
 #include "core/backend.h"
 
@@ -9,5 +8,3 @@ rk_status rki_host_allocate(size_t bytes, rki_block *block);
 
 /* A zeroed rki_block is allowed. */
 void rki_host_release(const rki_block *block);
-
-#endif

@@ -1,6 +1,5 @@
 /* Reading, writing and converting single elements. These define every conversion between dtypes. */
-#ifndef ROWKIT_CORE_NUMBER_H
-#define ROWKIT_CORE_NUMBER_H
+#pragma once
 
 #include "core/dtype.h"
 
@@ -201,9 +200,3 @@ RKI_INLINE void rki_store_wrapped(void *address, rk_dtype dtype, uint64_t value)
 RKI_INLINE void rki_store_double(void *address, rk_dtype dtype, double value) {
     rki_store(address, dtype, rki_from_double(dtype, value));
 }
-
-RKI_INLINE void rki_store_integer(void *address, rk_dtype dtype, int64_t value, bool is_unsigned) {
-    rki_store(address, dtype, rki_from_integer(dtype, value, is_unsigned));
-}
-
-#endif

@@ -1,6 +1,5 @@
 /* Finds exactly which tensors share memory. Among many, sorting them by address spares a test of every pair. */
-#ifndef ROWKIT_CORE_OVERLAP_H
-#define ROWKIT_CORE_OVERLAP_H
+#pragma once
 
 #include "core/tensor.h"
 
@@ -31,5 +30,3 @@ void rki_sort_by_address(rki_region *regions, int count);
 
 /* Gives a range of the sorted regions, outside which none shares a byte with `tensor`. */
 void rki_find_candidates(const rki_region *regions, int count, const rk_tensor *tensor, int *first, int *end);
-
-#endif

@@ -1,7 +1,6 @@
 /* Small allocations: handles, and blocks below 64 KiB. A released piece is kept for the next request from any
  * thread, so that a steady training step does not call malloc. */
-#ifndef ROWKIT_CORE_PIECES_H
-#define ROWKIT_CORE_PIECES_H
+#pragma once
 
 #include <stddef.h>
 
@@ -12,5 +11,3 @@ void *rki_take_piece(size_t bytes);
 void rki_return_piece(void *piece);
 
 void rki_drop_kept_pieces(void);
-
-#endif

@@ -1,6 +1,5 @@
 /* The thread pool. */
-#ifndef ROWKIT_CORE_POOL_H
-#define ROWKIT_CORE_POOL_H
+#pragma once
 
 #include "core/status.h"
 
@@ -27,5 +26,3 @@ int rki_running_threads(void);
 
 /* Fails if ROWKIT_NUM_THREADS is set to something other than a thread count. */
 rk_status rki_check_thread_setting(void);
-
-#endif

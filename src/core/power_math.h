@@ -1,7 +1,6 @@
 /* Powers that give the same bits everywhere, for x >= 0 and a positive exponent. It follows core/float_math.h and
  * core/random_math.h, and also needs f64_select. */
-#ifndef ROWKIT_CORE_POWER_MATH_H
-#define ROWKIT_CORE_POWER_MATH_H
+#pragma once
 
 RKI_INLINE vec_f32 f32_power(vec_f32 x, double exponent) {
     return f32_exp(f32_log(x) * (float)exponent);
@@ -27,5 +26,3 @@ RKI_INLINE vec_f64 f64_power(vec_f64 x, double exponent) {
     product = f64_select(product > 1400.0, f64_splat(1400), f64_select(product < -1400.0, f64_splat(-1400), product));
     return f64_select(x > 0.0, f64_select(x < (double)INFINITY, f64_exp(product), x), f64_sqrt(x));
 }
-
-#endif

@@ -2,8 +2,7 @@
  *
  * The including file first defines what a lane is: the types vec_f64 and vec_u64, f64_splat, f64_bits, f64_of_bits and
  * f64_sqrt, and UNROLLED, the pragma for a short loop. */
-#ifndef ROWKIT_CORE_RANDOM_MATH_H
-#define ROWKIT_CORE_RANDOM_MATH_H
+#pragma once
 
 #define GOLDEN_RATIO 0x9e3779b97f4a7c15u
 #define ONE_BITS 0x3ff0000000000000u
@@ -57,5 +56,3 @@ RKI_INLINE vec_f64 draw(const rki_random_job *job, vec_u64 seed, vec_u64 index) 
     return job->shift +
            job->scale * (job->is_normal ? normal(first, uniform(scrambled, mix(key + GOLDEN_RATIO))) : first);
 }
-
-#endif

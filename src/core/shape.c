@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 #include <stdio.h>
+#include <string.h>
 
 static rki_text join(const char *open, int count, const int64_t *numbers, const char *close) {
     rki_text result;
@@ -27,10 +28,7 @@ rki_text rki_position_text(int ndim, const int64_t *shape, int64_t position) {
 }
 
 bool rki_same_lengths(const int64_t *a, const int64_t *b, int count) {
-    for (int i = 0; i < count; i++)
-        if (a[i] != b[i])
-            return false;
-    return true;
+    return memcmp(a, b, (size_t)count * sizeof *a) == 0;
 }
 
 rk_status rki_check_ndim(const char *name, int64_t ndim) {

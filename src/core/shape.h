@@ -1,6 +1,5 @@
 /* Shapes and axes as plain numbers. */
-#ifndef ROWKIT_CORE_SHAPE_H
-#define ROWKIT_CORE_SHAPE_H
+#pragma once
 
 #include "core/status.h"
 
@@ -30,5 +29,3 @@ rk_status rki_check_ndim(const char *name, int64_t ndim);
 
 /* Counts a negative axis from the end, and refuses one that is not among `ndim`. */
 rk_status rki_resolve_axis(const char *name, int64_t axis, int ndim, int *result);
-
-#endif

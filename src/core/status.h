@@ -1,6 +1,5 @@
 /* How functions fail: they set the calling thread's message and return a status. */
-#ifndef ROWKIT_CORE_STATUS_H
-#define ROWKIT_CORE_STATUS_H
+#pragma once
 
 #include "rowkit/base.h"
 
@@ -27,5 +26,3 @@ void rki_set_error(const char *format, ...) __attribute__((cold, format(printf, 
 /* Refuses an options struct that uses an option from a later release, or was not zeroed. */
 rk_status rki_check_reserved(const char *name, const int64_t *reserved, int count);
 #define RKI_CHECK_RESERVED(name, options) rki_check_reserved(name, (options)->reserved, RKI_COUNT((options)->reserved))
-
-#endif

@@ -1,6 +1,5 @@
 /* Tensor handles and the storage under them. */
-#ifndef ROWKIT_CORE_TENSOR_H
-#define ROWKIT_CORE_TENSOR_H
+#pragma once
 
 #include "core/backend.h"
 #include "core/mapped_ranges.h"
@@ -94,5 +93,3 @@ rk_status rki_tensor_alias(const rk_tensor *base, rk_tensor **result);
 
 /* A row tensor from parts whose shapes agree. */
 rk_status rki_tensor_from_parts(rk_tensor *const parts[RKI_NUM_PARTS], rk_tensor **result);
-
-#endif

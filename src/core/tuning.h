@@ -1,6 +1,5 @@
 /* The values of the tuning table, core/tuning.inc. Read a value once, outside the loop that uses it. */
-#ifndef ROWKIT_CORE_TUNING_H
-#define ROWKIT_CORE_TUNING_H
+#pragma once
 
 #include <stdint.h>
 
@@ -19,5 +18,3 @@ extern rki_tuning_values rki_tuning;
 
 /* Puts one of the table's columns in force. */
 void rki_tune_for(int kind);
-
-#endif

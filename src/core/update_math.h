@@ -3,8 +3,7 @@
  * The including file first defines what a lane is: the type `vec`, which holds numbers of `type`; vec_add,
  * vec_subtract, vec_multiply, vec_divide, vec_sqrt, vec_maximum, vec_less, vec_select and vec_constant; and vec_power,
  * from the functions in core/power_math.h. */
-#ifndef ROWKIT_CORE_UPDATE_MATH_H
-#define ROWKIT_CORE_UPDATE_MATH_H
+#pragma once
 
 /* Some of a parameter's elements, and their states. */
 typedef struct update_lanes {
@@ -127,5 +126,3 @@ RKI_INLINE void apply_rule(const rki_update *update, rk_optimizer rule, update_l
     case RK_PROXIMAL_ADAGRAD: own->weight = proximal_weight(update, own, grad, type); break;
     }
 }
-
-#endif

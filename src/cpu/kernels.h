@@ -1,7 +1,6 @@
 /* The CPU kernels. Every file in this folder but select.c is compiled once for each instruction set, and ISA() keeps
  * the copies' names apart. core/backend.h says what each kernel does. */
-#ifndef ROWKIT_CPU_KERNELS_H
-#define ROWKIT_CPU_KERNELS_H
+#pragma once
 
 #include "core/backend.h"
 #include "core/memory.h"
@@ -174,5 +173,3 @@ rk_status ISA(check_ids)(const rki_ids *ids);
 rk_status ISA(resolve_ids)(const rki_ids *ids, int64_t *rows);
 rk_status ISA(check_segments)(const rki_segments *segments, int ticket, int64_t *fault);
 rk_status ISA(label_terms)(const rki_segments *segments, int64_t *labels);
-
-#endif

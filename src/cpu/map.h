@@ -1,6 +1,5 @@
 /* What the kernels for element-wise ops, chains of them and their sums share. */
-#ifndef ROWKIT_CPU_MAP_H
-#define ROWKIT_CPU_MAP_H
+#pragma once
 
 #include "cpu/kernels.h"
 
@@ -31,5 +30,3 @@ void ISA(evaluate_chain)(const rki_chain_job *job, int64_t first, int64_t count,
 /* These store a chain's result, which has `size` elements, or its sums. */
 rk_status ISA(store_chain)(const rki_chain_job *job, int64_t size);
 rk_status ISA(sum_chain)(const rki_chain_job *job, int64_t size);
-
-#endif

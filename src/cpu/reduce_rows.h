@@ -1,7 +1,6 @@
 /* What the parts of the third primitive share. reduce_rows.c deals out the work, reduce_blocks.c feeds it to the inner
  * loops and sends their results to the sink, and reduce_segments.c and sum_whole_rows.c hold those loops. */
-#ifndef ROWKIT_CPU_REDUCE_ROWS_H
-#define ROWKIT_CPU_REDUCE_ROWS_H
+#pragma once
 
 #include "cpu/kernels.h"
 
@@ -77,5 +76,3 @@ void ISA(reduce_block)(const block *segments);
 
 /* Does the same for unweighted sums of picked float rows, which start from zero and go to `sums`. */
 void ISA(sum_whole_rows)(const block *segments);
-
-#endif

@@ -2,8 +2,7 @@
  *
  * A `vec` is raw bytes. Functions that take a dtype say how to read its lanes; a constant dtype makes each a single
  * instruction, and a variable one still works. */
-#ifndef ROWKIT_CPU_VEC_H
-#define ROWKIT_CPU_VEC_H
+#pragma once
 
 #include "core/number.h"
 
@@ -445,5 +444,3 @@ RKI_INLINE vec vec_maximum(vec a, vec b, rk_dtype type) {
 RKI_INLINE vec vec_minimum(vec a, vec b, rk_dtype type) {
     return vec_select(vec_less(b, a, type) | vec_is_nan(b, type), b, a);
 }
-
-#endif

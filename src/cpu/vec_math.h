@@ -1,6 +1,5 @@
 /* The shared float functions and random numbers, on vectors. */
-#ifndef ROWKIT_CPU_VEC_MATH_H
-#define ROWKIT_CPU_VEC_MATH_H
+#pragma once
 
 #include "core/backend.h"
 #include "cpu/vec.h"
@@ -51,5 +50,3 @@ RKI_INLINE vec_f64 f64_select(vec_i64 mask, vec_f64 if_set, vec_f64 otherwise) {
 #include "core/random_math.h"
 
 #include "core/power_math.h"
-
-#endif

@@ -1,7 +1,6 @@
 /* A GPU, and one use of it. All of a GPU's work is kept in one order, whichever streams and threads it comes from, so
  * memory may be released on any of them. */
-#ifndef ROWKIT_CUDA_CALL_CUH
-#define ROWKIT_CUDA_CALL_CUH
+#pragma once
 
 #include <cuda_runtime.h>
 
@@ -145,5 +144,3 @@ rk_status download(Call &call, void *host, const void *data, size_t bytes);
 rk_status fetch(int index, void *data, const void *source, rk_device source_device, size_t bytes);
 
 } // namespace rowkit
-
-#endif

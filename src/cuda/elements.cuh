@@ -1,8 +1,7 @@
 /* Single elements in a kernel: reading, writing, and the arithmetic that must match the CPU's bit for bit.
  *
  * A Number is one of the compute types: float, double, int64_t or uint64_t. */
-#ifndef ROWKIT_CUDA_ELEMENTS_CUH
-#define ROWKIT_CUDA_ELEMENTS_CUH
+#pragma once
 
 #include "cuda/launch.cuh"
 
@@ -192,5 +191,3 @@ DEVICE_INLINE int64_t segment_of(const rki_segments &segments, int64_t term) {
 }
 
 } // namespace rowkit
-
-#endif

@@ -1,6 +1,5 @@
 /* The kernels, which core/backend.h describes, and the CUB algorithms under them. */
-#ifndef ROWKIT_CUDA_KERNELS_CUH
-#define ROWKIT_CUDA_KERNELS_CUH
+#pragma once
 
 #include "cuda/elements.cuh"
 
@@ -31,5 +30,3 @@ template <class T> rk_status sort_pairs(Call &call, Buffers<T> &keys, Buffers<T>
 template <class T> rk_status exclusive_sum(Call &call, T *values, int64_t count);
 
 } // namespace rowkit
-
-#endif

@@ -1,6 +1,5 @@
 /* The shared float functions and random numbers, on scalars. */
-#ifndef ROWKIT_CUDA_LANE_MATH_CUH
-#define ROWKIT_CUDA_LANE_MATH_CUH
+#pragma once
 
 #include "cuda/elements.cuh"
 
@@ -60,5 +59,3 @@ RKI_INLINE double f64_select(bool mask, double if_set, double otherwise) {
 #include "core/power_math.h"
 
 } // namespace rowkit
-
-#endif

@@ -1,7 +1,6 @@
 /* Every kernel is a function of an item's index, and is launched from here. Items are independent, so no kernel needs a
  * barrier, and a result cannot depend on the grid. */
-#ifndef ROWKIT_CUDA_LAUNCH_CUH
-#define ROWKIT_CUDA_LAUNCH_CUH
+#pragma once
 
 #include "cuda/call.cuh"
 
@@ -98,5 +97,3 @@ inline int slab_alignment(const rki_slab &slab) {
 }
 
 } // namespace rowkit
-
-#endif

@@ -1,6 +1,5 @@
 /* The optimizers' formulas, on scalars. */
-#ifndef ROWKIT_CUDA_UPDATE_CUH
-#define ROWKIT_CUDA_UPDATE_CUH
+#pragma once
 
 #include "cuda/lane_math.cuh"
 
@@ -78,5 +77,3 @@ DEVICE_INLINE void update_pack(const rki_update &update, const rki_slab &param, 
 }
 
 } // namespace rowkit
-
-#endif

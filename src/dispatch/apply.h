@@ -1,6 +1,5 @@
 /* Applies ops: all that is common to them, from checking `out` to telling the observers. */
-#ifndef ROWKIT_DISPATCH_APPLY_H
-#define ROWKIT_DISPATCH_APPLY_H
+#pragma once
 
 #include "dispatch/arguments.h"
 #include "dispatch/op.h"
@@ -29,5 +28,3 @@ rk_status rki_apply_meta(const rki_call *call, rk_tensor **result);
 
 /* Replaces one input of `changed`, a copy of `original`. The first change copies the array of inputs to the scope. */
 void rki_replace_input(rki_scope *scope, const rki_call *original, rki_call *changed, int input, rk_tensor *tensor);
-
-#endif

@@ -1,6 +1,5 @@
 /* Checks of tensor arguments, for any op. `name` is the op's, and `role` is what a message calls the argument. */
-#ifndef ROWKIT_DISPATCH_ARGUMENTS_H
-#define ROWKIT_DISPATCH_ARGUMENTS_H
+#pragma once
 
 #include "core/tensor.h"
 
@@ -24,5 +23,3 @@ rk_status rki_check_seed(const char *name, const rk_tensor *seed);
         (options) = (options) ? (options) : &defaults;                                                                 \
         RKI_TRY(RKI_CHECK_RESERVED(name, options));                                                                    \
     } while (0)
-
-#endif

@@ -1,6 +1,5 @@
 /* Chains: element-wise calls, and perhaps a sum after them, that run as one kernel and store only the last result. */
-#ifndef ROWKIT_DISPATCH_CHAIN_H
-#define ROWKIT_DISPATCH_CHAIN_H
+#pragma once
 
 #include "dispatch/op.h"
 
@@ -14,5 +13,3 @@ typedef struct rki_chained_call {
 
 /* Sets the last call's result, or sets NULL if these sizes or a mapped input need the calls to be run one by one. */
 rk_status rki_try_chain(const rki_chained_call *calls, int count, rk_tensor **result);
-
-#endif

@@ -1,7 +1,6 @@
 /* Deferred checks of ids on a GPU. A kernel that meets a bad id records it and disables later kernels. The host keeps
  * what the message needs, and waits for the outcome once: when the outermost op, backward pass or replay ends. */
-#ifndef ROWKIT_DISPATCH_CHECKS_H
-#define ROWKIT_DISPATCH_CHECKS_H
+#pragma once
 
 #include "core/gpus.h"
 #include "dispatch/arguments.h"
@@ -41,5 +40,3 @@ rk_status rki_before_writing_on(const rki_backend *backend);
 
 /* Reads a device's memory. Fails if a queued check did, since the memory was then never written. */
 rk_status rki_download(const rki_backend *backend, void *host, const void *data, size_t bytes);
-
-#endif

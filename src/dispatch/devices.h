@@ -1,6 +1,5 @@
 /* Finding a device's back end. */
-#ifndef ROWKIT_DISPATCH_DEVICES_H
-#define ROWKIT_DISPATCH_DEVICES_H
+#pragma once
 
 #include "core/tensor.h"
 
@@ -12,5 +11,3 @@ rk_status rki_read_spec(const char *name, rk_device device, rk_dtype dtype, int 
 
 /* Refuses tensors on two devices. */
 rk_status rki_check_same_device(const char *name, const rk_tensor *a, const rk_tensor *b);
-
-#endif

@@ -1,6 +1,5 @@
 /* Tapes and graphs observe the calls of the thread that began them. */
-#ifndef ROWKIT_DISPATCH_OBSERVERS_H
-#define ROWKIT_DISPATCH_OBSERVERS_H
+#pragma once
 
 #include "core/tensor.h"
 
@@ -37,5 +36,3 @@ bool rki_detach(rki_observer *observer);
 uint64_t rki_recording_graph(void);
 
 void rki_notify(rki_event event, const rk_tensor *tensor);
-
-#endif

@@ -1,6 +1,5 @@
 /* The contract between an op and the framework. rki_apply runs a call; tapes and graphs observe it, and keep it. */
-#ifndef ROWKIT_DISPATCH_OP_H
-#define ROWKIT_DISPATCH_OP_H
+#pragma once
 
 #include "dispatch/scope.h"
 
@@ -163,5 +162,3 @@ rk_tensor *rki_saved(rki_scope *scope, const rki_backward *backward, int index);
 static inline void rki_touch(const rk_tensor *tensor) {
     atomic_fetch_add_explicit(&tensor->storage->version, 1, memory_order_relaxed);
 }
-
-#endif

@@ -1,6 +1,5 @@
 /* Puts tensors into the forms that kernels take. Nothing here is observed, so a gradient rule must not use it. */
-#ifndef ROWKIT_DISPATCH_OPERANDS_H
-#define ROWKIT_DISPATCH_OPERANDS_H
+#pragma once
 
 #include "dispatch/checks.h"
 #include "dispatch/devices.h"
@@ -62,5 +61,3 @@ void rki_prepare_reduce(rki_scope *scope, const rki_backend *backend, rki_reduce
 
 /* Prepares and runs the job. */
 rk_status rki_reduce_rows(rki_scope *scope, const rki_backend *backend, rki_reduce_rows_job *job);
-
-#endif

@@ -1,8 +1,7 @@
 /* The one way to clean up. A scope holds temporary tensors until it is closed, and remembers its first failure. After
  * that, whatever takes the scope does nothing and gives NULL, so a formula can be written as one expression and checked
  * once. */
-#ifndef ROWKIT_DISPATCH_SCOPE_H
-#define ROWKIT_DISPATCH_SCOPE_H
+#pragma once
 
 #include "core/containers.h"
 #include "core/layout.h"
@@ -45,5 +44,3 @@ rk_tensor *rki_scope_adopt(rki_scope *scope, rk_status status);
 
 /* Evaluates an expression that gives a status, unless the scope has failed. */
 #define RKI_STEP(scope, ...) ((void)((scope)->status || rki_scope_check(scope, (__VA_ARGS__))))
-
-#endif

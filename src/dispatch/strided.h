@@ -1,8 +1,7 @@
 /* Access to some rows of a tensor that is not a slab, because it is transposed, strided along its rows, or unaligned.
  * The rows are copied to a contiguous buffer for the kernels, and back after a write. An op's cost then follows the
  * number of its ids, and not the size of the tensor. */
-#ifndef ROWKIT_DISPATCH_STRIDED_H
-#define ROWKIT_DISPATCH_STRIDED_H
+#pragma once
 
 #include "dispatch/operands.h"
 
@@ -36,5 +35,3 @@ void rki_stage_strided(rki_scope *scope, const rki_strided_rows *strided, rki_sl
 
 /* Copies the buffer back to the rows, which must be distinct. It allocates nothing. */
 rk_status rki_write_strided(const rki_strided_rows *strided, void *buffer);
-
-#endif

@@ -1,6 +1,5 @@
 /* What the passes over a graph know of its planned program: who makes, reads and writes each slot. */
-#ifndef ROWKIT_GRAPH_ANALYSIS_H
-#define ROWKIT_GRAPH_ANALYSIS_H
+#pragma once
 
 #include "graph/graph.h"
 
@@ -50,5 +49,3 @@ bool rki_inputs_written_since(const rki_analysis *analysis, const rki_node *node
 
 /* Whether an earlier node would see the same inputs if it ran in place of the one being visited. */
 bool rki_can_postpone(const rki_analysis *analysis, const rki_node *node);
-
-#endif

@@ -1,6 +1,5 @@
 /* The passes that fuse nodes, so that intermediate results are never stored. */
-#ifndef ROWKIT_GRAPH_FUSE_H
-#define ROWKIT_GRAPH_FUSE_H
+#pragma once
 
 #include "graph/analysis.h"
 
@@ -9,5 +8,3 @@ rki_pass rki_fuse_update;
 
 /* Lets an element-wise op or a sum compute the element-wise ops that only it reads. */
 rki_pass rki_extend_chain;
-
-#endif

@@ -1,6 +1,5 @@
 /* What a graph holds: two programs, and the slots for the dense tensors that pass between their nodes. */
-#ifndef ROWKIT_GRAPH_GRAPH_H
-#define ROWKIT_GRAPH_GRAPH_H
+#pragma once
 
 #include "dispatch/observers.h"
 #include "graph/node.h"
@@ -62,5 +61,3 @@ static inline int rki_count_parts(const rk_tensor *tensor) {
 static inline rk_tensor *rki_part(rk_tensor *tensor, int index) {
     return rki_is_rows(tensor) ? tensor->parts[index] : tensor;
 }
-
-#endif

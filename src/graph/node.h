@@ -1,6 +1,5 @@
 /* A program is a list of nodes. A node is a recorded call, which names its tensors by the numbers of their slots. */
-#ifndef ROWKIT_GRAPH_NODE_H
-#define ROWKIT_GRAPH_NODE_H
+#pragma once
 
 #include "dispatch/op.h"
 
@@ -53,5 +52,3 @@ void rki_clear_program(rki_program *program);
 static inline bool rki_operand_is(const rki_node *node, int input, unsigned flag) {
     return rki_input_flags(node->op, node->attrs, input) & flag;
 }
-
-#endif

@@ -1,6 +1,5 @@
 /* The passes that let nodes share work. */
-#ifndef ROWKIT_GRAPH_SHARE_H
-#define ROWKIT_GRAPH_SHARE_H
+#pragma once
 
 #include "graph/analysis.h"
 
@@ -9,5 +8,3 @@ rki_pass rki_share_grouping;
 
 /* Collects independent lookups, or groupings, so that a replay can give each thread whole nodes. */
 rki_pass rki_join_parallel_group;
-
-#endif

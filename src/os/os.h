@@ -1,7 +1,6 @@
 /* Everything that the library asks of the operating system. No file outside this folder makes a system call, and this
  * folder uses nothing else of the library. Each section names the source file that defines it. */
-#ifndef ROWKIT_OS_OS_H
-#define ROWKIT_OS_OS_H
+#pragma once
 
 #include <pthread.h>
 #include <stdbool.h>
@@ -162,5 +161,3 @@ void rki_os_mark_file_unreadable(rki_watched_file *file);
 
 /* Writes the file's present path to `path`, and returns false if the system does not tell it. */
 bool rki_os_file_path(const rki_watched_file *file, char *path, size_t capacity);
-
-#endif

@@ -78,7 +78,8 @@ void fill_leaf(const leaf *spec, uint64_t salt, const rk_tensor *tensor) {
         else if (spec->filling <= SPECIAL_NUMBERS)
             rki_store_double(address, spec->dtype, (double)(random % 8191) / 977 - (spec->seed % 2 ? 0 : 4));
         else
-            rki_store_integer(address, spec->dtype, choose_id(spec, random, i, tensor->size), false);
+            rki_store(address, spec->dtype,
+                      rki_from_integer(spec->dtype, choose_id(spec, random, i, tensor->size), false));
     }
 }
 

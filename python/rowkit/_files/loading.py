@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Iterator
 from typing import Any
 
 from .._atomic import PathLike
-from .._constructors import empty
+from .._core import empty
 from .._quantized import QuantizedTable, from_packed
 from .._tensors import Tensor
 from . import validation

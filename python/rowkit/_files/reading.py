@@ -12,7 +12,7 @@ import numpy as np
 
 from .. import _core
 from .._atomic import PathLike
-from .._constructors import empty
+from .._core import empty
 from .._interchange import asarray
 from .._jit.guards import break_graph
 from .._tensors import Tensor

@@ -13,6 +13,8 @@ from torch.autograd import forward_ad
 
 from rowkit.extend import check_torch_storage
 
+from ._bridge import on_stream
+
 Kernel = Callable[..., Any]
 
 PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
@@ -54,18 +56,24 @@ def _checked_fake(name: str, fake: Kernel, first: torch.Tensor, *others: Any) ->
 
 
 def define(
-    kernel: Kernel,
+    function: Kernel,
     fake: Kernel,
     save: Callable[[Any, tuple[Any, ...], Any], None] = lambda ctx, inputs, output: None,
     backward: Callable[..., Any] = _no_second_gradient,
 ) -> Kernel:
-    """Register `kernel` as `rowkit::<its name>`, and return a function that calls it with positional arguments.
+    """Register `function` as `rowkit::<its name>`, and return a way to call it with positional arguments.
 
-    `fake` returns an empty result on its first input's device. `save(ctx, inputs, output)` keeps what
-    `backward(ctx, *douts)` needs. It must pass every tensor to `ctx.save_for_backward`, because checkpointing,
-    offloading and FSDP look only there.
+    It runs on the stream of its first input's device. `fake` returns an empty result on that device.
+    `save(ctx, inputs, output)` keeps what `backward(ctx, *douts)` needs. It must pass every tensor to
+    `ctx.save_for_backward`, because checkpointing, offloading and FSDP look only there.
     """
-    name = kernel.__name__
+    name = function.__name__
+
+    @functools.wraps(function)
+    def kernel(*inputs: Any) -> Any:
+        with on_stream(inputs[0].device):
+            return function(*inputs)
+
     # An op that checks ids waits for the GPU, which a CUDA graph cannot record.
     registered = torch.library.custom_op(f"rowkit::{name}", kernel, mutates_args=(), tags=(torch.Tag.cudagraph_unsafe,))
     registered.register_fake(functools.partial(_checked_fake, name, fake))
@@ -78,14 +86,14 @@ def define(
         return output
 
     methods = {"forward": staticmethod(forward), "backward": staticmethod(backward)}
-    function: Any = type(f"Rowkit{name.title().replace('_', '')}", (torch.autograd.Function,), methods)
+    tracked: Any = type(f"Rowkit{name.title().replace('_', '')}", (torch.autograd.Function,), methods)
 
     def call(*inputs: Any) -> Any:
         if torch.compiler.is_compiling() or torch._C._len_torch_dispatch_stack():
             return op(*inputs)
         if forward_ad._current_level >= 0:
             # This refuses a tangent, which the other routes would drop in silence.
-            return function.apply(*inputs)
+            return tracked.apply(*inputs)
         needs_gradient = False
         for tensor in inputs:
             if type(tensor) in PLAIN_TYPES:
@@ -96,7 +104,7 @@ def define(
                 return op(*inputs)
         if is_transformed():
             return op(*inputs)
-        return function.apply(*inputs) if needs_gradient and torch.is_grad_enabled() else kernel(*inputs)
+        return tracked.apply(*inputs) if needs_gradient and torch.is_grad_enabled() else kernel(*inputs)
 
     return call
 

@@ -11,13 +11,14 @@ from torch import Tensor
 
 import rowkit as rk
 
-from ._bridge import dtype_name, on_stream, to_rowkit, to_sparse, to_torch
+from ._bridge import dtype_name, to_rowkit, to_sparse, to_torch
 from ._dispatch import define, empty_gradient, is_training, keep_ids_and_shape, stand_in, unshared
 
 # rowkit checks the options that the schemas call strings.
 _rk: Any = rk
 
 _EXTREMES = ("min", "max")
+PRODUCTS = ("prod", "mul")
 
 
 def _axis(name: str, axis: int, ndim: int) -> int:
@@ -45,8 +46,7 @@ def _mask_like(tensor: Tensor) -> Tensor:
 
 
 def gather(x: Tensor, ids: Tensor, axis: int, batch_dims: int, bounds: str, sparse: bool) -> Tensor:
-    with on_stream(x.device):
-        return to_torch(_rk.gather(to_rowkit(x), to_rowkit(ids), axis, batch_dims=batch_dims, bounds=bounds))
+    return to_torch(_rk.gather(to_rowkit(x), to_rowkit(ids), axis, batch_dims=batch_dims, bounds=bounds))
 
 
 def _fake_gather(x: Tensor, ids: Tensor, axis: int, batch_dims: int, bounds: str, sparse: bool) -> Tensor:
@@ -61,12 +61,11 @@ def _gather_gradients(ctx: Any, dout: Tensor) -> tuple[Tensor | None, ...]:
 def gather_backward(
     dout: Tensor, ids: Tensor, shape: Sequence[int], axis: int, batch_dims: int, bounds: str, sparse: bool
 ) -> Tensor:
-    with on_stream(dout.device):
-        if sparse:
-            rows = _rk.embedding_lookup_backward(to_rowkit(dout), to_rowkit(ids), num_rows=shape[0], bounds=bounds)
-            return to_sparse(rows.coalesce(), dout.dtype)
-        inputs = to_rowkit(dout), to_rowkit(dout.new_empty(()).expand(shape)), to_rowkit(ids)
-        return to_torch(_rk.gather_backward(*inputs, axis, batch_dims=batch_dims, bounds=bounds))
+    if sparse:
+        rows = _rk.embedding_lookup_backward(to_rowkit(dout), to_rowkit(ids), num_rows=shape[0], bounds=bounds)
+        return to_sparse(rows.coalesce(), dout.dtype)
+    inputs = to_rowkit(dout), to_rowkit(dout.new_empty(()).expand(shape)), to_rowkit(ids)
+    return to_torch(_rk.gather_backward(*inputs, axis, batch_dims=batch_dims, bounds=bounds))
 
 
 def fake_gather_backward(dout: Tensor, ids: Tensor, shape: Sequence[int], *options: Any) -> Tensor:
@@ -85,8 +84,7 @@ call_gather_backward = define(gather_backward, fake_gather_backward, keep_ids_an
 
 
 def index_add(x: Tensor, ids: Tensor, y: Tensor, axis: int, bounds: str) -> Tensor:
-    with on_stream(x.device):
-        return to_torch(_rk.index_add(to_rowkit(x), to_rowkit(ids), to_rowkit(y), axis, bounds=bounds))
+    return to_torch(_rk.index_add(to_rowkit(x), to_rowkit(ids), to_rowkit(y), axis, bounds=bounds))
 
 
 def _fake_scatter(x: Tensor, *others: Any) -> Tensor:
@@ -110,27 +108,21 @@ call_index_add = define(index_add, _fake_scatter, _save_index_add, _index_add_gr
 
 
 def scatter(x: Tensor, ids: Tensor, y: Tensor, axis: int, reduce: str, bounds: str) -> Tensor:
-    with on_stream(x.device):
-        return to_torch(_rk.scatter(to_rowkit(x), to_rowkit(ids), to_rowkit(y), axis, reduce=reduce, bounds=bounds))
+    return to_torch(_rk.scatter(to_rowkit(x), to_rowkit(ids), to_rowkit(y), axis, reduce=reduce, bounds=bounds))
 
 
 def scatter_with_winners(
     x: Tensor, ids: Tensor, y: Tensor, axis: int, reduce: str, bounds: str
 ) -> tuple[Tensor, Tensor, Tensor]:
-    with on_stream(x.device):
-        inputs, options = (to_rowkit(x), to_rowkit(ids), to_rowkit(y), axis), {"reduce": reduce, "bounds": bounds}
-        result = _rk.scatter(*inputs, **options)
-        ones = rk.ones_like(result)
-        x_won, y_won = (to_torch(_rk.scatter_backward(ones, *inputs, wrt=wrt, **options) != 0) for wrt in ("x", "y"))
-        return to_torch(result), x_won, y_won
+    inputs, options = (to_rowkit(x), to_rowkit(ids), to_rowkit(y), axis), {"reduce": reduce, "bounds": bounds}
+    result = _rk.scatter(*inputs, **options)
+    ones = rk.ones_like(result)
+    x_won, y_won = (to_torch(_rk.scatter_backward(ones, *inputs, wrt=wrt, **options) != 0) for wrt in ("x", "y"))
+    return to_torch(result), x_won, y_won
 
 
 def _fake_scatter_with_winners(x: Tensor, ids: Tensor, y: Tensor, *options: Any) -> tuple[Tensor, ...]:
     return _fake_scatter(x), _mask_like(x), _mask_like(y)
-
-
-def scatter_needs_values(reduce: str) -> bool:
-    return reduce in ("prod", "mul")
 
 
 def _save_scatter(ctx: Any, inputs: tuple[Any, ...], output: Tensor | tuple[Tensor, ...]) -> None:
@@ -139,24 +131,20 @@ def _save_scatter(ctx: Any, inputs: tuple[Any, ...], output: Tensor | tuple[Tens
     needed: Sequence[Tensor | None] = ()
     if ctx.reduce in _EXTREMES:
         needed = (output if isinstance(output, tuple) else _call_scatter_with_winners(*inputs))[1:]
-    elif scatter_needs_values(ctx.reduce):
+    elif ctx.reduce in PRODUCTS:
         needed = unshared(x), unshared(y)
     ctx.save_for_backward(unshared(ids), *needed)
-
-
-def _scatter_extreme_gradients(ctx: Any, dout: Tensor) -> tuple[Tensor | None, ...]:
-    ids, x_won, y_won = ctx.saved_tensors
-    dx = dout.where(x_won, 0) if ctx.needs_input_grad[0] else None
-    dy = call_gather(dout, ids, ctx.axis, 0, ctx.bounds, False).where(y_won, 0) if ctx.needs_input_grad[2] else None
-    return dx, None, dy, None, None, None
 
 
 def _scatter_gradients(ctx: Any, dout: Tensor, *unused: Tensor) -> tuple[Tensor | None, ...]:
     if ctx.reduce in ("sum", "add"):
         return *_index_add_gradients(ctx, dout), None
-    if ctx.reduce in _EXTREMES:
-        return _scatter_extreme_gradients(ctx, dout)
     ids, *values = ctx.saved_tensors
+    if ctx.reduce in _EXTREMES:
+        x_won, y_won = values
+        dx = dout.where(x_won, 0) if ctx.needs_input_grad[0] else None
+        dy = call_gather(dout, ids, ctx.axis, 0, ctx.bounds, False).where(y_won, 0) if ctx.needs_input_grad[2] else None
+        return dx, None, dy, None, None, None
     x, y = values or (stand_in(shape, dout) for shape in ctx.shapes)
     inputs = dout, x, ids, y, ctx.axis, ctx.reduce, ctx.bounds
     dx = call_scatter_backward(*inputs, False) if ctx.needs_input_grad[0] else None
@@ -167,9 +155,8 @@ def _scatter_gradients(ctx: Any, dout: Tensor, *unused: Tensor) -> tuple[Tensor 
 def scatter_backward(
     dout: Tensor, x: Tensor, ids: Tensor, y: Tensor, axis: int, reduce: str, bounds: str, for_y: bool
 ) -> Tensor:
-    with on_stream(dout.device):
-        inputs = to_rowkit(dout), to_rowkit(x), to_rowkit(ids), to_rowkit(y)
-        return to_torch(_rk.scatter_backward(*inputs, axis, wrt="y" if for_y else "x", reduce=reduce, bounds=bounds))
+    inputs = to_rowkit(dout), to_rowkit(x), to_rowkit(ids), to_rowkit(y)
+    return to_torch(_rk.scatter_backward(*inputs, axis, wrt="y" if for_y else "x", reduce=reduce, bounds=bounds))
 
 
 def _fake_scatter_backward(dout: Tensor, x: Tensor, ids: Tensor, y: Tensor, *options: Any) -> Tensor:
@@ -191,8 +178,7 @@ def call_scatter(x: Tensor, ids: Tensor, y: Tensor, axis: int, reduce: str, boun
 
 
 def segment_reduce(y: Tensor, ids: Tensor, num_segments: int, reduce: str, bounds: str) -> Tensor:
-    with on_stream(y.device):
-        return to_torch(_rk.segment_reduce(to_rowkit(y), to_rowkit(ids), num_segments, reduce=reduce, bounds=bounds))
+    return to_torch(_rk.segment_reduce(to_rowkit(y), to_rowkit(ids), num_segments, reduce=reduce, bounds=bounds))
 
 
 def _fake_segment_reduce(y: Tensor, ids: Tensor, num_segments: int, reduce: str, bounds: str) -> Tensor:
@@ -202,10 +188,9 @@ def _fake_segment_reduce(y: Tensor, ids: Tensor, num_segments: int, reduce: str,
 def segment_reduce_with_winners(
     y: Tensor, ids: Tensor, num_segments: int, reduce: str, bounds: str
 ) -> tuple[Tensor, Tensor]:
-    with on_stream(y.device):
-        inputs, options = (to_rowkit(y), to_rowkit(ids), num_segments), {"reduce": reduce, "bounds": bounds}
-        result = _rk.segment_reduce(*inputs, **options)
-        return to_torch(result), to_torch(_rk.segment_reduce_backward(rk.ones_like(result), *inputs, **options) != 0)
+    inputs, options = (to_rowkit(y), to_rowkit(ids), num_segments), {"reduce": reduce, "bounds": bounds}
+    result = _rk.segment_reduce(*inputs, **options)
+    return to_torch(result), to_torch(_rk.segment_reduce_backward(rk.ones_like(result), *inputs, **options) != 0)
 
 
 def _fake_segment_reduce_with_winners(y: Tensor, *others: Any) -> tuple[Tensor, Tensor]:
@@ -245,9 +230,8 @@ def call_segment_reduce(y: Tensor, ids: Tensor, num_segments: int, reduce: str, 
 
 
 def one_hot(ids: Tensor, depth: int, on_value: Tensor, off_value: Tensor, axis: int, bounds: str) -> Tensor:
-    with on_stream(ids.device):
-        values, dtype = (to_rowkit(on_value), to_rowkit(off_value)), dtype_name(on_value.dtype)
-        return to_torch(_rk.one_hot(to_rowkit(ids), depth, *values, axis=axis, dtype=dtype, bounds=bounds))
+    values, dtype = (to_rowkit(on_value), to_rowkit(off_value)), dtype_name(on_value.dtype)
+    return to_torch(_rk.one_hot(to_rowkit(ids), depth, *values, axis=axis, dtype=dtype, bounds=bounds))
 
 
 def _fake_one_hot(ids: Tensor, depth: int, on_value: Tensor, off_value: Tensor, axis: int, bounds: str) -> Tensor:
@@ -263,8 +247,7 @@ call_one_hot = define(one_hot, _fake_one_hot, backward=lambda ctx, dout: (None,)
 
 def checked_ids(ids: Tensor, num_rows: int) -> Tensor:
     """Check that the ids are in range, and return a flat int64 copy that is safe for PyTorch's own kernels."""
-    with on_stream(ids.device):
-        rk.embedding_lookup(to_rowkit(ids.new_empty((num_rows, 0))), to_rowkit(ids))
+    rk.embedding_lookup(to_rowkit(ids.new_empty((num_rows, 0))), to_rowkit(ids))
     return ids.flatten().to(torch.int64, copy=True, memory_format=torch.contiguous_format)
 
 

@@ -8,7 +8,7 @@ from torch import Tensor
 
 import rowkit as rk
 
-from ._bridge import dtype_name, on_stream, to_rowkit, to_sparse, to_torch
+from ._bridge import dtype_name, to_rowkit, to_sparse, to_torch
 from ._dispatch import define, empty_gradient, is_training, keep_ids_and_shape, unshared
 from ._indexing import call_gather, call_segment_reduce, divide_rows, fake_gather_backward, widened
 
@@ -35,8 +35,7 @@ def _table_gradient(rows: rk.RowTensor, ids: Tensor, dtype: torch.dtype, by_freq
 
 
 def embedding(table: Tensor, ids: Tensor, padding_id: int | None, by_frequency: bool, sparse: bool) -> Tensor:
-    with on_stream(table.device):
-        return to_torch(rk.embedding_lookup(to_rowkit(table), to_rowkit(ids)))
+    return to_torch(rk.embedding_lookup(to_rowkit(table), to_rowkit(ids)))
 
 
 def _fake_embedding(table: Tensor, ids: Tensor, *options: Any) -> Tensor:
@@ -50,14 +49,13 @@ def _embedding_gradients(ctx: Any, dout: Tensor) -> tuple[Tensor | None, ...]:
 def embedding_backward(
     dout: Tensor, ids: Tensor, shape: Sequence[int], padding_id: int | None, by_frequency: bool, sparse: bool
 ) -> Tensor:
-    with on_stream(dout.device):
-        # A frequent id's sum may not fit 16 bits until it has been divided.
-        terms = to_rowkit(dout.to(widened(dout.dtype)) if by_frequency else dout).reshape(ids.numel(), *shape[1:])
-        rows = rk.RowTensor(to_rowkit(ids).reshape(-1), terms, shape).coalesce()
-        if padding_id is not None:
-            kept = to_rowkit((to_torch(rows.indices) != padding_id).nonzero())[:, 0]
-            rows = rk.RowTensor(rows.indices[kept], rows.values[kept], shape)
-        return _table_gradient(rows, ids, dout.dtype, by_frequency, sparse)
+    # A frequent id's sum may not fit 16 bits until it has been divided.
+    terms = to_rowkit(dout.to(widened(dout.dtype)) if by_frequency else dout).reshape(ids.numel(), *shape[1:])
+    rows = rk.RowTensor(to_rowkit(ids).reshape(-1), terms, shape).coalesce()
+    if padding_id is not None:
+        kept = to_rowkit((to_torch(rows.indices) != padding_id).nonzero())[:, 0]
+        rows = rk.RowTensor(rows.indices[kept], rows.values[kept], shape)
+    return _table_gradient(rows, ids, dout.dtype, by_frequency, sparse)
 
 
 def _embedding_second_gradients(ctx: Any, dout: Tensor) -> tuple[Tensor | None, ...]:
@@ -118,8 +116,7 @@ def embedding_bag(
     by_frequency: bool,
     sparse: bool,
 ) -> Tensor:
-    with on_stream(table.device):
-        return to_torch(_on_bags(rk.embedding_bag, table, ids, offsets, weights, mode, padding_id, bounds, dtype))
+    return to_torch(_on_bags(rk.embedding_bag, table, ids, offsets, weights, mode, padding_id, bounds, dtype))
 
 
 def _fake_bag(table: Tensor, ids: Tensor, offsets: Tensor | None, weights: Tensor | None, *options: Any) -> Tensor:
@@ -141,8 +138,7 @@ def embedding_bag_with_argmax(
 ) -> tuple[Tensor, Tensor]:
     """Max bags and their winners. They come from one op, so that a compiler cannot put off finding the winners."""
     inputs = table, ids, offsets, weights, mode, padding_id, bounds, dtype
-    with on_stream(table.device):
-        return to_torch(_on_bags(rk.embedding_bag, *inputs)), to_torch(_on_bags(rk.embedding_bag_argmax, *inputs))
+    return to_torch(_on_bags(rk.embedding_bag, *inputs)), to_torch(_on_bags(rk.embedding_bag_argmax, *inputs))
 
 
 def _fake_bag_with_argmax(*inputs: Any) -> tuple[Tensor, Tensor]:
@@ -186,13 +182,12 @@ def embedding_bag_backward(
     by_frequency: bool,
     sparse: bool,
 ) -> Tensor:
-    with on_stream(dout.device):
-        if dout.dtype is not table_dtype:
-            dout = dout.to(widened(table_dtype))
-        inputs = dout, ids, offsets, weights, mode, padding_id, bounds, None
-        winners = None if argmax is None else to_rowkit(argmax)
-        rows = _on_bags(rk.embedding_bag_backward, *inputs, num_rows=num_rows, argmax=winners)
-        return _table_gradient(rows, ids, table_dtype, by_frequency, sparse)
+    if dout.dtype is not table_dtype:
+        dout = dout.to(widened(table_dtype))
+    inputs = dout, ids, offsets, weights, mode, padding_id, bounds, None
+    winners = None if argmax is None else to_rowkit(argmax)
+    rows = _on_bags(rk.embedding_bag_backward, *inputs, num_rows=num_rows, argmax=winners)
+    return _table_gradient(rows, ids, table_dtype, by_frequency, sparse)
 
 
 def _fake_bag_backward(dout: Tensor, *others: Any) -> Tensor:
@@ -211,9 +206,8 @@ def embedding_bag_weights_backward(
     bounds: str,
     dtype: torch.dtype | None,
 ) -> Tensor:
-    with on_stream(dout.device):
-        inputs = table, ids, offsets, weights, mode, padding_id, bounds, dtype
-        return to_torch(_on_bags(rk.embedding_bag_weights_backward, *inputs, dout=to_rowkit(dout)))
+    inputs = table, ids, offsets, weights, mode, padding_id, bounds, dtype
+    return to_torch(_on_bags(rk.embedding_bag_weights_backward, *inputs, dout=to_rowkit(dout)))
 
 
 def _fake_bag_weights_backward(

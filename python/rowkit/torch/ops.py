@@ -155,7 +155,7 @@ def scatter(
     ids, y = _arguments.ids(ids, x), _arguments.values(y, x)
     if _can_write_directly(out, x, ids, y):
         return _write(_rk.scatter, out, (x, ids, y), axis=axis, reduce=reduce, bounds=bounds)
-    if out is x and _indexing.scatter_needs_values(reduce):
+    if out is x and reduce in _indexing.PRODUCTS:
         _dispatch.check_before_pytorch(x)
         x = _torch.clone(x)
     return _deliver("scatter", _indexing.call_scatter(x, ids, y, axis, reduce, bounds), out)

@@ -1,6 +1,5 @@
 /* Broadcasting, and the sum that undoes it. Each is the other's gradient, so they share a file. */
-#ifndef ROWKIT_OPS_DENSE_BROADCAST_H
-#define ROWKIT_OPS_DENSE_BROADCAST_H
+#pragma once
 
 #include "dispatch/op.h"
 
@@ -11,5 +10,3 @@ rk_tensor *rki_sum_like(rki_scope *scope, rk_tensor *x, rk_tensor *like);
 
 /* The gradient rule of an op that only broadcasts an input. */
 rk_tensor *rki_broadcast_gradient(rki_scope *scope, const rki_backward *backward, int input);
-
-#endif

@@ -1,6 +1,5 @@
 /* The element-wise ops. They share their checks and their kernel, and differ in a descriptor and a gradient. */
-#ifndef ROWKIT_OPS_DENSE_ELEMENTWISE_H
-#define ROWKIT_OPS_DENSE_ELEMENTWISE_H
+#pragma once
 
 #include "dispatch/scope.h"
 #include "rowkit/dense.h"
@@ -55,5 +54,3 @@ static inline rk_tensor *rki_except_where(rki_scope *scope, rk_tensor *condition
 static inline rk_tensor *rki_as(rki_scope *scope, rk_tensor *x, rk_dtype dtype) {
     return x && x->dtype == dtype ? x : RKI_DO(scope, rk_astype, x, dtype);
 }
-
-#endif

@@ -2,8 +2,7 @@
  *
  * The order of a sum depends on the shape alone. If the reduced axes are adjacent and a longer axis follows them, it is
  * that of sums by id. Otherwise they are moved to the end, and it is reduce_flat's. Axes of length 1 do not count. */
-#ifndef ROWKIT_OPS_DENSE_REDUCE_AXES_H
-#define ROWKIT_OPS_DENSE_REDUCE_AXES_H
+#pragma once
 
 #include "dispatch/scope.h"
 #include "rowkit/dense.h"
@@ -12,5 +11,3 @@ rk_status rki_reduce_axes(rki_scope *scope, rk_reduce_op op, rk_tensor *x, unsig
 
 /* Fills `dx` with the gradient of a maximum: `dout` at each element that won, and zero at the others. */
 rk_status rki_route_to_maxima(rki_scope *scope, rk_tensor *x, unsigned mask, rk_tensor *dout, rk_tensor *dx);
-
-#endif

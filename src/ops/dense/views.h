@@ -1,6 +1,5 @@
 /* What gives the same values another form: reshape, transpose and the like, and putting row tensors together. */
-#ifndef ROWKIT_OPS_DENSE_VIEWS_H
-#define ROWKIT_OPS_DENSE_VIEWS_H
+#pragma once
 
 #include "dispatch/apply.h"
 
@@ -31,5 +30,3 @@ rk_tensor *rki_assemble_rows(rki_scope *scope, rk_tensor *indices, rk_tensor *va
 
 /* A row tensor like `rows`, with other values. */
 rk_tensor *rki_with_values(rki_scope *scope, rk_tensor *rows, rk_tensor *values);
-
-#endif

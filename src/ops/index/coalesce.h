@@ -1,6 +1,5 @@
 /* Sums by id into distinct rows: a row tensor's coalesce, and the gradient of a bag's table. */
-#ifndef ROWKIT_OPS_INDEX_COALESCE_H
-#define ROWKIT_OPS_INDEX_COALESCE_H
+#pragma once
 
 #include "dispatch/op.h"
 
@@ -12,5 +11,3 @@ rk_tensor *rki_sum_by_id(rki_scope *scope, const rki_indexing *indexing, rk_tens
 
 /* rki_sum_by_id applies rki_group_op, and then an op with these inputs, which gives the indices and the sums. */
 enum { RKI_SUMMED_GROUPS, RKI_SUMMED_VALUES, RKI_SUMMED_LABELS, RKI_SUMMED_WEIGHTS };
-
-#endif

@@ -1,6 +1,5 @@
 /* The gathers and the scatters as ops. Each kind is the other's gradient, so their descriptors share a file. */
-#ifndef ROWKIT_OPS_INDEX_GATHER_SCATTER_H
-#define ROWKIT_OPS_INDEX_GATHER_SCATTER_H
+#pragma once
 
 #include "ops/index/table.h"
 
@@ -38,5 +37,3 @@ rk_tensor *rki_take_values(rki_scope *scope, rk_tensor *rows, rki_row_format for
 static inline rk_tensor *rki_take(rki_scope *scope, rk_tensor *x, rk_tensor *ids) {
     return rki_take_values(scope, x, (rki_row_format){.kind = RKI_PLAIN}, ids);
 }
-
-#endif

@@ -2,8 +2,7 @@
  *
  * The grouping is a value of its own, an int64 tensor of shape [3, ids + 2] that holds an rki_groups, so that
  * several ops can share it, and its count stays with it on the device. */
-#ifndef ROWKIT_OPS_INDEX_GROUPS_H
-#define ROWKIT_OPS_INDEX_GROUPS_H
+#pragma once
 
 #include "ops/index/ids.h"
 
@@ -33,5 +32,3 @@ rki_groups rki_unpack_groups(const rk_tensor *packed);
 
 /* The number of ids that it was made from. */
 int64_t rki_count_grouped_ids(const rk_tensor *packed);
-
-#endif

@@ -1,6 +1,5 @@
 /* Ids: checking them, turning them into rows, and the message for a bad one. */
-#ifndef ROWKIT_OPS_INDEX_IDS_H
-#define ROWKIT_OPS_INDEX_IDS_H
+#pragma once
 
 #include "dispatch/apply.h"
 #include "dispatch/operands.h"
@@ -55,5 +54,3 @@ rk_tensor *rki_permuted(rki_scope *scope, const rk_tensor *values, const int64_t
 
 /* An int64 vector of each id's row on axis 0 of `table`, or RKI_SKIPPED. */
 rk_tensor *rki_resolve(rki_scope *scope, const rki_indexing *indexing, rk_tensor *ids, rk_tensor *table);
-
-#endif

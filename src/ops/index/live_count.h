@@ -2,8 +2,7 @@
  *
  * Gradient rules may give one. Before it reaches the program, it is trimmed to its live rows, which does wait. An op
  * that can work with the count goes back to the untrimmed tensor, and a graph then removes the unused trimming. */
-#ifndef ROWKIT_OPS_INDEX_LIVE_COUNT_H
-#define ROWKIT_OPS_INDEX_LIVE_COUNT_H
+#pragma once
 
 #include "dispatch/scope.h"
 
@@ -18,5 +17,3 @@ rk_tensor *rki_trim(rki_scope *scope, rk_tensor *rows);
 
 /* Undoes rki_trim while a graph is recording, unless the indices were written. Otherwise it returns `rows`. */
 rk_tensor *rki_untrimmed(rk_tensor *rows);
-
-#endif

@@ -1,6 +1,5 @@
 /* What ids name in a tensor, in each of the three forms that a gather and its mirror, a scatter, can take. */
-#ifndef ROWKIT_OPS_INDEX_PLACES_H
-#define ROWKIT_OPS_INDEX_PLACES_H
+#pragma once
 
 #include "ops/index/ids.h"
 
@@ -20,5 +19,3 @@ typedef struct rki_places {
 
 rk_status rki_open_places(rki_scope *scope, const rki_indexing *indexing, const rk_tensor *x, rk_tensor *ids,
                           rki_places *places);
-
-#endif

@@ -1,6 +1,5 @@
 /* Row tensors: making them, and their arithmetic, which is composed from ops on their parts. */
-#ifndef ROWKIT_OPS_INDEX_ROWS_H
-#define ROWKIT_OPS_INDEX_ROWS_H
+#pragma once
 
 #include "dispatch/scope.h"
 
@@ -13,5 +12,3 @@ rk_tensor *rki_join_rows(rki_scope *scope, rk_tensor *const *rows, int count);
 
 /* `dense` plus `rows`, in a new tensor or in `out`. */
 rk_status rki_add_rows(const char *name, rk_tensor *dense, rk_tensor *rows, rk_tensor *out, rk_tensor **result);
-
-#endif

@@ -1,6 +1,5 @@
 /* How a scatter is checked and run. Its descriptors and gradient are in gather_scatter.c. */
-#ifndef ROWKIT_OPS_INDEX_SCATTER_H
-#define ROWKIT_OPS_INDEX_SCATTER_H
+#pragma once
 
 #include "dispatch/op.h"
 
@@ -16,5 +15,3 @@ rk_status rki_run_scatter(rki_scope *scope, const rki_call *call, rk_tensor *con
 
 /* A view of the call's `y` in the shape that the matching gather would give. */
 rk_tensor *rki_scattered_slices(rki_scope *scope, const rki_call *call);
-
-#endif

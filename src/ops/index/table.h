@@ -1,7 +1,6 @@
 /* A table: the format of its rows, the store that they live in, and the step that makes some of them ready for a
  * kernel. Every op that reads rows by id takes that step, so a new format or store changes table.c alone. */
-#ifndef ROWKIT_OPS_INDEX_TABLE_H
-#define ROWKIT_OPS_INDEX_TABLE_H
+#pragma once
 
 #include "ops/index/ids.h"
 #include "rowkit/table.h"
@@ -80,5 +79,3 @@ rk_status rki_read_rows(rki_scope *scope, const rki_row_request *request, rk_ten
  * `positions` receives each term's place among the ids, or NULL if no id can have been left out. */
 rk_status rki_find_terms(rki_scope *scope, const rki_row_request *request, rk_tensor *weights, rki_terms *terms,
                          const int64_t **positions);
-
-#endif

@@ -1,6 +1,5 @@
 /* The descriptor of an optimizer rule, and the checking and reading of an update's scalars by that descriptor. */
-#ifndef ROWKIT_OPS_OPTIM_RULE_H
-#define ROWKIT_OPS_OPTIM_RULE_H
+#pragma once
 
 #include "dispatch/op.h"
 
@@ -65,5 +64,3 @@ rk_status rki_read_update_factors(const rki_call *call, rki_update *update);
 
 /* Derives a key for stochastic rounding from another key and a number, such as a parameter's index. */
 uint64_t rki_mix_key(uint64_t key, uint64_t number);
-
-#endif

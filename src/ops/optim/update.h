@@ -1,6 +1,5 @@
 /* The optimizer update. One op serves all of a step's parameters, so that it can check them all before it writes. */
-#ifndef ROWKIT_OPS_OPTIM_UPDATE_H
-#define ROWKIT_OPS_OPTIM_UPDATE_H
+#pragma once
 
 #include "ops/index/ids.h"
 #include "ops/optim/rule.h"
@@ -45,5 +44,3 @@ rk_status rki_run_update(rki_scope *scope, const rki_call *call, rk_tensor *cons
      .count_results = rki_no_results,                                                                                  \
      .check = rki_check_update,                                                                                        \
      .run = rki_run_update}
-
-#endif
