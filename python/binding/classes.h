@@ -1,10 +1,8 @@
-/* The base classes of Tensor and RowTensor, which the Python package completes. */
-#ifndef ROWKIT_BINDING_CLASSES_H
-#define ROWKIT_BINDING_CLASSES_H
+/* The module's classes. */
+#pragma once
 
 #include <Python.h>
 
-/* Handle is the base of both. Dense adds what only a Tensor has. */
+/* Handle is the base of Tensor and RowTensor, which the Python package completes. Dense adds what only a Tensor has. */
 extern PyType_Spec rkpy_handle_spec, rkpy_dense_spec;
-
-#endif
+extern PyType_Spec rkpy_tape_spec, rkpy_graph_spec; /* in tapes.c and graphs.c */

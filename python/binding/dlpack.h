@@ -1,6 +1,5 @@
 /* The structures of DLPack 1.x, declared from its specification. */
-#ifndef ROWKIT_BINDING_DLPACK_H
-#define ROWKIT_BINDING_DLPACK_H
+#pragma once
 
 #include <stddef.h>
 #include <stdint.h>
@@ -26,13 +25,13 @@ typedef struct dl_tensor {
 typedef struct dl_legacy {
     dl_tensor tensor;
     void *context;
-    void (*deleter)(struct dl_legacy *self);
+    void (*deleter)(void *self);
 } dl_legacy;
 
 typedef struct dl_versioned {
     uint32_t major, minor;
     void *context;
-    void (*deleter)(struct dl_versioned *self);
+    void (*deleter)(void *self);
     uint64_t flags;
     dl_tensor tensor;
 } dl_versioned;
@@ -41,5 +40,3 @@ _Static_assert(sizeof(dl_tensor) == 48 && offsetof(dl_tensor, code) == 20 && off
                "DLTensor");
 _Static_assert(sizeof(dl_legacy) == 64 && offsetof(dl_legacy, deleter) == 56, "DLManagedTensor");
 _Static_assert(sizeof(dl_versioned) == 80 && offsetof(dl_versioned, tensor) == 32, "DLManagedTensorVersioned");
-
-#endif

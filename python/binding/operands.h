@@ -1,8 +1,7 @@
 /* Converts arguments to tensors, and chooses the dtypes of Python's numbers among them. A tensor given here is valid
  * while both the call and the argument last. A NULL object stands for an argument that was not given, and gives NULL.
  */
-#ifndef ROWKIT_BINDING_OPERANDS_H
-#define ROWKIT_BINDING_OPERANDS_H
+#pragma once
 
 #include "call.h"
 
@@ -69,10 +68,15 @@ static inline rkpy_tensors rkpy_tensor_tuple(rkpy_call *call, const char *name, 
     return rkpy_to_tensors(call, rkpy_arg(call, name), name, others);
 }
 
+/* A QuantizedTable keeps its rk_table for life in `_table`, a capsule of this name. */
+#define RKPY_TABLE_CAPSULE "rowkit.table"
+
+/* Reads the argument called `name`, and gives its stored rows. *object is a QuantizedTable's rk_table, and otherwise
+ * NULL. */
+rk_tensor *rkpy_table(rkpy_call *call, const char *name, const rk_table **object);
+
 /* Reads the argument `out`, and gives NULL for None. */
 static inline rk_tensor *rkpy_out(rkpy_call *call) {
     PyObject *object = rkpy_optional(call, "out");
     return object ? rkpy_to_out(call, object) : NULL;
 }
-
-#endif

@@ -1,6 +1,5 @@
 /* The slots of Python's operators on tensors. */
-#ifndef ROWKIT_BINDING_OPERATORS_H
-#define ROWKIT_BINDING_OPERATORS_H
+#pragma once
 
 #include "call.h"
 
@@ -19,5 +18,5 @@ PyObject *rkpy_compare(PyObject *a, PyObject *b, int comparison);
 PyObject *rkpy_power(PyObject *x, PyObject *exponent, PyObject *modulus);
 PyObject *rkpy_negative(PyObject *x);
 PyObject *rkpy_absolute(PyObject *x);
-
-#endif
+PyObject *rkpy_get_item(PyObject *self, PyObject *key);
+int rkpy_set_item(PyObject *self, PyObject *key, PyObject *value);

@@ -1,8 +1,7 @@
 /* A back end's vtable, and the jobs that it takes: everything that ops may do with a tensor's memory. Every pointer in
  * a job is an address on the back end's device, which only kernels may read. It is aligned for its elements unless a
  * comment says otherwise. */
-#ifndef ROWKIT_CORE_BACKEND_H
-#define ROWKIT_CORE_BACKEND_H
+#pragma once
 
 #include "core/dtype.h"
 #include "rowkit/index.h"
@@ -416,6 +415,7 @@ typedef struct rki_queue {
      * gives the lowest ticket that failed and its first bad position, or ticket 0. It waits for the device, unless a
      * download has already waited since the last check. */
     rk_status (*collect_fault)(int *ticket, int64_t *position);
+    rk_status (*download)(void *host, const void *data, size_t bytes);
     /* Copies from the host or from another GPU. The source may be changed or released once this returns. */
     rk_status (*fetch)(void *data, const void *source, rk_device source_device, size_t bytes);
     /* Gives the calling thread's stream, after making it wait for the device's earlier work on other streams. */
@@ -457,7 +457,6 @@ typedef struct rki_backend {
 
     rk_status (*allocate)(size_t bytes, rki_block *block);
     void (*release)(const rki_block *block);
-    rk_status (*download)(void *host, const void *data, size_t bytes);
 
     /* The three primitives are this one, copy_rows and reduce_rows. */
     rk_status (*group)(const rki_ids *ids, const rki_groups *groups);
@@ -483,5 +482,3 @@ typedef struct rki_backend {
 static inline bool rki_is_gpu(const rki_backend *backend) {
     return backend->device != RK_CPU;
 }
-
-#endif

@@ -2,8 +2,7 @@
  *
  * The including file first defines what a lane is: the types vec_f64 and vec_u64, f64_splat, f64_bits, f64_of_bits,
  * f64_sqrt and u64_multiply_halves, and UNROLLED, the pragma for a short loop. */
-#ifndef ROWKIT_CORE_RANDOM_MATH_H
-#define ROWKIT_CORE_RANDOM_MATH_H
+#pragma once
 
 #define GOLDEN_RATIO 0x9e3779b97f4a7c15u
 #define ONE_BITS 0x3ff0000000000000u
@@ -83,5 +82,3 @@ RKI_INLINE vec_u64 draw_integer(vec_u64 limit, bool is_wide, vec_u64 key, vec_u6
     const vec_u64 carry = ((a & b) | ((a | b) & ~(a + b))) >> 63;
     return multiply_high(word, limit) + carry;
 }
-
-#endif

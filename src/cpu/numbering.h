@@ -1,6 +1,5 @@
 /* Numbers distinct 64-bit keys in the order in which they first come, with a hash table. */
-#ifndef ROWKIT_CPU_NUMBERING_H
-#define ROWKIT_CPU_NUMBERING_H
+#pragma once
 
 #include "cpu/kernels.h"
 
@@ -31,5 +30,3 @@ void ISA(number_keys)(numbering *table, uint64_t *keys, int64_t count, int64_t f
 
 /* Guesses the number of distinct keys from a sample. The guess is low if some keys are far more common than others. */
 int64_t ISA(guess_distinct)(const uint64_t *keys, int64_t count);
-
-#endif

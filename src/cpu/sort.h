@@ -1,6 +1,5 @@
 /* Sorts keys that need all their 64 bits, and so leave no room for a position beside them. */
-#ifndef ROWKIT_CPU_SORT_H
-#define ROWKIT_CPU_SORT_H
+#pragma once
 
 #include "cpu/kernels.h"
 
@@ -39,5 +38,3 @@ static inline int64_t count_parts(int64_t count) {
 
 /* Takes time in proportion to `count`, which is not 0, whatever the keys are. */
 rk_status ISA(sort_keys)(const uint64_t *keys, int64_t count, sorted_keys *sorted);
-
-#endif

@@ -1,6 +1,5 @@
 /* The shared float functions and random numbers, on vectors. */
-#ifndef ROWKIT_CPU_VEC_MATH_H
-#define ROWKIT_CPU_VEC_MATH_H
+#pragma once
 
 #include "core/backend.h"
 #include "cpu/vec.h"
@@ -60,5 +59,3 @@ RKI_INLINE vec_u64 u64_multiply_halves(vec_u64 a, vec_u64 b) {
 #include "core/random_math.h"
 
 #include "core/power_math.h"
-
-#endif

@@ -1,6 +1,5 @@
 /* The shared float functions and random numbers, on scalars. */
-#ifndef ROWKIT_CUDA_LANE_MATH_CUH
-#define ROWKIT_CUDA_LANE_MATH_CUH
+#pragma once
 
 #include "cuda/elements.cuh"
 
@@ -64,5 +63,3 @@ RKI_INLINE uint64_t u64_multiply_halves(uint64_t a, uint64_t b) {
 #include "core/power_math.h"
 
 } // namespace rowkit
-
-#endif

@@ -1,7 +1,6 @@
 /* A frozen tensor is contiguous, and nothing writes to it again. What ops derive from it, such as the sorted order of
  * ids, is kept with its storage, and is frozen too. Edges are frozen, and so are a graph's copies of steady ids. */
-#ifndef ROWKIT_DISPATCH_FROZEN_H
-#define ROWKIT_DISPATCH_FROZEN_H
+#pragma once
 
 #include "dispatch/scope.h"
 
@@ -22,5 +21,3 @@ rk_tensor *rki_remember(rki_scope *scope, const rk_tensor *tensor, rki_memo_key 
 
 /* The kinds of key. */
 enum { RKI_MEMO_ROWS, RKI_MEMO_GROUPS, RKI_MEMO_IN_GROUP_ORDER };
-
-#endif

@@ -1,6 +1,5 @@
 /* Puts tensors into the forms that kernels take. Nothing here is observed, so a gradient rule must not use it. */
-#ifndef ROWKIT_DISPATCH_OPERANDS_H
-#define ROWKIT_DISPATCH_OPERANDS_H
+#pragma once
 
 #include "dispatch/checks.h"
 #include "dispatch/devices.h"
@@ -35,6 +34,9 @@ rk_tensor *rki_temporary(rki_scope *scope, const rk_tensor *like, rk_dtype dtype
 /* A new 1-D tensor, with unspecified contents. */
 rk_tensor *rki_vector(rki_scope *scope, const rki_backend *backend, rk_dtype dtype, int64_t count);
 
+/* Room on the host for that many pointers, which are unspecified and are not references. */
+rk_tensor **rki_tensor_list(rki_scope *scope, int64_t count);
+
 rk_tensor *rki_copy_of(rki_scope *scope, rk_tensor *tensor, rk_dtype dtype);
 
 /* `tensor` if it is contiguous and of that dtype, or else such a copy. NULL gives NULL. */
@@ -59,5 +61,3 @@ void rki_prepare_reduce(rki_scope *scope, const rki_backend *backend, rki_reduce
 
 /* Prepares and runs the job. */
 rk_status rki_reduce_rows(rki_scope *scope, const rki_backend *backend, rki_reduce_rows_job *job);
-
-#endif

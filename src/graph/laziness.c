@@ -1,8 +1,8 @@
 #include "graph/laziness.h"
 
 #include "ops/dense/broadcast.h"
-#include "ops/index/gather.h"
-#include "ops/index/lookup_backward.h"
+#include "ops/index/gather_scatter.h"
+#include "ops/index/lookup.h"
 #include "ops/index/scatter.h"
 #include "ops/index/segment.h"
 #include "ops/optim/update.h"

@@ -6,7 +6,7 @@
 #include "ops/dense/broadcast.h"
 #include "ops/dense/elementwise.h"
 #include "ops/index/groups.h"
-#include "ops/index/lookup_backward.h"
+#include "ops/index/lookup.h"
 #include "ops/index/segment.h"
 #include "ops/optim/update.h"
 

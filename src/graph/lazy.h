@@ -1,8 +1,7 @@
 /* A lazy tensor stands, within one replay, for picked rows or for a product of two factors that is never stored. It is
  * a meta tensor whose parts are the factors' sources and rows. The ops that sum it read those instead: along its rows
  * as gather_dot does, or across them as aggregate does, with the bits that the stored tensor would give. */
-#ifndef ROWKIT_GRAPH_LAZY_H
-#define ROWKIT_GRAPH_LAZY_H
+#pragma once
 
 #include "dispatch/op.h"
 #include "graph/steady.h"
@@ -22,5 +21,3 @@ rk_status rki_store_lazy(rk_tensor *lazy, rk_tensor **result);
 
 /* Whether writing to `target` may change them. */
 bool rki_lazy_may_overlap(const rk_tensor *lazy, const rk_tensor *target);
-
-#endif

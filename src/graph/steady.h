@@ -1,7 +1,6 @@
 /* Ids and weights are steady if they are the same as in the graph's last replay. A replay swaps them for a frozen copy,
  * which remembers how it was sorted. It compares them with that copy first, so a change is never missed. */
-#ifndef ROWKIT_GRAPH_STEADY_H
-#define ROWKIT_GRAPH_STEADY_H
+#pragma once
 
 #include "dispatch/scope.h"
 
@@ -34,5 +33,3 @@ static inline void rki_note_write(rki_steady_visit *visit) {
 rk_tensor *rki_steady(rki_scope *scope, rki_steady_visit *visit, rk_tensor *tensor);
 
 void rki_clear_steady(rki_steady_list *list);
-
-#endif

@@ -1,7 +1,6 @@
 /* Everything that the library asks of the operating system. No file outside this folder makes a system call, and this
  * folder uses nothing else of the library. Each section names the source file that defines it. */
-#ifndef ROWKIT_OS_OS_H
-#define ROWKIT_OS_OS_H
+#pragma once
 
 #include <pthread.h>
 #include <stdbool.h>
@@ -83,6 +82,10 @@ void rki_os_run_on_openmp_team(int threads, rki_team_fn fn, void *context);
 
 /* ---- limits.c: how much of the machine this process may use ---- */
 
+/* Copies what follows `prefix` on the first line that starts with it, in a short file such as those under /proc. */
+#define RKI_LINE_BYTES 1024
+bool rki_os_read_line(const char *folder, const char *name, const char *prefix, char rest[RKI_LINE_BYTES]);
+
 /* Counts the processors that affinity and cgroup quotas leave to this process. */
 int rki_os_available_processors(void);
 
@@ -158,5 +161,3 @@ void rki_os_mark_file_unreadable(rki_watched_file *file);
 
 /* Writes the file's present path to `path`, and returns false if the system does not tell it. */
 bool rki_os_file_path(const rki_watched_file *file, char *path, size_t capacity);
-
-#endif

@@ -1,6 +1,5 @@
 /* Broadcasting, and the sum that undoes it. Each is the other's gradient, so they share a file. */
-#ifndef ROWKIT_OPS_DENSE_BROADCAST_H
-#define ROWKIT_OPS_DENSE_BROADCAST_H
+#pragma once
 
 #include "dispatch/op.h"
 
@@ -14,5 +13,3 @@ rk_tensor *rki_broadcast_gradient(rki_scope *scope, const rki_backward *backward
 
 /* The mask of the axes that broadcasting `part` to `whole` adds or stretches. */
 unsigned rki_broadcast_axes(const rki_spec *part, const rki_spec *whole);
-
-#endif

@@ -1,6 +1,5 @@
 /* The element-wise ops. They share their checks and their kernel, and differ in a descriptor and a gradient. */
-#ifndef ROWKIT_OPS_DENSE_ELEMENTWISE_H
-#define ROWKIT_OPS_DENSE_ELEMENTWISE_H
+#pragma once
 
 #include "dispatch/scope.h"
 #include "rowkit/dense.h"
@@ -9,9 +8,6 @@
  * work in place. rk_binary itself is in index/rows.c, since adding a row tensor is an index op. */
 rk_status rki_dense_binary(rk_binary_op op, rk_tensor *a, rk_tensor *b, rk_dtype dtype, rk_tensor *out,
                            rk_tensor **result);
-
-/* What messages call a binary op. */
-const char *rki_binary_name(rk_binary_op op);
 
 /* ---- Short forms, for gradient rules and other formulas ----
  * They are ordinary, observed ops. Once the scope has failed they do nothing, and their results must not be used. */
@@ -30,6 +26,10 @@ static inline rk_tensor *rki_times(rki_scope *scope, rk_tensor *a, rk_tensor *b)
 
 static inline rk_tensor *rki_minus(rki_scope *scope, rk_tensor *a, rk_tensor *b) {
     return rki_binary(scope, RK_SUBTRACT, a, b);
+}
+
+static inline rk_tensor *rki_zeros_like(rki_scope *scope, rk_tensor *like, rk_dtype dtype) {
+    return RKI_DO(scope, rk_full_like, like, NULL, dtype);
 }
 
 /* A number in the dtype of `like`. */
@@ -54,5 +54,3 @@ static inline rk_tensor *rki_except_where(rki_scope *scope, rk_tensor *condition
 static inline rk_tensor *rki_as(rki_scope *scope, rk_tensor *x, rk_dtype dtype) {
     return x && x->dtype == dtype ? x : RKI_DO(scope, rk_astype, x, dtype);
 }
-
-#endif

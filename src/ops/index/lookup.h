@@ -1,11 +1,10 @@
 /* The gathers whose gradient is a row tensor: embedding_lookup, and gather on axis 0 with `sparse_grad`. */
-#ifndef ROWKIT_OPS_INDEX_LOOKUP_H
-#define ROWKIT_OPS_INDEX_LOOKUP_H
+#pragma once
 
-#include "dispatch/indexing.h"
-#include "dispatch/scope.h"
+#include "dispatch/op.h"
 
 /* A lookup of plain rows, whose messages use indexing->name. */
 rk_tensor *rki_look_up(rki_scope *scope, const rki_indexing *indexing, rk_tensor *table, rk_tensor *ids);
 
-#endif
+/* The inputs of their backward op, whose results are the indices and the values of the table's gradient. */
+enum { RKI_LOOKUP_IDS, RKI_LOOKUP_DOUT, RKI_LOOKUP_TABLE };

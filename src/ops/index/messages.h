@@ -1,7 +1,6 @@
 /* Aggregations that no kernel fuses. Their messages are made and reduced a block of columns at a time, so that they
  * take about as much memory as the nodes do. Nothing here is observed. */
-#ifndef ROWKIT_OPS_INDEX_MESSAGES_H
-#define ROWKIT_OPS_INDEX_MESSAGES_H
+#pragma once
 
 #include "ops/index/segment.h"
 
@@ -18,5 +17,3 @@ rk_status rki_reduce_messages(rki_scope *scope, const rki_messages *messages, rk
 /* Fills a contiguous result with the gradient of x or of the weights. */
 rk_status rki_messages_gradient(rki_scope *scope, const rki_messages *messages, rk_tensor *dout, bool is_for_weights,
                                 rk_tensor *result);
-
-#endif

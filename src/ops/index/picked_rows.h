@@ -1,8 +1,7 @@
 /* The factors of a product of rows, and the two sums that need no such product stored: along each row, which gives dot
  * products (SDDMM), and across scaled rows (SpMM). Nothing here is observed, so it is for `run` and `make` functions.
  */
-#ifndef ROWKIT_OPS_INDEX_PICKED_ROWS_H
-#define ROWKIT_OPS_INDEX_PICKED_ROWS_H
+#pragma once
 
 #include "ops/index/ids.h"
 
@@ -65,5 +64,3 @@ bool rki_sum_scaled_rows(rki_scope *scope, rki_scaled_rows terms, const rki_prod
 
 /* Divides the rows of a slab of one matrix into `heads` matrices. */
 void rki_split_heads(rki_slab *slab, int64_t heads);
-
-#endif

@@ -1,9 +1,7 @@
 /* Row tensors: making them, and their arithmetic, which is composed from ops on their parts. */
-#ifndef ROWKIT_OPS_INDEX_ROWS_H
-#define ROWKIT_OPS_INDEX_ROWS_H
+#pragma once
 
 #include "dispatch/scope.h"
-#include "rowkit/dense.h"
 
 /* Refuses NULL and dense tensors. */
 rk_status rki_require_rows(const char *name, const rk_tensor *rows);
@@ -14,8 +12,3 @@ rk_tensor *rki_join_rows(rki_scope *scope, rk_tensor *const *rows, int count);
 
 /* `dense` plus `rows`, in a new tensor or in `out`. */
 rk_status rki_add_rows(const char *name, rk_tensor *dense, rk_tensor *rows, rk_tensor *out, rk_tensor **result);
-
-/* rk_binary on tensors that are not NULL, with the result converted to `dtype` unless that is the default. */
-rk_status rki_binary_as(rk_binary_op op, rk_tensor *a, rk_tensor *b, rk_dtype dtype, rk_tensor **result);
-
-#endif

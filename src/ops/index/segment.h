@@ -1,6 +1,5 @@
 /* segment_reduce, and the parts of it that other ops on segments use. */
-#ifndef ROWKIT_OPS_INDEX_SEGMENT_H
-#define ROWKIT_OPS_INDEX_SEGMENT_H
+#pragma once
 
 #include "ops/index/picked_rows.h"
 
@@ -57,5 +56,3 @@ rk_tensor *rki_divide_by_counts(rki_scope *scope, const rki_segment_attrs *attrs
 /* The gradient of `y`, whose elements a linear mode does not need. */
 rk_tensor *rki_segment_gradient(rki_scope *scope, const rki_segment_attrs *attrs, rk_tensor *dout, rk_tensor *y,
                                 rk_tensor *ids);
-
-#endif

@@ -1,6 +1,5 @@
-/* Which of a graph's tensors share memory, where that could change a gradient. */
-#ifndef ROWKIT_GRAPH_ALIASING_H
-#define ROWKIT_GRAPH_ALIASING_H
+/* Whether a graph can be replayed on some inputs: they must have the recorded kinds, and share memory as before. */
+#pragma once
 
 #include "graph/graph.h"
 
@@ -8,5 +7,3 @@
  * tape or written before a backward pass. A recording's gradients are known to be right only for the pairs that it was
  * recorded with, so a replay must have the same hash. NULL `inputs` stand for the recorded ones. */
 uint64_t rki_aliasing_of(const rk_graph *graph, rk_tensor *const *inputs);
-
-#endif
