@@ -50,7 +50,8 @@ torch: .venv/.build
 # Geometric, which does not import on the newest PyTorch. Its tests would skip in silence if it broke here too.
 test-oldest-torch: .venv/.rowkit .venv/.test .venv-oldest-torch/.torch
 	.venv-oldest-torch/bin/python -c 'import torch_geometric'
-	.venv-oldest-torch/bin/python -m pytest -p no:cacheprovider tests/python/torch_front $(ARGS)
+	.venv-oldest-torch/bin/python -m pytest -p no:cacheprovider tests/python/torch_front \
+		tests/python/benchmarks $(ARGS)
 
 # $(call configure,folder,options)
 configure = $(WITH_TOOLS) cmake -S . -B $(1) -G Ninja --log-level=WARNING --no-warn-unused-cli -DROWKIT_WERROR=ON $(2)
@@ -160,10 +161,12 @@ format: .venv/.lint
 compare-mindspore: .venv/.rowkit .venv-mindspore/.peer
 	$(BIN)/python tests/mindspore_peer/compare.py .venv-mindspore/bin/python $(ARGS)
 
-# The workloads, the sweep, mapped files and sharding, or what ARGS asks for. The report names a peer that did not install.
-# ARGS=--publish runs the workloads and the sweep, and rewrites their tables and plots in docs/.
+# Whole programs, the workloads, the sweep, mapped files and sharding, or what ARGS asks for. The report names a peer that
+# did not install. ARGS=--publish runs the first three, and rewrites their tables and plots in docs/. The programs with
+# PyTorch Geometric run on the oldest PyTorch.
 bench: .venv-bench/.rowkit .venv-bench/.peers
-	$(if $(filter --quick --sweep,$(ARGS)),,-$(MAKE) --keep-going .venv-fbgemm/.peer .venv-mindspore/.peer)
+	$(if $(filter --sweep,$(ARGS)),,-$(MAKE) .venv/.rowkit .venv-oldest-torch/.torch)
+	$(if $(filter --programs --quick --sweep,$(ARGS)),,-$(MAKE) --keep-going .venv-fbgemm/.peer .venv-mindspore/.peer)
 	.venv-bench/bin/python -m bench $(ARGS)
 	$(if $(filter-out --publish,$(ARGS)),,.venv-bench/bin/python -m bench --sweep $(ARGS))
 	$(if $(ARGS),,.venv-bench/bin/python -m bench.mapped)

@@ -72,11 +72,15 @@ class Case:
 
 @dataclass(frozen=True)
 class Target:
-    """The fastest peer must take `ratio` times as long as rowkit. `libraries` and `spelling` limit the peers."""
+    """The fastest peer must take `ratio` times as long as rowkit. `libraries` and `spelling` limit the peers.
+
+    `memory_share` is the most of that peer's peak memory that a whole program may take.
+    """
 
     ratio: float
     libraries: Sequence[str] = ()
     spelling: str | None = None
+    memory_share: float | None = None
 
     def counts(self, library: str, spelling: str) -> bool:
         return (not self.libraries or library in self.libraries) and self.spelling in (None, spelling)

@@ -8,7 +8,18 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 
-from bench.case import Case, Request, Spelling, Target, Traffic, WrongResultError, first_line, require_right
+from bench.case import (
+    Call,
+    Case,
+    Request,
+    Spelling,
+    Target,
+    Traffic,
+    WrongResultError,
+    first_line,
+    require_right,
+    start,
+)
 from bench.clock import Clock, Time
 from bench.outside.client import PeerError, Worker
 
@@ -34,6 +45,8 @@ class Rules:
     admits: Callable[[str, str], bool] = lambda library, name: True
     # The processes of the peers that cannot share this one, by library.
     workers: Mapping[str, Worker] = field(default_factory=dict)
+    # Gives the peak memory of a piece of work. Without it, only times are measured.
+    peak_bytes: Callable[[Call], int | None] | None = None
 
 
 @dataclass(frozen=True)
@@ -44,6 +57,7 @@ class Peer:
     name: str
     time: Time
     is_finalist: bool = False
+    peak_bytes: int | None = None
 
     def __str__(self) -> str:
         return f"{self.library} {self.name}"
@@ -58,6 +72,7 @@ class Outcome:
     peers: list[Peer]
     left_out: list[str]
     traffic: Traffic | None
+    peak_bytes: int | None = None
 
     def ratio(self, peer: Peer | None = None) -> float:
         """A peer's time over the subject's. The default is the fastest peer."""
@@ -81,10 +96,19 @@ def measure(case: Case, rules: Rules, targets: Sequence[Target] = ()) -> Outcome
         worker.unload()
 
     timed = zip(finalists, medians[len(own_blocks) :], strict=True)
-    peers = [Peer(peer.library, peer.name, median, is_finalist=True) for peer, median in timed]
+    peers = [
+        Peer(peer.library, peer.name, median, is_finalist=True, peak_bytes=entries.peak_bytes(peer))
+        for peer, median in timed
+    ]
     peers += [peer for peer in entries.blocks if peer not in finalists]
     peers.sort(key=lambda peer: (not peer.is_finalist, peer.time))
-    return Outcome(medians[0], medians[1] if rules.has_control else None, peers, entries.left_out, case.traffic)
+    control = medians[1] if rules.has_control else None
+    return Outcome(medians[0], control, peers, entries.left_out, case.traffic, _peak_bytes(case, case.subject, rules))
+
+
+def _peak_bytes(case: Case, spelling: Spelling, rules: Rules) -> int | None:
+    """The peak of setting a spelling up afresh and making its first calls. By now, it has loaded all its code."""
+    return rules.peak_bytes(partial(start, spelling, case.batches)) if rules.peak_bytes else None
 
 
 def median_times(blocks: Sequence[Block], rounds: int, max_seconds: float = math.inf) -> list[Time]:
@@ -108,6 +132,7 @@ class _Entries:
         self._rules = rules
         self.blocks: dict[Peer, Block] = {}
         self.left_out: list[str] = []
+        self._origins: dict[Peer, tuple[Case, Spelling]] = {}
         self._baselines = [self._enter(baseline, baseline.subject) for baseline in case.baselines]
         for spelling in case.peers:
             if rules.admits(spelling.library, spelling.name):
@@ -126,6 +151,10 @@ class _Entries:
         chosen += [peer for target in targets if (peer := fastest_for(target, ranked))]
         return list(dict.fromkeys(chosen + self._baselines))
 
+    def peak_bytes(self, peer: Peer) -> int | None:
+        """None for a peer that runs in a worker."""
+        return _peak_bytes(*self._origins[peer], self._rules) if peer in self._origins else None
+
     def withdraw(self, error: PeerError) -> None:
         """Drops an outside peer that failed after its check."""
         self.blocks = {peer: block for peer, block in self.blocks.items() if peer.library != error.library}
@@ -135,6 +164,7 @@ class _Entries:
         calls = require_right(case, spelling)
         peer = Peer(spelling.library, spelling.name, self._rules.clock.probe(calls))
         self.blocks[peer] = partial(self._rules.clock.time_block, calls)
+        self._origins[peer] = case, spelling
         return peer
 
     def _enter_outside(self, case: Case, request: Request, worker: Worker) -> None:

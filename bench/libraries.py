@@ -18,6 +18,7 @@ from bench.data import Array
 
 ROWKIT, TORCH, NUMPY, JAX, ONNX, GENSIM = "rowkit", "PyTorch", "NumPy", "JAX", "ONNX Runtime", "gensim"
 COMPILED, DETERMINISTIC, CUPY = "torch.compile", "PyTorch deterministic", "CuPy"
+ROWKIT_TORCH, PANDAS, PYG = "rowkit.torch", "pandas", "PyG"
 
 ONNX_OPSET = 18
 # An ONNX node: its op, its inputs' names with spaces between them, its output's name, and its attributes.
@@ -43,6 +44,7 @@ jax, jnp, onnx, onnxruntime, cupy = map(LazyModule, ["jax", "jax.numpy", "onnx",
 _CONVERTERS: dict[str, Function] = {
     ROWKIT: rk.from_dlpack,
     NUMPY: np.asarray,
+    PANDAS: np.asarray,
     JAX: lambda array: jax.dlpack.from_dlpack(array, copy=False),
     CUPY: lambda array: cupy.from_dlpack(array),
 }

@@ -11,14 +11,21 @@ import rowkit as rk
 
 
 def describe(packages: Sequence[str]) -> list[str]:
+    return [*describe_host(), f"Peers: {describe_peers(packages)}"]
+
+
+def describe_peers(packages: Sequence[str]) -> str:
+    versions = ", ".join(f"{package} {metadata.version(package)}" for package in packages if find_spec(package))
+    return f"{versions}, on Python {platform.python_version()}"
+
+
+def describe_host() -> list[str]:
     info = rk.info()
     memory_bytes = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-    versions = ", ".join(f"{package} {metadata.version(package)}" for package in packages if find_spec(package))
     return [
         f"Hardware: {_processor()}, {os.cpu_count()} logical CPUs, {memory_bytes / 2**30:.0f} GiB",
         f"System: {platform.system()} {platform.machine()}, huge pages {_huge_pages()}",
         f"rowkit {info['version']}: instruction set {info['isa']}, threads {info['threads']}",
-        f"Peers: {versions}, on Python {platform.python_version()}",
     ]
 
 

@@ -26,9 +26,9 @@ def parse(
         parser.add_argument("--publish", action="store_true", help="also rewrite the table and the plot in docs/")
     options = parser.parse_intermixed_args()
     for prefix in options.names:
-        if not any(name.startswith(prefix) for name in known):
+        if not pick(known, prefix):
             parser.error(f"nothing starts with {prefix!r}; --help lists the names")
-    options.names = [name for name in known if name.startswith(tuple(options.names))]
+    options.names = [name for name in known if any(name in pick(known, prefix) for prefix in options.names)]
     if options.publish:
         if options.names or options.quick:
             parser.error("--publish needs a full run, so it takes no names and no --quick")
@@ -40,6 +40,12 @@ def parse(
     if options.plots and not find_spec("matplotlib"):
         parser.error("drawing the plots needs matplotlib")
     return options
+
+
+def pick(known: Sequence[str], prefix: str) -> list[str]:
+    """The names that start with `prefix`. Whole words come first, so that `gat` does not also pick the gathers."""
+    by_words = [name for name in known if f"{name}-".startswith(f"{prefix}-")]
+    return by_words or [name for name in known if name.startswith(prefix)]
 
 
 def deliver(report: Report, options: argparse.Namespace, section: str) -> None:

@@ -1,11 +1,13 @@
-"""Draws the workloads' ratios, and holds the style that the sweep's plot shares."""
+"""Draws the programs' and the workloads' ratios, and holds the style that the sweep's plot shares."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from bench.contest import Outcome
 from bench.libraries import LazyModule
+from bench.programs.report import Comparison
+from bench.report import size
 
 # A run that draws nothing does not need matplotlib.
 pyplot = LazyModule("matplotlib.pyplot")
@@ -18,23 +20,43 @@ MAX_FINE_SPAN = 500
 ROW_INCHES = 0.22
 
 
+def draw_programs(comparisons: Sequence[Comparison], path: Path) -> None:
+    """Draws a row for each program and peer, with a bar for the time and one for the peak memory."""
+    figure = pyplot.Figure(figsize=(9, 0.8 + ROW_INCHES * len(comparisons)), layout="constrained")
+    times, memories = figure.subplots(1, 2, sharey=True)
+    ratios = [row.outcome.ratio(row.peer) for row in comparisons]
+    _draw_bars(times, [(ratio, f"{ratio:.2f}") for ratio in ratios], "the peer's time / rowkit's")
+    peaks = [(row.outcome.peak_bytes, row.peer.peak_bytes) for row in comparisons]
+    bars = [(theirs / ours if ours and theirs else 1, f"{size(theirs)} / {size(ours)}") for ours, theirs in peaks]
+    _draw_bars(memories, bars, "the peer's peak memory / rowkit's", label_room=0.45)
+    times.set_yticks(range(len(comparisons)), [f"{row.program}  vs {row.peer}" for row in comparisons])
+    save(figure, path)
+
+
 def draw_ratios(outcomes: Mapping[str, Outcome], path: Path) -> None:
-    """Draws a bar for each workload. The bars start at 1, so that a loss points the other way."""
-    ratios = [outcome.ratio() for outcome in outcomes.values()]
-    figure = pyplot.Figure(figsize=(7, 0.8 + ROW_INCHES * len(ratios)), layout="constrained")
+    """Draws a bar for each workload."""
+    figure = pyplot.Figure(figsize=(7, 0.8 + ROW_INCHES * len(outcomes)), layout="constrained")
     axes = figure.subplots()
-    for place, (outcome, ratio) in enumerate(zip(outcomes.values(), ratios, strict=True)):
+    bars = [(each.ratio(), f"{each.ratio():.2f}  vs {each.peers[0].library}") for each in outcomes.values()]
+    _draw_bars(axes, bars, "the fastest tuned peer's time / rowkit's (higher is better)")
+    axes.set_yticks(range(len(outcomes)), list(outcomes))
+    save(figure, path)
+
+
+def _draw_bars(axes: Any, bars: Sequence[tuple[float, str]], title: str, label_room: float = 0.25) -> None:
+    """Draws each ratio with its label. The bars start at 1, so that a loss points the other way.
+
+    `label_room` is the share of the width that is left free on the right.
+    """
+    for place, (ratio, label) in enumerate(bars):
         axes.barh(place, ratio - 1, height=0.7, left=1, color=COLORS[0 if ratio >= 1 else 1])
-        text = f"{ratio:.2f}  vs {outcome.peers[0].library}"
-        axes.annotate(text, (max(ratio, 1), place), (4, 0), textcoords="offset points", va="center", fontsize="small")
-    axes.set_yticks(range(len(ratios)), list(outcomes))
+        axes.annotate(label, (max(ratio, 1), place), (4, 0), textcoords="offset points", va="center", fontsize="small")
+    ratios = [ratio for ratio, _ in bars]
+    low, high = 0.9 * min(1, *ratios), max(2, *ratios)
     axes.set_xscale("log")
-    # The room on the right is for the labels.
-    axes.set(xlim=(0.9 * min(1, *ratios), 2 * max(1, *ratios)), ylim=(len(ratios) - 0.4, -0.6))
-    axes.set_xlabel("the fastest tuned peer's time / rowkit's (higher is better)")
+    axes.set(xlim=(low, low * (high / low) ** (1 / (1 - label_room))), ylim=(len(bars) - 0.4, -0.6), xlabel=title)
     axes.axvline(1, color=INK, linewidth=0.8)
     style_ratios(axes, axes.xaxis)
-    save(figure, path)
 
 
 def style_ratios(axes: Any, axis: Any) -> None:

@@ -34,6 +34,10 @@ def duration(seconds: float) -> str:
     return f"{value:.{decimals}f} {unit}"
 
 
+def size(num_bytes: int | None) -> str:
+    return "-" if num_bytes is None else f"{num_bytes / 1e6:,.0f} MB"
+
+
 def verdict(is_met: bool) -> str:
     return "met" if is_met else "missed"
 

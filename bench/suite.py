@@ -28,6 +28,16 @@ class Results:
 def run(
     workloads: Sequence[Workload], make_source: Callable[[], Source], rules: Rules, seconds: float = math.inf
 ) -> Results:
+    def measure(workload: Workload) -> Outcome:
+        libraries.release_memory()
+        return contest.measure(workload.build(make_source()), rules, workload.targets)
+
+    return run_each(workloads, measure, seconds)
+
+
+def run_each(
+    workloads: Sequence[Workload], measure: Callable[[Workload], Outcome], seconds: float = math.inf
+) -> Results:
     """Starts no workload after `seconds`. If one fails, the others are still measured."""
     results, deadline = Results(), time.monotonic() + seconds
     for workload in (progress := tqdm(workloads, unit="workload")):
@@ -35,10 +45,8 @@ def run(
         if time.monotonic() > deadline:
             results.failures.append(f"{workload.name}: out of time; see --seconds")
             continue
-        libraries.release_memory()
         try:
-            outcome = contest.measure(workload.build(make_source()), rules, workload.targets)
-            results.outcomes.append((workload, outcome))
+            results.outcomes.append((workload, measure(workload)))
         except (MemoryError, RuntimeError) as error:
             results.failures.append(f"{workload.name}: {first_line(error)}")
     return results
@@ -49,12 +57,21 @@ def report(results: Results, setting: Sequence[str], bandwidth: Bandwidth, *, ve
     tables = {
         "Against the fastest peer": [_ratio_row(workload, outcome, bandwidth) for workload, outcome in outcomes],
         "The targets": [row for workload, outcome in outcomes for row in _target_rows(workload, outcome, bandwidth)],
-        "Every spelling (`~` marks a short probe, of one that was too slow to be a finalist)": [
-            _spelling_row(workload, peer) for workload, outcome in outcomes for peer in outcome.peers if verbose
-        ],
     }
-    notes = [f"Left out of {workload.name}: {line}" for workload, outcome in outcomes for line in outcome.left_out]
-    return Report([*setting, str(bandwidth)], tables, notes + [f"Not measured: {line}" for line in results.failures])
+    if verbose:
+        tables |= every_spelling(results)
+    return Report([*setting, str(bandwidth)], tables, notes(results))
+
+
+def every_spelling(results: Results) -> dict[str, list[Row]]:
+    rows = [_spelling_row(workload, peer) for workload, outcome in results.outcomes for peer in outcome.peers]
+    return {"Every spelling (`~` marks a short probe, of one that was too slow to be a finalist)": rows}
+
+
+def notes(results: Results) -> list[str]:
+    outcomes = results.outcomes
+    left_out = [f"Left out of {workload.name}: {line}" for workload, outcome in outcomes for line in outcome.left_out]
+    return left_out + [f"Not measured: {line}" for line in results.failures]
 
 
 def _ratio_row(workload: Workload, outcome: Outcome, bandwidth: Bandwidth) -> Row:

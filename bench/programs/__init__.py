@@ -1,4 +1,4 @@
-"""Whole programs, each timed beside the tool that a user would otherwise choose. They run after the workloads.
+"""Whole programs, each measured beside the tool that a user would otherwise choose, in time and in peak memory.
 
 To add one, write a function from a `Source` to a `Case` in which one call is a whole pass or step, and list it here.
 Import an optional peer through `LazyModule`. Where libraries learn different numbers, check what was learned.
@@ -7,9 +7,28 @@ Import an optional peer through `LazyModule`. Where libraries learn different nu
 from functools import partial
 
 from bench.case import Target, Workload
-from bench.programs import words
+from bench.data import MEGA
+from bench.libraries import PANDAS, PYG, TORCH
+from bench.programs import graph_layers, lightgcn, words
+from bench.programs.graphs import BAGS, CACHED_TRANSPOSE, SPARSE_MM
+from bench.workloads import unique
+
+_lightgcn = partial(lightgcn.case, num_users=30_000, num_items=41_000, num_edges=1_600_000, width=64, batch_size=2_048)
+_gcn = partial(graph_layers.gcn, num_nodes=170_000, num_edges=2_500_000, width=128)
+_gat = partial(graph_layers.gat, **_gcn.keywords, heads=8)
+_unique = partial(unique.hashed, num_ids=MEGA, limit=100_000)
 
 PROGRAMS = (
     Workload("words", partial(words.case, draws_pairs=True), [Target(1.3)]),
     Workload("words-step", partial(words.case, draws_pairs=False), [Target(1.7)]),
+    Workload("lightgcn", partial(_lightgcn, from_torch=False), [Target(1.5, [TORCH], BAGS)]),
+    Workload(
+        "lightgcn-torch", partial(_lightgcn, from_torch=True), [Target(1, [TORCH], BAGS), Target(4, [TORCH], SPARSE_MM)]
+    ),
+    Workload("gcn", _gcn, [Target(8, [PYG], memory_share=0.25), Target(2, [TORCH], CACHED_TRANSPOSE)]),
+    Workload("gat", _gat, [Target(6, [PYG], memory_share=0.25)]),
+    Workload("unique-unsorted", partial(_unique, is_sorted=False), [Target(3, [PANDAS])]),
+    Workload("unique-sorted", partial(_unique, is_sorted=True), [Target(2, [TORCH])]),
 )
+# These run in an environment with PyTorch Geometric, which needs an older PyTorch than the other peers have.
+NEED_PYG = ("gcn", "gat")

@@ -14,10 +14,13 @@ from bench.data import Array, Shape, Source
 from bench.libraries import JAX, NUMPY, ROWKIT, TORCH, jax, jnp, spell
 from bench.reference import as_torch, checked_by_first_peer
 from bench.workloads.add import numpy_add
+from bench.workloads.unique import hash_in_place
 
 NUM_BATCHES = 4
 # JAX's shapes are static, so it fills up its result with this id, which lies beyond any table here.
 FILLER_ID = 2**31 - 1
+# About the most rows for which a table's number of elements still fits in 64 bits.
+HASHED_ROWS = 2**54
 
 
 def case(source: Source, shape: Shape, num_ids: int) -> Case:
@@ -35,6 +38,18 @@ def case(source: Source, shape: Shape, num_ids: int) -> Case:
     rows = as_torch(ids).unique()
     traffic = Traffic(read=ids.nbytes + values.nbytes, written=rows.nbytes + len(rows) * values[0].nbytes)
     return checked_by_first_peer(batches, spell(ROWKIT, "coalesce", partial(_rowkit_coalesce, shape)), peers, traffic)
+
+
+def hashed(source: Source, num_ids: int, limit: int, width: int) -> Case:
+    """The ids are hashes of Zipf numbers below `limit`."""
+    shape, id_sets = (HASHED_ROWS, width), source.id_sets(NUM_BATCHES, (num_ids,), limit, "zipf")
+    batches = [(hash_in_place(ids) % HASHED_ROWS, source.values((num_ids, width))) for ids in id_sets]
+    peers = [
+        spell(TORCH, "unique + index_add_", _torch_coalesce_by_adding),
+        spell(TORCH, "sparse coalesce", partial(_torch_coalesce, shape)),
+        spell(NUMPY, "unique + add.at", numpy_coalesce),
+    ]
+    return checked_by_first_peer(batches, spell(ROWKIT, "coalesce", partial(_rowkit_coalesce, shape)), peers)
 
 
 def torch_group(ids: Any) -> tuple[Any, Any, Any]:

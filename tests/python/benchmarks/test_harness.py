@@ -1,18 +1,23 @@
 """The benchmark harness, on tiny cases. Its clock is a fake, so nothing here depends on the machine's speed."""
 
+import importlib
 import sys
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 import pytest
 
+import rowkit as rk
+
 ROOT = Path(__file__).resolve().parents[3]
 sys.path.append(str(ROOT))
 
 from bench import contest  # noqa: E402
-from bench.case import Case, Spelling, Target, Workload, WrongResultError  # noqa: E402
+from bench.case import CHECKED_CALLS, Case, Spelling, Target, Workload, WrongResultError  # noqa: E402
 from bench.clock import Clock, Time  # noqa: E402
 from bench.contest import Rules  # noqa: E402
+from bench.options import pick  # noqa: E402
 from bench.report import Report  # noqa: E402
 
 # The seconds that the calls of the current block have claimed.
@@ -76,7 +81,12 @@ def test_a_wrong_subject_is_an_error():
         contest.measure(case(result=41), RULES)
 
 
-@pytest.mark.parametrize("section", ["workloads", "sweep"])
+def test_a_prefix_picks_whole_words_if_it_can():
+    known = ["gat", "gather", "gather-wide"]
+    assert [pick(known, prefix) for prefix in ("gat", "gather", "ga", "x")] == [known[:1], known[1:], known, []]
+
+
+@pytest.mark.parametrize("section", ["programs", "workloads", "sweep"])
 def test_publishing_replaces_one_section_of_the_manual_with_the_first_table(section, tmp_path):
     page, manual = tmp_path / "page.md", (ROOT / "docs" / "performance.md").read_text("utf-8")
     page.write_text(manual, "utf-8")
@@ -96,10 +106,41 @@ def test_the_report_judges_targets_apart_from_the_ratios_and_survives_a_failure(
     ]
     results = suite.run(workloads, data.Source, RULES)
     report = suite.report(results, [], floor.Bandwidth(read=1, write=1, copy=1, update=1), verbose=False)
-    (ratios,), targets, _ = report.tables.values()
+    (ratios,), targets = report.tables.values()
     assert (ratios["fastest peer"], ratios["ratio"]) == ("peer fast", "3.00")
     assert [row["target"] for row in targets] == ["2.0 met", "4.0 missed"]
     assert "Not measured: wrong: WrongResultError" in str(report)
+
+
+def test_a_program_is_judged_on_time_and_memory_and_its_fastest_peer_is_always_shown():
+    pytest.importorskip("torch")
+    from bench import suite
+    from bench.programs.report import report
+
+    def charged_bytes(work):
+        return round(FakeClock().measure(work).seconds / CHECKED_CALLS * 1e10)
+
+    targets = [Target(4, ["named"], memory_share=0.25), Target(8, ["named"], memory_share=0.1)]
+    peers = spelling("fast", 0.001), spelling("slow", 0.01, library="named")
+    program = Workload("program", lambda _: case(*peers), targets)
+    results = suite.run([program], lambda: None, replace(RULES, peak_bytes=charged_bytes))
+    (rows,) = report(results, [], verbose=False).tables.values()
+    assert [[row[key] for key in ("peer", "ratio", "rowkit's memory", "its memory", "target")] for row in rows] == [
+        ["named slow", "5.00", "20 MB", "100 MB", "4.0 met; 25% of its memory met"],
+        ["named slow", "5.00", "20 MB", "100 MB", "8.0 missed; 10% of its memory missed"],
+        ["peer fast", "0.50", "20 MB", "10 MB", "-"],
+    ]
+
+
+def test_peak_memory_counts_what_was_freed_but_no_earlier_peak():
+    pytest.importorskip("torch")
+    from bench import memory
+
+    large, small = (memory.peak_bytes(lambda count=count: rk.ones(count).size) for count in (50_000_000, 10_000_000))
+    if large is None:
+        pytest.skip("the system does not report peaks")
+    assert large - small == pytest.approx(160e6, rel=0.3)
+    assert 35e6 < small < 100e6
 
 
 def shrunk(build):
@@ -107,7 +148,7 @@ def shrunk(build):
     given = build.keywords
     small = {"num_ids": 64, "ids_shape": (8, 4), "batch_size": 8, "limit": 50, "num_edges": 400, "num_nodes": 200}
     small["shape"] = tuple(min(size, 16) for size in given.get("shape", ()))
-    small["num_rows"] = (30, 20)
+    small |= {"num_rows": (30, 20), "num_users": 30, "num_items": 40}
     return partial(build, **{key: value for key, value in small.items() if key in given})
 
 
@@ -128,3 +169,18 @@ def test_rowkit_and_pytorch_agree_on_every_workload(where):
         assert outcome.peers, workload.name
         # PyTorch's scatter_reduce fails the check of a maximum, as the manual says.
         assert outcome.left_out == [] or workload.name == "graph-max", workload.name
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("name", ["lightgcn", "lightgcn-torch", "gcn", "gat", "unique-unsorted", "unique-sorted"])
+def test_rowkit_and_every_peer_agree_on_a_small_program(name):
+    pytest.importorskip("torch")
+    pytest.importorskip("pandas")
+    from bench import data, programs
+
+    if name in programs.NEED_PYG:
+        importlib.import_module("support.pyg")  # skips the test where PyG does not import
+    (program,) = (program for program in programs.PROGRAMS if program.name == name)
+    outcome = contest.measure(shrunk(program.build)(data.Source()), Rules(FakeClock(), rounds=1), program.targets)
+    assert outcome.left_out == []
+    assert all(contest.fastest_for(target, outcome.peers) for target in program.targets)
