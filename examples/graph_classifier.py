@@ -10,7 +10,7 @@ The file is NumPy's, with these arrays:
     edges                 (2, citations)    pairs of nodes, in either direction or in both
     train, valid, test    (any,)            the nodes of each split, as ids or as a bool mask
 
-The models and settings are those of Kipf and Welling (2017) and Velickovic et al. (2018). It needs only PyTorch.
+The models and settings are those of Kipf and Welling (2017) and Velickovic et al. (2018). PyG is not needed.
 """
 
 import argparse

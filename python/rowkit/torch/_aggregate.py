@@ -7,7 +7,7 @@ from torch import Tensor
 
 import rowkit as rk
 
-from ._bridge import on_stream, to_rowkit, to_torch
+from ._bridge import to_rowkit, to_torch
 from ._dispatch import define, stand_in, unshared
 from ._edges import edges_to_rowkit
 
@@ -27,9 +27,8 @@ def _operands(
 def aggregate(
     x: Tensor, weights: Tensor | None, pairs: Tensor, num_sources: int, num_targets: int, reduce: str
 ) -> Tensor:
-    with on_stream(x.device):
-        inputs, options = _operands(x, weights, pairs, num_sources, num_targets, reduce)
-        return to_torch(_rk.aggregate(*inputs, **options))
+    inputs, options = _operands(x, weights, pairs, num_sources, num_targets, reduce)
+    return to_torch(_rk.aggregate(*inputs, **options))
 
 
 def _fake_aggregate(
@@ -58,18 +57,16 @@ def _aggregate_gradients(ctx: Any, dout: Tensor) -> tuple[Tensor | None, ...]:
 def aggregate_backward(
     dout: Tensor, x: Tensor, weights: Tensor | None, pairs: Tensor, num_sources: int, num_targets: int, reduce: str
 ) -> Tensor:
-    with on_stream(dout.device):
-        inputs, options = _operands(x, weights, pairs, num_sources, num_targets, reduce)
-        return to_torch(_rk.aggregate_backward(to_rowkit(dout), *inputs, **options)).to(x.dtype).contiguous()
+    inputs, options = _operands(x, weights, pairs, num_sources, num_targets, reduce)
+    return to_torch(_rk.aggregate_backward(to_rowkit(dout), *inputs, **options)).to(x.dtype).contiguous()
 
 
 def aggregate_weights_backward(
     dout: Tensor, x: Tensor, weights: Tensor, pairs: Tensor, num_sources: int, num_targets: int, reduce: str
 ) -> Tensor:
-    with on_stream(dout.device):
-        inputs, options = _operands(x, weights, pairs, num_sources, num_targets, reduce)
-        dweights = _rk.aggregate_weights_backward(to_rowkit(dout), *inputs, **options)
-        return to_torch(dweights).to(weights.dtype).contiguous()
+    inputs, options = _operands(x, weights, pairs, num_sources, num_targets, reduce)
+    dweights = _rk.aggregate_weights_backward(to_rowkit(dout), *inputs, **options)
+    return to_torch(dweights).to(weights.dtype).contiguous()
 
 
 def _save_backward(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:

@@ -7,7 +7,7 @@ from torch import Tensor
 
 import rowkit as rk
 
-from ._bridge import on_stream, to_rowkit, to_torch
+from ._bridge import to_rowkit, to_torch
 from ._dispatch import define, empty_gradient, unshared
 from ._tables import table_gradient
 
@@ -16,8 +16,7 @@ _rk: Any = rk
 
 
 def gather_dot(a: Tensor, a_ids: Tensor, b: Tensor, b_ids: Tensor, bounds: str, sparse: bool) -> Tensor:
-    with on_stream(a.device):
-        return to_torch(_rk.gather_dot(*map(to_rowkit, (a, a_ids, b, b_ids)), bounds=bounds))
+    return to_torch(_rk.gather_dot(*map(to_rowkit, (a, a_ids, b, b_ids)), bounds=bounds))
 
 
 def _fake_gather_dot(a: Tensor, a_ids: Tensor, b: Tensor, b_ids: Tensor, *options: Any) -> Tensor:
@@ -44,9 +43,8 @@ def _gather_dot_gradients(ctx: Any, dout: Tensor) -> tuple[Tensor | None, ...]:
 def gather_dot_backward(
     dout: Tensor, a_ids: Tensor, b: Tensor, b_ids: Tensor, num_rows: int, dtype: torch.dtype, bounds: str, sparse: bool
 ) -> Tensor:
-    with on_stream(dout.device):
-        rows = _rk.gather_dot_backward(*map(to_rowkit, (dout, a_ids, b, b_ids)), num_rows=num_rows, bounds=bounds)
-        return table_gradient(rows, a_ids, dtype, False, sparse)
+    rows = _rk.gather_dot_backward(*map(to_rowkit, (dout, a_ids, b, b_ids)), num_rows=num_rows, bounds=bounds)
+    return table_gradient(rows, a_ids, dtype, False, sparse)
 
 
 def _fake_backward(dout: Tensor, a_ids: Tensor, b: Tensor, b_ids: Tensor, *options: Any) -> Tensor:

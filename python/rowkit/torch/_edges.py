@@ -14,7 +14,7 @@ from torch import Tensor
 import rowkit as rk
 
 from . import _arguments
-from ._bridge import on_stream, to_rowkit
+from ._bridge import to_rowkit
 from ._dispatch import define
 
 # The rows of `pairs`. An op's `end` is one of these, or None if its ids are not edges.
@@ -43,8 +43,7 @@ def ids_to_rowkit(ids: Tensor, end: int | None) -> rk.Tensor:
 
 
 def sort_edges(source: Tensor, target: Tensor, num_sources: int, num_targets: int) -> Tensor:
-    with on_stream(source.device):
-        edges = rk.Edges(to_rowkit(source), to_rowkit(target), num_sources, num_targets)
+    edges = rk.Edges(to_rowkit(source), to_rowkit(target), num_sources, num_targets)
     # Edges that were made during inference may be trained on later.
     with torch.inference_mode(False):
         pairs = torch.stack([source.long(), target.long()])
@@ -66,8 +65,9 @@ class Edges:
     def __init__(self, source: Any, target: Any, num_sources: int, num_targets: int | None = None) -> None:
         self._num_sources = _size(num_sources)
         self._num_targets = self._num_sources if num_targets is None else _size(num_targets)
-        ends = _arguments.ids(source), _arguments.ids(target)
-        self._pairs = _call_sort_edges(*ends, self._num_sources, self._num_targets)
+        source = _arguments.ids(source)
+        target = _arguments.ids(target, source)
+        self._pairs = _call_sort_edges(_arguments.ids(source, target), target, self._num_sources, self._num_targets)
 
     @property
     def source(self) -> Tensor:

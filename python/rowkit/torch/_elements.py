@@ -8,7 +8,7 @@ from torch import Tensor
 
 import rowkit as rk
 
-from ._bridge import on_stream, to_rowkit, to_torch
+from ._bridge import to_rowkit, to_torch
 from ._dispatch import define, keep_ids_and_shape, stand_in, unshared
 from ._indexing import call_scatter_backward
 
@@ -17,8 +17,7 @@ _rk: Any = rk
 
 
 def gather_elements(x: Tensor, ids: Tensor, axis: int, bounds: str) -> Tensor:
-    with on_stream(x.device):
-        return to_torch(_rk.gather_elements(to_rowkit(x), to_rowkit(ids), axis, bounds=bounds))
+    return to_torch(_rk.gather_elements(to_rowkit(x), to_rowkit(ids), axis, bounds=bounds))
 
 
 def _gather_gradients(ctx: Any, dout: Tensor) -> tuple[Tensor | None, ...]:
@@ -28,8 +27,7 @@ def _gather_gradients(ctx: Any, dout: Tensor) -> tuple[Tensor | None, ...]:
 
 
 def scatter_elements(x: Tensor, ids: Tensor, y: Tensor, axis: int, reduce: str, bounds: str) -> Tensor:
-    with on_stream(x.device):
-        return to_torch(_rk.scatter_elements(*map(to_rowkit, (x, ids, y)), axis, reduce=reduce, bounds=bounds))
+    return to_torch(_rk.scatter_elements(*map(to_rowkit, (x, ids, y)), axis, reduce=reduce, bounds=bounds))
 
 
 def needs_values(reduce: str) -> bool:

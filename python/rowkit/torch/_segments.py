@@ -11,7 +11,7 @@ from torch import Tensor
 import rowkit as rk
 
 from . import _arguments
-from ._bridge import on_stream, to_rowkit, to_torch
+from ._bridge import to_rowkit, to_torch
 from ._dispatch import define, stand_in, unshared
 from ._edges import TARGET, Edges, ids_to_rowkit, pairs_of
 
@@ -42,9 +42,8 @@ def _fake_segments(y: Tensor, ids: Tensor, end: int | None, num_segments: int, *
 
 
 def reduce_segments(y: Tensor, ids: Tensor, end: int | None, num_segments: int, bounds: str, reduce: str) -> Tensor:
-    with on_stream(y.device):
-        inputs = to_rowkit(y), ids_to_rowkit(ids, end), num_segments
-        return to_torch(_rk.segment_reduce(*inputs, reduce=reduce, bounds=bounds))
+    inputs = to_rowkit(y), ids_to_rowkit(ids, end), num_segments
+    return to_torch(_rk.segment_reduce(*inputs, reduce=reduce, bounds=bounds))
 
 
 def _save_reduce(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
@@ -63,8 +62,7 @@ def _reduce_gradients(ctx: Any, dout: Tensor) -> tuple[Tensor | None, ...]:
 
 def spread_segments(x: Tensor, ids: Tensor, end: int | None, num_segments: int, bounds: str) -> Tensor:
     """A gather on axis 0 whose gradient can use the sort of the edges."""
-    with on_stream(x.device):
-        return to_torch(_rk.gather(to_rowkit(x), ids_to_rowkit(ids, end), bounds=bounds))
+    return to_torch(_rk.gather(to_rowkit(x), ids_to_rowkit(ids, end), bounds=bounds))
 
 
 def _fake_spread(x: Tensor, ids: Tensor, end: int | None, *options: Any) -> Tensor:
@@ -86,9 +84,8 @@ def _spread_gradients(ctx: Any, dout: Tensor) -> tuple[Tensor | None, ...]:
 def reduce_segments_backward(
     dout: Tensor, y: Tensor, ids: Tensor, end: int | None, num_segments: int, bounds: str, reduce: str
 ) -> Tensor:
-    with on_stream(dout.device):
-        inputs = to_rowkit(dout), to_rowkit(y), ids_to_rowkit(ids, end), num_segments
-        return to_torch(_rk.segment_reduce_backward(*inputs, reduce=reduce, bounds=bounds))
+    inputs = to_rowkit(dout), to_rowkit(y), ids_to_rowkit(ids, end), num_segments
+    return to_torch(_rk.segment_reduce_backward(*inputs, reduce=reduce, bounds=bounds))
 
 
 def _fake_like_second(dout: Tensor, y: Tensor, *others: Any) -> Tensor:
@@ -117,8 +114,7 @@ _call_reduce_backward = define(reduce_segments_backward, _fake_like_second, _sav
 
 
 def segment_softmax(y: Tensor, ids: Tensor, end: int | None, num_segments: int, bounds: str) -> Tensor:
-    with on_stream(y.device):
-        return to_torch(_rk.segment_softmax(to_rowkit(y), ids_to_rowkit(ids, end), num_segments, bounds=bounds))
+    return to_torch(_rk.segment_softmax(to_rowkit(y), ids_to_rowkit(ids, end), num_segments, bounds=bounds))
 
 
 def _save_softmax(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
@@ -133,9 +129,8 @@ def _softmax_gradients(ctx: Any, dout: Tensor) -> tuple[Tensor | None, ...]:
 def segment_softmax_backward(
     dout: Tensor, result: Tensor, ids: Tensor, end: int | None, num_segments: int, bounds: str
 ) -> Tensor:
-    with on_stream(dout.device):
-        inputs = to_rowkit(dout), to_rowkit(result), ids_to_rowkit(ids, end), num_segments
-        return to_torch(_rk.segment_softmax_backward(*inputs, bounds=bounds))
+    inputs = to_rowkit(dout), to_rowkit(result), ids_to_rowkit(ids, end), num_segments
+    return to_torch(_rk.segment_softmax_backward(*inputs, bounds=bounds))
 
 
 def _softmax_second_gradients(ctx: Any, ddy: Tensor) -> tuple[Tensor | None, ...]:
@@ -157,9 +152,8 @@ _call_softmax_backward = define(segment_softmax_backward, _fake_like_second, _sa
 
 
 def segment_winners(y: Tensor, ids: Tensor, end: int | None, num_segments: int, bounds: str, largest: bool) -> Tensor:
-    with on_stream(y.device):
-        find = _rk.segment_argmax if largest else _rk.segment_argmin
-        return to_torch(find(to_rowkit(y), ids_to_rowkit(ids, end), num_segments, bounds=bounds))
+    find = _rk.segment_argmax if largest else _rk.segment_argmin
+    return to_torch(find(to_rowkit(y), ids_to_rowkit(ids, end), num_segments, bounds=bounds))
 
 
 call_winners = define(segment_winners, lambda *inputs: torch.empty_like(_fake_segments(*inputs), dtype=torch.int64))

@@ -7,14 +7,13 @@ from torch import Tensor
 
 import rowkit as rk
 
-from ._bridge import on_stream, to_rowkit, to_torch
+from ._bridge import to_rowkit, to_torch
 from ._dispatch import define
 
 
 def unique(x: Tensor, with_inverse: bool, with_counts: bool, ascending: bool) -> list[Tensor]:
-    with on_stream(x.device):
-        found = rk.unique(to_rowkit(x), return_inverse=with_inverse, return_counts=with_counts, sorted=ascending)
-        return [to_torch(part) for part in (found if isinstance(found, tuple) else [found])]
+    found = rk.unique(to_rowkit(x), return_inverse=with_inverse, return_counts=with_counts, sorted=ascending)
+    return [to_torch(part) for part in (found if isinstance(found, tuple) else [found])]
 
 
 def _fake_unique(x: Tensor, with_inverse: bool, with_counts: bool, *options: Any) -> list[Tensor]:

@@ -1,11 +1,11 @@
 import re
-from pathlib import Path
 
 import numpy as np
 import pytest
 from graph_classifier import main
+from support.stored import SHARED
 
-CORA = Path(__file__).resolve().parents[4] / "shared/data/cora/cora.npz"
+CORA = SHARED / "cora/cora.npz"
 
 
 def communities():

@@ -84,12 +84,7 @@ def test_conversion_changes_nothing_that_can_be_seen_and_nothing_global():
 
 @pytest.mark.parametrize("name", ["own propagate", "subclass of a fused layer", "GATv2"])
 @pytest.mark.parametrize("clone", [copy.copy, copy.deepcopy, lambda layer: pickle.loads(pickle.dumps(layer))])
-def test_a_copy_is_converted_too(name, clone, monkeypatch):
-    import sys
-    import types
-
-    # pytest imports this file under a name that pickle cannot look up.
-    monkeypatch.setitem(sys.modules, __name__.partition(".")[0], types.ModuleType("tests"))
+def test_a_copy_is_converted_too(name, clone):
     original, converted = twins(LAYERS[name]())
     assert type(clone(converted)) is type(converted)
     assert_same((original, clone(converted)), X, EDGES)
