@@ -64,7 +64,7 @@ RK_API const int64_t *rk_tensor_strides(const rk_tensor *tensor);
 RK_API bool rk_tensor_is_read_only(const rk_tensor *tensor);
 
 /* The address, on the tensor's device, of its first element; NULL for a row tensor. While a graph records, this
- * is a graph break. */
+ * is a graph break, and may have to compute the elements; it then gives NULL if memory runs out. */
 RK_API void *rk_tensor_data(const rk_tensor *tensor);
 
 /* Makes a cudaStream_t wait for the work queued on the tensor's GPU, so that other code may use the memory there. The

@@ -129,6 +129,10 @@ int rkpy_get_buffer(PyObject *self, Py_buffer *view, int flags) {
                         .format = (char *)formats[dtype],
                         .shape = ndim ? (Py_ssize_t *)layout.shape : NULL,
                         .strides = ndim ? (Py_ssize_t *)layout.strides : NULL};
+    if (!view->buf && layout.num_bytes > 0) {
+        PyErr_NoMemory();
+        return -1;
+    }
     const char *problem = why_not_exportable(tensor, view, flags);
     if (problem) {
         PyErr_SetString(PyExc_BufferError, problem);

@@ -105,7 +105,8 @@ static void free_if_unused(PyObject *capsule) {
 }
 
 static PyObject *new_capsule(rk_tensor *tensor, bool is_versioned, bool is_copy) {
-    exported *e = malloc(sizeof *e);
+    void *data = rk_tensor_data(tensor);
+    exported *e = data || rk_tensor_peek_layout(tensor).num_bytes == 0 ? malloc(sizeof *e) : NULL;
     if (!e)
         return PyErr_NoMemory();
     e->tensor = rk_tensor_retain(tensor);
@@ -113,7 +114,7 @@ static PyObject *new_capsule(rk_tensor *tensor, bool is_versioned, bool is_copy)
     const rk_dtype dtype = rk_tensor_dtype(tensor);
     const rk_device device = rk_tensor_device(tensor);
     const int64_t itemsize = (int64_t)rk_dtype_size(dtype);
-    const dl_tensor described = {.data = rk_tensor_data(tensor),
+    const dl_tensor described = {.data = data,
                                  .device_type = device == RK_CPU ? DL_CPU : DL_CUDA,
                                  .device_id = device == RK_CPU ? 0 : device - RK_CUDA(0),
                                  .ndim = rk_tensor_ndim(tensor),

@@ -1,5 +1,6 @@
 #include "autograd/snapshots.h"
 
+#include "dispatch/unfilled.h"
 #include "ops/index/gather_scatter.h"
 
 #include <string.h>
@@ -51,6 +52,7 @@ static rk_tensor *read_rows(rki_scope *scope, const rki_step *step) {
 /* An outer tape and a recording graph both take the copy for the original. A replay can safely read the original,
  * because none of the program's code runs between its ops. */
 static rk_tensor *copy_as_stand_in(rki_scope *scope, rk_tensor *original) {
+    RKI_STEP(scope, rki_fill(original));
     rk_tensor *copy = rki_copy_of(scope, original, original->dtype);
     rk_tensor *stand_in = RKI_DO(scope, rki_tensor_alias, copy);
     if (!stand_in)

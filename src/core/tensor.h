@@ -23,6 +23,9 @@ typedef struct rki_memo {
     rk_tensor *results[RKI_MEMO_ENTRIES]; /* retained, or NULL */
 } rki_memo;
 
+/* Writes the elements of a lazy tensor to contiguous memory. */
+typedef rk_status rki_filler(rk_tensor *lazy, void *data);
+
 typedef struct rki_storage {
     _Atomic int64_t references;
     _Atomic uint64_t version; /* raised by every write, so that a tape can tell that a value is gone */
@@ -35,6 +38,9 @@ typedef struct rki_storage {
     rki_mapping *mapping;              /* the mapped file that the memory lies in, or NULL */
     _Atomic bool is_exported;          /* the program has been given a writable pointer to it */
     _Atomic bool is_exported_attached; /* and that through a handle of lineage 0 */
+    _Atomic bool is_being_filled;
+    _Atomic(rki_filler *) fill; /* NULL unless it is unfilled; see dispatch/unfilled.h */
+    rk_tensor *lazy;            /* what `fill` fills it from */
 } rki_storage;
 
 /* A row tensor is a container: ops, tapes and graphs see only these dense parts. The meta tensor has the dense shape,

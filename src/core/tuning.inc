@@ -119,6 +119,8 @@ TUNE(unshared_grouping_bytes, 0, ANY, ALL(1 * MIB))
 TUNE(most_grouped_bytes, 0, 1024 * MIB, ALL(16 * MIB))
 /* A graph looks whether ids are the same as in its last replay if there are at least this many. */
 TUNE(fewest_steady_ids, 1, ANY, ALL(2048))
+/* The call that a graph records stores picked rows and their products unless they take this many bytes. */
+TUNE(fewest_postponed_bytes, 0, ANY, ALL(16 * MIB))
 /* An aggregation that no kernel fuses makes its messages a few columns at a time: this many elements, or as many as
  * its input has. */
 TUNE(message_block_elements, 1, ANY, ALL(1 * MIB))

@@ -3,6 +3,7 @@
 #include "core/float_mode.h"
 #include "core/mapping.h"
 #include "dispatch/operands.h"
+#include "dispatch/unfilled.h"
 
 #include <string.h>
 
@@ -177,7 +178,13 @@ static rk_status run_guarded(const rki_call *call, const result_list *results) {
     const bool deferred = rki_defer_checks();
     const bool is_mapped = has_mapped_operand(call);
     rk_status status = is_mapped ? begin_mapped_access(call) : RK_OK;
-    if (status == RK_OK)
+    bool is_done = false;
+    for (rki_observer *observer = observers; observer && status == RK_OK && !is_done; observer = observer->next)
+        if (observer->try_call)
+            status = observer->try_call(observer, call, results->tensors, &is_done);
+    if (status == RK_OK && !is_done && rki_num_unfilled > 0)
+        status = rki_fill_operands(call, -1);
+    if (status == RK_OK && !is_done)
         status = check_and_run(&scope, call, results);
     status = rki_resume_checks(deferred, rki_scope_close(&scope, status));
     if (is_mapped)

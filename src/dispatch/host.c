@@ -2,6 +2,7 @@
 #include "core/mapping.h"
 #include "core/number.h"
 #include "dispatch/operands.h"
+#include "dispatch/unfilled.h"
 
 /* Every byte offset within the tensor must be representable. */
 static bool strides_fit(const rki_spec *spec, const int64_t *strides) {
@@ -80,6 +81,8 @@ const int64_t *rk_tensor_strides(const rk_tensor *tensor) {
 }
 
 void *rk_tensor_data(const rk_tensor *tensor) {
+    if (rki_fill(tensor) != RK_OK)
+        return NULL;
     if (!tensor->read_only) {
         atomic_store_explicit(&tensor->storage->is_exported, true, memory_order_relaxed);
         if (!tensor->lineage)
@@ -91,6 +94,7 @@ void *rk_tensor_data(const rk_tensor *tensor) {
 
 rk_status rk_tensor_read(rk_tensor *tensor, void *buffer, size_t bytes) {
     RKI_TRY(rki_require_dense("read", tensor));
+    RKI_TRY(rki_fill(tensor));
     const size_t needed = (size_t)(tensor->size * rki_itemsize(tensor->dtype));
     rki_notify(RKI_VALUE_READ, tensor);
     if (bytes != needed || (bytes && !buffer))

@@ -16,8 +16,10 @@ typedef enum rki_event {
 } rki_event;
 
 typedef struct rki_observer rki_observer;
-struct rki_observer { /* either function may be NULL */
+struct rki_observer { /* any of the functions may be NULL */
     rki_observer *next;
+    /* Before a call is checked. It may check and run the call in a way of its own, and then sets *is_done. */
+    rk_status (*try_call)(rki_observer *self, const rki_call *call, rk_tensor **results, bool *is_done);
     /* After a call has run, but before the version of its `out` has been raised. */
     void (*on_call)(rki_observer *self, const rki_call *call, rk_tensor *const *results, int num_results);
     void (*on_event)(rki_observer *self, rki_event event, rk_tensor *tensor);

@@ -4,6 +4,7 @@
 #include "core/mapping.h"
 #include "core/pool.h"
 #include "dispatch/operands.h"
+#include "dispatch/unfilled.h"
 
 void rk_set_long_job_hook(void (*hook)(void)) {
     rki_on_long_job = hook;
@@ -49,6 +50,7 @@ rk_status rk_tensor_alias(rk_tensor *tensor, rk_dtype dtype, bool read_only, rk_
     if (rk_dtype_size(dtype) != rk_dtype_size(tensor->dtype))
         return RKI_FAIL(RK_ERROR_TYPE, "alias: %s does not have the same size as %s", rk_dtype_name(dtype),
                         rk_dtype_name(tensor->dtype));
+    RKI_TRY(rki_fill(tensor));
     RKI_TRY(rki_tensor_alias(tensor, result));
     (*result)->dtype = dtype;
     (*result)->read_only |= read_only;
@@ -58,6 +60,7 @@ rk_status rk_tensor_alias(rk_tensor *tensor, rk_dtype dtype, bool read_only, rk_
 rk_status rk_tensor_rewrap(rk_tensor *tensor, void (*release)(void *context), void *context, rk_tensor **result) {
     RKI_TRY(rki_require_dense("rewrap", tensor));
     RKI_TRY(rki_require_result("rewrap", result));
+    RKI_TRY(rki_fill(tensor));
     const rki_spec spec = rki_spec_of(tensor);
     const rk_wrap_options options = {
         .strides = tensor->strides, .release = release, .context = context, .read_only = tensor->read_only};

@@ -3,6 +3,7 @@
 
 #include "dispatch/observers.h"
 #include "graph/node.h"
+#include "graph/postpone.h"
 #include "graph/steady.h"
 #include "rowkit/graph.h"
 
@@ -44,11 +45,12 @@ struct rk_graph {
     rki_program planned;       /* for any other */
     RKI_ARRAY(rki_port) inputs, outputs;
     RKI_ARRAY(rki_input_slot) input_slots;
-    RKI_ARRAY(int) watched;     /* the input and captured slots that a tape follows */
-    RKI_ARRAY(int) overwritten; /* those that are written before some backward pass */
-    rki_steady_list steady;     /* changed by replays */
-    uint64_t aliasing;          /* rki_aliasing_of the inputs that were recorded */
-    rki_dict slot_by_id;        /* while recording */
+    RKI_ARRAY(int) watched;       /* the input and captured slots that a tape follows */
+    RKI_ARRAY(int) overwritten;   /* those that are written before some backward pass */
+    rki_steady_list steady;       /* changed by replays */
+    uint64_t aliasing;            /* rki_aliasing_of the inputs that were recorded */
+    rki_postponed_list postponed; /* while recording */
+    rki_dict slot_by_id;          /* while recording */
     rki_dict captured_identities;
     const char *graph_break; /* why it cannot be replayed, or NULL */
     bool has_ended, is_out_of_memory;

@@ -1,9 +1,8 @@
 #include "graph/laziness.h"
 
+#include "graph/lazy.h"
 #include "ops/dense/broadcast.h"
-#include "ops/index/gather_scatter.h"
 #include "ops/index/lookup.h"
-#include "ops/index/scatter.h"
 #include "ops/index/segment.h"
 #include "ops/optim/update.h"
 
@@ -44,20 +43,7 @@ static bool is_scaled_rows(form f) {
     return f == PICKED || f == SCALED;
 }
 
-static bool is_on_first_axis(const planner *p, const rki_node *node) {
-    const rki_indexing *indexing = node->attrs;
-    const bool is_first = indexing->axis == 0 || indexing->axis == -spec_of(p, node->operands[0])->ndim;
-    return indexing->form == RKI_ON_AXIS && indexing->batch_dims == 0 && is_first;
-}
-
 /* ---- What each node could give ---- */
-
-static form form_of_gather(const planner *p, const rki_node *node) {
-    const rki_spec *table = spec_of(p, node->operands[0]);
-    const bool is_plain = ((const rki_gather_attrs *)node->attrs)->format.kind == RKI_PLAIN &&
-                          table->dtype == spec_of(p, node->result)->dtype;
-    return is_plain && table->ndim >= 2 && is_on_first_axis(p, node) ? PICKED : STORED;
-}
 
 /* The shape of a multiplication's input before any broadcast. */
 static const rki_spec *unbroadcast_spec(const planner *p, const rki_node *node, int input) {
@@ -108,7 +94,7 @@ static form form_of_result(const planner *p, const rki_node *node) {
         return f == PAIRED ? STORED : f == PICKED ? SCALED : f;
     }
     switch (node->op->fusion) {
-    case RKI_GATHERS: return form_of_gather(p, node);
+    case RKI_GATHERS: return rki_picks_rows(node->attrs, spec_of(p, node->operands[0]), spec->dtype) ? PICKED : STORED;
     case RKI_MULTIPLIES: return form_of_product(p, node);
     case RKI_CONCATENATES: return form_of_join(p, node);
     case RKI_SUMS_LIKE: return RKI_SAME_SHAPE(spec, spec_of(p, node->operands[0])) ? form_of_input(p, node, 0) : STORED;
@@ -156,11 +142,8 @@ static bool takes_lazy(const planner *p, const rki_node *node, int input) {
     switch (node->op->fusion) {
     case RKI_SUMS:
     case RKI_SUMS_LIKE: return sum_takes(p, node, f);
-    case RKI_SCATTERS: {
-        const rki_scatter_attrs *attrs = node->attrs;
-        return input == 2 && is_scaled_rows(f) && attrs->reduction == RKI_REDUCE_SUM && !attrs->broadcasts &&
-               is_on_first_axis(p, node);
-    }
+    case RKI_SCATTERS:
+        return input == 2 && is_scaled_rows(f) && rki_adds_rows(node->attrs, spec_of(p, node->operands[0])->ndim);
     case RKI_REDUCES_SEGMENTS: {
         const rk_segment_mode mode = ((const rki_segment_attrs *)node->attrs)->mode;
         return node->num_results == 1 &&

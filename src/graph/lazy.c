@@ -2,11 +2,12 @@
 
 #include "core/float_mode.h"
 #include "core/mapping.h"
-#include "dispatch/frozen.h"
 #include "ops/dense/broadcast.h"
 #include "ops/dense/elementwise.h"
+#include "ops/index/gather_scatter.h"
 #include "ops/index/groups.h"
 #include "ops/index/lookup.h"
+#include "ops/index/scatter.h"
 #include "ops/index/segment.h"
 #include "ops/optim/update.h"
 
@@ -37,6 +38,21 @@ rk_status rki_store_lazy(rk_tensor *lazy, rk_tensor **result) {
     return rki_scope_return(s, RKI_DO(s, rk_reshape, rki_as(s, values, spec.dtype), spec.ndim, spec.shape), result);
 }
 
+rk_status rki_fill_from_lazy(rk_tensor *lazy, void *data) {
+    rki_scope scope, *s = &scope;
+    rki_scope_open(s);
+    const rki_spec spec = rki_spec_of(lazy);
+    const rki_factor first = factor_of(lazy, 0);
+    rk_tensor *target = RKI_DO(s, rki_tensor_borrow, &spec, data, &(rk_wrap_options){0});
+    if (rki_is_picked(lazy) && first.rows) {
+        RKI_DO(s, rk_gather, first.source, first.rows, &(rk_gather_options){.out = target});
+    } else {
+        rk_tensor *stored = RKI_DO(s, rki_store_lazy, lazy);
+        RKI_STEP(s, rki_copy(target, stored));
+    }
+    return rki_scope_close(s, RK_OK);
+}
+
 bool rki_lazy_may_overlap(const rk_tensor *lazy, const rk_tensor *target) {
     const rk_tensor *second = factor_of(lazy, 1).source;
     return rki_may_overlap(factor_of(lazy, 0).source, target) || (second && rki_may_overlap(second, target));
@@ -64,6 +80,22 @@ static rk_tensor *lazy_terms(rki_scope *scope, const rki_spec *spec, rki_scaled_
     rk_tensor *scale = terms.weights ? RKI_DO(scope, rk_reshape, terms.weights, spec->ndim, column) : NULL;
     return new_lazy(scope, spec, (rki_factor){.source = terms.source, .rows = terms.labels},
                     (rki_factor){.source = scale});
+}
+
+static bool is_on_first_axis(const rki_indexing *indexing, int ndim) {
+    return indexing->form == RKI_ON_AXIS && indexing->batch_dims == 0 &&
+           (indexing->axis == 0 || indexing->axis == -ndim);
+}
+
+bool rki_picks_rows(const void *attrs, const rki_spec *table, rk_dtype result) {
+    const rki_gather_attrs *own = attrs;
+    return own->format.kind == RKI_PLAIN && table->dtype == result && table->ndim >= 2 &&
+           is_on_first_axis(&own->indexing, table->ndim);
+}
+
+bool rki_adds_rows(const void *attrs, int ndim) {
+    const rki_scatter_attrs *own = attrs;
+    return own->reduction == RKI_REDUCE_SUM && !own->broadcasts && is_on_first_axis(&own->indexing, ndim);
 }
 
 /* ---- Calls. Each function gives false if it has done nothing, which it may also do after failing the scope. ---- */
@@ -165,8 +197,7 @@ static rk_tensor *group_terms(attempt *a, rk_tensor *lazy, int64_t limit, rki_sc
     ids = rki_steady(a->scope, a->steady, ids);
     if (!ids || rki_open_ids(a->scope, a->call->attrs, ids, 0, limit, &reader) != RK_OK)
         return NULL;
-    if (rki_is_frozen(ids))
-        terms->weights = rki_steady(a->scope, a->steady, terms->weights);
+    terms->weights = rki_steady(a->scope, a->steady, terms->weights);
     return rki_find_groups(a->scope, &reader, a->call->grouping);
 }
 
@@ -192,8 +223,6 @@ static bool add_at_ids(attempt *a) {
     rk_tensor *result = a->results[0] = out ? out : rki_copy_of(a->scope, x, x->dtype);
     RKI_STEP(a->scope, rki_before_writing_on(x->backend));
     RKI_STEP(a->scope, rki_reduce_groups(a->scope, groups, terms, RK_SEGMENT_SUM, true, result));
-    if (out && !a->scope->status)
-        rki_touch(out);
     return true;
 }
 

@@ -41,6 +41,10 @@ static unsigned add_operands(rk_graph *graph, const rki_call *call, rki_node *no
     return follows;
 }
 
+static rk_status try_call(rki_observer *observer, const rki_call *call, rk_tensor **results, bool *is_done) {
+    return rki_try_postponing(&((rk_graph *)observer)->postponed, call, results, is_done);
+}
+
 static void on_call(rki_observer *observer, const rki_call *call, rk_tensor *const *results, int num_results) {
     rk_graph *graph = (rk_graph *)observer;
     if (graph->graph_break || graph->is_out_of_memory)
@@ -172,7 +176,8 @@ rk_status rk_graph_begin(rk_tensor *const *inputs, int num_inputs, rk_tensor **s
         return scope.status;
     }
     static _Atomic uint64_t graphs_begun;
-    graph->observer = (rki_observer){.on_call = on_call, .on_event = on_event, .graph_id = ++graphs_begun};
+    graph->observer =
+        (rki_observer){.try_call = try_call, .on_call = on_call, .on_event = on_event, .graph_id = ++graphs_begun};
     rki_attach(&graph->observer);
     *result = graph;
     return RK_OK;
@@ -198,6 +203,7 @@ rk_status rk_graph_end(rk_graph *graph, rk_tensor *const *outputs, int num_outpu
     RKI_TRY(rki_require_all("graph", "outputs", outputs, num_outputs));
     if (!graph || !rki_detach(&graph->observer))
         return RKI_FAIL(RK_ERROR_STATE, "graph: it is not recording on this thread");
+    graph->is_out_of_memory |= rki_finish_postponed(&graph->postponed) != RK_OK;
     if (graph->graph_break)
         drop_nodes(graph);
     for (int i = 0; i < num_outputs && !graph->graph_break; i++)
@@ -219,6 +225,7 @@ void rk_graph_free(rk_graph *graph) {
     if (!graph)
         return;
     rki_detach(&graph->observer);
+    (void)rki_finish_postponed(&graph->postponed);
     drop_nodes(graph);
     release_stand_ins(graph);
     RKI_FREE_ARRAY(graph->slots);

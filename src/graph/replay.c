@@ -9,6 +9,7 @@
 #include "dispatch/apply.h"
 #include "dispatch/chain.h"
 #include "dispatch/checks.h"
+#include "dispatch/unfilled.h"
 #include "os/os.h"
 
 #include <string.h>
@@ -152,6 +153,8 @@ static rk_status run_lazily(const frame *f, const rki_node *node, int index) {
     bool is_done;
     RKI_TRY(rki_try_lazily(&call, node->execution == RKI_LAZY, f->steady,
                            node->num_results ? &f->slots[node->result] : NULL, &is_done));
+    if (is_done && call.out)
+        rki_touch(call.out);
     if (is_done)
         return RK_OK;
     for (int i = 0; i < node->num_inputs; i++)
@@ -267,6 +270,8 @@ static rk_status run(const frame *f, rk_tensor *const *inputs) {
     for (int i = 0; i < graph->inputs.count; i++)
         for (int part = 0; part < graph->inputs.items[i].num_parts; part++)
             f->slots[graph->inputs.items[i].slots[part]] = rk_tensor_retain(rki_part(inputs[i], part));
+    for (int slot = 0; rki_num_unfilled > 0 && slot < graph->slots.count; slot++)
+        RKI_TRY(rki_fill(tensor_in(f, slot)));
     const bool is_timed = graph->times_nodes;
     for (int i = 0; i < f->program->nodes.count; i++)
         RKI_TRY(is_timed ? time_node(f, i) : run_node(f, i));

@@ -116,7 +116,7 @@ static void put_entry(rki_steady_list *list, entry changed) {
 }
 
 rk_tensor *rki_steady(rki_scope *scope, rki_steady_visit *visit, rk_tensor *tensor) {
-    if (scope->status || !tensor || tensor->size < rki_tuning.fewest_steady_ids || rki_is_frozen(tensor) ||
+    if (scope->status || !visit || !tensor || tensor->size < rki_tuning.fewest_steady_ids || rki_is_frozen(tensor) ||
         rki_is_mapped(tensor) || (rki_is_gpu(tensor->backend) && rki_is_exposed(tensor)))
         return tensor;
     if (!(tensor = rki_contiguous(scope, tensor, tensor->dtype)))

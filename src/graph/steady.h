@@ -29,7 +29,7 @@ static inline void rki_note_write(rki_steady_visit *visit) {
     visit->last_write = 0;
 }
 
-/* The frozen copy of a tensor if it is steady, and otherwise the tensor itself, which may be NULL. */
+/* The frozen copy of a tensor if it is steady, and otherwise the tensor itself. Either argument may be NULL. */
 rk_tensor *rki_steady(rki_scope *scope, rki_steady_visit *visit, rk_tensor *tensor);
 
 void rki_clear_steady(rki_steady_list *list);

@@ -33,8 +33,7 @@ static rk_tensor *broadcast_flat(rki_scope *scope, rk_tensor *tensor, int ndim, 
     return view_as(scope, whole, 1, &(int64_t){rki_product(shape, 0, ndim)});
 }
 
-/* A view with `ndim` axes, in which each of the first `count` has length 1 if the tensor repeats itself along it. */
-static rk_tensor *without_repeats(rki_scope *scope, const rk_tensor *tensor, int ndim, int count) {
+rk_tensor *rki_without_repeats(rki_scope *scope, const rk_tensor *tensor, int ndim, int count) {
     rki_spec spec = {.backend = tensor->backend, .dtype = tensor->dtype, .ndim = ndim};
     int64_t strides[RK_MAX_NDIM];
     rki_broadcast_strides(tensor, ndim, strides);
@@ -116,7 +115,7 @@ static rki_factor flatten(rki_scope *scope, rki_factor factor, const rki_product
         return factor;
     }
     rk_tensor *source =
-        scope->status ? NULL : without_repeats(scope, factor.source, product->spec.ndim, product->leading);
+        scope->status ? NULL : rki_without_repeats(scope, factor.source, product->spec.ndim, product->leading);
     if (!source)
         return (rki_factor){0};
     return (rki_factor){.source = rki_merge_leading(scope, source, product->leading),
@@ -157,7 +156,7 @@ bool rki_scale_rows(rki_scope *scope, rki_factor rows, rk_tensor *scale, const r
     if (scope->status || !rki_has_whole_rows(rows, product))
         return false;
     if (scale) {
-        scale = without_repeats(scope, rki_on(scope, scale, product->spec.backend), ndim, ndim);
+        scale = rki_without_repeats(scope, rki_on(scope, scale, product->spec.backend), ndim, ndim);
         if (!scale)
             return false;
         const bool has_heads = rki_product(scale->shape, leading, ndim) != 1;

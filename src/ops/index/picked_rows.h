@@ -18,6 +18,9 @@ typedef struct rki_product_spec {
     int leading;
 } rki_product_spec;
 
+/* A view with `ndim` axes, in which each of the first `count` has length 1 if the tensor repeats itself along it. */
+rk_tensor *rki_without_repeats(rki_scope *scope, const rk_tensor *tensor, int ndim, int count);
+
 /* Checks the ids, and gives table[ids]. The rows are copied only if a kernel could not read them where they are. */
 rki_factor rki_pick_rows(rki_scope *scope, const rki_indexing *indexing, rk_tensor *table, rk_tensor *ids);
 

@@ -4,12 +4,20 @@ import threading
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
-from support import arrays, assert_same, raises, scratch_bytes, tuned
+from support import arrays, assert_same, needs_plain_malloc, raises, run_script, scratch_bytes, tuned
 from support.optimizers import RECIPES
 
 import rowkit as rk
+from rowkit import _core
+
+
+@pytest.fixture(autouse=True, params=["stored", "postponed"])
+def while_recording(request):
+    """The recorded call leaves only large results unfilled, unless it is told to leave all."""
+    with tuned(**({"fewest_postponed_bytes": 0} if request.param == "postponed" else {})):
+        yield
 
 
 def ids(limit, *shape, seed=0):
@@ -204,7 +212,9 @@ def test_the_explanation_says_what_is_not_stored():
     assert any("sum(" in line and "fused with the rows of" in line for line in lines)
 
 
-@settings(max_examples=150, deadline=None, derandomize=True)
+@settings(
+    max_examples=100, deadline=None, derandomize=True, suppress_health_check=[HealthCheck.function_scoped_fixture]
+)
 @given(st.data())
 def test_any_product_and_sum_has_the_eager_bits(data):
     lengths = st.sampled_from([1, 2, 5])
@@ -287,6 +297,74 @@ def test_a_mapped_table_gives_the_same(tmp_path):
     for a in (x, rk.load(tmp_path / "x", mmap=True)["x"], rk.transpose(rk.transpose(x).copy())):
         for _ in range(2):
             assert_same(step(a, a, *batch), pairs(x, x, *batch))
+
+
+# ---- The recorded call ----
+
+
+@needs_plain_malloc
+def test_the_first_call_touches_no_memory_for_messages():
+    run_script("""
+        import resource
+        import numpy as np
+        import rowkit as rk
+
+        rng = np.random.default_rng(0)
+        x, w = rk.normal((1000, 256), seed=0), rk.normal((200_000, 1), seed=1)
+        source, target = rng.integers(0, 1000, (2, 200_000))
+
+        def loss():
+            h = rk.segment_reduce(x[source] * w, target, 1000)
+            return rk.index_add(h, target, rk.embedding_lookup(h, source) * w).sum()
+
+        before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+        rk.jit(rk.value_and_grad(loss, [x, w]))()
+        grown = 1024 * (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before)
+        assert grown < 200_000 * 256 * 4 / 2, grown
+    """)
+
+
+def on_another_thread(rows):
+    result = []
+    worker = threading.Thread(target=lambda: result.append(rows + 0))
+    worker.start()
+    worker.join()
+    return result[0]
+
+
+def written_in_place(rows):
+    rows += 1
+    return rows
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda rows: rows,
+        lambda rows: rows[3:, ::2],
+        lambda rows: rk.Tensor(rows.numpy()),
+        lambda rows: rk.Tensor(rows.tolist()),
+        lambda rows: rk.from_dlpack(rows).copy(),
+        lambda rows: rk.exp(rows),
+        lambda rows: rows * rows,
+        lambda rows: rows.sum(),
+        lambda rows: rk.segment_reduce(rows, np.arange(40) % 3, 3, reduce="std"),
+        lambda rows: rk.index_add(rows, np.arange(40), rows, out=rows),
+        on_another_thread,
+        written_in_place,
+    ],
+)
+@pytest.mark.parametrize("scaled", [False, True])
+def test_any_use_of_rows_in_a_recording_sees_them_as_they_were_picked(use, scaled):
+    def fn(x, w):
+        rows = x[ids(5, 40)] * w if scaled else x[ids(5, 40)]
+        x.numpy()[:], w[...] = 0, 0
+        return use(rows)
+
+    graph = _core.begin_graph((), lambda: None, (), (), ())[0]
+    got = fn(table(5, 8), table(40, 1))
+    graph.abandon()
+    assert_same(got, fn(table(5, 8), table(40, 1)))
 
 
 # ---- Ids that stay the same ----
