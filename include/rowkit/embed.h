@@ -124,6 +124,9 @@ RK_API rk_hazard rk_monitor_check(rk_monitor *monitor, rk_tensor *const *outputs
 /* Frees a monitor, on the thread that began it and before its graph is freed. NULL is allowed. */
 RK_API void rk_monitor_free(rk_monitor *monitor);
 
+/* The bytes of all the results of the ops that a graph has recorded, as a measure of their work. */
+RK_API int64_t rk_graph_result_bytes(const rk_graph *graph);
+
 #ifdef __cplusplus
 }
 #endif

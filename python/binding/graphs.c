@@ -108,6 +108,11 @@ RKPY_METHOD(graph, explain, "() -> str", "explain", "Return the nodes as text.")
     return text ? PyUnicode_FromString(text) : NULL;
 }
 
+RKPY_METHOD(graph, result_bytes, "() -> int", "jit", "Return the bytes of all the recorded ops' results.") {
+    const rk_graph *graph = ((graph_object *)call->self)->graph;
+    return PyLong_FromLongLong(graph ? rk_graph_result_bytes(graph) : 0);
+}
+
 RKPY_METHOD(graph, time_nodes, "(on: bool) -> None", "jit", "Start or stop timing each node of later replays.") {
     rk_graph *graph = ((graph_object *)call->self)->graph;
     const bool on = rkpy_flag(call, "on");

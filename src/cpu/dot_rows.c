@@ -1,9 +1,14 @@
 /* The dot products of pairs of rows that ids pick. */
 #include "core/number.h"
-#include "cpu/kernels.h"
+#include "cpu/reduce_rows.h"
 
 /* A sum of more products is cut into blocks, as in reduce_flat. */
 #define BLOCK ((int64_t)RKI_LANES * RKI_RUN)
+
+/* One sum is a chain of dependent additions, so this many are worked on side by side. */
+#define AT_ONCE 4
+/* Rows are found, and later ones prefetched, for this many dot products at a time. */
+#define BATCH 16
 
 /* What a skipped row reads, one block at a time. */
 static const char zeros[BLOCK * sizeof(double)];
@@ -23,39 +28,44 @@ RKI_INLINE vec product_at(const char *a, const char *b, int64_t column, int64_t 
     return rki_is_half(k.product) ? vec_rounded(product, k.product) : product;
 }
 
-/* Leaves the sum of at most a block of products in the first lane. */
-RKI_INLINE lane_sums dot_block(const char *a, const char *b, int64_t width, kind k) {
+/* The addresses of the rows for some dot products, which are found first so that the arithmetic has a tight loop. */
+typedef struct batch {
+    const char *a[BATCH + AT_ONCE], *b[BATCH + AT_ONCE];
+    double totals[BATCH + AT_ONCE];
+} batch;
+
+/* Adds at most a block of products to each of the totals from `first` on. */
+RKI_INLINE void dot_several(batch *rows, int64_t first, int64_t width, kind k) {
     const int64_t lanes = vec_lanes(k.type), num_vecs = RKI_LANES / lanes;
-    lane_sums sums;
-    for (int64_t i = 0; i < num_vecs; i++)
-        sums.vecs[i] = VEC_ZERO;
+    const char *const *a = rows->a + first, *const *b = rows->b + first;
+    vec sums[AT_ONCE][RKI_LANES * 8 / VEC_BYTES];
+    UNROLLED
+    for (int64_t i = 0; i < AT_ONCE * num_vecs; i++)
+        sums[i / num_vecs][i % num_vecs] = VEC_ZERO;
     int64_t column = 0;
-    for (; column + RKI_LANES <= width; column += RKI_LANES)
-        for (int64_t i = 0; i < num_vecs; i++)
-            sums.vecs[i] = vec_add(sums.vecs[i], product_at(a, b, column + i * lanes, 0, k), k.type);
-    for (int64_t i = 0; i < num_vecs; i++, column += lanes) {
+    for (; column + RKI_LANES <= width; column += RKI_LANES) {
+        UNROLLED
+        for (int64_t i = 0; i < AT_ONCE * num_vecs; i++) {
+            vec *sum = &sums[i / num_vecs][i % num_vecs];
+            *sum = vec_add(*sum, product_at(a[i / num_vecs], b[i / num_vecs], column + i % num_vecs * lanes, 0, k),
+                           k.type);
+        }
+    }
+    UNROLLED
+    for (int64_t v = 0; v < num_vecs; v++, column += lanes) {
         const int64_t left = width - column;
-        if (left > 0)
-            sums.vecs[i] = vec_add(sums.vecs[i], product_at(a, b, column, left < lanes ? left : 0, k), k.type);
+        UNROLLED
+        for (int64_t i = 0; i < AT_ONCE && left > 0; i++)
+            sums[i][v] = vec_add(sums[i][v], product_at(a[i], b[i], column, left < lanes ? left : 0, k), k.type);
     }
-    join_lanes(&sums, k.type);
-    return sums;
-}
-
-RKI_INLINE const char *start_of(const rki_slab *slab, int64_t matrix, int64_t row, int64_t column, rk_dtype dtype) {
-    const int64_t offset = matrix * slab->outer_stride + row * slab->row_stride + column * rki_itemsize(dtype);
-    return row == RKI_SKIPPED ? zeros : slab->data + offset;
-}
-
-RKI_INLINE double dot_long_rows(const rki_dot_rows_job *job, int64_t matrix, int64_t a_row, int64_t b_row, kind k) {
-    double total = 0;
-    for (int64_t column = 0; column < job->a.width; column += BLOCK) {
-        const lane_sums sums =
-            dot_block(start_of(&job->a, matrix, a_row, column, k.a), start_of(&job->b, matrix, b_row, column, k.b),
-                      rki_min(BLOCK, job->a.width - column), k);
-        total += k.type == RK_FLOAT32 ? sums.f32[0] : sums.f64[0];
+    UNROLLED
+    for (int64_t i = 0; i < AT_ONCE; i++) {
+        lane_sums own;
+        for (int64_t v = 0; v < num_vecs; v++)
+            own.vecs[v] = sums[i][v];
+        join_lanes(&own, k.type);
+        rows->totals[first + i] += k.type == RK_FLOAT32 ? own.f32[0] : own.f64[0];
     }
-    return k.type == RK_FLOAT32 ? (float)total : total;
 }
 
 /* How far ahead the rows on one side of the pairs are prefetched, and how much of each. */
@@ -73,36 +83,60 @@ static prefetching plan_prefetching(const rki_slab *slab, const int64_t *rows) {
     return (prefetching){.ahead = rows && bytes > 0 ? rki_min(rows_ahead(&whole), most) : 0, .bytes = bytes};
 }
 
-RKI_INLINE void prefetch_later_row(const rki_slab *slab, const int64_t *rows, int64_t pair, int64_t end,
-                                   prefetching plan) {
-    const int64_t later = pair + plan.ahead;
-    if (plan.ahead && later < end && rows[later] != RKI_SKIPPED)
-        prefetch_lines(slab->data + rows[later] * slab->row_stride, plan.bytes, true);
+/* Where a thread is in the job. An item is one matrix of one pair. */
+typedef struct cursor {
+    int64_t pair, matrix;
+} cursor;
+
+/* Lists where one side's rows reach `column`, for `count` items, and prefetches later rows up to pair `end`. */
+static void find_rows(const char **starts, const rki_slab *slab, const int64_t *rows, cursor at, int64_t count,
+                      int64_t column, int64_t end, prefetching plan) {
+    const rki_slab own = *slab;
+    const char *data = own.data + column * rki_itemsize(own.dtype);
+    for (int64_t i = 0; i < count; at.pair++, at.matrix = 0) {
+        const int64_t row = rows ? rows[at.pair] : at.pair, later = at.pair + plan.ahead;
+        if (plan.ahead && later < end && rows[later] != RKI_SKIPPED && rows[later] != rows[later - 1])
+            prefetch_lines(data + rows[later] * own.row_stride, plan.bytes, true);
+        do
+            starts[i++] = row == RKI_SKIPPED ? zeros : data + row * own.row_stride + at.matrix * own.outer_stride;
+        while (++at.matrix < own.outer && i < count);
+    }
+    for (int64_t i = count; i < count + AT_ONCE; i++)
+        starts[i] = zeros;
 }
 
-/* The job is passed by value, so that the compiler knows that no store changes it. */
-RKI_INLINE void dot_pairs_of(rki_dot_rows_job job, int64_t begin, int64_t end, kind k) {
-    const prefetching a_plan = plan_prefetching(&job.a, job.a_rows), b_plan = plan_prefetching(&job.b, job.b_rows);
-    const int64_t size = rki_itemsize(k.product);
-    for (int64_t pair = begin; pair < end; pair++) {
-        prefetch_later_row(&job.a, job.a_rows, pair, end, a_plan);
-        prefetch_later_row(&job.b, job.b_rows, pair, end, b_plan);
-        const int64_t a_row = job.a_rows ? job.a_rows[pair] : pair, b_row = job.b_rows ? job.b_rows[pair] : pair;
-        char *out = (char *)job.out + (job.positions ? job.positions[pair] : pair) * job.a.outer * size;
-        for (int64_t matrix = 0; matrix < job.a.outer; matrix++, out += size) {
-            if (job.a.width > BLOCK) {
-                rki_store_double(out, k.product, dot_long_rows(&job, matrix, a_row, b_row, k));
-                continue;
-            }
-            const lane_sums sums = dot_block(start_of(&job.a, matrix, a_row, 0, k.a),
-                                             start_of(&job.b, matrix, b_row, 0, k.b), job.a.width, k);
-            if (k.type == RK_FLOAT64)
-                *(double *)out = sums.f64[0];
-            else if (k.product == RK_FLOAT32)
-                *(float *)out = sums.f32[0];
-            else
-                rki_store_double(out, k.product, sums.f32[0]);
+/* Stores the totals of `count` items, and gives the item after them. */
+RKI_INLINE cursor store_totals(const rki_dot_rows_job *job, const double *totals, cursor at, int64_t count, kind k) {
+    const int64_t outer = job->a.outer, *positions = job->positions;
+    char *out = job->out;
+    for (int64_t i = 0; i < count; i++) {
+        const int64_t place = (positions ? positions[at.pair] : at.pair) * outer + at.matrix;
+        if (k.type == RK_FLOAT64)
+            ((double *)out)[place] = totals[i];
+        else if (k.product == RK_FLOAT32)
+            ((float *)out)[place] = (float)totals[i];
+        else
+            rki_store_double(out + place * rki_itemsize(k.product), k.product, (float)totals[i]);
+        at = at.matrix + 1 < outer ? (cursor){.pair = at.pair, .matrix = at.matrix + 1} : (cursor){.pair = at.pair + 1};
+    }
+    return at;
+}
+
+RKI_INLINE void dot_pairs_of(const rki_dot_rows_job *job, int64_t begin, int64_t end, kind k) {
+    const prefetching a_plan = plan_prefetching(&job->a, job->a_rows), b_plan = plan_prefetching(&job->b, job->b_rows);
+    const int64_t width = job->a.width;
+    cursor at = {.pair = begin};
+    for (int64_t left = (end - begin) * job->a.outer; left > 0; left -= BATCH) {
+        const int64_t count = rki_min(left, BATCH);
+        batch rows;
+        memset(rows.totals, 0, sizeof rows.totals);
+        for (int64_t column = 0; column < width; column += BLOCK) {
+            find_rows(rows.a, &job->a, job->a_rows, at, count, column, end, a_plan);
+            find_rows(rows.b, &job->b, job->b_rows, at, count, column, end, b_plan);
+            for (int64_t first = 0; first < count; first += AT_ONCE)
+                dot_several(&rows, first, rki_min(BLOCK, width - column), k);
         }
+        at = store_totals(job, rows.totals, at, count, k);
     }
 }
 
@@ -118,13 +152,13 @@ static void dot_pairs(void *context, int64_t begin, int64_t end) {
                       .product = narrow_float(job->dtype),
                       .type = RK_FLOAT32};
     if (job->dtype == RK_FLOAT64)
-        dot_pairs_of(*job, begin, end,
+        dot_pairs_of(job, begin, end,
                      (kind){.a = RK_FLOAT64, .b = RK_FLOAT64, .product = RK_FLOAT64, .type = RK_FLOAT64});
     else if (any.a == RK_FLOAT32 && any.b == RK_FLOAT32)
-        dot_pairs_of(*job, begin, end,
+        dot_pairs_of(job, begin, end,
                      (kind){.a = RK_FLOAT32, .b = RK_FLOAT32, .product = RK_FLOAT32, .type = RK_FLOAT32});
     else
-        dot_pairs_of(*job, begin, end, any);
+        dot_pairs_of(job, begin, end, any);
 }
 
 rk_status ISA(dot_rows)(const rki_dot_rows_job *job) {

@@ -52,6 +52,7 @@ struct rk_graph {
     rki_postponed_list postponed; /* while recording */
     rki_dict slot_by_id;          /* while recording */
     rki_dict captured_identities;
+    int64_t result_bytes;    /* of the ops that are not views, as recorded */
     const char *graph_break; /* why it cannot be replayed, or NULL */
     bool has_ended, is_out_of_memory;
     bool read_a_size, has_tape;

@@ -2,6 +2,7 @@
 #include "dispatch/operands.h"
 #include "graph/accept.h"
 #include "graph/plan.h"
+#include "rowkit/embed.h"
 
 #include <stdlib.h>
 
@@ -60,8 +61,10 @@ static void on_call(rki_observer *observer, const rki_call *call, rk_tensor *con
         return;
     node->result = graph->slots.count;
     node->num_results = num_results;
-    for (int i = 0; i < num_results; i++)
+    for (int i = 0; i < num_results; i++) {
         add_slot(graph, results[i], follows);
+        graph->result_bytes += call->op->run ? results[i]->size * rki_itemsize(results[i]->dtype) : 0;
+    }
     if (call->op->link && results[0]->backend->chain && call->num_inputs < RKI_MAX_OPERANDS)
         node->linking = call->op->link(call, results[0]);
 }
@@ -219,6 +222,10 @@ rk_status rk_graph_end(rk_graph *graph, rk_tensor *const *outputs, int num_outpu
 
 const char *rk_graph_obstacle(const rk_graph *graph) {
     return graph->graph_break;
+}
+
+int64_t rk_graph_result_bytes(const rk_graph *graph) {
+    return graph->result_bytes;
 }
 
 void rk_graph_free(rk_graph *graph) {

@@ -69,6 +69,11 @@ class Guards:
         """From now on, ``summarise(*arguments)`` must equal what it is now."""
         self._summaries.append((label, (summarise, *arguments), summarise(*arguments)))
 
+    def forget_summaries(self, labels: list[str]) -> None:
+        """Stop guarding the summaries that have those labels."""
+        self._summaries = [summary for summary in self._summaries if summary[0] not in labels]
+        self.seal()
+
     def watch_members(self, label: str, container: Iterable[object]) -> None:
         """From now on, iterating over ``container`` must give the same objects."""
         self._members.append((label, container, [*container, _END]))

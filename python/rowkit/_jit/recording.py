@@ -81,6 +81,8 @@ class Recording:
         )
         if self._reason:
             self.graph = self.result = None
+        if self.result is None:
+            state.guards.forget_summaries(state.costly_arrays)
         converted: _T = originals_in(result)
         return converted
 
@@ -103,6 +105,8 @@ class Recording:
         finally:
             this_thread.guards = None
         self.graph = graph
+        if not problem and graph.result_bytes() < state.least_work:
+            problem = state.too_little_work
         self._reason = "" if self._place else self._reason or problem or ""
         return result
 

@@ -33,7 +33,9 @@ from .guards import ABSENT, Guards, is_plain, moves
 # Checking more than these before each replay would cost more than the replay saves.
 _MAX_ITEMS = 4096
 _MAX_GUARDS = 100_000
-_MAX_COMPARED_BYTES = 256 << 10
+_MAX_COMPARED_BYTES = 256 << 20
+# Comparing arrays of more bytes than this is worth while only before ops that write many times as much.
+_CHEAP_BYTES, _WORK_PER_COMPARED_BYTE = 256 << 10, 8
 
 # A library's code uses these attributes only on its own objects, not on the program's.
 _LIBRARY_ATTRIBUTES = {ANY_ATTRIBUTE, "__contains__", "__eq__", "__init__", *TEXT_METHODS}
@@ -41,6 +43,10 @@ _ARRAY_LAYOUT = {"dtype", "itemsize", "nbytes", "ndim", "shape", "size"}
 
 # What a path gives when only running code could tell.
 _UNKNOWN = object()
+
+
+def _bytes_of(array: Array) -> object:
+    return array.tobytes() if array.nbytes <= _CHEAP_BYTES else np.ravel(array).view(np.uint8)
 
 
 class Wrapper:
@@ -59,6 +65,11 @@ class State:
     # By id, the NumPy arrays that only rowkit's ops use, which a graph follows, and those whose contents are guarded.
     captured_arrays: dict[int, Array] = dataclasses.field(default_factory=dict)
     guarded_arrays: dict[int, Array] = dataclasses.field(default_factory=dict)
+    # The labels of those that take long to compare, the bytes that ops must write to be worth that, and the graph break
+    # if they write less.
+    costly_arrays: list[str] = dataclasses.field(default_factory=list)
+    least_work: int = 0
+    too_little_work: str = ""
     # By id, the lists, dicts and sets whose items are guarded.
     containers: dict[int, object] = dataclasses.field(default_factory=dict)
     tensors: list[Any] = dataclasses.field(default_factory=list)
@@ -135,8 +146,6 @@ class _Search:
                 self._follow_attributes(namespace)
         if not self.state.attributes.isdisjoint(("getEffectiveLevel", "isEnabledFor")):
             self._guards.watch_summary("the level of a logger", _logging_levels)
-        if sum(array.nbytes for array in self.state.guarded_arrays.values()) > 4 * _MAX_COMPARED_BYTES:
-            raise self._break("NumPy may compute on many arrays; give it rk.asarray of them")
 
     def _break(self, reason: str) -> _GraphBreakError:
         return _GraphBreakError(f"{reason} at {self._place}" if self._place else reason)
@@ -252,10 +261,19 @@ class _Search:
 
     def _guard_contents(self, array: Array, label: str) -> None:
         """Guard an array that NumPy may read or write, which no recording would see."""
-        if array.nbytes > _MAX_COMPARED_BYTES or array.dtype.hasobject:
-            raise self._break(f"NumPy may compute on the array {label}; give the function rk.asarray of it")
-        self._guards.watch_summary(label, lambda: (array.dtype, array.shape, array.tobytes()))
-        self.state.guarded_arrays[id(array)] = array
+        state = self.state
+        problem = self._break(f"NumPy may compute on the array {label}; give the function rk.asarray of it")
+        state.guarded_arrays[id(array)] = array
+        compared = sum(each.nbytes for each in state.guarded_arrays.values())
+        if compared > _MAX_COMPARED_BYTES or array.dtype.hasobject:
+            raise problem
+        if array.nbytes > _CHEAP_BYTES or compared > 4 * _CHEAP_BYTES:
+            state.costly_arrays.append(label)
+            state.least_work = _WORK_PER_COMPARED_BYTE * compared
+            state.too_little_work = state.too_little_work or str(problem)
+        # A bytearray compares itself with any contiguous buffer in place.
+        old = bytearray(array.tobytes())
+        self._guards.watch_summary(label, lambda: (array.dtype, array.shape, old.__eq__(_bytes_of(array))))
 
     def _add_namespace(self, attributes: dict[str, object], label: str) -> None:
         self._guards.watch_summary(f"the attributes of {label}", len, attributes)

@@ -420,6 +420,21 @@ def test_ids_that_the_step_writes_through_another_wrapper_are_seen():
             assert_same(step(np.int64(value)), fn(np.int64(value)))
 
 
+def test_large_numpy_edges_are_replayed_and_a_change_to_them_is_seen():
+    x, source, target, weights = table(50, 64), ids(50, 80_000), ids(50, 80_000, seed=1), np.ones(80_000, "float32")
+
+    def fn():
+        return rk.segment_reduce(x[source] * weights[:, None], target, 50)
+
+    step = rk.jit(fn)
+    for changed in (source, weights, target):
+        for _ in range(4):
+            assert_same(step(), fn())
+        changed[777] = 49
+    assert_same(step(), fn())
+    assert "not stored" in step.explain()
+
+
 def test_threads_share_a_graph_with_steady_ids():
     x = table(50, 8)
 
