@@ -27,11 +27,13 @@ class Plan:
     reduce: str
 
 
+def has_hooks(module: Any) -> bool:
+    return any(getattr(module, name) for name in _MODULE_HOOKS)
+
+
 def _is_watched(layer: Any) -> bool:
     """Whether a hook, an explainer or a method that was set on the instance expects to see the messages."""
-    if layer.explain or any(getattr(layer, name) for name in _HOOKS):
-        return True
-    if any(getattr(layer.aggr_module, name) for name in _MODULE_HOOKS):
+    if layer.explain or any(getattr(layer, name) for name in _HOOKS) or has_hooks(layer.aggr_module):
         return True
     own = layer.__dict__
     # PyG itself sets `propagate` on a layer that has been explained.

@@ -13,7 +13,7 @@ from torch_geometric.utils import add_self_loops, remove_self_loops
 from .. import ops
 from .._edges import SOURCE, TARGET, Edges, pairs_of
 from .._segments import call_spread
-from .fusable import Plan, plan
+from .fusable import Plan, has_hooks, plan
 from .general import Gathers
 from .ties import sharing_ties
 
@@ -52,7 +52,22 @@ class _GCN(Gathers):
                 self._cached_edge_index = _edge_index(edges, self.flow), weights.clone()
         else:
             edges = call.graph.edges(self.flow)
+        if _can_aggregate_first(self, x, weights, call.reduce):
+            return _plus(self.lin(_aggregate(x, edges, weights, call.reduce)), self.bias)
         return _plus(_aggregate(self.lin(x), edges, weights, call.reduce), self.bias)
+
+
+def _can_aggregate_first(layer: Any, x: Tensor, weights: Tensor | None, reduce: str) -> bool:
+    """Whether to swap a GCN's two linear steps, so that its aggregation is on the narrower side.
+
+    If `x` needs no gradient, as in a model's first layer, the backward pass then has no aggregation at all.
+    """
+    if not 0 < layer.in_channels <= layer.out_channels or reduce not in ("sum", "mean"):
+        return False
+    lin = layer.lin
+    if type(lin) is not pyg.Linear or lin.bias is not None or has_hooks(lin) or "forward" in lin.__dict__:
+        return False
+    return (weights is None or weights.dtype == x.dtype) and not torch.is_autocast_enabled(x.device.type)
 
 
 class _LG(Gathers):

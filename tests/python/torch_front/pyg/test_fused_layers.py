@@ -1,12 +1,27 @@
 """The five fused layers give PyG's results and gradients with every option, and step aside when they must."""
 
 import pytest
-from support.pyg import EDGES, NODES, WIDTH, assert_same, floats, is_fused, outcome, pyg, rt, torch, twins, weights
+from support.pyg import (
+    EDGES,
+    NODES,
+    WIDTH,
+    assert_same,
+    floats,
+    is_fused,
+    outcome,
+    pyg,
+    rt,
+    steps_of,
+    torch,
+    twins,
+    weights,
+)
 
 nn, assert_close = pyg.nn, torch.testing.assert_close
 
 LAYERS = {
     "GCN": lambda **options: nn.GCNConv(WIDTH, 3, **options),
+    "wide GCN": lambda **options: nn.GCNConv(WIDTH, 5, **options),
     "LG": lambda **options: nn.LGConv(**options),
     "SAGE": lambda inputs=WIDTH, **options: nn.SAGEConv(inputs, 3, **options),
     "GIN": lambda **options: nn.GINConv(torch.nn.Linear(WIDTH, 3), **options),
@@ -27,7 +42,7 @@ def assert_fused(models, *args, fused=True, **kwargs):
     ("kind", "options"),
     [
         *((kind, options) for kind in LAYERS for options in ({}, REVERSED, {"aggr": "mean"}, {"aggr": "sum"})),
-        ("GCN", {"normalize": False, "aggr": "max"}),
+        ("wide GCN", {"normalize": False, "aggr": "max"}),
         ("GCN", {"bias": False, "improved": True}),
         ("SAGE", {"aggr": "max", "normalize": True}),
         ("SAGE", {"aggr": "min", "root_weight": False, "bias": False, **REVERSED}),
@@ -64,7 +79,7 @@ def test_options_that_cannot_be_fused(kind, options):
 @pytest.mark.parametrize(
     ("kind", "options"),
     [
-        *((kind, options) for kind in ("GCN", "LG") for options in ({}, REVERSED, {"normalize": False})),
+        *((kind, options) for kind in ("GCN", "wide GCN", "LG") for options in ({}, REVERSED, {"normalize": False})),
         ("GCN", {"improved": True}),
         ("GCN", {"add_self_loops": False}),
         ("GCN", {"cached": True, **REVERSED}),
@@ -73,6 +88,28 @@ def test_options_that_cannot_be_fused(kind, options):
 )
 def test_edge_weights(kind, options, learned):
     assert_fused(twins(LAYERS[kind](**options)), X, EDGES, weights(learned))
+
+
+def test_a_first_layer_that_widens_has_no_aggregation_in_its_backward_pass():
+    models = twins(LAYERS["wide GCN"]())
+    assert_same(models, X.detach(), EDGES)
+    assert "RowkitAggregate" not in steps_of(models[1](X.detach(), EDGES))
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda layer: layer.lin.register_forward_hook(lambda module, inputs, output: output.tanh()),
+        lambda layer: setattr(layer, "lin", torch.nn.Sequential(layer.lin, torch.nn.Tanh())),
+        lambda layer: setattr(layer.lin, "bias", layer.bias),
+        lambda layer: setattr(layer.lin, "forward", lambda x: (x @ layer.lin.weight.T).tanh()),
+    ],
+)
+def test_a_transform_that_may_not_be_linear_stays_before_the_aggregation(change):
+    models = twins(LAYERS["wide GCN"]())
+    for model in models:
+        change(model)
+    assert_fused(models, X, EDGES)
 
 
 def test_a_cached_layer_ignores_later_edges_until_it_is_reset():
@@ -236,7 +273,7 @@ def test_checkpointing(kind):
     assert_close(*(torch.autograd.grad(result.square().sum(), X) for result in results))
 
 
-@pytest.mark.parametrize(("kind", "options"), [("GCN", {}), ("GAT", {}), ("SAGE", {"aggr": "max"})], ids=str)
+@pytest.mark.parametrize(("kind", "options"), [("wide GCN", {}), ("GAT", {}), ("SAGE", {"aggr": "max"})], ids=str)
 def test_the_layers_compile_whole_and_stay_fused(kind, options):
     from torch._dynamo.backends.debugging import aot_eager
 
