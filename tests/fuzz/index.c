@@ -2,6 +2,7 @@
 #include "author.h"
 
 #include "core/number.h"
+#include "dispatch/scope.h"
 
 #include <stdio.h>
 
@@ -267,13 +268,98 @@ static rk_status run_scatter_nd(arguments *x) {
 static void choose_segment_reduce(author *a, call *c) {
     const rk_tensor *y = start(a, c);
     c->numbers[SIZE] = usually(a, choose_length(a));
-    c->numbers[MODE] = choose_option(a, RK_SEGMENT_MAX + 1);
+    c->numbers[MODE] = choose_option(a, RK_SEGMENT_STD + 1);
     c->in[IDS] = fitting_ids(a, leading(y, choose(a, 2) ? choose(a, y->ndim + 1) : 1), c->numbers[SIZE]);
 }
 
 static rk_status run_segment_reduce(arguments *x) {
     const rk_segment_reduce_options options = {x->numbers[MODE], x->numbers[BOUNDS], x->out};
     return rk_segment_reduce(x->in[X], x->in[IDS], x->numbers[SIZE], &options, x->results);
+}
+
+static rk_status run_segment_softmax(arguments *x) {
+    const rk_segment_options options = {.bounds = x->numbers[BOUNDS]};
+    return rk_segment_softmax(x->in[X], x->in[IDS], x->numbers[SIZE], &options, x->results);
+}
+
+static rk_status run_segment_argmax(arguments *x) {
+    const rk_segment_options options = {.bounds = x->numbers[BOUNDS]};
+    return (x->numbers[MODE] % 2 ? rk_segment_argmax : rk_segment_argmin)(x->in[X], x->in[IDS], x->numbers[SIZE],
+                                                                          &options, x->results);
+}
+
+/* ---- Dot products and aggregations, each also in the plain spelling that a graph fuses ---- */
+
+enum { OTHER = Y, OTHER_IDS = WEIGHTS, TARGET = Y };
+
+static void choose_dot(author *a, call *c) {
+    const rk_tensor *table = start(a, c);
+    const int64_t limit = length_of(table, 0, &(int){0});
+    extent e = choose_extent(a, 0, 2);
+    c->in[OTHER] = choose(a, 3) ? fitting_numbers(a, table->dtype, extent_in(a, c->in[X])) : c->in[X];
+    c->in[OTHER_IDS] = fitting_ids(a, e, limit);
+    e.shape[choose(a, 4)] = 1;
+    c->in[IDS] = fitting_ids(a, e, limit);
+}
+
+static rk_status run_gather_dot(arguments *x) {
+    const rk_gather_dot_options options = {.bounds = x->numbers[BOUNDS]};
+    return rk_gather_dot(x->in[X], x->in[IDS], x->in[OTHER], x->in[OTHER_IDS], &options, x->results);
+}
+
+static rk_status run_plain_dot(arguments *x) {
+    const rk_embedding_lookup_options options = {.bounds = x->numbers[BOUNDS]};
+    const rk_reduce_options last_axis = {.axes = &(int64_t){-1}, .num_axes = 1};
+    rki_scope scope, *s = &scope;
+    rki_scope_open(s);
+    rk_tensor *rows = RKI_DO(s, rk_embedding_lookup, x->in[X], x->in[IDS], &options);
+    rk_tensor *others = RKI_DO(s, rk_embedding_lookup, x->in[OTHER], x->in[OTHER_IDS], &options);
+    rk_tensor *products = RKI_DO(s, rk_binary, RK_MULTIPLY, rows, others);
+    return rki_scope_return(s, RKI_DO(s, rk_reduce, RK_REDUCE_SUM, products, &last_axis), x->results);
+}
+
+/* FLAG says whether the weights have an axis for each of the messages', and WIDTH is the number of sources. */
+static void choose_edges(author *a, call *c) {
+    const rk_tensor *nodes = start(a, c);
+    extent e = {1, {choose_length(a)}};
+    c->numbers[WIDTH] = usually(a, length_of(nodes, 0, &(int){0}));
+    c->numbers[SIZE] = choose(a, 2) ? c->numbers[WIDTH] : usually(a, choose_length(a));
+    c->numbers[MODE] = choose(a, 2) ? RK_SEGMENT_SUM : choose_option(a, RK_SEGMENT_STD + 1);
+    c->in[IDS] = fitting_ids(a, e, c->numbers[WIDTH]);
+    c->in[TARGET] = fitting_ids(a, e, c->numbers[SIZE]);
+    if (nodes->ndim == 3 && choose(a, 2))
+        e.shape[e.ndim++] = nodes->shape[1];
+    while (c->numbers[FLAG] && e.ndim < nodes->ndim)
+        e.shape[e.ndim++] = 1;
+    c->in[WEIGHTS] = choose(a, 3) ? fitting_numbers(a, nodes->dtype, e) : NONE;
+}
+
+static void choose_plain_edges(author *a, call *c) {
+    c->numbers[FLAG] = true;
+    choose_edges(a, c);
+}
+
+static rk_status run_aggregate(arguments *x) {
+    const rk_aggregate_options options = {.weights = x->in[WEIGHTS], .reduce = x->numbers[MODE]};
+    rk_edges edges = {x->in[IDS], x->in[TARGET], x->numbers[WIDTH], x->numbers[SIZE]};
+    if (x->numbers[BOUNDS] == RK_BOUNDS_SKIP)
+        return rk_aggregate(x->in[X], &edges, &options, x->results);
+    RKI_TRY(rk_edges_new(edges.source, edges.target, edges.num_sources, edges.num_targets, &edges));
+    const rk_status status = rk_aggregate(x->in[X], &edges, &options, x->results);
+    rk_edges_release(&edges);
+    return status;
+}
+
+static rk_status run_plain_aggregate(arguments *x) {
+    const rk_bounds bounds = x->numbers[BOUNDS];
+    const rk_segment_reduce_options options = {.reduce = x->numbers[MODE], .bounds = bounds};
+    rki_scope scope, *s = &scope;
+    rki_scope_open(s);
+    rk_tensor *messages = RKI_DO(s, rk_gather, x->in[X], x->in[IDS], &(rk_gather_options){.bounds = bounds});
+    if (x->in[WEIGHTS])
+        messages = RKI_DO(s, rk_binary, RK_MULTIPLY, messages, x->in[WEIGHTS]);
+    return rki_scope_return(s, RKI_DO(s, rk_segment_reduce, messages, x->in[TARGET], x->numbers[SIZE], &options),
+                            x->results);
 }
 
 static void choose_unique(author *a, call *c) {
@@ -332,6 +418,12 @@ const function index_functions[] = {
     {"scatter_elements", choose_scatter_elements, run_scatter_elements, TAKES_OUT},
     {"scatter_nd", choose_scatter_nd, run_scatter_nd, TAKES_OUT},
     {"segment_reduce", choose_segment_reduce, run_segment_reduce, TAKES_OUT},
+    {"segment_softmax", choose_segment_reduce, run_segment_softmax},
+    {"segment_argmax", choose_segment_reduce, run_segment_argmax},
+    {"gather_dot", choose_dot, run_gather_dot},
+    {"plain_dot", choose_dot, run_plain_dot},
+    {"aggregate", choose_edges, run_aggregate},
+    {"plain_aggregate", choose_plain_edges, run_plain_aggregate},
     {"unique", choose_unique, run_unique},
     {"rows", choose_rows, run_rows},
     {"rows_coalesce", choose_row_tensor, run_coalesce},

@@ -32,6 +32,7 @@ void use_machine(machine m) {
     rki_tune_for(m.pieces % RKI_NUM_PROCESSOR_KINDS);
     rki_tuning.own_cache_bytes = m.cache_bytes;
     rki_tuning.shared_cache_bytes = 8 * m.cache_bytes;
+    rki_tuning.fewest_postponed_bytes = rki_tuning.fewest_steady_ids = m.threads % 2 ? m.cache_bytes : 1;
     REQUIRE(rk_set_num_threads(m.threads) == RK_OK);
 }
 
