@@ -185,7 +185,7 @@ rk_status ISA(try_add_rows)(const rki_ids *ids, const rki_slab *source, const rk
     const rk_dtype dtype = source->dtype;
     const int64_t row_bytes = source->width * rki_itemsize(dtype), threads = rki_running_threads();
     *done = false;
-    if (source->outer == 0 || source->rows == 0 || source->width == 0 || dtype == RK_BOOL)
+    if (source->outer == 0 || source->rows == 0 || source->width == 0 || target->rows == 0 || dtype == RK_BOOL)
         return RK_OK;
     if (source->outer == 1 && source->width == 1 && ids->limit <= ids->count && ids->count > RKI_RUN) {
         *done = true;

@@ -185,3 +185,9 @@ def test_assignment_by_ids_respects_a_read_only_array():
     with raises(ValueError, "read-only"):
         rk.asarray(frozen)[[0]] = 1
     assert not frozen.any()
+
+
+@pytest.mark.parametrize("count", [1, 1000, 70_000])
+def test_no_id_names_a_slot_of_an_empty_vector(count):
+    with raises(IndexError, "ids[0] is 0, outside [0, 0)"):
+        rk.index_add(rk.zeros(0), np.zeros(count, "int32"), rk.ones(count))
