@@ -234,14 +234,14 @@ typedef struct rki_route_to_winners_job {
     void *out;              /* [terms, width], in that type */
 } rki_route_to_winners_job;
 
-/* The dot products of pairs of rows (SDDMM): out[positions[i], o] is that of a[o, a_rows[i]] and b[o, b_rows[i]].
+/* The dot products of pairs of rows (SDDMM): out[i, o] is that of a[o, a_rows[i]] and b[o, b_rows[i]].
  *
  * The slabs hold floats of one accumulator type. Each product is rounded to `dtype`, the products are summed as
  * reduce_flat would, and the sum is rounded to `dtype`. A skipped row reads as zeros. */
 typedef struct rki_dot_rows_job {
     rki_slab a, b;
     int64_t count;
-    const int64_t *a_rows, *b_rows, *positions; /* NULL stands for 0, 1, 2, ... */
+    const int64_t *a_rows, *b_rows; /* NULL stands for 0, 1, 2, ... */
     rk_dtype dtype;
     void *out;
 } rki_dot_rows_job;

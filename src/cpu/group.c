@@ -216,6 +216,39 @@ static rk_status group_by_radix(const rki_ids *ids, const rki_groups *groups, in
     return status;
 }
 
+/* ---- Ids of a table that has few rows beside them, which need only one counting pass ---- */
+
+static rk_status group_by_counting(const rki_ids *ids, const rki_groups *groups, int64_t *kept) {
+    const int64_t count = ids->count, limit = ids->limit;
+    fault_tracker fault = NO_FAULT;
+    rki_block scratch;
+    RKI_TRY(rki_host_allocate((size_t)count * sizeof(int64_t) + (size_t)(limit + 1) * sizeof(uint32_t), &scratch));
+    int64_t *restrict rows = scratch.data;
+    /* The entry before the first row's is for the skipped ids. */
+    uint32_t *restrict next = (uint32_t *)(rows + count) + 1;
+    if (ISA(resolve_block)(ids, 0, count, rows, &fault)) {
+        memset(next - 1, 0, (size_t)(limit + 1) * sizeof *next);
+        for (int64_t i = 0; i < count; i++)
+            next[rows[i]]++;
+        /* Each row is written as the next group, which only a row that has ids then keeps. */
+        const rki_groups own = *groups;
+        int64_t num_groups = 0, end = 0;
+        for (int64_t row = 0; row < limit; row++) {
+            const uint32_t length = next[row];
+            own.rows[num_groups] = row;
+            own.offsets[num_groups] = next[row] = (uint32_t)end;
+            end += length;
+            num_groups += length > 0;
+        }
+        *kept = own.offsets[num_groups] = next[RKI_SKIPPED] = (uint32_t)end;
+        *own.count = num_groups;
+        for (int64_t i = 0; i < count; i++)
+            own.positions[next[rows[i]]++] = i;
+    }
+    rki_host_release(&scratch);
+    return report_fault(ids, &fault);
+}
+
 /* ---- Ids whose range is so vast, as with hashes, that a row and a position do not fit in one key ---- */
 
 typedef struct wide_sorting {
@@ -253,7 +286,9 @@ rk_status ISA(group)(const rki_ids *ids, const rki_groups *groups) {
     int64_t kept = 0;
     *groups->count = 0;
     groups->offsets[0] = 0;
-    if (bit_length((uint64_t)ids->limit) + bit_length((uint64_t)ids->count) <= 64)
+    if (ids->count <= rki_tuning.most_counted_ids && ids->limit <= ids->count * rki_tuning.counted_rows_per_id)
+        RKI_TRY(group_by_counting(ids, groups, &kept));
+    else if (bit_length((uint64_t)ids->limit) + bit_length((uint64_t)ids->count) <= 64)
         RKI_TRY(group_by_radix(ids, groups, &kept));
     else
         RKI_TRY(group_wide_rows(ids, groups, &kept));

@@ -56,8 +56,7 @@ template <class Number> static rk_status dot_pairs(Call &call, const rki_dot_row
             join_lanes(sums);
             total += sums[0];
         }
-        const int64_t place = job.positions ? job.positions[pair] : pair;
-        store_number(job.out, place * job.a.outer + matrix, job.dtype, (Number)total);
+        store_number(job.out, item, job.dtype, (Number)total);
     });
 }
 
