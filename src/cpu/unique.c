@@ -239,6 +239,8 @@ static bool merge_tables(hashing *work) {
             return false;
         const int64_t known = all->count;
         ISA(number_keys)(all, own->keys, own->count, 0);
+        if (all->has_given_up)
+            return false;
         for (int64_t number = known; number < all->count; number++)
             all->firsts[number] = own->firsts[all->firsts[number]];
     }
