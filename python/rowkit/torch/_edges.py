@@ -57,6 +57,8 @@ _call_sort_edges = define(sort_edges, lambda source, *others: source.new_empty((
 class Edges:
     """`rowkit.Edges` for torch tensors: a checked copy of a graph's edges, which is sorted once and never changes.
 
+    >>> import torch
+    >>> from rowkit.torch import Edges
     >>> edges = Edges(*torch.tensor([[0, 0, 2], [1, 2, 1]]), 3)
     >>> len(edges), edges.target.tolist(), edges.num_targets
     (3, [1, 2, 1], 3)
