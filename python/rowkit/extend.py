@@ -13,6 +13,7 @@ import numpy as np
 from . import _core
 from ._atomic import replacing
 from ._core import carries_gradient, from_capsule, is_recording, to_capsule, wrap
+from ._edges import Edges
 from ._files.reading import verify
 from ._files.snapshot import unchanging
 from ._interchange import is_array
@@ -41,7 +42,7 @@ def new_variable(tensor: Tensor) -> Tensor:
 
 
 class TensorJit(Compiled[_T]):
-    """``jit``, but only Tensors and RowTensors are inputs: numbers, lists of them and NumPy arrays are constants.
+    """``jit``, but only Tensors, RowTensors and Edges are inputs: numbers, their lists and NumPy arrays are constants.
 
     A subclass may name ``captured`` classes of tensors, which are constants too and so stay the same variables for a
     gradient that is taken inside, and the ``index_error`` that a replay raises for a bad id.
@@ -57,6 +58,8 @@ class TensorJit(Compiled[_T]):
         if isinstance(value, Tensor | RowTensor):
             leaves.append(value)
             return layouts.TENSOR, type(value)
+        if isinstance(value, Edges):
+            return layouts.split_arguments(value, leaves)
         if layouts.is_sequence(value):
             return layouts.SEQUENCE, type(value), tuple([self._split(item, leaves) for item in value])
         if isinstance(value, dict):

@@ -65,6 +65,12 @@ def test_tensor_jit_takes_only_tensors_as_inputs():
         look_up(table, rk.Tensor([2]), [2.0])
 
 
+def test_tensor_jit_takes_edges_as_inputs():
+    layer, x = extend.TensorJit(rk.aggregate), rk.Tensor([1.0, 2.0])
+    assert layer(x, rk.Edges([0], [1], 2)).tolist() == [0, 1]
+    assert (layer(x, rk.Edges([1, 1], [0, 0], 2)).tolist(), layer.traces) == ([4, 0], 1)
+
+
 def test_a_compiled_function_that_replaces_a_file_does_so_on_every_call(tmp_path):
     path = str(tmp_path / "file")
 
