@@ -93,7 +93,7 @@ typedef enum rki_fusion {
     RKI_MULTIPLIES,
     RKI_CONVERTS,         /* rk_astype */
     RKI_BROADCASTS,       /* rki_broadcast_like */
-    RKI_SUMS,             /* Its attributes begin with the mask of the summed axes. */
+    RKI_SUMS,             /* a sum or a mean, whose attributes begin with the mask of its axes */
     RKI_SUMS_LIKE,        /* rki_sum_like */
     RKI_CONCATENATES,     /* Its attribute is the axis. */
     RKI_SCATTERS,         /* with rki_scatter_attrs */

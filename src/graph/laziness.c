@@ -2,6 +2,7 @@
 
 #include "graph/lazy.h"
 #include "ops/dense/broadcast.h"
+#include "ops/dense/reduce.h"
 #include "ops/index/lookup.h"
 #include "ops/index/segment.h"
 #include "ops/optim/update.h"
@@ -111,6 +112,8 @@ static form form_of_result(const planner *p, const rki_node *node) {
 /* Pairs are summed along their rows, and scaled rows across them. */
 static bool sum_takes(const planner *p, const rki_node *node, form f) {
     const rki_spec *terms = spec_of(p, node->operands[0]);
+    if (rki_is_mean(node->op) && rki_is_half(terms->dtype))
+        return false;
     const unsigned mask = node->op->fusion == RKI_SUMS ? *(const unsigned *)node->attrs
                                                        : rki_broadcast_axes(spec_of(p, node->result), terms);
     const bool sums_last_axis = mask >> (terms->ndim - 1) & 1, sums_first_axis = mask & 1;

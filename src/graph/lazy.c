@@ -4,6 +4,7 @@
 #include "core/mapping.h"
 #include "ops/dense/broadcast.h"
 #include "ops/dense/elementwise.h"
+#include "ops/dense/reduce.h"
 #include "ops/index/gather_scatter.h"
 #include "ops/index/groups.h"
 #include "ops/index/lookup.h"
@@ -188,6 +189,17 @@ static bool sum(attempt *a) {
            rki_sum_scaled_rows(a->scope, terms, &product, mask, result);
 }
 
+/* A mean of 16-bit floats divides its sums before it rounds them, so it has no fused form. */
+static bool average(attempt *a) {
+    if (rki_is_half(a->spec.dtype) || !sum(a))
+        return false;
+    rk_tensor *sums = a->results[0];
+    const int64_t length = a->call->inputs[0]->size / sums->size;
+    rk_tensor *operands[] = {sums, RKI_DO(a->scope, rk_scalar_int, length, sums->dtype)};
+    RKI_STEP(a->scope, rki_map_into(sums, RKI_MAP_DIVIDE, sums->dtype, 0, operands, 2));
+    return true;
+}
+
 /* Finds the terms of a lazy tensor, and groups them by ids that are checked against `limit`. */
 static rk_tensor *group_terms(attempt *a, rk_tensor *lazy, int64_t limit, rki_scaled_rows *terms) {
     rk_tensor *ids = a->call->inputs[1];
@@ -273,7 +285,7 @@ static bool run(attempt *a, bool stays_lazy) {
     case RKI_CONCATENATES: return concatenate(a);
     case RKI_SCATTERS: return add_at_ids(a);
     case RKI_REDUCES_SEGMENTS: return reduce_segments(a);
-    default: return stays_lazy ? pass_on(a) : sum(a);
+    default: return stays_lazy ? pass_on(a) : rki_is_mean(op) ? average(a) : sum(a);
     }
 }
 

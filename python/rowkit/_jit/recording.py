@@ -58,13 +58,14 @@ class Recording:
         self._guards = Guards()
         self._attribute_names: set[str] = set()
         self._input_attributes: dict[int, dict[str, object]] = {}
+        self._costly_arrays: list[str] = []
         self._changes_state = False
         self._reason = self._place = self._unsteady = ""
 
     def run(self, fn: Callable[..., _T], arguments: Arguments) -> _T:
         """Call the function, and record it if a replay could be right."""
         state = find_state(fn, *arguments.constants(), arguments.inputs)
-        self._guards, self._attribute_names = state.guards, state.attributes
+        self._guards, self._attribute_names, self._costly_arrays = state.guards, state.attributes, state.costly_arrays
         self._input_attributes = {
             place: self._attributes_of(tensor)
             for place, tensor in enumerate(arguments.inputs)
@@ -136,7 +137,9 @@ class Recording:
 
     def may_serve_again(self) -> bool:
         """Tell whether only numbers and flags have changed. If not, its guards may keep an old table alive."""
-        return not self._changes_state and all(map(is_plain, self._guards.changes().values()))
+        return not self._changes_state and all(
+            is_plain(old) and label not in self._costly_arrays for label, old in self._guards.changes().items()
+        )
 
     def note_unsteady(self, inputs: tuple[Leaf, ...]) -> None:
         """Note that calls run op by op for a while, because the state changes too often."""

@@ -45,8 +45,10 @@ _ARRAY_LAYOUT = {"dtype", "itemsize", "nbytes", "ndim", "shape", "size"}
 _UNKNOWN = object()
 
 
-def _bytes_of(array: Array) -> object:
-    return array.tobytes() if array.nbytes <= _CHEAP_BYTES else np.ravel(array).view(np.uint8)
+def _bytes_of(array: Array) -> bytes | memoryview:
+    if array.dtype.names:  # A copy of records would leave the padding between their fields unset.
+        array = array.view(f"V{array.itemsize}")
+    return array.tobytes() if array.nbytes <= _CHEAP_BYTES else np.ravel(array).view(np.uint8).data
 
 
 class Wrapper:
@@ -272,7 +274,7 @@ class _Search:
             state.least_work = _WORK_PER_COMPARED_BYTE * compared
             state.too_little_work = state.too_little_work or str(problem)
         # A bytearray compares itself with any contiguous buffer in place.
-        old = bytearray(array.tobytes())
+        old = bytearray(_bytes_of(array))
         self._guards.watch_summary(label, lambda: (array.dtype, array.shape, old.__eq__(_bytes_of(array))))
 
     def _add_namespace(self, attributes: dict[str, object], label: str) -> None:

@@ -92,10 +92,15 @@ static bool saves_input(const rki_call *call, int input, int saved) {
 static const rki_op ops[] = {
     [RK_REDUCE_SUM] = {REDUCE_OP("sum"), .fusion = RKI_SUMS, .inputs = {RKI_DIFFERENTIABLE}, .gradient = gradient,
                        .link = link},
-    [RK_REDUCE_MEAN] = {REDUCE_OP("mean"), .inputs = {RKI_DIFFERENTIABLE}, .gradient = gradient, .link = link},
+    [RK_REDUCE_MEAN] = {REDUCE_OP("mean"), .fusion = RKI_SUMS, .inputs = {RKI_DIFFERENTIABLE}, .gradient = gradient,
+                        .link = link},
     [RK_REDUCE_MAX] = {REDUCE_OP("max"), .inputs = {RKI_DIFFERENTIABLE}, .gradient = gradient, .saves = saves_input},
     [RK_REDUCE_ARGMAX] = {REDUCE_OP("argmax")},
 };
+
+bool rki_is_mean(const rki_op *op) {
+    return op == &ops[RK_REDUCE_MEAN];
+}
 
 static rk_tensor *reduce(rki_scope *scope, reduce_attrs attrs, rk_tensor *x) {
     return RKI_EMIT(scope, &ops[attrs.op], &attrs, x);

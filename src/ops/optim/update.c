@@ -6,6 +6,7 @@
 #include "dispatch/strided.h"
 #include "ops/index/groups.h"
 #include "ops/index/ids.h"
+#include "ops/index/picked_rows.h"
 
 /* The number of a parameter's inputs that are written: the parameter itself and its states, which come first. */
 #define NUM_WRITTEN (RKI_FIRST_STATE + RKI_MAX_STATES)
@@ -136,8 +137,15 @@ static rk_status find_terms(rki_scope *scope, const rki_call *call, rk_tensor *c
     rki_reduce_rows_job *job = &p->sums;
     rk_tensor *indices = own[RKI_GRAD_INDICES];
     /* The dout of a lookup has all the axes of its ids before those of a row. */
-    rki_with_slab(scope, p->values, 0, p->values->ndim - own[RKI_PARAM]->ndim + 1, &job->terms.source);
-    rk_tensor *labels = fused_input(call, own, RKI_GRAD_LABELS), *weights = fused_input(call, own, RKI_GRAD_WEIGHTS);
+    const int leading = p->values->ndim - own[RKI_PARAM]->ndim + 1;
+    rki_scaled_rows terms = {.source = p->values, .labels = fused_input(call, own, RKI_GRAD_LABELS)};
+    /* That of a lookup whose rows were summed is a broadcast, whose repeats are labelled and not copied. */
+    const bool may_repeat = !terms.labels && leading > 1 && !rki_is_contiguous(p->values);
+    if (may_repeat)
+        rki_scale_rows(scope, (rki_factor){.source = p->values}, NULL,
+                       &(rki_product_spec){.spec = rki_spec_of(p->values), .leading = leading}, false, &terms);
+    rki_with_slab(scope, terms.source, 0, may_repeat ? 1 : leading, &job->terms.source);
+    rk_tensor *labels = terms.labels, *weights = fused_input(call, own, RKI_GRAD_WEIGHTS);
     if (!indices)
         return rki_take_groups(scope, own[RKI_GRAD_GROUPS], labels, weights, job);
     const rki_id_rule rule = {.bounds = ((const rki_update_attrs *)call->attrs)->bounds,

@@ -24,6 +24,11 @@ def fused_pairs(a, b, first, second):
     return rk.softplus(rk.gather_dot(a, first, b, second)).sum()
 
 
+def means(a, b, first, second):
+    centres = rk.embedding_lookup(a, first).mean(1, keepdims=True)
+    return rk.softplus((centres * rk.embedding_lookup(b, second)).mean(-1)).sum()
+
+
 def layer(a, b, source, target):
     return rk.tanh(rk.segment_reduce(a[source] * b[:, :1][target], target, 30)).sum()
 
@@ -42,7 +47,7 @@ def trainer(loss_of, device):
     return step, params
 
 
-@pytest.mark.parametrize("loss_of", [pairs, pairs_of_one_table, fused_pairs, layer, halved_layer])
+@pytest.mark.parametrize("loss_of", [pairs, pairs_of_one_table, fused_pairs, means, layer, halved_layer])
 def test_replays_have_the_bits_of_eager_calls_on_the_host(loss_of):
     (eager, expected), (fn, params) = trainer(loss_of, "cpu"), trainer(loss_of, GPU)
     step, batch = rk.jit(fn), [rk.Tensor(ids(700, 3, seed=seed), device=GPU) for seed in (0, 1)]

@@ -74,6 +74,10 @@ def pairs_by_subscripts(a, b, a_ids, b_ids):
     return rk.softplus(rk.sum(b[b_ids] * a[a_ids], axis=-1, keepdims=True)).sum()
 
 
+def pairs_by_means(a, b, a_ids, b_ids):
+    return rk.softplus((rk.embedding_lookup(a, a_ids) * rk.embedding_lookup(b, b_ids)).mean(-1)).sum()
+
+
 def pairs_of_results(a, b, a_ids, b_ids):
     return pairs(rk.tanh(a), a + b, a_ids, b_ids)
 
@@ -99,6 +103,7 @@ PAIRS = [
     pairs,
     pairs_of_one_table,
     pairs_by_subscripts,
+    pairs_by_means,
     pairs_of_results,
     pairs_that_skip,
     ranked_pairs,
@@ -144,6 +149,17 @@ def weighted_bags(x, w, bags):
     return rk.square((rk.embedding_lookup(x, bags) * w[bags][..., None]).sum(axis=1)).sum()
 
 
+def mean_bags(x, w, bags):
+    return rk.square(rk.embedding_lookup(x, bags).mean(axis=1)).sum()
+
+
+def bags_by_columns(x, w, bags):
+    return rk.square(rk.embedding_lookup(x, bags).sum(axis=0)).sum()
+
+
+BAGS = [weighted_bags, mean_bags, bags_by_columns]
+
+
 @pytest.mark.parametrize("loss_of", PAIRS)
 @pytest.mark.parametrize("row", [(1,), (19,), (3, 16)], ids=str)
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
@@ -166,10 +182,12 @@ def test_weights_may_differ_by_head(loss_of):
     check_training(loss_of, [(50, 4, 8), (50, 4)], [(ids(50, count), ids(50, count, seed=1)) for count in (700, 9)])
 
 
-def test_bags_have_the_eager_bits_at_any_sizes():
-    check_training(
-        weighted_bags, [(50, 9), (50,)], [(ids(50, *shape),) for shape in ((7, 4), (2, 600), (5, 1), (3, 0))]
-    )
+@pytest.mark.parametrize("loss_of", BAGS)
+@pytest.mark.parametrize("width", [1, 9])
+@pytest.mark.parametrize("dtype", arrays.FLOATS)
+def test_bags_have_the_eager_bits_at_any_sizes(loss_of, width, dtype):
+    batches = [(ids(50, *shape),) for shape in ((7, 3), (2, 600), (5, 1), (1, 7), (0, 3), (3, 0))]
+    check_training(loss_of, [(50, width), (50,)], batches, dtype=dtype)
 
 
 @pytest.mark.parametrize("recipe", RECIPES.values(), ids=RECIPES)
@@ -193,6 +211,11 @@ def test_pairs_store_nothing_of_their_size(loss_of, shapes):
 def test_pairs_of_16_bit_rows_store_nothing_of_their_size():
     batch = ids(50, COUNT), ids(50, COUNT, seed=1)
     assert replay_bytes(pairs, [(50, WIDTH)] * 2, batch, dtype="bfloat16") < COUNT * WIDTH * 2 / 3
+
+
+@pytest.mark.parametrize("loss_of", BAGS)
+def test_plain_bags_store_no_row(loss_of):
+    assert replay_bytes(loss_of, [(50, WIDTH), (50,)], (ids(50, COUNT // 100, 100),)) < COUNT * WIDTH * 4 / 4
 
 
 @pytest.mark.parametrize("loss_of", LAYERS)
@@ -433,6 +456,25 @@ def test_large_numpy_edges_are_replayed_and_a_change_to_them_is_seen():
         changed[777] = 49
     assert_same(step(), fn())
     assert "not stored" in step.explain()
+
+
+def test_a_change_to_large_strided_records_is_seen():
+    padded = np.dtype([("flag", "int8"), ("scale", "float64")], align=True)
+    records, x = np.full(40_000 * padded.itemsize, 1, "uint8").view(padded)[::2], rk.ones((4000, 256))
+    step = rk.jit(lambda: rk.max(x * float(records["flag"].max())))
+    assert [step().item(), step().item(), step.traces] == [1, 1, 1]
+    assert "op by op" not in step.explain()
+    records["flag"][777] = 5
+    assert step().item() == 5
+
+
+def test_old_copies_of_a_large_numpy_array_are_not_kept():
+    weights, x = np.ones(100_000, "float32"), rk.ones((4000, 256))
+    step = rk.jit(lambda: x * float(weights.max()))
+    for value in range(2, 6):
+        weights[0] = value
+        assert step().max().item() == value
+    assert (step.traces, step.explain().count("graph "), "op by op" in step.explain()) == (4, 1, False)
 
 
 def test_threads_share_a_graph_with_steady_ids():
