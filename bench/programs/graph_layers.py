@@ -1,7 +1,7 @@
-"""A model's first layer from PyTorch Geometric, forward and backward, as it is and after `rowkit.torch.convert`.
+"""A hidden layer from PyTorch Geometric, forward and backward, as it is and after `rowkit.torch.convert`.
 
-The time includes the layer's dense product, which is PyTorch's in every spelling. The nodes' features need no gradient.
-Every spelling returns the layer's output and its parameters' gradients.
+The time includes the layer's dense product, which is PyTorch's in every spelling.
+Every spelling returns the layer's output, and the gradients of its input and its parameters.
 """
 
 import copy
@@ -53,13 +53,15 @@ def _case(source: Source, graph: Graph, layer: Any, by_hand: Sequence[Spelling])
 
 
 def _run(layer: Any, x: Any, edge_index: Any, upstream: Any) -> list[Any]:
-    return _with_gradients(layer, layer(x, edge_index), upstream)
+    return _with_gradients(layer, lambda x: layer(x, edge_index), x, upstream)
 
 
 def _gcn_by_hand(layer: Any, graph: Graph, make_product: Callable[[Graph], Function]) -> Function:
     spread = make_product(graph.with_self_loops())
-    return lambda x, _, upstream: _with_gradients(layer, spread(layer.lin(x)) + layer.bias, upstream)
+    return lambda x, _, upstream: _with_gradients(layer, lambda x: spread(layer.lin(x)) + layer.bias, x, upstream)
 
 
-def _with_gradients(layer: Any, out: Any, upstream: Any) -> list[Any]:
-    return [out.detach(), *torch.autograd.grad(out, list(layer.parameters()), upstream)]
+def _with_gradients(layer: Any, forward: Function, x: Any, upstream: Any) -> list[Any]:
+    x = x.detach().requires_grad_()
+    out = forward(x)
+    return [out.detach(), *torch.autograd.grad(out, [x, *layer.parameters()], upstream)]
