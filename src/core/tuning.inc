@@ -85,9 +85,9 @@ TUNE(least_shared_runs, 1, ANY, ALL(6))
 
 /* The counters of a radix digit, and the lines that it scatters to, must fit in a core's own caches. */
 TUNE(most_digit_bits, 1, 16, ALL(11))
-/* One thread counts each row's ids, in place of a radix sort, if the counters and the positions stay in its cache, and
+/* Each row's ids are counted, in place of a radix sort, if the counters and the positions stay in a core's cache, and
  * if the table has at most this many rows for each id. */
-TUNE(most_counted_ids, 0, 1024 * MIB, ALL(49152))
+TUNE(most_counted_ids, 0, 1024 * MIB, ALL(65536))
 TUNE(counted_rows_per_id, 0, 64, ALL(3))
 /* Up to this many keys, an insertion sort is faster than clearing the counters. */
 TUNE(insertion_sort_keys, 0, 4096, ALL(40))

@@ -218,35 +218,93 @@ static rk_status group_by_radix(const rki_ids *ids, const rki_groups *groups, in
 
 /* ---- Ids of a table that has few rows beside them, which need only one counting pass ---- */
 
+typedef struct counting {
+    const rki_ids *ids;
+    int64_t *rows, *positions;
+    uint32_t *counters; /* for each part, one for the skipped ids and then one for each row */
+    int64_t num_parts, counters_per_part;
+    fault_tracker fault;
+} counting;
+
+static uint32_t *counters_of(const counting *work, int64_t index) {
+    return work->counters + index * work->counters_per_part + 1;
+}
+
+static int64_t first_id_of(const counting *work, int64_t index) {
+    return work->ids->count * index / work->num_parts;
+}
+
+static void count_rows(void *context, int64_t begin, int64_t end) {
+    counting *work = context;
+    for (int64_t index = begin; index < end; index++) {
+        const int64_t first = first_id_of(work, index), count = first_id_of(work, index + 1) - first;
+        int64_t *restrict rows = work->rows + first;
+        uint32_t *restrict counters = counters_of(work, index);
+        if (!ISA(resolve_block)(work->ids, first, count, rows, &work->fault))
+            return;
+        memset(counters + RKI_SKIPPED, 0, (size_t)work->counters_per_part * sizeof *counters);
+        for (int64_t i = 0; i < count; i++)
+            counters[rows[i]]++;
+    }
+}
+
+/* Replaces a row's counts by where each part's positions for it begin, and gives where they all end. */
+RKI_INLINE uint32_t place_row(const counting *work, int64_t row, uint32_t end) {
+    for (int64_t index = 0; index < work->num_parts; index++) {
+        uint32_t *counter = counters_of(work, index) + row, length = *counter;
+        *counter = end;
+        end += length;
+    }
+    return end;
+}
+
+/* Each row is written as the next group, which only a row that has ids then keeps. Gives the number of their ids. */
+static int64_t write_counted_groups(counting work, rki_groups groups) {
+    int64_t count = 0;
+    uint32_t end = 0;
+    for (int64_t row = 0, limit = work.ids->limit; row < limit; row++) {
+        const uint32_t begin = end;
+        groups.rows[count] = row;
+        groups.offsets[count] = begin;
+        end = place_row(&work, row, begin);
+        count += end > begin;
+    }
+    place_row(&work, RKI_SKIPPED, end);
+    *groups.count = count;
+    return groups.offsets[count] = end;
+}
+
+static void place_positions(void *context, int64_t begin, int64_t end) {
+    const counting *work = context;
+    const int64_t *restrict rows = work->rows;
+    int64_t *restrict positions = work->positions;
+    for (int64_t index = begin; index < end; index++) {
+        uint32_t *restrict next = counters_of(work, index);
+        for (int64_t i = first_id_of(work, index), stop = first_id_of(work, index + 1); i < stop; i++)
+            positions[next[rows[i]]++] = i;
+    }
+}
+
 static rk_status group_by_counting(const rki_ids *ids, const rki_groups *groups, int64_t *kept) {
-    const int64_t count = ids->count, limit = ids->limit;
-    fault_tracker fault = NO_FAULT;
+    const int64_t per_line = LINE_BYTES / sizeof(uint32_t);
+    counting work = {.ids = ids,
+                     .positions = groups->positions,
+                     .num_parts = count_parts(ids->count),
+                     .counters_per_part = rki_ceil_div(ids->limit + 1, per_line) * per_line,
+                     .fault = NO_FAULT};
+    const int64_t num_counters = work.num_parts * work.counters_per_part;
     rki_block scratch;
-    RKI_TRY(rki_host_allocate((size_t)count * sizeof(int64_t) + (size_t)(limit + 1) * sizeof(uint32_t), &scratch));
-    int64_t *restrict rows = scratch.data;
-    /* The entry before the first row's is for the skipped ids. */
-    uint32_t *restrict next = (uint32_t *)(rows + count) + 1;
-    if (ISA(resolve_block)(ids, 0, count, rows, &fault)) {
-        memset(next - 1, 0, (size_t)(limit + 1) * sizeof *next);
-        for (int64_t i = 0; i < count; i++)
-            next[rows[i]]++;
-        /* Each row is written as the next group, which only a row that has ids then keeps. */
-        const rki_groups own = *groups;
-        int64_t num_groups = 0, end = 0;
-        for (int64_t row = 0; row < limit; row++) {
-            const uint32_t length = next[row];
-            own.rows[num_groups] = row;
-            own.offsets[num_groups] = next[row] = (uint32_t)end;
-            end += length;
-            num_groups += length > 0;
-        }
-        *kept = own.offsets[num_groups] = next[RKI_SKIPPED] = (uint32_t)end;
-        *own.count = num_groups;
-        for (int64_t i = 0; i < count; i++)
-            own.positions[next[rows[i]]++] = i;
+    RKI_TRY(
+        rki_host_allocate((size_t)num_counters * sizeof(uint32_t) + (size_t)ids->count * sizeof(int64_t), &scratch));
+    work.counters = scratch.data;
+    work.rows = (int64_t *)(work.counters + num_counters);
+    rki_parallel(work.num_parts, 1, count_rows, &work);
+    if (work.fault == NO_FAULT) {
+        *kept = write_counted_groups(work, *groups);
+        rki_parallel(work.num_parts, 1, place_positions, &work);
     }
     rki_host_release(&scratch);
-    return report_fault(ids, &fault);
+    return report_fault(ids, &work.fault);
 }
 
 /* ---- Ids whose range is so vast, as with hashes, that a row and a position do not fit in one key ---- */

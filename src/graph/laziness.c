@@ -128,6 +128,14 @@ static bool update_takes(const rki_node *node, int input) {
     return own[RKI_GRAD_META] != RKI_NO_SLOT && own[RKI_GRAD_LABELS] == RKI_NO_SLOT;
 }
 
+/* Rows that a product repeats are read faster from a copy, if that is smaller than their table. */
+static bool is_worth_picking(const planner *p, const rki_node *product, int input) {
+    const rki_spec *rows = spec_of(p, product->operands[input]);
+    const rki_node *gather = rki_node_at(p->analysis, p->analysis->facts[product->operands[input]].source);
+    return has_rows(rows) && (size_of(rows) == size_of(spec_of(p, product->result)) ||
+                              size_of(rows) >= size_of(spec_of(p, gather->operands[0])));
+}
+
 /* The node's own execution must have been decided. */
 static bool takes_lazy(const planner *p, const rki_node *node, int input) {
     const form f = input < node->num_inputs ? form_of_input(p, node, input) : STORED;
@@ -136,9 +144,7 @@ static bool takes_lazy(const planner *p, const rki_node *node, int input) {
     if (node->op->role == RKI_UPDATES)
         return f != PAIRED && update_takes(node, input);
     if (node->execution == RKI_LAZY && node->op->fusion == RKI_MULTIPLIES) {
-        /* Rows that the product repeats are few, and are read faster from a copy. */
-        const rki_spec *rows = spec_of(p, node->operands[input]);
-        return f == PICKED && has_rows(rows) && size_of(rows) == size_of(spec_of(p, node->result));
+        return f == PICKED && is_worth_picking(p, node, input);
     }
     if (node->execution == RKI_LAZY)
         return node->op->fusion != RKI_GATHERS;

@@ -3,7 +3,6 @@
 #include "core/number.h"
 #include "core/tuning.h"
 #include "ops/dense/elementwise.h"
-#include "ops/dense/reduce.h"
 
 /* All tensors are seen as [nodes or edges, heads, columns]. */
 typedef struct blocking {
@@ -17,10 +16,23 @@ static rk_tensor *by_heads(rki_scope *scope, rk_tensor *tensor, int64_t heads, i
     return tensor ? RKI_DO(scope, rk_reshape, tensor, 3, ((int64_t[]){tensor->shape[0], heads, width})) : NULL;
 }
 
-static rk_tensor *columns_of(rki_scope *scope, const blocking *work, const rk_tensor *tensor, int64_t first) {
+static rk_tensor *columns_of(rki_scope *scope, const rk_tensor *tensor, int64_t first, int64_t most) {
+    if (scope->status)
+        return NULL;
     rki_spec spec = rki_spec_of(tensor);
-    spec.shape[2] = rki_min(work->step, work->width - first);
+    spec.shape[2] = rki_min(most, tensor->shape[2] - first);
     return RKI_DO(scope, rki_tensor_view, tensor, &spec, tensor->strides, first * tensor->strides[2]);
+}
+
+/* One at a time, so that the sums do not depend on the width of a block. */
+static void add_columns(rki_scope *scope, rk_tensor *sums, const rk_tensor *products) {
+    for (int64_t column = 0; !scope->status && column < products->shape[2]; column++) {
+        rki_scope step;
+        rki_scope_open(&step);
+        rk_tensor *terms = columns_of(&step, products, column, 1);
+        RKI_STEP(&step, rk_binary_in_place(RK_ADD, sums, terms));
+        rki_scope_check(scope, rki_scope_close(&step, RK_OK));
+    }
 }
 
 static rk_tensor *weighted(rki_scope *scope, const rki_messages *messages, rk_tensor *rows) {
@@ -32,21 +44,20 @@ static void run_block(rki_scope *scope, const blocking *work, int64_t first) {
     rki_segment_attrs to_sources = m->to_targets;
     to_sources.indexing.noun = "source";
     to_sources.num_segments = m->x->shape[0];
-    rk_tensor *columns = rki_contiguous(scope, columns_of(scope, work, m->x, first), m->x->dtype);
+    rk_tensor *columns = rki_contiguous(scope, columns_of(scope, m->x, first, work->step), m->x->dtype);
     rk_tensor *rows = rki_spread(scope, &to_sources, columns, m->source), *messages = weighted(scope, m, rows), *block;
     if (work->dout) {
-        rk_tensor *dmessages = rki_segment_gradient(scope, &m->to_targets, columns_of(scope, work, work->dout, first),
+        rk_tensor *dmessages = rki_segment_gradient(scope, &m->to_targets, columns_of(scope, work->dout, first, work->step),
                                                     messages, m->target);
         if (work->is_for_weights) {
-            rk_tensor *sums = rki_sum_axes(scope, rki_times(scope, dmessages, rows), 1 << 2);
-            RKI_STEP(scope, rk_binary_in_place(RK_ADD, work->result, sums));
+            add_columns(scope, work->result, rki_times(scope, dmessages, rows));
             return;
         }
         block = rki_reduce_segments(scope, &to_sources, RK_SEGMENT_SUM, weighted(scope, m, dmessages), m->source);
     } else {
         block = rki_reduce_segments(scope, &m->to_targets, m->to_targets.mode, messages, m->target);
     }
-    rk_tensor *place = columns_of(scope, work, work->result, first);
+    rk_tensor *place = columns_of(scope, work->result, first, work->step);
     RKI_STEP(scope, rki_copy(place, block));
 }
 
@@ -64,8 +75,7 @@ static rk_status run_blocks(rki_scope *scope, blocking *work, rk_tensor *result)
     m->x = by_heads(scope, m->x, work->heads, work->width);
     m->weights = by_heads(scope, m->weights, work->heads, 1);
     work->dout = by_heads(scope, work->dout, work->heads, work->width);
-    work->result = work->is_for_weights ? RKI_DO(scope, rk_reshape, result, 2, ((int64_t[]){num_edges, work->heads}))
-                                        : by_heads(scope, result, work->heads, work->width);
+    work->result = by_heads(scope, result, work->heads, work->is_for_weights ? 1 : work->width);
     for (int64_t first = 0; first < rki_max(work->width, 1) && !scope->status; first += work->step) {
         rki_scope block;
         rki_scope_open(&block);
