@@ -32,8 +32,10 @@ import rowkit as rk
 WIDTH = 64
 WINDOW = 2
 NEGATIVES = 5
-BATCH_SIZE = 1024
-DRAWN_PAIRS = 64 * BATCH_SIZE
+# Larger batches are faster, and learn as well while a pass over the text still takes many steps.
+BATCH_SIZES = (1024, 2048, 4096, 8192)
+MIN_BATCHES_IN_TEXT = 32
+DRAWN_PAIRS = 65_536
 LEARNING_RATE = 0.3
 PAIRS_PER_WORD = 60
 MAX_PAIRS = 14_000_000
@@ -88,6 +90,7 @@ def compile_step(text: corpus.Corpus, words: rk.Tensor, contexts: rk.Tensor) -> 
 
 def batches(text: corpus.Corpus, num_pairs: int, device: str) -> Iterator[tuple[rk.Tensor, rk.Tensor]]:
     """Columns of centre words, and of a word from near each in the text. Only the last batch may be short."""
+    size = max((size for size in BATCH_SIZES if size * MIN_BATCHES_IN_TEXT <= len(text.ids)), default=BATCH_SIZES[0])
     seeds = itertools.count(-1, -1)  # the step's own seeds are positive
     # Words like "the" say little about their neighbours, so each pass thins out the commonest 1% of the words.
     keep_chances = rk.gather(np.sqrt(text.counts[len(text.words) // 100] / text.counts).astype(np.float32), text.ids)
@@ -104,8 +107,8 @@ def batches(text: corpus.Corpus, num_pairs: int, device: str) -> Iterator[tuple[
             positions = rk.randint((count, 1), len(ids), seed=next(seeds), device=device)
             nearby = positions + shifts[rk.randint((count, 1), len(shifts), seed=next(seeds), device=device)]
             centres, neighbours = ids[positions], rk.gather(ids, nearby, bounds="clip")
-            for start in range(0, count, BATCH_SIZE):
-                yield centres[start : start + BATCH_SIZE], neighbours[start : start + BATCH_SIZE]
+            for start in range(0, count, size):
+                yield centres[start : start + size], neighbours[start : start + size]
             num_pairs -= count
             if num_pairs == 0:
                 return
