@@ -28,9 +28,19 @@ typedef struct owner {
     rk_tensor handle;
 } owner;
 
+_Atomic int64_t rki_num_unfilled;
+
+void rki_end_unfilled(rki_storage *storage) {
+    storage->fill = NULL;
+    rki_num_unfilled--;
+    rk_tensor_release(storage->lazy);
+}
+
 static void release_storage(rki_storage *storage) {
     if (!drop_last_reference(&storage->references))
         return;
+    if (storage->fill)
+        rki_end_unfilled(storage);
     if (storage->release && storage->backend->queue)
         storage->backend->queue->when_done(storage->release, storage->context);
     else if (storage->release)

@@ -40,8 +40,14 @@ typedef struct rki_storage {
     _Atomic bool is_exported_attached; /* and that through a handle of lineage 0 */
     _Atomic bool is_being_filled;
     _Atomic(rki_filler *) fill; /* NULL unless it is unfilled; see dispatch/unfilled.h */
-    rk_tensor *lazy;            /* what `fill` fills it from */
+    rk_tensor *lazy;            /* what `fill` fills it from; retained */
 } rki_storage;
+
+/* The number of unfilled storages in the process. */
+extern _Atomic int64_t rki_num_unfilled;
+
+/* For an unfilled storage that has now been filled, or that is being freed. */
+void rki_end_unfilled(rki_storage *storage);
 
 /* A row tensor is a container: ops, tapes and graphs see only these dense parts. The meta tensor has the dense shape,
  * so a graph derives that shape at replay as it does any other.

@@ -3,17 +3,10 @@
 #include "dispatch/observers.h"
 #include "os/os.h"
 
-_Atomic int64_t rki_num_unfilled;
-
 void rki_leave_unfilled(rk_tensor *tensor, rk_tensor *lazy, rki_filler *fill) {
-    tensor->storage->lazy = lazy;
+    tensor->storage->lazy = rk_tensor_retain(lazy);
     tensor->storage->fill = fill;
     rki_num_unfilled++;
-}
-
-void rki_forgo_filling(const rk_tensor *tensor) {
-    tensor->storage->fill = NULL;
-    rki_num_unfilled--;
 }
 
 rk_status rki_fill(const rk_tensor *tensor) {
@@ -28,7 +21,7 @@ rk_status rki_fill(const rk_tensor *tensor) {
     const rk_status status = fill ? fill(storage->lazy, storage->block.data) : RK_OK;
     rki_observers = observers;
     if (fill && status == RK_OK)
-        rki_forgo_filling(tensor);
+        rki_end_unfilled(storage);
     storage->is_being_filled = false;
     return status;
 }

@@ -4,18 +4,12 @@
 
 #include "dispatch/op.h"
 
-/* The number of unfilled storages in the process. */
-extern _Atomic int64_t rki_num_unfilled;
-
 static inline bool rki_is_unfilled(const rk_tensor *tensor) {
     return tensor && tensor->storage && tensor->storage->fill;
 }
 
-/* Marks a new tensor as unfilled. `lazy` must stay alive until it has been filled or rki_forgo_filling is called. */
+/* Marks a new tensor as unfilled. Its storage retains `lazy` until it is filled or freed. */
 void rki_leave_unfilled(rk_tensor *tensor, rk_tensor *lazy, rki_filler *fill);
-
-/* For an unfilled tensor that nothing will ever read. */
-void rki_forgo_filling(const rk_tensor *tensor);
 
 /* Fills a tensor's storage if it is unfilled, or waits for the thread that is doing so. NULL is allowed. */
 rk_status rki_fill(const rk_tensor *tensor);

@@ -17,30 +17,28 @@ static bool is_abandoned(const rk_tensor *tensor) {
     return tensor->references == 1 && tensor->storage->references == 1;
 }
 
-/* Lets go of the tensors that are filled, or that nothing else can reach. */
-static void prune(rki_postponed_list *list) {
+/* Lets go of the tensors that are filled, or that nothing else can reach; or of all. */
+static void prune(rki_postponed_list *list, bool drops_all) {
     int kept = 0;
     for (int i = 0; i < list->count; i++) {
         const rki_postponed item = list->items[i];
-        if (rki_is_unfilled(item.tensor) && !is_abandoned(item.tensor)) {
+        if (!drops_all && rki_is_unfilled(item.tensor) && !is_abandoned(item.tensor)) {
             list->items[kept++] = item;
             continue;
         }
-        if (rki_is_unfilled(item.tensor))
-            rki_forgo_filling(item.tensor);
         rk_tensor_release(item.tensor);
         rk_tensor_release(item.lazy);
     }
     list->count = kept;
 }
 
-/* If memory runs out, what is left of the list is never released, so that its tensors can still be filled later. */
+/* If memory runs out, the remaining tensors stay unfilled until something reads them. */
 rk_status rki_finish_postponed(rki_postponed_list *list) {
     rk_status status = RK_OK;
-    prune(list);
+    prune(list, false);
     for (int i = 0; i < list->count && status == RK_OK; i++)
         status = rki_fill(list->items[i].tensor);
-    prune(list);
+    prune(list, true);
     RKI_FREE_ARRAY(*list);
     *list = (rki_postponed_list){0};
     return status;
@@ -48,7 +46,7 @@ rk_status rki_finish_postponed(rki_postponed_list *list) {
 
 /* Gives an unfilled tensor that stands for a lazy one. */
 static rk_tensor *postpone(rki_scope *scope, rki_postponed_list *list, rk_tensor *lazy) {
-    prune(list);
+    prune(list, false);
     rk_tensor *tensor = rki_temporary(scope, lazy, lazy->dtype);
     if (tensor && !RKI_PUSH(*list, (rki_postponed){.tensor = tensor, .lazy = lazy}))
         rki_scope_check(scope, RKI_OUT_OF_MEMORY());
