@@ -199,12 +199,22 @@ static void add_step(rk_tape *tape, const rki_call *call, rk_tensor *const *resu
     rki_snapshot_step(tape, step, is_exposed);
 }
 
-static void on_call(rki_observer *observer, const rki_call *call, rk_tensor *const *results, int num_results) {
-    rk_tape *tape = (rk_tape *)observer;
-    if (num_results == 0 || tape->is_out_of_memory)
-        return;
+static void note_foreign_writes(const rk_tape *tape, const rki_call *call) {
     if (call->out && rki_is_exposed(call->out))
         rki_note_foreign_write(tape, call->out);
+    for (int i = 0; i < call->num_inputs; i++)
+        if (call->inputs[i] && rki_input_is(call, i, RKI_WRITTEN) && rki_is_exposed(call->inputs[i]))
+            rki_note_foreign_write(tape, call->inputs[i]);
+}
+
+static void on_call(rki_observer *observer, const rki_call *call, rk_tensor *const *results, int num_results) {
+    rk_tape *tape = (rk_tape *)observer;
+    if (tape->is_out_of_memory)
+        return;
+    if (rki_recording_graph())
+        note_foreign_writes(tape, call);
+    if (num_results == 0)
+        return;
     for (int i = 0; i < call->num_inputs; i++) {
         const int source = source_of(tape, call, i);
         if (source == RKI_CONSTANT)

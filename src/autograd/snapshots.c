@@ -59,8 +59,10 @@ static rk_tensor *copy_as_stand_in(rki_scope *scope, rk_tensor *original) {
         return NULL;
     stand_in->identity = original->identity;
     stand_in->storage->version = original->storage->version;
-    if (rki_recording_graph())
+    if (rki_recording_graph()) {
         stand_in->id = original->id;
+        stand_in->storage->original = rk_tensor_retain(original);
+    }
     return stand_in;
 }
 
@@ -90,12 +92,22 @@ void rki_snapshot_step(rk_tape *tape, rki_step *step, rki_snapshot_filter *filte
     }
 }
 
+/* Whether a replay would read `target` where the gradient reads a snapshot, with no version to tell of a write. In a
+ * gradient of a gradient, the operand is itself a snapshot, which the inner tape took. */
+static bool hides_write(const rki_step *step, int operand, const rk_tensor *target) {
+    const rk_tensor *tensor = operand_of(step, operand);
+    if (!tensor || !tensor->storage)
+        return false;
+    if (tensor->storage->original)
+        return is_needed(step, operand) && rki_may_overlap(tensor->storage->original, target);
+    return step->backward.snapshots[operand] && tensor->storage != target->storage && rki_may_overlap(tensor, target);
+}
+
 void rki_note_foreign_write(const rk_tape *tape, const rk_tensor *target) {
-    for (int s = 0; tape->has_snapshots && s < tape->steps.count; s++) {
+    for (int s = 0; s < tape->steps.count; s++) {
         const rki_step *step = tape->steps.items[s];
         for (int i = 0; i < step->num_operands; i++)
-            if (step->backward.snapshots[i] && operand_of(step, i)->storage != target->storage &&
-                rki_may_overlap(operand_of(step, i), target))
+            if (hides_write(step, i, target))
                 rki_notify(RKI_SAVED_VALUE_CHANGED, target);
     }
 }

@@ -41,6 +41,7 @@ static void release_storage(rki_storage *storage) {
         return;
     if (storage->fill)
         rki_end_unfilled(storage);
+    rk_tensor_release(storage->original);
     if (storage->release && storage->backend->queue)
         storage->backend->queue->when_done(storage->release, storage->context);
     else if (storage->release)

@@ -41,6 +41,7 @@ typedef struct rki_storage {
     _Atomic bool is_being_filled;
     _Atomic(rki_filler *) fill; /* NULL unless it is unfilled; see dispatch/unfilled.h */
     rk_tensor *lazy;            /* what `fill` fills it from; retained */
+    rk_tensor *original;        /* retained, if this is a snapshot that a graph takes for that tensor; or NULL */
 } rki_storage;
 
 /* The number of unfilled storages in the process. */

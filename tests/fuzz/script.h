@@ -184,6 +184,7 @@ typedef enum mode { EAGER, RECORDING, REPLAY } mode;
 typedef struct baseline {
     outcome outcome;
     uint64_t states[MAX_CALLS + 1];
+    bool has_obstacle; /* its graph cannot be replayed */
 } baseline;
 
 baseline find_baseline(const script *p);

@@ -7,6 +7,11 @@ baseline find_baseline(const script *p) {
     open_session(&s, p, (variation){0});
     expected.outcome = run_eagerly(&s, p, expected.states);
     close_session(&s, p);
+    rk_graph *graph = NULL;
+    open_session(&s, p, (variation){0});
+    expected.has_obstacle = record(&s, p, &graph) == RK_OK && rk_graph_obstacle(graph);
+    rk_graph_free(graph);
+    close_session(&s, p);
     return expected;
 }
 
@@ -44,6 +49,8 @@ static bool is_between_calls(const script *p, const baseline *expected, uint64_t
 }
 
 bool survive_shortage(const script *p, mode m, shortage lack, const baseline *expected) {
+    if (m != EAGER && expected->has_obstacle)
+        return false;
     const int64_t live = count_live_memory();
     uint64_t state;
     const outcome result = attempt(p, m, lack, &state);

@@ -47,8 +47,8 @@ static void run_block(rki_scope *scope, const blocking *work, int64_t first) {
     rk_tensor *columns = rki_contiguous(scope, columns_of(scope, m->x, first, work->step), m->x->dtype);
     rk_tensor *rows = rki_spread(scope, &to_sources, columns, m->source), *messages = weighted(scope, m, rows), *block;
     if (work->dout) {
-        rk_tensor *dmessages = rki_segment_gradient(scope, &m->to_targets, columns_of(scope, work->dout, first, work->step),
-                                                    messages, m->target);
+        rk_tensor *dmessages = rki_segment_gradient(
+            scope, &m->to_targets, columns_of(scope, work->dout, first, work->step), messages, m->target);
         if (work->is_for_weights) {
             add_columns(scope, work->result, rki_times(scope, dmessages, rows));
             return;

@@ -353,6 +353,23 @@ def test_a_large_table_is_checked_and_never_copied(x):
         pullback(1.0)
 
 
+@both_modes
+def test_a_gradient_of_a_gradient_reads_shared_memory_as_it_was_before_an_update(mode):
+    memory = np.ones(3, "float32")
+    w = rk.asarray(memory)
+    optimizer = rk.optim.SGD(w, 0.125)
+
+    def slope_then_update():
+        slope = grad(lambda: rk.sum(w**3), w)
+        optimizer.step(rk.ones(3))
+        return rk.sum(slope)
+
+    curvature = mode(lambda: grad(slope_then_update, w))
+    for _ in range(4):
+        before = memory.copy()
+        assert_same(curvature(), 6 * before)
+
+
 def test_snapshots_add_nothing_to_a_graph(x):
     def explained(make):
         step = rk.jit(rk.value_and_grad(lambda ids, w: rk.sum(rk.embedding_bag(x, ids, [0, 3], weights=w)), x))
