@@ -87,10 +87,10 @@ RKI_INLINE int64_t segment_start(const rki_segments *segments, int64_t segment) 
 typedef struct rki_terms {
     rki_segments segments;
     rki_slab source;
-    const int64_t *rows;    /* the row of each term; NULL if term i is row i */
-    const void *weights;    /* a factor for each term, in the accumulator type; or NULL */
-    int64_t weights_stride; /* the number of weights from one matrix's to the next's; 0 if the matrices share them */
-    bool rounds_products;   /* each term times its weight is rounded to the source's dtype, if that has 16 bits */
+    const int64_t *rows;  /* the row of each term; NULL if term i is row i */
+    const void *weights;  /* a factor for each term, in the accumulator type; or NULL */
+    bool has_heads;       /* the matrices lie side by side in each row, and a term has a weight for each of them */
+    bool rounds_products; /* each term times its weight is rounded to the source's dtype, if that has 16 bits */
     /* Two other ways to name the rows, for reduce_rows on a back end that `finds_rows`. Either may be NULL. */
     const rki_ids *ids;    /* in place of `rows`; none is skipped, and a bad one leaves the target unspecified */
     const int64_t *labels; /* the row of term i is labels[rows[i]] */

@@ -56,7 +56,7 @@ static block block_of(const reducing *work, const share *own, const int64_t *row
     const rk_dtype dtype = terms->source.dtype;
     const int64_t *offsets = own->partial ? NULL : terms->segments.offsets;
     const char *weights = terms->weights;
-    const int64_t first_weight = own->matrix * terms->weights_stride + own->begin;
+    const int64_t first_weight = own->begin * work->weights_per_term + (terms->has_heads ? own->matrix : 0);
     const int64_t ahead = seems_one_row(rows, known) ? 0 : work->source_ahead;
     return (block){
         .reduction = job->reduction,
@@ -68,6 +68,8 @@ static block block_of(const reducing *work, const share *own, const int64_t *row
                   : offsets    ? 0
                                : segment_start(&terms->segments, 1),
         .weights = weights ? weights + first_weight * rki_itemsize(rki_accumulator(dtype)) : NULL,
+        .weights_per_term = work->weights_per_term,
+        .head_width = work->head_width,
         .rounds_products = terms->rounds_products,
         .source = strip_of(&terms->source, own->matrix, own->begin, rows, ahead, known, work->is_source_near),
         .target = target_of(work, own),

@@ -184,10 +184,15 @@ static void plan_source_prefetching(reducing *work) {
     }
 }
 
-rk_status ISA(reduce_rows)(const rki_reduce_rows_job *job) {
+/* `head_width` is as in `reducing`. */
+static rk_status reduce_matrices(const rki_reduce_rows_job *job, int64_t weights_per_term, int64_t head_width) {
     const rki_slab *source = &job->terms.source;
     fault_tracker fault = NO_FAULT;
-    reducing work = {.job = job, .num_segments = live_segments(&job->terms.segments), .fault = &fault};
+    reducing work = {.job = job,
+                     .num_segments = live_segments(&job->terms.segments),
+                     .weights_per_term = weights_per_term,
+                     .head_width = head_width,
+                     .fault = &fault};
     if (work.num_segments == 0 || source->width == 0 || source->outer == 0)
         return RK_OK;
     work.num_terms = segment_start(&job->terms.segments, work.num_segments);
@@ -211,4 +216,16 @@ rk_status ISA(reduce_rows)(const rki_reduce_rows_job *job) {
         return report_fault(job->terms.ids, &fault);
     rki_parallel(all_windows, grain_for(row_bytes), join_windows, &work);
     return RK_OK;
+}
+
+rk_status ISA(reduce_rows)(const rki_reduce_rows_job *job) {
+    const rki_slab *source = &job->terms.source;
+    const int64_t heads = job->terms.has_heads ? source->outer : 1;
+    if (heads <= 1 || source->dtype != RK_FLOAT32 || source->width % vec_lanes(RK_FLOAT32) != 0)
+        return reduce_matrices(job, heads, 0);
+    /* No vector lies in two heads, so one pass can read whole rows, in place of a pass for each head. */
+    rki_reduce_rows_job joined = *job;
+    joined.terms.source.outer = joined.target.outer = 1;
+    joined.terms.source.width = joined.target.width = heads * source->width;
+    return reduce_matrices(&joined, heads, source->width);
 }

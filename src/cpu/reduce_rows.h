@@ -21,6 +21,8 @@
 typedef struct reducing {
     const rki_reduce_rows_job *job;
     int64_t num_segments, num_terms;
+    int64_t weights_per_term;
+    int64_t head_width;                 /* not 0 if the heads have been joined into one matrix */
     int64_t source_ahead, target_ahead; /* see rows_ahead */
     bool is_source_near;                /* see strip */
     bool reads_whole_rows;              /* the segments go to sum_whole_rows */
@@ -63,7 +65,8 @@ typedef struct block {
     const int64_t *offsets; /* which need not begin at 0; NULL if every segment has `length` terms */
     int64_t length;
     const char *weights;
-    bool rounds_products; /* as in rki_terms */
+    int64_t weights_per_term, head_width; /* as in `reducing` */
+    bool rounds_products;                 /* as in rki_terms */
     strip source, target;
     bool adds;  /* a reduction starts from the target */
     char *sums; /* contiguous rows of accumulators for the results; NULL if they go to the target */

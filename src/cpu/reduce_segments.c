@@ -9,8 +9,9 @@
 #define DOUBLE_TILE_VECS 16
 #define HAS_DOUBLE_TILES (VEC_BYTES == 64)
 
-/* MAXIMUM also finds a minimum, by reversing the numbers' order, and the last term, by skipping the others. */
-typedef enum loop_kind { SUM, WEIGHTED_SUM, MAXIMUM, PRODUCT, COPY } loop_kind;
+/* MAXIMUM also finds a minimum, by reversing the numbers' order, and the last term, by skipping the others.
+ * SUM_OF_HEADS has a weight for each head of a row. */
+typedef enum loop_kind { SUM, WEIGHTED_SUM, SUM_OF_HEADS, MAXIMUM, PRODUCT, COPY } loop_kind;
 
 /* `count` columns from `column` on, of segments [first, last). It is `vecs` whole vectors, or part of one if that is 0.
  * The second half of the vectors ends at the last column, and so may repeat some columns of the first. */
@@ -158,6 +159,19 @@ RKI_INLINE void sum_prefetching(vec *sums, walker w, int64_t term, int64_t end, 
     }
 }
 
+/* Sums terms [term, end), with each vector times the weight of its head. */
+RKI_INLINE void sum_heads(vec *sums, const block *b, walker source, int64_t term, int64_t end, const int64_t *heads,
+                          tile t, rk_dtype dtype) {
+    const int64_t size = rki_itemsize(dtype);
+    for (; term < end; term++) {
+        const char *row = fetch(source, term, t, dtype), *weights = b->weights + term * b->weights_per_term * size;
+        UNROLLED
+        for (int index = 0; index < count_vectors(t); index++)
+            sums[index] = reduce_value(sums[index], read_tile(row, t, index, dtype),
+                                       vec_splat(weights + heads[index] * size, size), dtype, SUM_OF_HEADS);
+    }
+}
+
 RKI_INLINE void reduce_tile(const block *segments, tile t, rk_dtype dtype, int bits, loop_kind how) {
     const block b = *segments;
     const rk_dtype type = rki_accumulator(dtype);
@@ -168,6 +182,9 @@ RKI_INLINE void reduce_tile(const block *segments, tile t, rk_dtype dtype, int b
     target.own.is_near = false;
     const vec reversal = how == MAXIMUM ? reversal_for(b.reduction, type) : VEC_ZERO;
     const bool takes_last = how == MAXIMUM && b.reduction == RKI_REDUCE_LAST;
+    int64_t heads[TILE_VECS] = {0};
+    for (int index = 0; how == SUM_OF_HEADS && index < count_vectors(t); index++)
+        heads[index] = (b.first_column + t.column + column_of(t, index, dtype)) / b.head_width;
     int64_t term = b.offsets ? b.offsets[t.first] - origin : t.first * b.length;
     for (int64_t segment = t.first; segment < t.last; segment++) {
         const int64_t end = b.offsets ? b.offsets[segment + 1] - origin : term + b.length;
@@ -190,8 +207,13 @@ RKI_INLINE void reduce_tile(const block *segments, tile t, rk_dtype dtype, int b
                 sum_prefetching(sums, source, term, stop, t, dtype, false);
             term = rki_max(term, stop);
         }
+        if (how == SUM_OF_HEADS) {
+            sum_heads(sums, &b, source, term, end, heads, t, dtype);
+            term = end;
+        }
         for (; term < end; term++) {
-            const vec factor = how == WEIGHTED_SUM ? vec_splat(b.weights + term * size, size) : reversal;
+            const vec factor =
+                how == WEIGHTED_SUM ? vec_splat(b.weights + term * b.weights_per_term * size, size) : reversal;
             reduce_term(sums, &b, source, term, factor, t, dtype, bits, how);
         }
         UNROLLED
@@ -270,6 +292,10 @@ static void reduce_float32(const block *segments, tile t) {
     reduce_floats(segments, t, RK_FLOAT32, 0);
 }
 
+static void reduce_heads(const block *segments, tile t) {
+    reduce_in_wide_tiles(segments, t, RK_FLOAT32, 0, SUM_OF_HEADS);
+}
+
 static void reduce_float64(const block *segments, tile t) {
     reduce_floats(segments, t, RK_FLOAT64, 0);
 }
@@ -299,6 +325,8 @@ typedef void (*reducer)(const block *segments, tile t);
 
 static reducer reducer_for(const block *segments) {
     static const reducer for_floats[] = {reduce_float16, reduce_bfloat16, reduce_float32, reduce_float64};
+    if (segments->head_width)
+        return reduce_heads;
     if (segments->code_bits)
         return segments->code_bits == 8 ? reduce_8_bit_codes : reduce_4_bit_codes;
     if (segments->reduction == RKI_REDUCE_PRODUCT)

@@ -125,7 +125,7 @@ DEVICE_INLINE void reduce_run(const rki_reduce_rows_job &job, const Run &run, ty
             const int64_t term = first + step;
             if (term >= run.end)
                 break;
-            const int64_t place = run.matrix * terms.weights_stride + term;
+            const int64_t place = terms.has_heads ? term * terms.source.outer + run.matrix : term;
             const Number weight =
                 terms.weights ? load_number<Number>(terms.weights, place, rki_accumulator(C::dtype(job))) : 1;
 #pragma unroll

@@ -230,8 +230,7 @@ void rki_give_weights(rki_scope *scope, rk_tensor *weights, rki_reduce_rows_job 
     if (weights->ndim == 2) {
         rki_split_heads(&job->terms.source, weights->shape[1]);
         rki_split_heads(&job->target, weights->shape[1]);
-        job->terms.weights_stride = weights->shape[0];
-        weights = RKI_DO(scope, rk_transpose, weights, 0, NULL);
+        job->terms.has_heads = true;
     }
     job->terms.weights = rki_data(rki_contiguous(scope, weights, rki_accumulator(job->terms.source.dtype)));
     job->terms.rounds_products = rki_is_half(job->terms.source.dtype);

@@ -50,6 +50,7 @@ def check(edges, row, heads, reduce, dtype="float32", weights_dtype=None):
 
 
 SHAPES = [((), None), ((), ()), ((19,), None), ((19,), ()), ((3, 5), ()), ((3, 16), (3,)), ((1, 2), (1,)), ((0,), ())]
+SHAPES += [((9, 48), (9,)), ((5, 8), (5,)), ((3, 1024), (3,))]  # heads that a tile, a vector or a stage cuts
 
 
 @pytest.mark.parametrize("reduce", REDUCES)
