@@ -5,6 +5,7 @@
 #include "ops/index/gather_scatter.h"
 #include "ops/index/groups.h"
 #include "ops/index/live_count.h"
+#include "ops/index/picked_rows.h"
 #include "ops/index/rows.h"
 
 enum { INDICES, SUMS, LIVE_COUNT };

@@ -1,7 +1,6 @@
 #include "ops/index/groups.h"
 
 #include "dispatch/frozen.h"
-#include "ops/index/picked_rows.h"
 
 int64_t rki_count_grouped_ids(const rk_tensor *packed) {
     return packed->shape[1] - 2;
@@ -47,50 +46,19 @@ rk_status rki_group(rki_scope *scope, const rki_id_reader *reader, rki_groups *g
     return scope->status;
 }
 
-static bool are_frozen(const rk_tensor *values, const rk_tensor *packed) {
-    return rki_is_frozen(values) && rki_is_frozen(packed);
-}
-
-/* The values of the terms, or their rows if they have heads, in the order of the groups. */
-static rk_tensor *in_group_order(rki_scope *scope, rk_tensor *values, bool has_heads, const rk_tensor *packed) {
-    const rki_memo_key key = {
-        .kind = RKI_MEMO_IN_GROUP_ORDER, .limit = has_heads ? values->shape[1] : -1, .other = packed->storage->id};
-    rk_tensor *ordered = are_frozen(values, packed) ? rki_recall(scope, values, key) : NULL;
-    if (ordered)
-        return ordered;
-    const rki_spec vector = {
-        .backend = packed->backend, .dtype = RK_INT64, .ndim = 1, .shape = {rki_count_grouped_ids(packed)}};
-    int64_t *positions = rki_unpack_groups(packed).positions;
-    if (has_heads)
-        ordered = rki_factor_values(scope, (rki_factor){.source = values,
-                                                        .rows = RKI_DO(scope, rki_tensor_view, packed, &vector, NULL,
-                                                                       (char *)positions - packed->data)});
-    else
-        ordered = rki_permuted(scope, rki_contiguous(scope, values, values->dtype), positions, vector.shape[0]);
-    return are_frozen(values, packed) ? rki_remember(scope, values, key, ordered) : ordered;
-}
-
-rk_status rki_take_groups(rki_scope *scope, const rk_tensor *packed, rk_tensor *labels, rk_tensor *weights,
-                          rki_reduce_rows_job *job) {
-    RKI_TRY(scope->status);
+void rki_give_groups(const rk_tensor *packed, rki_reduce_rows_job *job) {
     const rki_groups groups = rki_unpack_groups(packed);
-    const int64_t count = rki_count_grouped_ids(packed);
-    job->terms.segments = rki_group_segments(&groups, count);
+    job->terms.segments = rki_group_segments(&groups, rki_count_grouped_ids(packed));
     job->terms.rows = groups.positions;
-    const bool has_heads = weights && weights->ndim == 2;
-    if (labels && packed->backend->finds_rows && !has_heads && !are_frozen(labels, packed))
-        job->terms.labels = rki_data(labels);
-    else if (labels)
-        job->terms.rows = rki_data(in_group_order(scope, labels, false, packed));
-    if (weights)
-        rki_give_weights(scope, in_group_order(scope, weights, has_heads, packed), job);
     job->target_rows = groups.rows;
-    return scope->status;
 }
 
 rk_status rki_group_terms(rki_scope *scope, const rki_id_reader *reader, rki_grouping *shared,
                           rki_reduce_rows_job *job) {
-    return rki_take_groups(scope, rki_find_groups(scope, reader, shared), NULL, NULL, job);
+    const rk_tensor *packed = rki_find_groups(scope, reader, shared);
+    RKI_TRY(scope->status);
+    rki_give_groups(packed, job);
+    return RK_OK;
 }
 
 static void make_groups(rki_scope *scope, const rki_call *call, const rki_spec *spec, rk_tensor **results) {

@@ -22,12 +22,10 @@ rk_tensor *rki_find_groups(rki_scope *scope, const rki_id_reader *reader, rki_gr
 rk_status rki_group_terms(rki_scope *scope, const rki_id_reader *reader, rki_grouping *shared,
                           rki_reduce_rows_job *job);
 
-/* The same from packed groups, for a job that has its source. `labels` and `weights` are as in rki_scaled_rows, and
- * with heads the job must have its target too. */
-rk_status rki_take_groups(rki_scope *scope, const rk_tensor *packed, rk_tensor *labels, rk_tensor *weights,
-                          rki_reduce_rows_job *job);
+/* The same from packed groups. */
+void rki_give_groups(const rk_tensor *packed, rki_reduce_rows_job *job);
 
-/* The op that groups ids for rki_take_groups. It has the inputs, attributes and checks of rki_resolve. */
+/* The op that groups ids for rki_give_groups. It has the inputs, attributes and checks of rki_resolve. */
 extern const rki_op rki_group_op;
 
 /* The parts of such a result. */

@@ -2,9 +2,11 @@
 
 #include "core/mapping.h"
 #include "core/number.h"
+#include "dispatch/frozen.h"
 #include "dispatch/strided.h"
 #include "ops/dense/elementwise.h"
 #include "ops/dense/views.h"
+#include "ops/index/groups.h"
 
 #include <stdlib.h>
 
@@ -224,7 +226,8 @@ rki_scaled_rows rki_join_scaled_rows(rki_scope *scope, const rki_scaled_rows *pa
     return joined;
 }
 
-void rki_give_weights(rki_scope *scope, rk_tensor *weights, rki_reduce_rows_job *job) {
+/* The job has its source and target, and the weights are in the order of its terms. */
+static void give_weights(rki_scope *scope, rk_tensor *weights, rki_reduce_rows_job *job) {
     if (!weights || scope->status)
         return;
     if (weights->ndim == 2) {
@@ -234,6 +237,43 @@ void rki_give_weights(rki_scope *scope, rk_tensor *weights, rki_reduce_rows_job 
     }
     job->terms.weights = rki_data(rki_contiguous(scope, weights, rki_accumulator(job->terms.source.dtype)));
     job->terms.rounds_products = rki_is_half(job->terms.source.dtype);
+}
+
+static bool are_frozen(const rk_tensor *values, const rk_tensor *packed) {
+    return rki_is_frozen(values) && rki_is_frozen(packed);
+}
+
+/* The values of the terms, or their rows if they have heads, in the order of the groups. */
+static rk_tensor *in_group_order(rki_scope *scope, rk_tensor *values, bool has_heads, const rk_tensor *packed) {
+    const rki_memo_key key = {
+        .kind = RKI_MEMO_IN_GROUP_ORDER, .limit = has_heads ? values->shape[1] : -1, .other = packed->storage->id};
+    rk_tensor *ordered = are_frozen(values, packed) ? rki_recall(scope, values, key) : NULL;
+    if (ordered)
+        return ordered;
+    const rki_spec vector = {
+        .backend = packed->backend, .dtype = RK_INT64, .ndim = 1, .shape = {rki_count_grouped_ids(packed)}};
+    int64_t *positions = rki_unpack_groups(packed).positions;
+    if (has_heads)
+        ordered = rki_factor_values(scope, (rki_factor){.source = values,
+                                                        .rows = RKI_DO(scope, rki_tensor_view, packed, &vector, NULL,
+                                                                       (char *)positions - packed->data)});
+    else
+        ordered = rki_permuted(scope, rki_contiguous(scope, values, values->dtype), positions, vector.shape[0]);
+    return are_frozen(values, packed) ? rki_remember(scope, values, key, ordered) : ordered;
+}
+
+rk_status rki_take_groups(rki_scope *scope, const rk_tensor *packed, rk_tensor *labels, rk_tensor *weights,
+                          rki_reduce_rows_job *job) {
+    RKI_TRY(scope->status);
+    rki_give_groups(packed, job);
+    const bool has_heads = weights && weights->ndim == 2;
+    if (labels && packed->backend->finds_rows && !has_heads && !are_frozen(labels, packed))
+        job->terms.labels = rki_data(labels);
+    else if (labels)
+        job->terms.rows = rki_data(in_group_order(scope, labels, false, packed));
+    if (weights)
+        give_weights(scope, in_group_order(scope, weights, has_heads, packed), job);
+    return scope->status;
 }
 
 /* Takes labels or weights for [outer, length, inner] terms, and gives them for [outer, inner, length]. */
@@ -268,7 +308,7 @@ bool rki_sum_scaled_rows(rki_scope *scope, rki_scaled_rows terms, const rki_prod
                                .terms.rows = rki_data(terms.labels),
                                .target = rki_matrix(result->data, result->dtype, outer * inner, width)};
     rki_with_slab(scope, terms.source, 0, 1, &job.terms.source);
-    rki_give_weights(scope, terms.weights, &job);
+    give_weights(scope, terms.weights, &job);
     RKI_STEP(scope, rki_reduce_rows(scope, result->backend, &job));
     return true;
 }

@@ -57,8 +57,10 @@ rki_scaled_rows rki_spell_out(rki_scope *scope, rki_scaled_rows terms);
  * have the same heads. */
 rki_scaled_rows rki_join_scaled_rows(rki_scope *scope, const rki_scaled_rows *parts, int count);
 
-/* Gives a job that has its source and target these weights, which are in the order of its terms. */
-void rki_give_weights(rki_scope *scope, rk_tensor *weights, rki_reduce_rows_job *job);
+/* Does what rki_give_groups does, for a job that has its source. `labels` and `weights` are as in rki_scaled_rows, and
+ * with heads the job must have its target too. */
+rk_status rki_take_groups(rki_scope *scope, const rk_tensor *packed, rk_tensor *labels, rk_tensor *weights,
+                          rki_reduce_rows_job *job);
 
 /* Sums the product that the terms stand for over the axes in `mask`, into the contiguous `result`, with the bits of
  * rk_reduce. False unless those axes are leading ones that follow each other. */
