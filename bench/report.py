@@ -9,7 +9,7 @@ Row = dict[str, str]
 
 @dataclass(frozen=True)
 class Report:
-    """`setting` describes the run. `tables` are by title, and the first is the one that the manual shows."""
+    """`setting` describes the run. `tables` are by title, and the first is the one that the manual shows, without targets."""
 
     setting: Sequence[str]
     tables: Mapping[str, Sequence[Row]]
@@ -24,7 +24,8 @@ class Report:
         opening, closing = f"<!-- {section} -->", f"<!-- /{section} -->"
         before, rest = page.read_text(encoding="utf-8").split(opening)
         _, after = rest.split(closing)
-        figures = _paragraphs(_bullets(self.setting), _table(next(iter(self.tables.values()))), _bullets(self.notes))
+        rows = [{key: row[key] for key in row if key != "target"} for row in next(iter(self.tables.values()))]
+        figures = _paragraphs(_bullets(self.setting), _table(rows), _bullets(self.notes))
         page.write_text(f"{before}{opening}\n\n{figures}\n{closing}{after}", encoding="utf-8")
 
 
