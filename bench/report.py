@@ -9,7 +9,7 @@ Row = dict[str, str]
 
 @dataclass(frozen=True)
 class Report:
-    """`setting` describes the run. `tables` are by title, and the first is the one that the manual shows, without targets."""
+    """`setting` describes the run. `tables` are by title, and the manual shows the first, without its targets."""
 
     setting: Sequence[str]
     tables: Mapping[str, Sequence[Row]]
