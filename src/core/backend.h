@@ -83,6 +83,14 @@ RKI_INLINE int64_t segment_start(const rki_segments *segments, int64_t segment) 
     return segments->offsets ? segments->offsets[segment] : segment * (segments->num_terms / segments->count);
 }
 
+/* Terms that are each a sum of `count` scaled rows, added from left to right. Each product and each sum is rounded to
+ * the rows' dtype, which is a float. */
+typedef struct rki_addends {
+    int64_t count;
+    const int64_t *rows; /* [terms, count], where RKI_SKIPPED leaves an addend out; never a term's first */
+    const void *weights; /* [terms, count], in the accumulator type */
+} rki_addends;
+
 /* The terms of a reduction: rows of a slab, cut into segments in the same way in each of its matrices. */
 typedef struct rki_terms {
     rki_segments segments;
@@ -97,6 +105,7 @@ typedef struct rki_terms {
     /* For reduce_rows with RKI_SINK_STORE and no target_rows. If not 0, the source's rows are as rk_quantization says,
      * and its dtype and width are those of the values that they stand for. */
     int code_bits;
+    rki_addends addends; /* for a sum by reduce_rows of one matrix, in place of rows and weights; or zero */
 } rki_terms;
 
 /* A quantised row holds its codes, followed by a scale and a bias that take this many bytes. */

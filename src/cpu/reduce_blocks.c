@@ -58,7 +58,7 @@ static block block_of(const reducing *work, const share *own, const int64_t *row
     const char *weights = terms->weights;
     const int64_t first_weight = own->begin * work->weights_per_term + (terms->has_heads ? own->matrix : 0);
     const int64_t ahead = seems_one_row(rows, known) ? 0 : work->source_ahead;
-    return (block){
+    block segments = {
         .reduction = job->reduction,
         .dtype = dtype,
         .num_segments = own->last - own->first,
@@ -79,6 +79,14 @@ static block block_of(const reducing *work, const share *own, const int64_t *row
         .code_bits = terms->code_bits,
         .code_bytes = rki_code_bytes(terms->source.width, terms->code_bits),
     };
+    if (terms->addends.rows) {
+        const int64_t first = own->begin * terms->addends.count;
+        segments.num_addends = terms->addends.count;
+        segments.source.data = terms->source.data;
+        segments.source.rows = terms->addends.rows + first;
+        segments.weights = (const char *)terms->addends.weights + first * rki_itemsize(rki_accumulator(dtype));
+    }
+    return segments;
 }
 
 static void reduce_segments(const reducing *work, const block *segments) {

@@ -157,7 +157,7 @@ static void plan_long_wide_segments(reducing *work) {
     if (width <= tile || work->num_terms < LONG_SEGMENT * work->num_segments)
         return;
     const bool is_plain_sum = work->job->reduction == RKI_REDUCE_SUM && work->job->sink != RKI_SINK_ADD &&
-                              !terms->weights && !terms->code_bits;
+                              !terms->weights && !terms->code_bits && !terms->addends.rows;
     work->reads_whole_rows =
         is_plain_sum && rki_is_float(terms->source.dtype) && width > rki_tuning.widest_tiled_row * tile;
     work->source_ahead =
@@ -196,7 +196,7 @@ static rk_status reduce_matrices(const rki_reduce_rows_job *job, int64_t weights
     if (work.num_segments == 0 || source->width == 0 || source->outer == 0)
         return RK_OK;
     work.num_terms = segment_start(&job->terms.segments, work.num_segments);
-    if ((job->terms.rows || job->terms.ids) &&
+    if ((job->terms.rows || job->terms.ids || job->terms.addends.rows) &&
         (job->reduction != RKI_REDUCE_LAST || work.num_terms < 2 * work.num_segments))
         plan_source_prefetching(&work);
     if (job->target_rows && job->sink != RKI_SINK_STORE)

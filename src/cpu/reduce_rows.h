@@ -67,6 +67,7 @@ typedef struct block {
     const char *weights;
     int64_t weights_per_term, head_width; /* as in `reducing` */
     bool rounds_products;                 /* as in rki_terms */
+    int64_t num_addends; /* if not 0, each term has this many of the source's rows, and as many weights */
     strip source, target;
     bool adds;  /* a reduction starts from the target */
     char *sums; /* contiguous rows of accumulators for the results; NULL if they go to the target */

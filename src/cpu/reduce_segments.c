@@ -10,8 +10,8 @@
 #define HAS_DOUBLE_TILES (VEC_BYTES == 64)
 
 /* MAXIMUM also finds a minimum, by reversing the numbers' order, and the last term, by skipping the others.
- * SUM_OF_HEADS has a weight for each head of a row. */
-typedef enum loop_kind { SUM, WEIGHTED_SUM, SUM_OF_HEADS, MAXIMUM, PRODUCT, COPY } loop_kind;
+ * SUM_OF_HEADS has a weight for each head of a row, and SUM_OF_ADDENDS has several scaled rows in each term. */
+typedef enum loop_kind { SUM, WEIGHTED_SUM, SUM_OF_HEADS, SUM_OF_ADDENDS, MAXIMUM, PRODUCT, COPY } loop_kind;
 
 /* `count` columns from `column` on, of segments [first, last). It is `vecs` whole vectors, or part of one if that is 0.
  * The second half of the vectors ends at the last column, and so may repeat some columns of the first. */
@@ -172,6 +172,35 @@ RKI_INLINE void sum_heads(vec *sums, const block *b, walker source, int64_t term
     }
 }
 
+RKI_INLINE vec rounded_to(vec value, rk_dtype dtype) {
+    return rki_is_half(dtype) ? vec_rounded(value, dtype) : value;
+}
+
+/* Adds up the scaled rows of one term, and then adds the total to `sums`. */
+RKI_INLINE void add_addends(vec *sums, const block *b, walker source, int64_t term, tile t, rk_dtype dtype) {
+    const strip s = source.own;
+    const rk_dtype type = rki_accumulator(dtype);
+    const int64_t size = rki_itemsize(type), first = term * b->num_addends;
+    vec totals[DOUBLE_TILE_VECS] = {0};
+    for (int64_t at = first; at < first + b->num_addends; at++) {
+        if (term < s.prefetch_end)
+            prefetch_tile(s.data + rki_max(s.rows[at + s.ahead * b->num_addends], 0) * s.stride, t, dtype,
+                          source.is_aligned, false);
+        if (s.rows[at] == RKI_SKIPPED)
+            continue;
+        const char *row = s.data + s.rows[at] * s.stride;
+        const vec weight = vec_splat(b->weights + at * size, size);
+        UNROLLED
+        for (int index = 0; index < count_vectors(t); index++) {
+            const vec product = rounded_to(vec_multiply(read_tile(row, t, index, dtype), weight, type), dtype);
+            totals[index] = at == first ? product : rounded_to(vec_add(totals[index], product, type), dtype);
+        }
+    }
+    UNROLLED
+    for (int index = 0; index < count_vectors(t); index++)
+        sums[index] = vec_add(sums[index], totals[index], type);
+}
+
 RKI_INLINE void reduce_tile(const block *segments, tile t, rk_dtype dtype, int bits, loop_kind how) {
     const block b = *segments;
     const rk_dtype type = rki_accumulator(dtype);
@@ -211,6 +240,8 @@ RKI_INLINE void reduce_tile(const block *segments, tile t, rk_dtype dtype, int b
             sum_heads(sums, &b, source, term, end, heads, t, dtype);
             term = end;
         }
+        for (; how == SUM_OF_ADDENDS && term < end; term++)
+            add_addends(sums, &b, source, term, t, dtype);
         for (; term < end; term++) {
             const vec factor =
                 how == WEIGHTED_SUM ? vec_splat(b.weights + term * b.weights_per_term * size, size) : reversal;
@@ -296,6 +327,15 @@ static void reduce_heads(const block *segments, tile t) {
     reduce_in_wide_tiles(segments, t, RK_FLOAT32, 0, SUM_OF_HEADS);
 }
 
+static void reduce_addends(const block *segments, tile t) {
+    if (!rki_is_float(segments->dtype))
+        __builtin_unreachable();
+    if (segments->dtype == RK_FLOAT32)
+        reduce_in_wide_tiles(segments, t, RK_FLOAT32, 0, SUM_OF_ADDENDS);
+    else
+        reduce_in_vectors(segments, t, SUM_OF_ADDENDS);
+}
+
 static void reduce_float64(const block *segments, tile t) {
     reduce_floats(segments, t, RK_FLOAT64, 0);
 }
@@ -327,6 +367,8 @@ static reducer reducer_for(const block *segments) {
     static const reducer for_floats[] = {reduce_float16, reduce_bfloat16, reduce_float32, reduce_float64};
     if (segments->head_width)
         return reduce_heads;
+    if (segments->num_addends)
+        return reduce_addends;
     if (segments->code_bits)
         return segments->code_bits == 8 ? reduce_8_bit_codes : reduce_4_bit_codes;
     if (segments->reduction == RKI_REDUCE_PRODUCT)

@@ -20,6 +20,7 @@ template <class NumberType, rk_dtype Dtype, class Stored, int Count, bool Update
     static constexpr int COUNT = Count;
     /* An optimizer needs many registers, so the other sinks get kernels without one. */
     static constexpr bool UPDATES = Updates;
+    static constexpr bool HAS_ADDENDS = false;
 
     static DEVICE_INLINE rk_dtype dtype(const rki_reduce_rows_job &job) {
         return Dtype == RK_DTYPE_DEFAULT ? job.terms.source.dtype : Dtype;
@@ -80,6 +81,28 @@ template <int Count> struct QuantizedColumns : Columns<float, RK_FLOAT32, uint32
     }
 };
 
+/* A column of terms that have addends. The dtype is the source's. */
+template <class Number, bool Updates> struct AddendColumn : Columns<Number, RK_DTYPE_DEFAULT, uint64_t, 1, Updates> {
+    using Plain = Columns<Number, RK_DTYPE_DEFAULT, uint64_t, 1, Updates>;
+    static constexpr bool HAS_ADDENDS = true;
+
+    static DEVICE_INLINE typename Plain::Raw add_up(const rki_reduce_rows_job &job, int64_t term, int64_t column) {
+        const rki_addends &addends = job.terms.addends;
+        const rki_slab &source = job.terms.source;
+        const int64_t first = term * addends.count;
+        Number total = 0;
+        for (int64_t at = first; at < first + addends.count; at++) {
+            if (addends.rows[at] == RKI_SKIPPED)
+                continue;
+            const Number value = Plain::number(job, Plain::read(job, row_in(source, 0, addends.rows[at]), column), 0);
+            const Number product =
+                rounded(times(value, static_cast<const Number *>(addends.weights)[at]), source.dtype);
+            total = at == first ? product : rounded(plus(total, product), source.dtype);
+        }
+        return {to_element(total, source.dtype).u64};
+    }
+};
+
 /* Some terms of one segment, and the columns that a thread takes. */
 struct Run {
     int64_t matrix, segment, column;
@@ -116,7 +139,11 @@ DEVICE_INLINE void reduce_run(const rki_reduce_rows_job &job, const Run &run, ty
 #pragma unroll
         for (int step = 0; step < ROWS_IN_FLIGHT; step++) {
             const int64_t term = first + step;
-            if (term < run.end)
+            if (term >= run.end)
+                continue;
+            if constexpr (C::HAS_ADDENDS)
+                rows[step] = C::add_up(job, term, run.column);
+            else
                 rows[step] =
                     C::read(job, matrix + (terms.rows ? terms.rows[term] : term) * terms.source.row_stride, run.column);
         }
@@ -284,11 +311,19 @@ static rk_status reduce_quantized(Call &call, const rki_reduce_rows_job &job) {
     return reduce_columns<QuantizedColumns<1>>(call, job);
 }
 
+template <class Number> static rk_status reduce_addends(Call &call, const rki_reduce_rows_job &job) {
+    return job.sink == RKI_SINK_UPDATE ? reduce_columns<AddendColumn<Number, true>>(call, job)
+                                       : reduce_columns<AddendColumn<Number, false>>(call, job);
+}
+
 rk_status reduce_rows(Call &call, const rki_reduce_rows_job *job) {
     if (job->terms.segments.count == 0 || job->terms.source.width == 0 || job->target.rows == 0)
         return RK_OK;
     if (job->terms.code_bits)
         return reduce_quantized(call, *job);
+    if (job->terms.addends.rows)
+        return job->terms.source.dtype == RK_FLOAT64 ? reduce_addends<double>(call, *job)
+                                                     : reduce_addends<float>(call, *job);
     switch (job->terms.source.dtype) {
     case RK_FLOAT16: return reduce_floats<float, RK_FLOAT16, uint16_t>(call, *job);
     case RK_BFLOAT16: return reduce_floats<float, RK_BFLOAT16, uint16_t>(call, *job);

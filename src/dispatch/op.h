@@ -91,6 +91,7 @@ typedef enum rki_fusion {
     RKI_NO_FUSION,
     RKI_GATHERS, /* on an axis, with rki_gather_attrs */
     RKI_MULTIPLIES,
+    RKI_ADDS,
     RKI_CONVERTS,         /* rk_astype */
     RKI_BROADCASTS,       /* rki_broadcast_like */
     RKI_SUMS,             /* a sum or a mean, whose attributes begin with the mask of its axes */

@@ -9,12 +9,13 @@
 
 #include <stdlib.h>
 
-/* What a slot could be if it were lazy. */
+/* What a slot could be if it were lazy. A concatenation has the latest of its inputs' forms in this order. */
 typedef enum form {
     STORED,
     PICKED,  /* rows that ids pick */
     SCALED,  /* rows, each times a number or times one for each head */
-    WIDENED, /* either of those in 16 bits, as float32 */
+    ADDED,   /* the sum of several of those */
+    WIDENED, /* any of those in 16 bits, as float32 */
     PAIRED,  /* rows times rows */
 } form;
 
@@ -42,6 +43,11 @@ static form form_of_input(const planner *p, const rki_node *node, int input) {
 
 static bool is_scaled_rows(form f) {
     return f == PICKED || f == SCALED;
+}
+
+/* Whether a reduction by id can read it. */
+static bool is_terms(form f) {
+    return is_scaled_rows(f) || f == ADDED;
 }
 
 /* ---- What each node could give ---- */
@@ -75,13 +81,23 @@ static form form_of_product(const planner *p, const rki_node *node) {
     return is_picked || repeats ? SCALED : STORED;
 }
 
+static form form_of_sum(const planner *p, const rki_node *node) {
+    const rki_spec *sum = spec_of(p, node->result);
+    for (int input = 0; input < 2; input++) {
+        const rki_spec *side = spec_of(p, node->operands[input]);
+        if (!is_terms(form_of_input(p, node, input)) || side->dtype != sum->dtype || !RKI_SAME_SHAPE(side, sum))
+            return STORED;
+    }
+    return form_of_input(p, node, 0) == ADDED && form_of_input(p, node, 1) == ADDED ? STORED : ADDED;
+}
+
 static form form_of_join(const planner *p, const rki_node *node) {
     form joined = STORED;
     for (int input = 0; input < node->num_inputs; input++) {
         const form f = form_of_input(p, node, input);
         if (f == PAIRED || spec_of(p, node->operands[input])->dtype != spec_of(p, node->result)->dtype)
             return STORED;
-        joined = f == WIDENED || (f == SCALED && joined == STORED) ? f : joined;
+        joined = f != PICKED && f > joined ? f : joined;
     }
     return *(const int64_t *)node->attrs == 0 ? joined : STORED;
 }
@@ -97,11 +113,12 @@ static form form_of_result(const planner *p, const rki_node *node) {
     switch (node->op->fusion) {
     case RKI_GATHERS: return rki_picks_rows(node->attrs, spec_of(p, node->operands[0]), spec->dtype) ? PICKED : STORED;
     case RKI_MULTIPLIES: return form_of_product(p, node);
+    case RKI_ADDS: return form_of_sum(p, node);
     case RKI_CONCATENATES: return form_of_join(p, node);
     case RKI_SUMS_LIKE: return RKI_SAME_SHAPE(spec, spec_of(p, node->operands[0])) ? form_of_input(p, node, 0) : STORED;
     case RKI_CONVERTS: {
         const bool widens = rki_is_half(spec_of(p, node->operands[0])->dtype) && spec->dtype == RK_FLOAT32;
-        return widens && is_scaled_rows(form_of_input(p, node, 0)) ? WIDENED : STORED;
+        return widens && is_terms(form_of_input(p, node, 0)) ? WIDENED : STORED;
     }
     default: return STORED;
     }
@@ -152,11 +169,10 @@ static bool takes_lazy(const planner *p, const rki_node *node, int input) {
     case RKI_SUMS:
     case RKI_SUMS_LIKE: return sum_takes(p, node, f);
     case RKI_SCATTERS:
-        return input == 2 && is_scaled_rows(f) && rki_adds_rows(node->attrs, spec_of(p, node->operands[0])->ndim);
+        return input == 2 && is_terms(f) && rki_adds_rows(node->attrs, spec_of(p, node->operands[0])->ndim);
     case RKI_REDUCES_SEGMENTS: {
         const rk_segment_mode mode = ((const rki_segment_attrs *)node->attrs)->mode;
-        return node->num_results == 1 &&
-               (rki_is_linear(mode) ? is_scaled_rows(f) : rki_is_extreme(mode) && f == PICKED);
+        return node->num_results == 1 && (rki_is_linear(mode) ? is_terms(f) : rki_is_extreme(mode) && f == PICKED);
     }
     default: return false;
     }

@@ -7,6 +7,7 @@
 #include "ops/dense/reduce.h"
 #include "ops/index/gather_scatter.h"
 #include "ops/index/groups.h"
+#include "ops/index/joined_rows.h"
 #include "ops/index/lookup.h"
 #include "ops/index/scatter.h"
 #include "ops/index/segment.h"
@@ -14,10 +15,22 @@
 
 #include <stdlib.h>
 
-/* ---- Lazy tensors. Each has one factor or two, and each factor takes two parts. ---- */
+/* ---- Lazy tensors ----
+ *
+ * Each has one factor or two, and each factor takes two parts. A sum of scaled rows has their source and labels as its
+ * first factor, and their weights in place of the rows of a second factor that has no source. */
 
 static rki_factor factor_of(const rk_tensor *lazy, ptrdiff_t index) {
     return (rki_factor){.source = lazy->parts[2 * index], .rows = lazy->parts[2 * index + 1]};
+}
+
+static bool has_addends(const rk_tensor *lazy) {
+    return !factor_of(lazy, 1).source && factor_of(lazy, 1).rows;
+}
+
+static rki_scaled_rows addends_of(const rk_tensor *lazy) {
+    const rki_factor picked = factor_of(lazy, 0);
+    return (rki_scaled_rows){.source = picked.source, .labels = picked.rows, .weights = factor_of(lazy, 1).rows};
 }
 
 /* `second` may be zero. Neither has skips. */
@@ -33,7 +46,7 @@ rk_status rki_store_lazy(rk_tensor *lazy, rk_tensor **result) {
     rki_scope scope, *s = &scope;
     rki_scope_open(s);
     const rki_spec spec = rki_spec_of(lazy);
-    rk_tensor *values = rki_factor_values(s, factor_of(lazy, 0));
+    rk_tensor *values = has_addends(lazy) ? rki_add_up(s, addends_of(lazy)) : rki_factor_values(s, factor_of(lazy, 0));
     if (factor_of(lazy, 1).source)
         values = rki_times(s, values, rki_factor_values(s, factor_of(lazy, 1)));
     return rki_scope_return(s, RKI_DO(s, rk_reshape, rki_as(s, values, spec.dtype), spec.ndim, spec.shape), result);
@@ -65,6 +78,10 @@ static bool as_scaled_rows(rki_scope *scope, rk_tensor *tensor, int leading, boo
     const rki_product_spec product = {.spec = rki_spec_of(tensor), .leading = leading};
     if (!rki_is_lazy(tensor))
         return rki_scale_rows(scope, (rki_factor){.source = tensor}, NULL, &product, false, terms);
+    if (has_addends(tensor)) {
+        *terms = addends_of(tensor);
+        return terms->source->ndim - 1 == tensor->ndim - leading;
+    }
     for (int index = 0; index < 2; index++) {
         const rki_factor rows = factor_of(tensor, index), scale = factor_of(tensor, 1 - index);
         if (rows.source && !scale.rows && rki_scale_rows(scope, rows, scale.source, &product, may_have_heads, terms))
@@ -73,14 +90,16 @@ static bool as_scaled_rows(rki_scope *scope, rk_tensor *tensor, int leading, boo
     return false;
 }
 
-/* The inverse of that, for terms without heads and a spec with one leading axis. */
+/* The inverse of that, for terms without heads. Unless they have addends, the spec has one leading axis. */
 static rk_tensor *lazy_terms(rki_scope *scope, const rki_spec *spec, rki_scaled_rows terms) {
+    const rki_factor picked = {.source = terms.source, .rows = terms.labels};
+    if (rki_has_addends(terms))
+        return new_lazy(scope, spec, picked, (rki_factor){.rows = terms.weights});
     int64_t column[RK_MAX_NDIM];
     for (int axis = 0; axis < spec->ndim; axis++)
         column[axis] = axis == 0 ? spec->shape[0] : 1;
     rk_tensor *scale = terms.weights ? RKI_DO(scope, rk_reshape, terms.weights, spec->ndim, column) : NULL;
-    return new_lazy(scope, spec, (rki_factor){.source = terms.source, .rows = terms.labels},
-                    (rki_factor){.source = scale});
+    return new_lazy(scope, spec, picked, (rki_factor){.source = scale});
 }
 
 static bool is_on_first_axis(const rki_indexing *indexing, int ndim) {
@@ -128,6 +147,27 @@ static bool multiply(attempt *a) {
     return true;
 }
 
+/* The number of a lazy tensor's axes that count its rows. */
+static int count_leading_axes(const rk_tensor *lazy) {
+    const rki_factor first = factor_of(lazy, 0), picked = first.rows ? first : factor_of(lazy, 1);
+    return lazy->ndim - (picked.rows ? picked.source->ndim - 1 : 1);
+}
+
+static bool add(attempt *a) {
+    rk_tensor *const *inputs = a->call->inputs;
+    const int leading = count_leading_axes(rki_is_lazy(inputs[0]) ? inputs[0] : inputs[1]);
+    rki_scaled_rows sides[2];
+    for (int i = 0; i < 2; i++)
+        if (!RKI_SAME_SHAPE(inputs[i], &a->spec) || !as_scaled_rows(a->scope, inputs[i], leading, false, &sides[i]) ||
+            sides[i].source->dtype != a->spec.dtype)
+            return false;
+    const int longer = rki_has_addends(sides[1]) ? 1 : 0;
+    if (rki_has_addends(sides[1 - longer]))
+        return false;
+    a->results[0] = lazy_terms(a->scope, &a->spec, rki_add_scaled_rows(a->scope, sides[longer], sides[1 - longer]));
+    return true;
+}
+
 /* For a call that leaves every value as it is. */
 static bool pass_on(attempt *a) {
     const rk_tensor *input = a->call->inputs[0];
@@ -165,12 +205,11 @@ static bool concatenate(attempt *a) {
 
 static bool sum(attempt *a) {
     rk_tensor *lazy = a->call->inputs[0];
-    if (!rki_is_lazy(lazy))
+    if (!rki_is_lazy(lazy) || has_addends(lazy))
         return false;
-    const rki_factor first = factor_of(lazy, 0), second = factor_of(lazy, 1), picked = first.rows ? first : second;
+    const rki_factor first = factor_of(lazy, 0), second = factor_of(lazy, 1);
     const int ndim = lazy->ndim;
-    const rki_product_spec product = {.spec = rki_spec_of(lazy),
-                                      .leading = ndim - (picked.rows ? picked.source->ndim - 1 : 1)};
+    const rki_product_spec product = {.spec = rki_spec_of(lazy), .leading = count_leading_axes(lazy)};
     const unsigned mask = a->call->op->fusion == RKI_SUMS ? *(const unsigned *)a->call->attrs
                                                           : rki_broadcast_axes(&a->spec, &product.spec);
     rk_tensor *result = a->results[0] = RKI_DO(a->scope, rki_tensor_new, a->call->op->name, &a->spec);
@@ -282,6 +321,7 @@ static bool run(attempt *a, bool stays_lazy) {
     switch (op->fusion) {
     case RKI_GATHERS: return pick(a);
     case RKI_MULTIPLIES: return multiply(a);
+    case RKI_ADDS: return (rki_is_lazy(a->call->inputs[0]) || rki_is_lazy(a->call->inputs[1])) && add(a);
     case RKI_CONCATENATES: return concatenate(a);
     case RKI_SCATTERS: return add_at_ids(a);
     case RKI_REDUCES_SEGMENTS: return reduce_segments(a);

@@ -141,6 +141,8 @@ static bool prepare(rki_scope *scope, const rki_postponed_list *list, const rki_
         return prepare_gather(scope, call, inputs);
     if (call->op->fusion == RKI_MULTIPLIES)
         return prepare_product(scope, list, call, inputs);
+    if (call->op->fusion == RKI_ADDS)
+        return !call->out && (inputs[0] = lazy_of(list, inputs[0])) && (inputs[1] = lazy_of(list, inputs[1]));
     const int input = lazy_input(list, call);
     if (input < 0 || !(inputs[input] = lazy_of(list, inputs[input])))
         return false;

@@ -5,9 +5,9 @@
 #include "ops/dense/reduce_axes.h"
 #include "ops/dense/views.h"
 #include "ops/index/coalesce.h"
+#include "ops/index/joined_rows.h"
 #include "ops/index/live_count.h"
 #include "ops/index/lookup.h"
-#include "ops/index/picked_rows.h"
 
 /* B is NULL if both sets of ids pick from A, whose gradient is then one sum over the terms of both. */
 enum { A, A_IDS, B, B_IDS };

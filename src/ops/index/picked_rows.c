@@ -8,8 +8,6 @@
 #include "ops/dense/views.h"
 #include "ops/index/groups.h"
 
-#include <stdlib.h>
-
 /* ---- Views ---- */
 
 /* Gives a contiguous tensor that shape. */
@@ -47,8 +45,7 @@ rk_tensor *rki_without_repeats(rki_scope *scope, const rk_tensor *tensor, int nd
     return RKI_DO(scope, rki_tensor_view, tensor, &spec, strides, 0);
 }
 
-/* The numbers below `count`, each `repeats` times in a row. */
-static rk_tensor *count_up(rki_scope *scope, const rki_backend *backend, int64_t count, int64_t repeats) {
+rk_tensor *rki_count_up(rki_scope *scope, const rki_backend *backend, int64_t count, int64_t repeats) {
     rk_tensor *numbers = rki_vector(scope, backend, RK_INT64, count * repeats);
     RKI_STEP(scope,
              backend->label_terms(&(rki_segments){.count = count, .num_terms = count * repeats}, rki_data(numbers)));
@@ -82,7 +79,8 @@ rki_factor rki_without_skips(rki_scope *scope, rki_factor factor) {
     if (factor.rows->size <= num_rows)
         return (rki_factor){.source = rki_factor_values(scope, factor)};
     /* Gathering one row too many puts a row of zeros after the others. */
-    const rki_factor padded = {.source = factor.source, .rows = count_up(scope, factor.rows->backend, num_rows + 1, 1)};
+    const rki_factor padded = {.source = factor.source,
+                               .rows = rki_count_up(scope, factor.rows->backend, num_rows + 1, 1)};
     return (rki_factor){.source = rki_factor_values(scope, padded),
                         .rows = RKI_DO(scope, rk_where, rki_against_zero(scope, RK_LESS, factor.rows),
                                        RKI_DO(scope, rk_scalar_int, num_rows, RK_INT64), factor.rows)};
@@ -105,8 +103,8 @@ static rk_tensor *broadcast_labels(rki_scope *scope, const rk_tensor *source, co
     if (same == leading)
         return NULL;
     if (rki_product(source->shape, same, leading) == 1)
-        return count_up(scope, source->backend, count, rki_product(shape, same, leading));
-    rk_tensor *numbers = view_as(scope, count_up(scope, source->backend, count, 1), leading, source->shape);
+        return rki_count_up(scope, source->backend, count, rki_product(shape, same, leading));
+    rk_tensor *numbers = view_as(scope, rki_count_up(scope, source->backend, count, 1), leading, source->shape);
     return broadcast_flat(scope, numbers, leading, shape);
 }
 
@@ -183,47 +181,10 @@ rki_scaled_rows rki_spell_out(rki_scope *scope, rki_scaled_rows terms) {
         return (rki_scaled_rows){0};
     const rk_dtype dtype = terms.source->dtype;
     if (!terms.labels)
-        terms.labels = count_up(scope, terms.source->backend, terms.source->shape[0], 1);
+        terms.labels = rki_count_up(scope, terms.source->backend, terms.source->shape[0], 1);
     if (!terms.weights)
         terms.weights = RKI_DO(scope, rk_full_like, terms.labels, RKI_DO(scope, rk_scalar, 1, dtype), dtype);
     return terms;
-}
-
-/* Makes a part refer to its place in a source that joins those of all the parts, and leaves out the rows that the part
- * does not need, if that makes its source smaller. */
-static void move_behind(rki_scope *scope, rki_scaled_rows *part, int64_t *num_rows) {
-    if (part->labels->size < part->source->shape[0]) {
-        part->source = rki_factor_values(scope, (rki_factor){.source = part->source, .rows = part->labels});
-        part->labels = count_up(scope, part->labels->backend, part->labels->size, 1);
-    }
-    part->labels = rki_binary(scope, RK_ADD, part->labels, RKI_DO(scope, rk_scalar_int, *num_rows, RK_INT64));
-    *num_rows += scope->status ? 0 : part->source->shape[0];
-}
-
-rki_scaled_rows rki_join_scaled_rows(rki_scope *scope, const rki_scaled_rows *parts, int count) {
-    rk_tensor **sources = scope->status ? NULL : calloc(3 * (size_t)count, sizeof(rk_tensor *));
-    if (!sources) {
-        RKI_STEP(scope, RKI_OUT_OF_MEMORY());
-        return (rki_scaled_rows){0};
-    }
-    rk_tensor **labels = sources + count, **weights = labels + count;
-    bool share_source = true;
-    for (int i = 1; i < count; i++)
-        share_source &= rki_same_elements(parts[i].source, parts[0].source);
-    int64_t num_rows = 0;
-    for (int i = 0; i < count; i++) {
-        rki_scaled_rows part = rki_spell_out(scope, parts[i]);
-        if (!share_source && !scope->status)
-            move_behind(scope, &part, &num_rows);
-        sources[i] = part.source;
-        labels[i] = part.labels;
-        weights[i] = part.weights;
-    }
-    const rki_scaled_rows joined = {.source = share_source ? sources[0] : RKI_DO(scope, rk_concat, sources, count, 0),
-                                    .labels = RKI_DO(scope, rk_concat, labels, count, 0),
-                                    .weights = RKI_DO(scope, rk_concat, weights, count, 0)};
-    free(sources);
-    return joined;
 }
 
 /* The job has its source and target, and the weights are in the order of its terms. */
@@ -239,21 +200,31 @@ static void give_weights(rki_scope *scope, rk_tensor *weights, rki_reduce_rows_j
     job->terms.rounds_products = rki_is_half(job->terms.source.dtype);
 }
 
+void rki_give_addends(rki_scope *scope, const rk_tensor *labels, rk_tensor *weights, rki_reduce_rows_job *job) {
+    if (scope->status)
+        return;
+    job->terms.rows = NULL;
+    job->terms.addends =
+        (rki_addends){.count = labels->shape[1],
+                      .rows = rki_data(labels),
+                      .weights = rki_data(rki_contiguous(scope, weights, rki_accumulator(job->terms.source.dtype)))};
+}
+
 static bool are_frozen(const rk_tensor *values, const rk_tensor *packed) {
     return rki_is_frozen(values) && rki_is_frozen(packed);
 }
 
-/* The values of the terms, or their rows if they have heads, in the order of the groups. */
-static rk_tensor *in_group_order(rki_scope *scope, rk_tensor *values, bool has_heads, const rk_tensor *packed) {
+/* The values of the terms, or their rows if `is_matrix`, in the order of the groups. */
+static rk_tensor *in_group_order(rki_scope *scope, rk_tensor *values, bool is_matrix, const rk_tensor *packed) {
     const rki_memo_key key = {
-        .kind = RKI_MEMO_IN_GROUP_ORDER, .limit = has_heads ? values->shape[1] : -1, .other = packed->storage->id};
+        .kind = RKI_MEMO_IN_GROUP_ORDER, .limit = is_matrix ? values->shape[1] : -1, .other = packed->storage->id};
     rk_tensor *ordered = are_frozen(values, packed) ? rki_recall(scope, values, key) : NULL;
     if (ordered)
         return ordered;
     const rki_spec vector = {
         .backend = packed->backend, .dtype = RK_INT64, .ndim = 1, .shape = {rki_count_grouped_ids(packed)}};
     int64_t *positions = rki_unpack_groups(packed).positions;
-    if (has_heads)
+    if (is_matrix)
         ordered = rki_factor_values(scope, (rki_factor){.source = values,
                                                         .rows = RKI_DO(scope, rki_tensor_view, packed, &vector, NULL,
                                                                        (char *)positions - packed->data)});
@@ -266,6 +237,11 @@ rk_status rki_take_groups(rki_scope *scope, const rk_tensor *packed, rk_tensor *
                           rki_reduce_rows_job *job) {
     RKI_TRY(scope->status);
     rki_give_groups(packed, job);
+    if (labels && labels->ndim == 2) {
+        rki_give_addends(scope, in_group_order(scope, labels, true, packed),
+                         in_group_order(scope, weights, true, packed), job);
+        return scope->status;
+    }
     const bool has_heads = weights && weights->ndim == 2;
     if (labels && packed->backend->finds_rows && !has_heads && !are_frozen(labels, packed))
         job->terms.labels = rki_data(labels);

@@ -21,6 +21,9 @@ typedef struct rki_product_spec {
 /* A view with `ndim` axes, in which each of the first `count` has length 1 if the tensor repeats itself along it. */
 rk_tensor *rki_without_repeats(rki_scope *scope, const rk_tensor *tensor, int ndim, int count);
 
+/* The numbers below `count`, each `repeats` times in a row. */
+rk_tensor *rki_count_up(rki_scope *scope, const rki_backend *backend, int64_t count, int64_t repeats);
+
 /* Checks the ids, and gives table[ids]. The rows are copied only if a kernel could not read them where they are. */
 rki_factor rki_pick_rows(rki_scope *scope, const rki_indexing *indexing, rk_tensor *table, rk_tensor *ids);
 
@@ -38,12 +41,17 @@ rk_status rki_dot_factors(rki_scope *scope, rki_factor a, rki_factor b, const rk
 
 /* ---- Scaled rows ---- */
 
-/* Term i is source[labels[i]] * weights[i]. */
+/* Term i is source[labels[i]] * weights[i]. If the labels are a matrix, the terms have addends: the weights have the
+ * same shape, and term i is the sum over row i of both, as rki_addends says. */
 typedef struct rki_scaled_rows {
     rk_tensor *source;
     rk_tensor *labels;  /* a contiguous vector of rows, none skipped; or NULL if term i has row i */
     rk_tensor *weights; /* contiguous: [terms], or [terms, heads] to scale equal parts of a row apart; or NULL */
 } rki_scaled_rows;
+
+static inline bool rki_has_addends(rki_scaled_rows terms) {
+    return terms.labels && terms.labels->ndim == 2;
+}
 
 /* Describes `rows` times `scale`, which may be NULL. False unless `rows` has whole rows, and `scale` is constant
  * along each row or, if `may_have_heads`, along each row's last axis. */
@@ -53,9 +61,8 @@ bool rki_scale_rows(rki_scope *scope, rki_factor rows, rk_tensor *scale, const r
 /* The same terms, with labels and with weights. */
 rki_scaled_rows rki_spell_out(rki_scope *scope, rki_scaled_rows terms);
 
-/* The terms of all the parts, one after another. The parts have one dtype, one shape of row and no heads, or else all
- * have the same heads. */
-rki_scaled_rows rki_join_scaled_rows(rki_scope *scope, const rki_scaled_rows *parts, int count);
+/* Gives a job that has its source the labels and weights of terms with addends, in the order of its terms. */
+void rki_give_addends(rki_scope *scope, const rk_tensor *labels, rk_tensor *weights, rki_reduce_rows_job *job);
 
 /* Does what rki_give_groups does, for a job that has its source. `labels` and `weights` are as in rki_scaled_rows, and
  * with heads the job must have its target too. */

@@ -24,6 +24,15 @@ def fused_pairs(a, b, first, second):
     return rk.softplus(rk.gather_dot(a, first, b, second)).sum()
 
 
+def shared_lookup(a, b, first, second):
+    user, liked, other = (rk.embedding_lookup(a, some) for some in (first, second, second[::-1]))
+    return rk.softplus((user * other).sum(-1) - (user * liked).sum(-1)).sum()
+
+
+def both_ends(a, b, source, target):
+    return rk.tanh(rk.index_add(b, target, a[source] * 0.5 + b[target])).sum()
+
+
 def means(a, b, first, second):
     centres = rk.embedding_lookup(a, first).mean(1, keepdims=True)
     return rk.softplus((centres * rk.embedding_lookup(b, second)).mean(-1)).sum()
@@ -47,7 +56,9 @@ def trainer(loss_of, device):
     return step, params
 
 
-@pytest.mark.parametrize("loss_of", [pairs, pairs_of_one_table, fused_pairs, means, layer, halved_layer])
+@pytest.mark.parametrize(
+    "loss_of", [pairs, pairs_of_one_table, fused_pairs, shared_lookup, both_ends, means, layer, halved_layer]
+)
 def test_replays_have_the_bits_of_eager_calls_on_the_host(loss_of):
     (eager, expected), (fn, params) = trainer(loss_of, "cpu"), trainer(loss_of, GPU)
     step, batch = rk.jit(fn), [rk.Tensor(ids(700, 3, seed=seed), device=GPU) for seed in (0, 1)]

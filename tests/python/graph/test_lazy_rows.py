@@ -91,6 +91,30 @@ def ranked_pairs(a, b, a_ids, b_ids):
     return pairs(a, b, a_ids, b_ids) - pairs(a, b, a_ids, b_ids[::-1])
 
 
+def shared_lookup(a, b, a_ids, b_ids):
+    """Bayesian personalised ranking: a user's row is in two dot products."""
+    user, liked, other = (
+        rk.embedding_lookup(a, a_ids),
+        rk.embedding_lookup(b, b_ids),
+        rk.embedding_lookup(b, b_ids[::-1]),
+    )
+    return rk.softplus((user * other).sum(-1) - (user * liked).sum(-1)).sum()
+
+
+def shared_lookup_of_one_table(a, b, a_ids, b_ids):
+    return shared_lookup(a, a, a_ids, b_ids)
+
+
+def shared_gather(a, b, a_ids, b_ids):
+    user = a[a_ids]
+    return rk.softplus((user * b[b_ids]).sum(-1) - (user * b[b_ids[::-1]]).sum(-1) * (user * a[b_ids]).sum(-1)).sum()
+
+
+def pairs_with_a_penalty(a, b, a_ids, b_ids):
+    user, item = rk.embedding_lookup(a, a_ids), rk.embedding_lookup(b, b_ids)
+    return rk.softplus((user * item).sum(-1)).sum() + (item * item).sum(-1).mean()
+
+
 def fused_pairs(a, b, a_ids, b_ids):
     return rk.softplus(rk.gather_dot(a, a_ids, b, b_ids)).sum()
 
@@ -107,6 +131,10 @@ PAIRS = [
     pairs_of_results,
     pairs_that_skip,
     ranked_pairs,
+    shared_lookup,
+    shared_lookup_of_one_table,
+    shared_gather,
+    pairs_with_a_penalty,
     fused_pairs,
     fused_pairs_of_one_table,
 ]
@@ -138,11 +166,15 @@ def layer_by_scatter(x, w, source, target):
     return rk.square(rk.scatter(rk.zeros_like(x), target, x[source] * 0.5, reduce="sum")).sum()
 
 
+def layer_of_both_ends(x, w, source, target):
+    return rk.square(rk.segment_reduce(x[source] * w[source][..., None] + x[target], target, 50, reduce="mean")).sum()
+
+
 def fused_layer(x, w, source, target):
     return rk.square(rk.aggregate(x, rk.Edges(source, target, 50), weights=w[source])).sum()
 
 
-LAYERS = [layer, layer_of_means, layers_by_index_add, layer_by_scatter]
+LAYERS = [layer, layer_of_means, layers_by_index_add, layer_by_scatter, layer_of_both_ends]
 
 
 def weighted_bags(x, w, bags):
@@ -191,7 +223,7 @@ def test_bags_have_the_eager_bits_at_any_sizes(loss_of, width, dtype):
 
 
 @pytest.mark.parametrize("recipe", RECIPES.values(), ids=RECIPES)
-@pytest.mark.parametrize("loss_of", [pairs, pairs_of_one_table])
+@pytest.mark.parametrize("loss_of", [pairs, pairs_of_one_table, shared_lookup_of_one_table])
 def test_every_optimizer_takes_lazy_gradients(recipe, loss_of):
     check_training(
         loss_of, [(30, 20)] * 2, [(ids(30, *a), ids(30, *b, seed=1)) for a, b in ID_SHAPES[1::-1]], recipe=recipe
@@ -274,6 +306,20 @@ def test_a_write_between_the_gather_and_the_sum_is_not_seen(victim):
         )
         assert_same(step(*first), fn(*second))
     assert "not stored" in step.explain()
+
+
+@pytest.mark.parametrize("dtype", arrays.FLOATS)
+def test_a_sum_of_rows_that_a_write_forces_into_memory_keeps_its_bits(dtype):
+    def fn(x, source, target):
+        messages = x[source] * 0.3 + x[target]
+        x[...] = 1
+        return rk.index_add(-rk.zeros_like(x), target, messages)
+
+    step = rk.jit(fn)
+    for _ in range(3):
+        first, second = (table(9, 20, dtype=dtype) * (np.arange(20) % 2).astype("int8") for _ in "ab")
+        assert_same(step(first, ids(9, 6), ids(9, 6, seed=1)), fn(second, ids(9, 6), ids(9, 6, seed=1)))
+    assert any("= add(" in line and "not stored" in line for line in step.explain().splitlines())
 
 
 def test_a_table_that_one_optimizer_has_stepped_gives_the_next_its_old_rows():
