@@ -2,6 +2,17 @@
 
 from ._checkpoints import load_sharded, save_sharded
 from ._ddp import exclude_sharded_from_ddp
+from ._features import fail_sharded, look_up_sharded
 from ._layers import ShardedEmbedding, ShardedEmbeddingBag
+from ._table import ShardedTable
 
-__all__ = ["ShardedEmbedding", "ShardedEmbeddingBag", "exclude_sharded_from_ddp", "load_sharded", "save_sharded"]
+__all__ = [
+    "ShardedEmbedding",
+    "ShardedEmbeddingBag",
+    "ShardedTable",
+    "exclude_sharded_from_ddp",
+    "fail_sharded",
+    "load_sharded",
+    "look_up_sharded",
+    "save_sharded",
+]
