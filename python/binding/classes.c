@@ -21,15 +21,7 @@ static PyObject *refuse_new(PyTypeObject *type, PyObject *args, PyObject *kwargs
 
 static PyObject *get_shape(PyObject *self, void *unused) {
     (void)unused;
-    const int64_t *shape = rk_tensor_shape(rkpy_tensor_in(self));
-    const int ndim = rk_tensor_ndim(rkpy_tensor_in(self));
-    PyObject *tuple = PyTuple_New(ndim);
-    for (int axis = 0; tuple && axis < ndim; axis++) {
-        PyObject *length = PyLong_FromLongLong(shape[axis]);
-        if (!length || PyTuple_SetItem(tuple, axis, length) < 0)
-            Py_CLEAR(tuple);
-    }
-    return tuple;
+    return rkpy_shape_of(rkpy_tensor_in(self));
 }
 
 static PyObject *get_ndim(PyObject *self, void *unused) {

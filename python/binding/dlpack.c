@@ -38,8 +38,7 @@ static rk_dtype dtype_of(rkpy_call *call, const dl_tensor *described) {
     return RK_BOOL;
 }
 
-/* If this succeeds, the tensor owns the producer's struct. */
-static rk_tensor *borrow(rkpy_call *call, const dl_tensor *described, rk_wrap_options options) {
+rk_tensor *rkpy_borrow_described(rkpy_call *call, const dl_tensor *described, rk_wrap_options options) {
     const rk_dtype dtype = dtype_of(call, described);
     int64_t strides[RK_MAX_NDIM];
     const bool is_on_a_gpu = described->device_type == DL_CUDA || described->device_type == DL_CUDA_MANAGED;
@@ -67,12 +66,13 @@ RKPY_HELPER(from_capsule, "(capsule: object) -> Tensor", "from_dlpack",
         if (managed->major != DL_MAJOR)
             rkpy_fail(call, PyExc_BufferError, "rowkit reads DLPack %d, not %u", DL_MAJOR, managed->major);
         else
-            tensor =
-                borrow(call, &managed->tensor,
-                       (rk_wrap_options){.release = release_versioned, .context = managed, .read_only = read_only});
+            tensor = rkpy_borrow_described(
+                call, &managed->tensor,
+                (rk_wrap_options){.release = release_versioned, .context = managed, .read_only = read_only});
     } else if (PyCapsule_IsValid(capsule, LEGACY)) {
         dl_legacy *managed = PyCapsule_GetPointer(capsule, LEGACY);
-        tensor = borrow(call, &managed->tensor, (rk_wrap_options){.release = release_legacy, .context = managed});
+        tensor = rkpy_borrow_described(call, &managed->tensor,
+                                       (rk_wrap_options){.release = release_legacy, .context = managed});
     } else {
         rkpy_fail(call, PyExc_TypeError, "__dlpack__ gave %R, not an unused DLPack capsule", capsule);
     }
@@ -104,11 +104,13 @@ static void free_if_unused(PyObject *capsule) {
         free_exported(PyCapsule_GetPointer(capsule, PyCapsule_GetName(capsule)));
 }
 
-static PyObject *new_capsule(rk_tensor *tensor, bool is_versioned, bool is_copy) {
+static exported *new_exported(rk_tensor *tensor, bool is_versioned, bool is_copy) {
     void *data = rk_tensor_data(tensor);
     exported *e = data || rk_tensor_peek_layout(tensor).num_bytes == 0 ? malloc(sizeof *e) : NULL;
-    if (!e)
-        return PyErr_NoMemory();
+    if (!e) {
+        PyErr_NoMemory();
+        return NULL;
+    }
     e->tensor = rk_tensor_retain(tensor);
     const rk_tensor_layout layout = rk_tensor_peek_layout(tensor);
     const rk_dtype dtype = rk_tensor_dtype(tensor);
@@ -137,13 +139,22 @@ static PyObject *new_capsule(rk_tensor *tensor, bool is_versioned, bool is_copy)
                                       .tensor = described};
     else
         e->legacy = (dl_legacy){.tensor = described, .context = e, .deleter = free_exported};
-    PyObject *capsule = PyCapsule_New(e, is_versioned ? VERSIONED : LEGACY, free_if_unused);
-    if (!capsule)
+    return e;
+}
+
+dl_versioned *rkpy_export(rk_tensor *tensor) {
+    return (dl_versioned *)new_exported(tensor, true, false);
+}
+
+static PyObject *new_capsule(rk_tensor *tensor, bool is_versioned, bool is_copy) {
+    exported *e = new_exported(tensor, is_versioned, is_copy);
+    PyObject *capsule = e ? PyCapsule_New(e, is_versioned ? VERSIONED : LEGACY, free_if_unused) : NULL;
+    if (e && !capsule)
         free_exported(e);
     return capsule;
 }
 
-static const char *why_copy(const rk_tensor *tensor, bool is_versioned) {
+const char *rkpy_why_copy(const rk_tensor *tensor, bool is_versioned) {
     const rk_tensor_layout layout = rk_tensor_peek_layout(tensor);
     const int64_t itemsize = (int64_t)rk_dtype_size(rk_tensor_dtype(tensor));
     for (int axis = rk_tensor_ndim(tensor) - 1; axis >= 0; axis--)
@@ -157,7 +168,7 @@ RKPY_HELPER(to_capsule, "(tensor: Tensor, versioned: bool, copy: bool | None, st
             "Return a DLPack capsule. copy and stream are as in __dlpack__, but stream is -1 on the CPU.") {
     rk_tensor *tensor = rkpy_tensor(call, "tensor");
     const bool is_versioned = rkpy_flag(call, "versioned"), asked_for_copy = rkpy_flag(call, "copy");
-    const char *reason = rkpy_ok(call) ? why_copy(tensor, is_versioned) : NULL;
+    const char *reason = rkpy_ok(call) ? rkpy_why_copy(tensor, is_versioned) : NULL;
     if (reason && !asked_for_copy && rkpy_optional(call, "copy"))
         rkpy_fail(call, PyExc_BufferError, "the tensor cannot be shared without a copy, because %s", reason);
     if (reason || asked_for_copy)

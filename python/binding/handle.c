@@ -16,3 +16,15 @@ PyObject *rkpy_wrap_as(PyTypeObject *type, rk_tensor *tensor) {
 PyObject *rkpy_wrap(rk_tensor *tensor) {
     return rkpy_wrap_as(rkpy_class_for(tensor), tensor);
 }
+
+PyObject *rkpy_shape_of(const rk_tensor *tensor) {
+    const int64_t *shape = rk_tensor_shape(tensor);
+    const int ndim = rk_tensor_ndim(tensor);
+    PyObject *tuple = PyTuple_New(ndim);
+    for (int axis = 0; tuple && axis < ndim; axis++) {
+        PyObject *length = PyLong_FromLongLong(shape[axis]);
+        if (!length || PyTuple_SetItem(tuple, axis, length) < 0)
+            Py_CLEAR(tuple);
+    }
+    return tuple;
+}

@@ -10,8 +10,9 @@ typedef struct rkpy_registry {
     PyTypeObject *handle_type, *dense_type, *tape_type, *graph_type;
     PyTypeObject *tensor_class, *rows_class, *quantized_class, *edges_class, *ndarray_class;
     PyObject *dtypes[RK_FLOAT64 + 1];
-    PyObject *adapt;      /* (an unknown object, its role, whether it is kept) -> a Tensor, a NumPy array or None */
-    PyObject *find_dtype; /* any other spelling of a dtype -> one of `dtypes` */
+    PyObject *adapt;         /* (an unknown object, its role, whether it is kept) -> a Tensor, a NumPy array or None */
+    PyObject *find_dtype;    /* any other spelling of a dtype -> one of `dtypes` */
+    PyObject *resolve_torch; /* an unusual PyTorch tensor -> one whose memory holds its elements; or it raises */
 } rkpy_registry;
 
 extern rkpy_registry rkpy;
@@ -54,3 +55,6 @@ PyObject *rkpy_wrap_as(PyTypeObject *type, rk_tensor *tensor);
 
 /* A new Tensor or RowTensor, which retains the tensor. */
 PyObject *rkpy_wrap(rk_tensor *tensor);
+
+/* A new tuple with the length of each axis. */
+PyObject *rkpy_shape_of(const rk_tensor *tensor);

@@ -10,14 +10,15 @@ static PyTypeObject *keep_class(rkpy_call *call, const char *name) {
     return (PyTypeObject *)Py_XNewRef(object);
 }
 
-RKPY_HELPER(
-    configure,
-    "(tensor_class: type, rows_class: type, quantized_class: type, edges_class: type, ndarray_class: type, "
-    "dtypes: tuple[DType, ...], adapt: Callable[[Any, str, bool], Any], find_dtype: Callable[[Any], DType]) -> None",
-    "configure",
-    "Fill in the registry of handle.h for the life of the process. The package calls this before all else.") {
+RKPY_HELPER(configure,
+            "(tensor_class: type, rows_class: type, quantized_class: type, edges_class: type, ndarray_class: type, "
+            "dtypes: tuple[DType, ...], adapt: Callable[[Any, str, bool], Any], find_dtype: Callable[[Any], DType], "
+            "resolve_torch: Callable[[Any], Any]) -> None",
+            "configure",
+            "Fill in the registry of handle.h for the life of the process. The package calls this before all else.") {
     rkpy.adapt = Py_NewRef(rkpy_arg(call, "adapt"));
     rkpy.find_dtype = Py_NewRef(rkpy_arg(call, "find_dtype"));
+    rkpy.resolve_torch = Py_NewRef(rkpy_arg(call, "resolve_torch"));
     rkpy.tensor_class = keep_class(call, "tensor_class");
     rkpy.rows_class = keep_class(call, "rows_class");
     rkpy.quantized_class = keep_class(call, "quantized_class");

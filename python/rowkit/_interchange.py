@@ -119,4 +119,6 @@ def _is_buffer(obj: Any) -> bool:
     return not isinstance(obj, bytes)
 
 
-_core.configure(Tensor, RowTensor, QuantizedTable, Edges, np.ndarray, _dtypes.ALL, _adapt, _dtypes.find)
+_core.configure(
+    Tensor, RowTensor, QuantizedTable, Edges, np.ndarray, _dtypes.ALL, _adapt, _dtypes.find, _torch_tensors.resolve
+)

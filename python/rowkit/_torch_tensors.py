@@ -77,6 +77,22 @@ def _check(torch: Any, tensor: Any) -> None:
         raise TypeError(f"a {type(tensor).__name__} is not a plain PyTorch tensor, and rowkit cannot read it{advice}")
 
 
+def resolve(tensor: Any) -> Any:
+    """Serve ``from_torch`` for a tensor that it cannot read as it is: return a plain copy, or say what is wrong."""
+    torch = sys.modules["torch"]
+    if not isinstance(tensor, torch.Tensor):
+        raise TypeError(f"rowkit needs a PyTorch tensor here, not {type(tensor).__name__}")
+    if tensor.layout is not torch.strided:
+        raise TypeError(f"rowkit needs a dense tensor here, not one of layout {tensor.layout}")
+    # DLPack cannot say that a tensor is lazily negated, or is zeros with no memory, as some gradients are.
+    if tensor.is_neg() or tensor._is_zerotensor():
+        tensor = torch.empty_like(tensor).copy_(tensor.detach())
+    check_torch_storage(tensor)
+    # This raises for a device or a dtype that DLPack lacks, more briefly than the C exchange API does.
+    torch.utils.dlpack.to_dlpack(tensor)
+    return tensor
+
+
 def check_torch_storage(tensor: Any) -> None:
     """Raise ``ValueError`` for a dense PyTorch tensor whose storage no longer holds all its elements."""
     if _end_of(tensor) > tensor.untyped_storage().nbytes() and tensor.numel():

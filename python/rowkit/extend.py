@@ -12,7 +12,19 @@ import numpy as np
 
 from . import _core
 from ._atomic import replacing
-from ._core import carries_gradient, from_capsule, is_recording, to_capsule, wrap
+from ._core import (
+    carries_gradient,
+    fill_torch_counts,
+    from_capsule,
+    from_torch,
+    is_recording,
+    read_torch_counts,
+    rows_from_torch,
+    rows_to_torch,
+    to_capsule,
+    to_torch,
+    wrap,
+)
 from ._edges import Edges
 from ._files.reading import verify
 from ._files.snapshot import unchanging
@@ -23,8 +35,9 @@ from ._tensors import RowTensor, Tensor
 from ._torch_tensors import check_torch_storage
 
 __all__ = [
-    "TensorJit", "break_graph", "carries_gradient", "check_torch_storage", "from_capsule", "guarded", "is_array",
-    "is_recording", "move", "new_variable", "replacing", "to_capsule", "unchanging", "verify", "wrap",
+    "TensorJit", "break_graph", "carries_gradient", "check_torch_storage", "fill_torch_counts", "from_capsule",
+    "from_torch", "guarded", "is_array", "is_recording", "move", "new_variable", "read_torch_counts", "replacing",
+    "rows_from_torch", "rows_to_torch", "to_capsule", "to_torch", "unchanging", "verify", "wrap",
 ]  # fmt: skip
 
 _T = TypeVar("_T")
