@@ -166,7 +166,8 @@ compare-mindspore: .venv/.rowkit .venv-mindspore/.peer
 # PyTorch Geometric run on the oldest PyTorch.
 bench: .venv-bench/.rowkit .venv-bench/.peers
 	$(if $(filter --sweep,$(ARGS)),,-$(MAKE) .venv/.rowkit .venv-oldest-torch/.torch)
-	$(if $(filter --programs --quick --sweep,$(ARGS)),,-$(MAKE) --keep-going .venv-fbgemm/.peer .venv-mindspore/.peer)
+	$(if $(filter --quick --sweep,$(ARGS)),,-$(MAKE) .venv-fbgemm/.peer)
+	$(if $(filter --programs --quick --sweep,$(ARGS)),,-$(MAKE) .venv-mindspore/.peer)
 	.venv-bench/bin/python -m bench $(ARGS)
 	$(if $(filter-out --publish,$(ARGS)),,.venv-bench/bin/python -m bench --sweep $(ARGS))
 	$(if $(ARGS),,.venv-bench/bin/python -m bench.mapped)
@@ -221,6 +222,7 @@ site-packages = $$($(1)/bin/python -c 'import sysconfig; print(sysconfig.get_pat
 .venv-fbgemm/.peer: bench/outside/fbgemm-requirements.txt
 	$(PYTHON) -m venv .venv-fbgemm
 	.venv-fbgemm/bin/python $(PIP) -r $<
+	.venv-fbgemm/bin/python $(PIP) --no-deps 'torchrec==1.9.*'
 	@touch $@
 
 .venv-mindspore/.peer: tests/mindspore_peer/requirements.txt

@@ -45,7 +45,7 @@ def _parse() -> argparse.Namespace:
     )
     parser.add_argument("--programs", action="store_true", help="run only the whole programs")
     parser.add_argument("--sweep", action="store_true", help="run the sweep instead; see --sweep --help")
-    parser.add_argument("--quick", action="store_true", help="leave out torch.compile, FBGEMM and MindSpore")
+    parser.add_argument("--quick", action="store_true", help="leave out torch.compile, FBGEMM, TorchRec and MindSpore")
     parser.add_argument(
         "--pyg-python",
         type=Path,
@@ -69,7 +69,7 @@ def _run_programs(programs: Sequence[Workload], options: argparse.Namespace) -> 
         python = options.pyg_python if program.name in NEED_PYG else Path(sys.executable)
         if not python.is_file():
             raise RuntimeError(f"there is no {python}; `make bench` installs it, and --pyg-python names another")
-        outcome, versions = process.measure(python, program.name, options.rounds)
+        outcome, versions = process.measure(python, program.name, options.rounds, with_workers=not options.quick)
         names_by_versions[versions].append(program.name)
         return outcome
 

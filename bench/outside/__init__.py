@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-FBGEMM, MINDSPORE = "FBGEMM", "MindSpore"
+FBGEMM, TORCHREC, MINDSPORE = "FBGEMM", "TorchRec", "MindSpore"
 
 
 @dataclass(frozen=True)
@@ -16,5 +16,6 @@ class Environment:
 
 ENVIRONMENTS = {
     FBGEMM: Environment(".venv-fbgemm", "bench.outside.fbgemm", ("fbgemm-gpu-cpu", "torch")),
+    TORCHREC: Environment(".venv-fbgemm", "bench.outside.torchrec", ("torchrec", "fbgemm-gpu-cpu", "torch")),
     MINDSPORE: Environment(".venv-mindspore", "bench.outside.mindspore", ("mindspore",)),
 }

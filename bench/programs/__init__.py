@@ -9,13 +9,18 @@ from functools import partial
 from bench.case import Target, Workload
 from bench.data import MEGA
 from bench.libraries import PANDAS, PYG, TORCH
-from bench.programs import graph_layers, lightgcn, words
+from bench.outside import TORCHREC
+from bench.programs import bpr, graph_layers, lightgcn, tables, words
 from bench.programs.graphs import BAGS, CACHED_TRANSPOSE, SPARSE_MM
+from bench.programs.tables import SEPARATE
 from bench.workloads import unique
 
 _lightgcn = partial(lightgcn.case, num_users=30_000, num_items=41_000, num_edges=1_600_000, width=64, batch_size=2_048)
 _gcn = partial(graph_layers.gcn, num_nodes=170_000, num_edges=2_500_000, width=128)
 _gat = partial(graph_layers.gat, **_gcn.keywords, heads=8)
+_tables = partial(tables.case, num_rows=[round(10 * 50_000 ** (place / 25)) for place in range(26)], width=16)
+_collection, _converted = partial(_tables, as_collection=True), partial(_tables, as_collection=False)
+_over_one_call = [Target(1.2, [TORCH]), Target(1.2, [TORCHREC])]
 _unique = partial(unique.hashed, num_ids=MEGA, limit=100_000)
 
 PROGRAMS = (
@@ -27,6 +32,11 @@ PROGRAMS = (
     ),
     Workload("gcn", _gcn, [Target(8, [PYG], memory_share=0.25), Target(2, [TORCH], CACHED_TRANSPOSE)]),
     Workload("gat", _gat, [Target(6, [PYG], memory_share=0.25)]),
+    Workload("tables-128", partial(_collection, batch_size=128), [Target(6, [TORCH], SEPARATE), *_over_one_call]),
+    Workload("tables-4096", partial(_collection, batch_size=4_096), [Target(5, [TORCH], SEPARATE), *_over_one_call]),
+    Workload("tables-convert-128", partial(_converted, batch_size=128), [Target(2)]),
+    Workload("tables-convert-4096", partial(_converted, batch_size=4_096), [Target(3)]),
+    Workload("bpr", partial(bpr.case, num_users=30_000, num_items=41_000, width=64, batch_size=2_048), [Target(1)]),
     Workload("unique-unsorted", partial(_unique, is_sorted=False), [Target(3, [PANDAS])]),
     Workload("unique-sorted", partial(_unique, is_sorted=True), [Target(2, [TORCH])]),
 )

@@ -41,16 +41,20 @@ def _torch_sgd(table: Any, upstream: Any) -> Function:
     return step
 
 
+def torch_adagrad_update(table: Any, accumulator: Any, rows: Any, gradient: Any) -> None:
+    squares = accumulator.index_select(0, rows).addcmul_(gradient, gradient)
+    accumulator.index_copy_(0, rows, squares)
+    updated = table.index_select(0, rows).addcdiv_(gradient, squares.sqrt_().add_(EPS), value=-LEARNING_RATE)
+    table.index_copy_(0, rows, updated)
+
+
 def _torch_adagrad(table: Any, upstream: Any) -> Function:
     accumulator = torch.zeros_like(table)
 
     def step(ids: Any) -> tuple[Any, Any]:
         sums = F.embedding_bag(ids, table, mode="sum")
-        rows, gradient = _torch_gradient(ids, upstream)
-        squares = accumulator.index_select(0, rows).addcmul_(gradient, gradient)
-        accumulator.index_copy_(0, rows, squares)
-        updated = table.index_select(0, rows).addcdiv_(gradient, squares.sqrt_().add_(EPS), value=-LEARNING_RATE)
-        return sums, table.index_copy_(0, rows, updated)
+        torch_adagrad_update(table, accumulator, *_torch_gradient(ids, upstream))
+        return sums, table
 
     return step
 

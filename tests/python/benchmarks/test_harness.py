@@ -18,6 +18,7 @@ from bench.case import CHECKED_CALLS, Case, Spelling, Target, Workload, WrongRes
 from bench.clock import Clock, Time  # noqa: E402
 from bench.contest import Rules  # noqa: E402
 from bench.options import pick  # noqa: E402
+from bench.outside import ENVIRONMENTS  # noqa: E402
 from bench.report import Report  # noqa: E402
 
 # The seconds that the calls of the current block have claimed.
@@ -172,7 +173,13 @@ def test_rowkit_and_pytorch_agree_on_every_workload(where):
 
 
 @pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize("name", ["lightgcn", "lightgcn-torch", "gcn", "gat", "unique-unsorted", "unique-sorted"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        *("lightgcn", "lightgcn-torch", "gcn", "gat", "unique-unsorted", "unique-sorted"),
+        *("tables-convert-128", "bpr"),
+    ],
+)
 def test_rowkit_and_every_peer_agree_on_a_small_program(name):
     pytest.importorskip("torch")
     pytest.importorskip("pandas")
@@ -183,4 +190,5 @@ def test_rowkit_and_every_peer_agree_on_a_small_program(name):
     (program,) = (program for program in programs.PROGRAMS if program.name == name)
     outcome = contest.measure(shrunk(program.build)(data.Source()), Rules(FakeClock(), rounds=1), program.targets)
     assert outcome.left_out == []
-    assert all(contest.fastest_for(target, outcome.peers) for target in program.targets)
+    in_this_process = [target for target in program.targets if not ENVIRONMENTS.keys() & target.libraries]
+    assert all(contest.fastest_for(target, outcome.peers) for target in in_this_process)
