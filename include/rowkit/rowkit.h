@@ -20,6 +20,7 @@
 #include "rowkit/dense.h"
 #include "rowkit/edges.h"
 #include "rowkit/embed.h"
+#include "rowkit/features.h"
 #include "rowkit/grad.h"
 #include "rowkit/graph.h"
 #include "rowkit/index.h"

@@ -107,31 +107,23 @@ typedef struct bag_arguments {
     rk_embedding_bag_options options;
 } bag_arguments;
 
-/* The dtype in which rows of `stored` are summed into a result of `asked`. Weights that are numbers take it. */
-static rk_dtype dtype_of_terms(rk_dtype stored, rk_dtype asked) {
-    const rk_dtype dtype = asked && rk_dtype_is_float(asked) && !rk_dtype_is_float(stored) ? asked : stored;
-    return dtype == RK_FLOAT16 || dtype == RK_BFLOAT16 ? RK_FLOAT32 : dtype;
-}
-
 static void read_bag(rkpy_call *call, bag_arguments *bag) {
-    static const char *const modes[] = {"sum", "mean", "sqrtn", "max", NULL};
     bag->table = rkpy_table(call, "table", &bag->object);
     bag->dout = rkpy_arg(call, "dout") ? rkpy_tensor(call, "dout") : NULL;
     bag->ids = rkpy_ids(call, "ids");
     bag->offsets = rkpy_to_ids(call, rkpy_optional(call, "offsets"), "offsets");
-    const rkpy_operand weights = rkpy_to_operand(call, rkpy_optional(call, "weights"), "weights");
     const rk_tensor *rows = bag->table ? bag->table : bag->dout;
     const rk_dtype stored = bag->object ? rk_table_dtype(bag->object) : rows ? rk_tensor_dtype(rows) : RK_FLOAT32;
     const rk_dtype dtype = rkpy_dtype(call, RK_DTYPE_DEFAULT);
     const bool has_padding_id = rkpy_optional(call, "padding_id");
-    bag->options = (rk_embedding_bag_options){
-        .weights = rkpy_typed(call, &weights, rkpy_dtype_beside(&weights, dtype_of_terms(stored, dtype))),
-        .mode = (rk_bag_mode)rkpy_choice(call, "mode", modes),
-        .bounds = rkpy_bounds(call),
-        .dtype = dtype,
-        .has_padding_id = has_padding_id,
-        .padding_id = has_padding_id ? rkpy_int(call, "padding_id", 0) : 0,
-        .out = rkpy_out(call)};
+    bag->options =
+        (rk_embedding_bag_options){.weights = rkpy_to_weights(call, rkpy_optional(call, "weights"), stored, dtype),
+                                   .mode = rkpy_to_bag_mode(call, rkpy_arg(call, "mode")),
+                                   .bounds = rkpy_bounds(call),
+                                   .dtype = dtype,
+                                   .has_padding_id = has_padding_id,
+                                   .padding_id = has_padding_id ? rkpy_int(call, "padding_id", 0) : 0,
+                                   .out = rkpy_out(call)};
 }
 
 RKPY_PUBLIC(

@@ -186,11 +186,17 @@ rk_tensor *rkpy_require_dense(rkpy_call *call, rk_tensor *tensor) {
     return tensor;
 }
 
-rk_tensor *rkpy_table(rkpy_call *call, const char *name, const rk_table **object) {
-    PyObject *table = rkpy_arg(call, name);
+rk_tensor *rkpy_to_weights(rkpy_call *call, PyObject *weights, rk_dtype stored, rk_dtype asked) {
+    const rk_dtype terms = asked && rk_dtype_is_float(asked) && !rk_dtype_is_float(stored) ? asked : stored;
+    const rk_dtype sums = terms == RK_FLOAT16 || terms == RK_BFLOAT16 ? RK_FLOAT32 : terms;
+    const rkpy_operand operand = rkpy_to_operand(call, weights, "weights");
+    return rkpy_typed(call, &operand, rkpy_dtype_beside(&operand, sums));
+}
+
+rk_tensor *rkpy_to_table(rkpy_call *call, PyObject *table, const char *role, const rk_table **object) {
     *object = NULL;
     if (!table || !Py_IS_TYPE(table, rkpy.quantized_class))
-        return rkpy_to_tensor(call, table, name, NULL);
+        return rkpy_to_tensor(call, table, role, NULL);
     PyObject *capsule = PyObject_GetAttrString(table, "_table");
     *object = capsule ? PyCapsule_GetPointer(capsule, RKPY_TABLE_CAPSULE) : NULL;
     Py_XDECREF(capsule);

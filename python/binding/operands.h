@@ -71,9 +71,16 @@ static inline rkpy_tensors rkpy_tensor_tuple(rkpy_call *call, const char *name, 
 /* A QuantizedTable keeps its rk_table for life in `_table`, a capsule of this name. */
 #define RKPY_TABLE_CAPSULE "rowkit.table"
 
-/* Reads the argument called `name`, and gives its stored rows. *object is a QuantizedTable's rk_table, and otherwise
- * NULL. */
-rk_tensor *rkpy_table(rkpy_call *call, const char *name, const rk_table **object);
+/* Gives a table's stored rows. *object is a QuantizedTable's rk_table, and otherwise NULL. */
+rk_tensor *rkpy_to_table(rkpy_call *call, PyObject *table, const char *role, const rk_table **object);
+
+static inline rk_tensor *rkpy_table(rkpy_call *call, const char *name, const rk_table **object) {
+    return rkpy_to_table(call, rkpy_arg(call, name), name, object);
+}
+
+/* Converts the weights of bags. Numbers take the dtype in which rows of `stored` are summed into a result of `asked`.
+ */
+rk_tensor *rkpy_to_weights(rkpy_call *call, PyObject *weights, rk_dtype stored, rk_dtype asked);
 
 /* Reads the argument `out`, and gives NULL for None. */
 static inline rk_tensor *rkpy_out(rkpy_call *call) {

@@ -45,6 +45,11 @@ static inline rkpy_ints rkpy_int_list(rkpy_call *call, const char *name) {
     return object ? rkpy_to_ints(call, object, name) : (rkpy_ints){0};
 }
 
+static inline rk_bag_mode rkpy_to_bag_mode(rkpy_call *call, PyObject *object) {
+    static const char *const names[] = {"sum", "mean", "sqrtn", "max", NULL};
+    return object ? (rk_bag_mode)rkpy_to_choice(call, object, "mode", names) : RK_BAG_SUM;
+}
+
 /* These read the arguments `bounds`, `dtype` and `device`. */
 
 static inline rk_bounds rkpy_bounds(rkpy_call *call) {

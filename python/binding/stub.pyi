@@ -1,6 +1,6 @@
 # The part of rowkit/_core.pyi that no RKPY_* block declares. write_stub.py adds the rest, which uses these imports.
 # ruff: noqa: F401
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Literal, Self, SupportsFloat, SupportsIndex, TypeAlias, TypeVar, overload
 
 from rowkit._dtypes import DType, DTypeLike
@@ -10,6 +10,7 @@ from rowkit._tensors import RowTensor, Tensor
 from rowkit._types import Bounds, Gradient, Ints, Scalar, TensorLike
 
 Int: TypeAlias = SupportsIndex
+BagMode: TypeAlias = Literal["sum", "mean", "sqrtn", "max"]
 Reduce: TypeAlias = Literal["set", "sum", "prod", "min", "max", "add", "mul"]
 SegmentReduce: TypeAlias = Literal["sum", "mean", "min", "max", "logsumexp", "std", "add"]
 AnyHandle = TypeVar("AnyHandle", bound=Dense | RowTensor)

@@ -3,12 +3,34 @@
 #include "core/number.h"
 #include "core/pool.h"
 
+#include <stdio.h>
+
 /* The queued checks are all on one device, and check i has ticket i + 1. Their tensors are retained. An entry without
  * `explain` is a counter from rki_count_unless_failed, which is decremented again if an earlier check fails. */
 typedef RKI_ARRAY(rki_check) check_list;
 
 static _Thread_local check_list queued;
 static _Thread_local int depth;
+/* 1 more than the index of the feature that is running, or 0. */
+static _Thread_local int running_feature;
+
+static rk_status name_feature(rk_status status, int feature) {
+    if (status == RK_OK || status == RK_ERROR_MEMORY || feature == 0)
+        return status;
+    char message[RKI_MESSAGE_BYTES];
+    snprintf(message, sizeof message, "%s", rk_last_error());
+    return RKI_FAIL(status, "feature %d: %s", feature - 1, message);
+}
+
+void rki_begin_feature(int index) {
+    running_feature = index + 1;
+}
+
+rk_status rki_end_feature(rk_status status) {
+    const int feature = running_feature;
+    running_feature = 0;
+    return name_feature(status, feature);
+}
 
 static void add_to(const rk_tensor *counter, int64_t change) {
     rki_store_wrapped(counter->data, RK_INT64, (uint64_t)rki_load_integer(counter->data, RK_INT64) + (uint64_t)change);
@@ -27,8 +49,11 @@ static rk_status settle(rk_status status) {
     int64_t position;
     rki_announce_long_job();
     rk_status earlier = checks.items[0].tensor->backend->queue->collect_fault(&ticket, &position);
-    if (earlier == RK_OK && ticket > 0)
-        earlier = checks.items[ticket - 1].explain(&checks.items[ticket - 1], position);
+    if (earlier == RK_OK && ticket > 0) {
+        const rki_check *failed = &checks.items[ticket - 1];
+        earlier = name_feature(failed->explain(failed, position), failed->feature);
+        running_feature = 0;
+    }
     if (earlier != RK_OK)
         scope.status = RK_OK;
     rki_scope_check(&scope, earlier);
@@ -54,6 +79,7 @@ rk_status rki_queue_check(const rki_check *check, int *ticket) {
     if (!RKI_PUSH(queued, *check))
         return RKI_OUT_OF_MEMORY();
     rk_tensor_retain(check->tensor);
+    queued.items[queued.count - 1].feature = running_feature;
     *ticket = queued.count;
     return RK_OK;
 }

@@ -15,7 +15,13 @@ typedef struct rki_check {
     /* Returns the error, and sets the message, for a bad value at that position. */
     rk_status (*explain)(const struct rki_check *check, int64_t position);
     int64_t limits[RK_MAX_NDIM]; /* in place of `limit`, for each id of a tuple */
+    int feature;                 /* set by rki_queue_check */
 } rki_check;
+
+/* An op over many features runs each between these two, so that an error says which feature it is about, even if a GPU
+ * finds it later. */
+void rki_begin_feature(int index);
+rk_status rki_end_feature(rk_status status);
 
 /* Registers a check before its kernel is queued. The kernel reports a fault under `ticket`, which is 0 on the CPU. */
 rk_status rki_queue_check(const rki_check *check, int *ticket);

@@ -1,4 +1,6 @@
 /* embedding_bag, and its backward pass. */
+#include "ops/index/bag.h"
+
 #include "ops/dense/elementwise.h"
 #include "ops/dense/reduce.h"
 #include "ops/dense/slice.h"
@@ -8,20 +10,12 @@
 #include "ops/index/gather_scatter.h"
 #include "ops/index/ids.h"
 #include "ops/index/live_count.h"
-#include "ops/index/table.h"
 
 #include <inttypes.h>
 
 /* The ops of the backward pass take the same inputs, so that they cut the ids into the same bags. */
-enum { TABLE, IDS, OFFSETS, WEIGHTS, DOUT, ARGMAX };
+enum { TABLE = RKI_BAG_TABLE, IDS = RKI_BAG_IDS, OFFSETS = RKI_BAG_OFFSETS, WEIGHTS = RKI_BAG_WEIGHTS, DOUT, ARGMAX };
 #define NAME "embedding_bag"
-
-typedef struct bag_attrs {
-    rki_indexing indexing;
-    rk_bag_mode mode;
-    rk_dtype dtype;
-    rki_row_format format;
-} bag_attrs;
 
 static bool divides(rk_bag_mode mode) {
     return mode == RK_BAG_MEAN || mode == RK_BAG_SQRTN;
@@ -32,7 +26,7 @@ static int64_t count_bags(const rki_call *call) {
 }
 
 /* The dtype that the table's rows have when they are reduced. */
-static rk_dtype term_dtype(const bag_attrs *attrs, const rk_tensor *table) {
+static rk_dtype term_dtype(const rki_bag_attrs *attrs, const rk_tensor *table) {
     const rk_dtype stored = rki_value_dtype(table, attrs->format);
     return rki_is_read_as_floats(stored, attrs->dtype) ? rki_accumulator(attrs->dtype) : stored;
 }
@@ -52,7 +46,7 @@ static rk_status check_offsets(const rk_tensor *ids, const rk_tensor *offsets) {
     return RK_OK;
 }
 
-static rk_status check_weights(const bag_attrs *attrs, const rk_tensor *table, const rk_tensor *ids,
+static rk_status check_weights(const rki_bag_attrs *attrs, const rk_tensor *table, const rk_tensor *ids,
                                const rk_tensor *weights) {
     const rk_dtype stored = rki_value_dtype(table, attrs->format), dtype = term_dtype(attrs, table);
     if (attrs->mode == RK_BAG_MAX)
@@ -69,8 +63,8 @@ static rk_status check_weights(const bag_attrs *attrs, const rk_tensor *table, c
     return RK_OK;
 }
 
-static rk_status check(const rki_call *call, rki_spec *spec) {
-    const bag_attrs *attrs = call->attrs;
+rk_status rki_check_bag(const rki_call *call, rki_spec *spec) {
+    const rki_bag_attrs *attrs = call->attrs;
     const rk_tensor *table = call->inputs[TABLE], *ids = call->inputs[IDS];
     if ((unsigned)attrs->mode > RK_BAG_MAX)
         return RKI_FAIL(RK_ERROR_VALUE, NAME ": %d is not a mode", (int)attrs->mode);
@@ -85,7 +79,8 @@ static rk_status check(const rki_call *call, rki_spec *spec) {
         return RKI_FAIL(RK_ERROR_TYPE, NAME ": mode \"%s\" needs a float table, not %s, or a float dtype to read it as",
                         attrs->mode == RK_BAG_MEAN ? "mean" : "sqrtn", rk_dtype_name(dtype));
     RKI_TRY(rki_check_ids(&attrs->indexing, ids));
-    RKI_TRY(check_offsets(ids, call->inputs[OFFSETS]));
+    if (!attrs->has_single_ids)
+        RKI_TRY(check_offsets(ids, call->inputs[OFFSETS]));
     if (call->inputs[WEIGHTS])
         RKI_TRY(check_weights(attrs, table, ids, call->inputs[WEIGHTS]));
     spec->shape[0] = count_bags(call);
@@ -144,7 +139,7 @@ static rk_status convert_rows(rki_scope *scope, rk_dtype dtype, bag_source *sour
 /* Describes the bags as segments of rows of `dtype`, and fills in the source's reader and positions. */
 static rk_status find_terms(rki_scope *scope, const rki_call *call, rk_dtype dtype, bag_source *source,
                             rki_terms *terms) {
-    const bag_attrs *attrs = call->attrs;
+    const rki_bag_attrs *attrs = call->attrs;
     *terms = (rki_terms){0};
     RKI_TRY(cut_into_bags(scope, call, &terms->segments));
     RKI_TRY(rki_open_ids(scope, &attrs->indexing, call->inputs[IDS], 0, source->table.rows->shape[0], &source->reader));
@@ -157,7 +152,7 @@ static rk_status find_terms(rki_scope *scope, const rki_call *call, rk_dtype dty
 
 /* Finds each bag's divisor as the sum of one column: of its weights, of their squares, or of ones if it has none. */
 static rk_tensor *find_divisors(rki_scope *scope, const rki_call *call, const rki_terms *terms) {
-    const rk_bag_mode mode = ((const bag_attrs *)call->attrs)->mode;
+    const rk_bag_mode mode = ((const rki_bag_attrs *)call->attrs)->mode;
     const rki_backend *backend = call->inputs[TABLE]->backend;
     const rk_dtype type = rki_accumulator(terms->source.dtype);
     rk_tensor *sums = rki_vector(scope, backend, type, terms->segments.count);
@@ -175,9 +170,9 @@ static rk_tensor *find_divisors(rki_scope *scope, const rki_call *call, const rk
     return mode == RK_BAG_SQRTN ? rki_unary(scope, RK_SQRT, sums) : sums;
 }
 
-static rk_status run(rki_scope *scope, const rki_call *call, rk_tensor *const *results) {
+rk_status rki_run_bag(rki_scope *scope, const rki_call *call, rk_tensor *const *results) {
     rk_tensor *result = results[0];
-    const bag_attrs *attrs = call->attrs;
+    const rki_bag_attrs *attrs = call->attrs;
     rki_reduce_rows_job job = {.reduction = attrs->mode == RK_BAG_MAX ? RKI_REDUCE_MAX : RKI_REDUCE_SUM};
     bag_source source = {.table = rki_table_of(call->inputs[TABLE], attrs->format),
                          .may_check_late = result != call->out};
@@ -214,9 +209,9 @@ static void make_divisors(rki_scope *scope, const rki_call *call, const rki_spec
 }
 
 static rk_status check_argmax(const rki_call *call, rki_spec *spec) {
-    if (!rki_format_has_gradient(((const bag_attrs *)call->attrs)->format))
+    if (!rki_format_has_gradient(((const rki_bag_attrs *)call->attrs)->format))
         return RKI_FAIL(RK_ERROR_VALUE, NAME ": a quantised table has no gradient, and so no argmax");
-    RKI_TRY(check(call, spec));
+    RKI_TRY(rki_check_bag(call, spec));
     if (call->inputs[IDS]->size - 1 > INT32_MAX)
         return RKI_FAIL(RK_ERROR_VALUE, NAME ": the gradient of mode \"max\" takes at most 2^31 ids, not %" PRId64,
                         call->inputs[IDS]->size);
@@ -225,7 +220,7 @@ static rk_status check_argmax(const rki_call *call, rki_spec *spec) {
 }
 
 static rk_status run_argmax(rki_scope *scope, const rki_call *call, rk_tensor *const *results) {
-    const bag_attrs *attrs = call->attrs;
+    const rki_bag_attrs *attrs = call->attrs;
     bag_source source = {.table = rki_table_of(call->inputs[TABLE], attrs->format)};
     const rk_dtype dtype = term_dtype(attrs, call->inputs[TABLE]);
     const bool is_too_narrow = rki_itemsize(rki_accumulator(dtype)) < rki_itemsize(RK_INT32);
@@ -255,12 +250,12 @@ static const rki_op labels_op = {
     .make = make_labels};
 static const rki_op divisors_op = {
     .name = "bag_divisors",
-    .attrs_bytes = sizeof(bag_attrs),
+    .attrs_bytes = sizeof(rki_bag_attrs),
     .inputs = {[OFFSETS] = RKI_OPTIONAL, [WEIGHTS] = RKI_OPTIONAL | RKI_DIFFERENTIABLE, [TABLE] = RKI_SHAPE_ONLY},
     .make = make_divisors};
 static const rki_op argmax_op = {
     .name = "bag_argmax",
-    .attrs_bytes = sizeof(bag_attrs),
+    .attrs_bytes = sizeof(rki_bag_attrs),
     .inputs = {[IDS] = RKI_IDS, [OFFSETS] = RKI_IDS | RKI_OPTIONAL, [WEIGHTS] = RKI_OPTIONAL},
     .check = check_argmax,
     .run = run_argmax};
@@ -276,7 +271,7 @@ static const rki_op bag_op;
 /* ---- Gradients ---- */
 
 typedef struct bag_backward {
-    const bag_attrs *attrs;
+    const rki_bag_attrs *attrs;
     rk_tensor *table, *ids, *offsets, *weights, *labels, *divisors;
     rk_dtype type;     /* the accumulator type */
     unsigned row_axes; /* all but the first, as a mask */
@@ -314,7 +309,7 @@ static rk_tensor *weights_gradient(rki_scope *scope, bag_backward *b, rk_tensor 
     rk_tensor *rows = rki_resolve(scope, &b->attrs->indexing, b->ids, b->table);
     rk_tensor *dweights = dot_with_bags(scope, b, rows);
     if (b->divisors) {
-        bag_attrs unrounded = *b->attrs;
+        rki_bag_attrs unrounded = *b->attrs;
         unrounded.dtype = b->type;
         rk_tensor *bags = RKI_EMIT(scope, &bag_op, &unrounded, b->table, b->ids, b->offsets, b->weights);
         rk_tensor *via_divisor = rki_sum_axes(scope, rki_times(scope, b->dsum, bags), b->row_axes);
@@ -330,7 +325,7 @@ static rk_tensor *weights_gradient(rki_scope *scope, bag_backward *b, rk_tensor 
 }
 
 static bool saves(const rki_call *call, int input, int saved) {
-    const bool needs_table = input == WEIGHTS || ((const bag_attrs *)call->attrs)->mode == RK_BAG_MAX;
+    const bool needs_table = input == WEIGHTS || ((const rki_bag_attrs *)call->attrs)->mode == RK_BAG_MAX;
     return saved == WEIGHTS || (saved == TABLE && needs_table);
 }
 
@@ -347,7 +342,7 @@ static rk_tensor *table_gradient(rki_scope *scope, bag_backward *b, rk_tensor *d
 }
 
 static rk_tensor *gradient(rki_scope *scope, const rki_backward *backward, int input) {
-    const bag_attrs *attrs = backward->call.attrs;
+    const rki_bag_attrs *attrs = backward->call.attrs;
     const bool needs_values = saves(&backward->call, input, TABLE);
     bag_backward b = {.attrs = attrs,
                       .table = needs_values ? rki_saved(scope, backward, TABLE) : backward->call.inputs[TABLE],
@@ -366,13 +361,13 @@ static rk_tensor *gradient(rki_scope *scope, const rki_backward *backward, int i
 }
 
 static const rki_op bag_op = {.name = NAME,
-                              .attrs_bytes = sizeof(bag_attrs),
+                              .attrs_bytes = sizeof(rki_bag_attrs),
                               .inputs = {[TABLE] = RKI_DIFFERENTIABLE,
                                          [IDS] = RKI_IDS,
                                          [OFFSETS] = RKI_IDS | RKI_OPTIONAL,
                                          [WEIGHTS] = RKI_OPTIONAL | RKI_DIFFERENTIABLE},
-                              .check = check,
-                              .run = run,
+                              .check = rki_check_bag,
+                              .run = rki_run_bag,
                               .gradient = gradient,
                               .saves = saves,
                               .role = RKI_LOOKS_UP};
@@ -380,10 +375,11 @@ static const rki_op bag_op = {.name = NAME,
 /* ---- The public functions ---- */
 
 /* Replaces NULL options by the defaults. */
-static rk_status read_options(const rk_embedding_bag_options **given, bag_attrs *attrs) {
+static rk_status read_options(const rk_embedding_bag_options **given, rki_bag_attrs *attrs) {
     RKI_READ_OPTIONS(NAME, *given);
     const rk_embedding_bag_options *options = *given;
-    *attrs = (bag_attrs){.indexing = rki_ids_of(NAME, options->bounds), .mode = options->mode, .dtype = options->dtype};
+    *attrs =
+        (rki_bag_attrs){.indexing = rki_ids_of(NAME, options->bounds), .mode = options->mode, .dtype = options->dtype};
     attrs->indexing.rule.has_padding_id = options->has_padding_id;
     attrs->indexing.rule.padding_id = options->padding_id;
     return rki_format_of(NAME, options->quantization, &attrs->format);
@@ -391,7 +387,7 @@ static rk_status read_options(const rk_embedding_bag_options **given, bag_attrs 
 
 rk_status rk_table_bag(const rk_table *table, rk_tensor *ids, rk_tensor *offsets,
                        const rk_embedding_bag_options *options, rk_tensor **result) {
-    bag_attrs attrs;
+    rki_bag_attrs attrs;
     RKI_TRY(read_options(&options, &attrs));
     RKI_TRY(rki_require_table(NAME, table, options->quantization));
     attrs.format = table->format;
@@ -401,13 +397,14 @@ rk_status rk_table_bag(const rk_table *table, rk_tensor *ids, rk_tensor *offsets
 
 rk_status rk_embedding_bag(rk_tensor *table, rk_tensor *ids, rk_tensor *offsets,
                            const rk_embedding_bag_options *options, rk_tensor **result) {
-    bag_attrs attrs;
+    rki_bag_attrs attrs;
     RKI_TRY(read_options(&options, &attrs));
     return rki_apply_with_ids(RKI_CALL_INTO(options->out, &bag_op, &attrs, table, ids, offsets, options->weights),
                               result);
 }
 
-static rk_status read_backward_options(const rk_embedding_bag_options **options, bag_attrs *attrs, rk_tensor **result) {
+static rk_status read_backward_options(const rk_embedding_bag_options **options, rki_bag_attrs *attrs,
+                                       rk_tensor **result) {
     RKI_TRY(read_options(options, attrs));
     if ((*options)->out || !result)
         return RKI_FAIL(RK_ERROR_VALUE, NAME ": the backward pass needs a result pointer, and takes no out");
@@ -416,7 +413,7 @@ static rk_status read_backward_options(const rk_embedding_bag_options **options,
 
 rk_status rk_embedding_bag_argmax(rk_tensor *table, rk_tensor *ids, rk_tensor *offsets,
                                   const rk_embedding_bag_options *options, rk_tensor **result) {
-    bag_attrs attrs;
+    rki_bag_attrs attrs;
     RKI_TRY(read_backward_options(&options, &attrs, result));
     attrs.mode = RK_BAG_MAX;
     return rki_apply_with_ids(RKI_CALL(&argmax_op, &attrs, table, ids, offsets, options->weights), result);
@@ -425,11 +422,11 @@ rk_status rk_embedding_bag_argmax(rk_tensor *table, rk_tensor *ids, rk_tensor *o
 /* Refuses what the forward call would, and a dout or an argmax that cannot belong to its result. */
 static rk_status check_backward(const rki_call *call, rki_spec *spec) {
     const rk_tensor *dout = call->inputs[DOUT], *argmax = call->inputs[ARGMAX];
-    RKI_TRY(check(call, spec));
+    RKI_TRY(rki_check_bag(call, spec));
     if (!RKI_SAME_SHAPE(dout, spec))
         return RKI_FAIL(RK_ERROR_VALUE, NAME ": dout has shape %s, but the bags have %s", RKI_SHAPE_TEXT(dout),
                         RKI_SHAPE_TEXT(spec));
-    if ((((const bag_attrs *)call->attrs)->mode == RK_BAG_MAX) != (argmax != NULL))
+    if ((((const rki_bag_attrs *)call->attrs)->mode == RK_BAG_MAX) != (argmax != NULL))
         return RKI_FAIL(RK_ERROR_VALUE, NAME ": the gradient of mode \"max\", and of no other, needs an argmax");
     if (argmax && argmax->dtype != RK_INT32)
         return RKI_FAIL(RK_ERROR_TYPE, NAME ": argmax must be int32, not %s", rk_dtype_name(argmax->dtype));
@@ -442,7 +439,7 @@ static rk_status check_backward(const rki_call *call, rki_spec *spec) {
 /* Brings host ids and offsets to the table's device, and checks the whole call. */
 static bool accept_backward(rki_scope *scope, bag_backward *b, rk_tensor *dout, rk_tensor *argmax) {
     static const rki_op op = {.name = "embedding_bag_backward",
-                              .attrs_bytes = sizeof(bag_attrs),
+                              .attrs_bytes = sizeof(rki_bag_attrs),
                               .inputs = {[OFFSETS] = RKI_OPTIONAL, [WEIGHTS] = RKI_OPTIONAL, [ARGMAX] = RKI_OPTIONAL},
                               .count_results = rki_no_results,
                               .check = check_backward};
@@ -465,7 +462,7 @@ rk_status rk_embedding_bag_backward(rk_tensor *dout, int64_t num_rows, rk_tensor
                                    .attrs_bytes = sizeof num_rows,
                                    .inputs = {[0] = RKI_SHAPE_ONLY},
                                    .make = make_table_meta};
-    bag_attrs attrs;
+    rki_bag_attrs attrs;
     RKI_TRY(read_backward_options(&options, &attrs, result));
     if (!rki_format_has_gradient(attrs.format))
         return RKI_FAIL(RK_ERROR_VALUE, NAME ": a quantised table has no gradient");
@@ -482,7 +479,7 @@ rk_status rk_embedding_bag_backward(rk_tensor *dout, int64_t num_rows, rk_tensor
 
 rk_status rk_embedding_bag_weights_backward(rk_tensor *dout, rk_tensor *table, rk_tensor *ids, rk_tensor *offsets,
                                             const rk_embedding_bag_options *options, rk_tensor **result) {
-    bag_attrs attrs;
+    rki_bag_attrs attrs;
     RKI_TRY(read_backward_options(&options, &attrs, result));
     if (!options->weights)
         return RKI_FAIL(RK_ERROR_VALUE, NAME ": the gradient of the weights needs the weights");

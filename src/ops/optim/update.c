@@ -4,12 +4,15 @@
 #include "core/overlap.h"
 #include "core/pieces.h"
 #include "dispatch/strided.h"
+#include "dispatch/tasks.h"
 #include "ops/index/groups.h"
 #include "ops/index/ids.h"
 #include "ops/index/picked_rows.h"
 
 /* The number of a parameter's inputs that are written: the parameter itself and its states, which come first. */
 #define NUM_WRITTEN (RKI_FIRST_STATE + RKI_MAX_STATES)
+
+#define NO_PARAM INT32_MAX
 
 static int count_params(const rki_call *call) {
     return rki_count_params(call->attrs, call->num_inputs);
@@ -79,13 +82,15 @@ rk_status rki_check_update(const rki_call *call, rki_spec *specs) {
 
 /* One parameter's update, with everything checked and allocated, so that carrying it out cannot fail. */
 typedef struct plan {
+    rki_scope scope;                 /* holds what the plan refers to */
     rk_tensor *values;               /* the gradient's values, or a copy that the step will not overwrite */
     rki_reduce_rows_job sums;        /* sums the duplicate rows of a row tensor */
     rki_update_rows_job rows;        /* not run if `sums` applies the update itself */
     rk_tensor *written[NUM_WRITTEN]; /* each tensor itself, or a copy that a kernel can write */
     /* The gradient's rows, if kernels work on copies of just those instead of on `written`. Otherwise `end` is 0. */
     rki_strided_rows staged;
-    bool sums_first; /* the terms are rows of a table that the step writes, so they are summed before any write */
+    bool is_overwritten; /* the step writes to the gradient's memory before it has read it all */
+    bool sums_first;     /* the terms are rows of a table that the step writes, so they are summed before any write */
 } plan;
 
 /* The memory that the step writes, sorted by address. */
@@ -119,18 +124,29 @@ static rk_status list_targets(const rki_call *call, targets *written) {
     return overlaps ? refuse_overlap(rki_rule_name(call), labels) : RK_OK;
 }
 
-/* Whether a gradient may share memory with something that is written for parameter `index` or an earlier one. */
-static bool is_overwritten(const targets *written, const rk_tensor *values, int index) {
-    int first, end;
-    rki_find_candidates(written->regions, written->count, values, &first, &end);
-    while (first < end && written->regions[first].label / NUM_WRITTEN > index)
-        first++;
-    return first < end;
+/* The first parameter whose update may write to a gradient's memory, or NO_PARAM. */
+static int first_to_overwrite(const targets *written, const rk_tensor *values) {
+    int at, end, first = NO_PARAM;
+    for (rki_find_candidates(written->regions, written->count, values, &at, &end); at < end; at++)
+        first = (int)rki_min(first, written->regions[at].label / NUM_WRITTEN);
+    return first;
 }
 
 /* One of the inputs that only "backward and update" has, or NULL. */
 static rk_tensor *fused_input(const rki_call *call, rk_tensor *const *own, int role) {
     return role < ((const rki_update_attrs *)call->attrs)->inputs_per_param ? own[role] : NULL;
+}
+
+/* Whether indices on the host name distinct rows in ascending order, as those of a coalesced gradient do. */
+static bool are_coalesced(const rki_ids *indices, const rki_backend *backend) {
+    const int64_t *rows = indices->data, count = indices->count;
+    if (rki_is_gpu(backend) || indices->dtype != RK_INT64 || count == 0 || rows[0] < 0 ||
+        rows[count - 1] >= indices->limit)
+        return false;
+    int64_t at = 1;
+    while (at < count && rows[at - 1] < rows[at])
+        at++;
+    return at == count;
 }
 
 static rk_status find_terms(rki_scope *scope, const rki_call *call, rk_tensor *const *own, plan *p) {
@@ -154,7 +170,13 @@ static rk_status find_terms(rki_scope *scope, const rki_call *call, rk_tensor *c
     const rki_indexing indexing = {rki_rule_name(call), "a gradient's indices", rule};
     rki_id_reader reader;
     RKI_TRY(rki_open_ids(scope, &indexing, indices, 0, own[RKI_PARAM]->shape[0], &reader));
-    return rki_take_groups(scope, rki_find_groups(scope, &reader, NULL), labels, weights, job);
+    if (labels || weights || !are_coalesced(&reader.ids, indices->backend))
+        return rki_take_groups(scope, rki_find_groups(scope, &reader, NULL), labels, weights, job);
+    /* Another thread may be changing the indices, so the kernel gets a copy that was checked without any skips. */
+    reader.ids.rule = (rki_id_rule){0};
+    job->target_rows = rki_data(rki_resolved(scope, &reader));
+    job->terms.segments = (rki_segments){.count = indices->size, .num_terms = indices->size};
+    return scope->status;
 }
 
 /* Makes the job store its sums in `count` rows of scratch memory, from which the update then reads them. */
@@ -233,10 +255,10 @@ static rk_status make_plan(rki_scope *scope, const rki_call *call, rk_tensor *co
 }
 
 /* Makes the plan, and saves what it needs of a gradient that the step would overwrite before it had read it all. */
-static void read_gradient(rki_scope *scope, const rki_call *call, rk_tensor *const *own, bool is_overwritten, plan *p) {
+static void read_gradient(rki_scope *scope, const rki_call *call, rk_tensor *const *own, plan *p) {
     rk_tensor *values = own[RKI_GRAD_VALUES];
-    p->sums_first = is_overwritten && fused_input(call, own, RKI_GRAD_LABELS);
-    p->values = is_overwritten && !p->sums_first ? rki_copy_of(scope, values, values->dtype) : values;
+    p->sums_first = p->is_overwritten && fused_input(call, own, RKI_GRAD_LABELS);
+    p->values = p->is_overwritten && !p->sums_first ? rki_copy_of(scope, values, values->dtype) : values;
     RKI_STEP(scope, make_plan(scope, call, own, p));
     if (p->sums_first)
         RKI_STEP(scope, values->backend->reduce_rows(&p->sums));
@@ -260,6 +282,55 @@ static rk_status carry_out(rk_tensor *const *own, plan *p) {
     return RK_OK;
 }
 
+/* ---- A task for each parameter ---- */
+
+typedef struct step {
+    const rki_call *call;
+    plan *plans;
+} step;
+
+static int64_t weigh_param(void *context, int index) {
+    const rki_call *call = ((const step *)context)->call;
+    rk_tensor *const *own = inputs_of(call, index);
+    const rk_tensor *param = own[RKI_PARAM], *groups = fused_input(call, own, RKI_GRAD_GROUPS);
+    if (!own[RKI_GRAD_VALUES])
+        return 0;
+    /* A row is read, read again and written, and so is a row of state. */
+    const int64_t element_bytes = 3 * rki_itemsize(param->dtype);
+    if (!own[RKI_GRAD_META])
+        return rki_weigh_rows(1, rki_min(param->size, INT32_MAX) * element_bytes);
+    return rki_weigh_rows(groups ? rki_count_grouped_ids(groups) : own[RKI_GRAD_INDICES]->size,
+                          rki_min(rki_product(param->shape, 1, param->ndim), INT32_MAX) * element_bytes);
+}
+
+static rk_status plan_param(void *context, int index) {
+    const step *s = context;
+    plan *p = &s->plans[index];
+    if (inputs_of(s->call, index)[RKI_GRAD_VALUES])
+        read_gradient(&p->scope, s->call, inputs_of(s->call, index), p);
+    return p->scope.status ? RKI_FAIL(p->scope.status, "%s", p->scope.message) : RK_OK;
+}
+
+static rk_status update_param(void *context, int index) {
+    const step *s = context;
+    rk_tensor *const *own = inputs_of(s->call, index);
+    return own[RKI_GRAD_VALUES] ? carry_out(own, &s->plans[index]) : RK_OK;
+}
+
+/* Plans every update, and only then carries them out. */
+static rk_status take_step(step *s, const targets *written) {
+    rki_tasks tasks = {.count = count_params(s->call), .weigh = weigh_param, .run = plan_param, .context = s};
+    for (int index = 0; index < tasks.count; index++) {
+        rk_tensor *const *own = inputs_of(s->call, index);
+        const int writer = own[RKI_GRAD_VALUES] ? first_to_overwrite(written, own[RKI_GRAD_VALUES]) : NO_PARAM;
+        s->plans[index].is_overwritten = writer <= index;
+        tasks.keeps_order |= (writer > index && writer != NO_PARAM) || rki_is_gpu(own[RKI_PARAM]->backend);
+    }
+    RKI_TRY(rki_run_tasks(&tasks));
+    tasks.run = update_param;
+    return rki_run_tasks(&tasks);
+}
+
 rk_status rki_run_update(rki_scope *scope, const rki_call *call, rk_tensor *const *results) {
     (void)results;
     const int count = count_params(call);
@@ -268,20 +339,18 @@ rk_status rki_run_update(rki_scope *scope, const rki_call *call, rk_tensor *cons
     plan *plans = rki_take_piece((size_t)(count + 1) * (sizeof *plans + NUM_WRITTEN * sizeof(rki_region)));
     if (!plans)
         return RKI_OUT_OF_MEMORY();
-    targets written = {.regions = (rki_region *)(plans + count)};
-    RKI_STEP(scope, list_targets(call, &written));
     for (int index = 0; index < count; index++) {
         plans[index] = (plan){.rows.update = update};
         plans[index].rows.update.key = rki_mix_key(update.key, (uint64_t)index);
-        rk_tensor *const *own = inputs_of(call, index);
-        if (own[RKI_GRAD_VALUES] && !scope->status)
-            read_gradient(scope, call, own, is_overwritten(&written, own[RKI_GRAD_VALUES], index), &plans[index]);
+        rki_scope_open(&plans[index].scope);
     }
-    for (int index = 0; index < count; index++)
-        if (inputs_of(call, index)[RKI_GRAD_VALUES])
-            RKI_STEP(scope, carry_out(inputs_of(call, index), &plans[index]));
+    targets written = {.regions = (rki_region *)(plans + count)};
+    RKI_STEP(scope, list_targets(call, &written));
+    RKI_STEP(scope, take_step(&(step){.call = call, .plans = plans}, &written));
     if (call->inputs[RKI_STEP_COUNT])
         RKI_STEP(scope, rki_count_unless_failed(call->inputs[RKI_STEP_COUNT]));
+    for (int index = 0; index < count; index++)
+        (void)rki_scope_close(&plans[index].scope, RK_OK);
     rki_return_piece(plans);
     return scope->status;
 }
