@@ -23,11 +23,12 @@ if [int(part) for part in _torch.__version__.split(".")[:2]] < [2, 11]:
 
 from . import ops, optim
 from ._clipping import clip_grad_norm_
+from ._collection import EmbeddingCollection
 from ._edges import Edges
 from ._layers import Embedding, EmbeddingBag, convert
 from ._sharded import ShardedEmbedding, ShardedEmbeddingBag, exclude_sharded_from_ddp, load_sharded, save_sharded
 
 __all__ = [
-    "Edges", "Embedding", "EmbeddingBag", "ShardedEmbedding", "ShardedEmbeddingBag", "clip_grad_norm_", "convert",
-    "exclude_sharded_from_ddp", "load_sharded", "ops", "optim", "save_sharded",
+    "Edges", "Embedding", "EmbeddingBag", "EmbeddingCollection", "ShardedEmbedding", "ShardedEmbeddingBag",
+    "clip_grad_norm_", "convert", "exclude_sharded_from_ddp", "load_sharded", "ops", "optim", "save_sharded",
 ]  # fmt: skip
