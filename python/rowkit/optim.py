@@ -230,7 +230,7 @@ def update(
             raise ValueError(f"update: {role} must have {len(params)} items, as params has, not {len(given)}")
     all_states = tuple([tensor for state in states for tensor in state])
     # Anything else might be converted to a copy, in which the update would be lost.
-    if not all(isinstance(tensor, _tensors.Tensor) for tensor in (*params, *all_states)):
+    if not all(issubclass(kind, _tensors.Tensor) for kind in set(map(type, (*params, *all_states)))):
         raise TypeError("update: params and states must hold Tensors")
     options = decoupled_weight_decay, nesterov, rowwise, keep_accumulator, bounds
     _core.update(rule, tuple(params), tuple(grads), all_states, scalars | {"lr": lr}, *options)

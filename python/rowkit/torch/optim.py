@@ -40,19 +40,44 @@ class SGD(_Optimizer, _torch.optim.SGD):  # type: ignore[misc]
 
 
 class Adagrad(_Optimizer, _torch.optim.Adagrad):  # type: ignore[misc]
-    """`torch.optim.Adagrad`. It takes `weight_decay` with sparse gradients too."""
+    """`torch.optim.Adagrad`. It takes `weight_decay` with sparse gradients too.
+
+    With `rowwise`, which a group may also set, `sum` has one number for each row, which adds up mean squares.
+
+    >>> table = _torch.nn.Parameter(_torch.zeros(1000, 16))
+    >>> Adagrad([table], rowwise=True).state[table]["sum"].shape
+    torch.Size([1000])
+    """
 
     _identifying_options = ("lr_decay", "initial_accumulator_value")
 
-    def __init__(self, params: _Any, *args: _Any, **kwargs: _Any) -> None:
-        super().__init__(params, *args, **kwargs)
-        # PyTorch has made the sums already, in each parameter's own dtype and without regard to its group.
+    def __init__(self, params: _Any, *args: _Any, rowwise: bool = False, **kwargs: _Any) -> None:
+        # PyTorch's constructor only checks the options. Given the parameters, it would make a sum of each one's size.
+        super().__init__([{"params": []}], *args, **kwargs)
+        _torch.optim.Optimizer.__init__(self, params, self.defaults | {"rowwise": rowwise})
         for group in self.param_groups:
-            has_own_start = group["initial_accumulator_value"] != self.defaults["initial_accumulator_value"]
             for param in group["params"]:
-                if param.dtype in (_torch.float16, _torch.bfloat16) or has_own_start:
-                    self.state[param].pop("sum", None)
-                self._prepare(param, self.state[param], self._first_states(group))
+                self._prepare(param, group)
+
+    def _check_saved_groups(self, saved: dict[str, _Any]) -> None:
+        super()._check_saved_groups(saved)
+        for number, (own, other) in enumerate(zip(self.param_groups, saved["param_groups"], strict=False)):
+            if bool(own["rowwise"]) != (was_rowwise := bool(other.get("rowwise"))):
+                raise ValueError(
+                    f"Adagrad: group {number} has rowwise={own['rowwise']}, but its state was saved with "
+                    f"rowwise={was_rowwise}"
+                )
+
+    def __setstate__(self, attributes: dict[str, _Any]) -> None:
+        for group in attributes["param_groups"]:
+            group.setdefault("rowwise", False)
+        super().__setstate__(attributes)
+        self.defaults.setdefault("rowwise", False)
+
+    def _state_shape(self, param: _torch.Tensor, group: _Group) -> tuple[int, ...]:
+        if group["rowwise"] and param.is_complex():
+            raise TypeError("Adagrad: a complex parameter cannot be in a group with rowwise=True")
+        return tuple(param.shape[:1] if group["rowwise"] else param.shape)
 
     def _first_states(self, group: _Group) -> dict[str, float]:
         return {"sum": group["initial_accumulator_value"]}
@@ -60,7 +85,7 @@ class Adagrad(_Optimizer, _torch.optim.Adagrad):  # type: ignore[misc]
     def _rule(self, bucket: _Bucket) -> _Rule:
         numbers = _numbers(bucket.group, "lr", "eps", "weight_decay")
         numbers["lr"] /= 1 + bucket.steps_done * bucket.group["lr_decay"]
-        return _Rule("adagrad", numbers)
+        return _Rule("adagrad", numbers | {"rowwise": bool(bucket.group["rowwise"])})
 
 
 class _Adam(_Optimizer):
@@ -110,7 +135,7 @@ class SparseAdam(_Optimizer, _torch.optim.SparseAdam):  # type: ignore[misc]
         return _Rule("adam", numbers)
 
     def _update(self, bucket: _Bucket) -> None:
-        if any(map(_masked.has_mask, bucket.params)):
+        if any(map(_masked.has_mask, bucket.grads)):
             self._check_buckets([bucket])
             _masked.update(bucket, self._rule(bucket), list(self._first_states(bucket.group)))
         else:
