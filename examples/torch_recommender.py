@@ -1,114 +1,119 @@
-"""Trains a small click model in PyTorch, with its table sharded over the ranks, and prints its test loss and AUC.
+"""Trains a small click model in PyTorch, with its tables sharded over the ranks, and prints its test loss and AUC.
 
     python examples/torch_recommender.py                                      on generated data
-    python examples/torch_recommender.py clicks.csv --label clicked
+    python examples/torch_recommender.py clicks.csv --label clicked --categories shop,hour
     torchrun --nproc-per-node 2 examples/torch_recommender.py clicks.csv --checkpoint model/
 
-The file has a header. The label's column holds 0 or 1, and every other column is a category, or several joined by "|":
+The file has a header, unless it has Criteo's 40 columns: the label, I1 to I13, and C1 to C26. Commas, semicolons or
+tabs may separate the columns. The label's column holds 0 or 1, and any other cell may be empty:
 
-    clicked,user,ad,keywords
-    1,u17,a903,shoes|running
+    id,clicked,user,visits,keywords
+    1001,1,u17,3,shoes|running
 
-Each cell is a bag of hashed ids, and an empty cell is an empty bag. An MLP scores the bags of a row. A tenth of the
-rows is held out for the test. Commas, semicolons or tabs may separate the columns.
+The program says what it takes each column for, and --numbers, --categories and --ignore overrule it:
+
+    numbers       fractions, and counts: whole numbers with a long tail, unless the name is an id's, such as user_id
+    left out      any other column that is empty, or different in every row
+    categories    all the rest; a cell may join several with "|"
+
+Each column of categories has a table in one EmbeddingCollection, and each cell is a bag of hashed ids. An MLP scores
+the bags and the numbers of a row. A tenth of the rows is held out for the test. The whole file is read into memory.
 """
 
 import argparse
-import csv
-import io
+import json
+import math
 import os
-import re
 import sys
-import unicodedata
-import zlib
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import asdict
 from pathlib import Path
 
 import numpy as np
 import torch
 import torch.distributed as dist
-from numpy.typing import NDArray
+from click_features import CATEGORIES, IGNORE, NUMBERS, Clicks, Decision, decide, describe, encode
+from click_log import LABEL_NAMES, DataError, Log, column_name, read_log
 from torch.nn.functional import binary_cross_entropy_with_logits
 from torch.nn.parallel import DistributedDataParallel
 from tqdm import tqdm
 
-import rowkit.torch as rkt
+import rowkit.torch as rt
 
-NUM_ROWS = 2**18
 WIDTH = 16
 HIDDEN = 64
 BATCH_SIZE = 256
-LEARNING_RATE = 0.05
-MIN_EXAMPLES = 10
-
-LABEL_NAMES = ("label", "click", "clicked")
-LABEL_WORDS = {"false": "0", "no": "0", "true": "1", "yes": "1"}
-MAX_TITLE_LINES = 20
-
-
-class DataError(Exception):
-    """The file is not a table of clicks. The message says why, in one line."""
-
-
-@dataclass(frozen=True)
-class Clicks:
-    """`bags[i][j]` has the ids in column `j` of example `i`."""
-
-    columns: list[str]
-    bags: list[list[list[int]]]
-    labels: list[float]
-
-    def batch(self, examples: NDArray[np.int64]) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
-        """The ids, offsets and labels of some examples, or of none."""
-        bags = [bag for example in examples for bag in self.bags[example]]
-        ids = torch.tensor([row for bag in bags for row in bag], dtype=torch.int64)
-        offsets = torch.tensor([0, *map(len, bags)]).cumsum(0)[:-1]
-        return ids, offsets, torch.tensor([self.labels[example] for example in examples])
+LEARNING_RATE = 0.02
+INITIAL_ACCUMULATOR = 1e-6
+# From the second epoch on, a rarer category's row would only recall its examples' labels, so it is not trained.
+MIN_COUNT = 10
+COLUMNS_FILE = "columns.json"
 
 
 class ClickModel(torch.nn.Module):  # type: ignore[misc]
-    def __init__(self, num_columns: int) -> None:
+    """It starts near the best constant for `training`, and takes the numbers' scale from there too."""
+
+    def __init__(self, table_sizes: list[int], training: Clicks) -> None:
         super().__init__()
-        self.num_inputs = num_columns * WIDTH
-        self.table = rkt.ShardedEmbeddingBag(NUM_ROWS, WIDTH, mode="mean")
+        # A column's own name may not be a valid name for a module.
+        tables = {f"table{place}": rt.ShardedEmbeddingBag(rows, WIDTH) for place, rows in enumerate(table_sizes)}
+        self.names = list(tables)
+        self.tables = rt.EmbeddingCollection(tables) if tables else None
+        numbers = compressed(training)
+        self.register_buffer("centre", numbers.nanmean(0).nan_to_num())
+        self.register_buffer("spread", (numbers - self.centre).square().nanmean(0).sqrt().nan_to_num().clamp(min=1e-3))
+        num_inputs = len(tables) * WIDTH + 2 * numbers.shape[1]
+        self.mlp = torch.nn.Sequential(torch.nn.Linear(num_inputs, HIDDEN), torch.nn.ReLU(), torch.nn.Linear(HIDDEN, 1))
         with torch.no_grad():
-            self.table.weight *= 0.01  # so that a category never seen in training says almost nothing
-        self.mlp = torch.nn.Sequential(
-            torch.nn.Linear(self.num_inputs, HIDDEN), torch.nn.ReLU(), torch.nn.Linear(HIDDEN, 1)
-        )
+            for table in tables.values():
+                table.weight *= 0.01  # so that a category that was not trained says almost nothing
+            self.mlp[-1].bias.fill_(constant_score(training))
 
-    def forward(self, ids: torch.Tensor, offsets: torch.Tensor) -> torch.Tensor:
-        return self.mlp(self.table(ids, offsets).reshape(-1, self.num_inputs)).squeeze(1)
+    def forward(self, clicks: Clicks) -> torch.Tensor:
+        numbers = (compressed(clicks) - self.centre) / self.spread
+        inputs = [numbers.nan_to_num().clamp(-5, 5), numbers.isnan().float()]
+        if self.tables is not None:
+            bags = [(torch.from_numpy(column.ids), torch.from_numpy(column.starts)) for column in clicks.bags]
+            inputs.append(self.tables(dict(zip(self.names, bags, strict=True))))
+        return self.mlp(torch.cat(inputs, dim=1)).squeeze(1)
 
 
-def train(
-    model: ClickModel, optimizer: torch.optim.Optimizer, clicks: Clicks, examples: NDArray[np.int64], epochs: int
-) -> None:
+def compressed(clicks: Clicks) -> torch.Tensor:
+    """The numbers on a logarithmic scale, since counts span many powers of ten."""
+    numbers = torch.from_numpy(clicks.numbers)
+    return numbers.abs().log1p().copysign(numbers).float()
+
+
+def constant_score(training: Clicks) -> float:
+    """The log odds of a click. They stay finite if all the labels are the same."""
+    clicked = int(training.labels.sum())
+    return math.log((clicked + 0.5) / (len(training.labels) - clicked + 0.5))
+
+
+def train(model: ClickModel, optimizer: torch.optim.Optimizer, clicks: Clicks, epochs: int) -> None:
     """Each rank takes its share of every batch, so the number of ranks does not change what is learnt."""
     rank, size = (dist.get_rank(), dist.get_world_size()) if dist.is_initialized() else (0, 1)
-    parallel = DistributedDataParallel(rkt.exclude_sharded_from_ddp(model)) if size > 1 else model
+    parallel = DistributedDataParallel(rt.exclude_sharded_from_ddp(model)) if size > 1 else model
     rng = np.random.default_rng(0)
-    total = epochs * len(examples)
+    total = epochs * len(clicks.labels)
     with tqdm(total=total, desc="Training", unit=" examples", unit_scale=True, disable=rank > 0) as progress:
         for _ in range(epochs):
-            order = rng.permutation(examples)
+            order = rng.permutation(len(clicks.labels))
             for start in range(0, len(order), BATCH_SIZE):
                 batch = order[start : start + BATCH_SIZE]
-                ids, offsets, labels = clicks.batch(batch[rank::size])
+                share = clicks.take(batch[rank::size])
                 # Gradients are averaged over ranks, so this gives the batch's mean even if the shares are uneven.
-                loss = binary_cross_entropy_with_logits(parallel(ids, offsets), labels, reduction="sum")
+                loss = binary_cross_entropy_with_logits(parallel(share), torch.tensor(share.labels), reduction="sum")
                 optimizer.zero_grad()
                 (loss * size / len(batch)).backward()
                 optimizer.step()
                 progress.update(len(batch))
 
 
-def evaluate(model: ClickModel, clicks: Clicks, examples: NDArray[np.int64]) -> str:
-    """The log loss and the AUC. Every rank must call it, since each holds a part of the table."""
-    ids, offsets, labels = clicks.batch(examples)
-    with torch.no_grad():
-        scores = model(ids, offsets)
-    summary = f"Test log loss {binary_cross_entropy_with_logits(scores, labels):.3f}"
+def summarise(scores: torch.Tensor, labels: torch.Tensor, constant: float) -> str:
+    """The log loss, beside that of a constant score, and the AUC."""
+    ours, baseline = (binary_cross_entropy_with_logits(x, labels) for x in (scores, torch.full_like(scores, constant)))
+    summary = f"Test log loss {ours:.3f} (a constant's is {baseline:.3f})"
     clicked, ignored = scores[labels == 1], scores[labels == 0].sort().values
     if not len(clicked) or not len(ignored):
         return f"{summary}; no AUC, since the test examples all have one label"
@@ -117,127 +122,92 @@ def evaluate(model: ClickModel, clicks: Clicks, examples: NDArray[np.int64]) -> 
     return f"{summary}, AUC {below.sum() / (2 * len(clicked) * len(ignored)):.3f}"
 
 
-def hashed(column: str, cell: str) -> list[int]:
-    """The table's rows for the categories in a cell. Python's own hash() would differ from rank to rank."""
-    # pandas writes the id 7 as 7.0 if its column has a missing value.
-    categories = [re.sub(r"^(-?\d+)\.0+$", r"\1", part.strip()) for part in cell.split("|") if part.strip()]
-    return [zlib.crc32(f"{column}={category}".encode()) % NUM_ROWS for category in categories]
-
-
-def generate(count: int = 20_000) -> Clicks:
-    """Clicks whose log odds are the sum of hidden scores of the user, the ad and its keywords."""
+def generate(count: int = 20_000) -> Log:
+    """Clicks whose log odds are the sum of hidden scores of the user, the ad, its keywords and a count of visits."""
     rng = np.random.default_rng(0)
-    columns, scores = ["user", "ad", "keywords"], rng.normal(size=(3, 200))
-    bags, labels = [], []
+    names, scores = ["user", "ad", "keywords"], rng.normal(size=(3, 200))
+    log = Log({name: [] for name in [*names, "visits"]}, [], list(range(count)))
     for _ in range(count):
-        cells = [rng.integers(200, size=length) for length in (1, 1, rng.integers(4))]
-        odds = np.exp(sum(score[cell].sum() for score, cell in zip(scores, cells, strict=True)))
-        bags.append([hashed(column, "|".join(map(str, cell))) for column, cell in zip(columns, cells, strict=True)])
-        labels.append(float(rng.random() < odds / (1 + odds)))
-    return Clicks(columns, bags, labels)
+        cells, visits = [rng.integers(200, size=length) for length in (1, 1, rng.integers(4))], rng.geometric(0.1)
+        odds = np.exp(sum(score[cell].sum() for score, cell in zip(scores, cells, strict=True))) * visits / 7
+        for name, cell in zip(names, cells, strict=True):
+            log.columns[name].append("|".join(f"{name[0]}{category}" for category in cell))
+        log.columns["visits"].append(str(visits))
+        log.labels.append(float(rng.random() < odds / (1 + odds)))
+    return log
 
 
-def read_rows(path: Path, encoding: str, label_names: tuple[str, ...]) -> list[tuple[int, list[str]]]:
-    """The rows that are not blank, with their line numbers, from the first that names the label's column."""
+def saved_decisions(folder: Path, roles: Mapping[str, str]) -> dict[str, Decision]:
+    """A resumed model takes each column as it did before, whatever the new file would suggest."""
+    path = folder / COLUMNS_FILE
     try:
-        text = unicodedata.normalize("NFKC", path.read_text(encoding))
-    except OSError as error:
-        raise DataError(error.strerror) from None
-    except UnicodeError:
-        raise DataError(f"not {encoding.removesuffix('-sig')} text; save it as UTF-8, or pass --encoding") from None
-    except LookupError:
-        raise DataError(f"--encoding {encoding} is not a text encoding") from None
-    if not text.strip():
-        raise DataError("the file is empty")
-
-    lines = list(io.StringIO(text))
-    for number, line in enumerate(lines[: MAX_TITLE_LINES + 1]):
-        for delimiter in ",;\t":
-            reader = csv.reader(lines[number:], delimiter=delimiter, skipinitialspace=True, strict=True)
-            try:
-                header = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
-                if any(cell.strip().lower() in label_names for cell in header):
-                    rows = [(number + reader.line_num, [cell.strip() for cell in row]) for row in reader]
-                    return [(line_number, row) for line_number, row in rows if any(row)]
-            except csv.Error as error:
-                raise DataError(f"line {number + max(reader.line_num, 1)}: {error}") from None
-    raise DataError(f"no header has a column called {' or '.join(label_names)}; name the label's column with --label")
+        decisions = {name: Decision(**fields) for name, fields in json.loads(path.read_bytes()).items()}
+    except (OSError, ValueError, TypeError, AttributeError):
+        raise ValueError(f"{path} is missing or damaged; give --checkpoint a new folder") from None
+    for name, role in roles.items():
+        if decisions.get(name, Decision(IGNORE)).role != role:
+            raise ValueError(f"the model in {folder} was not made with --{role} {name}; give --checkpoint a new folder")
+    return decisions
 
 
-def parse_label(cell: str) -> float | None:
-    try:
-        value = float(LABEL_WORDS.get(cell.lower(), cell))
-    except ValueError:
-        return None
-    return value if value in (0, 1) else None
-
-
-def read_clicks(path: Path, label: str | None = None, encoding: str = "utf-8-sig") -> Clicks:
-    """The examples in a CSV file. A column without a name, such as a saved index, is left out."""
-    label_names = (unicodedata.normalize("NFKC", label).strip().lower(),) if label else LABEL_NAMES
-    (_, header), *rows = read_rows(path, encoding, label_names)
-    names = [name.lower() for name in header]
-    if repeated := [name for name in names if name and names.count(name) > 1]:
-        raise DataError(f"two columns are called {repeated[0]!r}")
-    label_name, *others = (name for name in names if name in label_names)
-    if others:
-        raise DataError(f"both {label_name!r} and {others[0]!r} could be the label; choose with --label")
-    columns = sorted(name for name in names if name and name != label_name)
-    if not columns:
-        raise DataError("the label is the only column")
-
-    bags, labels = [], []
-    for line, row in rows:
-        if any(row[len(names) :]):
-            raise DataError(f"line {line} has {len(row)} fields, and the header has {len(names)}")
-        cells = dict(zip(names, row + [""] * len(names), strict=False))
-        if (value := parse_label(cells[label_name])) is None:
-            raise DataError(f"line {line}: {label_name} is {cells[label_name]!r}, not 0 or 1")
-        bags.append([hashed(column, cells[column]) for column in columns])
-        labels.append(value)
-    if len(labels) < MIN_EXAMPLES:
-        raise DataError(f"at least {MIN_EXAMPLES} examples are needed, and it has {len(labels)}")
-    return Clicks(columns, bags, labels)
-
-
-def run(args: argparse.Namespace, leader: bool) -> None:
-    clicks = read_clicks(args.path, args.label, args.encoding) if args.path else generate()
-    order = np.random.default_rng(0).permutation(len(clicks.labels))
-    test, training = order[: len(order) // 10], order[len(order) // 10 :]
+def run(args: argparse.Namespace, roles: Mapping[str, str], leader: bool) -> None:
+    log = read_log(args.path, args.label, args.encoding) if args.path else generate()
+    resumes = args.checkpoint and (args.checkpoint / "manifest.json").exists()
+    decisions = saved_decisions(args.checkpoint, roles) if resumes else decide(log, roles)
+    clicks = encode(log, decisions)
     if leader:
-        print(f"{len(order):,} examples, {sum(clicks.labels):,.0f} clicked: {', '.join(clicks.columns)}", flush=True)
+        print(f"{len(log.labels):,} examples, {sum(log.labels):,.0f} clicked\n{describe(decisions)}", flush=True)
+    order = np.random.default_rng(0).permutation(len(log.labels))
+    test, training = clicks.take(order[: len(order) // 10]), clicks.take(order[len(order) // 10 :])
 
     torch.manual_seed(0)
-    model = ClickModel(len(clicks.columns))
-    optimizer = rkt.optim.Adagrad(model.parameters(), lr=LEARNING_RATE, initial_accumulator_value=1e-4)
-    if args.checkpoint and (args.checkpoint / "manifest.json").exists():
-        rkt.load_sharded(args.checkpoint, model, optimizer)
-    train(model, optimizer, clicks, training, args.epochs)
-    summary = evaluate(model, clicks, test)
+    model = ClickModel([each.num_rows for each in decisions.values() if each.role == CATEGORIES], training)
+    optimizer = rt.optim.Adagrad(model.parameters(), lr=LEARNING_RATE, initial_accumulator_value=INITIAL_ACCUMULATOR)
+    if resumes:
+        rt.load_sharded(args.checkpoint, model, optimizer)
+    train(model, optimizer, training.without_rare(MIN_COUNT), args.epochs)
+    with torch.no_grad():
+        scores = model(test)  # on every rank, since each holds a part of the tables
     if leader:
-        print(summary)
+        print(summarise(scores, torch.from_numpy(test.labels), constant_score(training)))
     if args.checkpoint:
-        rkt.save_sharded(args.checkpoint, model, optimizer)
+        if leader and not resumes:
+            args.checkpoint.mkdir(parents=True, exist_ok=True)
+            (args.checkpoint / COLUMNS_FILE).write_text(json.dumps({k: asdict(v) for k, v in decisions.items()}))
+        rt.save_sharded(args.checkpoint, model, optimizer)
 
 
-def main(arguments: list[str] | None = None) -> None:
+def parse(arguments: list[str] | None) -> tuple[argparse.Namespace, dict[str, str]]:
+    """The options, and the role that they give to each column that they name."""
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("path", type=Path, nargs="?", help="a CSV file (default: generated data)")
     parser.add_argument("--label", help=f"the column that holds 0 or 1 (default: {' or '.join(LABEL_NAMES)})")
+    purposes = {NUMBERS: "to take as numbers", CATEGORIES: "to take as categories", IGNORE: "to leave out"}
+    for role, purpose in purposes.items():
+        parser.add_argument(f"--{role}", action="append", default=[], metavar="A,B", help=f"columns {purpose}")
     parser.add_argument("--encoding", default="utf-8-sig", help="the file's, such as cp1252 (default: UTF-8)")
     parser.add_argument("--epochs", type=int, default=2, help="passes over the examples (default: 2)")
     parser.add_argument("--checkpoint", type=Path, help="a folder to resume from, if it has a model, and to save to")
     args = parser.parse_args(arguments)
     if args.epochs < 0:
         parser.error("--epochs cannot be negative")
+    roles: dict[str, str] = {}
+    for role in purposes:
+        for name in filter(None, map(column_name, ",".join(getattr(args, role)).split(","))):
+            if roles.setdefault(name, role) != role:
+                parser.error(f"both --{roles[name]} and --{role} name {name!r}")
+    return args, roles
 
+
+def main(arguments: list[str] | None = None) -> None:
+    args, roles = parse(arguments)
     if "RANK" in os.environ:  # set by torchrun
         dist.init_process_group("gloo")
     leader = not dist.is_initialized() or dist.get_rank() == 0
     try:
-        run(args, leader)
+        run(args, roles, leader)
     except DataError as error:
-        sys.exit(f"error: {args.path}: {error}")
+        sys.exit(f"error: {args.path or 'the generated data'}: {error}")
     except (OSError, ValueError) as error:  # a checkpoint's, which names its file
         sys.exit(f"error: {error}")
     finally:

@@ -177,7 +177,7 @@ def test_rowkit_and_pytorch_agree_on_every_workload(where):
     "name",
     [
         *("lightgcn", "lightgcn-torch", "gcn", "gat", "unique-unsorted", "unique-sorted"),
-        *("tables-convert-128", "bpr"),
+        *("tables-128", "tables-convert-128", "bpr"),
     ],
 )
 def test_rowkit_and_every_peer_agree_on_a_small_program(name):

@@ -8,13 +8,14 @@ import numpy as np
 import pytest
 import torch
 import torch_recommender
-from torch_recommender import DataError, hashed, main, read_clicks
+from torch_recommender import main, summarise
 
 PLAIN = "clicked,user,keywords\n" + "1,zoë,shoes|running\n0,bob,\n" * 5
 
 
 def scores(output):
-    return [float(number) for number in re.search(r"Test log loss (\S+), AUC (\S+)\n", output).groups()]
+    found = re.search(r"Test log loss (\S+) \(a constant's is (\S+)\), AUC (\S+)\n", output)
+    return [float(number) for number in found.groups()]
 
 
 def write(tmp_path, data):
@@ -26,8 +27,8 @@ def test_it_learns_generated_clicks_and_shows_progress(capsys):
     main([])
     output, progress = capsys.readouterr()
     assert output.startswith("20,000 examples")
-    loss, auc = scores(output)
-    assert loss < 0.55 and auc > 0.8
+    loss, constant, auc = scores(output)
+    assert loss < 0.55 and constant > 0.68 and auc > 0.8
     assert "Training: 100%" in progress
 
 
@@ -50,77 +51,69 @@ def test_torchrun_learns_what_one_process_does_and_its_checkpoint_loads_in_one(t
         check=False,
     )
     assert result.returncode == 0, result.stderr
-    assert len(result.stdout.splitlines()) == 2
-    assert scores(result.stdout)[1] > 0.7
+    assert len(result.stdout.splitlines()) == 3
+    assert scores(result.stdout)[2] > 0.7
     for arguments in ([], ["--checkpoint", folder, "--epochs", "0"]):
         main([path, *arguments])
         assert scores(capsys.readouterr().out) == pytest.approx(scores(result.stdout), abs=0.0011)
 
 
-def test_auc_counts_a_tie_as_half():
-    clicks = torch_recommender.Clicks(["a"], [[[]]] * 4, [0.0, 0.0, 1.0, 1.0])
-    summary = torch_recommender.evaluate(lambda *_: torch.tensor([0.0, 1.0, 1.0, 2.0]), clicks, np.arange(4))
-    assert summary.endswith("AUC 0.875")
+def test_auc_counts_a_tie_as_half_and_the_constant_is_scored_on_the_same_labels():
+    summary = summarise(torch.tensor([0.0, 1.0, 1.0, 2.0]), torch.tensor([0.0, 0.0, 1.0, 1.0]), np.log(1 / 4))
+    assert summary == f"Test log loss 0.612 (a constant's is {-np.log(0.2 * 0.8) / 2:.3f}), AUC 0.875"
 
 
-@pytest.mark.parametrize(
-    "text",
-    [
-        PLAIN,
-        "\ufeff" + PLAIN.replace("\n", "\r\n"),
-        PLAIN.replace("\n", "\r"),
-        PLAIN.replace(",", ";"),
-        PLAIN.replace(",", "\t"),
-        PLAIN.replace(",", " , ").replace("|", " | "),
-        PLAIN.replace("shoes|running", '"shoes|\nrunning"').replace("clicked", '"Clicked"'),
-        PLAIN.replace("bob,", "bob").replace("ë", "e\u0308"),
-        PLAIN.replace("1,", "TRUE,").replace("0,", "0.0,"),
-        PLAIN.replace("1,", "1E+00,").replace("0,bob", "no,bob"),
-        "Clicks in May\n\n" + PLAIN + ",,\n\n",
-        ",keywords,user,clicked\n" + "7,shoes|running,zoë,1\n8,,bob,0\n" * 5,
-    ],
-)
-def test_a_file_reads_the_same_however_it_was_saved(tmp_path, text):
-    clicks = read_clicks(write(tmp_path, text))
-    assert (clicks.columns, clicks.labels) == (["keywords", "user"], [1, 0] * 5)
-    first = [hashed("keywords", "shoes") + hashed("keywords", "running"), hashed("user", "zoë")]
-    assert clicks.bags == [first, [[], hashed("user", "bob")]] * 5
+def test_it_beats_a_constant_on_a_log_in_criteos_layout(tmp_path, capsys):
+    """The signal is in one count, whose values rarely repeat, and in one category. The other columns are noise."""
+    rng = np.random.default_rng(0)
+    counts, categories = rng.lognormal(7, 2, (5000, 13)).astype(int), rng.zipf(1.3, (5000, 26))
+    odds = (counts[:, 0] / 1000) ** 0.5 * np.where(categories[:, 0] == 1, 1, 0.2)
+    cells = np.hstack([counts.astype(str), np.char.mod("%08x", categories * 2654435761 % 2**32)])
+    cells[rng.random(cells.shape) < 0.2] = ""
+    header = ["Id", "Label", *(f"I{n}" for n in range(1, 14)), *(f"C{n}" for n in range(1, 27))]
+    labels = (rng.random(5000) < odds / (1 + odds)).astype(int)
+    rows = np.column_stack([np.arange(5000) + 10_000_000, labels, cells])
+    main([str(write(tmp_path, "\n".join(",".join(row) for row in [header, *rows])))])
+    output = capsys.readouterr().out
+    assert output.splitlines()[1:4] == [
+        f"Numbers: {', '.join(header[2:15]).lower()}",
+        f"Categories: {', '.join(header[15:]).lower()}",
+        "Left out (different in every row): id",
+    ]
+    loss, constant, _ = scores(output)
+    assert loss < constant - 0.03
 
 
-def test_a_whole_number_is_one_category_with_or_without_a_point():
-    assert hashed("ad", "7.0|70") == hashed("ad", "7|70.00") != hashed("ad", "7.01|70")
+def test_a_resumed_model_keeps_its_columns(tmp_path, capsys):
+    def arguments(shops):
+        rows = [f"{place % 2},{shop},{place % 2}.5" for place, shop in enumerate(shops)]
+        return [str(write(tmp_path, "\n".join(["label,shop,items.price", *rows]))), "--checkpoint", str(tmp_path / "m")]
+
+    main([*arguments([1] * 99 + [50]), "--ignore", "Shop"])
+    first = capsys.readouterr().out
+    main([*arguments([1, 2] * 50), "--epochs", "0"])
+    assert capsys.readouterr().out == first
+    assert "Numbers: items.price\nLeft out: shop\n" in first
+    with pytest.raises(SystemExit, match="was not made with --categories shop"):
+        main([*arguments([1, 2] * 50), "--categories", "shop"])
+    with pytest.raises(SystemExit, match=r"the model needs a column called 'items\.price'"):
+        main([str(write(tmp_path, PLAIN)), "--checkpoint", str(tmp_path / "m")])
 
 
-def test_the_label_and_the_encoding_can_be_named_and_a_quoted_comma_is_text(tmp_path):
-    text = PLAIN.replace("clicked", "Bought").replace("zoë", '"zoë, jr"')
-    clicks = read_clicks(write(tmp_path, text.encode("cp1252")), "bought", "cp1252")
-    assert (clicks.labels[0], clicks.bags[0][1]) == (1, hashed("user", "zoë, jr"))
-
-
-@pytest.mark.parametrize(
-    ("data", "cause"),
-    [
-        ("", "empty"),
-        (PLAIN.encode("cp1252"), "not utf-8 text.*--encoding"),
-        ("a,b\n1,2\n", "--label"),
-        ("label,click,a\n", "both 'label' and 'click'"),
-        ("label,a,A\n", "two columns are called 'a'"),
-        ("label\n1\n", "only column"),
-        ("label,a\n1,x\n", "at least 10 examples"),
-        (PLAIN + "2,ann,\n", "line 12: clicked is '2', not 0 or 1"),
-        (PLAIN + ",ann,\n", "line 12: clicked is '', not 0 or 1"),
-        (PLAIN + "1,ann,a,b\n", "line 12 has 4 fields, and the header has 3"),
-        (PLAIN + '1,"ann,a\n', "line 12: unexpected end of data"),
-    ],
-)
-def test_a_bad_file_is_refused_with_its_cause(tmp_path, data, cause):
-    with pytest.raises(DataError, match=cause):
-        read_clicks(write(tmp_path, data))
+def test_a_column_cannot_be_given_two_roles(capsys):
+    with pytest.raises(SystemExit):
+        main(["--numbers", "ad,user", "--ignore", "User"])
+    assert "both --numbers and --ignore name 'user'" in capsys.readouterr().err
 
 
 def test_a_missing_file_or_a_damaged_checkpoint_gets_one_line(tmp_path):
     with pytest.raises(SystemExit, match=r"^error: .*absent\.csv: No such file or directory$"):
         main([str(tmp_path / "absent.csv")])
+    arguments = [str(write(tmp_path, PLAIN)), "--checkpoint", str(tmp_path)]
+    main(arguments)
     (tmp_path / "manifest.json").write_text("[]")
     with pytest.raises(SystemExit, match=r"^error: .*manifest\.json: not the manifest of a sharded checkpoint$"):
-        main([str(write(tmp_path, PLAIN)), "--checkpoint", str(tmp_path)])
+        main(arguments)
+    (tmp_path / "columns.json").write_text("[]")
+    with pytest.raises(SystemExit, match=r"^error: .*columns\.json is missing or damaged"):
+        main(arguments)
