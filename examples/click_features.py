@@ -16,6 +16,7 @@ NUMBERS, CATEGORIES, IGNORE = "numbers", "categories", "ignore"
 MISSING = {"", "-", "na", "n/a", "#n/a", "nan", "null", "none", "\\n"}
 # A leading zero marks a code. A comma may be the decimal mark, but 1,382 could as well be a thousand times that.
 NUMBER = re.compile(r"[-+]?(?!0\d|[1-9]\d{0,2},\d{3}$)(\d+([.,]\d*)?|\.\d+)([eE][-+]?\d+)?")
+THOUSANDS = re.compile(r"-?[1-9]\d{0,2}\.\d{3}")
 # Criteo's and Avazu's logs call their categories c1, c2 and so on, and Criteo's calls its counts i1, i2 and so on.
 ID_NAME = re.compile(r"c\d+|(.*[\W_])?(u|user|item|ad|product|movie)?id|(.*[\W_])?(user|item|ad|product|code|type|zip)")
 COUNT_NAME = re.compile(r"i\d+")
@@ -78,6 +79,7 @@ def parse_number(cell: str) -> float | None:
     """NaN for a missing number, and None for other text."""
     if cell.lower() in MISSING:
         return math.nan
+    cell = cell.replace("\N{MINUS SIGN}", "-")
     if NUMBER.fullmatch(cell) and math.isfinite(value := float(cell.replace(",", "."))):
         return value
     return None
@@ -96,17 +98,22 @@ def guess(name: str, cells: Sequence[str], lines: Sequence[int]) -> Decision:
     values = np.array([value for value in parsed if value is not None and not math.isnan(value)])
     is_numeric = None not in parsed and len(values) > 0 and not ID_NAME.fullmatch(name)
     if is_numeric and (COUNT_NAME.fullmatch(name) or (values % 1).any()):
+        dotted = [place for place, cell in enumerate(cells) if "." in cell]
+        if dotted and all(THOUSANDS.fullmatch(cells[place]) for place in dotted):
+            return Decision(NUMBERS, f"{cells[dotted[0]]!r} on line {lines[dotted[0]]} is read as a fraction")
         return Decision(NUMBERS)
-    if len(set(categories)) == len(categories):
+    is_unique = len(set(categories)) == len(categories)
+    if len(values) > parsed.count(None) > 0 and not ID_NAME.fullmatch(name):
+        stray = parsed.index(None)
+        reason = f"mostly numbers, but line {lines[stray]} has {cells[stray]!r}"
+        return Decision(IGNORE if is_unique else CATEGORIES, reason)
+    if is_unique:
         return Decision(IGNORE, "different in every row")
     if is_numeric:
         spread = values - values.mean()
         if (spread**3).mean() > MIN_COUNT_SKEWNESS * spread.std() ** 3:
             return Decision(NUMBERS)
         return Decision(CATEGORIES, "whole numbers, but not spread like counts")
-    if len(values) > parsed.count(None) > 0 and not ID_NAME.fullmatch(name):
-        stray = parsed.index(None)
-        return Decision(CATEGORIES, f"mostly numbers, but line {lines[stray]} has {cells[stray]!r}")
     return Decision(CATEGORIES)
 
 

@@ -53,6 +53,11 @@ def read_text(path: Path, encoding: str) -> str:
     return text
 
 
+def is_criteo_row(cells: list[str]) -> bool:
+    count = len(CRITEO_HEADER)
+    return len(cells) >= count and not "".join(cells[count:]).strip() and parse_label(cells[0]) is not None
+
+
 def split_rows(text: str, label_names: tuple[str, ...]) -> list[tuple[int, list[str]]]:
     """The header and the later rows that are not blank, with their line numbers."""
     lines = list(io.StringIO(text))
@@ -62,16 +67,18 @@ def split_rows(text: str, label_names: tuple[str, ...]) -> list[tuple[int, list[
             try:
                 first = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
                 is_header = any(column_name(cell) in label_names for cell in first)
-                is_criteo = len(first) == len(CRITEO_HEADER) and parse_label(first[0]) is not None
                 # After a header that does not name the label, a row of 40 cells is not Criteo's.
-                is_criteo = is_criteo and "label" in label_names and not "".join(lines[:number]).strip()
-                if is_header or is_criteo:
+                is_first = not "".join(lines[:number]).strip()
+                if is_header or (is_first and "label" in label_names and is_criteo_row(first)):
                     rows = [(number + reader.line_num, [cell.strip() for cell in row]) for row in reader]
                     rows = [(line_number, row) for line_number, row in rows if any(row)]
                     return rows if is_header else [(0, CRITEO_HEADER), *rows]
             except csv.Error as error:
                 raise DataError(f"line {number + max(reader.line_num, 1)}: {error}") from None
-    raise DataError(f"no header has a column called {' or '.join(label_names)}; name the label's column with --label")
+    raise DataError(
+        f"no header has a column called {' or '.join(label_names)}, and the first line is not a 0 or 1 and Criteo's 39 "
+        "columns; add a header, or name the label's column with --label"
+    )
 
 
 def read_log(path: Path, label: str | None = None, encoding: str = "utf-8-sig") -> Log:

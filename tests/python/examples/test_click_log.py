@@ -75,8 +75,9 @@ def test_a_bad_file_is_refused_with_its_cause(tmp_path, data, cause):
 
 
 @pytest.mark.parametrize("delimiter", ["\t", ","])
-def test_criteos_layout_needs_no_header(tmp_path, delimiter):
-    row = delimiter.join(["1", "", *map(str, range(2, 14)), *["68fd1e64"] * 25, ""]) + "\n"
+@pytest.mark.parametrize("extra", [[], [""]])
+def test_criteos_layout_needs_no_header(tmp_path, delimiter, extra):
+    row = delimiter.join(["1", "", *map(str, range(2, 14)), *["68fd1e64"] * 25, "", *extra]) + "\n"
     log = read_log(write(tmp_path, row * 10))
     assert (log.labels, log.lines) == ([1] * 10, list(range(1, 11)))
     assert [log.columns[name][0] for name in ("i1", "i13", "c1", "c26")] == ["", "13", "68fd1e64", ""]
@@ -124,8 +125,17 @@ def test_the_user_overrules_a_guess_and_is_told_the_rest():
         decide(log_of(row=list("abc")), {})
 
 
+def test_a_doubtful_number_is_pointed_out():
+    log = log_of(a=["7", "1.382", "7"], b=["7.5", "1.382", "7"], c=["1.5", "#DIV/0!", "2.5"])
+    assert describe(decide(log, {})).splitlines() == [
+        "Numbers ('1.382' on line 3 is read as a fraction): a",
+        "Numbers: b",
+        "Left out (mostly numbers, but line 3 has '#DIV/0!'): c",
+    ]
+
+
 def test_a_batch_has_its_examples_numbers_and_bags():
-    log = log_of(price=["0,5", "", "-2e1", "7"], words=["a|b", "", "b", "c|a|c"])
+    log = log_of(price=["0,5", "", "\N{MINUS SIGN}2e1", "7"], words=["a|b", "", "b", "c|a|c"])
     clicks = encode(log, decide(log, {}))
     a, b, _, c, _, _ = clicks.bags[0].ids
     batch = clicks.take(np.array([3, 1, 0, 2]))

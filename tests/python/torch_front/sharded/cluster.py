@@ -37,7 +37,7 @@ def serve(connection):
         except EOFError:
             return
         try:
-            body = inspect.unwrap(getattr(importlib.import_module(f"{__package__}.{module}"), name))
+            body = inspect.unwrap(getattr(importlib.import_module(f"torch_front.{module}"), name))
             dist.init_process_group("gloo", store, timedelta(seconds=PATIENCE), size, rank)
             groups.append(dist.group.WORLD)
             dist.barrier()
@@ -68,11 +68,11 @@ WORKERS = {}
 
 
 def run(size, body, /, **arguments):
-    """What `body(**arguments)` gave on each rank, or `DIED`. It must be a function at the top of a module here."""
+    """What `body(**arguments)` gave on each rank, or `DIED`. It must be a function at the top of a test module."""
     workers = [WORKERS.get(rank) or WORKERS.setdefault(rank, Worker()) for rank in range(size)]
     results, waiting = [DIED] * size, {worker.connection: rank for rank, worker in enumerate(workers)}
     with tempfile.TemporaryDirectory() as folder:
-        task = (body.__module__.rpartition(".")[2], body.__name__, Path(folder, "store").as_uri())
+        task = (body.__module__.rpartition("torch_front.")[2], body.__name__, Path(folder, "store").as_uri())
         try:
             for rank, worker in enumerate(workers):
                 worker.connection.send((*task, rank, size, arguments))
