@@ -1,44 +1,36 @@
-"""Fetches rows from the ranks that own them, and sends their gradients back.
+"""Fetches the rows of many tables from the ranks that own them, and sends their gradients back.
 
-A forward pass is three all-to-alls: a header, the distinct ids, and their rows. A backward pass is two: a header and
-the rows' gradients. All headers have one size, so ranks that are out of step find that out before they send more.
+A forward pass is three all-to-alls: a header, the distinct keys, and their rows. A backward pass is one, with a header
+and the rows' gradients. Tables of different widths and dtypes share a message, as bytes.
 """
 
 from __future__ import annotations
 
 import weakref
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 import torch.distributed as dist
+from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-import rowkit as rk
-
-from .._bridge import on_stream, to_rowkit, to_sparse, to_torch
+from .._bridge import on_stream
+from ._channel import Call, Header, channel_of
+from ._merged import MergedTable
 from ._ranks import Ranks, digest
 
-# In a header, in the place of a count of ids.
-_FAILED = -1
+# For each merged table, a number of rows for each rank.
+Counts = Sequence[Sequence[int]]
 
 # For each process group, how many tables of each origin it has had.
 _tables_made: weakref.WeakKeyDictionary[dist.ProcessGroup, Counter[int]] = weakref.WeakKeyDictionary()
 
 
-@dataclass(frozen=True)
-class Route:
-    """Who reads how many rows in one call."""
-
-    ranks: Ranks
-    fingerprint: int  # of this call among all calls of all tables
-    num_asked: list[int]  # by this rank, of each rank
-    num_served: list[int]  # by this rank, to each rank
-
-
 class Exchange:
-    """One table's side of the protocol.
+    """One table's side of the protocol, which is the fingerprint by which the ranks know that they mean the same table.
 
     `origin` stands for the table's shape and seed, or for the table that it is a copy of. Tables of one origin are told
     apart by the order in which they were made, and by their names in the model.
@@ -46,81 +38,146 @@ class Exchange:
 
     _num_calls = 0
 
-    def __init__(self, ranks: Ranks, num_rows: int, origin: int) -> None:
-        self.ranks, self.num_rows = ranks, num_rows
+    def __init__(self, ranks: Ranks, origin: int) -> None:
+        self.ranks = ranks
         made = Counter[int]() if ranks.group is None else _tables_made.setdefault(ranks.group, Counter())
         made[origin] += 1
         self.fingerprint = digest(origin, made[origin])
 
     def __deepcopy__(self, memo: dict[int, object]) -> Exchange:
         # With the count of calls, a snapshot that one rank took at an earlier step does not renumber this copy.
-        return Exchange(self.ranks, self.num_rows, digest(self.fingerprint, self._num_calls))
+        return Exchange(self.ranks, digest(self.fingerprint, self._num_calls))
 
     def add_name(self, name: str) -> None:
         """Makes `name` part of what the ranks must agree on, unless they have already agreed on this table."""
         if not self._num_calls:
             self.fingerprint = digest(self.fingerprint, *name.encode())
 
-    def fetch(self, shard: torch.Tensor, ids: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-        """The rows of the distinct `ids`, which must be valid, and each id's place among those rows.
-
-        Rows that need a gradient have at least 32 bits, so that it is rounded only after the mean over ranks.
-        """
-        with on_stream(shard.device):
-            distinct, places = map(to_torch, rk.unique(to_rowkit(ids), return_inverse=True))
-        distinct = distinct.long()
-        blocks = self.ranks.blocks(self.num_rows)
-        edges = distinct.new_tensor([0, *(block.stop for block in blocks)])
-        num_asked = torch.searchsorted(distinct, edges).diff().tolist()
-        fingerprint = digest(self.fingerprint, *str(shard.dtype).encode())
-        num_served = _swap_headers(self.ranks, num_asked, fingerprint, shard.device)
+    def count_call(self) -> None:
         self._num_calls += 1
-        route = Route(self.ranks, digest(fingerprint, self._num_calls), num_asked, num_served)
-        served = self.ranks.all_to_all(distinct, num_asked, num_served) - blocks[self.ranks.rank].start
-        needs_gradient = shard.requires_grad and torch.is_grad_enabled()
-        dtype = torch.promote_types(shard.dtype, torch.float32) if needs_gradient else shard.dtype
-        return _Fetch.apply(shard, served, route, dtype), places
-
-    def fail(self, error: Exception, device: torch.device) -> None:
-        """Takes the place of `fetch` on a rank whose input is bad, and raises `error` on every rank."""
-        _swap_headers(self.ranks, [_FAILED] * self.ranks.size, self.fingerprint, device, error)
 
 
-def _swap_headers(
-    ranks: Ranks, counts: list[int], fingerprint: int, device: torch.device, error: Exception | None = None
-) -> list[int]:
-    """Sends each rank its count and returns theirs, or raises on every rank unless all have the same `fingerprint`."""
-    one_each = [1] * ranks.size
-    headers = torch.tensor([[count, fingerprint] for count in counts], device=device)
-    their_counts, fingerprints = ranks.all_to_all(headers, one_each, one_each).T.tolist()
-    if _FAILED in their_counts:
-        ranks.raise_any(error)
-    if len(set(fingerprints)) > 1:
-        raise RuntimeError(
-            "the ranks are calling different sharded tables, or are in different passes of one: all must make and "
-            "copy rowkit's tables alike (shape, dtype, seed, name and order), call them in the same order, and run "
-            "the backward passes of the same calls in the same order"
-        )
-    return list(their_counts)
+class Request(NamedTuple):
+    """What this rank wants of one merged table."""
+
+    table: MergedTable
+    shards: list[Tensor]  # this rank's rows, for each feature
+    keys: Tensor  # distinct and ascending
+    num_asked: list[int]  # of each rank
+
+
+@dataclass(frozen=True)
+class _Route:
+    """Who reads how many rows in one call. The lists have an entry for each merged table."""
+
+    ranks: Ranks
+    call: Call
+    tables: list[MergedTable]
+    is_trained: list[bool]
+    num_asked: Counts  # by this rank, of each rank
+    num_served: Counts  # by this rank, to each rank
+
+
+def fetch(ranks: Ranks, fingerprint: int, requests: Sequence[Request]) -> tuple[Tensor, ...]:
+    """Return the rows of each request's keys. `fingerprint` stands for the tables, their order and their dtypes."""
+    tables, shards, keys, num_asked = map(list, zip(*requests, strict=True))
+    device = keys[0].device
+    is_trained = [torch.is_grad_enabled() and each[0].requires_grad for each in shards]
+    channel = channel_of(ranks, device)
+    headers = [Header(fingerprint, sum(counts), any(is_trained)) for counts in zip(*num_asked, strict=True)]
+    theirs = channel.open_forward(ranks, headers, device)
+    served, num_served = _swap_keys(ranks, keys, num_asked, [header.num_ids for header in theirs])
+
+    row_bytes = [t.width * t.gradient_dtype.itemsize * trains for t, trains in zip(tables, is_trained, strict=True)]
+    call = Call(fingerprint, channel.num_calls, _bytes(num_asked, row_bytes), _bytes(num_served, row_bytes))
+    if all(header.needs_gradient for header in theirs):
+        channel.expect_backward(call)
+    # Autograd adds a shared table's gradients in the order of these inputs, and separate calls' from last to first.
+    inputs = [shard for each in shards for shard in each][::-1]
+    rows: tuple[Tensor, ...] = _Fetch.apply(
+        _Route(ranks, call, tables, is_trained, num_asked, num_served), served, *inputs
+    )
+    return rows
+
+
+def _swap_keys(ranks: Ranks, keys: list[Tensor], num_asked: Counts, totals: list[int]) -> tuple[list[Tensor], Counts]:
+    """Return, for each merged table, the keys that one rank after another wants of this one, and how many each does."""
+    if len(keys) == 1:
+        return [ranks.all_to_all(keys[0], list(num_asked[0]), totals)], [totals]
+    counts = keys[0].new_tensor(num_asked).T
+    parts = [each.split_with_sizes(sizes) for each, sizes in zip(keys, num_asked, strict=True)]
+    messages = [list(message) for message in zip(counts, *parts, strict=True)]
+    received = ranks.swap(messages, [size for total in totals for size in (len(keys), total)])
+    by_rank = torch.stack(received[::2]).tolist()
+    parts = [each.split_with_sizes(sizes) for each, sizes in zip(received[1::2], by_rank, strict=True)]
+    return [torch.cat(each) for each in zip(*parts, strict=True)], list(zip(*by_rank, strict=True))
+
+
+def _bytes(counts: Counts, row_bytes: list[int]) -> list[int]:
+    """The size of each rank's message."""
+    return [sum(n * size for n, size in zip(each, row_bytes, strict=True)) for each in zip(*counts, strict=True)]
+
+
+def _pack(rows: Sequence[Tensor], counts: Counts) -> list[list[Tensor]]:
+    """Return, for each rank, the bytes of its share of each of `rows`."""
+    shares = []
+    for each, numbers in zip(rows, counts, strict=True):
+        row_bytes = each.shape[1] * each.element_size()
+        flat = each.contiguous().as_strided((each.numel(),), (1,))
+        shares.append(flat.view(torch.uint8).split_with_sizes([n * row_bytes for n in numbers]))
+    return [list(message) for message in zip(*shares, strict=True)]
+
+
+def _unpack(messages: Sequence[Tensor], counts: Counts, forms: Sequence[tuple[int, torch.dtype]]) -> list[Tensor]:
+    """Join what `_pack` made on each rank into a tensor for each `(width, dtype)` of `forms`."""
+    shares = [
+        message.split_with_sizes([n * width * dtype.itemsize for n, (width, dtype) in zip(each, forms, strict=True)])
+        for message, *each in zip(messages, *counts, strict=True)
+    ]
+    return [
+        torch.cat(parts).view(dtype).view(sum(numbers), width)
+        for (width, dtype), numbers, *parts in zip(forms, counts, *shares, strict=True)
+    ]
+
+
+def _swap_rows(route: _Route, rows: list[Tensor]) -> list[Tensor]:
+    """Send the rows that this rank serves, and return those that it asked for."""
+    if len(rows) == 1:
+        return [route.ranks.all_to_all(rows[0], list(route.num_served[0]), list(route.num_asked[0]))]
+    sizes = _bytes(route.num_asked, [table.width * table.dtype.itemsize for table in route.tables])
+    received = route.ranks.swap(_pack(rows, route.num_served), sizes)
+    return _unpack(received, route.num_asked, [(table.width, table.dtype) for table in route.tables])
 
 
 class _Fetch(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
-    def forward(ctx: Any, shard: torch.Tensor, served: torch.Tensor, route: Route, dtype: torch.dtype) -> torch.Tensor:
-        """`served` has places in `shard`, one asking rank after another."""
-        ctx.save_for_backward(served)
-        ctx.route, ctx.shard_shape, ctx.shard_dtype = route, tuple(shard.shape), shard.dtype
-        with on_stream(shard.device):
-            rows = to_torch(rk.embedding_lookup(to_rowkit(shard), to_rowkit(served)))
-        return route.ranks.all_to_all(rows, route.num_served, route.num_asked).to(dtype)
+    def forward(ctx: Any, route: _Route, served: list[Tensor], *inputs: Tensor) -> tuple[Tensor, ...]:
+        """`inputs` has every feature's shard, from the last merged table's last feature to the first's first."""
+        remaining = list(inputs)
+        shards = [[remaining.pop() for _ in range(table.num_features)] for table in route.tables]
+        ctx.save_for_backward(*served)
+        ctx.route, ctx.shapes = route, [[shard.shape for shard in each] for each in shards]
+        with on_stream(served[0].device):
+            rows = [table.read(*own) for table, *own in zip(route.tables, shards, served, strict=True)]
+        rows = _swap_rows(route, rows)
+        for place, table in enumerate(route.tables):
+            if route.is_trained[place]:
+                rows[place] = rows[place].to(table.gradient_dtype)
+        ctx.mark_non_differentiable(*(each for each, trains in zip(rows, route.is_trained, strict=True) if not trains))
+        return tuple(rows)
 
     @staticmethod
     @once_differentiable  # type: ignore[untyped-decorator]
-    def backward(ctx: Any, gradient: torch.Tensor) -> tuple[torch.Tensor, None, None, None]:
-        route: Route = ctx.route
-        (served,) = ctx.saved_tensors
-        _swap_headers(route.ranks, route.num_asked, route.fingerprint, gradient.device)
-        parts = route.ranks.all_to_all(gradient, route.num_asked, route.num_served)
-        with on_stream(parts.device):
-            summed = rk.RowTensor(to_rowkit(served), to_rowkit(parts), ctx.shard_shape).coalesce()
-            return to_sparse(summed / route.ranks.size, ctx.shard_dtype), None, None, None
+    def backward(ctx: Any, *douts: Tensor) -> tuple[Tensor | None, ...]:
+        route: _Route = ctx.route
+        served, device = ctx.saved_tensors, douts[0].device
+        trained = [place for place, trains in enumerate(route.is_trained) if trains]
+        messages = _pack([douts[place] for place in trained], [route.num_asked[place] for place in trained])
+        received = channel_of(route.ranks, device).send_gradients(route.ranks, route.call, messages)
+        forms = [(route.tables[place].width, route.tables[place].gradient_dtype) for place in trained]
+        terms = _unpack(received, [route.num_served[place] for place in trained], forms)
+        gradients: list[Tensor | None] = []
+        with on_stream(device):
+            for table, trains, keys, shapes in zip(route.tables, route.is_trained, served, ctx.shapes, strict=True):
+                gradients += table.gradients(keys, terms.pop(0), shapes) if trains else [None] * len(shapes)
+        return None, None, *reversed(gradients)

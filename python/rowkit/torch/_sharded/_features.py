@@ -1,37 +1,171 @@
-"""Looks up the sharded features of a collection."""
+"""Looks up sharded features: checks their input, fetches all their distinct rows at once, and pools those."""
 
 from __future__ import annotations
 
+import functools
+import itertools
 from collections.abc import Sequence
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import torch
 from torch import Tensor
 
-from ._layers import ShardedEmbeddingBag
-from ._table import ShardedTable
+from .. import ops
+from .._bridge import on_stream
+from ._channel import channel_of
+from ._exchange import Request, fetch
+from ._plan import Block, Party, Plan, plan_for
+from ._table import Query, ShardedTable
+
+_SIGNED_DTYPES = (torch.int64, torch.int32, torch.int16, torch.int8)
 
 
+class _Reads(NamedTuple):
+    """One block's checked input: `(batch, features)` ids, or with `counts` the bags of one feature after another."""
+
+    ids: Tensor
+    counts: list[int] | None = None
+    offsets: Tensor | None = None
+    weights: Tensor | None = None
+
+
+@torch._disable_dynamo  # type: ignore[untyped-decorator]
 def look_up_sharded(
-    names: Sequence[str], layers: Sequence[ShardedTable], inputs: Tensor | Sequence[tuple[Any, ...]]
+    names: Sequence[str] | None, layers: Sequence[ShardedTable], inputs: Tensor | Sequence[tuple[Any, ...]]
 ) -> Tensor:
     """Return the features' rows side by side, as `(batch, sum of the widths)`. Every rank must call it.
 
     `inputs` is a `(batch, features)` tensor with one id for each feature, or each feature's positional arguments.
+    An error on any rank is raised on all, with the feature's name. `names` is None for a layer's own call.
     """
-    if isinstance(inputs, Tensor):
-        columns = zip(layers, inputs.unbind(1), strict=True)
-        inputs = [(ids[:, None] if isinstance(layer, ShardedEmbeddingBag) else ids,) for layer, ids in columns]
-    results = []
-    for name, layer, arguments in zip(names, layers, inputs, strict=True):
-        try:
-            results.append(layer(*arguments))
-        except (IndexError, TypeError, ValueError, NotImplementedError) as error:
-            raise type(error)(f"feature {name!r}: {error}") from None
-    return torch.cat(results, dim=1)
+    try:
+        shards = [layer.weight for layer in layers]
+        plan = plan_for(layers, shards)
+        blocks = [block for party in plan.parties for block in party.blocks]
+        with on_stream(shards[0].device):
+            if isinstance(inputs, Tensor):
+                ids = _checked_columns(names, layers, plan, inputs)
+                reads = [_Reads(ids if len(blocks) == 1 else ids[:, block.features]) for block in blocks]
+            else:
+                queries = _checked_queries(names, layers, inputs)
+                reads = [_join(block, [queries[feature] for feature in block.features]) for block in blocks]
+            requests, places = [], []
+            for block, each in zip(blocks, reads, strict=True):
+                keys, num_asked, found = block.table.find_keys(each.ids, each.counts)
+                requests.append(Request(block.table, [shards[feature] for feature in block.features], keys, num_asked))
+                places.append(found)
+    except Exception as error:
+        fail_sharded(layers, error)
+    rows = _fetch_from_each_group(plan.parties, layers, requests)
+    return _side_by_side(blocks, list(map(_pool, blocks, reads, rows, places)))
 
 
+@torch._disable_dynamo  # type: ignore[untyped-decorator]
 def fail_sharded(layers: Sequence[ShardedTable], error: Exception) -> NoReturn:
     """Take the place of `look_up_sharded` on a rank whose input is bad, and raise `error` on every rank."""
-    layers[0]._exchange.fail(error, layers[0].weight.device)
+    first_of_group: dict[object, ShardedTable] = {}
+    for layer in layers:
+        first_of_group.setdefault(layer._ranks.group, layer)
+    for layer in first_of_group.values():
+        channel_of(layer._ranks, layer.weight.device).report(layer._ranks, error, layer.weight.device)
     raise error
+
+
+def _fetch_from_each_group(
+    parties: list[Party], layers: Sequence[ShardedTable], requests: list[Request]
+) -> list[Tensor]:
+    """Return each request's rows. An error in one group is passed on to the later groups, whose ranks are waiting."""
+    rows: list[Tensor] = []
+    for number, party in enumerate(parties):
+        own = requests[len(rows) : len(rows) + len(party.blocks)]
+        try:
+            rows += fetch(layers[party.features[0]]._ranks, party.fingerprint, own)
+        except Exception as error:
+            fail_sharded([layers[later.features[0]] for later in parties[number + 1 :]], error)
+        for feature in party.features:
+            layers[feature]._exchange.count_call()
+    return rows
+
+
+# ---- Checks ----
+
+
+def _checked_queries(
+    names: Sequence[str] | None, layers: Sequence[ShardedTable], inputs: Sequence[tuple[Any, ...]]
+) -> list[Query]:
+    if names is None:
+        return [layers[0]._query(*inputs[0])]
+    queries: list[Query] = []
+    for name, layer, arguments in zip(names, layers, inputs, strict=True):
+        try:
+            queries.append(query := layer._query(*arguments))
+            if query.offsets is None and query.ids.dim() != 1:
+                raise ValueError(f"a lookup's ids must have one axis, but have shape {tuple(query.ids.shape)}")
+            if query.batch_size != queries[0].batch_size:
+                raise ValueError(
+                    f"the batch has {query.batch_size} examples, but {names[0]!r} has {queries[0].batch_size}"
+                )
+        except Exception as error:
+            error.args = (f"feature {name!r}: {error}",)
+            raise
+    return queries
+
+
+def _checked_columns(names: Sequence[str] | None, layers: Sequence[ShardedTable], plan: Plan, ids: Tensor) -> Tensor:
+    """Return `(batch, features)` ids as int64, beside the tables."""
+    if ids.dim() != 2 or ids.shape[1] != len(layers):
+        raise ValueError(f"the ids must have shape (batch, {len(layers)}), not {tuple(ids.shape)}")
+    ids = ids.to(plan.num_rows.device)
+    if not plan.has_right_shards or ids.dtype not in _SIGNED_DTYPES or ((ids < 0) | (ids >= plan.num_rows)).any():
+        # The layers' own checks say what is wrong, and where.
+        columns = zip(layers, ids.unbind(1), strict=True)
+        _checked_queries(
+            names, layers, [(own if layer._bag_mode() is None else own[:, None],) for layer, own in columns]
+        )
+    return ids.long()
+
+
+# ---- Pooling ----
+
+
+def _join(block: Block, queries: list[Query]) -> _Reads:
+    if block.mode is None:
+        return _Reads(queries[0].ids.reshape(-1, 1) if len(queries) == 1 else torch.stack([q.ids for q in queries], 1))
+    counts, dtype = [len(query.ids) for query in queries], block.table.gradient_dtype
+    weights = None
+    if any(query.weights is not None for query in queries):
+        ones = functools.partial(torch.ones_like, dtype=dtype)
+        weights = torch.cat(
+            [ones(query.ids) if query.weights is None else query.weights.to(dtype) for query in queries]
+        )
+    if len(queries) == 1:
+        return _Reads(queries[0].ids, counts, queries[0].offsets, weights)
+    ids = torch.cat([query.ids for query in queries])
+    *starts, end = itertools.accumulate(counts, initial=0)
+    offsets = torch.stack([query.offsets for query in queries])[:, :-1] + ids.new_tensor(starts)[:, None]
+    return _Reads(ids, counts, torch.cat([offsets.flatten(), ids.new_tensor([end])]), weights)
+
+
+def _pool(block: Block, reads: _Reads, rows: Tensor, places: Tensor) -> Tensor:
+    """Return a block's `(batch, features * width)` result, by reading its fetched `rows` as a small table."""
+    num_features, width = len(block.features), block.table.width
+    if block.mode is None:
+        result = ops.gather(rows, places)
+    elif reads.counts is None:
+        result = ops.embedding_bag(rows, places.view(-1, 1), mode=block.mode).view(len(places), num_features, width)
+    else:
+        bags = ops.embedding_bag(rows, places, reads.offsets, mode=block.mode, weights=reads.weights)
+        result = bags.view(num_features, len(bags) // num_features, width).transpose(0, 1)
+    return result.flatten(1).to(block.table.dtype)
+
+
+def _side_by_side(blocks: list[Block], results: list[Tensor]) -> Tensor:
+    if len(results) == 1:
+        return results[0]
+    columns: dict[int, Tensor] = {}
+    for block, result in zip(blocks, results, strict=True):
+        widths = [block.table.width] * len(block.features)
+        columns.update(zip(block.features, result.split_with_sizes(widths, 1), strict=True))
+    # Autocast refuses to join 16-bit floats of the other kind than its own.
+    with torch.autocast(results[0].device.type, enabled=False):
+        return torch.cat([columns[feature] for feature in range(len(columns))], 1)

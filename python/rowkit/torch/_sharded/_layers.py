@@ -1,9 +1,7 @@
-"""The sharded layers. Each checks its input, fetches the distinct rows, and then reads those as a small table."""
+"""The sharded layers. Each knows how to check its input, and is looked up as a collection of one feature."""
 
 from __future__ import annotations
 
-import contextlib
-from collections.abc import Iterator
 from typing import Literal
 
 import torch
@@ -11,24 +9,18 @@ import torch.distributed as dist
 
 import rowkit as rk
 
-from .. import ops
-from .._bridge import on_stream, to_rowkit
-from ._table import ShardedTable
+from .._bridge import to_rowkit
+from ._features import look_up_sharded
+from ._table import Query, ShardedTable
 
 
-@contextlib.contextmanager
-def _checking(layer: ShardedTable) -> Iterator[rk.Tensor]:
-    """Raise the block's error on every rank. The block gets a table with all the layer's rows and no columns.
+def _empty_table(layer: ShardedTable, weight: torch.Tensor) -> rk.Tensor:
+    """Return a table with all the layer's rows and no columns.
 
     An op on that table costs no memory, and raises just what it would on the real one.
     """
-    weight = layer.weight
-    try:
-        layer._check_weight()
-        with on_stream(weight.device):
-            yield to_rowkit(weight.new_empty((layer.num_embeddings, 0)))
-    except Exception as error:
-        layer._exchange.fail(error, weight.device)
+    layer._check_weight()
+    return to_rowkit(weight.new_empty((layer.num_embeddings, 0)))
 
 
 def _beside(weight: torch.Tensor, name: str, tensor: object) -> torch.Tensor:
@@ -52,11 +44,13 @@ class ShardedEmbedding(ShardedTable):
     @torch._disable_dynamo  # type: ignore[untyped-decorator]
     def forward(self, input: torch.Tensor) -> torch.Tensor:
         """The rows that `input` names. A bad id on any rank is an `IndexError` on all."""
-        with _checking(self) as empty_table:
-            ids = _beside(self.weight, "input", input)
-            rk.embedding_lookup(empty_table, to_rowkit(ids))
-        rows, places = self._exchange.fetch(self.weight, ids)
-        return ops.gather(rows, places).to(self.weight.dtype)
+        return look_up_sharded(None, [self], [(input,)]).view(*input.shape, self.embedding_dim)
+
+    def _query(self, input: torch.Tensor) -> Query:
+        weight = self.weight
+        ids = _beside(weight, "input", input)
+        rk.embedding_lookup(_empty_table(self, weight), to_rowkit(ids))
+        return Query(ids.long())
 
 
 class ShardedEmbeddingBag(ShardedTable):
@@ -91,28 +85,34 @@ class ShardedEmbeddingBag(ShardedTable):
         per_sample_weights: torch.Tensor | None = None,
     ) -> torch.Tensor:
         """A row for each bag: the rows of 2-D `input`, or the parts of 1-D `input` that start at `offsets`."""
-        weights = per_sample_weights
-        with _checking(self) as empty_table:
-            ids = _beside(self.weight, "input", input)
-            if offsets is not None:
-                offsets = _beside(self.weight, "offsets", offsets)
-                if offsets.dim() != 1:
-                    raise ValueError(f"offsets must have one axis, not {offsets.dim()}")
-                offsets = torch.cat([offsets, torch.tensor([ids.numel()], device=offsets.device)])
-            if weights is not None:
-                if self.mode != "sum":
-                    raise NotImplementedError(f"per_sample_weights need mode='sum', not {self.mode!r}")
-                weights = _beside(self.weight, "per_sample_weights", weights)
-            rk.embedding_bag(
-                empty_table,
-                to_rowkit(ids),
-                None if offsets is None else to_rowkit(offsets),
-                weights=None if weights is None else to_rowkit(weights),
-            )
-        rows, places = self._exchange.fetch(self.weight, ids)
-        if weights is not None and rows.dtype != self.weight.dtype:
-            weights = weights.to(rows.dtype)
-        return ops.embedding_bag(rows, places, offsets, mode=self.mode, weights=weights).to(self.weight.dtype)
+        return look_up_sharded(None, [self], [(input, offsets, per_sample_weights)])
+
+    def _bag_mode(self) -> str:
+        return self.mode
+
+    def _query(
+        self, input: torch.Tensor, offsets: torch.Tensor | None = None, weights: torch.Tensor | None = None
+    ) -> Query:
+        table = self.weight
+        ids = _beside(table, "input", input)
+        if offsets is not None:
+            offsets = _beside(table, "offsets", offsets)
+            if offsets.dim() != 1:
+                raise ValueError(f"offsets must have one axis, not {offsets.dim()}")
+            offsets = torch.cat([offsets, torch.full((1,), ids.numel(), device=offsets.device)])
+        if weights is not None:
+            if self.mode != "sum":
+                raise NotImplementedError(f"per_sample_weights need mode='sum', not {self.mode!r}")
+            weights = _beside(table, "per_sample_weights", weights)
+        rk.embedding_bag(
+            _empty_table(self, table),
+            to_rowkit(ids),
+            None if offsets is None else to_rowkit(offsets),
+            weights=None if weights is None else to_rowkit(weights),
+        )
+        if offsets is None:
+            offsets = torch.arange(len(ids) + 1, device=ids.device) * ids.shape[1]
+        return Query(ids.long().flatten(), offsets, None if weights is None else weights.flatten())
 
     def extra_repr(self) -> str:
         return f"{super().extra_repr()}, mode={self.mode!r}"

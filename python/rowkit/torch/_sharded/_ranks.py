@@ -16,6 +16,7 @@ T = TypeVar("T")
 # The types that an error keeps on its way to the other ranks, subclasses first. Any other arrives as a RuntimeError.
 _SHARED_ERRORS = (
     IndexError,
+    KeyError,
     TypeError,
     ValueError,
     MemoryError,
@@ -29,6 +30,17 @@ _SHARED_ERRORS = (
 def digest(*numbers: int) -> int:
     """Return a 63-bit hash of the numbers, which is the same in every process."""
     return int.from_bytes(hashlib.blake2b(repr(numbers).encode(), digest_size=8).digest(), "little") >> 1
+
+
+def block_length(num_rows: int, num_ranks: int) -> int:
+    """The most rows that one rank owns."""
+    return -(-num_rows // num_ranks)
+
+
+def block_of(num_rows: int, rank: int, num_ranks: int) -> range:
+    """The rows that `rank` owns. The last blocks may be short or empty."""
+    length = block_length(num_rows, num_ranks)
+    return range(min(rank * length, num_rows), min((rank + 1) * length, num_rows))
 
 
 def refuse_to_save() -> NoReturn:
@@ -71,9 +83,8 @@ class Ranks:
         return vars(self) | {"_group": None}
 
     def blocks(self, num_rows: int) -> list[range]:
-        """The rows that each rank owns. The last blocks may be short or empty."""
-        length = -(-num_rows // self.size)
-        return [range(min(r * length, num_rows), min((r + 1) * length, num_rows)) for r in range(self.size)]
+        """The rows that each rank owns."""
+        return [block_of(num_rows, rank, self.size) for rank in range(self.size)]
 
     def all_to_all(self, rows: torch.Tensor, sent: list[int], received: list[int]) -> torch.Tensor:
         """Sends the next `sent[r]` of `rows` to each rank `r`, and joins the `received[r]` that come from each."""
@@ -84,6 +95,17 @@ class Ranks:
         # that thread could end up destroying the group and waiting for itself, which aborts the process.
         dist.all_to_all_single(result.detach(), rows.detach().contiguous(), received, sent, group=self.group)
         return result
+
+    def swap(self, messages: list[list[torch.Tensor]], sizes: list[int]) -> tuple[torch.Tensor, ...]:
+        """Sends each rank its list of 1-D tensors, joined. Returns what came, in equally many parts from each rank.
+
+        `sizes` has the length of each of those parts.
+        """
+        step = len(sizes) // self.size
+        sent = [sum(part.numel() for part in message) for message in messages]
+        received = [sum(sizes[start : start + step]) for start in range(0, len(sizes), step)]
+        joined = torch.cat([part for message in messages for part in message])
+        return tuple(self.all_to_all(joined, sent, received).split_with_sizes(sizes))
 
     def broadcast(self, tensor: torch.Tensor, source: int) -> None:
         """Overwrites `tensor` with that of rank `source`."""
@@ -97,18 +119,20 @@ class Ranks:
             dist.all_gather_object(values, value, group=self.group)
         return values
 
-    def raise_any(self, error: Exception | None) -> None:
-        """Raises on every rank if any has an `error`: its own, or else that of the first rank that has one."""
+    def first_error(self, error: Exception | None) -> Exception | None:
+        """Shares this rank's `error`, and returns it, or else that of the first rank that has one."""
         report = None
         if error is not None:
             kind = next((kind for kind in _SHARED_ERRORS if isinstance(error, kind)), RuntimeError)
             report = (cast(type[Exception], kind), str(error))
         reports = self.all_gather(report)
-        if error is not None:
-            raise error
-        for rank, report in enumerate(reports):
-            if report is not None:
-                raise report[0](f"{report[1]} (on rank {rank})")
+        others = (report[0](f"{report[1]} (on rank {rank})") for rank, report in enumerate(reports) if report)
+        return next(others, None) if error is None else error
+
+    def raise_any(self, error: Exception | None) -> None:
+        """Raises on every rank if any has an `error`."""
+        if (first := self.first_error(error)) is not None:
+            raise first
 
     @contextlib.contextmanager
     def together(self) -> Iterator[None]:

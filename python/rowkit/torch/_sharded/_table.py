@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import torch
 import torch.distributed as dist
@@ -13,7 +13,7 @@ import rowkit as rk
 
 from .._bridge import on_stream, to_torch
 from ._exchange import Exchange
-from ._ranks import Ranks, digest
+from ._ranks import Ranks, block_of, digest
 from ._weight import ShardedWeight, is_dtensor
 
 # A table is drawn in pieces of about this many elements, each from its own seed. Changing it changes every table.
@@ -22,6 +22,18 @@ _DTYPES = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
 
 # In a file of one rank's rows, the key beside `weight` that holds [first row, end row, rows in all].
 _ROWS_KEY = "_extra_state"
+
+
+class Query(NamedTuple):
+    """A layer's checked arguments, as int64 beside its weight. A bag has 1-D ids and CSR offsets."""
+
+    ids: torch.Tensor
+    offsets: torch.Tensor | None = None
+    weights: torch.Tensor | None = None
+
+    @property
+    def batch_size(self) -> int:
+        return int(self.ids.shape[0] if self.offsets is None else self.offsets.shape[0] - 1)
 
 
 class ShardedTable(torch.nn.Module):  # type: ignore[misc]
@@ -50,14 +62,14 @@ class ShardedTable(torch.nn.Module):  # type: ignore[misc]
             # Every rank draws, so that generators that were in step stay in step.
             seed = self._ranks.all_gather(int(torch.randint(2**62, (), device="cpu")))[0]
         self._seed = operator.index(seed)
-        self._exchange = Exchange(self._ranks, self.num_embeddings, digest(*shape, self._seed))
+        self._exchange = Exchange(self._ranks, digest(*shape, self._seed))
         self.weight = torch.nn.Parameter(torch.empty((len(self.rows), self.embedding_dim), device=device, dtype=dtype))
         self.reset_parameters()
 
     @property
     def rows(self) -> range:
         """The rows of the whole table that `weight` holds."""
-        return self._ranks.blocks(self.num_embeddings)[self._ranks.rank]
+        return block_of(self.num_embeddings, self._ranks.rank, self._ranks.size)
 
     def reset_parameters(self) -> None:
         """Gives this rank's rows their first values again: a standard normal that depends only on the seed."""
@@ -95,6 +107,14 @@ class ShardedTable(torch.nn.Module):  # type: ignore[misc]
 
     def extra_repr(self) -> str:
         return f"{self.num_embeddings}, {self.embedding_dim}, rows={self.rows}"
+
+    def _bag_mode(self) -> str | None:
+        """How the layer pools its rows, or None if it does not."""
+        return None
+
+    def _query(self, input: torch.Tensor) -> Query:
+        """Checks the arguments of `forward`, on this rank alone."""
+        raise NotImplementedError
 
     def _check_weight(self) -> None:
         shape = (len(self.rows), self.embedding_dim)

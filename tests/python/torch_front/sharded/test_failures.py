@@ -144,7 +144,7 @@ def test_the_backend_is_lent_no_tensor_that_keeps_the_group_alive():
     layer = rkt.ShardedEmbedding(6, 2)
     with mock.patch.object(dist, "all_to_all_single", wraps=dist.all_to_all_single) as exchange:
         torch.autograd.grad(layer(torch.tensor([0, 5])).square().sum(), layer.weight, create_graph=True)
-    assert [tensor.grad_fn for call in exchange.call_args_list for tensor in call.args[:2]] == [None] * 10
+    assert [tensor.grad_fn for call in exchange.call_args_list for tensor in call.args[:2]] == [None] * 8
 
 
 @on_ranks(2)

@@ -199,7 +199,7 @@ def test_traffic_follows_the_distinct_ids_and_not_the_table():
             layer(ids).sum().backward()
         return sum(call.args[1].nbytes for call in exchange.call_args_list)
 
-    headers, one_id = 2 * 2 * 16, 8 + 2 * 8 * 4
+    headers, one_id = 2 * 2 * 24, 8 + 2 * 8 * 4
     assert bytes_sent(10, 1) == bytes_sent(100_000, 1) == bytes_sent(10, 500) == headers + 6 * one_id
 
 

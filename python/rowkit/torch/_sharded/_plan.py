@@ -1,0 +1,111 @@
+"""Sorts a call's features by process group, and then into merged tables. A model's calls share one plan."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from ._merged import MergedTable
+from ._ranks import block_of, digest
+from ._table import ShardedTable
+
+
+class _Feature(NamedTuple):
+    """All that a plan depends on."""
+
+    fingerprint: int
+    width: int
+    dtype: torch.dtype
+    mode: str | None
+    requires_grad: bool
+    num_rows: int
+    shard_shape: torch.Size
+    device: torch.device
+    group_id: int
+    rank: int
+    num_ranks: int
+
+
+@dataclass(frozen=True)
+class Block:
+    """Features whose rows one op can read and pool. `mode` is None for lookups."""
+
+    features: list[int]
+    mode: str | None
+    table: MergedTable
+
+
+@dataclass(frozen=True)
+class Party:
+    """The features whose tables are on one process group, and so share an exchange."""
+
+    features: list[int]
+    fingerprint: int
+    blocks: list[Block]
+
+
+@dataclass(frozen=True)
+class Plan:
+    parties: list[Party]
+    num_rows: Tensor  # of each feature's table
+    has_right_shards: bool
+
+
+def plan_for(layers: Sequence[ShardedTable], shards: Sequence[Tensor]) -> Plan:
+    """Return the plan for features that read `layers`, whose weights are `shards`."""
+    # Plain tuples take a third of the time that named ones do.
+    return _plan(tuple(map(_describe, layers, shards)))
+
+
+def _describe(layer: ShardedTable, shard: Tensor) -> tuple[Any, ...]:
+    ranks = layer._ranks
+    return (
+        layer._exchange.fingerprint,
+        layer.embedding_dim,
+        shard.dtype,
+        layer._bag_mode(),
+        shard.requires_grad,
+        layer.num_embeddings,
+        shard.shape,
+        shard.device,
+        id(ranks.group),
+        ranks.rank,
+        ranks.size,
+    )
+
+
+@functools.lru_cache(maxsize=1024)
+def _plan(descriptions: tuple[tuple[Any, ...], ...]) -> Plan:
+    features = [_Feature(*description) for description in descriptions]
+    if len(devices := {str(feature.device) for feature in features}) > 1:
+        raise ValueError(f"sharded tables that are read together must be on one device, not on {sorted(devices)}")
+    by_group: dict[int, list[int]] = {}
+    for place, feature in enumerate(features):
+        by_group.setdefault(feature.group_id, []).append(place)
+    return Plan(
+        parties=[_party(features, members) for members in by_group.values()],
+        num_rows=torch.tensor([feature.num_rows for feature in features], device=features[0].device),
+        has_right_shards=all(
+            each.shard_shape == (len(block_of(each.num_rows, each.rank, each.num_ranks)), each.width)
+            for each in features
+        ),
+    )
+
+
+def _party(features: list[_Feature], members: list[int]) -> Party:
+    by_kind: dict[tuple[Any, ...], list[int]] = {}
+    for place in members:
+        feature = features[place]
+        by_kind.setdefault((feature.width, feature.dtype, feature.mode, feature.requires_grad), []).append(place)
+    blocks = []
+    for places in by_kind.values():
+        first, sizes = features[places[0]], [features[place].num_rows for place in places]
+        table = MergedTable(sizes, first.width, first.dtype, first.device, first.rank, first.num_ranks)
+        blocks.append(Block(places, first.mode, table))
+    agreed = [(features[place].fingerprint, kind) for kind, places in by_kind.items() for place in places]
+    return Party(members, digest(*repr(agreed).encode()), blocks)
