@@ -24,8 +24,9 @@ from ._ranks import Ranks, digest
 _FAILED = -1
 # A program that never runs its backward passes must not fill the memory with calls that wait for one.
 _MAX_PENDING = 256
-# After this many wrong guesses in a row at one point of a step, no room is left there.
-_MAX_MISSES = 2
+# After this many wrong guesses in a row at one point of a step, no room is left there. Unused room costs only bytes,
+# but a lack of it costs a collective.
+_MAX_MISSES = 8
 
 
 class Header(NamedTuple):
