@@ -10,7 +10,7 @@ from bench.case import Target, Workload
 from bench.data import MEGA
 from bench.libraries import PANDAS, PYG, TORCH
 from bench.outside import TORCHREC
-from bench.programs import bpr, graph_layers, lightgcn, tables, words
+from bench.programs import bpr, graph_layers, lightgcn, sharded, tables, words
 from bench.programs.graphs import BAGS, CACHED_TRANSPOSE, SPARSE_MM
 from bench.programs.tables import SEPARATE
 from bench.workloads import unique
@@ -36,6 +36,7 @@ PROGRAMS = (
     Workload("tables-4096", partial(_collection, batch_size=4_096), [Target(5, [TORCH], SEPARATE), *_over_one_call]),
     Workload("tables-convert-128", partial(_converted, batch_size=128), [Target(2)]),
     Workload("tables-convert-4096", partial(_converted, batch_size=4_096), [Target(3)]),
+    Workload("sharded", partial(sharded.case, **_tables.keywords, batch_size=256), [Target(0.8)]),
     Workload("bpr", partial(bpr.case, num_users=30_000, num_items=41_000, width=64, batch_size=2_048), [Target(1)]),
     Workload("unique-unsorted", partial(_unique, is_sorted=False), [Target(3, [PANDAS])]),
     Workload("unique-sorted", partial(_unique, is_sorted=True), [Target(2, [TORCH])]),

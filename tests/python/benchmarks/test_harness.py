@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 
 import pytest
+from support import run_script
 
 import rowkit as rk
 
@@ -192,3 +193,21 @@ def test_rowkit_and_every_peer_agree_on_a_small_program(name):
     assert outcome.left_out == []
     in_this_process = [target for target in program.targets if not ENVIRONMENTS.keys() & target.libraries]
     assert all(contest.fastest_for(target, outcome.peers) for target in in_this_process)
+
+
+def test_the_sharded_program_and_its_peer_agree_on_two_ranks():
+    pytest.importorskip("torch")
+    # The program takes over its process's default group and threads.
+    script = f"""
+        import sys
+        sys.path.insert(0, {str(ROOT)!r})
+        from bench.case import require_right
+        from bench.data import Source
+        from bench.programs import sharded
+
+        case = sharded.case(Source(), num_rows=(31, 1, 20), width=4, batch_size=8)
+        require_right(case, case.subject)
+        calls = require_right(case, case.peers[0])
+        print(case.is_right(next(calls)()))
+    """
+    assert run_script(script) == "False"  # The check tells the right step from the next.
