@@ -301,7 +301,9 @@ class Optimizer(torch.optim.Optimizer):  # type: ignore[misc]
 
     def _update(self, bucket: Bucket) -> None:
         rule, maximize = self._rule(bucket), bucket.group.get("maximize", False)
-        grads = [borrow_gradient(grad, maximize) for grad in bucket.grads]
+        # A sharded gradient's guard against norms would cost more than all the rest of the conversion.
+        with torch._C.DisableTorchFunctionSubclass():
+            grads = [borrow_gradient(grad, maximize) for grad in bucket.grads]
         states = [bucket.borrow([state[key] for state in bucket.states]) for key in self._first_states(bucket.group)]
         rk.optim.update(rule.name, bucket.borrowed_params, grads, states, **rule.options, **bucket.counters())
 
