@@ -71,9 +71,12 @@ class EmbeddingCollection(nn.ModuleDict):  # type: ignore[misc]
             if waiting := [layers[place] for place in alone + sharded if isinstance(layers[place], ShardedTable)]:
                 fail_sharded(waiting, error)
             raise
-        parts += [
-            ([place], _call_layer(*_select([place], names, layers, inputs))) for place in alone if place not in local
-        ]
+        apart = [place for place in alone if place not in local]
+        for number, place in enumerate(apart):
+            try:
+                parts.append(([place], _call_layer(*_select([place], names, layers, inputs))))
+            except Exception as error:
+                fail_sharded([layers[later] for later in apart[number + 1 :] + sharded], error, source=layers[place])
         if sharded:
             parts.append((sharded, _look_up_sharded(*_select(sharded, names, layers, inputs))))
         return _join(parts, layers)

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import weakref
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -61,7 +61,7 @@ class Request(NamedTuple):
     """What this rank wants of one merged table."""
 
     table: MergedTable
-    shards: list[Tensor]  # this rank's rows, for each feature
+    features: list[int]
     keys: Tensor  # distinct and ascending
     num_asked: list[int]  # of each rank
 
@@ -73,16 +73,22 @@ class _Route:
     ranks: Ranks
     call: Call
     tables: list[MergedTable]
+    features: list[list[int]]
     is_trained: list[bool]
     num_asked: Counts  # by this rank, of each rank
     num_served: Counts  # by this rank, to each rank
 
 
-def fetch(ranks: Ranks, fingerprint: int, requests: Sequence[Request]) -> tuple[Tensor, ...]:
-    """Return the rows of each request's keys. `fingerprint` stands for the tables, their order and their dtypes."""
-    tables, shards, keys, num_asked = map(list, zip(*requests, strict=True))
+def fetch(
+    ranks: Ranks, fingerprint: int, shards: Mapping[int, Tensor], requests: Sequence[Request]
+) -> tuple[Tensor, ...]:
+    """Return the rows of each request's keys.
+
+    `shards` has this rank's rows for each feature, and `fingerprint` stands for their tables, order and dtypes.
+    """
+    tables, features, keys, num_asked = map(list, zip(*requests, strict=True))
     device = keys[0].device
-    is_trained = [torch.is_grad_enabled() and each[0].requires_grad for each in shards]
+    is_trained = [torch.is_grad_enabled() and shards[each[0]].requires_grad for each in features]
     channel = channel_of(ranks, device)
     headers = [Header(fingerprint, sum(counts), any(is_trained)) for counts in zip(*num_asked, strict=True)]
     theirs = channel.open_forward(ranks, headers, device)
@@ -92,11 +98,10 @@ def fetch(ranks: Ranks, fingerprint: int, requests: Sequence[Request]) -> tuple[
     call = Call(fingerprint, channel.num_calls, _bytes(num_asked, row_bytes), _bytes(num_served, row_bytes))
     if all(header.needs_gradient for header in theirs):
         channel.expect_backward(call)
+    route = _Route(ranks, call, tables, features, is_trained, num_asked, num_served)
     # Autograd adds a shared table's gradients in the order of these inputs, and separate calls' from last to first.
-    inputs = [shard for each in shards for shard in each][::-1]
-    rows: tuple[Tensor, ...] = _Fetch.apply(
-        _Route(ranks, call, tables, is_trained, num_asked, num_served), served, *inputs
-    )
+    order = sorted(shards, reverse=True)
+    rows: tuple[Tensor, ...] = _Fetch.apply(route, served, order, *map(shards.get, order))
     return rows
 
 
@@ -151,14 +156,17 @@ def _swap_rows(route: _Route, rows: list[Tensor]) -> list[Tensor]:
 
 class _Fetch(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
-    def forward(ctx: Any, route: _Route, served: list[Tensor], *inputs: Tensor) -> tuple[Tensor, ...]:
-        """`inputs` has every feature's shard, from the last merged table's last feature to the first's first."""
-        remaining = list(inputs)
-        shards = [[remaining.pop() for _ in range(table.num_features)] for table in route.tables]
+    def forward(ctx: Any, route: _Route, served: list[Tensor], order: list[int], *inputs: Tensor) -> tuple[Tensor, ...]:
+        """`inputs` are the shards of the features in `order`."""
+        shards = dict(zip(order, inputs, strict=True))
         ctx.save_for_backward(*served)
-        ctx.route, ctx.shapes = route, [[shard.shape for shard in each] for each in shards]
+        ctx.route, ctx.shapes = route, {feature: shard.shape for feature, shard in shards.items()}
+        ctx.repeats = _float16_repeats(shards) if any(table.dtype is torch.float16 for table in route.tables) else []
         with on_stream(served[0].device):
-            rows = [table.read(*own) for table, *own in zip(route.tables, shards, served, strict=True)]
+            rows = [
+                table.read([shards[feature] for feature in features], keys)
+                for table, features, keys in zip(route.tables, route.features, served, strict=True)
+            ]
         rows = _swap_rows(route, rows)
         for place, table in enumerate(route.tables):
             if route.is_trained[place]:
@@ -176,8 +184,24 @@ class _Fetch(torch.autograd.Function):  # type: ignore[misc]
         received = channel_of(route.ranks, device).send_gradients(route.ranks, route.call, messages)
         forms = [(route.tables[place].width, route.tables[place].gradient_dtype) for place in trained]
         terms = _unpack(received, [route.num_served[place] for place in trained], forms)
-        gradients: list[Tensor | None] = []
+        gradients: dict[int, Any] = dict.fromkeys(ctx.shapes)
         with on_stream(device):
-            for table, trains, keys, shapes in zip(route.tables, route.is_trained, served, ctx.shapes, strict=True):
-                gradients += table.gradients(keys, terms.pop(0), shapes) if trains else [None] * len(shapes)
-        return None, None, *reversed(gradients)
+            for place, own_terms in zip(trained, terms, strict=True):
+                features = route.features[place]
+                own = route.tables[place].gradients(served[place], own_terms, [ctx.shapes[each] for each in features])
+                gradients.update(zip(features, own, strict=True))
+        for first, later in ctx.repeats:
+            gradients[first], gradients[later] = (gradients[first].float() + gradients[later].float()).half(), None
+        return None, None, None, *gradients.values()
+
+
+def _float16_repeats(shards: Mapping[int, Tensor]) -> list[tuple[int, int]]:
+    """Pairs of features that train one float16 table, whose sparse gradients autograd cannot add on the CPU."""
+    firsts: dict[int, int] = {}
+    return [
+        (first, feature)
+        for feature, shard in shards.items()
+        if shard.dtype is torch.float16
+        and shard.requires_grad
+        and (first := firsts.setdefault(id(shard), feature)) != feature
+    ]

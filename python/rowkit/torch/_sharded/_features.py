@@ -52,34 +52,40 @@ def look_up_sharded(
             requests, places = [], []
             for block, each in zip(blocks, reads, strict=True):
                 keys, num_asked, found = block.table.find_keys(each.ids, each.counts)
-                requests.append(Request(block.table, [shards[feature] for feature in block.features], keys, num_asked))
+                requests.append(Request(block.table, block.features, keys, num_asked))
                 places.append(found)
     except Exception as error:
         fail_sharded(layers, error)
-    rows = _fetch_from_each_group(plan.parties, layers, requests)
+    rows = _fetch_from_each_group(plan.parties, layers, shards, requests)
     return _side_by_side(blocks, list(map(_pool, blocks, reads, rows, places)))
 
 
 @torch._disable_dynamo  # type: ignore[untyped-decorator]
-def fail_sharded(layers: Sequence[ShardedTable], error: Exception) -> NoReturn:
-    """Take the place of `look_up_sharded` on a rank whose input is bad, and raise `error` on every rank."""
-    first_of_group: dict[object, ShardedTable] = {}
+def fail_sharded(layers: Sequence[ShardedTable], error: Exception, source: ShardedTable | None = None) -> NoReturn:
+    """Take the place of `look_up_sharded` on a rank whose input is bad, and raise `error` on every rank.
+
+    If the error came from a call of the layer `source`, then the ranks of its group have it already.
+    """
+    informed = set() if source is None else {source._ranks.group}
     for layer in layers:
-        first_of_group.setdefault(layer._ranks.group, layer)
-    for layer in first_of_group.values():
-        channel_of(layer._ranks, layer.weight.device).report(layer._ranks, error, layer.weight.device)
+        ranks, device = layer._ranks, layer.weight.device
+        if ranks.group not in informed:
+            informed.add(ranks.group)
+            channel_of(ranks, device).report(ranks, error, device)
     raise error
 
 
 def _fetch_from_each_group(
-    parties: list[Party], layers: Sequence[ShardedTable], requests: list[Request]
+    parties: list[Party], layers: Sequence[ShardedTable], shards: list[Tensor], requests: list[Request]
 ) -> list[Tensor]:
     """Return each request's rows. An error in one group is passed on to the later groups, whose ranks are waiting."""
     rows: list[Tensor] = []
     for number, party in enumerate(parties):
-        own = requests[len(rows) : len(rows) + len(party.blocks)]
+        first, own = layers[party.features[0]], requests[len(rows) : len(rows) + len(party.blocks)]
         try:
-            rows += fetch(layers[party.features[0]]._ranks, party.fingerprint, own)
+            rows += fetch(
+                first._ranks, party.fingerprint, {feature: shards[feature] for feature in party.features}, own
+            )
         except Exception as error:
             fail_sharded([layers[later.features[0]] for later in parties[number + 1 :]], error)
         for feature in party.features:

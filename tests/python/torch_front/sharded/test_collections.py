@@ -76,6 +76,15 @@ def test_compiling_or_recomputing_the_model_changes_no_gradient():
         assert_equal(gradients(lambda *inputs: checkpoint(model, *inputs, use_reentrant=False)), want)
 
 
+@on_ranks(2)
+def test_a_bad_id_for_a_replicated_member_raises_on_every_rank():
+    tables, ids = Clicks().tables, torch.zeros(2, len(FEATURES), dtype=torch.int64)
+    want = tables(ids)
+    with pytest.raises(IndexError, match=r"'group'.* is 3"):
+        tables(ids + 3 * place()[0])
+    assert_equal(tables(ids), want)
+
+
 def save_midway(folder):
     model, optimizer = with_optimizer(Clicks())
     train(model, optimizer, range(3))

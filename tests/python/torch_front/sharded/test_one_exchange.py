@@ -117,6 +117,25 @@ def test_results_and_gradients_equal_those_of_pytorchs_layers():
 
 
 @on_ranks(2)
+def test_features_may_share_a_float16_table():
+    layer = rkt.ShardedEmbedding(4, 1, dtype=torch.float16)
+    collection = rkt.EmbeddingCollection({"table": layer}, dict.fromkeys("abc", "table"))
+    collection(torch.tensor([[0, 0, 0], [1, 3, 3]])).backward(torch.tensor([[1.0, 2.0, 4.0]]).half().expand(2, 3))
+    assert layer.weight.grad.to_dense().flatten().tolist() == [[7, 1], [0, 6]][dist.get_rank()]
+
+
+@on_ranks(2)
+def test_a_weight_that_a_lookup_and_a_bag_share_gets_the_bits_of_separate_calls():
+    lookup, bag = rkt.ShardedEmbedding(5, 8), rkt.ShardedEmbeddingBag(5, 8)
+    bag.weight = lookup.weight
+    features = {"a": "lookup", "b": "bag", "c": "lookup", "d": "bag"}
+    collection = rkt.EmbeddingCollection({"lookup": lookup, "bag": bag}, features)
+    layers = {feature: collection[table] for feature, table in features.items()}
+    batch = batch_for(layers, 20)
+    assert_equal(*(with_gradients(each, [bag.weight]) for each in (collection(batch), one_by_one(layers, batch))))
+
+
+@on_ranks(2)
 def test_a_step_is_four_collectives_and_an_evaluation_three():
     collection = mixed()
     for step in range(10):
@@ -226,3 +245,10 @@ def test_members_may_have_different_groups_and_an_error_reaches_them_all():
         collection(batch).sum().backward()
     assert [call.kwargs["group"] is pair for call in exchange.call_args_list].count(True) == 4
     assert exchange.call_count == 8
+
+    # A layer with a hook makes an exchange of its own.
+    layers["a"].register_forward_hook(lambda *arguments: None)
+    for bad, error in [(batch | {"a": torch.full((5,), 7)}, IndexError), ({}, KeyError)]:
+        with pytest.raises(error, match="feature"):
+            collection(bad if dist.get_rank() == 3 else batch)
+        assert_equal(collection(batch), one_by_one(layers, batch))
