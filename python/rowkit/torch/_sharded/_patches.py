@@ -4,6 +4,7 @@ The last two have no hook that a parameter could use, so three of their methods 
 wrappers change nothing.
 """
 
+import atexit
 import functools
 from collections.abc import Callable
 from typing import Any
@@ -18,6 +19,7 @@ from torch.utils._pytree import tree_map_only
 
 from ._dtensor import as_whole, own_rows
 from ._exchange import Exchange
+from ._ranks import wait_for_backend
 from ._weight import ShardedWeight
 
 StateDict = dict[str, Any]
@@ -32,6 +34,7 @@ def install() -> None:
     _wrap(torch.amp.GradScaler, "_unscale_grads_", _unscale_grads)
     register_optimizer_step_pre_hook(_refuse_zero_redundancy)
     register_module_module_registration_hook(_name_tables)
+    atexit.register(wait_for_backend)
 
 
 def _wrap(owner: type, name: str, wrapper: Callable[..., Any]) -> None:

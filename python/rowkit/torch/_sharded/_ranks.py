@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import contextlib
 import hashlib
+import time
 import weakref
+from collections import deque
 from collections.abc import Iterator
 from typing import Any, NoReturn, TypeVar, cast
 
@@ -25,6 +27,23 @@ _SHARED_ERRORS = (
     PermissionError,
     OSError,
 )
+
+# The tensors of the latest all-to-alls, which a backend's threads drop some time after the call has returned.
+_lent: deque[weakref.ref[torch.Tensor]] = deque(maxlen=16)
+_PAUSE_SECONDS, _MAX_PAUSES = 0.05, 40
+
+
+def wait_for_backend() -> None:
+    """Let gloo's threads drop their last tensors. One that does so while Python exits aborts the process.
+
+    DistributedDataParallel keeps those threads alive after `destroy_process_group`. The last pause is for the tensors
+    of other collectives, which cannot be watched.
+    """
+    for _ in range(_MAX_PAUSES):
+        is_idle = all(tensor() is None for tensor in list(_lent))
+        time.sleep(_PAUSE_SECONDS)
+        if is_idle:
+            return
 
 
 def digest(*numbers: int) -> int:
@@ -93,7 +112,9 @@ class Ranks:
         result = rows.new_empty((sum(received), *rows.shape[1:]))
         # A thread of gloo's may be the last to drop these two. If they led to the autograd graph, and so to the group,
         # that thread could end up destroying the group and waiting for itself, which aborts the process.
-        dist.all_to_all_single(result.detach(), rows.detach().contiguous(), received, sent, group=self.group)
+        lent = result.detach(), rows.detach().contiguous()
+        _lent.extend(map(weakref.ref, lent))
+        dist.all_to_all_single(*lent, received, sent, group=self.group)
         return result
 
     def swap(self, messages: list[list[torch.Tensor]], sizes: list[int]) -> tuple[torch.Tensor, ...]:

@@ -4,6 +4,7 @@ import copy
 import itertools
 import os
 import signal
+import threading
 import time
 import weakref
 from datetime import timedelta
@@ -16,6 +17,7 @@ from torch_front.sharded.cluster import DIED, on_ranks, run
 from torch_front.sharded.models import assert_equal, place
 
 import rowkit.torch as rkt
+from rowkit.torch._sharded._ranks import wait_for_backend
 
 TIMEOUT = 3
 
@@ -145,6 +147,16 @@ def test_the_backend_is_lent_no_tensor_that_keeps_the_group_alive():
     with mock.patch.object(dist, "all_to_all_single", wraps=dist.all_to_all_single) as exchange:
         torch.autograd.grad(layer(torch.tensor([0, 5])).square().sum(), layer.weight, create_graph=True)
     assert [tensor.grad_fn for call in exchange.call_args_list for tensor in call.args[:2]] == [None] * 8
+
+
+@on_ranks(2)
+def test_the_exit_waits_for_a_backend_that_still_holds_its_tensors():
+    layer = rkt.ShardedEmbedding(6, 2)
+    with mock.patch.object(dist, "all_to_all_single", wraps=dist.all_to_all_single) as exchange:
+        layer(torch.tensor([0, 5]))
+    threading.Timer(0.2, exchange.reset_mock).start()
+    wait_for_backend()
+    assert not exchange.called
 
 
 @on_ranks(2)
