@@ -97,7 +97,7 @@ def _merged_ids(ids: Array, blocks: Sequence[Sequence[Array]]) -> Array:
     """Where the rows are in a table that has every table's first block, and then every table's second."""
     first, second = np.array([[len(block) for block in own] for own in blocks]).T
     in_first, in_second = ids + first.cumsum() - first, ids - first + first.sum() + second.cumsum() - second
-    return np.where(ids < first, in_first, in_second)
+    return np.asarray(np.where(ids < first, in_first, in_second))
 
 
 # ---- The two processes ----
