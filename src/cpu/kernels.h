@@ -55,7 +55,9 @@ static inline bool overflows_cache(int64_t bytes) {
 /* How many rows ahead to prefetch rows that are picked from a slab, or 0 if that does not pay. */
 static inline int64_t rows_ahead(const rki_slab *slab) {
     const int64_t row_bytes = slab->width * rki_itemsize(slab->dtype);
-    if (row_bytes > rki_tuning.widest_prefetched_row || stays_cached(slab->outer * slab->rows * row_bytes))
+    /* Some columns of a matrix are as far from the cache as the whole matrix is. */
+    const int64_t span = rki_max(slab->outer * row_bytes, slab->row_stride) * slab->rows;
+    if (row_bytes > rki_tuning.widest_prefetched_row || stays_cached(span))
         return 0;
     const int64_t ahead = rki_tuning.most_lines_ahead / rki_ceil_div(row_bytes, LINE_BYTES);
     return rki_max(rki_tuning.fewest_rows_ahead, rki_min(ahead, rki_tuning.most_rows_ahead));

@@ -199,9 +199,11 @@ static rk_status reduce_matrices(const rki_reduce_rows_job *job, int64_t weights
     if ((job->terms.rows || job->terms.ids || job->terms.addends.rows) &&
         (job->reduction != RKI_REDUCE_LAST || work.num_terms < 2 * work.num_segments))
         plan_source_prefetching(&work);
-    if (job->target_rows && job->sink != RKI_SINK_STORE)
-        work.target_ahead = rows_ahead(&job->target);
     work.stream = job->sink == RKI_SINK_STORE && is_worth_streaming(&job->target);
+    /* The processor's own prefetcher does not follow a few columns down a wide matrix. */
+    const bool has_gaps = job->target.row_stride > job->target.outer * job->target.width * rki_itemsize(job->target.dtype) + LINE_BYTES;
+    if (job->target_rows ? job->sink != RKI_SINK_STORE : has_gaps && !work.stream)
+        work.target_ahead = rows_ahead(&job->target);
     work.num_windows = count_windows(job);
 
     const int64_t all_windows = source->outer * work.num_windows, row_bytes = accumulator_row_bytes(source);

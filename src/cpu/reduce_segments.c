@@ -85,7 +85,7 @@ RKI_INLINE walker walk(strip s, int64_t first_column, tile t, rk_dtype dtype) {
 RKI_INLINE char *fetch(walker w, int64_t item, tile t, rk_dtype dtype) {
     const strip s = w.own;
     if (item < s.prefetch_end) {
-        const char *later = s.data + s.rows[item + s.ahead] * s.stride;
+        const char *later = s.data + (s.rows ? s.rows[item + s.ahead] : item + s.ahead) * s.stride;
         if (s.is_near)
             prefetch_tile(later, t, dtype, w.is_aligned, true);
         else
