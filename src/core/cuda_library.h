@@ -9,6 +9,7 @@
 typedef struct rki_cuda_services {
     const char *version; /* RK_VERSION; the two libraries must agree */
     void (*set_error)(const char *format, ...);
+    const char *(*last_error)(void);
     void *(*get_stream)(void);
 } rki_cuda_services;
 

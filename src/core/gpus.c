@@ -20,7 +20,7 @@ void *rk_get_stream(void) {
 
 static rk_status open_library(int *count) {
     static const rki_cuda_services services = {
-        .version = RK_VERSION, .set_error = rki_set_error, .get_stream = rk_get_stream};
+        .version = RK_VERSION, .set_error = rki_set_error, .last_error = rk_last_error, .get_stream = rk_get_stream};
     const char *reason;
     void *library = rki_os_load_library(rki_os_setting("ROWKIT_CUDA_LIBRARY"), "librowkit_cuda.so", &reason);
     if (reason)

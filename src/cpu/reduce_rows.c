@@ -201,7 +201,8 @@ static rk_status reduce_matrices(const rki_reduce_rows_job *job, int64_t weights
         plan_source_prefetching(&work);
     work.stream = job->sink == RKI_SINK_STORE && is_worth_streaming(&job->target);
     /* The processor's own prefetcher does not follow a few columns down a wide matrix. */
-    const bool has_gaps = job->target.row_stride > job->target.outer * job->target.width * rki_itemsize(job->target.dtype) + LINE_BYTES;
+    const bool has_gaps =
+        job->target.row_stride > job->target.outer * job->target.width * rki_itemsize(job->target.dtype) + LINE_BYTES;
     if (job->target_rows ? job->sink != RKI_SINK_STORE : has_gaps && !work.stream)
         work.target_ahead = rows_ahead(&job->target);
     work.num_windows = count_windows(job);

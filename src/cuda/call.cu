@@ -50,8 +50,10 @@ static rk_status find_stream(const Device &device, cudaStream_t *result) {
     return RK_OK;
 }
 
-Call::Call(int index) : device(devices[index]) {
+Call::Call(int index, Batched batched) : device(devices[index]) {
     status = begin();
+    if (status == RK_OK && (batched == Batched::FLUSHES || !owns_batch(*this)))
+        status = flush(*this);
 }
 
 rk_status Call::begin() {

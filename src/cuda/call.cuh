@@ -19,6 +19,7 @@ rk_status to_status(cudaError_t error);
 #define CUDA_TRY(...) RKI_TRY(to_status(__VA_ARGS__))
 
 struct Callback;
+struct Batch;
 
 struct Device {
     int index, multiprocessors;
@@ -31,14 +32,18 @@ struct Device {
     cudaEvent_t last_event;   /* follows all the work, unless the last stream is the legacy one */
     uint64_t num_queued, num_finished;
     Callback *first_callback, *last_callback;
+    Batch *batch; /* NULL until the first is begun */
 };
 
 extern Device devices[RKI_MAX_GPUS];
 
+/* Whether a call may leave its thread's batch unflushed. If so, it must flush before it queues any work by itself. */
+enum class Batched { FLUSHES, JOINS };
+
 /* Makes the device current, locks it, and puts the thread's stream after the device's earlier work. */
 class Call {
   public:
-    explicit Call(int index);
+    explicit Call(int index, Batched batched = Batched::FLUSHES);
     ~Call();
     Call(const Call &) = delete;
     Call &operator=(const Call &) = delete;
@@ -86,6 +91,32 @@ void when_done(int index, void (*fn)(void *context), void *context);
 /* CUDA cannot be used in a child of a process that has used it. */
 void refuse_calls_after_fork();
 
+/* ---- batch.cu; see dispatch/batch.h ---- */
+
+/* Work that a batch can hold back. A job is `bytes` of plain data, aligned to at most 16. */
+struct JobKind {
+    size_t bytes;
+    /* Completes some jobs that will run together. */
+    void (*plan)(const Call &call, void *jobs, int count);
+    /* `uploaded` is a copy of them on the device, or NULL if there is only one. */
+    rk_status (*run)(Call &call, const void *jobs, const void *uploaded, int count);
+};
+
+/* Runs a job now, or in the thread's batch. */
+rk_status submit(Call &call, const JobKind &kind, void *job);
+
+/* Runs the jobs that any thread's batch holds. It fails if the calling thread's batch has. */
+rk_status flush(Call &call);
+
+bool owns_batch(const Call &call);
+
+/* Gives true if the batch will free the block, because it holds jobs that may use it. */
+bool free_after_batch(Call &call, const rki_block &block);
+
+bool begin_batch(int index);
+rk_status end_batch(int index);
+int64_t *batch_stage();
+
 /* ---- faults.cu ---- */
 
 /* What a kernel knows of its thread's checks of ids. The word holds the least (ticket, position) found to be bad. */
@@ -94,7 +125,7 @@ struct Guard {
     static constexpr unsigned long long NO_FAULT = ~0ULL;
 
     unsigned long long *word; /* NULL if no check is pending */
-    unsigned long long first; /* the least value that this kernel may note, or NO_FAULT */
+    unsigned long long first; /* the least value of a check that does not come before this kernel */
 
     __device__ bool has_earlier_fault() const { return word && *word < first; }
     __device__ void note(int64_t position) const { atomicMin(word, first | (unsigned long long)position); }
@@ -113,6 +144,7 @@ rk_status collect_fault(int index, int *ticket, int64_t *position);
 
 rk_status allocate(int index, size_t bytes, rki_block *block);
 void release(int index, const rki_block *block);
+void free_block(Call &call, const rki_block &block);
 rk_status share(Call &call, rki_block *block, void *stream);
 void empty_cache(int index);
 
@@ -127,7 +159,7 @@ class Scratch {
     /* Call it at most once. */
     template <class T> rk_status take(int64_t count, T **result) {
         const rk_status status = take_bytes((size_t)count * sizeof(T));
-        *result = static_cast<T *>(data);
+        *result = static_cast<T *>(block.data);
         return status;
     }
 
@@ -135,11 +167,12 @@ class Scratch {
     rk_status take_bytes(size_t bytes);
 
     Call &call;
-    void *data = nullptr;
+    rki_block block = {};
 };
 
 /* ---- transfer.cu ---- */
 
+rk_status upload(Call &call, void *data, const void *host, size_t bytes);
 rk_status download(Call &call, void *host, const void *data, size_t bytes);
 rk_status fetch(int index, void *data, const void *source, rk_device source_device, size_t bytes);
 

@@ -12,6 +12,7 @@ struct Watch {
     int index;
     bool is_clear;  /* the word holds NO_FAULT, or will by the time that a kernel sees it */
     bool is_copied; /* `copy` is up to date: no check has been queued since it was requested */
+    int last_ticket;
     Watch *next;
 };
 
@@ -33,6 +34,7 @@ static rk_status borrow_watch(const Call &call) {
     watch = spare;
     spare = watch->next;
     watch->is_clear = false;
+    watch->last_ticket = 0;
     return RK_OK;
 }
 
@@ -47,10 +49,13 @@ static bool is_watching(const Call &call) {
 rk_status open_guard(Call &call, int ticket, Guard *guard) {
     if (ticket && !watch)
         RKI_TRY(borrow_watch(call));
-    if (ticket)
+    if (ticket) {
         watch->is_copied = false;
-    *guard = {is_watching(call) ? watch->word : nullptr,
-              ticket ? (unsigned long long)ticket << Guard::POSITION_BITS : Guard::NO_FAULT};
+        watch->last_ticket = (int)rki_max(watch->last_ticket, ticket);
+    }
+    /* A batch may run a later check before this kernel, which that check must not stop. */
+    const int first = ticket ? ticket : is_watching(call) ? watch->last_ticket + 1 : 0;
+    *guard = {is_watching(call) ? watch->word : nullptr, (unsigned long long)first << Guard::POSITION_BITS};
     return RK_OK;
 }
 

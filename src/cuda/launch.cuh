@@ -16,26 +16,74 @@ constexpr int FEWEST_BLOCKS = 2;
 /* The widest load that a thread can make. */
 constexpr int PACK_BYTES = 16;
 
-template <class Body>
-__global__ void __launch_bounds__(BLOCK_THREADS, FEWEST_BLOCKS)
-    for_each(Guard guard, int64_t count, const __grid_constant__ Body body) {
-    if (guard.has_earlier_fault())
-        return;
-    const int64_t step = (int64_t)gridDim.x * BLOCK_THREADS;
-    for (int64_t item = (int64_t)blockIdx.x * BLOCK_THREADS + threadIdx.x; item < count; item += step)
-        body(item);
+/* A kernel's work, and the blocks of the grid that do it. */
+template <class Body> struct KernelJob {
+    Guard guard;
+    int64_t count;
+    int64_t first_block, num_blocks;
+    Body body;
+};
+
+/* The last of some jobs whose `start`, which ascends from 0, is at most `place`. */
+template <class Job>
+DEVICE_INLINE const Job &find_job(const Job *__restrict__ jobs, int count, int64_t Job::*start, int64_t place) {
+    int low = 0;
+    for (int high = count - 1; low < high;) {
+        const int middle = (low + high + 1) / 2;
+        if (jobs[middle].*start <= place)
+            low = middle;
+        else
+            high = middle - 1;
+    }
+    return jobs[low];
 }
 
-template <class Body> rk_status launch(Call &call, Guard guard, int64_t count, const Body &body) {
-    if (count == 0)
-        return RK_OK;
+template <class Body> DEVICE_INLINE void do_job(const KernelJob<Body> &job) {
+    if (job.guard.has_earlier_fault())
+        return;
+    const int64_t step = job.num_blocks * BLOCK_THREADS, count = job.count;
+    for (int64_t item = (blockIdx.x - job.first_block) * BLOCK_THREADS + threadIdx.x; item < count; item += step)
+        job.body(item);
+}
+
+template <class Body>
+__global__ void __launch_bounds__(BLOCK_THREADS, FEWEST_BLOCKS) for_each(const __grid_constant__ KernelJob<Body> job) {
+    do_job(job);
+}
+
+template <class Body>
+__global__ void __launch_bounds__(BLOCK_THREADS, FEWEST_BLOCKS)
+    for_each_of_many(const KernelJob<Body> *__restrict__ jobs, int count) {
+    do_job(find_job(jobs, count, &KernelJob<Body>::first_block, blockIdx.x));
+}
+
+template <class Body> void deal_blocks(const Call &call, void *given, int count) {
+    KernelJob<Body> *jobs = static_cast<KernelJob<Body> *>(given);
     const int64_t most_blocks = (int64_t)call.device.multiprocessors * BLOCKS_PER_MULTIPROCESSOR;
+    for (int i = 0; i < count; i++) {
+        jobs[i].first_block = i == 0 ? 0 : jobs[i - 1].first_block + jobs[i - 1].num_blocks;
+        jobs[i].num_blocks = rki_min(rki_ceil_div(jobs[i].count, BLOCK_THREADS), most_blocks);
+    }
+}
+
+template <class Body> rk_status launch_jobs(Call &call, const void *given, const void *uploaded, int count) {
+    const KernelJob<Body> *jobs = static_cast<const KernelJob<Body> *>(given);
     cudaLaunchConfig_t config = {};
-    config.gridDim = dim3((unsigned)rki_min(rki_ceil_div(count, BLOCK_THREADS), most_blocks));
+    config.gridDim = dim3((unsigned)(jobs[count - 1].first_block + jobs[count - 1].num_blocks));
     config.blockDim = dim3(BLOCK_THREADS);
     config.stream = call.stream;
     call.device.num_queued++;
-    return to_status(cudaLaunchKernelEx(&config, for_each<Body>, guard, count, body));
+    if (!uploaded)
+        return to_status(cudaLaunchKernelEx(&config, for_each<Body>, *jobs));
+    return to_status(
+        cudaLaunchKernelEx(&config, for_each_of_many<Body>, static_cast<const KernelJob<Body> *>(uploaded), count));
+}
+
+/* In a batch, the kernel may share its launch with others of the same Body. */
+template <class Body> rk_status launch(Call &call, Guard guard, int64_t count, const Body &body) {
+    static const JobKind kind = {.bytes = sizeof(KernelJob<Body>), .plan = deal_blocks<Body>, .run = launch_jobs<Body>};
+    KernelJob<Body> job = {.guard = guard, .count = count, .first_block = 0, .num_blocks = 0, .body = body};
+    return count == 0 ? RK_OK : submit(call, kind, &job);
 }
 
 /* Launches a kernel that checks no ids. */

@@ -12,6 +12,7 @@ static rk_status take_from_pool(Call &call, size_t bytes, void **result) {
     void *data;
     cudaError_t error = cudaMallocFromPoolAsync(&data, bytes, device.pool, call.stream);
     if (error == cudaErrorMemoryAllocation) {
+        RKI_TRY(flush(call));
         /* The pool can merge only the blocks whose release it has seen happen. */
         CUDA_TRY(cudaStreamSynchronize(call.stream));
         CUDA_TRY(cudaMemPoolTrimTo(device.pool, 0));
@@ -27,7 +28,7 @@ static rk_status take_from_pool(Call &call, size_t bytes, void **result) {
 }
 
 rk_status allocate(int index, size_t bytes, rki_block *block) {
-    Call call(index);
+    Call call(index, Batched::JOINS);
     RKI_TRY(call.status);
     void *data;
     RKI_TRY(take_from_pool(call, bytes ? bytes : 1, &data));
@@ -39,15 +40,18 @@ rk_status allocate(int index, size_t bytes, rki_block *block) {
 void release(int index, const rki_block *block) {
     if (!block->data)
         return;
-    Call call(index);
+    Call call(index, Batched::JOINS);
     call.device.allocated_bytes -= (int64_t)block->capacity;
-    if (call.status != RK_OK)
-        return;
-    const bool needs_order = block->base == &on_legacy_stream && call.stream != cudaStreamLegacy;
+    if (call.status == RK_OK && !free_after_batch(call, *block))
+        free_block(call, *block);
+}
+
+void free_block(Call &call, const rki_block &block) {
+    const bool needs_order = block.base == &on_legacy_stream && call.stream != cudaStreamLegacy;
     /* A stream other than the legacy one may have been destroyed by now, so wait for the whole device. */
-    if (block->base == &on_any_stream || (needs_order && order(cudaStreamLegacy, call.stream) != RK_OK))
+    if (block.base == &on_any_stream || (needs_order && order(cudaStreamLegacy, call.stream) != RK_OK))
         cudaDeviceSynchronize();
-    cudaFreeAsync(block->data, call.stream);
+    cudaFreeAsync(block.data, call.stream);
 }
 
 rk_status share(Call &call, rki_block *block, void *stream) {
@@ -71,12 +75,13 @@ void empty_cache(int index) {
 }
 
 rk_status Scratch::take_bytes(size_t bytes) {
-    return take_from_pool(call, bytes ? bytes : 1, &data);
+    block.capacity = bytes;
+    return take_from_pool(call, bytes ? bytes : 1, &block.data);
 }
 
 Scratch::~Scratch() {
-    if (data)
-        cudaFreeAsync(data, call.stream);
+    if (block.data && !free_after_batch(call, block))
+        free_block(call, block);
 }
 
 } // namespace rowkit

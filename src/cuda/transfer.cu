@@ -7,6 +7,8 @@ namespace rowkit {
  * would read the caller's pinned memory after the call has returned. */
 constexpr int NUM_SLOTS = 32;
 constexpr size_t SLOT_BYTES = 512 << 10;
+/* The most that one copy takes. */
+constexpr size_t PIECE_BYTES = 4 * SLOT_BYTES;
 
 struct Ring {
     char *slots;
@@ -16,19 +18,29 @@ struct Ring {
 
 static Ring rings[RKI_MAX_GPUS]; /* under the device's lock */
 
-static rk_status upload(Call &call, char *data, const char *host, size_t bytes) {
+/* Copies through consecutive slots, from the next one on. */
+static rk_status upload_piece(Call &call, Ring &ring, char *data, const char *host, size_t bytes) {
+    const int count = (int)rki_ceil_div((int64_t)bytes, SLOT_BYTES),
+              first = ring.next + count > NUM_SLOTS ? 0 : ring.next;
+    cudaEvent_t *emptied = ring.emptied + first;
+    for (int i = 0; i < count; i++)
+        CUDA_TRY(emptied[i] ? cudaEventSynchronize(emptied[i])
+                            : cudaEventCreateWithFlags(&emptied[i], cudaEventDisableTiming));
+    char *slots = static_cast<char *>(memcpy(ring.slots + first * SLOT_BYTES, host, bytes));
+    CUDA_TRY(cudaMemcpyAsync(data, slots, bytes, cudaMemcpyHostToDevice, call.stream));
+    for (int i = 0; i < count; i++)
+        CUDA_TRY(cudaEventRecord(emptied[i], call.stream));
+    ring.next = first + count;
+    return RK_OK;
+}
+
+rk_status upload(Call &call, void *data, const void *host, size_t bytes) {
     Ring &ring = rings[call.device.index];
     if (!ring.slots)
         CUDA_TRY(cudaMallocHost(&ring.slots, NUM_SLOTS * SLOT_BYTES));
-    for (size_t done = 0; done < bytes; done += SLOT_BYTES, ring.next = (ring.next + 1) % NUM_SLOTS) {
-        cudaEvent_t &emptied = ring.emptied[ring.next];
-        char *slot = ring.slots + ring.next * SLOT_BYTES;
-        const size_t count = bytes - done < SLOT_BYTES ? bytes - done : SLOT_BYTES;
-        CUDA_TRY(emptied ? cudaEventSynchronize(emptied) : cudaEventCreateWithFlags(&emptied, cudaEventDisableTiming));
-        memcpy(slot, host + done, count);
-        CUDA_TRY(cudaMemcpyAsync(data + done, slot, count, cudaMemcpyHostToDevice, call.stream));
-        CUDA_TRY(cudaEventRecord(emptied, call.stream));
-    }
+    for (size_t done = 0; done < bytes; done += PIECE_BYTES)
+        RKI_TRY(upload_piece(call, ring, static_cast<char *>(data) + done, static_cast<const char *>(host) + done,
+                             bytes - done < PIECE_BYTES ? bytes - done : PIECE_BYTES));
     return RK_OK;
 }
 
@@ -65,7 +77,7 @@ rk_status fetch(int index, void *data, const void *source, rk_device source_devi
         return copy_between(index, data, source_device - RK_CUDA(0), source, bytes);
     Call call(index);
     RKI_TRY(call.status);
-    return upload(call, static_cast<char *>(data), static_cast<const char *>(source), bytes);
+    return upload(call, data, source, bytes);
 }
 
 } // namespace rowkit

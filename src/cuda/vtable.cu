@@ -7,6 +7,18 @@
 
 namespace rowkit {
 
+/* A kernel may join its thread's batch. */
+template <int Index, auto Function> struct BoundKernel;
+
+template <int Index, class... Arguments, rk_status (*Function)(Call &, Arguments...)>
+struct BoundKernel<Index, Function> {
+    static rk_status run(Arguments... arguments) {
+        Call call(Index, Batched::JOINS);
+        RKI_TRY(call.status);
+        return Function(call, arguments...);
+    }
+};
+
 /* A vtable's functions take no device argument, so each GPU gets its own copies, which pass its index on. */
 template <int Index, auto Function> struct Bound;
 
@@ -36,7 +48,7 @@ static int64_t allocated_bytes(int index) {
     return devices[index].allocated_bytes;
 }
 
-#define ENTRY(name) .name = Bound<Index, name>::run,
+#define ENTRY(name) .name = BoundKernel<Index, name>::run,
 
 template <int Index> static rki_backend vtable_of() {
     static const rki_queue queue = {
@@ -47,6 +59,10 @@ template <int Index> static rki_backend vtable_of() {
         .share = Bound<Index, share>::run,
         .when_done = Bound<Index, when_done>::run,
         .wait = Bound<Index, wait>::run,
+        .begin_batch = Bound<Index, begin_batch>::run,
+        .flush_batch = Bound<Index, flush>::run,
+        .end_batch = Bound<Index, end_batch>::run,
+        .batch_stage = batch_stage,
         .empty_cache = Bound<Index, empty_cache>::run,
         .allocated_bytes = Bound<Index, allocated_bytes>::run,
     };
@@ -55,11 +71,11 @@ template <int Index> static rki_backend vtable_of() {
             .queue = &queue,
             .allocate = Bound<Index, allocate>::run,
             .release = Bound<Index, release>::run,
-            .group = Bound<Index, group>::run,
+            .group = BoundKernel<Index, group>::run,
             .reduce_rows_workspace = reduce_rows_workspace,
-            .resolve_ids = Bound<Index, resolve_ids>::run,
-            .check_segments = Bound<Index, check_segments>::run,
-            .label_terms = Bound<Index, label_terms>::run,
+            .resolve_ids = BoundKernel<Index, resolve_ids>::run,
+            .check_segments = BoundKernel<Index, check_segments>::run,
+            .label_terms = BoundKernel<Index, label_terms>::run,
             RKI_JOB_KERNELS(ENTRY)};
 }
 

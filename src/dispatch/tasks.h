@@ -6,8 +6,9 @@
 
 typedef struct rki_tasks {
     int count;
-    bool keeps_order;                           /* the caller runs them all, one after another, as it must on a GPU */
-    int64_t (*weigh)(void *context, int index); /* about how many bytes the task moves */
+    const rki_backend *backend; /* on a GPU, the caller runs them all, and their kernels share launches */
+    bool keeps_order;           /* they are not independent after all, or are on several devices */
+    int64_t (*weigh)(void *context, int index); /* about how many bytes the task moves; NULL to use one thread */
     rk_status (*run)(void *context, int index);
     void *context;
 } rki_tasks;

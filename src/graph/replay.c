@@ -1,12 +1,14 @@
 /* Replaying a graph. Each node goes through its op's checks again, so it behaves as the eager call would. */
 #include "graph/analysis.h"
 #include "graph/lazy.h"
+#include "graph/stages.h"
 
 #include "core/number.h"
 #include "core/pieces.h"
 #include "core/pool.h"
 #include "core/tuning.h"
 #include "dispatch/apply.h"
+#include "dispatch/batch.h"
 #include "dispatch/chain.h"
 #include "dispatch/checks.h"
 #include "dispatch/unfilled.h"
@@ -20,6 +22,7 @@ typedef struct frame {
     const rki_program *program;
     rki_grouping *groupings;
     rki_steady_visit *steady;
+    rki_stages *stages; /* NULL without a batch */
     rk_tensor **slots, **outputs, **operands;
 } frame;
 
@@ -128,6 +131,8 @@ static rk_status store_slot(const frame *f, int slot) {
     rk_tensor *stored;
     RKI_TRY(rki_store_lazy(f->slots[slot], &stored));
     set_slot(f, slot, stored);
+    if (f->stages)
+        f->stages->of_slots[slot] = rki_get_stage();
     return RK_OK;
 }
 
@@ -225,6 +230,8 @@ static void run_parallel_group(const frame *f, const rki_node *leader) {
 
 static rk_status run_node(const frame *f, int index) {
     const rki_node *node = node_at(f, index);
+    if (f->stages)
+        rki_start_node(f->stages, f->program, node);
     if (node->leads_parallel_group)
         run_parallel_group(f, node);
     const bool has_run = node->num_results > 0 && f->slots[node->result];
@@ -238,6 +245,8 @@ static rk_status run_node(const frame *f, int index) {
         RKI_TRY(run_chain(f, node, index));
     else if (!has_run)
         RKI_TRY(run_alone(f, node, index));
+    if (f->stages)
+        RKI_TRY(rki_finish_node(f->stages, node));
     if (node->writes)
         rki_note_write(f->steady);
     drop_operands(f, node, index);
@@ -288,6 +297,26 @@ static rk_status run(const frame *f, rk_tensor *const *inputs) {
     return RK_OK;
 }
 
+/* The GPU of the graph's first tensor that is on one, or NULL. */
+static const rki_backend *find_gpu(const rk_graph *graph) {
+    for (int slot = 0; rki_num_gpus > 0 && slot < graph->slots.count; slot++) {
+        const rki_backend *backend = graph->slots.items[slot].spec.backend;
+        if (backend && rki_is_gpu(backend))
+            return backend;
+    }
+    return NULL;
+}
+
+/* A replay that is timed, or that a tape or a graph is recording, launches each kernel as it comes. */
+static rk_status run_in_batch(frame *f, rk_tensor *const *inputs) {
+    if (f->program != &f->graph->planned || f->graph->times_nodes || !rki_begin_batch(find_gpu(f->graph)))
+        return run(f, inputs);
+    f->stages = rki_new_stages(f->graph->slots.count, f->program->num_groupings);
+    const rk_status status = rki_end_batch(true, run(f, inputs));
+    rki_return_piece(f->stages);
+    return status;
+}
+
 rk_status rk_graph_replay(const rk_graph *graph, rk_tensor *const *inputs, int num_inputs, rk_tensor **outputs) {
     if (!graph || !graph->has_ended)
         return RKI_FAIL(RK_ERROR_STATE, "graph: its recording has not ended");
@@ -309,15 +338,15 @@ rk_status rk_graph_replay(const rk_graph *graph, rk_tensor *const *inputs, int n
     memset(groupings, 0, bytes);
     rk_tensor **slots = (rk_tensor **)(groupings + program->num_groupings);
     rki_steady_visit steady = rki_begin_visit((rki_steady_list *)&graph->steady);
-    const frame f = {.graph = graph,
-                     .program = program,
-                     .groupings = groupings,
-                     .steady = &steady,
-                     .slots = slots,
-                     .outputs = slots + num_slots,
-                     .operands = slots + num_slots + num_outputs};
+    frame f = {.graph = graph,
+               .program = program,
+               .groupings = groupings,
+               .steady = &steady,
+               .slots = slots,
+               .outputs = slots + num_slots,
+               .operands = slots + num_slots + num_outputs};
     const bool deferred = rki_defer_checks();
-    const rk_status status = rki_resume_checks(deferred, run(&f, inputs));
+    const rk_status status = rki_resume_checks(deferred, run_in_batch(&f, inputs));
     rki_end_visit(&steady);
     for (int i = 0; i < program->num_groupings; i++)
         rk_tensor_release(groupings[i].groups);

@@ -1,6 +1,7 @@
 /* concat, and its gradient, which cuts the result apart again. */
 #include "dispatch/apply.h"
 #include "dispatch/operands.h"
+#include "dispatch/tasks.h"
 
 static int axis_of(int64_t axis, const rk_tensor *tensor) {
     return (int)(axis < 0 ? axis + tensor->ndim : axis);
@@ -30,14 +31,26 @@ static rk_tensor *stretch_of(rki_scope *scope, const rk_tensor *whole, const rk_
     return RKI_DO(scope, rki_tensor_view, whole, &spec, whole->strides, start * whole->strides[axis]);
 }
 
+typedef struct joining {
+    rki_scope *scope;
+    const rki_call *call;
+    rk_tensor *result;
+    int64_t start; /* of the next input, since one thread runs the tasks in order */
+} joining;
+
+static rk_status copy_input(void *context, int index) {
+    joining *work = context;
+    rk_tensor *input = work->call->inputs[index];
+    const int axis = axis_of(*(const int64_t *)work->call->attrs, work->result);
+    rk_tensor *target = stretch_of(work->scope, work->result, input, axis, work->start);
+    work->start += input->shape[axis];
+    return target ? rki_copy(target, input) : work->scope->status;
+}
+
 static rk_status run(rki_scope *scope, const rki_call *call, rk_tensor *const *results) {
-    const int axis = axis_of(*(const int64_t *)call->attrs, results[0]);
-    int64_t start = 0;
-    for (int i = 0; i < call->num_inputs; start += call->inputs[i++]->shape[axis]) {
-        rk_tensor *target = stretch_of(scope, results[0], call->inputs[i], axis, start);
-        RKI_STEP(scope, rki_copy(target, call->inputs[i]));
-    }
-    return scope->status;
+    joining work = {.scope = scope, .call = call, .result = results[0]};
+    return rki_run_tasks(
+        &(rki_tasks){.count = call->num_inputs, .backend = results[0]->backend, .run = copy_input, .context = &work});
 }
 
 /* Where each input starts on the axis, as a vector on the host. */

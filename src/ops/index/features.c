@@ -2,11 +2,13 @@
 #include "rowkit/features.h"
 
 #include "core/number.h"
+#include "dispatch/batch.h"
 #include "dispatch/tasks.h"
 #include "ops/dense/elementwise.h"
 #include "ops/dense/views.h"
 #include "ops/index/bag.h"
 #include "ops/index/coalesce.h"
+#include "ops/index/live_count.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -166,7 +168,7 @@ static rk_status run_features(rki_scope *scope, feature_tasks *tasks) {
         tasks->first_columns[feature] =
             feature ? tasks->first_columns[feature - 1] + width_of(tasks->call, feature - 1) : 0;
     return rki_run_tasks(&(rki_tasks){.count = count,
-                                      .keeps_order = rki_is_gpu(tasks->whole->backend),
+                                      .backend = tasks->whole->backend,
                                       .weigh = weigh_feature,
                                       .run = run_feature,
                                       .context = tasks});
@@ -221,12 +223,20 @@ static void make_gradients(rki_scope *scope, const rki_call *call, const rki_spe
     if (!grads)
         return;
     memset(grads, 0, (size_t)count * sizeof(rk_tensor *));
+    const bool has_batch = rki_begin_batch(call->inputs[DOUT]->backend);
+    rki_keep_live_counts(true);
     RKI_STEP(scope,
              run_features(scope, &(feature_tasks){
                                      .call = call, .whole = call->inputs[DOUT], .run = sum_gradient, .grads = grads}));
-    for (ptrdiff_t feature = 0; feature < count; feature++) {
+    rki_keep_live_counts(false);
+    for (int feature = 0; feature < count; feature++) {
         scope->incoming = grads[feature];
-        const rk_tensor *rows = rki_scope_adopt(scope, RK_OK);
+        grads[feature] = rki_scope_adopt(scope, RK_OK);
+    }
+    rki_trim_all(scope, grads, count);
+    rki_scope_check(scope, rki_end_batch(has_batch, RK_OK));
+    for (ptrdiff_t feature = 0; feature < count && !scope->status; feature++) {
+        const rk_tensor *rows = grads[feature];
         for (int part = RKI_INDICES; part <= RKI_VALUES; part++)
             results[2 * feature + part] = rows ? rows->parts[part] : rki_vector(scope, specs->backend, RK_INT64, 0);
     }

@@ -1,10 +1,17 @@
 #include "ops/index/live_count.h"
 
+#include "dispatch/tasks.h"
 #include "ops/dense/views.h"
 #include "ops/index/gather_scatter.h"
 
+static _Thread_local bool keeps_live_counts;
+
+void rki_keep_live_counts(bool is_on) {
+    keeps_live_counts = is_on;
+}
+
 bool rki_wants_live_count(const rk_tensor *like) {
-    return like && rki_is_gpu(like->backend) && rki_recording_graph();
+    return like && rki_is_gpu(like->backend) && (keeps_live_counts || rki_recording_graph());
 }
 
 static rk_tensor *first_rows(rki_scope *scope, const rk_tensor *x, int64_t count) {
@@ -96,7 +103,7 @@ rk_tensor *rki_trim(rki_scope *scope, rk_tensor *rows) {
                               .constant_results = 1 << INDICES,
                               .make = make_trimmed,
                               .gradient = trim_gradient};
-    if (!rows || !rows->parts[RKI_LIVE_COUNT])
+    if (!rows || !rows->parts[RKI_LIVE_COUNT] || keeps_live_counts)
         return rows;
     rk_tensor *const *parts = rows->parts, *live[2];
     rki_apply_in(scope, RKI_CALL(&op, NULL, parts[RKI_INDICES], parts[RKI_VALUES], parts[RKI_LIVE_COUNT]), live);
@@ -106,6 +113,47 @@ rk_tensor *rki_trim(rki_scope *scope, rk_tensor *rows) {
         trimmed->trimmed_in = rki_recording_graph();
     }
     return trimmed;
+}
+
+typedef struct counting {
+    rk_tensor *const *rows;
+    const rk_tensor *counts;
+} counting;
+
+static bool has_live_count(const rk_tensor *rows) {
+    return rows && rows->parts[RKI_LIVE_COUNT];
+}
+
+static rk_status copy_count(void *context, int index) {
+    const counting *work = context;
+    if (!has_live_count(work->rows[index]))
+        return RK_OK;
+    rk_tensor *count = work->rows[index]->parts[RKI_LIVE_COUNT], *place;
+    const rki_spec scalar = rki_spec_of(count);
+    RKI_TRY(rki_tensor_view(work->counts, &scalar, NULL, index * (int64_t)sizeof(int64_t), &place));
+    const rk_status status = rki_copy(place, count);
+    rk_tensor_release(place);
+    return status;
+}
+
+void rki_trim_all(rki_scope *scope, rk_tensor **rows, int count) {
+    const rki_backend *gpu = NULL, *host = NULL;
+    for (int i = 0; i < count; i++)
+        gpu = has_live_count(rows[i]) ? rows[i]->backend : gpu;
+    if (!gpu)
+        return;
+    RKI_STEP(scope, rki_find_backend("trim", RK_CPU, &host));
+    counting work = {.rows = rows, .counts = rki_vector(scope, gpu, RK_INT64, count)};
+    int64_t *counts = rki_data(rki_vector(scope, host, RK_INT64, count));
+    RKI_STEP(scope, rki_run_tasks(&(rki_tasks){.count = count, .backend = gpu, .run = copy_count, .context = &work}));
+    RKI_STEP(scope, rki_download(gpu, counts, work.counts->data, (size_t)count * sizeof *counts));
+    for (int i = 0; i < count && !scope->status; i++) {
+        if (!has_live_count(rows[i]))
+            continue;
+        rk_tensor *const *parts = rows[i]->parts;
+        rows[i] = rki_assemble_rows(scope, first_rows(scope, parts[RKI_INDICES], counts[i]),
+                                    first_rows(scope, parts[RKI_VALUES], counts[i]), parts[RKI_META], NULL);
+    }
 }
 
 /* Indices that the program has written to, or may write to between replays, must be checked, so that a -1 among them

@@ -15,5 +15,11 @@ rk_tensor *rki_drop_skipped(rki_scope *scope, rk_tensor *indices, rk_tensor *val
 /* A view of the live rows, without a count. Any other tensor, and NULL, is returned as it is. */
 rk_tensor *rki_trim(rki_scope *scope, rk_tensor *rows);
 
+/* While this is on, the calling thread's row tensors on a GPU get live counts, and rki_trim leaves them. */
+void rki_keep_live_counts(bool is_on);
+
+/* Replaces row tensors of one device, and NULLs, by what rki_trim would give, with one wait. It is not observed. */
+void rki_trim_all(rki_scope *scope, rk_tensor **rows, int count);
+
 /* Undoes rki_trim while a graph is recording, unless the indices were written. Otherwise it returns `rows`. */
 rk_tensor *rki_untrimmed(rk_tensor *rows);

@@ -3,6 +3,7 @@
 #include "core/number.h"
 #include "core/overlap.h"
 #include "core/pieces.h"
+#include "dispatch/batch.h"
 #include "dispatch/strided.h"
 #include "dispatch/tasks.h"
 #include "ops/index/groups.h"
@@ -324,11 +325,16 @@ static rk_status take_step(step *s, const targets *written) {
         rk_tensor *const *own = inputs_of(s->call, index);
         const int writer = own[RKI_GRAD_VALUES] ? first_to_overwrite(written, own[RKI_GRAD_VALUES]) : NO_PARAM;
         s->plans[index].is_overwritten = writer <= index;
-        tasks.keeps_order |= (writer > index && writer != NO_PARAM) || rki_is_gpu(own[RKI_PARAM]->backend);
+        tasks.backend = inputs_of(s->call, 0)[RKI_PARAM]->backend;
+        tasks.keeps_order |= (writer > index && writer != NO_PARAM) || own[RKI_PARAM]->backend != tasks.backend;
     }
-    RKI_TRY(rki_run_tasks(&tasks));
+    const bool has_batch = tasks.count > 1 && !tasks.keeps_order && rki_begin_batch(tasks.backend);
+    rk_status status = rki_run_tasks(&tasks);
     tasks.run = update_param;
-    return rki_run_tasks(&tasks);
+    if (status == RK_OK)
+        status = rki_run_tasks(&tasks);
+    RKI_TRY(rki_end_batch(has_batch, status));
+    return rki_flush_batch();
 }
 
 rk_status rki_run_update(rki_scope *scope, const rki_call *call, rk_tensor *const *results) {

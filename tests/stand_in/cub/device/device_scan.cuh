@@ -23,6 +23,20 @@ struct DeviceScan {
             }
         });
     }
+
+    template <class Iterator, class T, class Count>
+    static cudaError_t InclusiveSum(void *storage, size_t &bytes, Iterator in, T *out, Count count,
+                                    cudaStream_t stream) {
+        const cudaError_t error = use_storage(storage, bytes, 700 + (size_t)count / 100, stream);
+        if (!storage || error != cudaSuccess)
+            return error;
+        return stand_in::enqueue(stream, [=] {
+            stand_in::require_device_memory(out, count * sizeof(T));
+            T sum = 0;
+            for (Count i = 0; i < count; i++)
+                out[i] = sum += in[(ptrdiff_t)i];
+        });
+    }
 };
 
 } // namespace CUB_WRAPPED_NAMESPACE::cub
