@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, NoReturn
 
 import torch
@@ -12,9 +12,10 @@ from torch import Tensor
 
 from .. import ops
 from .._bridge import on_stream
+from .._dispatch import check_before_pytorch
 from ._channel import channel_of
 from ._exchange import Request, fetch
-from ._plan import Block, Party, Plan, plan_for
+from ._plan import Block, Party, plan_for
 from ._table import Query, ShardedTable
 
 _SIGNED_DTYPES = (torch.int64, torch.int32, torch.int16, torch.int8)
@@ -41,13 +42,15 @@ def look_up_sharded(
     try:
         shards = [layer.weight for layer in layers]
         plan = plan_for(layers, shards)
+        if not plan.has_right_shards:
+            _each_feature(names, lambda layer: layer._check_weight(), layers)
         blocks = [block for party in plan.parties for block in party.blocks]
         with on_stream(shards[0].device):
             if isinstance(inputs, Tensor):
-                ids = _checked_columns(names, layers, plan, inputs)
+                ids = _checked_columns(names, layers, shards, plan.num_rows, inputs)
                 reads = [_Reads(ids if len(blocks) == 1 else ids[:, block.features]) for block in blocks]
             else:
-                queries = _checked_queries(names, layers, inputs)
+                queries = _checked_queries(names, layers, shards, inputs)
                 reads = [_join(block, [queries[feature] for feature in block.features]) for block in blocks]
             requests, places = [], []
             for block, each in zip(blocks, reads, strict=True):
@@ -96,38 +99,48 @@ def _fetch_from_each_group(
 # ---- Checks ----
 
 
+def _each_feature(names: Sequence[str] | None, function: Callable[..., Any], *columns: Sequence[Any]) -> list[Any]:
+    """Map `function` over the features, and put the name of the one that raises in its error."""
+    results = []
+    try:
+        for arguments in zip(*columns, strict=True):
+            results.append(function(*arguments))
+    except Exception as error:
+        if names is not None:
+            error.args = (f"feature {names[len(results)]!r}: {error}",)
+        raise
+    return results
+
+
 def _checked_queries(
-    names: Sequence[str] | None, layers: Sequence[ShardedTable], inputs: Sequence[tuple[Any, ...]]
+    names: Sequence[str] | None, layers: Sequence[ShardedTable], shards: list[Tensor], inputs: Sequence[tuple[Any, ...]]
 ) -> list[Query]:
-    if names is None:
-        return [layers[0]._query(*inputs[0])]
-    queries: list[Query] = []
-    for name, layer, arguments in zip(names, layers, inputs, strict=True):
-        try:
-            queries.append(query := layer._query(*arguments))
-            if query.offsets is None and query.ids.dim() != 1:
-                raise ValueError(f"a lookup's ids must have one axis, but have shape {tuple(query.ids.shape)}")
-            if query.batch_size != queries[0].batch_size:
-                raise ValueError(
-                    f"the batch has {query.batch_size} examples, but {names[0]!r} has {queries[0].batch_size}"
-                )
-        except Exception as error:
-            error.args = (f"feature {name!r}: {error}",)
-            raise
+    queries = _each_feature(names, lambda layer, shard, own: layer._query(shard, *own), layers, shards, inputs)
+    if names is not None:
+        _each_feature(names, lambda query: _check_examples(query, queries[0]), queries)
     return queries
 
 
-def _checked_columns(names: Sequence[str] | None, layers: Sequence[ShardedTable], plan: Plan, ids: Tensor) -> Tensor:
+def _check_examples(query: Query, first: Query) -> None:
+    if query.offsets is None and query.ids.dim() != 1:
+        raise ValueError(f"a lookup takes one id for each example, not shape {tuple(query.ids.shape)}")
+    if query.batch_size != first.batch_size:
+        raise ValueError(f"has {query.batch_size} examples, but the first feature has {first.batch_size}")
+
+
+def _checked_columns(
+    names: Sequence[str] | None, layers: Sequence[ShardedTable], shards: list[Tensor], num_rows: Tensor, ids: Tensor
+) -> Tensor:
     """Return `(batch, features)` ids as int64, beside the tables."""
     if ids.dim() != 2 or ids.shape[1] != len(layers):
         raise ValueError(f"the ids must have shape (batch, {len(layers)}), not {tuple(ids.shape)}")
-    ids = ids.to(plan.num_rows.device)
-    if not plan.has_right_shards or ids.dtype not in _SIGNED_DTYPES or ((ids < 0) | (ids >= plan.num_rows)).any():
+    ids = ids.to(num_rows.device)
+    check_before_pytorch(ids)
+    if ids.dtype not in _SIGNED_DTYPES or ((ids < 0) | (ids >= num_rows)).any():
         # The layers' own checks say what is wrong, and where.
         columns = zip(layers, ids.unbind(1), strict=True)
-        _checked_queries(
-            names, layers, [(own if layer._bag_mode() is None else own[:, None],) for layer, own in columns]
-        )
+        inputs = [(own if layer._bag_mode() is None else own[:, None],) for layer, own in columns]
+        _checked_queries(names, layers, shards, inputs)
     return ids.long()
 
 

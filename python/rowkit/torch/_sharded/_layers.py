@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Literal
 
 import torch
@@ -9,24 +10,21 @@ import torch.distributed as dist
 
 import rowkit as rk
 
-from .._bridge import to_rowkit
+from .._bridge import dtype_name, to_rowkit
 from ._features import look_up_sharded
 from ._table import Query, ShardedTable
 
 
-def _empty_table(layer: ShardedTable, weight: torch.Tensor) -> rk.Tensor:
-    """Return a table with all the layer's rows and no columns.
-
-    An op on that table costs no memory, and raises just what it would on the real one.
-    """
-    layer._check_weight()
-    return to_rowkit(weight.new_empty((layer.num_embeddings, 0)))
+@functools.lru_cache(maxsize=1024)
+def _empty_table(num_rows: int, dtype: torch.dtype, device: torch.device) -> rk.Tensor:
+    """Return a table with no columns. An op on it costs no memory, and raises just what it would on the real one."""
+    return rk.empty((num_rows, 0), dtype_name(dtype), str(device))
 
 
 def _beside(weight: torch.Tensor, name: str, tensor: object) -> torch.Tensor:
     if not isinstance(tensor, torch.Tensor):
         raise TypeError(f"{name} must be a torch.Tensor, not {type(tensor).__name__}")
-    return tensor.to(weight.device)
+    return tensor if tensor.is_cpu and weight.is_cpu else tensor.to(weight.device)
 
 
 class ShardedEmbedding(ShardedTable):
@@ -46,10 +44,9 @@ class ShardedEmbedding(ShardedTable):
         """The rows that `input` names. A bad id on any rank is an `IndexError` on all."""
         return look_up_sharded(None, [self], [(input,)]).view(*input.shape, self.embedding_dim)
 
-    def _query(self, input: torch.Tensor) -> Query:
-        weight = self.weight
-        ids = _beside(weight, "input", input)
-        rk.embedding_lookup(_empty_table(self, weight), to_rowkit(ids))
+    def _query(self, shard: torch.Tensor, input: torch.Tensor) -> Query:
+        ids = _beside(shard, "input", input)
+        rk.embedding_lookup(_empty_table(self.num_embeddings, shard.dtype, shard.device), to_rowkit(ids))
         return Query(ids.long())
 
 
@@ -91,21 +88,24 @@ class ShardedEmbeddingBag(ShardedTable):
         return self.mode
 
     def _query(
-        self, input: torch.Tensor, offsets: torch.Tensor | None = None, weights: torch.Tensor | None = None
+        self,
+        shard: torch.Tensor,
+        input: torch.Tensor,
+        offsets: torch.Tensor | None = None,
+        weights: torch.Tensor | None = None,
     ) -> Query:
-        table = self.weight
-        ids = _beside(table, "input", input)
+        ids = _beside(shard, "input", input)
         if offsets is not None:
-            offsets = _beside(table, "offsets", offsets)
+            offsets = _beside(shard, "offsets", offsets)
             if offsets.dim() != 1:
                 raise ValueError(f"offsets must have one axis, not {offsets.dim()}")
             offsets = torch.cat([offsets, torch.full((1,), ids.numel(), device=offsets.device)])
         if weights is not None:
             if self.mode != "sum":
                 raise NotImplementedError(f"per_sample_weights need mode='sum', not {self.mode!r}")
-            weights = _beside(table, "per_sample_weights", weights)
+            weights = _beside(shard, "per_sample_weights", weights)
         rk.embedding_bag(
-            _empty_table(self, table),
+            _empty_table(self.num_embeddings, shard.dtype, shard.device),
             to_rowkit(ids),
             None if offsets is None else to_rowkit(offsets),
             weights=None if weights is None else to_rowkit(weights),

@@ -112,8 +112,8 @@ class ShardedTable(torch.nn.Module):  # type: ignore[misc]
         """How the layer pools its rows, or None if it does not."""
         return None
 
-    def _query(self, input: torch.Tensor) -> Query:
-        """Checks the arguments of `forward`, on this rank alone."""
+    def _query(self, shard: torch.Tensor, input: torch.Tensor) -> Query:
+        """Checks the arguments of `forward`, on this rank alone. `shard` is the weight."""
         raise NotImplementedError
 
     def _check_weight(self) -> None:
