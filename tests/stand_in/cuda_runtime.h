@@ -122,6 +122,9 @@ using Work = std::function<void()>;
 /* Queues work that may touch the current device's memory. */
 cudaError_t enqueue(cudaStream_t stream, const Work &work);
 
+/* The same for a kernel, a fill or a copy, which are counted. */
+cudaError_t launch(cudaStream_t stream, const Work &work);
+
 /* Queues a grid. `work` calls run_threads, with the kernel's parameters on its stack. */
 cudaError_t enqueue_grid(const cudaLaunchConfig_t &config, const Work &work);
 void run_threads(const cudaLaunchConfig_t &config, void (*thread)(const void *parameters), const void *parameters);

@@ -38,7 +38,7 @@ void abort_with(const char *problem, const void *address) {
 cudaError_t enqueue_grid(const cudaLaunchConfig_t &config, const Work &work) {
     if (config.gridDim.x < 1 || config.gridDim.x > INT32_MAX || config.blockDim.x < 1 || config.blockDim.x > 1024)
         return failed(cudaErrorInvalidConfiguration);
-    return enqueue(config.stream, work);
+    return launch(config.stream, work);
 }
 
 /* Visits 0 to count - 1 from a random start, in random steps. */

@@ -247,7 +247,7 @@ cudaError_t cudaMallocHost(void **data, size_t bytes) {
 }
 
 cudaError_t cudaMemsetAsync(void *data, int value, size_t bytes, cudaStream_t stream) {
-    return enqueue(stream, [=] {
+    return launch(stream, [=] {
         require_device_memory(data, bytes);
         std::memset(data, value, bytes);
     });
@@ -257,7 +257,7 @@ cudaError_t cudaMemsetAsync(void *data, int value, size_t bytes, cudaStream_t st
 cudaError_t cudaMemcpyAsync(void *to, const void *from, size_t bytes, cudaMemcpyKind kind, cudaStream_t stream) {
     const Locked locked;
     const bool is_upload = kind == cudaMemcpyHostToDevice;
-    const cudaError_t error = enqueue(stream, [=] {
+    const cudaError_t error = launch(stream, [=] {
         require_device_memory(is_upload ? to : from, bytes);
         std::memcpy(to, from, bytes);
     });
@@ -266,7 +266,7 @@ cudaError_t cudaMemcpyAsync(void *to, const void *from, size_t bytes, cudaMemcpy
 
 cudaError_t cudaMemcpyPeerAsync(void *to, int to_device, const void *from, int from_device, size_t bytes,
                                 cudaStream_t stream) {
-    return enqueue(stream, [=] {
+    return launch(stream, [=] {
         require_memory_of(to_device, to, bytes);
         require_memory_of(from_device, from, bytes);
         std::memcpy(to, from, bytes);

@@ -1,6 +1,7 @@
 /* The stand-in's streams and events. Work runs as late as it may, on the thread that waits for it. */
 #include "machine.h"
 
+#include <atomic>
 #include <deque>
 #include <list>
 
@@ -24,6 +25,7 @@ constexpr size_t MOST_PENDING = 4096;
 
 int running_device;
 static int64_t num_waits;
+static std::atomic<int64_t> num_launches;
 
 /* Never destroyed, since tensors may be released while the process exits. The first are the legacy streams. */
 static std::list<CUstream_st> &all_streams() {
@@ -80,6 +82,11 @@ cudaError_t enqueue(cudaStream_t handle, const Work &work) {
         return failed(cudaErrorInvalidResourceHandle);
     push(stream, work);
     return cudaSuccess;
+}
+
+cudaError_t launch(cudaStream_t stream, const Work &work) {
+    num_launches++;
+    return enqueue(stream, work);
 }
 
 } // namespace stand_in
@@ -148,6 +155,10 @@ cudaError_t cudaEventDestroy(cudaEvent_t event) {
 CONTROL int64_t stand_in_count_waits() {
     const Locked locked;
     return num_waits;
+}
+
+CONTROL int64_t stand_in_count_launches() {
+    return num_launches;
 }
 
 CONTROL cudaStream_t stand_in_new_stream(int device) {

@@ -26,6 +26,7 @@ def control(name):
     """One of the stand-in's own functions."""
     result, *arguments = {
         "count_waits": (c_int64,),
+        "count_launches": (c_int64,),
         "count_blocks": (c_int64, c_int),
         "current_device": (c_int,),
         "fail_allocations": (c_int64, c_int64, c_int64),
@@ -44,6 +45,13 @@ def count_waits(fn, *args):
     before = control("count_waits")()
     fn(*args)
     return control("count_waits")() - before
+
+
+def count_launches(fn, *args):
+    """How many kernels, fills and copies a call queues on the stand-in."""
+    before = control("count_launches")()
+    fn(*args)
+    return control("count_launches")() - before
 
 
 @contextlib.contextmanager

@@ -1,4 +1,4 @@
-/* CUB's radix sort, as its documentation specifies it. */
+/* CUB's radix sort, as its documentation specifies it, with as many launches as CUB 3.0 makes on sm_90. */
 #ifndef ROWKIT_STAND_IN_DEVICE_RADIX_SORT_CUH
 #define ROWKIT_STAND_IN_DEVICE_RADIX_SORT_CUH
 
@@ -18,6 +18,9 @@ template <class T> struct DoubleBuffer {
 struct DeviceRadixSort {
     /* A pass takes a digit from one buffer to the other, so the result may be in either. */
     static constexpr int DIGIT_BITS = 8;
+    /* Keys of this many bytes are sorted by one block. More take two fills, a histogram and its sum, and then a fill
+     * and a kernel for each pass. */
+    static constexpr size_t SINGLE_TILE_BYTES = size_t{256} * 19 * 4;
 
     template <class Key, class Value, class Count>
     static cudaError_t SortPairs(void *storage, size_t &bytes, DoubleBuffer<Key> &keys, DoubleBuffer<Value> &values,
@@ -25,6 +28,11 @@ struct DeviceRadixSort {
         if (begin_bit < 0 || begin_bit >= end_bit || end_bit > 8 * (int)sizeof(Key))
             return cudaErrorInvalidValue;
         cudaError_t error = use_storage(storage, bytes, 1000 + (size_t)count / 4, stream);
+        const bool is_single_tile = (size_t)count * sizeof(Key) <= SINGLE_TILE_BYTES;
+        const int num_passes = (end_bit - begin_bit + DIGIT_BITS - 1) / DIGIT_BITS;
+        for (int launches = 1; storage && error == cudaSuccess && !is_single_tile && launches < 4 + 2 * num_passes;
+             launches++)
+            error = stand_in::launch(stream, [] {});
         for (int bit = begin_bit; storage && error == cudaSuccess && bit < end_bit; bit += DIGIT_BITS) {
             const size_t mask = (1U << (end_bit - bit < DIGIT_BITS ? end_bit - bit : DIGIT_BITS)) - 1;
             error = stand_in::enqueue(stream, [=] { sort_by_digit(keys, values, (size_t)count, bit, mask); });

@@ -1,4 +1,4 @@
-/* CUB's prefix sum, as its documentation specifies it. */
+/* CUB's prefix sum, as its documentation specifies it. Like the real one, it takes two launches. */
 #ifndef ROWKIT_STAND_IN_DEVICE_SCAN_CUH
 #define ROWKIT_STAND_IN_DEVICE_SCAN_CUH
 
@@ -12,7 +12,7 @@ struct DeviceScan {
         const cudaError_t error = use_storage(storage, bytes, 700 + (size_t)count / 100, stream);
         if (!storage || error != cudaSuccess)
             return error;
-        return stand_in::enqueue(stream, [=] {
+        return stand_in::launch(stream, [=] {
             stand_in::require_device_memory(in, count * sizeof(T));
             stand_in::require_device_memory(out, count * sizeof(T));
             T sum = 0;
@@ -30,7 +30,7 @@ struct DeviceScan {
         const cudaError_t error = use_storage(storage, bytes, 700 + (size_t)count / 100, stream);
         if (!storage || error != cudaSuccess)
             return error;
-        return stand_in::enqueue(stream, [=] {
+        return stand_in::launch(stream, [=] {
             stand_in::require_device_memory(out, count * sizeof(T));
             T sum = 0;
             for (Count i = 0; i < count; i++)
