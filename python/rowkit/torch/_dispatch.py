@@ -1,7 +1,7 @@
 """How a call reaches its kernel.
 
 Every op is registered with `torch.library`, which is what compilers and dispatch modes see. That route costs more than
-a small lookup does, so plain eager calls bypass it, with the same kernel and gradient.
+a small lookup does, so calls on plain tensors bypass it, with the same kernel and gradient.
 """
 
 import functools
@@ -14,6 +14,7 @@ from torch.autograd import forward_ad
 from rowkit.extend import check_torch_storage
 
 from ._bridge import on_stream
+from ._sparse_sums import empty_rows, keep_sums_sparse
 
 Kernel = Callable[..., Any]
 
@@ -66,6 +67,77 @@ def _checked_fake(name: str, fake: Kernel, first: torch.Tensor, *others: Any) ->
     return fake(first, *others)
 
 
+def _on_its_stream(function: Kernel) -> Kernel:
+    @functools.wraps(function)
+    def kernel(*inputs: Any) -> Any:
+        if not inputs[0].is_cuda:
+            return function(*inputs)
+        with on_stream(inputs[0].device):
+            return function(*inputs)
+
+    return kernel
+
+
+def _places_of(op: Any, *types: str) -> list[int]:
+    return [place for place, argument in enumerate(op._schema.arguments) if str(argument.type) in types]
+
+
+def _is_intercepted() -> bool:
+    """Whether a mode, a transform or a profiler would miss a call that bypassed PyTorch's dispatcher."""
+    has_mode = torch._C._len_torch_dispatch_stack() or torch._C._is_torch_function_mode_enabled()
+    return bool(has_mode or is_transformed() or torch.autograd._profiler_enabled())
+
+
+class _Shortcut:
+    """Replaces the function by which an op enters the dispatcher. It keeps that one's hash, which the op's may be."""
+
+    def __init__(self, op: Any, kernel: Kernel) -> None:
+        self._dispatch, self._kernel, self._num_inputs = op._op, kernel, len(op._schema.arguments)
+        self._tensor_places = _places_of(op, "Tensor", "Optional[Tensor]")
+        self._list_places = _places_of(op, "List[Tensor]")
+
+    def __hash__(self) -> int:
+        return hash(self._dispatch)
+
+    def __call__(self, *inputs: Any, **keywords: Any) -> Any:
+        if keywords or len(inputs) != self._num_inputs or torch.is_grad_enabled() or _is_intercepted():
+            return self._dispatch(*inputs, **keywords)
+        tensors = list(map(inputs.__getitem__, self._tensor_places))
+        for place in self._list_places:
+            tensors += inputs[place]
+        for tensor in tensors:
+            if tensor is not None and (type(tensor) not in PLAIN_TYPES or tensor.is_meta):
+                return self._dispatch(*inputs)
+        return self._kernel(*inputs)
+
+
+def add_shortcut(op: Any, kernel: Kernel) -> None:
+    """Let a compiled program, which calls `op` with gradients off, bypass the dispatcher as eager calls do."""
+    op._op = _Shortcut(op, kernel)
+
+
+def _register(kernel: Kernel, fake: Kernel, save: Kernel, backward: Kernel) -> Any:
+    name = kernel.__name__
+
+    def traced_backward(ctx: Any, *douts: Any) -> Any:
+        gradients = backward(ctx, *douts)
+        if any(getattr(gradient, "is_sparse", False) for gradient in _as_tuple(gradients)):
+            keep_sums_sparse()
+        return gradients
+
+    # An op that checks ids waits for the GPU, which a CUDA graph cannot record.
+    registered = torch.library.custom_op(f"rowkit::{name}", kernel, mutates_args=(), tags=(torch.Tag.cudagraph_unsafe,))
+    registered.register_fake(functools.partial(_checked_fake, name, fake))
+    registered.register_autograd(traced_backward, setup_context=save)
+    op = getattr(torch.ops.rowkit, name).default
+    add_shortcut(op, kernel)
+    return op
+
+
+def _as_tuple(gradients: Any) -> tuple[Any, ...]:
+    return gradients if isinstance(gradients, tuple) else (gradients,)
+
+
 def define(
     function: Kernel,
     fake: Kernel,
@@ -78,44 +150,36 @@ def define(
     `save(ctx, inputs, output)` keeps what `backward(ctx, *douts)` needs. It must pass every tensor to
     `ctx.save_for_backward`, because checkpointing, offloading and FSDP look only there.
     """
-    name = function.__name__
-
-    @functools.wraps(function)
-    def kernel(*inputs: Any) -> Any:
-        with on_stream(inputs[0].device):
-            return function(*inputs)
-
-    # An op that checks ids waits for the GPU, which a CUDA graph cannot record.
-    registered = torch.library.custom_op(f"rowkit::{name}", kernel, mutates_args=(), tags=(torch.Tag.cudagraph_unsafe,))
-    registered.register_fake(functools.partial(_checked_fake, name, fake))
-    registered.register_autograd(backward, setup_context=save)
-    op = getattr(torch.ops.rowkit, name).default
+    kernel = _on_its_stream(function)
+    op = _register(kernel, fake, save, backward)
+    tensor_places = _places_of(op, "Tensor", "Optional[Tensor]")
 
     def forward(ctx: Any, *inputs: Any) -> Any:
-        output = kernel(*inputs)
+        output = kernel(*inputs) if inputs[0].is_cuda else function(*inputs)
         save(ctx, inputs, output)
         return output
 
     methods = {"forward": staticmethod(forward), "backward": staticmethod(backward)}
-    tracked: Any = type(f"Rowkit{name.title().replace('_', '')}", (torch.autograd.Function,), methods)
+    tracked: Any = type(f"Rowkit{function.__name__.title().replace('_', '')}", (torch.autograd.Function,), methods)
+    # What `Function.apply` calls when no transform is at work.
+    apply = super(torch.autograd.Function, tracked).apply
 
     def call(*inputs: Any) -> Any:
         if torch.compiler.is_compiling() or torch._C._len_torch_dispatch_stack():
             return op(*inputs)
-        if forward_ad._current_level >= 0:
-            # This refuses a tangent, which the other routes would drop in silence.
-            return tracked.apply(*inputs)
+        if is_transformed():
+            # The function refuses a tangent, which the op would drop in silence.
+            return tracked.apply(*inputs) if forward_ad._current_level >= 0 else op(*inputs)
         needs_gradient = False
-        for tensor in inputs:
+        for place in tensor_places:
+            tensor = inputs[place]
             if type(tensor) in PLAIN_TYPES:
                 if tensor.is_meta:
                     return op(*inputs)
                 needs_gradient = needs_gradient or tensor.requires_grad
-            elif isinstance(tensor, torch.Tensor):
+            elif tensor is not None and isinstance(tensor, torch.Tensor):
                 return op(*inputs)
-        if is_transformed():
-            return op(*inputs)
-        return tracked.apply(*inputs) if needs_gradient and torch.is_grad_enabled() else kernel(*inputs)
+        return apply(*inputs) if needs_gradient and torch.is_grad_enabled() else kernel(*inputs)
 
     return call
 
@@ -127,10 +191,7 @@ def stand_in(shape: Any, like: torch.Tensor) -> torch.Tensor:
 
 def empty_gradient(shape: Any, like: torch.Tensor, dtype: torch.dtype, sparse: bool) -> torch.Tensor:
     """Return a fake kernel's result for a gradient."""
-    if not sparse:
-        return like.new_empty(shape, dtype=dtype)
-    indices, values = like.new_empty((1, 0), dtype=torch.int64), like.new_empty((0, *shape[1:]), dtype=dtype)
-    return torch.sparse_coo_tensor(indices, values, shape, is_coalesced=True, check_invariants=False)
+    return empty_rows(shape, like, dtype) if sparse else like.new_empty(shape, dtype=dtype)
 
 
 def unshared(tensor: torch.Tensor | None) -> torch.Tensor | None:

@@ -91,24 +91,52 @@ def _pool(layer: EmbeddingBag, table: Tensor, input: Tensor, offsets: Any, weigh
 
 
 _REPLACEMENTS = {nn.Embedding: Embedding, nn.EmbeddingBag: EmbeddingBag}
+_ORIGINALS = {replacement: original for original, replacement in _REPLACEMENTS.items()}
 
 
-def convert(model: _Module) -> _Module:
+def _change_classes(name: str, model: nn.Module, changes: dict[Any, Any]) -> None:
+    if not isinstance(model, nn.Module):
+        raise TypeError(f"{name}: needs a torch.nn.Module, not {type(model).__name__}")
+    for module in model.modules():
+        if type(module) in changes:
+            module.__class__ = changes[type(module)]
+
+
+def convert(model: _Module, *, sparse: bool | None = None) -> _Module:
     """Make each `torch.nn.Embedding` and `EmbeddingBag` in `model` rowkit's, in place, and return `model`.
 
     Only their class changes, so parameters, ties, hooks and optimizers stay as they are. Subclasses are left alone.
     PyTorch Geometric's `MessagePassing` layers and aggregations are converted too, with their subclasses.
+    Unless `sparse` is None, it becomes the `sparse` of those tables, also of any that were rowkit's already.
 
-    >>> type(convert(nn.Sequential(nn.Embedding(5, 2)))[0]) is Embedding
-    True
+    >>> layer = convert(nn.Sequential(nn.Embedding(5, 2)), sparse=True)[0]
+    >>> type(layer) is Embedding, layer.sparse
+    (True, True)
     """
-    if not isinstance(model, nn.Module):
-        raise TypeError(f"convert: needs a torch.nn.Module, not {type(model).__name__}")
+    if not isinstance(sparse, bool | None):
+        raise TypeError(f"convert: sparse must be True, False or None, not {sparse!r}")
+    _change_classes("convert", model, _REPLACEMENTS)
     for module in model.modules():
-        if type(module) in _REPLACEMENTS:
-            module.__class__ = _REPLACEMENTS[type(module)]
+        if sparse is not None and type(module) in _ORIGINALS:
+            module.sparse = sparse
     if sys.modules.get("torch_geometric") is not None:
         from ._pyg import convert_layers
 
         convert_layers(model)
+    return model
+
+
+def revert(model: _Module) -> _Module:
+    """Give each layer that `convert` changes its original class, in place, and return `model`.
+
+    It is for tools that look layers up by their exact class. A table's `sparse` stays as it is.
+
+    >>> type(revert(Embedding(5, 2))) is nn.Embedding
+    True
+    """
+    _change_classes("revert", model, _ORIGINALS)
+    if sys.modules.get("torch_geometric") is not None:
+        from ._pyg import revert_layers
+
+        revert_layers(model)
     return model

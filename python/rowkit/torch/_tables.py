@@ -50,8 +50,8 @@ def embedding_backward(
     dout: Tensor, ids: Tensor, shape: Sequence[int], padding_id: int | None, by_frequency: bool, sparse: bool
 ) -> Tensor:
     # A frequent id's sum may not fit 16 bits until it has been divided.
-    terms = to_rowkit(dout.to(widened(dout.dtype)) if by_frequency else dout).reshape(ids.numel(), *shape[1:])
-    rows = rk.RowTensor(to_rowkit(ids).reshape(-1), terms, shape).coalesce()
+    terms = to_rowkit(dout.to(widened(dout.dtype)) if by_frequency else dout)
+    rows = rk.embedding_lookup_backward(terms, to_rowkit(ids), num_rows=shape[0]).coalesce()
     if padding_id is not None:
         kept = to_rowkit((to_torch(rows.indices) != padding_id).nonzero())[:, 0]
         rows = rk.RowTensor(rows.indices[kept], rows.values[kept], shape)

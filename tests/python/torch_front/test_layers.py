@@ -293,6 +293,30 @@ def test_dataloader_workers_run_a_layer_and_send_its_result():
     assert_close(list(loader), [theirs(ids) for ids in batches])
 
 
+def test_convert_sets_sparse_only_if_asked_and_revert_leaves_it():
+    class Scaled(nn.Embedding):
+        pass
+
+    model = nn.ModuleList(
+        [nn.Embedding(10, 4), rt.EmbeddingBag(10, 4), nn.Embedding(10, 4, sparse=True), Scaled(10, 4)]
+    )
+    assert [layer.sparse for layer in rt.convert(model)] == [False, False, True, False]
+    assert [layer.sparse for layer in rt.convert(model, sparse=False)] == [False] * 4
+    assert [layer.sparse for layer in rt.convert(model, sparse=True)] == [True, True, True, False]
+    params, converted = list(model.parameters()), model[1](IDS)
+    converted.sum().backward()
+    assert model[1].weight.grad.is_sparse
+    assert rt.revert(model) is model
+    assert list(map(type, model)) == [nn.Embedding, nn.EmbeddingBag, nn.Embedding, Scaled]
+    assert model[0].sparse and list(map(id, model.parameters())) == list(map(id, params))
+    torch.testing.assert_close(model[1](IDS), converted)
+    with pytest.raises(TypeError, match="sparse must be"):
+        rt.convert(model, sparse="no")
+    assert type(model[0]) is nn.Embedding
+    with pytest.raises(TypeError, match=r"revert: needs a torch\.nn\.Module"):
+        rt.revert([model])
+
+
 def test_convert_changes_only_the_class_of_exactly_the_two_types():
     class Scaled(nn.Embedding):
         pass

@@ -92,8 +92,40 @@ def test_max_norm_compiles(kind):
     assert_compiles(getattr(rt, kind)(10, 4, max_norm=1.0), [IDS], backend="aot_eager")
 
 
-def test_inductor_gives_a_sparse_gradient():
-    assert_compiles(rt.Embedding(10, 4, sparse=True), [IDS])
+def test_inductor_gives_sparse_gradients_of_tables_that_are_read_twice():
+    class Twice(Model):
+        def forward(self, ids):
+            return torch.cat([self.words(ids).sum(1), self.words(ids[:, 0]), self.tags(ids), self.tags(ids[:, 1:])])
+
+    with torch._functorch.config.patch(enable_autograd_cache=False):
+        assert_compiles(Twice(sparse=True), [IDS, IDS.flip(0)])
+
+
+def test_a_call_without_gradients_is_still_seen_by_modes_and_profilers():
+    from torch.utils._python_dispatch import TorchDispatchMode
+
+    op, seen = torch.ops.rowkit.embedding.default, []
+    inputs = torch.randn(10, 4), IDS, None, False, False
+
+    class Functions(torch.overrides.TorchFunctionMode):
+        def __torch_function__(self, func, types, args=(), kwargs=None):
+            seen.append(func)
+            return func(*args, **(kwargs or {}))
+
+    class Dispatches(TorchDispatchMode):
+        __torch_dispatch__ = Functions.__torch_function__
+
+    with torch.no_grad():
+        assert_close(op(*inputs), inputs[0][IDS])
+        assert op(inputs[0].to("meta"), *inputs[1:]).is_meta
+        for mode in Functions(), Dispatches():
+            with mode:
+                op(*inputs)
+            assert seen.count(op) == 1
+            seen.clear()
+        with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU], acc_events=True) as profile:
+            op(*inputs)
+    assert "rowkit::embedding" in {event.name for event in profile.events()}
 
 
 def test_the_ops_compile_whole():

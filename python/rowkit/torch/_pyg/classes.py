@@ -16,6 +16,7 @@ from torch_geometric.nn.aggr import Aggregation, MultiAggregation
 
 from . import fused, general
 from .errors import naming_bad_edges
+from .graphs import forget_graphs
 
 
 class _Converted:
@@ -67,3 +68,11 @@ def convert_layers(model: nn.Module) -> None:
         if isinstance(module, MessagePassing | Aggregation) and is_ready:
             original: Any = type(module)
             module.__class__ = _converted_class(original)
+
+
+def revert_layers(model: nn.Module) -> None:
+    for module in model.modules():
+        # A class that derives from a converted one, as a parametrization's does, is left alone.
+        if _Converted in type(module).__bases__:
+            module.__class__ = module.original_class
+            forget_graphs(module)

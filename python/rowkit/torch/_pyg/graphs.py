@@ -94,3 +94,7 @@ def graph_of(layer: Any, edge_index: Tensor, sizes: tuple[int, int]) -> Graph:
     others = [other for other in _recent.get(layer, ()) if other is not graph]
     _recent[layer] = [graph, *others][:_GRAPHS_PER_LAYER]
     return graph
+
+
+def forget_graphs(layer: Any) -> None:
+    _recent.pop(layer, None)

@@ -52,6 +52,19 @@ def test_any_layer_gets_rowkits_gathers_and_reductions(name):
     assert "RowkitGather" in steps and steps & {"RowkitSegmentReduce", "_SharedTies"}
 
 
+@pytest.mark.parametrize("make", [lambda: nn.GCNConv(WIDTH, 3), LAYERS["PNA"], LAYERS["own max"]])
+def test_revert_gives_back_pygs_own_layers(make, sorts):
+    plain, converted = twins(make())
+    converted(X, EDGES)
+    rt.revert(converted)
+    assert list(map(type, converted.modules())) == list(map(type, plain.modules()))
+    assert not any(sort() for sort in sorts)
+    assert not any("Rowkit" in step for step in steps_of(converted(X, EDGES)))
+    assert torch.equal(converted(X, EDGES), plain(X, EDGES))
+    assert b"rowkit" not in pickle.dumps(converted)
+    assert_same((plain, rt.convert(converted)), X, EDGES)
+
+
 @pytest.mark.parametrize("aggr", ["mean", "max"])
 def test_nodes_on_a_later_axis_and_a_sorted_edge_index(aggr):
     models, x = twins(Differences(aggr, node_dim=1)), floats(2, NODES, 3)
