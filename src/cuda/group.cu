@@ -2,7 +2,10 @@
  *
  * The groupings that meet in a batch share one sort. Each has its own range of keys: one for each row of its table, and
  * then one for skipped ids. So after the sort, its pairs are still in its own stretch of the arrays. */
+#include "cuda/cub.cuh"
 #include "cuda/kernels.cuh"
+
+#include <iterator>
 
 namespace rowkit {
 
@@ -31,48 +34,103 @@ struct GroupJobs {
     }
 };
 
-/* The kernels here decide for each job whether an earlier fault stops them. */
-constexpr Guard UNGUARDED = {};
+/* The sorted pairs. The one that a job has beside its ids has no position, and is the last of its stretch. */
+template <class Key> struct Pairs {
+    static constexpr Key NO_POSITION = ~Key{0};
+    /* In a scan, this bit marks a value that has taken in the start of a job. */
+    static constexpr Key HAS_START = ~(NO_POSITION >> 1);
+
+    const Key *keys, *positions;
+
+    /* What a pair adds to the number of the group that it is in, which starts from 0 in each job. */
+    DEVICE_INLINE Key step_at(int64_t pair) const {
+        return pair == 0 || positions[pair - 1] == NO_POSITION ? HAS_START : keys[pair] != keys[pair - 1];
+    }
+
+    /* The skipped ids count as one more group, whose start is the last offset. */
+    DEVICE_INLINE void write(const GroupJob &job, int64_t pair, int64_t group) const {
+        const int64_t i = pair - job.first_pair;
+        const bool is_skipped = keys[pair] == (Key)job.skipped_key();
+        job.groups.positions[i] = is_skipped ? 0 : (int64_t)positions[pair];
+        if (i > 0 && keys[pair] == keys[pair - 1])
+            return;
+        job.groups.offsets[group] = i;
+        if (is_skipped)
+            *job.groups.count = group;
+        else
+            job.groups.rows[group] = (int64_t)(keys[pair] - job.first_key);
+    }
+};
+
+/* ---- One scan numbers the groups and writes them, through iterators that spare a kernel before it and one after. ----
+ */
+
+template <class Key> struct AddSteps {
+    __device__ Key operator()(Key before, Key after) const {
+        return after & Pairs<Key>::HAS_START ? after : before + after;
+    }
+};
+
+template <class Key> struct PairIterator {
+    using iterator_category = std::random_access_iterator_tag;
+    using value_type = Key;
+    using difference_type = int64_t;
+    using pointer = void;
+    using reference = Key;
+
+    Pairs<Key> pairs;
+    int64_t pair;
+};
+
+template <class Key> struct StepReader : PairIterator<Key> {
+    __device__ Key operator*() const { return this->pairs.step_at(this->pair); }
+    __host__ __device__ StepReader operator+(int64_t step) const { return {{this->pairs, this->pair + step}}; }
+    __device__ Key operator[](int64_t step) const { return *(*this + step); }
+};
+
+template <class Key> struct GroupWriter : PairIterator<Key> {
+    GroupJobs jobs;
+
+    /* Stands for the place that the scan writes a pair's number to. */
+    struct Place {
+        GroupWriter at;
+
+        __device__ Place &operator=(Key number) {
+            const GroupJob job = at.jobs.of_pair(at.pair);
+            if (!job.guard.has_earlier_fault())
+                at.pairs.write(job, at.pair, (int64_t)(number & ~Pairs<Key>::HAS_START));
+            return *this;
+        }
+    };
+
+    __device__ Place operator*() const { return {*this}; }
+    __host__ __device__ GroupWriter operator+(int64_t step) const { return {{this->pairs, this->pair + step}, jobs}; }
+    __device__ Place operator[](int64_t step) const { return {*this + step}; }
+};
 
 template <class Key> static rk_status group_by(Call &call, const GroupJobs jobs, int64_t length, uint64_t last_key) {
     Scratch scratch(call);
     Key *arrays;
     RKI_TRY(scratch.take(4 * length, &arrays));
-    /* This runs even for a job that has been stopped, since stray keys would spoil the other jobs' stretches. */
-    RKI_TRY(launch(call, UNGUARDED, length, [=] __device__(int64_t pair) {
+    /* It has no guard, and so runs even for a job that a fault has stopped: stray keys would spoil the others. */
+    RKI_TRY(launch(call, Guard{}, length, [=] __device__(int64_t pair) {
         const GroupJob job = jobs.of_pair(pair);
         const int64_t position = pair - job.first_pair;
-        const bool has_id = pair < job.last_pair() && !job.guard.has_earlier_fault();
-        const int64_t row = has_id ? resolve(job.ids, job.ids.limit, job.guard, position) : RKI_SKIPPED;
+        const bool has_id = pair < job.last_pair(), is_read = has_id && !job.guard.has_earlier_fault();
+        const int64_t row = is_read ? resolve(job.ids, job.ids.limit, job.guard, position) : RKI_SKIPPED;
         arrays[pair] = (Key)(row < 0 ? job.skipped_key() : job.first_key + (uint64_t)row);
-        arrays[2 * length + pair] = (Key)position;
+        arrays[2 * length + pair] = has_id ? (Key)position : Pairs<Key>::NO_POSITION;
+        job.groups.rows[position] = RKI_SKIPPED;
     }));
 
-    Buffers<Key> key_buffers = {arrays, arrays + length}, position_buffers = {arrays + 2 * length, arrays + 3 * length};
+    Buffers<Key> keys = {arrays, arrays + length}, positions = {arrays + 2 * length, arrays + 3 * length};
     if (length > 2 && last_key > 0)
-        RKI_TRY(sort_pairs(call, key_buffers, position_buffers, length, 64 - __builtin_clzll(last_key)));
-    const Key *keys = key_buffers.current, *positions = position_buffers.current;
-    Key *ranks = key_buffers.spare;
-    RKI_TRY(rank_sorted(call, keys, ranks, length));
-
-    return launch(call, UNGUARDED, length, [=] __device__(int64_t pair) {
-        const GroupJob job = jobs.of_pair(pair);
-        if (job.guard.has_earlier_fault())
-            return;
-        const rki_groups &groups = job.groups;
-        const int64_t i = pair - job.first_pair, rank = (int64_t)(ranks[pair] - ranks[job.first_pair]);
-        const bool is_skipped = keys[pair] == (Key)job.skipped_key();
-        groups.positions[i] = is_skipped ? 0 : (int64_t)positions[pair];
-        /* The skipped ids count as one more group, whose start is the last offset. */
-        if (i == 0 || keys[pair] != keys[pair - 1]) {
-            groups.offsets[rank] = i;
-            if (is_skipped)
-                *groups.count = rank;
-            else
-                groups.rows[rank] = (int64_t)(keys[pair] - job.first_key);
-        }
-        if (i >= (int64_t)(ranks[job.last_pair()] - ranks[job.first_pair]))
-            groups.rows[i] = RKI_SKIPPED;
+        RKI_TRY(sort_pairs(call, keys, positions, length, 64 - __builtin_clzll(last_key)));
+    const PairIterator<Key> first = {.pairs = {.keys = keys.current, .positions = positions.current}, .pair = 0};
+    call.device.num_queued++;
+    return run_cub(call, [&](void *storage, size_t &bytes) {
+        return cub::DeviceScan::InclusiveScan(storage, bytes, StepReader<Key>{first}, GroupWriter<Key>{first, jobs},
+                                              AddSteps<Key>{}, (Key)length, call.stream);
     });
 }
 

@@ -29,7 +29,4 @@ template <class T> rk_status sort_pairs(Call &call, Buffers<T> &keys, Buffers<T>
 /* Replaces each value by the sum of those before it. */
 template <class T> rk_status exclusive_sum(Call &call, T *values, int64_t count);
 
-/* Gives each of some sorted keys the number of distinct keys below it. */
-template <class T> rk_status rank_sorted(Call &call, const T *keys, T *ranks, int64_t count);
-
 } // namespace rowkit

@@ -35,6 +35,7 @@ def launches_of_a_step(shapes, num_bags, **options):
 @pytest.mark.parametrize("rowwise", [False, True])
 def test_a_compiled_step_takes_as_many_launches_for_ten_times_the_tables(rowwise):
     few, many = (
-        launches_of_a_step([(1000 + i, 4 << i % 2) for i in range(count)], 100, rowwise=rowwise) for count in (26, 260)
+        launches_of_a_step([(500_000 // count + i, 4 << i % 2) for i in range(count)], 100, rowwise=rowwise)
+        for count in (26, 260)
     )
     assert few == many

@@ -24,17 +24,21 @@ struct DeviceScan {
         });
     }
 
-    template <class Iterator, class T, class Count>
-    static cudaError_t InclusiveSum(void *storage, size_t &bytes, Iterator in, T *out, Count count,
-                                    cudaStream_t stream) {
+    template <class Input, class Output, class Operator, class Count>
+    static cudaError_t InclusiveScan(void *storage, size_t &bytes, Input in, Output out, Operator join, Count count,
+                                     cudaStream_t stream) {
         const cudaError_t error = use_storage(storage, bytes, 700 + (size_t)count / 100, stream);
         if (!storage || error != cudaSuccess)
             return error;
         return stand_in::launch(stream, [=] {
-            stand_in::require_device_memory(out, count * sizeof(T));
-            T sum = 0;
-            for (Count i = 0; i < count; i++)
-                out[i] = sum += in[(ptrdiff_t)i];
+            /* A kernel may read only the device's memory and its own stack. */
+            const Input input = in;
+            const Output output = out;
+            typename Input::value_type sum = 0;
+            for (int64_t i = 0; i < (int64_t)count; i++) {
+                sum = i == 0 ? input[i] : join(sum, input[i]);
+                output[i] = sum;
+            }
         });
     }
 };
