@@ -23,7 +23,7 @@ endif
 
 # The environments here get the CUDA back end only on a machine with a GPU, and only for that GPU.
 HAS_GPU = $(shell nvidia-smi --list-gpus 2>/dev/null | grep '^GPU')
-FOR_THIS_MACHINE = $(if $(HAS_GPU),ROWKIT_CUDA_ARCHITECTURES=native,ROWKIT_CUDA=OFF)
+FOR_THIS_MACHINE = ROWKIT_CUDA=$(if $(HAS_GPU),AUTO,OFF)
 
 .PHONY: demo test test-c test-python test-arm test-large test-install test-sanitized test-sanitized-python test-races \
 	fuzz fuzz-api fuzz-ckpt test-stand-in cuda test-gpu lint format bench bench-gpu clean compare-mindspore torch \
@@ -114,9 +114,11 @@ test-stand-in: test-c .venv/.rowkit .venv/.test
 	ROWKIT_CUDA_LIBRARY="$(CURDIR)/build/c/librowkit_stand_in.so" $(BIN)/python -m pytest tests/python/gpu \
 		tests/python/mindspore tests/python/examples/test_word_vectors.py $(ARGS)
 
+# Compiles it all for sm_90, and a sample for the oldest and newest cards. ARCHITECTURES=COMMON compiles it all for all.
+ARCHITECTURES ?= 90-real
 cuda: .venv/.build
-	$(call configure,build/cuda,-DROWKIT_CUDA=ON)
-	$(WITH_TOOLS) cmake --build build/cuda --target rowkit_cuda
+	$(call configure,build/cuda,-DROWKIT_CUDA=ON -DROWKIT_CUDA_ARCHITECTURES='$(ARCHITECTURES)')
+	$(WITH_TOOLS) cmake --build build/cuda --target rowkit_cuda rowkit_cuda_sample
 
 # ---- On a GPU. These need no network, and use the packages that $(PYTHON) has. ----
 
@@ -128,7 +130,7 @@ build/gpu/site: $(PACKAGE_FILES)
 	rm -rf $@
 	CMAKE_BUILD_PARALLEL_LEVEL=$(PROCESSORS) $(PYTHON) $(PIP) --no-index --no-deps --no-build-isolation --target $@ \
 		--config-settings=build-dir=build/gpu/cmake --config-settings=cmake.define.ROWKIT_CUDA=ON \
-		--config-settings=cmake.define.ROWKIT_CUDA_ARCHITECTURES=native --config-settings=install.strip=false .
+		--config-settings=install.strip=false .
 
 test-gpu: build/gpu/site
 	$(ON_GPU) $(PYTHON) -c 'import rowkit; rowkit.zeros(1, device="cuda").item(); print(rowkit.info())'

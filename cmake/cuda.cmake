@@ -1,6 +1,7 @@
 # The CUDA back end: a shared library of its own, with the CUDA runtime linked in, which the library loads on first use.
 set(ROWKIT_CUDA AUTO CACHE STRING "Build the CUDA back end: ON, OFF, or AUTO to do so if nvcc is found")
-set(ROWKIT_CUDA_ARCHITECTURES "80-real;90" CACHE STRING "The GPUs to compile for, such as 90-real or native")
+set(ROWKIT_CUDA_ARCHITECTURES AUTO CACHE STRING
+    "The GPUs to compile for, such as 90-real; COMMON for sm_75 to sm_120; or AUTO for this machine's, or else COMMON")
 set(oldest_cuda 12.8)
 
 if(ROWKIT_CUDA STREQUAL "AUTO")
@@ -10,7 +11,6 @@ endif()
 if(NOT ROWKIT_CUDA OR (ROWKIT_CUDA STREQUAL "AUTO" AND NOT CMAKE_CUDA_COMPILER))
   return()
 endif()
-set(CMAKE_CUDA_ARCHITECTURES ${ROWKIT_CUDA_ARCHITECTURES})
 enable_language(CUDA)
 if(CMAKE_CUDA_COMPILER_VERSION VERSION_LESS oldest_cuda)
   set(problem "The CUDA back end needs CUDA ${oldest_cuda} or later, and nvcc is ${CMAKE_CUDA_COMPILER_VERSION}")
@@ -20,6 +20,10 @@ if(CMAKE_CUDA_COMPILER_VERSION VERSION_LESS oldest_cuda)
   message(WARNING "${problem}; building without it")
   return()
 endif()
+
+include(${CMAKE_CURRENT_LIST_DIR}/cuda_architectures.cmake)
+choose_cuda_architectures("${ROWKIT_CUDA_ARCHITECTURES}" CMAKE_CUDA_ARCHITECTURES)
+message(STATUS "Building the CUDA back end for ${CMAKE_CUDA_ARCHITECTURES}")
 
 add_library(rowkit_cuda MODULE ${cuda_sources})
 set_target_properties(rowkit_cuda PROPERTIES CUDA_STANDARD 20 CUDA_RUNTIME_LIBRARY Static CUDA_VISIBILITY_PRESET hidden
@@ -32,6 +36,14 @@ target_link_options(rowkit_cuda PRIVATE LINKER:-z,nodelete LINKER:--exclude-libs
 # With ROWKIT_WERROR, a primitive whose registers spill fails the build.
 set_source_files_properties(src/cuda/copy_rows.cu src/cuda/group.cu src/cuda/reduce_rows.cu
                             PROPERTIES COMPILE_OPTIONS "-Xptxas=--warn-on-spills,--warn-on-local-memory-usage")
+
+# A quick check that the oldest and the newest cards have the instructions that kernels use. Nothing links it.
+add_library(rowkit_cuda_sample OBJECT EXCLUDE_FROM_ALL src/cuda/dot_rows.cu src/cuda/faults.cu src/cuda/update.cu)
+foreach(property CUDA_STANDARD INCLUDE_DIRECTORIES COMPILE_DEFINITIONS COMPILE_OPTIONS)
+  get_target_property(value rowkit_cuda ${property})
+  set_target_properties(rowkit_cuda_sample PROPERTIES ${property} "${value}")
+endforeach()
+set_target_properties(rowkit_cuda_sample PROPERTIES CUDA_ARCHITECTURES "75-real;120-real")
 
 if(SKBUILD)
   install(TARGETS rowkit_cuda DESTINATION rowkit)

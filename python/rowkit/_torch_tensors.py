@@ -4,7 +4,7 @@ import sys
 import weakref
 from typing import TYPE_CHECKING, Any
 
-from . import _core, _dlpack
+from . import _core, _dlpack, _runtime
 
 if TYPE_CHECKING:
     from ._tensors import Tensor
@@ -43,6 +43,11 @@ def borrow(tensor: Any, *, is_kept: bool = False, is_written: bool = False) -> "
     storage = tensor.untyped_storage()
     if is_written:
         torch.autograd.graph.increment_version(tensor)
+    if tensor.is_cuda and torch.version.cuda:
+        # PyTorch's __dlpack__ refuses a tensor that is not on the current device, and the per-thread stream. Borrowing
+        # on PyTorch's own stream puts rowkit's later work, on any stream, after what is queued there.
+        with _runtime.stream(torch.cuda.current_stream(tensor.device).cuda_stream):
+            return _core.from_capsule(torch.utils.dlpack.to_dlpack(tensor))
     if not tensor.is_cpu:
         return _dlpack.consume(tensor)
     borrowed = _core.from_capsule(torch.utils.dlpack.to_dlpack(tensor))

@@ -27,6 +27,7 @@ rk_status to_status(cudaError_t error) {
 
 /* The memory pool is rowkit's own, so that keeping released memory in it changes nothing for other libraries. */
 static rk_status set_up(Device &device) {
+    RKI_TRY(check_code(device.index));
     cudaMemPoolProps properties = {};
     properties.allocType = cudaMemAllocationTypePinned;
     properties.location.type = cudaMemLocationTypeDevice;
@@ -61,18 +62,22 @@ rk_status Call::begin() {
         services->set_error("CUDA cannot be used in a forked process; start it with \"spawn\" instead");
         return RK_ERROR_DEVICE;
     }
-    CUDA_TRY(cudaGetDevice(&previous_device));
-    CUDA_TRY(cudaSetDevice(device.index));
+    CUDA_TRY(card.enter(device.index));
     RKI_TRY(find_stream(device, &stream));
+    /* A handle does not identify a stream: CUDA reuses that of a destroyed stream whose work is still queued, and
+     * cudaStreamPerThread stands for another stream on each thread. */
+    unsigned long long stream_id = 0;
+    if (stream != cudaStreamLegacy)
+        CUDA_TRY(cudaStreamGetId(stream, &stream_id));
     std::unique_lock held(device.lock);
     if (!device.last_stream)
         RKI_TRY(set_up(device));
-    /* cudaStreamPerThread stands for a different stream on each thread, so it always counts as a change. */
-    if (stream != device.last_stream || stream == cudaStreamPerThread) {
+    if (stream != device.last_stream || stream_id != device.last_stream_id) {
         if (device.last_stream == cudaStreamLegacy)
             CUDA_TRY(cudaEventRecord(device.last_event, cudaStreamLegacy));
         CUDA_TRY(cudaStreamWaitEvent(stream, device.last_event, 0));
         device.last_stream = stream;
+        device.last_stream_id = stream_id;
     }
     held.release();
     is_locked = true;
@@ -102,8 +107,7 @@ rk_status Call::wait() {
 
 Call::~Call() {
     unlock();
-    if (previous_device >= 0 && previous_device != device.index)
-        cudaSetDevice(previous_device);
+    card.leave();
     if (has_waited && !has_pending_checks())
         run_due_callbacks(device);
 }
@@ -111,11 +115,13 @@ Call::~Call() {
 /* ---- Marks ---- */
 
 Mark::~Mark() {
-    if (event)
+    CurrentCard card;
+    if (event && card.enter(index) == cudaSuccess)
         cudaEventDestroy(event);
 }
 
 rk_status Mark::set(cudaStream_t stream) {
+    CUDA_TRY(cudaGetDevice(&index));
     CUDA_TRY(cudaEventCreateWithFlags(&event, cudaEventDisableTiming));
     return to_status(cudaEventRecord(event, stream));
 }
@@ -125,6 +131,8 @@ rk_status Mark::hold_back(cudaStream_t stream) const {
 }
 
 bool Mark::is_passed() const {
+    CurrentCard card;
+    card.enter(index);
     const cudaError_t error = cudaEventQuery(event);
     cudaGetLastError();
     return error != cudaErrorNotReady;

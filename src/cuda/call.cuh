@@ -6,6 +6,7 @@
 
 #include "core/cuda_library.h"
 #include "core/number.h"
+#include "cuda/cards.cuh"
 
 #include <atomic>
 #include <mutex>
@@ -23,13 +24,15 @@ struct Batch;
 
 struct Device {
     int index, multiprocessors;
+    int architecture; /* 90 for sm_90 */
     char name[256];
     std::atomic<int64_t> allocated_bytes;
 
     std::mutex lock; /* guards the fields below */
     cudaMemPool_t pool;
-    cudaStream_t last_stream; /* NULL until the device is first used */
-    cudaEvent_t last_event;   /* follows all the work, unless the last stream is the legacy one */
+    cudaStream_t last_stream;          /* NULL until the device is first used */
+    unsigned long long last_stream_id; /* unless it is the legacy one */
+    cudaEvent_t last_event;            /* follows all the work, unless the last stream is the legacy one */
     uint64_t num_queued, num_finished;
     Callback *first_callback, *last_callback;
     Batch *batch; /* NULL until the first is begun */
@@ -60,7 +63,7 @@ class Call {
   private:
     rk_status begin();
 
-    int previous_device = -1;
+    CurrentCard card;
     bool is_locked = false, has_waited = false;
     uint64_t num_queued_before_unlock = 0;
 };
@@ -80,6 +83,7 @@ class Mark {
 
   private:
     cudaEvent_t event = nullptr;
+    int index = 0; /* of the event's device */
 };
 
 /* Makes `later` wait for `earlier`, a stream of the current device. */

@@ -103,12 +103,14 @@ static rk_status count_devices(int *count) {
 
 static rk_status describe_devices(int *count) {
     RKI_TRY(count_devices(count));
+    RKI_TRY(find_driver_functions());
     *count = (int)rki_min(*count, RKI_MAX_GPUS);
     for (int index = 0; index < *count; index++) {
         cudaDeviceProp properties;
         CUDA_TRY(cudaGetDeviceProperties(&properties, index));
         devices[index].index = index;
         devices[index].multiprocessors = properties.multiProcessorCount;
+        devices[index].architecture = 10 * properties.major + properties.minor;
         snprintf(devices[index].name, sizeof devices[index].name, "%s", properties.name);
     }
     return RK_OK;

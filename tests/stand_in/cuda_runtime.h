@@ -14,6 +14,7 @@
 
 // NOLINTBEGIN(bugprone-reserved-identifier): CUDA fixes the names.
 #define CUDART_VERSION 13000
+#define __CUDA_ARCH_LIST__ 800, 900
 #define __global__
 #define __device__
 #define __host__
@@ -40,10 +41,14 @@ enum cudaError_t {
     cudaErrorInvalidDevice,
     cudaErrorInvalidResourceHandle,
     cudaErrorNotReady,
+    cudaErrorNoKernelImageForDevice,
+    cudaErrorInvalidDeviceFunction,
+    cudaErrorUnsupportedPtxVersion,
 };
 
 enum cudaMemcpyKind { cudaMemcpyHostToDevice, cudaMemcpyDeviceToHost };
 enum { cudaEventDisableTiming = 2, cudaMemAllocationTypePinned, cudaMemLocationTypeDevice };
+enum { cudaEnableDefault };
 enum cudaMemPoolAttr { cudaMemPoolAttrReleaseThreshold };
 
 using cudaStream_t = struct CUstream_st *;
@@ -67,8 +72,10 @@ struct cudaLaunchConfig_t {
 
 struct cudaDeviceProp {
     char name[256];
-    int multiProcessorCount;
+    int multiProcessorCount, major, minor;
 };
+
+struct cudaFuncAttributes {};
 
 struct cudaMemPoolProps {
     int allocType;
@@ -82,11 +89,14 @@ cudaError_t cudaGetLastError();
 cudaError_t cudaDriverGetVersion(int *version);
 cudaError_t cudaGetDeviceCount(int *count);
 cudaError_t cudaGetDeviceProperties(cudaDeviceProp *properties, int device);
+cudaError_t cudaGetDriverEntryPointByVersion(const char *name, void **function, unsigned version, uint64_t flags);
 cudaError_t cudaGetDevice(int *device);
 cudaError_t cudaSetDevice(int device);
 cudaError_t cudaDeviceSynchronize();
+cudaError_t cudaFuncGetAttributes(cudaFuncAttributes *attributes, void (*kernel)());
 
 cudaError_t cudaStreamGetDevice(cudaStream_t stream, int *device);
+cudaError_t cudaStreamGetId(cudaStream_t stream, unsigned long long *id);
 cudaError_t cudaStreamSynchronize(cudaStream_t stream);
 cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned flags);
 cudaError_t cudaEventCreateWithFlags(cudaEvent_t *event, unsigned flags);

@@ -18,6 +18,7 @@ struct Locked : std::lock_guard<std::recursive_mutex> {
     Locked();
 };
 
+/* Like every call of the runtime that needs a context, it takes device 0's on a thread that has none. */
 int current_device();
 cudaError_t failed(cudaError_t error);
 [[noreturn]] void abort_with(const char *problem, const void *address);

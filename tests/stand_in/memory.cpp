@@ -283,6 +283,14 @@ CONTROL int64_t stand_in_fail_allocations(int64_t successes, int64_t failures) {
     return tried;
 }
 
+/* Memory of the current device for another library's allocator, or NULL. */
+CONTROL void *stand_in_allocate(size_t bytes) {
+    void *data = nullptr;
+    cudaMalloc(&data, bytes);
+    cudaGetLastError();
+    return data;
+}
+
 CONTROL int64_t stand_in_count_blocks(int device) {
     const Locked locked;
     return (int64_t)arenas[device].blocks.size();

@@ -4,10 +4,12 @@
 #include <atomic>
 #include <deque>
 #include <list>
+#include <utility>
 
 struct CUstream_st {
     int device;
     bool is_destroyed = false;
+    CUstream_st *heir = nullptr; /* a later stream that was given this one's handle */
     uint64_t num_done = 0;
     std::deque<stand_in::Work> pending;
 };
@@ -24,13 +26,19 @@ namespace stand_in {
 constexpr size_t MOST_PENDING = 4096;
 
 int running_device;
-static int64_t num_waits;
+static int64_t num_waits, num_device_waits;
 static std::atomic<int64_t> num_launches;
 
 /* Never destroyed, since tensors may be released while the process exits. The first are the legacy streams. */
 static std::list<CUstream_st> &all_streams() {
     static auto *streams = new std::list<CUstream_st>{{0}, {1}};
     return *streams;
+}
+
+static CUstream_st *holder_of(cudaStream_t handle) {
+    while (handle->heir)
+        handle = handle->heir;
+    return handle;
 }
 
 static CUstream_st *resolve(cudaStream_t stream) {
@@ -40,9 +48,9 @@ static CUstream_st *resolve(cudaStream_t stream) {
         return own ? own : own = &all_streams().emplace_back(current_device());
     if (!stream || stream == cudaStreamLegacy)
         return &*std::next(all_streams().begin(), current_device());
-    if (stream->is_destroyed)
+    if (holder_of(stream)->is_destroyed)
         abort_with("a destroyed stream was used", stream);
-    return stream;
+    return holder_of(stream);
 }
 
 static uint64_t end_of(const CUstream_st *stream) {
@@ -99,12 +107,19 @@ cudaError_t cudaDeviceSynchronize() {
     for (CUstream_st &stream : all_streams())
         has_waited |= stream.device == current_device() && catch_up(&stream, end_of(&stream));
     num_waits += has_waited;
+    num_device_waits++;
     return cudaSuccess;
 }
 
 cudaError_t cudaStreamGetDevice(cudaStream_t stream, int *device) {
     const Locked locked;
     *device = resolve(stream)->device;
+    return cudaSuccess;
+}
+
+cudaError_t cudaStreamGetId(cudaStream_t stream, unsigned long long *id) {
+    const Locked locked;
+    *id = (uintptr_t)resolve(stream);
     return cudaSuccess;
 }
 
@@ -137,6 +152,7 @@ cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t handle) {
 
 cudaError_t cudaEventQuery(cudaEvent_t event) {
     const Locked locked;
+    current_device();
     return event->stream && event->stream->num_done < event->position ? failed(cudaErrorNotReady) : cudaSuccess;
 }
 
@@ -147,6 +163,7 @@ cudaError_t cudaEventSynchronize(cudaEvent_t event) {
 }
 
 cudaError_t cudaEventDestroy(cudaEvent_t event) {
+    current_device();
     delete event;
     return cudaSuccess;
 }
@@ -161,15 +178,29 @@ CONTROL int64_t stand_in_count_launches() {
     return num_launches;
 }
 
+/* How often cudaDeviceSynchronize has been called, which stalls every stream and breaks the capture of a graph. */
+CONTROL int64_t stand_in_count_device_waits() {
+    const Locked locked;
+    return num_device_waits;
+}
+
+static cudaStream_t spare_handle;
+
+/* It gets the handle of the stream that was last destroyed, even if that one's work is still queued. */
 CONTROL cudaStream_t stand_in_new_stream(int device) {
     const Locked locked;
-    return &all_streams().emplace_back(device);
+    CUstream_st *stream = &all_streams().emplace_back(device);
+    if (!spare_handle)
+        return stream;
+    holder_of(spare_handle)->heir = stream;
+    return std::exchange(spare_handle, nullptr);
 }
 
 /* Its work remains queued. */
 CONTROL void stand_in_destroy_stream(cudaStream_t stream) {
     const Locked locked;
-    stream->is_destroyed = true;
+    resolve(stream)->is_destroyed = true;
+    spare_handle = stream;
 }
 
 CONTROL void stand_in_synchronize(cudaStream_t stream) {

@@ -61,6 +61,17 @@ def test_work_on_any_streams_is_in_one_order():
     assert_same(tensor, VALUES * 64)
 
 
+def test_a_stream_is_not_taken_for_the_destroyed_one_whose_handle_it_has():
+    tensor, handles = rk.ones(4, device=GPU), set()
+    for _ in range(3):
+        handles.add(handle := handle_of("own"))
+        with rk.stream(handle):
+            tensor += tensor
+        control("destroy_stream")(handle)
+    assert len(handles) == 1
+    assert tensor.tolist() == [8] * 4
+
+
 def test_a_stream_applies_only_to_its_own_device():
     with rk.stream(control("new_stream")(1)):
         tensor = (rk.Tensor(VALUES, device="cuda:1") + 1).to(GPU) + 1
