@@ -163,11 +163,12 @@ class _Fetch(torch.autograd.Function):  # type: ignore[misc]
         ctx.route, ctx.shapes = route, {feature: shard.shape for feature, shard in shards.items()}
         ctx.repeats = _float16_repeats(shards) if any(table.dtype is torch.float16 for table in route.tables) else []
         with on_stream(served[0].device):
-            rows = [
+            read = [
                 table.read([shards[feature] for feature in features], keys)
                 for table, features, keys in zip(route.tables, route.features, served, strict=True)
             ]
-        rows = _swap_rows(route, rows)
+        ctx.counts = [counts for _, counts in read]
+        rows = _swap_rows(route, [own for own, _ in read])
         for place, table in enumerate(route.tables):
             if route.is_trained[place]:
                 rows[place] = rows[place].to(table.gradient_dtype)
@@ -188,7 +189,8 @@ class _Fetch(torch.autograd.Function):  # type: ignore[misc]
         with on_stream(device):
             for place, own_terms in zip(trained, terms, strict=True):
                 features = route.features[place]
-                own = route.tables[place].gradients(served[place], own_terms, [ctx.shapes[each] for each in features])
+                shapes = [ctx.shapes[feature] for feature in features]
+                own = route.tables[place].gradients(served[place], own_terms, ctx.counts[place], shapes)
                 gradients.update(zip(features, own, strict=True))
         for first, later in ctx.repeats:
             gradients[first], gradients[later] = (gradients[first].float() + gradients[later].float()).half(), None

@@ -10,15 +10,14 @@ from typing import Any, NamedTuple, NoReturn
 import torch
 from torch import Tensor
 
+import rowkit as rk
+
 from .. import ops
-from .._bridge import on_stream
-from .._dispatch import check_before_pytorch
+from .._bridge import on_stream, to_rowkit
 from ._channel import channel_of
 from ._exchange import Request, fetch
-from ._plan import Block, Party, plan_for
+from ._plan import Block, Party, Plan, plan_for
 from ._table import Query, ShardedTable
-
-_SIGNED_DTYPES = (torch.int64, torch.int32, torch.int16, torch.int8)
 
 
 class _Reads(NamedTuple):
@@ -47,7 +46,7 @@ def look_up_sharded(
         blocks = [block for party in plan.parties for block in party.blocks]
         with on_stream(shards[0].device):
             if isinstance(inputs, Tensor):
-                ids = _checked_columns(names, layers, shards, plan.num_rows, inputs)
+                ids = _checked_columns(names, layers, shards, plan, inputs)
                 reads = [_Reads(ids if len(blocks) == 1 else ids[:, block.features]) for block in blocks]
             else:
                 queries = _checked_queries(names, layers, shards, inputs)
@@ -129,18 +128,20 @@ def _check_examples(query: Query, first: Query) -> None:
 
 
 def _checked_columns(
-    names: Sequence[str] | None, layers: Sequence[ShardedTable], shards: list[Tensor], num_rows: Tensor, ids: Tensor
+    names: Sequence[str] | None, layers: Sequence[ShardedTable], shards: list[Tensor], plan: Plan, ids: Tensor
 ) -> Tensor:
     """Return `(batch, features)` ids as int64, beside the tables."""
     if ids.dim() != 2 or ids.shape[1] != len(layers):
         raise ValueError(f"the ids must have shape (batch, {len(layers)}), not {tuple(ids.shape)}")
-    ids = ids.to(num_rows.device)
-    check_before_pytorch(ids)
-    if ids.dtype not in _SIGNED_DTYPES or ((ids < 0) | (ids >= num_rows)).any():
-        # The layers' own checks say what is wrong, and where.
+    ids = ids.to(shards[0].device)
+    try:
+        rk.embedding_features(plan.empty_tables, to_rowkit(ids))
+    except (IndexError, TypeError):
+        # The layers' own checks find the feature.
         columns = zip(layers, ids.unbind(1), strict=True)
         inputs = [(own if layer._bag_mode() is None else own[:, None],) for layer, own in columns]
         _checked_queries(names, layers, shards, inputs)
+        raise
     return ids.long()
 
 

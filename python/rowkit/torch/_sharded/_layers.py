@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from typing import Literal
 
 import torch
@@ -10,15 +9,9 @@ import torch.distributed as dist
 
 import rowkit as rk
 
-from .._bridge import dtype_name, to_rowkit
+from .._bridge import to_rowkit
 from ._features import look_up_sharded
-from ._table import Query, ShardedTable
-
-
-@functools.lru_cache(maxsize=1024)
-def _empty_table(num_rows: int, dtype: torch.dtype, device: torch.device) -> rk.Tensor:
-    """Return a table with no columns. An op on it costs no memory, and raises just what it would on the real one."""
-    return rk.empty((num_rows, 0), dtype_name(dtype), str(device))
+from ._table import Query, ShardedTable, empty_table
 
 
 def _beside(weight: torch.Tensor, name: str, tensor: object) -> torch.Tensor:
@@ -46,7 +39,7 @@ class ShardedEmbedding(ShardedTable):
 
     def _query(self, shard: torch.Tensor, input: torch.Tensor) -> Query:
         ids = _beside(shard, "input", input)
-        rk.embedding_lookup(_empty_table(self.num_embeddings, shard.dtype, shard.device), to_rowkit(ids))
+        rk.embedding_lookup(empty_table(self.num_embeddings, shard.dtype, shard.device), to_rowkit(ids))
         return Query(ids.long())
 
 
@@ -105,7 +98,7 @@ class ShardedEmbeddingBag(ShardedTable):
                 raise NotImplementedError(f"per_sample_weights need mode='sum', not {self.mode!r}")
             weights = _beside(shard, "per_sample_weights", weights)
         rk.embedding_bag(
-            _empty_table(self.num_embeddings, shard.dtype, shard.device),
+            empty_table(self.num_embeddings, shard.dtype, shard.device),
             to_rowkit(ids),
             None if offsets is None else to_rowkit(offsets),
             weights=None if weights is None else to_rowkit(weights),

@@ -29,7 +29,10 @@ class MergedTable:
         self.gradient_dtype = torch.promote_types(dtype, torch.float32)
         self._num_ranks = num_ranks
         lengths = [max(1, block_length(size, num_ranks)) for size in sizes]
-        *starts, keys_per_rank = itertools.accumulate(lengths, initial=0)
+        # Every feature has equally many keys on a rank, so a key's remainder is its row in the shard.
+        self._stride = max(lengths)
+        keys_per_rank = self._stride * len(sizes)
+        starts = list(range(0, keys_per_rank, self._stride))
         self._num_keys = keys_per_rank * num_ranks
         self._own_starts = [rank * keys_per_rank + start for start in starts]
 
@@ -38,7 +41,7 @@ class MergedTable:
 
         self._rank_edges = tensor([keys_per_rank * each for each in range(num_ranks + 1)])
         self._own_edges = tensor([*self._own_starts, (rank + 1) * keys_per_rank])
-        self._key_terms = tensor([lengths, starts, [keys_per_rank - length for length in lengths]])
+        self._key_terms = [tensor(each) for each in (lengths, starts, [keys_per_rank - length for length in lengths])]
 
     def find_keys(self, ids: Tensor, counts: list[int] | None) -> tuple[Tensor, list[int], Tensor]:
         """Return the distinct keys of valid int64 `ids`, how many each rank owns, and each id's place among them.
@@ -47,36 +50,36 @@ class MergedTable:
         """
         keys = ids
         if self.num_features > 1:
-            terms = self._key_terms
+            lengths, starts, gaps = self._key_terms
             if counts is not None:
-                terms = terms.repeat_interleave(ids.new_tensor(counts), dim=1, output_size=len(ids))
-            lengths, starts, gaps = terms.unbind()
+                features = torch.repeat_interleave(ids.new_tensor(counts), output_size=len(ids))
+                lengths, starts, gaps = (each.index_select(0, features) for each in self._key_terms)
             keys = torch.addcmul(ids + starts, ids.div(lengths, rounding_mode="trunc"), gaps)
         distinct, places = map(to_torch, rk.unique(to_rowkit(keys), return_inverse=True))
         return distinct, _gaps(torch.searchsorted(distinct, self._rank_edges).tolist()), places
 
-    def read(self, shards: Sequence[Tensor], keys: Tensor) -> Tensor:
-        """Return the rows of `keys`, which this rank owns. `shards` has this rank's rows for each feature."""
-        if self.num_features == 1:
-            return to_torch(rk.embedding_lookup(to_rowkit(shards[0]), to_rowkit(keys), offset=self._own_starts[0]))
-        distinct, places = rk.unique(to_rowkit(keys), return_inverse=True)
-        spans = itertools.pairwise(torch.searchsorted(to_torch(distinct), self._own_edges).tolist())
-        rows = rk.empty((len(distinct), self.width), dtype_name(self.dtype), distinct.device)
-        for shard, first_key, (start, stop) in zip(shards, self._own_starts, spans, strict=True):
-            rk.embedding_lookup(to_rowkit(shard), distinct[start:stop], offset=first_key, out=rows[start:stop])
-        return to_torch(rk.embedding_lookup(rows, places))
+    def read(self, shards: Sequence[Tensor], keys: Tensor) -> tuple[Tensor, list[int]]:
+        """Return the rows of `keys`, which this rank owns, from each feature's shard.
 
-    def gradients(self, keys: Tensor, terms: Tensor, shapes: Sequence[torch.Size]) -> list[Tensor]:
+        With several features, the second result has the number of distinct keys of each, for `gradients`.
+        """
+        if self.num_features == 1:
+            return to_torch(rk.embedding_lookup(to_rowkit(shards[0]), to_rowkit(keys), offset=self._own_starts[0])), []
+        distinct, places = rk.unique(to_rowkit(keys), return_inverse=True)
+        edges = torch.searchsorted(to_torch(distinct), self._own_edges).tolist()
+        rows = rk.empty((len(distinct), self.width), dtype_name(self.dtype), distinct.device)
+        for shard, first_key, (start, stop) in zip(shards, self._own_starts, itertools.pairwise(edges), strict=True):
+            rk.embedding_lookup(to_rowkit(shard), distinct[start:stop], offset=first_key, out=rows[start:stop])
+        return to_torch(rk.embedding_lookup(rows, places)), _gaps(edges)
+
+    def gradients(self, keys: Tensor, terms: Tensor, counts: list[int], shapes: Sequence[torch.Size]) -> list[Tensor]:
         """Return each shard's sparse gradient: the mean over ranks of the `terms` that they sent for `keys`."""
         mean = rk.RowTensor(to_rowkit(keys), to_rowkit(terms), (self._num_keys, self.width)).coalesce()
         mean = mean / self._num_ranks
         if self.num_features == 1:
             return [to_sparse(rk.RowTensor(mean.indices - self._own_starts[0], mean.values, shapes[0]), self.dtype)]
-        distinct, values = to_torch(mean.indices), to_torch(mean.values).to(self.dtype)
-        counts = torch.searchsorted(distinct, self._own_edges).diff()
-        indices = distinct - self._own_edges[:-1].repeat_interleave(counts, output_size=len(distinct))
-        sizes = counts.tolist()
-        parts = zip(indices[None].split_with_sizes(sizes, 1), values.split_with_sizes(sizes), shapes, strict=True)
+        indices, values = to_torch(mean.indices[None]) % self._stride, to_torch(mean.values).to(self.dtype)
+        parts = zip(indices.split_with_sizes(counts, 1), values.split_with_sizes(counts), shapes, strict=True)
         return [torch.sparse_coo_tensor(*part, is_coalesced=True, check_invariants=False) for part in parts]
 
 

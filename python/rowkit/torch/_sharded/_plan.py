@@ -10,9 +10,11 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+import rowkit as rk
+
 from ._merged import MergedTable
-from ._ranks import block_of, digest
-from ._table import ShardedTable
+from ._ranks import Ranks, block_of, digest
+from ._table import ShardedTable, empty_table
 
 
 class _Feature(NamedTuple):
@@ -26,9 +28,7 @@ class _Feature(NamedTuple):
     num_rows: int
     shard_shape: torch.Size
     device: torch.device
-    group_id: int
-    rank: int
-    num_ranks: int
+    ranks: Ranks
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ class Party:
 @dataclass(frozen=True)
 class Plan:
     parties: list[Party]
-    num_rows: Tensor  # of each feature's table
+    empty_tables: list[rk.Tensor]  # for each feature
     has_right_shards: bool
 
 
@@ -63,7 +63,6 @@ def plan_for(layers: Sequence[ShardedTable], shards: Sequence[Tensor]) -> Plan:
 
 
 def _describe(layer: ShardedTable, shard: Tensor) -> tuple[Any, ...]:
-    ranks = layer._ranks
     return (
         layer._exchange.fingerprint,
         layer.embedding_dim,
@@ -73,9 +72,7 @@ def _describe(layer: ShardedTable, shard: Tensor) -> tuple[Any, ...]:
         layer.num_embeddings,
         shard.shape,
         shard.device,
-        id(ranks.group),
-        ranks.rank,
-        ranks.size,
+        layer._ranks,
     )
 
 
@@ -84,14 +81,14 @@ def _plan(descriptions: tuple[tuple[Any, ...], ...]) -> Plan:
     features = [_Feature(*description) for description in descriptions]
     if len(devices := {str(feature.device) for feature in features}) > 1:
         raise ValueError(f"sharded tables that are read together must be on one device, not on {sorted(devices)}")
-    by_group: dict[int, list[int]] = {}
+    by_group: dict[object, list[int]] = {}
     for place, feature in enumerate(features):
-        by_group.setdefault(feature.group_id, []).append(place)
+        by_group.setdefault(feature.ranks.group, []).append(place)
     return Plan(
         parties=[_party(features, members) for members in by_group.values()],
-        num_rows=torch.tensor([feature.num_rows for feature in features], device=features[0].device),
+        empty_tables=[empty_table(feature.num_rows, torch.float32, feature.device) for feature in features],
         has_right_shards=all(
-            each.shard_shape == (len(block_of(each.num_rows, each.rank, each.num_ranks)), each.width)
+            each.shard_shape == (len(block_of(each.num_rows, each.ranks.rank, each.ranks.size)), each.width)
             for each in features
         ),
     )
@@ -105,7 +102,7 @@ def _party(features: list[_Feature], members: list[int]) -> Party:
     blocks = []
     for places in by_kind.values():
         first, sizes = features[places[0]], [features[place].num_rows for place in places]
-        table = MergedTable(sizes, first.width, first.dtype, first.device, first.rank, first.num_ranks)
+        table = MergedTable(sizes, first.width, first.dtype, first.device, first.ranks.rank, first.ranks.size)
         blocks.append(Block(places, first.mode, table))
     agreed = [(features[place].fingerprint, kind) for kind, places in by_kind.items() for place in places]
     return Party(members, digest(*repr(agreed).encode()), blocks)

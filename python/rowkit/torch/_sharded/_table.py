@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 from collections.abc import Callable
 from typing import Any, NamedTuple, Self
@@ -11,7 +12,7 @@ import torch.distributed as dist
 
 import rowkit as rk
 
-from .._bridge import on_stream, to_torch
+from .._bridge import dtype_name, on_stream, to_torch
 from ._exchange import Exchange
 from ._ranks import Ranks, block_of, digest
 from ._weight import ShardedWeight, is_dtensor
@@ -22,6 +23,12 @@ _DTYPES = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
 
 # In a file of one rank's rows, the key beside `weight` that holds [first row, end row, rows in all].
 _ROWS_KEY = "_extra_state"
+
+
+@functools.lru_cache(maxsize=1024)
+def empty_table(num_rows: int, dtype: torch.dtype, device: torch.device) -> rk.Tensor:
+    """Return a table with no columns. An op on it costs no memory, and raises just what it would on the real one."""
+    return rk.empty((num_rows, 0), dtype_name(dtype), str(device))
 
 
 class Query(NamedTuple):
