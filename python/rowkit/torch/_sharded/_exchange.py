@@ -154,6 +154,16 @@ def _swap_rows(route: _Route, rows: list[Tensor]) -> list[Tensor]:
     return _unpack(received, route.num_asked, [(table.width, table.dtype) for table in route.tables])
 
 
+def _swap_gradients(route: _Route, trained: list[int], douts: list[Tensor]) -> list[Tensor]:
+    """Send the gradients of the rows that this rank asked for, and return those of the rows that it served."""
+    if route.ranks.size == 1:
+        return douts
+    messages = _pack(douts, [route.num_asked[place] for place in trained])
+    received = channel_of(route.ranks, douts[0].device).send_gradients(route.ranks, route.call, messages)
+    forms = [(route.tables[place].width, route.tables[place].gradient_dtype) for place in trained]
+    return _unpack(received, [route.num_served[place] for place in trained], forms)
+
+
 class _Fetch(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     def forward(ctx: Any, route: _Route, served: list[Tensor], order: list[int], *inputs: Tensor) -> tuple[Tensor, ...]:
@@ -181,10 +191,7 @@ class _Fetch(torch.autograd.Function):  # type: ignore[misc]
         route: _Route = ctx.route
         served, device = ctx.saved_tensors, douts[0].device
         trained = [place for place, trains in enumerate(route.is_trained) if trains]
-        messages = _pack([douts[place] for place in trained], [route.num_asked[place] for place in trained])
-        received = channel_of(route.ranks, device).send_gradients(route.ranks, route.call, messages)
-        forms = [(route.tables[place].width, route.tables[place].gradient_dtype) for place in trained]
-        terms = _unpack(received, [route.num_served[place] for place in trained], forms)
+        terms = _swap_gradients(route, trained, [douts[place] for place in trained])
         gradients: dict[int, Any] = dict.fromkeys(ctx.shapes)
         with on_stream(device):
             for place, own_terms in zip(trained, terms, strict=True):
