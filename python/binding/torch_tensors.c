@@ -1,6 +1,7 @@
 /* PyTorch's tensors, through DLPack's C exchange API. What DLPack cannot say is asked of a tensor's Python methods, so
  * nothing here depends on PyTorch's binary interface. */
-#include "dlpack.h"
+#include "torch_tensors.h"
+
 #include "function.h"
 #include "operands.h"
 
@@ -22,7 +23,7 @@ static const dl_exchange *find_exchange(PyObject *module) {
     return exchange && exchange->describe ? exchange : NULL;
 }
 
-static bool find_torch(rkpy_call *call) {
+bool rkpy_find_torch(rkpy_call *call) {
     if (torch.exchange || !rkpy_ok(call))
         return rkpy_ok(call);
     PyObject *module = PyImport_ImportModule("torch");
@@ -76,8 +77,7 @@ static int64_t span_of(const dl_tensor *described) {
     return span;
 }
 
-/* Describes a tensor whose memory holds all its elements just as they are. For any other object it gives false. */
-static bool describe_plain(PyObject *object, dl_tensor *described) {
+bool rkpy_describe_torch(PyObject *object, dl_tensor *described) {
     const int64_t offset = ask(object, torch.is_neg) == 0 ? ask(object, torch.storage_offset) : -1;
     const int64_t bytes = offset >= 0 ? storage_bytes(object) : -1;
     if (bytes < 0 || torch.exchange->describe(object, described) != 0) {
@@ -102,7 +102,7 @@ static void release_object(void *object) {
 static PyObject *describe(rkpy_call *call, PyObject *object, dl_tensor *described) {
     if (!rkpy_ok(call))
         return NULL;
-    if (describe_plain(object, described))
+    if (rkpy_describe_torch(object, described))
         return Py_NewRef(object);
     PyObject *resolved = PyObject_CallFunctionObjArgs(rkpy.resolve_torch, object, NULL);
     if (resolved && torch.exchange->describe(resolved, described) != 0)
@@ -111,12 +111,18 @@ static PyObject *describe(rkpy_call *call, PyObject *object, dl_tensor *describe
     return resolved;
 }
 
+rk_tensor *rkpy_borrow_torch(rkpy_call *call, PyObject *object, const dl_tensor *described) {
+    const rk_wrap_options options = {.release = release_object, .context = object};
+    rk_tensor *tensor = rkpy_borrow_described(call, described, options);
+    if (tensor)
+        Py_INCREF(object);
+    return tensor;
+}
+
 /* Takes over the reference to `owner`. */
 static rk_tensor *borrow(rkpy_call *call, const dl_tensor *described, PyObject *owner) {
-    const rk_wrap_options options = {.release = release_object, .context = owner};
-    rk_tensor *tensor = rkpy_borrow_described(call, described, options);
-    if (!tensor)
-        Py_DECREF(owner);
+    rk_tensor *tensor = rkpy_borrow_torch(call, owner, described);
+    Py_DECREF(owner);
     return tensor;
 }
 
@@ -128,7 +134,7 @@ static rk_tensor *borrow_dense(rkpy_call *call, PyObject *object) {
 
 RKPY_HELPER(from_torch, "(tensor: Any) -> Tensor", "from_torch",
             "Return a Tensor over a dense PyTorch tensor's memory, or over a copy if its elements are lazy.") {
-    return find_torch(call) ? rkpy_result(call, borrow_dense(call, rkpy_arg(call, "tensor"))) : NULL;
+    return rkpy_find_torch(call) ? rkpy_result(call, borrow_dense(call, rkpy_arg(call, "tensor"))) : NULL;
 }
 
 /* The only row of a sparse tensor's indices. */
@@ -155,10 +161,8 @@ static int64_t count_rows(PyObject *sparse) {
     return count;
 }
 
-RKPY_HELPER(rows_from_torch, "(sparse: Any) -> RowTensor", "rows_from_torch",
-            "Return a RowTensor over the memory of a PyTorch tensor that is sparse in its first axis alone.") {
-    PyObject *sparse = rkpy_arg(call, "sparse");
-    PyObject *their_indices = find_torch(call) ? PyObject_CallMethodObjArgs(sparse, torch.indices, NULL) : NULL;
+rk_tensor *rkpy_borrow_torch_rows(rkpy_call *call, PyObject *sparse) {
+    PyObject *their_indices = rkpy_ok(call) ? PyObject_CallMethodObjArgs(sparse, torch.indices, NULL) : NULL;
     PyObject *their_values = their_indices ? PyObject_CallMethodObjArgs(sparse, torch.values, NULL) : NULL;
     rkpy_check(call);
     rk_tensor *indices = borrow_indices(call, their_indices), *values = borrow_dense(call, their_values);
@@ -171,7 +175,12 @@ RKPY_HELPER(rows_from_torch, "(sparse: Any) -> RowTensor", "rows_from_torch",
     memcpy(shape, rk_tensor_shape(values), (size_t)ndim * sizeof *shape);
     shape[0] = count_rows(sparse);
     rkpy_check(call);
-    return rkpy_result(call, RKPY_MAKE(call, rk_rows, indices, values, ndim, shape));
+    return RKPY_MAKE(call, rk_rows, indices, values, ndim, shape);
+}
+
+RKPY_HELPER(rows_from_torch, "(sparse: Any) -> RowTensor", "rows_from_torch",
+            "Return a RowTensor over the memory of a PyTorch tensor that is sparse in its first axis alone.") {
+    return rkpy_find_torch(call) ? rkpy_result(call, rkpy_borrow_torch_rows(call, rkpy_arg(call, "sparse"))) : NULL;
 }
 
 /* ---- To PyTorch ---- */
@@ -207,7 +216,7 @@ static PyObject *give(rkpy_call *call, dl_versioned *managed) {
 RKPY_HELPER(to_torch, "(tensor: Tensor) -> Any", "to_torch",
             "Return a PyTorch tensor over the same memory, for use on PyTorch's current stream.") {
     rk_tensor *tensor = rkpy_require_dense(call, rkpy_tensor(call, "tensor"));
-    return find_torch(call) ? give(call, prepare(call, tensor)) : NULL;
+    return rkpy_find_torch(call) ? give(call, prepare(call, tensor)) : NULL;
 }
 
 /* Gives 1-D indices as a matrix of one row. */
@@ -240,7 +249,7 @@ static PyObject *give_values(rkpy_call *call, rk_tensor *tensor, PyObject *dtype
 RKPY_HELPER(rows_to_torch, "(rows: RowTensor, dtype: Any) -> Any", "rows_to_torch",
             "Return coalesced rows as a sparse PyTorch tensor, over the same memory if it has that PyTorch dtype.") {
     const rk_tensor *rows = rkpy_tensor(call, "rows");
-    if (!find_torch(call) || !rk_tensor_is_rows(rows))
+    if (!rkpy_find_torch(call) || !rk_tensor_is_rows(rows))
         return rkpy_fail(call, PyExc_TypeError, "needs a RowTensor");
     PyObject *dtype = rkpy_arg(call, "dtype");
     PyObject *indices = give_indices(call, rk_rows_indices(rows));
@@ -253,51 +262,4 @@ RKPY_HELPER(rows_to_torch, "(rows: RowTensor, dtype: Any) -> Any", "rows_to_torc
     Py_XDECREF(shape);
     Py_XDECREF(arguments);
     return sparse;
-}
-
-/* ---- An optimizer's step counts ---- */
-
-/* The element of a 0-d float64 tensor on the CPU, or NULL for any other object. */
-static double *find_count(PyObject *object) {
-    dl_tensor described;
-    if (!describe_plain(object, &described) || described.ndim != 0 || described.device_type != DL_CPU)
-        return NULL;
-    const bool is_float64 = described.code == DL_FLOAT && described.bits == 64;
-    return is_float64 ? (double *)((char *)described.data + described.byte_offset) : NULL;
-}
-
-static PyObject *list_argument(rkpy_call *call, const char *name) {
-    PyObject *list = rkpy_arg(call, name);
-    return !list || PyList_Check(list) ? list : rkpy_wrong_type(call, name, "a list", list);
-}
-
-RKPY_HELPER(read_torch_counts, "(tensors: list[Any]) -> list[float | None]", "read_torch_counts",
-            "Return the value of each 0-d float64 PyTorch tensor on the CPU, and None for any other item.") {
-    PyObject *tensors = find_torch(call) ? list_argument(call, "tensors") : NULL;
-    PyObject *counts = tensors ? PyList_New(0) : NULL;
-    for (Py_ssize_t i = 0; counts && i < PyList_Size(tensors); i++) {
-        const double *element = find_count(PyList_GetItem(tensors, i));
-        PyObject *count = element ? PyFloat_FromDouble(*element) : Py_NewRef(Py_None);
-        if (!count || PyList_Append(counts, count) < 0)
-            Py_CLEAR(counts);
-        Py_XDECREF(count);
-    }
-    return counts;
-}
-
-RKPY_HELPER(fill_torch_counts, "(tensors: list[Any], count: float) -> None", "fill_torch_counts",
-            "Write a number to each of some 0-d float64 PyTorch tensors on the CPU. Their versions are not raised.") {
-    PyObject *tensors = find_torch(call) ? list_argument(call, "tensors") : NULL;
-    const double count = tensors ? PyFloat_AsDouble(rkpy_arg(call, "count")) : 0;
-    const Py_ssize_t size = rkpy_check(call) ? PyList_Size(tensors) : 0;
-    double **elements = rkpy_allocate(call, (size_t)size, sizeof(double *));
-    for (Py_ssize_t i = 0; i < size && rkpy_ok(call); i++) {
-        PyObject *tensor = PyList_GetItem(tensors, i);
-        elements[i] = tensor ? find_count(tensor) : NULL;
-        if (!elements[i])
-            rkpy_fail(call, PyExc_TypeError, "item %zd is not a 0-d float64 tensor on the CPU", i);
-    }
-    for (Py_ssize_t i = 0; i < size && rkpy_ok(call); i++)
-        *elements[i] = count;
-    return Py_NewRef(Py_None);
 }

@@ -13,6 +13,7 @@ import numpy as np
 from . import _core
 from ._atomic import replacing
 from ._core import (
+    borrow_torch_group,
     carries_gradient,
     fill_torch_counts,
     from_capsule,
@@ -35,9 +36,9 @@ from ._tensors import RowTensor, Tensor
 from ._torch_tensors import check_torch_storage
 
 __all__ = [
-    "TensorJit", "break_graph", "carries_gradient", "check_torch_storage", "fill_torch_counts", "from_capsule",
-    "from_torch", "guarded", "is_array", "is_recording", "move", "new_variable", "read_torch_counts", "replacing",
-    "rows_from_torch", "rows_to_torch", "to_capsule", "to_torch", "unchanging", "verify", "wrap",
+    "TensorJit", "borrow_torch_group", "break_graph", "carries_gradient", "check_torch_storage", "fill_torch_counts",
+    "from_capsule", "from_torch", "guarded", "is_array", "is_recording", "move", "new_variable", "read_torch_counts",
+    "replacing", "rows_from_torch", "rows_to_torch", "to_capsule", "to_torch", "unchanging", "verify", "wrap",
 ]  # fmt: skip
 
 _T = TypeVar("_T")

@@ -17,6 +17,7 @@ from rowkit import extend
 to_rowkit, to_torch = extend.from_torch, extend.to_torch
 to_rows, to_sparse = extend.rows_from_torch, extend.rows_to_torch
 
+CPU = torch.device("cpu")
 _NOTHING = contextlib.nullcontext()
 
 # PyTorch 2.11 warns once that invariants are not checked, even to a caller who has said whether to check them.
@@ -26,7 +27,10 @@ with warnings.catch_warnings(action="ignore"):
 
 def on_stream(device: torch.device) -> AbstractContextManager[None]:
     """Queue rowkit's work on PyTorch's current stream for `device`, if that is a GPU."""
-    return rk.stream(torch.cuda.current_stream(device).cuda_stream) if device.type == "cuda" else _NOTHING
+    # Comparing is much cheaper than reading the type.
+    if device == CPU or device.type != "cuda":
+        return _NOTHING
+    return rk.stream(torch.cuda.current_stream(device).cuda_stream)
 
 
 def has_rows(gradient: torch.Tensor) -> bool:

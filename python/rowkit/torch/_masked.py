@@ -1,36 +1,33 @@
 """SparseAdam's step for gradients that are sparse in several axes, where only the listed elements may move."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
-import rowkit as rk
-
 from ._bridge import to_rowkit
-from ._optimizer import Bucket, Rule, borrow_gradient
+from ._optimizer import Operands, State, borrow_gradient, written_by
 
 
-def has_mask(grad: Tensor) -> bool:
-    return bool(grad.is_sparse and grad.sparse_dim() > 1)
+def has_mask(param: Tensor) -> bool:
+    return bool(param.grad.is_sparse and param.grad.sparse_dim() > 1)
 
 
 @torch.no_grad()  # type: ignore[untyped-decorator]
-def update(bucket: Bucket, rule: Rule, state_names: list[str]) -> None:
-    """Update copies of the listed elements and write them back. The bucket's other parameters are updated in place."""
+def borrow(params: list[Tensor], states: list[State], keys: Sequence[str]) -> Operands:
+    """Give the update copies of the listed elements. It works in place on the parameters that have no mask."""
     operands: list[list[Any]] = []
     copies = []
-    for param, grad, state in zip(bucket.params, bucket.grads, bucket.states, strict=True):
-        tensors = [param, *(state[name] for name in state_names)]
-        if has_mask(grad):
-            summed = grad.to(tensors[1].dtype).coalesce()
+    for param, state in zip(params, states, strict=True):
+        tensors = [param, *(state[key] for key in keys)]
+        if has_mask(param):
+            summed = param.grad.to(tensors[1].dtype).coalesce()
             index, values = tuple(summed.indices()), summed.values()
             parts = [tensor[index] for tensor in tensors]
             copies += [(tensor, index, part) for tensor, part in zip(tensors, parts, strict=True)]
-            operands.append([to_rowkit(-values if bucket.group["maximize"] else values), *map(to_rowkit, parts)])
+            operands.append([to_rowkit(values), *map(to_rowkit, parts)])
         else:
-            operands.append([borrow_gradient(grad, bucket.group["maximize"]), *map(to_rowkit, tensors)])
-    grads, params, *states = zip(*operands, strict=True)
-    rk.optim.update(rule.name, params, grads, states, **rule.options, **bucket.counters())
-    for tensor, index, part in copies:
-        tensor[index] = part
+            operands.append([borrow_gradient(param.grad), *map(to_rowkit, tensors)])
+    grads, own_params, *own_states = map(list, zip(*operands, strict=True))
+    return Operands(own_params, grads, own_states, *written_by(params, states, keys), copies)

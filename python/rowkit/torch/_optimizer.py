@@ -1,7 +1,7 @@
 """What the optimizers share: their state, and the call of rowkit's update op."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
@@ -10,9 +10,9 @@ from torch import Tensor
 from torch.optim.optimizer import _global_optimizer_post_hooks, _global_optimizer_pre_hooks
 
 import rowkit as rk
-from rowkit.extend import fill_torch_counts, read_torch_counts
+from rowkit.extend import borrow_torch_group, fill_torch_counts, read_torch_counts
 
-from ._bridge import has_rows, on_stream, to_rowkit, to_rows
+from ._bridge import CPU, has_rows, on_stream, to_rowkit, to_rows
 from ._dispatch import PLAIN_TYPES, check_before_pytorch
 from ._sharded._weight import ShardedWeight
 
@@ -39,30 +39,28 @@ class Rule(NamedTuple):
     options: dict[str, Any]
 
 
-@dataclass
-class Bucket:
+class Operands(NamedTuple):
+    """The arguments of one update, and the PyTorch tensors that it writes."""
+
+    params: list[rk.Tensor]
+    grads: list[rk.Tensor | rk.RowTensor]
+    states: list[list[rk.Tensor]]
+    counts: list[Tensor]
+    written: list[Tensor]
+    # For each operand that is a copy of some elements: the whole tensor, the elements' index, and the copy.
+    copies: Sequence[tuple[Tensor, Any, Tensor]] = ()
+
+
+class Bucket(NamedTuple):
     """Parameters of one group and device that have had the same steps, and so can share a call."""
 
     group: Group
+    device: torch.device
     steps_done: int
     has_new_state: bool
+    # With the step, it decides the stochastic rounding, which is the same on every replica and after resuming.
     seed: int
-    params: list[Tensor]
-    grads: list[Tensor]
-    states: list[State]
-    has_complex: bool
-
-    def borrow(self, tensors: list[Tensor]) -> list[rk.Tensor]:
-        """Convert the parameters, or one state of each."""
-        return list(map(to_rowkit, map(real, tensors) if self.has_complex else tensors))
-
-    @functools.cached_property
-    def borrowed_params(self) -> list[rk.Tensor]:
-        return self.borrow(self.params)
-
-    def counters(self) -> dict[str, Any]:
-        """The step and the seed of the stochastic rounding, which are the same on every replica and after resuming."""
-        return {"step": rk.full((), self.steps_done, rk.int64), "seed": self.seed}
+    operands: Operands
 
 
 @dataclass
@@ -87,11 +85,15 @@ def real(tensor: Tensor) -> Tensor:
     return torch.view_as_real(tensor) if tensor.is_complex() else tensor
 
 
-def borrow_gradient(grad: Tensor, maximize: bool) -> rk.Tensor | rk.RowTensor:
+def borrow_gradient(grad: Tensor) -> rk.Tensor | rk.RowTensor:
     if grad.dtype.is_complex:
         grad = real(grad.to_dense().resolve_conj())
-    gradient = to_rows(grad) if has_rows(grad) else to_rowkit(grad if grad.layout is torch.strided else grad.to_dense())
-    return -gradient if maximize else gradient
+    return to_rows(grad) if has_rows(grad) else to_rowkit(grad if grad.layout is torch.strided else grad.to_dense())
+
+
+def written_by(params: list[Tensor], states: list[State], keys: Sequence[str]) -> tuple[list[Tensor], list[Tensor]]:
+    """Return the `counts` and `written` of `Operands`."""
+    return [state["step"] for state in states], params + [state[key] for key in keys for state in states]
 
 
 def _is_trainable(param: Tensor) -> bool:
@@ -109,20 +111,6 @@ def _check_disjoint(params: list[rk.Tensor]) -> None:
 def _have_dtypes(tensors: list[Tensor | None], dtypes: list[torch.dtype | None]) -> bool:
     """Whether all of these states exist, are dense, and have these dtypes."""
     return [tensor is not None and not tensor.is_sparse and tensor.dtype for tensor in tensors] == dtypes
-
-
-def _positions_by_key(*columns: list[Any]) -> list[list[int]]:
-    """Return the positions at which each distinct combination of the columns' items occurs."""
-    if all(column.count(column[0]) == len(column) for column in columns):
-        return [list(range(len(columns[0])))]
-    positions: dict[Any, list[int]] = {}
-    for position, key in enumerate(zip(*columns, strict=True)):
-        positions.setdefault(key, []).append(position)
-    return list(positions.values())
-
-
-def _pick(items: list[Any], positions: list[int]) -> list[Any]:
-    return items if len(positions) == len(items) else [items[position] for position in positions]
 
 
 def _is_watched() -> bool:
@@ -248,42 +236,47 @@ class Optimizer(torch.optim.Optimizer):  # type: ignore[misc]
         if any(map(Tensor.is_neg, params)):
             raise TypeError(f"{type(self).__name__}: cannot update a lazily negated parameter")
 
-    def _buckets_of(self, group: Group, first_place: int) -> list[Bucket]:
-        """Sort a group's parameters that have gradients. A program may have changed anything since the last step."""
-        self._check_options(group)
-        grads = [param.grad for param in group["params"]]
-        places = [place for place, grad in enumerate(grads) if grad is not None]
-        if not places:
-            return []
-        params, grads = _pick(group["params"], places), _pick(grads, places)
+    def _borrow(self, params: list[Tensor], states: list[State], keys: Sequence[str]) -> Operands:
+        # A sharded gradient's guard against norms would cost more than all the rest of the conversion.
+        with torch._C.DisableTorchFunctionSubclass():
+            grads = [borrow_gradient(param.grad) for param in params]
+        own_states = [[to_rowkit(real(state[key])) for state in states] for key in keys]
+        own_params = [to_rowkit(real(param)) for param in params]
+        return Operands(own_params, grads, own_states, *written_by(params, states, keys))
+
+    def _sort_into_buckets(self, group: Group, keys: Sequence[str], first_place: int) -> list[Bucket]:
+        """Serve any group: one whose state must be made or converted, or that is on a GPU, or needs several calls."""
+        places = [place for place, param in enumerate(group["params"]) if param.grad is not None]
+        params = [group["params"][place] for place in places]
         self._check_params(params)
         states = [self.state[param] for param in params]
         dtypes = [_STATE_DTYPES.get(param.dtype) for param in params]
-        counts: list[Any] = read_torch_counts([state.get("step") for state in states])
+        counts: Any = read_torch_counts([state.get("step") for state in states])
         are_new = [False] * len(params)
-        columns = ([state.get(key) for state in states] for key in self._first_states(group))
-        if None in counts or not all(_have_dtypes(column, dtypes) for column in columns):
+        if None in counts or not all(_have_dtypes([state.get(key) for state in states], dtypes) for key in keys):
             are_new = [self._prepare(param, group) for param in params]
             counts = read_torch_counts([state["step"] for state in states])
-        has_complex = torch.complex64 in dtypes or torch.complex128 in dtypes
-        return [
-            Bucket(
-                group=group,
-                steps_done=int(counts[positions[0]]),
-                has_new_state=are_new[positions[0]],
-                seed=first_place + places[positions[0]],
-                params=_pick(params, positions),
-                grads=_pick(grads, positions),
-                states=_pick(states, positions),
-                has_complex=has_complex,
-            )
-            for positions in _positions_by_key(list(map(Tensor.get_device, params)), counts, are_new)
-        ]
+        members: dict[tuple[torch.device, int, bool], list[int]] = {}
+        for at, param in enumerate(params):
+            members.setdefault((param.device, int(counts[at]), are_new[at]), []).append(at)
+        buckets = []
+        for (device, steps_done, is_new), chosen in members.items():
+            with on_stream(device):
+                operands = self._borrow([params[at] for at in chosen], [states[at] for at in chosen], keys)
+            buckets.append(Bucket(group, device, steps_done, is_new, first_place + places[chosen[0]], operands))
+        return buckets
 
     def _buckets(self) -> list[Bucket]:
+        """Convert all that the step needs. Nothing is kept from the last one, since a program may change any of it."""
         buckets, first_place = [], 1
         for group in self.param_groups:
-            buckets += self._buckets_of(group, first_place)
+            self._check_options(group)
+            keys = tuple(self._first_states(group))
+            usual = borrow_torch_group(group["params"], self.state, keys, PLAIN_TYPES)
+            if usual is None:
+                buckets += self._sort_into_buckets(group, keys, first_place)
+            elif (operands := Operands(*usual[2:])).params:
+                buckets.append(Bucket(group, CPU, int(usual[0]), False, first_place + usual[1], operands))
             first_place += len(group["params"])
         return buckets
 
@@ -295,23 +288,18 @@ class Optimizer(torch.optim.Optimizer):  # type: ignore[misc]
             # A rate of 0 is legal here for every rule.
             rule.options["lr"] = rule.options["lr"] or 1.0
             rk.optim.update(rule.name, (), (), **rule.options)
-            with on_stream(bucket.params[0].device):
-                params += bucket.borrowed_params
+            params += bucket.operands.params + [to_rowkit(whole) for whole, _, _ in bucket.operands.copies]
         _check_disjoint(params)
 
     def _update(self, bucket: Bucket) -> None:
-        rule, maximize = self._rule(bucket), bucket.group.get("maximize", False)
-        # A sharded gradient's guard against norms would cost more than all the rest of the conversion.
-        with torch._C.DisableTorchFunctionSubclass():
-            grads = [borrow_gradient(grad, maximize) for grad in bucket.grads]
-        states = [bucket.borrow([state[key] for state in bucket.states]) for key in self._first_states(bucket.group)]
-        rk.optim.update(rule.name, bucket.borrowed_params, grads, states, **rule.options, **bucket.counters())
-
-    def _count_step(self, bucket: Bucket) -> None:
-        counts = [state["step"] for state in bucket.states]
-        fill_torch_counts(counts, bucket.steps_done + 1)
-        states = [state[key] for key in self._first_states(bucket.group) for state in bucket.states]
-        torch.autograd.graph.increment_version(bucket.params + states)
+        (name, options), (params, grads, states, _, _, copies) = self._rule(bucket), bucket.operands
+        with on_stream(bucket.device):
+            if bucket.group.get("maximize"):
+                grads = [-grad for grad in grads]
+            step = rk.full((), bucket.steps_done, rk.int64)
+            rk.optim.update(name, params, grads, states, step=step, seed=bucket.seed, **options)
+        for whole, index, copy in copies:
+            whole.detach()[index] = copy
 
     @staticmethod
     def profile_hook_step(func: Callable[..., Any]) -> Callable[..., Any]:
@@ -344,10 +332,10 @@ class Optimizer(torch.optim.Optimizer):  # type: ignore[misc]
             with torch.enable_grad():
                 loss = closure()
         buckets = self._buckets()
-        if len(buckets) > 1:
+        if len(buckets) > 1 or (buckets and buckets[0].operands.copies):
             self._check_buckets(buckets)
         for bucket in buckets:
-            with on_stream(bucket.params[0].device):
-                self._update(bucket)
-            self._count_step(bucket)
+            self._update(bucket)
+            fill_torch_counts(bucket.operands.counts, bucket.steps_done + 1)
+            torch.autograd.graph.increment_version(bucket.operands.written)
         return loss

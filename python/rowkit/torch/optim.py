@@ -5,6 +5,7 @@ or by decay, and nor is their state. 16-bit parameters keep float32 state and ar
 """
 
 import math as _math
+from collections.abc import Sequence as _Sequence
 from typing import Any as _Any
 
 import torch as _torch
@@ -12,8 +13,10 @@ import torch as _torch
 from . import _masked
 from ._optimizer import Bucket as _Bucket
 from ._optimizer import Group as _Group
+from ._optimizer import Operands as _Operands
 from ._optimizer import Optimizer as _Optimizer
 from ._optimizer import Rule as _Rule
+from ._optimizer import State as _State
 
 __all__ = ["FTRL", "SGD", "Adagrad", "Adam", "AdamW", "SparseAdam"]
 
@@ -134,12 +137,9 @@ class SparseAdam(_Optimizer, _torch.optim.SparseAdam):  # type: ignore[misc]
             numbers["eps"] /= _math.sqrt(1 - beta2 ** (bucket.steps_done + 1))
         return _Rule("adam", numbers)
 
-    def _update(self, bucket: _Bucket) -> None:
-        if any(map(_masked.has_mask, bucket.grads)):
-            self._check_buckets([bucket])
-            _masked.update(bucket, self._rule(bucket), list(self._first_states(bucket.group)))
-        else:
-            super()._update(bucket)
+    def _borrow(self, params: list[_torch.Tensor], states: list[_State], keys: _Sequence[str]) -> _Operands:
+        borrow = _masked.borrow if any(map(_masked.has_mask, params)) else super()._borrow
+        return borrow(params, states, keys)
 
 
 class FTRL(_Optimizer):

@@ -72,3 +72,19 @@ def test_only_float64_scalars_are_counts():
     assert count == 3
     extend.fill_torch_counts([count], 4)
     assert count == 4
+
+
+def test_a_group_is_borrowed_only_if_all_is_usual():
+    params = [torch.nn.Parameter(torch.ones(3, 2)) for _ in range(3)]
+    params[1].grad, params[2].grad = torch.ones(3, 2), torch.ones(3, 2).to_sparse(1)
+    state = {param: {"step": torch.tensor(4.0, dtype=torch.float64), "sum": torch.zeros(3, 2)} for param in params}
+    arguments = params, state, ("sum",), (torch.Tensor, torch.nn.Parameter)
+    count, first, own, grads, (sums,), counts, written = extend.borrow_torch_group(*arguments)
+    assert (count, first, len(own), len(counts), len(written)) == (4, 1, 2, 2, 4)
+    assert list(map(type, grads)) == [rk.Tensor, rk.RowTensor]
+    sums[1][0] = 7
+    assert state[params[2]]["sum"][0].tolist() == [7, 7]
+    usual = state[params[2]]
+    for change in {"step": usual["step"] + 1}, {"sum": None}, {"sum": usual["sum"].half()}:
+        state[params[2]] = usual | change
+        assert extend.borrow_torch_group(*arguments) is None
