@@ -95,7 +95,9 @@ def test_max_norm_compiles(kind):
 def test_inductor_gives_sparse_gradients_of_tables_that_are_read_twice():
     class Twice(Model):
         def forward(self, ids):
-            return torch.cat([self.words(ids).sum(1), self.words(ids[:, 0]), self.tags(ids), self.tags(ids[:, 1:])])
+            # Inductor rewrites the gradient of the column, which is then an input of an op with a sparse result.
+            rows = self.words(ids).sum(1), self.words(ids)[:, 0], self.tags(ids), self.tags(ids[:, 1:])
+            return torch.cat(rows)
 
     with torch._functorch.config.patch(enable_autograd_cache=False):
         assert_compiles(Twice(sparse=True), [IDS, IDS.flip(0)])
