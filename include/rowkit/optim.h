@@ -57,7 +57,10 @@ typedef struct rk_update_options {
     rk_bounds bounds;      /* for a row tensor's indices */
     /* The states after the first two, each given like those, and then NULL: more_states[0][i] is c. May be NULL. */
     rk_tensor *const *const *more_states;
-    int64_t reserved[15];
+    /* Promises that no row tensor has an index twice, so that a GPU need not sort them. The CPU finds that out itself.
+     */
+    bool coalesced;
+    int64_t reserved[14];
 } rk_update_options;
 
 /* Takes one step. params[i] is a float tensor, and grads[i] a dense or row tensor of its shape, or NULL. A gradient has

@@ -55,7 +55,8 @@ static void split_states(rkpy_call *call, rkpy_tensors states, int num_params, r
 RKPY_HELPER(update,
             "(rule: str, params: tuple[Tensor, ...], gradients: tuple[Any, ...], states: tuple[Tensor, ...], "
             "scalars: Mapping[str, Scalar], decoupled_weight_decay: bool = False, nesterov: bool = False, "
-            "rowwise: bool = False, keep_accumulator: bool = False, bounds: Bounds = 'raise') -> None",
+            "rowwise: bool = False, keep_accumulator: bool = False, bounds: Bounds = 'raise', "
+            "coalesced: bool = False) -> None",
             "step", "Take one step of an optimizer.") {
     const char *rules[16] = {NULL};
     for (int i = 0; i < RKPY_COUNT(rules) - 1; i++)
@@ -67,6 +68,7 @@ RKPY_HELPER(update,
                                  .nesterov = rkpy_flag(call, "nesterov"),
                                  .rowwise = rkpy_flag(call, "rowwise"),
                                  .keep_accumulator = rkpy_flag(call, "keep_accumulator"),
+                                 .coalesced = rkpy_flag(call, "coalesced"),
                                  .bounds = rkpy_bounds(call)};
     split_states(call, rkpy_tensor_tuple(call, "states", NULL), params.count, &options);
     rk_tensor *lr = NULL;

@@ -65,7 +65,8 @@ def _check_keys(keys: Mapping[str, Any], names: Sequence[str]) -> None:
 
 
 def _read_arguments(name: str, layer: nn.Module, given: Any) -> FeatureInput:
-    arguments = given if isinstance(given, tuple) else (given,)
+    # A DataLoader turns tuples into lists.
+    arguments = given if isinstance(given, tuple | list) else (given,)
     if not 1 <= len(arguments) <= (3 if is_bag(layer) else 1):
         takes = "ids, and perhaps offsets and weights" if is_bag(layer) else "ids alone"
         raise TypeError(about(name, f"has {len(arguments)} arguments, but its layer takes {takes}"))
@@ -95,6 +96,10 @@ def _read_jagged(batch: Any, names: Sequence[str], layers: Sequence[nn.Module]) 
     if batch.variable_stride_per_key():
         raise ValueError("EmbeddingCollection: every key of a KeyedJaggedTensor must have the same number of examples")
     counts, all_weights = batch.length_per_key(), batch.weights_or_none()
+    if sum(counts) != len(batch.values()):
+        raise ValueError(
+            f"EmbeddingCollection: the lengths add up to {sum(counts)}, but there are {len(batch.values())} ids"
+        )
     lengths = batch.lengths().reshape(len(places), batch.stride())
     ids, offsets = batch.values().split(counts), nn.functional.pad(lengths.cumsum(1), (1, 0)).unbind()
     weights = [None] * len(places) if all_weights is None else all_weights.split(counts)

@@ -1,7 +1,7 @@
 """Many tables as one module. It sorts its features by what can read them together, and joins the results."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import torch
 from torch import Tensor, nn
@@ -18,7 +18,7 @@ _LOOKUPS, _BAGS = (Embedding, nn.Embedding), (EmbeddingBag, nn.EmbeddingBag)
 _SHARDED = (ShardedEmbedding, ShardedEmbeddingBag)
 _INPUT_ERRORS = (IndexError, TypeError, ValueError, NotImplementedError)
 
-_Inputs = Tensor | Sequence[FeatureInput]
+_Inputs: TypeAlias = Tensor | Sequence[FeatureInput]
 
 
 class EmbeddingCollection(nn.ModuleDict):  # type: ignore[misc]
@@ -38,7 +38,11 @@ class EmbeddingCollection(nn.ModuleDict):  # type: ignore[misc]
     def __init__(self, tables: Mapping[str, nn.Module], features: Mapping[str, str] | None = None) -> None:
         if features is not None and not isinstance(features, Mapping):
             raise TypeError(f"EmbeddingCollection: features must map names to tables' names, not be {features!r}")
-        super().__init__(tables)
+        try:
+            super().__init__(tables)
+        except KeyError as error:
+            advice = "rename the table, and keep the name for its feature with features="
+            raise KeyError(f"EmbeddingCollection: {error.args[0]}; {advice}") from None
         self._features = None if features is None else dict(features)
         for name, layer in self.items():
             if not isinstance(layer, nn.Embedding | nn.EmbeddingBag | ShardedTable):

@@ -12,8 +12,10 @@ from torch.autograd.function import once_differentiable
 
 import rowkit as rk
 
-from ._bridge import on_stream, to_rowkit, to_torch
-from ._dispatch import empty_gradient, unshared
+from ._bridge import on_stream, to_rowkit, to_sparse, to_torch
+from ._coalesced import remember_coalesced
+from ._dispatch import add_shortcut, empty_gradient, unshared
+from ._sparse_sums import keep_sums_sparse
 from ._tables import table_gradient
 
 # A feature's name, the place of its table, its mode or None for a lookup, its padding id, whether its gradient is
@@ -37,6 +39,7 @@ class _Layout:
         columns = zip(*features, strict=True)
         self.names, self.tables, self.modes, self.padding_ids, self.sparse, self.has_offsets, self.has_weights = columns
         self.has_matrix = has_matrix
+        self.shares_tables = len(set(self.tables)) < len(self.tables)
         # A lookup gives its padding row, and leaves it out only of the gradient.
         self.bag_padding_ids = tuple(
             padding_id if mode else None for mode, padding_id in zip(self.modes, self.padding_ids, strict=True)
@@ -58,7 +61,8 @@ class _Layout:
         return own | {"mode": self.modes[feature], "padding_id": self.padding_ids[feature]}
 
     def with_names(self, error: Exception) -> Exception:
-        return type(error)(re.sub(r"feature (\d+)", lambda found: f"feature {self.names[int(found[1])]!r}", str(error)))
+        message = str(error).replace("embedding_features: ", "")
+        return type(error)(re.sub(r"feature (\d+)", lambda found: f"feature {self.names[int(found[1])]!r}", message))
 
 
 _layout_of = functools.lru_cache(maxsize=256)(_Layout)
@@ -89,8 +93,11 @@ def _look_up(layout: _Layout, given: Tensors, is_training: bool) -> list[Tensor]
         return list(map(to_torch, results))
 
 
-def _add(total: Tensor | None, gradient: Tensor) -> Tensor:
-    return gradient if total is None else total + gradient
+def _add(total: Tensor, gradient: Tensor) -> Tensor:
+    """On the CPU, PyTorch cannot add sparse tensors of float16."""
+    if gradient.is_sparse and gradient.dtype is torch.float16:
+        return (total.float() + gradient.float()).half()
+    return total + gradient
 
 
 def _table_gradients(
@@ -105,13 +112,22 @@ def _table_gradients(
             padding_ids=layout.padding_ids,
             argmaxes=_spread(argmaxes, layout.has_argmax),
         )
-        gradients: list[Tensor | None] = [None] * len(shapes)
         dtype = dout.dtype
-        # Autograd would add the gradients of a table's features from the last to the first.
-        for rows, place, sparse in zip(found[::-1], layout.tables[::-1], layout.sparse[::-1], strict=True):
-            if rows is not None:
-                gradients[place] = _add(gradients[place], table_gradient(rows, dout, dtype, False, sparse))
+        gradients = [
+            None
+            if rows is None
+            else to_sparse(rows, dtype)
+            if sparse
+            else table_gradient(rows, dout, dtype, False, False)
+            for rows, sparse in zip(found, layout.sparse, strict=True)
+        ]
+    if not layout.shares_tables:
         return gradients
+    # Autograd would add the gradients of a table's features from the last to the first.
+    totals: list[Tensor | None] = [None] * len(shapes)
+    for gradient, place in zip(gradients[::-1], layout.tables[::-1], strict=True):
+        totals[place] = gradient if totals[place] is None else _add(totals[place], gradient)
+    return totals
 
 
 def _weight_gradients(layout: _Layout, dout: Tensor, given: Tensors) -> list[Tensor]:
@@ -162,7 +178,14 @@ class RowkitEmbeddingFeatures(torch.autograd.Function):  # type: ignore[misc]
     def backward(ctx: Any, dout: Tensor) -> tuple[Tensor | None, ...]:
         given, argmaxes = _saved(ctx)
         dweights = _weight_gradients(ctx.layout, dout, given) if given.tables else [None] * ctx.num_weights
-        return None, None, *_table_gradients(ctx.layout, dout, ctx.shapes, given, argmaxes), *dweights
+        dtables = _table_gradients(ctx.layout, dout, ctx.shapes, given, argmaxes)
+        if dout.is_cuda:
+            remember_coalesced(ctx, dtables)
+        return None, None, *dtables, *dweights
+
+
+# What `Function.apply` calls when no transform is at work.
+_apply = super(torch.autograd.Function, RowkitEmbeddingFeatures).apply
 
 
 # ---- The route for compilers and dispatch modes. A layout travels as the text of its arguments. ----
@@ -174,8 +197,13 @@ def _read_layout(text: str) -> _Layout:
 
 
 def _register(name: str) -> Any:
-    # An op that checks ids waits for the GPU, which a CUDA graph cannot record.
-    return torch.library.custom_op(f"rowkit::{name}", mutates_args=(), tags=(torch.Tag.cudagraph_unsafe,))
+    def register(kernel: Any) -> Any:
+        # An op that checks ids waits for the GPU, which a CUDA graph cannot record.
+        op = torch.library.custom_op(f"rowkit::{name}", kernel, mutates_args=(), tags=(torch.Tag.cudagraph_unsafe,))
+        add_shortcut(getattr(torch.ops.rowkit, name).default, kernel)
+        return op
+
+    return register
 
 
 @_register("embedding_features")  # type: ignore[untyped-decorator]
@@ -256,6 +284,7 @@ def _gradients_of_op(ctx: Any, douts: list[Tensor]) -> tuple[Any, ...]:
     given, argmaxes = _saved(ctx)
     num_rows, widths = [-1 if rows is None else rows for rows, _ in ctx.shapes], [width for _, width in ctx.shapes]
     found = iter(_backward_op(douts[0], *given[1:], argmaxes, ctx.layout, num_rows, widths))
+    keep_sums_sparse()
     dtables = [None if rows is None else next(found) for rows, _ in ctx.shapes]
     dweights = _weights_backward_op(douts[0], *given, ctx.layout) if given.tables else [None] * len(given.weights)
     return dtables, [None] * len(given.ids), [None] * len(given.offsets), dweights, None, None
@@ -271,5 +300,5 @@ def call_features(features: tuple[Feature, ...], has_matrix: bool, given: Tensor
         return torch.ops.rowkit.embedding_features(*given, repr((features, has_matrix)), is_training)[0]
     layout = _layout_of(features, has_matrix)
     if is_training:
-        return RowkitEmbeddingFeatures.apply(layout, given, *given.tables, *given.weights)
+        return _apply(layout, given, *given.tables, *given.weights)
     return _look_up(layout, given, False)[0]

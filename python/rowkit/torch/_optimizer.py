@@ -13,6 +13,7 @@ import rowkit as rk
 from rowkit.extend import borrow_torch_group, fill_torch_counts, read_torch_counts
 
 from ._bridge import CPU, has_rows, on_stream, to_rowkit, to_rows
+from ._coalesced import update_options
 from ._dispatch import PLAIN_TYPES, check_before_pytorch
 from ._sharded._weight import ShardedWeight
 
@@ -293,6 +294,8 @@ class Optimizer(torch.optim.Optimizer):  # type: ignore[misc]
 
     def _update(self, bucket: Bucket) -> None:
         (name, options), (params, grads, states, _, _, copies) = self._rule(bucket), bucket.operands
+        if bucket.device.type == "cuda":
+            options = options | update_options([param.grad for param in bucket.params])
         with on_stream(bucket.device):
             if bucket.group.get("maximize"):
                 grads = [-grad for grad in grads]

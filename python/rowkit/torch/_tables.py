@@ -9,6 +9,7 @@ from torch import Tensor
 import rowkit as rk
 
 from ._bridge import dtype_name, to_rowkit, to_sparse, to_torch
+from ._coalesced import remember_coalesced
 from ._dispatch import define, empty_gradient, is_training, keep_ids_and_shape, unshared
 from ._indexing import call_gather, call_segment_reduce, divide_rows, fake_gather_backward, widened
 
@@ -43,7 +44,10 @@ def _fake_embedding(table: Tensor, ids: Tensor, *options: Any) -> Tensor:
 
 
 def _embedding_gradients(ctx: Any, dout: Tensor) -> tuple[Tensor | None, ...]:
-    return call_embedding_backward(dout, *ctx.saved_tensors, ctx.shape, *ctx.options), None, None, None, None
+    dtable = call_embedding_backward(dout, *ctx.saved_tensors, ctx.shape, *ctx.options)
+    if dout.is_cuda:
+        remember_coalesced(ctx, [dtable])
+    return dtable, None, None, None, None
 
 
 def embedding_backward(
@@ -163,6 +167,8 @@ def _bag_gradients(ctx: Any, dout: Tensor, *unused: Tensor) -> tuple[Tensor | No
     dtable = dweights = None
     if ctx.needs_input_grad[0]:
         dtable = _call_bag_backward(dout, *bags, argmax, ctx.num_rows, ctx.dtype, by_frequency, sparse)
+    if dout.is_cuda:
+        remember_coalesced(ctx, [dtable])
     if ctx.needs_input_grad[3]:
         dweights = _call_bag_weights_backward(dout, table, *bags, dtype)
     return dtable, None, None, dweights, *[None] * 6

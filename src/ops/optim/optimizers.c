@@ -133,6 +133,7 @@ rk_status rk_update(rk_optimizer optimizer, rk_tensor *const *params, rk_tensor 
         .formula = optimizer,
         .options = {.nesterov = o->nesterov, .rowwise = o->rowwise, .keep_accumulator = o->keep_accumulator},
         .is_decoupled = o->decoupled_weight_decay,
+        .is_coalesced = o->coalesced,
         .bounds = o->bounds,
         .inputs_per_param = RKI_PER_PARAM};
     rk_tensor *const scalars[RKI_NUM_SCALARS] = {lr,     o->step,  o->seed,  o->weight_decay, o->momentum, o->dampening,

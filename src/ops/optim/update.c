@@ -138,11 +138,13 @@ static rk_tensor *fused_input(const rki_call *call, rk_tensor *const *own, int r
     return role < ((const rki_update_attrs *)call->attrs)->inputs_per_param ? own[role] : NULL;
 }
 
-/* Whether indices on the host name distinct rows in ascending order, as those of a coalesced gradient do. */
-static bool are_coalesced(const rki_ids *indices, const rki_backend *backend) {
+/* Whether indices name distinct rows, and none is skipped. On the host, that is known if they ascend. */
+static bool are_coalesced(const rki_call *call, const rki_ids *indices, const rki_backend *backend) {
     const int64_t *rows = indices->data, count = indices->count;
-    if (rki_is_gpu(backend) || indices->dtype != RK_INT64 || count == 0 || rows[0] < 0 ||
-        rows[count - 1] >= indices->limit)
+    if (rki_is_gpu(backend))
+        return ((const rki_update_attrs *)call->attrs)->is_coalesced && count > 0 && count <= indices->limit &&
+               indices->rule.bounds != RK_BOUNDS_SKIP && !indices->rule.has_padding_id;
+    if (indices->dtype != RK_INT64 || count == 0 || rows[0] < 0 || rows[count - 1] >= indices->limit)
         return false;
     int64_t at = 1;
     while (at < count && rows[at - 1] < rows[at])
@@ -171,10 +173,11 @@ static rk_status find_terms(rki_scope *scope, const rki_call *call, rk_tensor *c
     const rki_indexing indexing = {rki_rule_name(call), "a gradient's indices", rule};
     rki_id_reader reader;
     RKI_TRY(rki_open_ids(scope, &indexing, indices, 0, own[RKI_PARAM]->shape[0], &reader));
-    if (labels || weights || !are_coalesced(&reader.ids, indices->backend))
+    if (labels || weights || !are_coalesced(call, &reader.ids, indices->backend))
         return rki_take_groups(scope, rki_find_groups(scope, &reader, NULL), labels, weights, job);
     /* Another thread may be changing the indices, so the kernel gets a copy that was checked without any skips. */
-    reader.ids.rule = (rki_id_rule){0};
+    if (!rki_is_gpu(indices->backend))
+        reader.ids.rule = (rki_id_rule){0};
     job->target_rows = rki_data(rki_resolved(scope, &reader));
     job->terms.segments = (rki_segments){.count = indices->size, .num_terms = indices->size};
     return scope->status;

@@ -2,7 +2,8 @@
 
 import numpy as np
 import pytest
-from support.devices import GPU, count_launches, needs_stand_in
+from support import assert_same, raises
+from support.devices import GPU, count_launches, count_waits, needs_stand_in
 
 import rowkit as rk
 
@@ -39,3 +40,38 @@ def test_a_compiled_step_takes_as_many_launches_for_ten_times_the_tables(rowwise
         for count in (26, 260)
     )
     assert few == many
+
+
+@pytest.mark.parametrize("rowwise", [False, True])
+@pytest.mark.parametrize("has_bags", [False, True])
+def test_the_calls_of_a_collections_step_take_few_launches_and_two_waits(has_bags, rowwise):
+    """These are the calls that `rowkit.torch` makes for an EmbeddingCollection and its optimizer."""
+    rng, shapes = np.random.default_rng(0), [(100_000 + i, 4 << i % 2) for i in range(26)]
+    tables = [rk.zeros(shape, device=GPU) for shape in shapes]
+    sums = [rk.zeros(shape[:1] if rowwise else shape, device=GPU) for shape in shapes]
+    dout = rk.ones((300, sum(width for _, width in shapes)), device=GPU)
+    ids, options = rk.Tensor(rng.integers(0, 100_000, (300, 26)), device=GPU), {}
+    if has_bags:
+        ids, offsets = zip(*(bags(rng, 100_000, 300) for _ in shapes), strict=True)
+        options = {"offsets": offsets, "modes": ["sum"] * 26}
+
+    def step():
+        rk.embedding_features(tables, ids, **options)
+        grads = rk.embedding_features_backward(dout, shapes, ids, **options)
+        rk.optim.update("adagrad", tables, grads, [sums], lr=0.1, rowwise=rowwise, coalesced=True, bounds="clip")
+
+    step()
+    assert count_launches(step) <= 40
+    assert count_waits(step) == 2
+
+
+@pytest.mark.parametrize("bounds", ["raise", "clip", "skip"])
+def test_coalesced_gradients_give_the_same_step_without_a_sort(bounds):
+    table, expected = rk.ones((9000, 3), device=GPU), rk.ones((9000, 3))
+    grad = rk.RowTensor(np.arange(0, 9000, 2), rk.normal((4500, 3), seed=0), (9000, 3))
+    rk.optim.update("sgd", [table], [grad.to(GPU)], lr=0.5, coalesced=True, bounds=bounds)
+    rk.optim.update("sgd", [expected], [grad], lr=0.5)
+    assert_same(table, expected)
+    with raises(IndexError, "is 9000"):
+        rk.optim.update("sgd", [table], [rk.RowTensor([1, 9000], table[:2], (9000, 3))], lr=0.5, coalesced=True)
+    assert_same(table, expected)

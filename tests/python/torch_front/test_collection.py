@@ -121,6 +121,31 @@ def test_an_exported_collection_needs_no_rowkit():
     torch.testing.assert_close(exported.module()(ids), collection(ids))
 
 
+def test_two_compiled_calls_add_their_sparse_gradients():
+    collection, (first, second) = (
+        rt.EmbeddingCollection({"a": nn.Embedding(9, 2, sparse=True)}),
+        torch.randint(9, (2, 5, 1)),
+    )
+
+    def loss():
+        return (collection(first) * collection(second)).sum()
+
+    got, expected = (torch.autograd.grad(fn(), collection["a"].weight)[0] for fn in (torch.compile(loss), loss))
+    torch.testing.assert_close(got.to_dense(), expected.to_dense())
+
+
+def test_features_may_share_a_sparse_table_of_float16():
+    collection = rt.EmbeddingCollection({"t": nn.Embedding(3, 1, sparse=True).half()}, {"x": "t", "y": "t"})
+    collection(torch.tensor([[0, 2], [2, 2]])).sum().backward()
+    assert collection["t"].weight.grad.to_dense().tolist() == [[1], [0], [3]]
+
+
+def test_a_data_loader_may_turn_the_tuples_into_lists():
+    collection, batch = rt.EmbeddingCollection(layers(), FEATURES), batch_of(3)
+    (loaded,) = torch.utils.data.DataLoader([batch], batch_size=None)
+    assert torch.equal(collection(loaded), collection(batch))
+
+
 def test_an_empty_batch_gives_no_rows():
     assert rt.EmbeddingCollection(layers(), FEATURES)(torch.zeros(0, 6, dtype=torch.int64)).shape == (0, 51)
 

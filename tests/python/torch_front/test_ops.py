@@ -135,6 +135,18 @@ FROZEN_BAG = (X.detach(), *BAG[1:3], WEIGHTS.detach(), *BAG[4:])
 ONE, DOUT, DBAGS = torch.tensor(1.0), Y.detach(), torch.ones(3, 2, dtype=torch.float64)
 PAIRS = torch.stack([IDS.flatten(), IDS.flip(1).flatten()])
 GRAPH, BY_TARGET = (PAIRS, 5, 6, "mean"), (PAIRS, 1, 5, "raise")
+FEATURES = repr(
+    (
+        (
+            ("a", 0, None, 3, False, False, False),
+            ("b", 0, "max", None, False, False, False),
+            ("c", 0, "sum", None, False, False, True),
+        ),
+        False,
+    )
+)
+MATRIX_FEATURES = repr((tuple((name, 0, None, None, False, False, False) for name in "abc"), True))
+WEIGHTS, DFEATURES = floats(*IDS.shape), floats(len(IDS), 6).detach()
 REGISTERED = {
     "sort_edges": (*PAIRS.int(), 5, 6),
     "checked_edge_index": (PAIRS, 5, 6, "layer"),
@@ -168,6 +180,16 @@ REGISTERED = {
     "embedding_bag_with_argmax": (X, IDS, None, None, "max", *BAG[5:]),
     "embedding_bag_backward": (DBAGS, *FROZEN_BAG[1:7], None, 5, torch.float64, False, False),
     "embedding_bag_weights_backward": (DBAGS, *FROZEN_BAG[:8]),
+    "embedding_features": ([X], [IDS[:, 0], IDS, IDS], [], [WEIGHTS], FEATURES, True),
+    "embedding_features_backward": (DFEATURES, [IDS], [], [], [], MATRIX_FEATURES, [5], [2]),
+    "embedding_features_weights_backward": (
+        DFEATURES,
+        [X.detach()],
+        [IDS[:, 0], IDS, IDS],
+        [],
+        [WEIGHTS.detach()],
+        FEATURES,
+    ),
 }
 
 

@@ -1,0 +1,57 @@
+"""What a step on a GPU may assume of a gradient. The layers ask for it only there, so these tests ask by hand."""
+
+import pytest
+import torch
+
+from rowkit.torch._coalesced import remember_coalesced, update_options
+
+UNCHECKED, CHECKED = {"coalesced": True, "bounds": "clip"}, {"coalesced": True, "bounds": "raise"}
+
+
+class Rows(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, option, table):
+        return table.sum()
+
+    @staticmethod
+    def backward(ctx, dout):
+        gradient = torch.sparse_coo_tensor([[0, 2]], torch.ones(2, 1), (3, 1), is_coalesced=True, check_invariants=True)
+        remember_coalesced(ctx, [gradient])
+        return None, gradient
+
+
+def options_after(program):
+    table = torch.zeros(3, 1, requires_grad=True)
+    program(table, lambda: Rows.apply("option", table))
+    return update_options([table.grad, torch.zeros(2)])
+
+
+def edit_in_a_hook(table, loss):
+    table.register_post_accumulate_grad_hook(lambda table: table.grad._indices().zero_().tolist().clear())
+    loss().backward()
+
+
+def rebuild(table, loss):
+    loss().backward()
+    table.grad = torch.sparse_coo_tensor(
+        table.grad._indices().zero_(), table.grad._values(), (3, 1), check_invariants=True
+    )
+
+
+@pytest.mark.parametrize(
+    ("program", "expected"),
+    [
+        (lambda table, loss: loss().backward(), UNCHECKED),
+        (lambda table, loss: (loss().backward(), table.grad._values().mul_(2)), CHECKED),
+        (
+            lambda table, loss: (
+                loss() + torch.nn.functional.embedding(torch.tensor([1, 1]), table, sparse=True).sum()
+            ).backward(),
+            {},
+        ),
+        (edit_in_a_hook, {}),
+        (rebuild, {}),
+    ],
+)
+def test_only_a_gradient_that_is_as_it_was_made_goes_unchecked(program, expected):
+    assert options_after(program) == expected
