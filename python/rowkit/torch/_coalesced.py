@@ -16,8 +16,8 @@ from ._dispatch import PLAIN_TYPES
 _VALID_AT = "_rowkit_valid_at"
 
 
-def remember_coalesced(ctx: Any, gradients: Sequence[Tensor | None]) -> None:
-    """Call this from a backward function, whose first tensor inputs are tables, with their gradients."""
+def remember_coalesced(ctx: Any, gradients: Sequence[Any]) -> None:
+    """Call this from a backward function, whose first tensor inputs are tables, with their gradients or None."""
     made = [
         (node.variable, gradient._indices())
         for (node, _), gradient in zip(getattr(ctx, "next_functions", ()), gradients, strict=False)

@@ -47,7 +47,7 @@ class Operands(NamedTuple):
     grads: list[rk.Tensor | rk.RowTensor]
     states: list[list[rk.Tensor]]
     counts: list[Tensor]
-    written: list[Tensor]
+    written: list[Tensor]  # the parameters, and then their states
     # For each operand that is a copy of some elements: the whole tensor, the elements' index, and the copy.
     copies: Sequence[tuple[Tensor, Any, Tensor]] = ()
 
@@ -294,8 +294,8 @@ class Optimizer(torch.optim.Optimizer):  # type: ignore[misc]
 
     def _update(self, bucket: Bucket) -> None:
         (name, options), (params, grads, states, _, _, copies) = self._rule(bucket), bucket.operands
-        if bucket.device.type == "cuda":
-            options = options | update_options([param.grad for param in bucket.params])
+        if bucket.device.type == "cuda" and not copies:
+            options = options | update_options([param.grad for param in bucket.operands.written[: len(params)]])
         with on_stream(bucket.device):
             if bucket.group.get("maximize"):
                 grads = [-grad for grad in grads]
