@@ -116,9 +116,10 @@ test-stand-in: test-c .venv/.rowkit .venv/.test
 
 # Compiles it all for sm_90, and a sample for the oldest and newest cards. ARCHITECTURES=COMMON compiles it all for all.
 ARCHITECTURES ?= 90-real
-cuda: .venv/.build
+cuda: .venv/.machine-code
 	$(call configure,build/cuda,-DROWKIT_CUDA=ON -DROWKIT_CUDA_ARCHITECTURES='$(ARCHITECTURES)')
 	$(WITH_TOOLS) cmake --build build/cuda --target rowkit_cuda rowkit_cuda_sample
+	$(BIN)/python tests/machine_code/check.py build/cuda/librowkit_cuda.so
 
 # ---- On a GPU. These need no network, and use the packages that $(PYTHON) has. ----
 
@@ -200,6 +201,10 @@ clean:
 
 .venv/.fuzz: .venv/.build tests/fuzz/requirements.txt
 	$(BIN)/python $(PIP) -r tests/fuzz/requirements.txt
+	@touch $@
+
+.venv/.machine-code: .venv/.build tests/machine_code/requirements.txt
+	$(BIN)/python $(PIP) -r tests/machine_code/requirements.txt
 	@touch $@
 
 .venv/.lint: .venv/.build .ci/linters.txt

@@ -34,7 +34,8 @@ target_compile_options(rowkit_cuda PRIVATE --fmad=false --ftz=false --prec-div=t
                                            -Xfatbin=-compress-all $<$<BOOL:${ROWKIT_WERROR}>:-Werror=all-warnings>)
 target_link_options(rowkit_cuda PRIVATE LINKER:-z,nodelete LINKER:--exclude-libs,ALL)
 # With ROWKIT_WERROR, a primitive whose registers spill fails the build.
-set_source_files_properties(src/cuda/copy_rows.cu src/cuda/group.cu src/cuda/reduce_rows.cu
+set_source_files_properties(src/cuda/copy_rows.cu src/cuda/group.cu src/cuda/reduce_rows.cu src/cuda/reduce_and_update.cu
+                            src/cuda/update.cu
                             PROPERTIES COMPILE_OPTIONS "-Xptxas=--warn-on-spills,--warn-on-local-memory-usage")
 
 # A quick check that the oldest and the newest cards have the instructions that kernels use. Nothing links it.

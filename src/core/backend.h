@@ -83,6 +83,14 @@ RKI_INLINE int64_t segment_start(const rki_segments *segments, int64_t segment) 
     return segments->offsets ? segments->offsets[segment] : segment * (segments->num_terms / segments->count);
 }
 
+/* The offsets of segments that are all live, as a program gave them: contiguous integers that nothing has checked. A
+ * GPU kernel records under the ticket the first position at which they do not rise from 0 to the number of terms. */
+typedef struct rki_given_offsets {
+    const void *data;
+    rk_dtype dtype;
+    int ticket;
+} rki_given_offsets;
+
 /* Terms that are each a sum of `count` scaled rows, added from left to right. Each product and each sum is rounded to
  * the rows' dtype, which is a float. */
 typedef struct rki_addends {
@@ -99,9 +107,13 @@ typedef struct rki_terms {
     const void *weights;  /* a factor for each term, in the accumulator type; or NULL */
     bool has_heads;       /* the matrices lie side by side in each row, and a term has a weight for each of them */
     bool rounds_products; /* each term times its weight is rounded to the source's dtype, if that has 16 bits */
-    /* Two other ways to name the rows, for reduce_rows on a back end that `finds_rows`. Either may be NULL. */
-    const rki_ids *ids;    /* in place of `rows`; none is skipped, and a bad one leaves the target unspecified */
+    /* Two other ways to name the rows, for reduce_rows. Either may be NULL. */
+    const rki_ids *ids;    /* in place of `rows`; a bad one leaves the target unspecified */
     const int64_t *labels; /* the row of term i is labels[rows[i]] */
+    /* These spare reduce_rows on a GPU the launches that would prepare its terms. They are zero on the CPU. */
+    rki_given_offsets given_offsets; /* in place of segments.offsets; a bad one leaves the target unspecified */
+    bool has_skips;                  /* some ids or rows may be skipped, and those are not terms at all */
+    bool has_weights_by_row;         /* the weight of term i is weights[rows[i]] */
     /* For reduce_rows with RKI_SINK_STORE and no target_rows. If not 0, the source's rows are as rk_quantization says,
      * and its dtype and width are those of the values that they stand for. */
     int code_bits;
@@ -189,11 +201,19 @@ typedef enum rki_sink {
     RKI_SINK_UPDATE, /* the result is the gradient of the target; see widest_rowwise_sink */
 } rki_sink;
 
+/* A divisor that a GPU finds as it sums a segment, in the same order. A term without a weight counts as 1. */
+typedef enum rki_norm {
+    RKI_NO_NORM,
+    RKI_SUM_OF_WEIGHTS,
+    RKI_ROOT_OF_SQUARED_WEIGHTS,
+} rki_norm;
+
 /* Reduces each segment to a row. An empty segment gives zeros. */
 typedef struct rki_reduce_rows_job {
     rki_terms terms;
     rki_reduction reduction;
     const void *divisors; /* one for each segment, in the accumulator type, where zero gives zeros; or NULL */
+    rki_norm norm;        /* in place of `divisors`; if the source has no columns, the target's one column gets it */
     rki_sink sink;
     rki_slab target;
     const int64_t *target_rows; /* distinct; NULL if segment i goes to row i */
@@ -205,8 +225,9 @@ typedef struct rki_reduce_rows_job {
  * most one first run and one later run start in a window. Returns the number of windows, or 0 if none is needed. */
 RKI_INLINE int64_t count_windows(const rki_reduce_rows_job *job) {
     const rki_segments *segments = &job->terms.segments;
+    const bool has_offsets = segments->offsets || job->terms.given_offsets.data;
     const int64_t longest =
-        segments->offsets || segments->count == 0 ? segments->num_terms : segments->num_terms / segments->count;
+        has_offsets || segments->count == 0 ? segments->num_terms : segments->num_terms / segments->count;
     return longest > RKI_RUN && job->reduction <= RKI_REDUCE_MIN ? (segments->num_terms + RKI_RUN - 1) / RKI_RUN : 0;
 }
 
@@ -289,6 +310,14 @@ typedef struct rki_unique_job {
      * and then sets it. */
     bool *keeps_order;
 } rki_unique_job;
+
+/* Checks a program's offsets, and writes one or both of two results, which a bad offset leaves unspecified. */
+typedef struct rki_read_offsets_job {
+    rki_given_offsets offsets;
+    int64_t num_segments, num_terms;
+    int64_t *copy;   /* of the offsets; or NULL */
+    int64_t *labels; /* as from label_terms; or NULL */
+} rki_read_offsets_job;
 
 /* Drops the terms whose row is RKI_SKIPPED. */
 typedef struct rki_compact_job {
@@ -466,7 +495,6 @@ typedef struct rki_backend {
     rk_device device;
     const char *name;            /* the CPU's instruction set, or the GPU's model */
     const rki_queue *queue;      /* NULL on the CPU */
-    bool finds_rows;             /* see rki_terms */
     int64_t widest_rowwise_sink; /* the most columns for which RKI_SINK_UPDATE takes a row-wise rule */
 
     rk_status (*allocate)(size_t bytes, rki_block *block);
@@ -482,9 +510,9 @@ typedef struct rki_backend {
 
     /* Gives each id's row, or RKI_SKIPPED. */
     rk_status (*resolve_ids)(const rki_ids *ids, int64_t *rows);
-    /* Checks that the offsets rise from 0 to num_terms, and sets *fault to the first position at which they do not, or
-     * to -1. A GPU records that position under the ticket instead. */
-    rk_status (*check_segments)(const rki_segments *segments, int ticket, int64_t *fault);
+    /* On the CPU: gives the first position at which the offsets do not rise from 0 to num_terms, or -1. */
+    int64_t (*find_bad_offset)(const rki_segments *segments);
+    rk_status (*read_offsets)(const rki_read_offsets_job *job); /* on a GPU */
     /* Gives the segment that each term is in; terms after the last segment get 0. */
     rk_status (*label_terms)(const rki_segments *segments, int64_t *labels);
     rk_status (*chain)(const rki_chain_job *job); /* may be NULL */

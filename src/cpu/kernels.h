@@ -173,5 +173,5 @@ size_t ISA(reduce_rows_workspace)(const rki_reduce_rows_job *job);
 rk_status ISA(try_add_rows)(const rki_ids *ids, const rki_slab *source, const rki_slab *target, bool *done);
 rk_status ISA(check_ids)(const rki_ids *ids);
 rk_status ISA(resolve_ids)(const rki_ids *ids, int64_t *rows);
-rk_status ISA(check_segments)(const rki_segments *segments, int ticket, int64_t *fault);
+int64_t ISA(find_bad_offset)(const rki_segments *segments);
 rk_status ISA(label_terms)(const rki_segments *segments, int64_t *labels);

@@ -1,8 +1,7 @@
 /* Bookkeeping on segments of terms. */
 #include "cpu/kernels.h"
 
-rk_status ISA(check_segments)(const rki_segments *segments, int ticket, int64_t *fault) {
-    (void)ticket;
+int64_t ISA(find_bad_offset)(const rki_segments *segments) {
     const int64_t *offsets = segments->offsets;
     int64_t position = 0;
     if (offsets[0] == 0)
@@ -11,8 +10,7 @@ rk_status ISA(check_segments)(const rki_segments *segments, int ticket, int64_t 
                 break;
     if (position > segments->count)
         position = offsets[segments->count] == segments->num_terms ? -1 : segments->count;
-    *fault = position;
-    return RK_OK;
+    return position;
 }
 
 typedef struct labelling {

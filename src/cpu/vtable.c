@@ -11,7 +11,6 @@ static rk_status chain(const rki_chain_job *job) {
 
 const rki_backend ISA(backend) = {.device = RK_CPU,
                                   .name = ISA_NAME,
-                                  .finds_rows = true,
                                   .widest_rowwise_sink = STAGE_COLUMNS,
                                   .allocate = rki_host_allocate,
                                   .release = rki_host_release,
@@ -19,7 +18,7 @@ const rki_backend ISA(backend) = {.device = RK_CPU,
                                   .reduce_rows_workspace = ISA(reduce_rows_workspace),
                                   .try_add_rows = ISA(try_add_rows),
                                   .resolve_ids = ISA(resolve_ids),
-                                  .check_segments = ISA(check_segments),
+                                  .find_bad_offset = ISA(find_bad_offset),
                                   .label_terms = ISA(label_terms),
                                   .chain = chain,
                                   RKI_JOB_KERNELS(ENTRY)};

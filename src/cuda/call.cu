@@ -36,6 +36,9 @@ static rk_status set_up(Device &device) {
     if (!device.pool)
         CUDA_TRY(cudaMemPoolCreate(&device.pool, &properties));
     CUDA_TRY(cudaMemPoolSetAttribute(device.pool, cudaMemPoolAttrReleaseThreshold, &keep_everything));
+    if (!device.counters)
+        CUDA_TRY(cudaMalloc(&device.counters, NUM_COUNTERS * sizeof *device.counters));
+    CUDA_TRY(cudaMemsetAsync(device.counters, 0, NUM_COUNTERS * sizeof *device.counters, cudaStreamLegacy));
     CUDA_TRY(cudaEventCreateWithFlags(&device.last_event, cudaEventDisableTiming));
     device.last_stream = cudaStreamLegacy;
     return RK_OK;

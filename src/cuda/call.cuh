@@ -22,6 +22,8 @@ rk_status to_status(cudaError_t error);
 struct Callback;
 struct Batch;
 
+constexpr int NUM_COUNTERS = 16384;
+
 struct Device {
     int index, multiprocessors;
     int architecture; /* 90 for sm_90 */
@@ -35,7 +37,9 @@ struct Device {
     cudaEvent_t last_event;            /* follows all the work, unless the last stream is the legacy one */
     uint64_t num_queued, num_finished;
     Callback *first_callback, *last_callback;
-    Batch *batch; /* NULL until the first is begun */
+    Batch *batch;                 /* NULL until the first is begun */
+    unsigned long long *counters; /* NUM_COUNTERS of them on the device; see counters.cuh */
+    unsigned long long num_rounds;
 };
 
 extern Device devices[RKI_MAX_GPUS];
@@ -130,16 +134,20 @@ struct Guard {
 
     unsigned long long *word; /* NULL if no check is pending */
     unsigned long long first; /* the least value of a check that does not come before this kernel */
+    int *alarm;               /* in the host's memory, and set with the word, so that a clear word need not be copied */
 
     __device__ bool has_earlier_fault() const { return word && *word < first; }
-    __device__ void note(int64_t position) const { atomicMin(word, first | (unsigned long long)position); }
+    __device__ void note(int64_t position) const {
+        if (atomicMin(word, first | (unsigned long long)position) == NO_FAULT)
+            *alarm = 1;
+    }
 };
 
 /* Makes the guard for a kernel that checks ids under `ticket`, or that checks nothing if the ticket is 0. */
 rk_status open_guard(Call &call, int ticket, Guard *guard);
 
-/* Queues a copy of the pending checks' result to the host, so that the wait that follows serves them too. */
-rk_status bring_faults(Call &call);
+/* Says that the call has waited for all its thread's work, so that collect_fault need not. */
+void note_wait(const Call &call);
 
 bool has_pending_checks();
 rk_status collect_fault(int index, int *ticket, int64_t *position);

@@ -33,7 +33,7 @@ template <class Unit> static rk_status copy_elements(Call &call, const rki_copy_
     const int64_t itemsize = rki_itemsize(job.dtype), *rows = job.rows, *live_count = job.live_count;
     char *tensor = job.tensor, *buffer = job.buffer;
     const bool writes_tensor = job.writes_tensor;
-    return launch(call, job.count * job.slice_size, [=] __device__(int64_t item) {
+    return launch<Launched::APART>(call, job.count * job.slice_size, [=] __device__(int64_t item) {
         const auto [position, element] = slice_size.split(item);
         if (live_count && position >= *live_count)
             return;

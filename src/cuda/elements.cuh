@@ -5,6 +5,8 @@
 
 #include "cuda/launch.cuh"
 
+#include <cuda_bf16.h>
+#include <cuda_fp16.h>
 #include <type_traits>
 
 namespace rowkit {
@@ -64,13 +66,27 @@ DEVICE_INLINE void store_element(void *address, rk_dtype dtype, rki_element e) {
     }
 }
 
+/* The GPU converts 16-bit floats itself. That gives the bits that core/number.h does, NaN payloads aside. */
+DEVICE_INLINE float from_float16(uint16_t bits) {
+    return __half2float(__ushort_as_half(bits));
+}
+
+DEVICE_INLINE float from_half(uint16_t bits, rk_dtype dtype) {
+    return dtype == RK_FLOAT16 ? from_float16(bits) : rki_bits_float((uint32_t)bits << 16);
+}
+
+DEVICE_INLINE uint16_t to_half(float value, rk_dtype dtype) {
+    return dtype == RK_FLOAT16 ? __half_as_ushort(__float2half_rn(value))
+                               : __bfloat16_as_ushort(__float2bfloat16_rn(value));
+}
+
 /* These two give the same results as rki_converted, but avoid float64, at which most GPUs are slow. */
 template <class Number> DEVICE_INLINE Number to_number(rki_element e, rk_dtype dtype) {
     if constexpr (std::is_same_v<Number, float>) {
         if (dtype == RK_FLOAT32)
             return e.f32;
         if (rki_is_half(dtype))
-            return dtype == RK_FLOAT16 ? rki_from_float16(e.u16) : rki_bits_float((uint32_t)e.u16 << 16);
+            return from_half(e.u16, dtype);
         return rki_converted(RK_FLOAT32, e, dtype).f32;
     } else if constexpr (is_float<Number>) {
         return rki_double_in(e, dtype);
@@ -84,7 +100,7 @@ template <class Number> DEVICE_INLINE rki_element to_element(Number value, rk_dt
         if (dtype == RK_FLOAT32)
             return {.u64 = rki_float_bits(value)};
         if (rki_is_half(dtype))
-            return {.u64 = dtype == RK_FLOAT16 ? rki_to_float16(value) : rki_to_bfloat16(value)};
+            return {.u64 = to_half(value, dtype)};
     }
     if constexpr (is_float<Number>)
         return rki_from_double(dtype, value);
@@ -94,7 +110,10 @@ template <class Number> DEVICE_INLINE rki_element to_element(Number value, rk_dt
 
 /* Rounds a number to a dtype if that has 16 bits, and leaves it a Number. */
 template <class Number> DEVICE_INLINE Number rounded(Number value, rk_dtype dtype) {
-    return rki_is_half(dtype) ? to_number<Number>(to_element(value, dtype), dtype) : value;
+    if constexpr (std::is_same_v<Number, float>)
+        return rki_is_half(dtype) ? from_half(to_half(value, dtype), dtype) : value;
+    else
+        return rki_is_half(dtype) ? to_number<Number>(to_element(value, dtype), dtype) : value;
 }
 
 template <class Number> DEVICE_INLINE Number load_number(const void *array, int64_t index, rk_dtype dtype) {
@@ -104,6 +123,23 @@ template <class Number> DEVICE_INLINE Number load_number(const void *array, int6
 
 template <class Number> DEVICE_INLINE void store_number(void *array, int64_t index, rk_dtype dtype, Number value) {
     store_element(static_cast<char *>(array) + index * rki_itemsize(dtype), dtype, to_element(value, dtype));
+}
+
+/* These two take less code, for an array whose dtype is computed as a Number. */
+template <class Number> DEVICE_INLINE Number load_accumulated(const void *array, int64_t index, rk_dtype dtype) {
+    if constexpr (std::is_same_v<Number, int64_t>)
+        return load_number<Number>(array, index, dtype);
+    if constexpr (std::is_same_v<Number, float>)
+        if (dtype != RK_FLOAT32)
+            return from_half(static_cast<const uint16_t *>(array)[index], dtype);
+    return static_cast<const Number *>(array)[index];
+}
+
+template <class Float> DEVICE_INLINE void store_accumulated(void *array, int64_t index, rk_dtype dtype, Float value) {
+    if constexpr (std::is_same_v<Float, float>)
+        if (dtype != RK_FLOAT32)
+            return store(static_cast<uint16_t *>(array) + index, to_half(value, dtype));
+    store(static_cast<Float *>(array) + index, value);
 }
 
 /* ---- Arithmetic. Integers wrap. ---- */
@@ -176,6 +212,32 @@ DEVICE_INLINE int64_t resolve(const rki_ids &ids, int64_t limit, const Guard &gu
     return row;
 }
 
+DEVICE_INLINE int64_t offset_at(const rki_given_offsets &offsets, int64_t i) {
+    return offsets.dtype == RK_INT64 ? static_cast<const int64_t *>(offsets.data)[i]
+                                     : load_number<int64_t>(offsets.data, i, offsets.dtype);
+}
+
+/* Records offset i, which is `value`, if it is bad. The first offset has no `previous`. */
+DEVICE_INLINE void check_offset(const rki_segments &segments, const Guard &guard, int64_t i, int64_t previous,
+                                int64_t value) {
+    const bool is_in_order = i == 0 ? value == 0 : value >= previous && value <= segments.num_terms;
+    if (!is_in_order || (i == segments.count && value != segments.num_terms))
+        guard.note(i);
+}
+
+/* The last of `count` segments that starts at or before a term. With bad offsets it is still one of them. */
+DEVICE_INLINE int64_t find_segment(const rki_given_offsets &offsets, int64_t count, int64_t term) {
+    int64_t low = 0;
+    for (int64_t high = count; high - low > 1;) {
+        const int64_t middle = low + (high - low) / 2;
+        if (offset_at(offsets, middle) <= term)
+            low = middle;
+        else
+            high = middle;
+    }
+    return low;
+}
+
 DEVICE_INLINE int64_t live_terms(const rki_segments &segments) {
     return segments.offsets ? segments.offsets[live_segments(&segments)] : segments.num_terms;
 }
@@ -184,15 +246,7 @@ DEVICE_INLINE int64_t live_terms(const rki_segments &segments) {
 DEVICE_INLINE int64_t segment_of(const rki_segments &segments, int64_t term) {
     if (!segments.offsets)
         return term / (segments.num_terms / segments.count);
-    int64_t low = 0;
-    for (int64_t high = live_segments(&segments); high - low > 1;) {
-        const int64_t middle = low + (high - low) / 2;
-        if (segments.offsets[middle] <= term)
-            low = middle;
-        else
-            high = middle;
-    }
-    return low;
+    return find_segment({.data = segments.offsets, .dtype = RK_INT64}, live_segments(&segments), term);
 }
 
 } // namespace rowkit

@@ -13,7 +13,7 @@ size_t reduce_rows_workspace(const rki_reduce_rows_job *job);
 
 /* If `rows` is NULL, it only checks the ids. */
 rk_status resolve_ids(Call &call, const rki_ids *ids, int64_t *rows);
-rk_status check_segments(Call &call, const rki_segments *segments, int ticket, int64_t *fault);
+rk_status read_offsets(Call &call, const rki_read_offsets_job *job);
 rk_status label_terms(Call &call, const rki_segments *segments, int64_t *labels);
 
 /* ---- sort.cu, for uint32_t and uint64_t. These run even after a bad id, so they may write only scratch. ---- */

@@ -110,8 +110,13 @@ template <class Number> DEVICE_INLINE Number apply(const rki_map_job &job, Numbe
     }
 }
 
+/* A step on many tables computes on their gradients and their ids. */
+template <class Number>
+constexpr Launched LAUNCHED =
+    std::is_same_v<Number, float> || std::is_same_v<Number, int64_t> ? Launched::TOGETHER : Launched::APART;
+
 template <class Number> static rk_status compute(Call &call, const Mapping work, int64_t size) {
-    return launch(call, size, [=] __device__(int64_t item) {
+    return launch<LAUNCHED<Number>>(call, size, [=] __device__(int64_t item) {
         const Offsets offsets = offsets_of(work, item);
         Number in[RKI_MAX_OPERANDS] = {};
 #pragma unroll
@@ -124,7 +129,7 @@ template <class Number> static rk_status compute(Call &call, const Mapping work,
 
 template <class Number> static rk_status convert(Call &call, const Mapping work, int64_t size) {
     const rk_dtype to = work.job.operands[0].dtype, from = work.job.operands[1].dtype;
-    return launch(call, size, [=] __device__(int64_t item) {
+    return launch<LAUNCHED<Number>>(call, size, [=] __device__(int64_t item) {
         const Offsets offsets = offsets_of(work, item);
         const rki_element e = read_operand(work, offsets, 1);
         write_result(work, offsets, to == from ? e : to_element(to_number<Number>(e, from), to));

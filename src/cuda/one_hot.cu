@@ -7,7 +7,7 @@ namespace rowkit {
 template <class Unit, int Count>
 static rk_status encode_packs(Call &call, const rki_one_hot_job job, int64_t first, int64_t num_packs) {
     const Divisor inner(job.inner), depth(job.depth);
-    return launch(call, num_packs, [=] __device__(int64_t item) {
+    return launch<Launched::APART>(call, num_packs, [=] __device__(int64_t item) {
         const Unit on = load<Unit>(job.on), off = load<Unit>(job.off);
         auto [line, place] = inner.split(first + item * Count);
         auto [matrix, row] = depth.split(line);

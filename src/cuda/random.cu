@@ -8,12 +8,12 @@ rk_status random(Call &call, const rki_random_job *given) {
     const rki_random_job job = *given;
     if (rki_is_integer(job.dtype)) {
         const uint64_t limit = (uint64_t)job.num_integers;
-        return launch(call, job.count, [=] __device__(int64_t i) {
+        return launch<Launched::APART>(call, job.count, [=] __device__(int64_t i) {
             store_number(job.out, i, job.dtype,
                          draw_integer(limit, limit > UINT32_MAX, next_key(*job.seed), (uint64_t)i));
         });
     }
-    return launch(call, job.count, [=] __device__(int64_t i) {
+    return launch<Launched::APART>(call, job.count, [=] __device__(int64_t i) {
         const double value = draw(&job, next_key(*job.seed), (uint64_t)i);
         store_number(job.out, i, job.dtype, minimum(maximum(value, job.lowest), job.highest));
     });

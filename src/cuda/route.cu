@@ -67,7 +67,7 @@ template <class Number> static rk_status route_columns(Call &call, const rki_rou
     const rki_slab source = job.terms.source;
     const int64_t capacity = rki_min(job.terms.segments.count, job.dout.rows);
     const Divisor width(source.width), num_segments(capacity);
-    return launch(call, source.outer * capacity * source.width, [=] __device__(int64_t item) {
+    return launch<Launched::APART>(call, source.outer * capacity * source.width, [=] __device__(int64_t item) {
         const auto [slice, column] = width.split(item);
         const auto [matrix, segment] = num_segments.split(slice);
         const rki_segments *segments = &job.terms.segments;

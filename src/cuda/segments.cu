@@ -19,7 +19,7 @@ rk_status locate(Call &call, const rki_locate_job *given) {
     const Divisors lengths(job.ndim, job.shape);
     Guard guard;
     RKI_TRY(open_guard(call, job.ids.ticket, &guard));
-    return launch(call, guard, job.count, [=] __device__(int64_t tuple) {
+    return launch<Launched::APART>(call, guard, job.count, [=] __device__(int64_t tuple) {
         int64_t sum = 0, skipped = 0;
         for (int part = 0; part < job.depth; part++) {
             const int64_t row = resolve(job.ids, job.limits[part], guard, tuple * job.depth + part);
@@ -35,16 +35,21 @@ rk_status locate(Call &call, const rki_locate_job *given) {
     });
 }
 
-rk_status check_segments(Call &call, const rki_segments *given, int ticket, int64_t *fault) {
-    const rki_segments segments = *given;
+rk_status read_offsets(Call &call, const rki_read_offsets_job *given) {
+    const rki_read_offsets_job job = *given;
+    const rki_segments segments = {.count = job.num_segments, .num_terms = job.num_terms};
+    const int64_t num_labels = job.labels ? job.num_terms : 0;
     Guard guard;
-    *fault = -1;
-    RKI_TRY(open_guard(call, ticket, &guard));
-    return launch(call, guard, segments.count + 1, [=] __device__(int64_t i) {
-        const int64_t start = segments.offsets[i];
-        const bool is_in_order = i == 0 ? start == 0 : start >= segments.offsets[i - 1] && start <= segments.num_terms;
-        if (!is_in_order || (i == segments.count && start != segments.num_terms))
-            guard.note(i);
+    RKI_TRY(open_guard(call, job.offsets.ticket, &guard));
+    return launch(call, guard, rki_max(segments.count + 1, num_labels), [=] __device__(int64_t i) {
+        if (i < num_labels)
+            job.labels[i] = find_segment(job.offsets, segments.count, i);
+        if (i > segments.count)
+            return;
+        const int64_t offset = offset_at(job.offsets, i);
+        check_offset(segments, guard, i, i == 0 ? 0 : offset_at(job.offsets, i - 1), offset);
+        if (job.copy)
+            job.copy[i] = offset;
     });
 }
 
@@ -62,13 +67,13 @@ rk_status compact(Call &call, const rki_compact_job *given) {
     uint64_t *ranks;
     RKI_TRY(scratch.take(2 * count + 1, &ranks));
     uint64_t *rows = ranks + count + 1;
-    RKI_TRY(launch(call, count + 1, [=] __device__(int64_t term) {
+    RKI_TRY(launch<Launched::APART>(call, count + 1, [=] __device__(int64_t term) {
         if (term < count)
             rows[term] = (uint64_t)job.rows[term];
         ranks[term] = term < count && job.rows[term] != RKI_SKIPPED;
     }));
     RKI_TRY(exclusive_sum(call, ranks, count + 1));
-    return launch(call, rki_max(count, job.segments.count + 1), [=] __device__(int64_t i) {
+    return launch<Launched::APART>(call, rki_max(count, job.segments.count + 1), [=] __device__(int64_t i) {
         if (i < count && ranks[i + 1] > ranks[i]) {
             job.rows[ranks[i]] = (int64_t)rows[i];
             job.positions[ranks[i]] = i;

@@ -45,10 +45,11 @@ rk_status upload(Call &call, void *data, const void *host, size_t bytes) {
 }
 
 rk_status download(Call &call, void *host, const void *data, size_t bytes) {
-    RKI_TRY(bring_faults(call));
     call.unlock();
     CUDA_TRY(cudaMemcpyAsync(host, data, bytes, cudaMemcpyDeviceToHost, call.stream));
-    return call.wait();
+    RKI_TRY(call.wait());
+    note_wait(call);
+    return RK_OK;
 }
 
 /* Two devices are never locked at once, since another thread may be copying the other way. */

@@ -9,7 +9,7 @@ template <class Key> static rk_status find_by(Call &call, const rki_unique_job j
     Scratch scratch(call);
     Key *arrays;
     RKI_TRY(scratch.take(4 * length, &arrays));
-    RKI_TRY(launch(call, count, [=] __device__(int64_t position) {
+    RKI_TRY(launch<Launched::APART>(call, count, [=] __device__(int64_t position) {
         arrays[position] = (Key)rki_sort_key(load_element(data + position * size, job.dtype).u64, job.dtype);
         arrays[2 * length + position] = (Key)position;
     }));
@@ -19,11 +19,11 @@ template <class Key> static rk_status find_by(Call &call, const rki_unique_job j
         RKI_TRY(sort_pairs(call, key_buffers, position_buffers, count, 8 * (int)size));
     const Key *keys = key_buffers.current, *positions = position_buffers.current;
     Key *ranks = key_buffers.spare;
-    RKI_TRY(launch(call, length,
-                   [=] __device__(int64_t i) { ranks[i] = i < count && (i == 0 || keys[i] != keys[i - 1]); }));
+    RKI_TRY(launch<Launched::APART>(
+        call, length, [=] __device__(int64_t i) { ranks[i] = i < count && (i == 0 || keys[i] != keys[i - 1]); }));
     RKI_TRY(exclusive_sum(call, ranks, length));
 
-    return launch(call, length, [=] __device__(int64_t i) {
+    return launch<Launched::APART>(call, length, [=] __device__(int64_t i) {
         if (i == count) {
             *job.num_values = (int64_t)ranks[i];
             return;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cuda/lane_math.cuh"
+#include "cuda/packs.cuh"
 
 namespace rowkit {
 
@@ -16,64 +17,90 @@ template <class vec> struct Formulas {
     RKI_INLINE bool vec_less(vec a, vec b, rk_dtype /*type*/) { return a < b; }
     RKI_INLINE vec vec_select(bool mask, vec if_set, vec otherwise) { return mask ? if_set : otherwise; }
 
-    RKI_INLINE vec vec_power(vec x, double exponent, rk_dtype type) {
+    /* It is long and rarely needed, so a kernel has one copy of it. */
+    static __host__ __device__ __attribute__((noinline)) vec vec_power(vec x, double exponent, rk_dtype type) {
         return type == RK_FLOAT32 ? f32_power((float)x, exponent) : (vec)f64_power(x, exponent);
     }
 
 #include "core/update_math.h"
 };
 
-/* Reads `Count` elements of a row. More than one must be stored as Numbers, and be aligned as a whole. */
+/* The columns that a thread updates together, where the alignment allows: 16 bytes of their gradient. */
+template <class Number> constexpr int UPDATED_COLUMNS = PACK_BYTES / sizeof(Number);
+
+template <class Number> bool updates_in_packs(const rki_update &update, const rki_slab &param) {
+    bool fits = fits_packs<Number>(param, UPDATED_COLUMNS<Number>);
+    for (const rki_slab &state : update.states)
+        fits &= update.is_rowwise || fits_packs<Number>(state, UPDATED_COLUMNS<Number>);
+    return fits;
+}
+
+/* A row-wise rule's state is the same for all the columns. */
 template <class Number, int Count>
-DEVICE_INLINE Pack<Number, Count> read_pack(const rki_slab &slab, int64_t row, int64_t column) {
-    if (!slab.data)
+DEVICE_INLINE Pack<Number, Count> read_state(const rki_update &update, int index, int64_t row, int64_t column) {
+    const rki_slab &state = update.states[index];
+    if (!state.data)
         return {};
-    if constexpr (Count == 1)
-        return {load_number<Number>(row_in(slab, 0, row), column, slab.dtype)};
-    else
-        return load<Pack<Number, Count>>(row_in(slab, 0, row) + column * (int64_t)sizeof(Number));
+    if (!update.is_rowwise)
+        return load_numbers<Number, Count>(row_in(state, 0, row), column, state.dtype);
+    Pack<Number, Count> copies;
+#pragma unroll
+    for (int i = 0; i < Count; i++)
+        copies.items[i] = load<Number>(row_in(state, 0, row));
+    return copies;
 }
 
-template <class Number, int Count>
-DEVICE_INLINE void write_pack(const rki_slab &slab, int64_t row, int64_t column, Pack<Number, Count> pack) {
-    if constexpr (Count == 1)
-        store_number(row_in(slab, 0, row), column, slab.dtype, pack.items[0]);
-    else
-        store(row_in(slab, 0, row) + column * (int64_t)sizeof(Number), pack);
-}
+template <class Number, int Count> struct UpdatedPacks {
+    Pack<Number, Count> weights, states[RKI_MAX_STATES];
 
-/* With a Count above 1, the parameter is of Numbers and the rule is not row-wise. */
-template <class Number, int Count>
-DEVICE_INLINE void update_pack(const rki_update &update, const rki_slab &param, int64_t row, int64_t column,
-                               const Number (&grads)[Count]) {
-    auto weights = read_pack<Number, Count>(param, row, column);
-    Pack<Number, Count> states[RKI_MAX_STATES];
+    template <rk_optimizer Rule> DEVICE_INLINE void apply(const rki_update &update, const Pack<Number, Count> &grads) {
 #pragma unroll
-    for (int state = 0; state < RKI_MAX_STATES; state++)
-        states[state] = read_pack<Number, Count>(update.states[state], row, update.is_rowwise ? 0 : column);
+        for (int i = 0; i < Count; i++) {
+            typename Formulas<Number>::update_lanes own = {weights.items[i]};
 #pragma unroll
-    for (int i = 0; i < Count; i++) {
-        typename Formulas<Number>::update_lanes own = {weights.items[i]};
+            for (int state = 0; state < RKI_MAX_STATES; state++)
+                own.states[state] = states[state].items[i];
+            Formulas<Number>::apply_rule(&update, Rule, &own, grads.items[i], dtype_of<Number>);
+            weights.items[i] = own.weight;
 #pragma unroll
-        for (int state = 0; state < RKI_MAX_STATES; state++)
-            own.states[state] = states[state].items[i];
-        Formulas<Number>::apply_rule(&update, update.rule, &own, grads[i], dtype_of<Number>);
-        weights.items[i] = own.weight;
-#pragma unroll
-        for (int state = 0; state < RKI_MAX_STATES; state++)
-            states[state].items[i] = own.states[state];
-    }
-    if constexpr (Count == 1 && std::is_same_v<Number, float>) {
-        if (rki_is_half(param.dtype) && update.rounds_randomly) {
-            const int64_t index = (update.original_rows ? update.original_rows[row] : row) * param.width + column;
-            weights.items[0] = f32_round_randomly(weights.items[0], param.dtype, update.key, (uint32_t)index);
+            for (int state = 0; state < RKI_MAX_STATES; state++)
+                states[state].items[i] = own.states[state];
         }
     }
-    write_pack(param, row, column, weights);
+};
+
+template <class Number, int Count>
+DEVICE_INLINE void update_pack(const rki_update &update, const rki_slab &param, int64_t row, int64_t column,
+                               const Pack<Number, Count> &grads) {
+    UpdatedPacks<Number, Count> packs;
+    packs.weights = load_numbers<Number, Count>(row_in(param, 0, row), column, param.dtype);
 #pragma unroll
     for (int state = 0; state < RKI_MAX_STATES; state++)
-        if (update.states[state].data && !update.is_rowwise)
-            write_pack(update.states[state], row, column, states[state]);
+        packs.states[state] = read_state<Number, Count>(update, state, row, column);
+    switch (update.rule) {
+    case RK_SGD: packs.template apply<RK_SGD>(update, grads); break;
+    case RK_ADAGRAD: packs.template apply<RK_ADAGRAD>(update, grads); break;
+    case RK_ADAM: packs.template apply<RK_ADAM>(update, grads); break;
+    case RK_AMSGRAD: packs.template apply<RK_AMSGRAD>(update, grads); break;
+    case RK_FTRL: packs.template apply<RK_FTRL>(update, grads); break;
+    case RK_PROXIMAL_ADAGRAD: packs.template apply<RK_PROXIMAL_ADAGRAD>(update, grads); break;
+    }
+    if constexpr (std::is_same_v<Number, float>) {
+        if (rki_is_half(param.dtype) && update.rounds_randomly) {
+            const int64_t index = (update.original_rows ? update.original_rows[row] : row) * param.width + column;
+#pragma unroll
+            for (int i = 0; i < Count; i++)
+                packs.weights.items[i] =
+                    f32_round_randomly(packs.weights.items[i], param.dtype, update.key, (uint32_t)(index + i));
+        }
+    }
+    store_numbers(row_in(param, 0, row), column, param.dtype, packs.weights);
+#pragma unroll
+    for (int index = 0; index < RKI_MAX_STATES; index++) {
+        const rki_slab &state = update.states[index];
+        if (state.data && !update.is_rowwise)
+            store_numbers(row_in(state, 0, row), column, state.dtype, packs.states[index]);
+    }
 }
 
 } // namespace rowkit

@@ -74,7 +74,7 @@ template <int Index> static rki_backend vtable_of() {
             .group = BoundKernel<Index, group>::run,
             .reduce_rows_workspace = reduce_rows_workspace,
             .resolve_ids = BoundKernel<Index, resolve_ids>::run,
-            .check_segments = BoundKernel<Index, check_segments>::run,
+            .read_offsets = BoundKernel<Index, read_offsets>::run,
             .label_terms = BoundKernel<Index, label_terms>::run,
             RKI_JOB_KERNELS(ENTRY)};
 }

@@ -87,6 +87,10 @@ rk_status rki_queue_check(const rki_check *check, int *ticket) {
     return RK_OK;
 }
 
+rk_status rki_make_room_for_checks(int count) {
+    return queued.count + count > RKI_MAX_TICKETS ? settle(RK_OK) : RK_OK;
+}
+
 rk_status rki_count_unless_failed(rk_tensor *counter) {
     if (queued.count > 0 && RKI_PUSH(queued, (rki_check){.tensor = counter}))
         rk_tensor_retain(counter);

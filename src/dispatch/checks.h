@@ -26,6 +26,9 @@ rk_status rki_end_feature(rk_status status);
 /* Registers a check before its kernel is queued. The kernel reports a fault under `ticket`, which is 0 on the CPU. */
 rk_status rki_queue_check(const rki_check *check, int *ticket);
 
+/* Call it first if one kernel makes several checks, so that queueing the later ones does not wait for the earlier. */
+rk_status rki_make_room_for_checks(int count);
+
 /* Adds 1 to an int64 on the host, and takes it back if a check that is already queued turns out to have failed. */
 rk_status rki_count_unless_failed(rk_tensor *counter);
 

@@ -106,7 +106,8 @@ rk_tensor *rki_with_slab(rki_scope *scope, rk_tensor *tensor, int begin, int end
 
 void rki_prepare_reduce(rki_scope *scope, const rki_backend *backend, rki_reduce_rows_job *job) {
     const rki_slab *source = &job->terms.source;
-    const bool is_empty = job->terms.segments.num_terms == 0 || source->outer == 0 || source->width == 0;
+    const bool has_columns = source->width > 0 || job->norm != RKI_NO_NORM;
+    const bool is_empty = job->terms.segments.num_terms == 0 || source->outer == 0 || !has_columns;
     const size_t bytes = scope->status || is_empty ? 0 : backend->reduce_rows_workspace(job);
     if (bytes)
         job->workspace = rki_data(rki_vector(scope, backend, RK_UINT8, bytes > INT64_MAX ? INT64_MAX : (int64_t)bytes));

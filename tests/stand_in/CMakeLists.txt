@@ -1,5 +1,5 @@
 # The CUDA back end, compiled as C++ against a stand-in for CUDA. ROWKIT_CUDA_LIBRARY makes rowkit load it.
-add_library(rowkit_stand_in MODULE ${cuda_sources} devices.cpp memory.cpp streams.cpp)
+add_library(rowkit_stand_in MODULE ${cuda_sources} devices.cpp grids.cpp memory.cpp streams.cpp)
 set_target_properties(rowkit_stand_in PROPERTIES CXX_STANDARD 20 CXX_VISIBILITY_PRESET hidden
                                                  LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 target_include_directories(rowkit_stand_in PRIVATE .)

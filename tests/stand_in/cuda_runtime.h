@@ -11,6 +11,7 @@
 #include <cstdint>
 #include <functional>
 #include <type_traits>
+#include <utility>
 
 // NOLINTBEGIN(bugprone-reserved-identifier): CUDA fixes the names.
 #define CUDART_VERSION 13000
@@ -19,16 +20,31 @@
 #define __device__
 #define __host__
 #define __grid_constant__
-#define __forceinline__ inline __attribute__((always_inline))
+#define __shared__ static
+#define __forceinline__ inline
 #define __launch_bounds__(threads, blocks)
 
 inline uint64_t __umul64hi(uint64_t a, uint64_t b) {
     return (uint64_t)((unsigned __int128)a * b >> 64);
 }
+
+/* Aborts unless every thread of the block reaches it. */
+void __syncthreads();
+
+/* Blocks run one after another, so each sees all that the earlier ones wrote. */
+inline void __threadfence() {}
 // NOLINTEND(bugprone-reserved-identifier)
 
-inline void atomicMin(unsigned long long *address, unsigned long long value) {
-    *address = value < *address ? value : *address;
+inline unsigned long long atomicMin(unsigned long long *address, unsigned long long value) {
+    return std::exchange(*address, value < *address ? value : *address);
+}
+
+inline unsigned long long atomicMax(unsigned long long *address, unsigned long long value) {
+    return std::exchange(*address, value > *address ? value : *address);
+}
+
+inline unsigned long long atomicAdd(unsigned long long *address, unsigned long long value) {
+    return std::exchange(*address, *address + value);
 }
 
 enum cudaError_t {

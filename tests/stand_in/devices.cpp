@@ -1,4 +1,4 @@
-/* The stand-in's devices, contexts and errors, and how it runs a grid. */
+/* The stand-in's devices, contexts and errors. */
 #include "machine.h"
 
 #include <atomic>
@@ -6,8 +6,6 @@
 #include <cstdlib>
 #include <cstring>
 #include <cuda.h>
-#include <numeric>
-#include <random>
 
 /* A device's primary context, which takes some of its memory once it has been made. */
 struct CUctx_st {
@@ -60,37 +58,6 @@ cudaError_t enqueue_grid(const cudaLaunchConfig_t &config, const Work &work) {
     if (config.gridDim.x < 1 || config.gridDim.x > INT32_MAX || config.blockDim.x < 1 || config.blockDim.x > 1024)
         return failed(cudaErrorInvalidConfiguration);
     return has_code() ? launch(config.stream, work) : failed(cudaErrorNoKernelImageForDevice);
-}
-
-/* Visits 0 to count - 1 from a random start, in random steps. */
-class Shuffle {
-  public:
-    explicit Shuffle(uint64_t count) : count(count) {
-        static std::minstd_rand random; // NOLINT(bugprone-random-generator-seed): a failure must repeat.
-        at = random() % count;
-        do
-            step = random() % count;
-        while (std::gcd(step, count) != 1);
-    }
-
-    unsigned next() { return (unsigned)(at = at + step < count ? at + step : at + step - count); }
-
-  private:
-    uint64_t count, at, step;
-};
-
-void run_threads(const cudaLaunchConfig_t &config, void (*thread)(const void *parameters), const void *parameters) {
-    Shuffle blocks(config.gridDim.x), threads(config.blockDim.x);
-    gridDim = config.gridDim;
-    enter_kernel(parameters);
-    for (unsigned block = 0; block < config.gridDim.x; block++) {
-        blockIdx.x = blocks.next();
-        for (unsigned i = 0; i < config.blockDim.x; i++) {
-            threadIdx.x = threads.next();
-            thread(parameters);
-        }
-    }
-    leave_kernel();
 }
 
 } // namespace stand_in

@@ -160,9 +160,10 @@ extern const char __ehdr_start[] __attribute__((visibility("hidden"))), _end[] _
 void __tsan_read_range(const void *data, size_t bytes) {
     if (!stack_top || stack_top - (uintptr_t)data < MOST_STACK)
         return;
-    const bool is_constant = data >= __ehdr_start && data < _end;
-    if (!is_constant)
-        require_device_memory(data, bytes);
+    const bool is_static = data >= __ehdr_start && data < _end;
+    /* A kernel can reach pinned memory too. */
+    if (!is_static && !is_live(arenas[running_device], data, bytes) && !is_pinned(data))
+        abort_with("an access is outside the device's live memory", data);
 }
 
 void __tsan_write_range(const void *data, size_t bytes) {

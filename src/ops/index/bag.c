@@ -1,6 +1,7 @@
 /* embedding_bag, and its backward pass. */
 #include "ops/index/bag.h"
 
+#include "core/number.h"
 #include "ops/dense/elementwise.h"
 #include "ops/dense/reduce.h"
 #include "ops/dense/slice.h"
@@ -88,8 +89,11 @@ rk_status rki_check_bag(const rki_call *call, rki_spec *spec) {
 }
 
 static rk_status explain_offsets(const rki_check *check, int64_t fault) {
-    int64_t value;
-    RKI_TRY(rki_download(check->tensor->backend, &value, (int64_t *)check->tensor->data + fault, sizeof value));
+    const rk_tensor *offsets = check->tensor;
+    const int64_t size = rki_itemsize(offsets->dtype);
+    rki_element element;
+    RKI_TRY(rki_download(offsets->backend, &element, offsets->data + fault * size, (size_t)size));
+    const int64_t value = rki_load_integer(&element, offsets->dtype);
     return RKI_FAIL(RK_ERROR_VALUE,
                     NAME ": offsets[%" PRId64 "] is %" PRId64
                          ", but offsets must start at 0, never decrease, and end at the number of ids, %" PRId64,
@@ -98,20 +102,46 @@ static rk_status explain_offsets(const rki_check *check, int64_t fault) {
 
 /* ---- Running ---- */
 
+static rki_segments equal_bags(const rki_call *call) {
+    return (rki_segments){.count = count_bags(call), .num_terms = call->inputs[IDS]->size};
+}
+
+static bool has_offsets_on_gpu(const rki_call *call) {
+    return call->inputs[OFFSETS] && rki_is_gpu(call->inputs[OFFSETS]->backend);
+}
+
+/* Queues the check of offsets on a GPU, which the kernel that is given them will make. */
+static rk_status open_offsets(rki_scope *scope, const rki_call *call, rki_given_offsets *given) {
+    rk_tensor *offsets = rki_contiguous(scope, call->inputs[OFFSETS], call->inputs[OFFSETS]->dtype);
+    RKI_TRY(scope->status);
+    *given = (rki_given_offsets){.data = offsets->data, .dtype = offsets->dtype};
+    const rki_check check = {.tensor = offsets, .limit = call->inputs[IDS]->size, .explain = explain_offsets};
+    return rki_queue_check(&check, &given->ticket);
+}
+
+/* Completes and runs a job that has its results. */
+static rk_status read_offsets_on_gpu(rki_scope *scope, const rki_call *call, rki_read_offsets_job *job) {
+    job->num_segments = count_bags(call);
+    job->num_terms = call->inputs[IDS]->size;
+    RKI_TRY(open_offsets(scope, call, &job->offsets));
+    return call->inputs[OFFSETS]->backend->read_offsets(job);
+}
+
 /* The offsets are copied before they are checked, since another thread may be changing them. */
 static rk_status cut_into_bags(rki_scope *scope, const rki_call *call, rki_segments *segments) {
     rk_tensor *offsets = call->inputs[OFFSETS];
-    *segments = (rki_segments){.count = count_bags(call), .num_terms = call->inputs[IDS]->size};
+    *segments = equal_bags(call);
     if (!offsets)
         return RK_OK;
-    const rki_check check = {
-        .tensor = rki_copy_of(scope, offsets, RK_INT64), .limit = segments->num_terms, .explain = explain_offsets};
-    int64_t fault = -1;
-    int ticket;
+    if (has_offsets_on_gpu(call)) {
+        rki_read_offsets_job job = {.copy = rki_data(rki_vector(scope, offsets->backend, RK_INT64, offsets->size))};
+        segments->offsets = job.copy;
+        return read_offsets_on_gpu(scope, call, &job);
+    }
+    const rki_check check = {.tensor = rki_copy_of(scope, offsets, RK_INT64), .limit = segments->num_terms};
     RKI_TRY(scope->status);
     segments->offsets = rki_data(check.tensor);
-    RKI_TRY(rki_queue_check(&check, &ticket));
-    RKI_TRY(offsets->backend->check_segments(segments, ticket, &fault));
+    const int64_t fault = offsets->backend->find_bad_offset(segments);
     return fault < 0 ? RK_OK : explain_offsets(&check, fault);
 }
 
@@ -120,7 +150,7 @@ typedef struct bag_source {
     rk_table table;
     bool may_check_late; /* as in rki_row_request */
     rki_id_reader reader;
-    const int64_t *positions; /* as from rki_find_terms */
+    const int64_t **positions; /* as in rki_find_terms */
 } bag_source;
 
 /* Replaces the table by the distinct rows that the ids name, converted, and the ids by their places among those. */
@@ -136,18 +166,36 @@ static rk_status convert_rows(rki_scope *scope, rk_dtype dtype, bag_source *sour
     return rki_open_ids(scope, &into_converted, places, 0, converted->shape[0], &source->reader);
 }
 
+/* True if reduce_rows is the only kernel that needs the offsets, and will look at them all. */
+static bool leaves_offsets_to_kernel(const rki_call *call, rk_dtype dtype, const bag_source *source) {
+    const rk_table *table = &source->table;
+    return has_offsets_on_gpu(call) && source->may_check_late && dtype == rk_table_dtype(table) &&
+           count_bags(call) > 0 && table->rows->size > 0 && rki_as_slab(table->rows, 0, 1, &(rki_slab){0}) &&
+           (table->format.kind == RKI_PLAIN || table->format.width > 0);
+}
+
 /* Describes the bags as segments of rows of `dtype`, and fills in the source's reader and positions. */
 static rk_status find_terms(rki_scope *scope, const rki_call *call, rk_dtype dtype, bag_source *source,
                             rki_terms *terms) {
     const rki_bag_attrs *attrs = call->attrs;
-    *terms = (rki_terms){0};
-    RKI_TRY(cut_into_bags(scope, call, &terms->segments));
+    *terms = (rki_terms){.segments = equal_bags(call)};
+    if (leaves_offsets_to_kernel(call, dtype, source)) {
+        RKI_TRY(rki_make_room_for_checks(2));
+        RKI_TRY(open_offsets(scope, call, &terms->given_offsets));
+    } else {
+        RKI_TRY(cut_into_bags(scope, call, &terms->segments));
+    }
     RKI_TRY(rki_open_ids(scope, &attrs->indexing, call->inputs[IDS], 0, source->table.rows->shape[0], &source->reader));
     if (dtype != rk_table_dtype(&source->table))
         RKI_TRY(convert_rows(scope, dtype, source));
     const rki_row_request request = {
         .table = &source->table, .reader = &source->reader, .end = 1, .may_check_late = source->may_check_late};
-    return rki_find_terms(scope, &request, call->inputs[WEIGHTS], terms, &source->positions);
+    return rki_find_terms(scope, &request, call->inputs[WEIGHTS], terms, source->positions);
+}
+
+static rki_norm norm_of(const rki_call *call) {
+    const rk_bag_mode mode = ((const rki_bag_attrs *)call->attrs)->mode;
+    return mode == RK_BAG_MEAN ? RKI_SUM_OF_WEIGHTS : RKI_ROOT_OF_SQUARED_WEIGHTS;
 }
 
 /* Finds each bag's divisor as the sum of one column: of its weights, of their squares, or of ones if it has none. */
@@ -177,8 +225,10 @@ rk_status rki_run_bag(rki_scope *scope, const rki_call *call, rk_tensor *const *
     bag_source source = {.table = rki_table_of(call->inputs[TABLE], attrs->format),
                          .may_check_late = result != call->out};
     RKI_TRY(find_terms(scope, call, term_dtype(attrs, call->inputs[TABLE]), &source, &job.terms));
-    if (divides(attrs->mode))
+    if (divides(attrs->mode) && !rki_is_gpu(result->backend))
         job.divisors = rki_data(find_divisors(scope, call, &job.terms));
+    else if (divides(attrs->mode) && result->size > 0)
+        job.norm = norm_of(call);
     rki_as_slab(result, 0, 1, &job.target);
     RKI_TRY(scope->status);
     return rki_explain_ids(&source.reader, rki_reduce_rows(scope, result->backend, &job));
@@ -188,16 +238,43 @@ rk_status rki_run_bag(rki_scope *scope, const rki_call *call, rk_tensor *const *
 
 /* Labels each id with the bag that it is in. */
 static void make_labels(rki_scope *scope, const rki_call *call, const rki_spec *spec, rk_tensor **results) {
+    rk_tensor *labels = results[0] = rki_vector(scope, spec->backend, RK_INT64, call->inputs[IDS]->size);
+    if (has_offsets_on_gpu(call)) {
+        RKI_STEP(scope, read_offsets_on_gpu(scope, call, &(rki_read_offsets_job){.labels = rki_data(labels)}));
+        return;
+    }
     rki_segments segments;
     RKI_STEP(scope, cut_into_bags(scope, call, &segments));
-    rk_tensor *labels = rki_vector(scope, spec->backend, RK_INT64, call->inputs[IDS]->size);
     RKI_STEP(scope, spec->backend->label_terms(&segments, rki_data(labels)));
-    results[0] = labels;
+}
+
+/* One kernel checks the offsets and the ids, and finds the norms of terms that have no columns. */
+static rk_status find_divisors_on_gpu(rki_scope *scope, const rki_call *call, rk_tensor *divisors) {
+    const rki_indexing *indexing = &((const rki_bag_attrs *)call->attrs)->indexing;
+    rki_id_reader reader;
+    rki_reduce_rows_job job = {
+        .terms = {.segments = equal_bags(call),
+                  .source = rki_matrix(NULL, divisors->dtype, 0, 0),
+                  .weights = rki_data(rki_contiguous(scope, call->inputs[WEIGHTS], divisors->dtype)),
+                  .ids = &reader.ids,
+                  .has_skips = rki_may_skip(&indexing->rule)},
+        .norm = norm_of(call),
+        .target = rki_matrix(divisors->data, divisors->dtype, divisors->size, 1)};
+    RKI_TRY(rki_make_room_for_checks(2));
+    if (call->inputs[OFFSETS])
+        RKI_TRY(open_offsets(scope, call, &job.terms.given_offsets));
+    RKI_TRY(rki_open_ids(scope, indexing, call->inputs[IDS], 0, call->inputs[TABLE]->shape[0], &reader));
+    return rki_reduce_rows(scope, divisors->backend, &job);
 }
 
 /* The divisors depend on no element of the table, so one without columns stands for it. */
 static void make_divisors(rki_scope *scope, const rki_call *call, const rki_spec *spec, rk_tensor **results) {
     const rk_dtype dtype = term_dtype(call->attrs, call->inputs[TABLE]);
+    if (rki_is_gpu(spec->backend)) {
+        results[0] = rki_vector(scope, spec->backend, rki_accumulator(dtype), count_bags(call));
+        RKI_STEP(scope, find_divisors_on_gpu(scope, call, results[0]));
+        return;
+    }
     const rki_spec no_columns = {.backend = spec->backend, .dtype = dtype, .ndim = 2, .shape = {spec->shape[0], 0}};
     rk_tensor *rows = RKI_DO(scope, rki_tensor_new, NAME, &no_columns);
     if (!rows)
@@ -206,6 +283,17 @@ static void make_divisors(rki_scope *scope, const rki_call *call, const rki_spec
     rki_terms terms;
     RKI_STEP(scope, find_terms(scope, call, dtype, &source, &terms));
     results[0] = scope->status ? NULL : find_divisors(scope, call, &terms);
+}
+
+/* Divides each row of input 0 by its element of input 1, or gives zeros where that is zero. */
+static void make_divided(rki_scope *scope, const rki_call *call, const rki_spec *spec, rk_tensor **results) {
+    rki_reduce_rows_job job = {.terms.segments = {.count = spec->shape[0], .num_terms = spec->shape[0]},
+                               .reduction = RKI_REDUCE_LAST,
+                               .divisors = rki_data(call->inputs[1])};
+    results[0] = RKI_DO(scope, rki_tensor_new, NAME, spec);
+    rki_with_slab(scope, call->inputs[0], 0, 1, &job.terms.source);
+    rki_with_slab(scope, results[0], 0, 1, &job.target);
+    RKI_STEP(scope, rki_reduce_rows(scope, spec->backend, &job));
 }
 
 static rk_status check_argmax(const rki_call *call, rki_spec *spec) {
@@ -226,8 +314,8 @@ static rk_status run_argmax(rki_scope *scope, const rki_call *call, rk_tensor *c
     const bool is_too_narrow = rki_itemsize(rki_accumulator(dtype)) < rki_itemsize(RK_INT32);
     rki_find_winners_job job = {
         .reduction = RKI_REDUCE_MAX, .num_rows = results[0]->shape[0], .winners = rki_data(results[0])};
+    source.positions = &job.positions;
     RKI_TRY(find_terms(scope, call, is_too_narrow ? RK_INT32 : dtype, &source, &job.terms));
-    job.positions = source.positions;
     return results[0]->backend->find_winners(&job);
 }
 
@@ -253,6 +341,8 @@ static const rki_op divisors_op = {
     .attrs_bytes = sizeof(rki_bag_attrs),
     .inputs = {[OFFSETS] = RKI_OPTIONAL, [WEIGHTS] = RKI_OPTIONAL | RKI_DIFFERENTIABLE, [TABLE] = RKI_SHAPE_ONLY},
     .make = make_divisors};
+static const rki_op divide_op = {
+    .name = "bag_divide", .inputs = {RKI_DIFFERENTIABLE, RKI_DIFFERENTIABLE}, .make = make_divided};
 static const rki_op argmax_op = {
     .name = "bag_argmax",
     .attrs_bytes = sizeof(rki_bag_attrs),
@@ -283,14 +373,18 @@ static rk_tensor *divide_or_zero(rki_scope *scope, rk_tensor *x, rk_tensor *divi
                             rki_binary(scope, RK_DIVIDE, x, divisors));
 }
 
-/* Fills in the rest of `b`, which has the forward call's attributes and inputs. It is not for a max bag. */
-static void start_backward(rki_scope *scope, bag_backward *b, rk_tensor *dout) {
+/* Fills in the rest of `b`, which has the forward call's attributes and inputs. It is not for a max bag. A GPU divides
+ * in one launch instead of three if the result need not be differentiated in turn. */
+static void start_backward(rki_scope *scope, bag_backward *b, rk_tensor *dout, bool stays_differentiable) {
     b->type = rki_accumulator(term_dtype(b->attrs, b->table));
     b->row_axes = (1u << b->table->ndim) - 2;
     b->dsum = rki_as(scope, dout, b->type);
     if (divides(b->attrs->mode)) {
         b->divisors = RKI_EMIT(scope, &divisors_op, b->attrs, b->table, b->ids, b->offsets, b->weights);
-        b->dsum = divide_or_zero(scope, b->dsum, rki_insert_axes(scope, b->divisors, b->row_axes));
+        if (!stays_differentiable && rki_is_gpu(b->table->backend))
+            b->dsum = RKI_EMIT(scope, &divide_op, NULL, b->dsum, b->divisors);
+        else
+            b->dsum = divide_or_zero(scope, b->dsum, rki_insert_axes(scope, b->divisors, b->row_axes));
     }
     b->labels = RKI_EMIT(scope, &labels_op, NULL, b->table, b->ids, b->offsets);
 }
@@ -305,7 +399,7 @@ static rk_tensor *dot_with_bags(rki_scope *scope, const bag_backward *b, rk_tens
 
 /* A weight scales its row and, in the modes that divide, also moves its bag's divisor. */
 static rk_tensor *weights_gradient(rki_scope *scope, bag_backward *b, rk_tensor *dout) {
-    start_backward(scope, b, dout);
+    start_backward(scope, b, dout, true);
     rk_tensor *rows = rki_resolve(scope, &b->attrs->indexing, b->ids, b->table);
     rk_tensor *dweights = dot_with_bags(scope, b, rows);
     if (b->divisors) {
@@ -336,7 +430,7 @@ static rk_tensor *table_gradient(rki_scope *scope, bag_backward *b, rk_tensor *d
         rk_tensor *shares = RKI_EMIT(scope, &max_shares_op, NULL, b->table, b->ids, b->offsets, NULL, wide, argmax);
         return rki_sum_by_id(scope, &b->attrs->indexing, b->ids, b->table, shares, NULL, NULL);
     }
-    start_backward(scope, b, dout);
+    start_backward(scope, b, dout, false);
     rk_tensor *weights = b->weights ? rki_merge_leading(scope, b->weights, b->ids->ndim) : NULL;
     return rki_sum_by_id(scope, &b->attrs->indexing, b->ids, b->table, b->dsum, b->labels, weights);
 }

@@ -38,7 +38,7 @@ static void make_sums(rki_scope *scope, const rki_call *call, const rki_spec *sp
     rki_reduce_rows_job job = {0};
     rki_with_slab(scope, values, 0, 1, &job.terms.source);
     rki_with_slab(scope, results[SUMS], 0, 1, &job.target);
-    rki_take_groups(scope, packed, call->inputs[RKI_SUMMED_LABELS], call->inputs[RKI_SUMMED_WEIGHTS], &job);
+    rki_take_groups_in_place(scope, packed, call->inputs[RKI_SUMMED_LABELS], call->inputs[RKI_SUMMED_WEIGHTS], &job);
     job.target_rows = NULL;
     RKI_STEP(scope, rki_reduce_rows(scope, backend, &job));
 }

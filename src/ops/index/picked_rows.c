@@ -243,12 +243,25 @@ rk_status rki_take_groups(rki_scope *scope, const rk_tensor *packed, rk_tensor *
         return scope->status;
     }
     const bool has_heads = weights && weights->ndim == 2;
-    if (labels && packed->backend->finds_rows && !has_heads && !are_frozen(labels, packed))
+    if (labels && !has_heads && !are_frozen(labels, packed))
         job->terms.labels = rki_data(labels);
     else if (labels)
         job->terms.rows = rki_data(in_group_order(scope, labels, false, packed));
     if (weights)
         give_weights(scope, in_group_order(scope, weights, has_heads, packed), job);
+    return scope->status;
+}
+
+rk_status rki_take_groups_in_place(rki_scope *scope, const rk_tensor *packed, rk_tensor *labels, rk_tensor *weights,
+                                   rki_reduce_rows_job *job) {
+    RKI_TRY(scope->status);
+    const bool has_ordered_labels = labels && (labels->ndim == 2 || are_frozen(labels, packed));
+    if (!rki_is_gpu(packed->backend) || !weights || weights->ndim != 1 || has_ordered_labels ||
+        are_frozen(weights, packed))
+        return rki_take_groups(scope, packed, labels, weights, job);
+    RKI_TRY(rki_take_groups(scope, packed, labels, NULL, job));
+    give_weights(scope, weights, job);
+    job->terms.has_weights_by_row = true;
     return scope->status;
 }
 

@@ -69,6 +69,10 @@ void rki_give_addends(rki_scope *scope, const rk_tensor *labels, rk_tensor *weig
 rk_status rki_take_groups(rki_scope *scope, const rk_tensor *packed, rk_tensor *labels, rk_tensor *weights,
                           rki_reduce_rows_job *job);
 
+/* The same, but a GPU's kernel may read the weights where they are. So nothing may write them until the job is done. */
+rk_status rki_take_groups_in_place(rki_scope *scope, const rk_tensor *packed, rk_tensor *labels, rk_tensor *weights,
+                                   rki_reduce_rows_job *job);
+
 /* Sums the product that the terms stand for over the axes in `mask`, into the contiguous `result`, with the bits of
  * rk_reduce. False unless those axes are leading ones that follow each other. */
 bool rki_sum_scaled_rows(rki_scope *scope, rki_scaled_rows terms, const rki_product_spec *product, unsigned mask,

@@ -103,10 +103,9 @@ static rk_status read_plain(rki_scope *scope, const rki_row_request *request, rk
 static rk_status read_quantized(rki_scope *scope, const rki_row_request *request, rk_tensor *result) {
     const rk_table *table = request->table;
     const int64_t count = request->reader ? request->reader->ids.count : table->rows->shape[0];
-    const int64_t *positions;
     rki_reduce_rows_job job = {.terms.segments = {.count = count, .num_terms = count},
                                .target = rki_matrix(result->data, result->dtype, count, table->format.width)};
-    RKI_TRY(rki_find_terms(scope, request, NULL, &job.terms, &positions));
+    RKI_TRY(rki_find_terms(scope, request, NULL, &job.terms, NULL));
     const rk_status status = rki_reduce_rows(scope, result->backend, &job);
     return request->reader ? rki_explain_ids(request->reader, status) : status;
 }
@@ -230,12 +229,13 @@ rk_status rki_find_terms(rki_scope *scope, const rki_row_request *request, rk_te
     const rk_table *table = request->table;
     const rki_backend *backend = table->rows->backend;
     const rki_ids *ids = request->reader ? &request->reader->ids : NULL;
-    const bool may_skip = ids && (ids->rule.has_padding_id || ids->rule.bounds == RK_BOUNDS_SKIP);
+    const bool may_skip = ids && rki_may_skip(&ids->rule);
     rki_spec values = rki_spec_of(table->rows);
     rki_describe_values(table, &values);
     const int64_t width = rki_product(values.shape, 1, values.ndim);
+    const bool kernel_can_skip = rki_is_gpu(backend) && !positions;
     /* reduce_rows meets a bad id only as it writes, and would not look at the ids of rows without columns. */
-    const bool kernel_takes_ids = backend->finds_rows && request->may_check_late && !may_skip && width > 0;
+    const bool kernel_takes_ids = request->may_check_late && (!may_skip || kernel_can_skip) && width > 0;
     ready_rows ready;
     RKI_TRY(make_rows_ready(scope, request, kernel_takes_ids, NULL, &ready));
     terms->source = ready.slab;
@@ -245,11 +245,14 @@ rk_status rki_find_terms(rki_scope *scope, const rki_row_request *request, rk_te
     terms->ids = ready.rows ? NULL : ids;
     terms->rows = ready.is_staged ? NULL : ready.rows;
     weights = rki_contiguous(scope, weights, rki_accumulator(values.dtype));
-    *positions = NULL;
-    if (may_skip) {
-        *positions = drop_skipped_terms(scope, backend, &ready, terms);
-        weights = rki_permuted(scope, weights, *positions, terms->segments.num_terms);
+    terms->has_skips = may_skip && kernel_can_skip && !ready.is_staged;
+    const int64_t *kept = NULL;
+    if (may_skip && !terms->has_skips) {
+        kept = drop_skipped_terms(scope, backend, &ready, terms);
+        weights = rki_permuted(scope, weights, kept, terms->segments.num_terms);
     }
+    if (positions)
+        *positions = kept;
     terms->weights = rki_data(weights);
     return scope->status;
 }

@@ -75,7 +75,12 @@ typedef struct rki_row_request {
 /* Writes the values of the requested rows to a contiguous result, converted to its dtype. A skipped id gives zeros. */
 rk_status rki_read_rows(rki_scope *scope, const rki_row_request *request, rk_tensor *result);
 
+static inline bool rki_may_skip(const rki_id_rule *rule) {
+    return rule->has_padding_id || rule->bounds == RK_BOUNDS_SKIP;
+}
+
 /* Completes terms that have their segments, with one term for each id that is not skipped. `weights` may be NULL.
- * `positions` receives each term's place among the ids, or NULL if no id can have been left out. */
+ * `positions` receives each term's place among the ids, or NULL if no id can have been left out. If the terms are for
+ * reduce_rows, pass NULL for it, so that a GPU's kernel can leave out the skipped ids by itself. */
 rk_status rki_find_terms(rki_scope *scope, const rki_row_request *request, rk_tensor *weights, rki_terms *terms,
                          const int64_t **positions);

@@ -92,6 +92,7 @@ typedef struct plan {
     rki_strided_rows staged;
     bool is_overwritten; /* the step writes to the gradient's memory before it has read it all */
     bool sums_first;     /* the terms are rows of a table that the step writes, so they are summed before any write */
+    bool has_written_weights; /* the step may write to the memory of the terms' weights */
 } plan;
 
 /* The memory that the step writes, sorted by address. */
@@ -152,6 +153,12 @@ static bool are_coalesced(const rki_call *call, const rki_ids *indices, const rk
     return at == count;
 }
 
+static rk_status take_groups(rki_scope *scope, const rk_tensor *packed, rk_tensor *labels, rk_tensor *weights,
+                             plan *p) {
+    return (p->has_written_weights ? rki_take_groups : rki_take_groups_in_place)(scope, packed, labels, weights,
+                                                                                 &p->sums);
+}
+
 static rk_status find_terms(rki_scope *scope, const rki_call *call, rk_tensor *const *own, plan *p) {
     rki_reduce_rows_job *job = &p->sums;
     rk_tensor *indices = own[RKI_GRAD_INDICES];
@@ -166,7 +173,7 @@ static rk_status find_terms(rki_scope *scope, const rki_call *call, rk_tensor *c
     rki_with_slab(scope, terms.source, 0, may_repeat ? 1 : leading, &job->terms.source);
     rk_tensor *labels = terms.labels, *weights = fused_input(call, own, RKI_GRAD_WEIGHTS);
     if (!indices)
-        return rki_take_groups(scope, own[RKI_GRAD_GROUPS], labels, weights, job);
+        return take_groups(scope, own[RKI_GRAD_GROUPS], labels, weights, p);
     const rki_id_rule rule = {.bounds = ((const rki_update_attrs *)call->attrs)->bounds,
                               .has_padding_id = own[RKI_GRAD_LIVE_COUNT] != NULL,
                               .padding_id = RKI_SKIPPED};
@@ -174,7 +181,7 @@ static rk_status find_terms(rki_scope *scope, const rki_call *call, rk_tensor *c
     rki_id_reader reader;
     RKI_TRY(rki_open_ids(scope, &indexing, indices, 0, own[RKI_PARAM]->shape[0], &reader));
     if (labels || weights || !are_coalesced(call, &reader.ids, indices->backend))
-        return rki_take_groups(scope, rki_find_groups(scope, &reader, NULL), labels, weights, job);
+        return take_groups(scope, rki_find_groups(scope, &reader, NULL), labels, weights, p);
     /* Another thread may be changing the indices, so the kernel gets a copy that was checked without any skips. */
     if (!rki_is_gpu(indices->backend))
         reader.ids.rule = (rki_id_rule){0};
@@ -327,7 +334,9 @@ static rk_status take_step(step *s, const targets *written) {
     for (int index = 0; index < tasks.count; index++) {
         rk_tensor *const *own = inputs_of(s->call, index);
         const int writer = own[RKI_GRAD_VALUES] ? first_to_overwrite(written, own[RKI_GRAD_VALUES]) : NO_PARAM;
+        const rk_tensor *weights = fused_input(s->call, own, RKI_GRAD_WEIGHTS);
         s->plans[index].is_overwritten = writer <= index;
+        s->plans[index].has_written_weights = weights && first_to_overwrite(written, weights) != NO_PARAM;
         tasks.backend = inputs_of(s->call, 0)[RKI_PARAM]->backend;
         tasks.keeps_order |= (writer > index && writer != NO_PARAM) || own[RKI_PARAM]->backend != tasks.backend;
     }

@@ -15,7 +15,7 @@ def bags(rng, num_rows, num_bags):
     return rk.Tensor(rng.integers(0, num_rows, offsets[-1]), device=GPU), rk.Tensor(offsets, device=GPU)
 
 
-def launches_of_a_step(shapes, num_bags, **options):
+def launches_of_a_step(shapes, num_bags, mode="sum", **options):
     """A replay of bags, their backward pass from given gradients, and Adagrad, on a batch that it has not seen."""
     rng = np.random.default_rng(0)
     tables = [rk.Parameter(rk.zeros(shape, device=GPU)) for shape in shapes]
@@ -25,7 +25,7 @@ def launches_of_a_step(shapes, num_bags, **options):
     @rk.jit
     def step(batch):
         sums, pullback = rk.vjp(
-            lambda: [rk.embedding_bag(x, *own) for x, own in zip(tables, batch, strict=True)], tables
+            lambda: [rk.embedding_bag(x, *own, mode=mode) for x, own in zip(tables, batch, strict=True)], tables
         )
         optimizer.step(pullback(douts))
         return sums
@@ -75,3 +75,26 @@ def test_coalesced_gradients_give_the_same_step_without_a_sort(bounds):
     with raises(IndexError, "is 9000"):
         rk.optim.update("sgd", [table], [rk.RowTensor([1, 9000], table[:2], (9000, 3))], lr=0.5, coalesced=True)
     assert_same(table, expected)
+
+
+@pytest.mark.parametrize("mode", ["sum", "mean", "sqrtn"])
+@pytest.mark.parametrize("padding_id", [None, 3])
+@pytest.mark.parametrize("is_weighted", [False, True])
+@pytest.mark.parametrize(("dtype", "id_dtype"), [("float32", "int64"), ("float16", "int32")])
+def test_a_bag_takes_one_launch_or_three_if_it_must_check_before_it_writes(
+    mode, padding_id, is_weighted, dtype, id_dtype
+):
+    table, out = rk.zeros((1000, 8), dtype, GPU), rk.zeros((300, 8), dtype, GPU)
+    ids, offsets = (x.astype(id_dtype) for x in bags(np.random.default_rng(0), 1000, 300))
+    weights = rk.ones(ids.shape, device=GPU) if is_weighted else None
+
+    def bag(out):
+        rk.embedding_bag(table, ids, offsets, mode=mode, padding_id=padding_id, weights=weights, out=out)
+
+    bag(None)
+    assert (count_launches(bag, None), count_launches(bag, out)) == (1, 3)
+
+
+@pytest.mark.parametrize(("mode", "rowwise"), [("sum", False), ("sum", True), ("mean", False)])
+def test_a_compiled_step_on_a_million_rows_takes_at_most_18_launches(mode, rowwise):
+    assert launches_of_a_step([(1_000_000, 4)], 2000, mode, rowwise=rowwise) <= 18

@@ -1,0 +1,80 @@
+/* The kernel of the third primitive. One launch checks the offsets and ids, reduces every segment, and stores, adds or
+ * applies the results. Its first blocks take the long segments, and the others the short ones. */
+#pragma once
+
+#include "cuda/long_segments.cuh"
+#include "cuda/short_segments.cuh"
+
+namespace rowkit {
+
+template <class C, bool Updates> struct ReduceRows {
+    using Number = typename C::Number;
+    static constexpr int FEWEST_BLOCKS = C::IS_COMMON && !Updates ? 3 : rowkit::FEWEST_BLOCKS;
+    static constexpr bool HAS_PLAIN_LOOP = C::IS_COMMON && !Updates;
+
+    Reduction work;
+    Divisor packs, capacity; /* in a row, and of segments */
+    bool has_plain_terms;
+    Stripes stripes;
+
+    int64_t plan(const Call &call, int index, int count) {
+        stripes.plan(call, work.job, index, count);
+        return stripes.num_items +
+               rki_ceil_div(work.job.terms.source.outer * capacity.value * packs.value, BLOCK_THREADS);
+    }
+
+    DEVICE_INLINE void reduce_if_short(int64_t item) const {
+        const rki_reduce_rows_job &job = work.job;
+        const auto [slice, pack] = packs.split(item);
+        const auto [matrix, segment] = capacity.split(slice);
+        if (matrix >= job.terms.source.outer || segment >= live_segments(&job.terms.segments))
+            return;
+        const Range offsets = offsets_of(work, segment);
+        if (work.offsets.ticket && pack == 0) {
+            if (segment == 0)
+                check_offset(job.terms.segments, work.offsets_guard, 0, 0, offsets.begin);
+            check_offset(job.terms.segments, work.offsets_guard, segment + 1, offsets.begin, offsets.end);
+        }
+        Range terms = terms_between(work, offsets);
+        if (is_long(work, terms))
+            return;
+        if (job.reduction == RKI_REDUCE_LAST)
+            terms.begin = rki_max(terms.begin, terms.end - 1);
+        const Place place = {.matrix = matrix, .segment = segment, .column = pack * C::COUNT};
+        ShortSum<C> sum = {};
+        if constexpr (!Updates)
+            sum.sums = start_of<Number, C::COUNT>(job, place);
+        if constexpr (HAS_PLAIN_LOOP)
+            if (has_plain_terms)
+                terms.begin = job.terms.weights ? sum.template add_plain_terms<true>(work, place, terms)
+                                                : sum.template add_plain_terms<false>(work, place, terms);
+        sum.template take_terms<Updates>(work, place, terms);
+        finish<C, Updates>(job, place, sum.sums, sum.norm);
+    }
+
+    DEVICE_INLINE void operator()(int64_t item) const {
+        __shared__ SharedRun<Number> shared;
+        if (item < stripes.num_items)
+            LongSegments<C, Updates>{work, stripes, shared}.reduce(item);
+        else
+            reduce_if_short((item - stripes.num_items) * BLOCK_THREADS + threadIdx.x);
+    }
+};
+
+/* Describes a job for the kernel, and gives the kernel's guard. */
+rk_status open_reduction(Call &call, const rki_reduce_rows_job &job, Reduction *work, Guard *guard);
+
+template <class C, bool Updates = false> rk_status reduce_columns(Call &call, const rki_reduce_rows_job &job) {
+    ReduceRows<C, Updates> body = {};
+    Guard guard;
+    RKI_TRY(open_reduction(call, job, &body.work, &guard));
+    body.packs = Divisor(job.terms.source.width / C::COUNT);
+    body.capacity = Divisor(rki_min(job.terms.segments.count, job.target.rows));
+    body.has_plain_terms = is_plain_sum(body.work);
+    return launch_blocks(call, guard, body);
+}
+
+/* reduce_rows with RKI_SINK_UPDATE. It has a file of its own so that the two compile side by side. */
+rk_status reduce_and_update(Call &call, const rki_reduce_rows_job &job);
+
+} // namespace rowkit
