@@ -27,6 +27,38 @@ RK_API bool rk_cuda_is_loaded(void);
  * earlier work there. For the CPU it gives NULL. */
 RK_API rk_status rk_join_stream(const char *caller, rk_device device, void **stream);
 
+/* ---- Another library's allocator ----
+ * A framework that caches a GPU's memory can supply that of rowkit's tensors too, so that there is one cache, and its
+ * own rules for streams hold for results. The library holds no lock when it calls these functions, which must run no
+ * op. */
+
+typedef struct rk_allocator {
+    rk_device device;
+    void *context;
+    /* Gives memory that is aligned to 64 bytes and ready for use on the calling thread's stream, and sets *owner. If it
+     * cannot, it gives NULL and points *reason at some words; on a GPU, rowkit then empties its cache and asks again.
+     */
+    void *(*allocate)(void *context, size_t bytes, void **owner, const char **reason);
+    /* Takes memory back, on any thread, and perhaps after the allocator has been replaced. Work that uses the memory
+     * may still be queued, but only on the stream for which it was allocated. */
+    void (*release)(void *owner);
+    /* Returns cached memory to the system. Kernels take their scratch memory from there, and have found none. */
+    void (*reclaim)(void *context);
+} rk_allocator;
+
+/* Sets the allocator for the tensors that this thread makes on its device, and gives the previous one. It must last
+ * until it is replaced. NULL, the default, stands for the library's own. */
+RK_API const rk_allocator *rk_swap_allocator(const rk_allocator *allocator);
+
+/* Gives the owner of a dense tensor's memory if that came from an allocator with this `release`, and otherwise NULL. It
+ * sets *offset to the bytes from the start of that memory to the tensor's first element. */
+RK_API void *rk_tensor_owner(const rk_tensor *tensor, void (*release)(void *owner), int64_t *offset);
+
+/* Says that a tensor which has just been wrapped lies in the memory of this thread's allocator. Its `release` is then
+ * called as that allocator's is, without waiting for the GPU. Without an allocator for its device, this does nothing.
+ */
+RK_API rk_status rk_tensor_adopt_allocator(rk_tensor *tensor);
+
 /* ---- Making tensors ---- */
 
 /* Makes a row-major tensor on the host, and sets *data to its elements. Fill them in before the tensor is used, and

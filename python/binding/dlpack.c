@@ -146,6 +146,10 @@ dl_versioned *rkpy_export(rk_tensor *tensor) {
     return (dl_versioned *)new_exported(tensor, true, false);
 }
 
+rk_tensor *rkpy_exported_tensor(const dl_versioned *managed) {
+    return ((const exported *)managed)->tensor;
+}
+
 static PyObject *new_capsule(rk_tensor *tensor, bool is_versioned, bool is_copy) {
     exported *e = new_exported(tensor, is_versioned, is_copy);
     PyObject *capsule = e ? PyCapsule_New(e, is_versioned ? VERSIONED : LEGACY, free_if_unused) : NULL;

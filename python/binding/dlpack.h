@@ -64,3 +64,6 @@ const char *rkpy_why_copy(const rk_tensor *tensor, bool is_versioned);
 
 /* A new struct that retains the tensor until its deleter is called, or NULL with an exception set. */
 dl_versioned *rkpy_export(rk_tensor *tensor);
+
+/* The tensor of such a struct. */
+rk_tensor *rkpy_exported_tensor(const dl_versioned *managed);

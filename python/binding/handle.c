@@ -17,14 +17,16 @@ PyObject *rkpy_wrap(rk_tensor *tensor) {
     return rkpy_wrap_as(rkpy_class_for(tensor), tensor);
 }
 
-PyObject *rkpy_shape_of(const rk_tensor *tensor) {
-    const int64_t *shape = rk_tensor_shape(tensor);
-    const int ndim = rk_tensor_ndim(tensor);
-    PyObject *tuple = PyTuple_New(ndim);
-    for (int axis = 0; tuple && axis < ndim; axis++) {
-        PyObject *length = PyLong_FromLongLong(shape[axis]);
-        if (!length || PyTuple_SetItem(tuple, axis, length) < 0)
+PyObject *rkpy_tuple_of(const int64_t *numbers, int count) {
+    PyObject *tuple = PyTuple_New(count);
+    for (int i = 0; tuple && i < count; i++) {
+        PyObject *number = PyLong_FromLongLong(numbers[i]);
+        if (!number || PyTuple_SetItem(tuple, i, number) < 0)
             Py_CLEAR(tuple);
     }
     return tuple;
+}
+
+PyObject *rkpy_shape_of(const rk_tensor *tensor) {
+    return rkpy_tuple_of(rk_tensor_shape(tensor), rk_tensor_ndim(tensor));
 }

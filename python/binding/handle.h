@@ -58,3 +58,6 @@ PyObject *rkpy_wrap(rk_tensor *tensor);
 
 /* A new tuple with the length of each axis. */
 PyObject *rkpy_shape_of(const rk_tensor *tensor);
+
+/* A new tuple of ints. */
+PyObject *rkpy_tuple_of(const int64_t *numbers, int count);

@@ -2,13 +2,14 @@
  * nothing here depends on PyTorch's binary interface. */
 #include "torch_tensors.h"
 
+#include "allocator.h"
 #include "function.h"
 #include "operands.h"
 
 /* Found on first use, and kept for the life of the process. */
 static struct {
     const dl_exchange *exchange;
-    PyObject *sparse_coo_tensor, *sparse_options;
+    PyObject *module, *storage_class, *sparse_coo_tensor, *sparse_options;
     PyObject *is_neg, *storage_offset, *untyped_storage, *nbytes, *indices, *values, *shape, *dtype, *to;
 } torch;
 
@@ -31,10 +32,11 @@ bool rkpy_find_torch(rkpy_call *call) {
         return rkpy_check(call);
     const dl_exchange *exchange = find_exchange(module);
     torch.sparse_coo_tensor = exchange ? PyObject_GetAttrString(module, "sparse_coo_tensor") : NULL;
-    Py_DECREF(module);
+    torch.module = module;
     if (!torch.sparse_coo_tensor)
         return rkpy_fail(call, PyExc_RuntimeError, "this PyTorch lacks the C exchange API of DLPack %d", DL_MAJOR);
     torch.sparse_options = Py_BuildValue("{sOsO}", "is_coalesced", Py_True, "check_invariants", Py_False);
+    torch.storage_class = PyObject_GetAttrString(module, "UntypedStorage");
     torch.is_neg = PyUnicode_InternFromString("is_neg");
     torch.storage_offset = PyUnicode_InternFromString("storage_offset");
     torch.untyped_storage = PyUnicode_InternFromString("untyped_storage");
@@ -116,6 +118,8 @@ rk_tensor *rkpy_borrow_torch(rkpy_call *call, PyObject *object, const dl_tensor 
     rk_tensor *tensor = rkpy_borrow_described(call, described, options);
     if (tensor)
         Py_INCREF(object);
+    if (tensor && rk_tensor_device(tensor) != RK_CPU)
+        rkpy_check_status(call, rk_tensor_adopt_allocator(tensor));
     return tensor;
 }
 
@@ -193,22 +197,65 @@ static void share_with_current_stream(rkpy_call *call, rk_tensor *tensor) {
     RKPY_STEP(call, rk_tensor_share(tensor, stream ? stream : (void *)DL_LEGACY_STREAM));
 }
 
+/* The PyTorch storage that a tensor was allocated in, as a borrowed reference; or NULL. */
+static PyObject *storage_of(const rk_tensor *tensor, int64_t *offset) {
+    PyObject *allocation = rkpy_allocation_of(tensor, offset);
+    return allocation && (PyObject *)Py_TYPE(allocation) == torch.storage_class ? allocation : NULL;
+}
+
 /* A struct for `give`. PyTorch has no read-only tensors, so it gets a copy of one. */
 static dl_versioned *prepare(rkpy_call *call, rk_tensor *tensor) {
     if (rkpy_ok(call) && rkpy_why_copy(tensor, false))
         tensor = RKPY_DO(call, rk_astype, tensor, RK_DTYPE_DEFAULT);
     if (!rkpy_ok(call) || !rkpy_check_status(call, rk_tensor_check_mapping(call->name, tensor)))
         return NULL;
-    if (rk_tensor_device(tensor) != RK_CPU)
+    const rk_device device = rk_tensor_device(tensor);
+    /* PyTorch follows the uses of its own storages, so it need only come after the work so far. */
+    if (device != RK_CPU && storage_of(tensor, &(int64_t){0}))
+        RKPY_STEP(call, rk_join_stream(call->name, device, &(void *){NULL}));
+    else if (device != RK_CPU)
         share_with_current_stream(call, tensor);
     dl_versioned *managed = rkpy_ok(call) ? rkpy_export(tensor) : NULL;
     rkpy_check(call);
     return managed;
 }
 
+/* torch.empty(0, dtype=dtype, device=storage.device) */
+static PyObject *new_empty(PyObject *storage, rk_dtype dtype) {
+    PyObject *options = Py_BuildValue("{sNsN}", "dtype", PyObject_GetAttrString(torch.module, rk_dtype_name(dtype)),
+                                      "device", PyObject_GetAttrString(storage, "device"));
+    PyObject *function = options ? PyObject_GetAttrString(torch.module, "empty") : NULL;
+    PyObject *arguments = function ? Py_BuildValue("(i)", 0) : NULL;
+    PyObject *empty = arguments ? PyObject_Call(function, arguments, options) : NULL;
+    Py_XDECREF(options);
+    Py_XDECREF(function);
+    Py_XDECREF(arguments);
+    return empty;
+}
+
+/* PyTorch's record_stream ignores a tensor that came through DLPack, even one in PyTorch's own memory. That rules out
+ * the exchange API's allocator too. So the result is a tensor on the very storage. */
+static PyObject *give_in_storage(const dl_tensor *described, rk_dtype dtype, PyObject *storage, int64_t offset) {
+    PyObject *empty = new_empty(storage, dtype);
+    PyObject *result =
+        empty ? PyObject_CallMethod(empty, "set_", "OLNN", storage, (long long)offset / (described->bits / 8),
+                                    rkpy_tuple_of(described->shape, described->ndim),
+                                    rkpy_tuple_of(described->strides, described->ndim))
+              : NULL;
+    Py_XDECREF(empty);
+    return result;
+}
+
 static PyObject *give(rkpy_call *call, dl_versioned *managed) {
-    void *object = NULL;
-    if (managed && torch.exchange->import_owned(managed, &object) != 0)
+    if (!managed)
+        return NULL;
+    const rk_tensor *tensor = rkpy_exported_tensor(managed);
+    int64_t offset;
+    PyObject *storage = storage_of(tensor, &offset);
+    void *object = storage ? give_in_storage(&managed->tensor, rk_tensor_dtype(tensor), storage, offset) : NULL;
+    if (storage)
+        managed->deleter(managed);
+    if (storage ? !object : torch.exchange->import_owned(managed, &object) != 0)
         rkpy_check(call);
     return object;
 }

@@ -11,6 +11,7 @@ from typing import Any, ClassVar, TypeVar
 import numpy as np
 
 from . import _core
+from ._allocators import using_allocator
 from ._atomic import replacing
 from ._core import (
     borrow_torch_group,
@@ -38,7 +39,8 @@ from ._torch_tensors import check_torch_storage
 __all__ = [
     "TensorJit", "borrow_torch_group", "break_graph", "carries_gradient", "check_torch_storage", "fill_torch_counts",
     "from_capsule", "from_torch", "guarded", "is_array", "is_recording", "move", "new_variable", "read_torch_counts",
-    "replacing", "rows_from_torch", "rows_to_torch", "to_capsule", "to_torch", "unchanging", "verify", "wrap",
+    "replacing", "rows_from_torch", "rows_to_torch", "to_capsule", "to_torch", "unchanging", "using_allocator",
+    "verify", "wrap",
 ]  # fmt: skip
 
 _T = TypeVar("_T")

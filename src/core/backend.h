@@ -439,10 +439,20 @@ typedef struct rki_random_job {
 /* Memory from a back end's allocator. */
 #define RKI_ALIGNMENT 64
 
+/* Memory that goes back to another library's allocator, which reuses it in the order of one stream; see loans.h. */
+typedef struct rki_loan {
+    void (*end)(void *loan); /* it may wait for an interpreter's lock, so no lock may be held */
+    void (*release)(void *owner);
+    void *owner;
+    uint64_t turn;         /* from take_turn, on that stream */
+    struct rki_loan *next; /* private to the back end */
+} rki_loan;
+
 typedef struct rki_block {
     void *data;      /* aligned to RKI_ALIGNMENT */
     void *base;      /* private to the allocator */
     size_t capacity; /* private to the allocator */
+    rki_loan *loan;  /* NULL unless it is on loan; a GPU's `release` then ends that */
     bool is_zero;    /* known to be zero when handed out */
 } rki_block;
 
@@ -458,6 +468,8 @@ typedef struct rki_queue {
     rk_status (*fetch)(void *data, const void *source, rk_device source_device, size_t bytes);
     /* Gives the calling thread's stream, after making it wait for the device's earlier work on other streams. */
     rk_status (*join_stream)(void **stream);
+    /* Joins it too, and gives a number that changes whenever the device's work moves to another stream. */
+    rk_status (*take_turn)(uint64_t *turn);
     /* Makes another library's stream wait for the work so far, before it uses the block. */
     rk_status (*share)(rki_block *block, void *stream);
     /* Calls `fn`, on some thread that is in the library, once the work so far is done. */

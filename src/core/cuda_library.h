@@ -11,6 +11,7 @@ typedef struct rki_cuda_services {
     void (*set_error)(const char *format, ...);
     const char *(*last_error)(void);
     void *(*get_stream)(void);
+    bool (*reclaim)(rk_device device); /* see loans.h; no lock may be held */
 } rki_cuda_services;
 
 /* Gives an array of back ends, one for each GPU. */

@@ -1,6 +1,7 @@
 #include "core/gpus.h"
 
 #include "core/cuda_library.h"
+#include "core/loans.h"
 #include "os/os.h"
 
 #include <stdio.h>
@@ -19,8 +20,11 @@ void *rk_get_stream(void) {
 }
 
 static rk_status open_library(int *count) {
-    static const rki_cuda_services services = {
-        .version = RK_VERSION, .set_error = rki_set_error, .last_error = rk_last_error, .get_stream = rk_get_stream};
+    static const rki_cuda_services services = {.version = RK_VERSION,
+                                               .set_error = rki_set_error,
+                                               .last_error = rk_last_error,
+                                               .get_stream = rk_get_stream,
+                                               .reclaim = rki_reclaim};
     const char *reason;
     void *library = rki_os_load_library(rki_os_setting("ROWKIT_CUDA_LIBRARY"), "librowkit_cuda.so", &reason);
     if (reason)

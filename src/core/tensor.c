@@ -1,5 +1,6 @@
 #include "core/tensor.h"
 
+#include "core/loans.h"
 #include "core/pieces.h"
 #include "core/shape.h"
 
@@ -51,7 +52,7 @@ static void release_storage(rki_storage *storage) {
             rk_tensor_release(storage->memo->results[i]);
         rki_return_piece(storage->memo);
     }
-    storage->backend->release(&storage->block);
+    rki_release(storage->backend, &storage->block);
     rki_return_piece(storage);
 }
 
@@ -138,7 +139,7 @@ rk_status rki_tensor_new(const char *name, const rki_spec *spec, rk_tensor **res
     if (!tensor)
         return RKI_OUT_OF_MEMORY();
     const size_t bytes = (size_t)(tensor->size * rki_itemsize(spec->dtype));
-    const rk_status status = spec->backend->allocate(bytes, &tensor->storage->block);
+    const rk_status status = rki_allocate(spec->backend, bytes, &tensor->storage->block);
     if (status != RK_OK) {
         rk_tensor_release(tensor);
         return status;

@@ -31,7 +31,7 @@ typedef struct rki_storage {
     _Atomic uint64_t version; /* raised by every write, so that a tape can tell that a value is gone */
     uint64_t id;              /* that of its first handle */
     const rki_backend *backend;
-    rki_block block;                /* zero if the memory is the caller's */
+    rki_block block;                /* its data is NULL if the memory is the caller's */
     void (*release)(void *context); /* for the caller's memory; may be NULL */
     void *context;
     rki_memo *memo;                    /* NULL unless it is frozen; see dispatch/frozen.h */

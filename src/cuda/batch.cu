@@ -47,6 +47,10 @@ bool owns_batch(const Call &call) {
     return call.device.batch && call.device.batch->owner == &stage;
 }
 
+bool holds_jobs(const Device &device) {
+    return device.batch && device.batch->num_jobs > 0;
+}
+
 static bool holds_work_back(const Call &call) {
     return owns_batch(call) && !call.device.batch->is_flushing;
 }

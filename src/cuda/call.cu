@@ -2,6 +2,7 @@
 #include "cuda/call.cuh"
 
 #include <new>
+#include <utility>
 
 namespace rowkit {
 
@@ -67,6 +68,15 @@ rk_status Call::begin() {
     }
     CUDA_TRY(card.enter(device.index));
     RKI_TRY(find_stream(device, &stream));
+    return lock();
+}
+
+rk_status Call::relock() {
+    RKI_TRY(lock());
+    return flush(*this);
+}
+
+rk_status Call::lock() {
     /* A handle does not identify a stream: CUDA reuses that of a destroyed stream whose work is still queued, and
      * cudaStreamPerThread stands for another stream on each thread. */
     unsigned long long stream_id = 0;
@@ -81,6 +91,7 @@ rk_status Call::begin() {
         CUDA_TRY(cudaStreamWaitEvent(stream, device.last_event, 0));
         device.last_stream = stream;
         device.last_stream_id = stream_id;
+        device.turn++;
     }
     held.release();
     is_locked = true;
@@ -101,7 +112,7 @@ void Call::unlock() {
 rk_status Call::wait() {
     unlock();
     CUDA_TRY(cudaStreamSynchronize(stream));
-    has_waited = true;
+    may_have_due_callbacks = true;
     const std::lock_guard held(device.lock);
     if (device.num_finished < num_queued_before_unlock)
         device.num_finished = num_queued_before_unlock;
@@ -111,7 +122,11 @@ rk_status Call::wait() {
 Call::~Call() {
     unlock();
     card.leave();
-    if (has_waited && !has_pending_checks())
+    while (ended_loans) {
+        rki_loan *loan = std::exchange(ended_loans, ended_loans->next);
+        loan->end(loan);
+    }
+    if (may_have_due_callbacks && !has_pending_checks())
         run_due_callbacks(device);
 }
 
@@ -173,16 +188,11 @@ static void run_due_callbacks(Device &device) {
     }
 }
 
-/* Returns false if there is no work left to wait for, in which case the caller runs `fn` itself. */
-static bool queue_callback(int index, void (*fn)(void *context), void *context) {
-    Call call(index);
+static bool append_callback(const Call &call, void (*fn)(void *context), void *context) {
     Device &device = call.device;
-    if (call.status != RK_OK || device.num_finished == device.num_queued)
-        return false;
     Callback *callback = new (std::nothrow) Callback{fn, context};
     if (!callback || callback->mark.set(call.stream) != RK_OK) {
         delete callback;
-        call.wait();
         return false;
     }
     (device.first_callback ? device.last_callback->next : device.first_callback) = callback;
@@ -190,11 +200,52 @@ static bool queue_callback(int index, void (*fn)(void *context), void *context) 
     return true;
 }
 
+/* Returns false if there is no work left to wait for, in which case the caller runs `fn` itself. */
+static bool queue_callback(int index, void (*fn)(void *context), void *context) {
+    Call call(index);
+    if (call.status != RK_OK || call.device.num_finished == call.device.num_queued)
+        return false;
+    if (append_callback(call, fn, context))
+        return true;
+    call.wait();
+    return false;
+}
+
 void when_done(int index, void (*fn)(void *context), void *context) {
     if (!queue_callback(index, fn, context))
         fn(context);
     else if (!has_pending_checks())
         run_due_callbacks(devices[index]);
+}
+
+/* ---- Loans ---- */
+
+/* True if all the work on the block is on the lender's stream, and it was shared with no other. Releasing a borrowed
+ * object, which has no `data`, may run any of the program's code, and that must not meet this thread's checks. */
+static bool may_end_now(const Device &device, const rki_block &block) {
+    return block.loan->turn == device.turn && !block.base && (block.data || !has_pending_checks());
+}
+
+bool try_to_end_loan(int index, const rki_block &block) {
+    Device &device = devices[index];
+    if (is_forked)
+        return false;
+    std::unique_lock held(device.lock);
+    if (holds_jobs(device) || !may_end_now(device, block))
+        return false;
+    held.unlock();
+    block.loan->end(block.loan);
+    return true;
+}
+
+void Call::end_loan(const rki_block &block) {
+    if (!may_end_now(device, block)) {
+        may_have_due_callbacks = true;
+        if (append_callback(*this, block.loan->end, block.loan))
+            return;
+        cudaStreamSynchronize(stream);
+    }
+    block.loan->next = std::exchange(ended_loans, block.loan);
 }
 
 } // namespace rowkit

@@ -35,6 +35,7 @@ struct Device {
     cudaStream_t last_stream;          /* NULL until the device is first used */
     unsigned long long last_stream_id; /* unless it is the legacy one */
     cudaEvent_t last_event;            /* follows all the work, unless the last stream is the legacy one */
+    uint64_t turn;                     /* rises whenever the last stream changes */
     uint64_t num_queued, num_finished;
     Callback *first_callback, *last_callback;
     Batch *batch;                 /* NULL until the first is begun */
@@ -59,6 +60,11 @@ class Call {
     void unlock();
     /* Unlocks, and waits for the stream. */
     rk_status wait();
+    /* Locks again, as a new call would. */
+    rk_status relock();
+    /* Ends a block's loan after this call: at once if only the lender's stream can be using it, or else once the work
+     * so far is done. */
+    void end_loan(const rki_block &block);
 
     Device &device;
     cudaStream_t stream = cudaStreamLegacy;
@@ -66,9 +72,11 @@ class Call {
 
   private:
     rk_status begin();
+    rk_status lock();
 
     CurrentCard card;
-    bool is_locked = false, has_waited = false;
+    bool is_locked = false, may_have_due_callbacks = false;
+    rki_loan *ended_loans = nullptr;
     uint64_t num_queued_before_unlock = 0;
 };
 
@@ -96,6 +104,9 @@ rk_status order(cudaStream_t earlier, cudaStream_t later);
 /* Runs `fn` once the device's work so far is done, and runs any earlier callbacks that are due. */
 void when_done(int index, void (*fn)(void *context), void *context);
 
+/* Ends a block's loan without a Call, and so without CUDA, if it can. */
+bool try_to_end_loan(int index, const rki_block &block);
+
 /* CUDA cannot be used in a child of a process that has used it. */
 void refuse_calls_after_fork();
 
@@ -117,6 +128,9 @@ rk_status submit(Call &call, const JobKind &kind, void *job);
 rk_status flush(Call &call);
 
 bool owns_batch(const Call &call);
+
+/* Whether any thread's batch holds jobs, or is running them. The device must be locked. */
+bool holds_jobs(const Device &device);
 
 /* Gives true if the batch will free the block, because it holds jobs that may use it. */
 bool free_after_batch(Call &call, const rki_block &block);

@@ -1,11 +1,21 @@
-/* GPU memory. CUDA's stream-ordered pool does the caching; this adds what happens when it runs out, and when another
- * library may still be using a block. */
+/* GPU memory. CUDA's stream-ordered pool does the caching; this adds what happens when it runs out, when another
+ * library may still be using a block, and when a block is on loan from one (core/loans.h). */
 #include "cuda/call.cuh"
 
 namespace rowkit {
 
 /* A block's `base` points at one of these once another library has been given the block, to say on which streams. */
 static char on_legacy_stream, on_any_stream;
+
+/* Has the thread's allocator, if it has one, empty its cache. That may wait for an interpreter's lock, whose holder may
+ * be waiting for the device's. While this call runs another thread's batch, that thread must stay locked out. */
+static rk_status reclaim(Call &call) {
+    if (holds_jobs(call.device) && !owns_batch(call))
+        return RK_OK;
+    call.unlock();
+    services->reclaim(RK_CUDA(call.device.index));
+    return call.relock();
+}
 
 static rk_status take_from_pool(Call &call, size_t bytes, void **result) {
     const Device &device = call.device;
@@ -17,6 +27,7 @@ static rk_status take_from_pool(Call &call, size_t bytes, void **result) {
         CUDA_TRY(cudaStreamSynchronize(call.stream));
         CUDA_TRY(cudaMemPoolTrimTo(device.pool, 0));
         cudaGetLastError();
+        RKI_TRY(reclaim(call));
         error = cudaMallocFromPoolAsync(&data, bytes, device.pool, call.stream);
     }
     const rk_status status = to_status(error);
@@ -38,10 +49,11 @@ rk_status allocate(int index, size_t bytes, rki_block *block) {
 }
 
 void release(int index, const rki_block *block) {
-    if (!block->data)
+    if (block->loan ? try_to_end_loan(index, *block) : !block->data)
         return;
     Call call(index, Batched::JOINS);
-    call.device.allocated_bytes -= (int64_t)block->capacity;
+    if (!block->loan)
+        call.device.allocated_bytes -= (int64_t)block->capacity;
     if (call.status == RK_OK && !free_after_batch(call, *block))
         free_block(call, *block);
 }
@@ -49,9 +61,12 @@ void release(int index, const rki_block *block) {
 void free_block(Call &call, const rki_block &block) {
     const bool needs_order = block.base == &on_legacy_stream && call.stream != cudaStreamLegacy;
     /* A stream other than the legacy one may have been destroyed by now, so wait for the whole device. */
-    if (block.base == &on_any_stream || (needs_order && order(cudaStreamLegacy, call.stream) != RK_OK))
+    if (block.data && (block.base == &on_any_stream || (needs_order && order(cudaStreamLegacy, call.stream) != RK_OK)))
         cudaDeviceSynchronize();
-    cudaFreeAsync(block.data, call.stream);
+    if (block.loan)
+        call.end_loan(block);
+    else
+        cudaFreeAsync(block.data, call.stream);
 }
 
 rk_status share(Call &call, rki_block *block, void *stream) {

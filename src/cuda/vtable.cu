@@ -40,6 +40,11 @@ static rk_status join_stream(Call &call, void **stream) {
     return RK_OK;
 }
 
+static rk_status take_turn(Call &call, uint64_t *turn) {
+    *turn = call.device.turn;
+    return RK_OK;
+}
+
 static rk_status wait(Call &call) {
     return call.wait();
 }
@@ -56,6 +61,7 @@ template <int Index> static rki_backend vtable_of() {
         .download = Bound<Index, download>::run,
         .fetch = Bound<Index, fetch>::run,
         .join_stream = Bound<Index, join_stream>::run,
+        .take_turn = BoundKernel<Index, take_turn>::run,
         .share = Bound<Index, share>::run,
         .when_done = Bound<Index, when_done>::run,
         .wait = Bound<Index, wait>::run,

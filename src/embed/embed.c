@@ -1,6 +1,7 @@
 /* The functions of rowkit/embed.h, other than the monitor's and the two that are ops. */
 #include "rowkit/embed.h"
 
+#include "core/loans.h"
 #include "core/mapping.h"
 #include "core/pool.h"
 #include "dispatch/operands.h"
@@ -22,6 +23,19 @@ rk_status rk_join_stream(const char *caller, rk_device device, void **stream) {
         return backend->queue->join_stream(stream);
     *stream = NULL;
     return RK_OK;
+}
+
+void *rk_tensor_owner(const rk_tensor *tensor, void (*release)(void *owner), int64_t *offset) {
+    const rki_block *block = rki_is_rows(tensor) ? NULL : &tensor->storage->block;
+    if (!block || !block->data || !block->loan || block->loan->release != release)
+        return NULL;
+    *offset = tensor->data - (char *)block->data;
+    return block->loan->owner;
+}
+
+rk_status rk_tensor_adopt_allocator(rk_tensor *tensor) {
+    RKI_TRY(rki_require_dense("adopt_allocator", tensor));
+    return rki_borrow_as_loan(tensor->storage);
 }
 
 rk_status rk_tensor_allocate(const char *caller, rk_dtype dtype, int ndim, const int64_t *shape, void **data,

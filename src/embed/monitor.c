@@ -75,7 +75,7 @@ static void check_unchanged(rk_monitor *monitor, constant item) {
 }
 
 static bool must_be_constant(const rk_monitor *monitor, const rk_tensor *tensor) {
-    const bool is_wrapped = tensor->storage->release != NULL;
+    const bool is_wrapped = tensor->storage->release || (tensor->storage->block.loan && !tensor->storage->block.data);
     return is_wrapped && (overlaps_declared(monitor, tensor, RK_REACHABLE_HOST_ARRAY) ||
                           !overlaps_declared(monitor, tensor, RK_REACHABLE_OPS_ARRAY));
 }

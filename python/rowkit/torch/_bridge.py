@@ -6,12 +6,12 @@ Whoever writes through it must raise the original's version.
 """
 
 import contextlib
+import functools
 import warnings
 from contextlib import AbstractContextManager
 
 import torch
 
-import rowkit as rk
 from rowkit import extend
 
 to_rowkit, to_torch = extend.from_torch, extend.to_torch
@@ -26,11 +26,19 @@ with warnings.catch_warnings(action="ignore"):
 
 
 def on_stream(device: torch.device) -> AbstractContextManager[None]:
-    """Queue rowkit's work on PyTorch's current stream for `device`, if that is a GPU."""
+    """Queue rowkit's work on PyTorch's current stream for `device`, and in PyTorch's memory, if that is a GPU."""
     # Comparing is much cheaper than reading the type.
     if device == CPU or device.type != "cuda":
         return _NOTHING
-    return rk.stream(torch.cuda.current_stream(device).cuda_stream)
+    stream = torch.cuda.current_stream(device)
+    return in_pytorchs_memory(stream.device, stream.cuda_stream)
+
+
+def in_pytorchs_memory(device: torch.device, stream: int) -> AbstractContextManager[None]:
+    """Make rowkit's new tensors on `device` PyTorch's storages, so that `to_torch` gives ordinary tensors."""
+    # This runs no Python code, and unlike torch.empty it fills nothing in deterministic mode.
+    allocate = functools.partial(torch.UntypedStorage.__new__, torch.UntypedStorage, device=device)
+    return extend.using_allocator(str(device), stream, allocate, torch.cuda.empty_cache)
 
 
 def has_rows(gradient: torch.Tensor) -> bool:

@@ -1,48 +1,74 @@
-"""PyTorch's CUDA tensors as arguments of rowkit's own ops. The stand-in holds the memory of a disguised CPU tensor."""
+"""PyTorch's CUDA tensors over the stand-in's memory. PyTorch can describe and free them without a driver."""
 
+import ctypes
 import types
 
 import numpy as np
 import pytest
-from support import assert_same
+from support import assert_same, capsules
 from support.devices import View, address_of, control, needs_stand_in
 
 import rowkit as rk
 
 torch = pytest.importorskip("torch")
-pytestmark = needs_stand_in
+rt = pytest.importorskip("rowkit.torch")
+pytestmark = [needs_stand_in, pytest.mark.skipif(not torch.version.cuda, reason="needs a PyTorch built with CUDA")]
 
 PER_THREAD = 2
 VALUES = np.arange(6, dtype="float32")
+# Where DLPack's exchange API has managed_tensor_to_py_object_no_sync.
+IMPORT_OFFSET = 32
 
 
-class OnSecondGpu(torch.Tensor):
-    """PyTorch's own __dlpack__ takes it for a tensor on cuda:1."""
+def lend_to_pytorch(memory):
+    """Returns PyTorch's tensor, and a producer that counts its releases. torch.from_dlpack would start CUDA."""
+    producer = View(memory, VALUES)
+    producer.managed.tensor.device_id = memory.__dlpack_device__()[1]
+    api = capsules.capsule_pointer(torch.Tensor.__dlpack_c_exchange_api__, b"dlpack_exchange_api")
+    function = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_void_p).from_address(api + IMPORT_OFFSET)
+    result = ctypes.py_object()
+    function(ctypes.addressof(producer.managed), ctypes.addressof(result))
+    tensor = result.value
+    ctypes.pythonapi.Py_DecRef(ctypes.py_object(tensor))
+    return tensor, producer
 
-    __torch_function__ = torch._C._disabled_torch_function_impl
-    device, is_cpu, is_cuda = torch.device("cuda:1"), False, True
 
-    def detach(self):
-        return self
-
-    def __dlpack_device__(self):
-        return 2, 1
+def set_current_stream(monkeypatch, device, handle):
+    streams = {torch.device(device): types.SimpleNamespace(device=torch.device(device), cuda_stream=handle)}
+    monkeypatch.setattr(torch.cuda, "current_stream", streams.get)
 
 
 @pytest.mark.parametrize(("current_device", "our_stream"), [(0, 0), (1, PER_THREAD)], ids=["device", "stream"])
 def test_a_tensor_is_read_after_pytorchs_work_whatever_the_device_and_stream(monkeypatch, current_device, our_stream):
     memory, theirs = rk.zeros(6, device="cuda:1"), control("new_stream")(1)
-    producer = View(memory, VALUES)
-    producer.managed.tensor.device_id = 1
     rk.empty_cache()
     control("set_device")(1)
     control("copy")(address_of(memory), VALUES.ctypes.data, VALUES.nbytes, True, theirs)
     control("set_device")(0)
 
-    streams = {torch.device("cuda:1"): types.SimpleNamespace(cuda_stream=theirs)}
-    monkeypatch.setattr(torch.version, "cuda", "13.0")
     monkeypatch.setattr(torch.cuda, "current_device", lambda: current_device)
-    monkeypatch.setattr(torch.cuda, "current_stream", streams.get)
-    monkeypatch.setattr(torch.utils.dlpack, "to_dlpack", lambda _: producer.capsule)
+    set_current_stream(monkeypatch, "cuda:1", theirs)
     with rk.stream(our_stream):
-        assert_same(rk.gather(torch.zeros(6).as_subclass(OnSecondGpu), [5, 1]), VALUES[[5, 1]])
+        assert_same(rk.gather(lend_to_pytorch(memory)[0], [5, 1]), VALUES[[5, 1]])
+
+
+@pytest.mark.parametrize("has_own_stream", [False, True])
+def test_zero_grad_frees_a_gradient_whose_step_is_still_queued(monkeypatch, has_own_stream):
+    def storage(cls, nbytes, device):
+        address = control("allocate")(nbytes)
+        return types.SimpleNamespace(data_ptr=lambda: address)
+
+    set_current_stream(monkeypatch, "cuda:0", control("new_stream")(0) if has_own_stream else 0)
+    # PyTorch cannot allocate here.
+    monkeypatch.setattr("rowkit.torch._bridge.torch", types.SimpleNamespace(**vars(torch)))
+    monkeypatch.setattr("rowkit.torch._bridge.torch.UntypedStorage", type("Storage", (), {"__new__": storage}))
+    weights, gradient = rk.zeros(6, device="cuda"), rk.Tensor(VALUES, device="cuda")
+    param = torch.nn.Parameter(lend_to_pytorch(weights)[0])
+    optimizer = rt.optim.SGD([param], lr=1.0)
+    for _ in range(3):
+        waits = control("count_waits")()
+        param.grad, producer = lend_to_pytorch(gradient)
+        optimizer.step()
+        optimizer.zero_grad()
+        assert (producer.deleted, control("count_waits")()) == (1, waits)
+    assert_same(weights, 0 - 3 * VALUES)

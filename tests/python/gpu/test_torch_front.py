@@ -90,3 +90,44 @@ def test_a_cuda_graph_records_pytorchs_own_lookup():
     ids.fill_(7)
     graph.replay()
     assert_close(out, layer.weight[ids])
+
+
+@pytest.mark.parametrize("sparse", [False, True])
+def test_results_and_gradients_are_in_pytorchs_memory_until_zero_grad(sparse):
+    layer, ids = rt.Embedding(10, 4096, sparse=sparse).cuda(), IDS.cuda()
+    optimizer, before = rt.optim.SGD(layer.parameters(), lr=0.1), torch.cuda.memory_allocated()
+    out = layer(ids)
+    assert torch.cuda.memory_allocated() >= before + out.nbytes
+    out.sum().backward()
+    optimizer.step()
+    del out
+    assert torch.cuda.memory_allocated() > before
+    optimizer.zero_grad()
+    assert torch.cuda.memory_allocated() == before
+
+
+def test_record_stream_keeps_a_result_for_a_side_stream():
+    table, ids, side = torch.randn(10, 4, device="cuda"), IDS.cuda(), torch.cuda.Stream()
+    for _ in range(3):
+        rows = rt.ops.gather(table, ids)
+        side.wait_stream(torch.cuda.current_stream())
+        with torch.cuda.stream(side):
+            torch.cuda._sleep(STALL_CYCLES)
+            seen = rows.clone()
+        rows.record_stream(side)
+        del rows
+        others = [rt.ops.gather(-table, ids) for _ in range(8)]
+        torch.cuda.synchronize()
+        assert torch.equal(seen, -others[0])
+
+
+def test_a_result_from_a_side_stream_can_be_released_during_a_capture():
+    table, graph = torch.ones(10, 4, device="cuda"), torch.cuda.CUDAGraph()
+    torch.cuda.synchronize()
+    with torch.cuda.stream(torch.cuda.Stream()):
+        results = [rt.ops.gather(table, IDS.cuda())]
+    with torch.cuda.graph(graph):
+        results.clear()
+        doubled = table * 2
+    graph.replay()
+    assert doubled.sum() == 80
