@@ -124,7 +124,9 @@ cuda: .venv/.machine-code
 # ---- On a GPU. These need no network, and use the packages that $(PYTHON) has. ----
 
 ON_GPU := env -u ROWKIT_CUDA_LIBRARY PYTHONPATH="$(CURDIR)/build/gpu/site" ROWKIT_STRICT_DEVICE=1
-UNDER_COMPUTE_SANITIZER := tests/python/gpu/test_kernels.py tests/python/gpu/test_errors.py
+# Each ends this long after make began, build included, and names what it had no time for.
+GPU_SECONDS ?= 480
+GPU_DEADLINE := ($(shell date +%s) + $(GPU_SECONDS))
 
 build/gpu/site: $(PACKAGE_FILES)
 	@test -n "$(HAS_GPU)" || { echo "error: this needs a GPU, and nvidia-smi lists none" >&2; exit 1; }
@@ -134,13 +136,11 @@ build/gpu/site: $(PACKAGE_FILES)
 		--config-settings=install.strip=false .
 
 test-gpu: build/gpu/site
-	$(ON_GPU) $(PYTHON) -c 'import rowkit; rowkit.zeros(1, device="cuda").item(); print(rowkit.info())'
-	$(ON_GPU) $(PYTHON) -m pytest tests/python/gpu $(ARGS)
-	$(ON_GPU) compute-sanitizer --error-exitcode 1 --report-api-errors no --track-stream-ordered-races all \
-		$(PYTHON) -m pytest $(UNDER_COMPUTE_SANITIZER) -k 'not tickets'
+	$(ON_GPU) tests/on-gpu $$(($(GPU_DEADLINE) - 10)) $(PYTHON) $(ARGS)
 
+# The last 40 seconds are for starting up, the last workload and the report.
 bench-gpu: build/gpu/site
-	$(ON_GPU) $(PYTHON) -m bench.gpu $(ARGS)
+	$(ON_GPU) $(PYTHON) -m bench.gpu --seconds $$(($(GPU_DEADLINE) - 40 - $$(date +%s))) $(ARGS)
 
 # ---- The rest ----
 

@@ -51,6 +51,10 @@ class Source:
     def empty(self, shape: Shape) -> Array:
         return empty(shape)
 
+    def place(self, array: Array) -> Array:
+        """A copy of a NumPy array, as an input."""
+        return copy(array)
+
     def values(self, shape: Shape, dtype: str = "float32") -> Array:
         """Multiples of 1/128 in [-1, 1): their sums are exact in any order, so results can be compared tightly."""
         result = empty(shape, dtype)

@@ -17,11 +17,14 @@ from bench import contest, libraries, suite
 from bench.case import Call, Case, Target, Workload
 from bench.clock import Clock, Time
 from bench.contest import Rules
-from bench.data import MEGA, ZIPF_EXPONENT, Pattern, Shape, Source
+from bench.data import MEGA, ZIPF_EXPONENT, Array, Pattern, Shape, Source
 from bench.floor import Bandwidth
 from bench.libraries import CUPY, DETERMINISTIC, TORCH
 from bench.options import deliver, parse
+from bench.programs import PROGRAMS
+from bench.programs.tables import SEPARATE
 from bench.workloads import WORKLOADS as CPU_WORKLOADS
+from bench.workloads import message_passing
 
 DEVICE = "cuda:0"
 ROUNDS = 9
@@ -53,6 +56,14 @@ class DeviceSource(Source):
     def __init__(self, device: str = DEVICE) -> None:
         self.device = device
         self._options = {"generator": torch.Generator(device).manual_seed(0), "device": device}
+        self._host = Source()
+
+    def place(self, array: Array) -> Any:
+        return torch.tensor(array, device=self.device)
+
+    def bag_sets(self, count: int, num_bags: int, max_length: int, limit: int) -> list[tuple[Any, Any]]:
+        sets = self._host.bag_sets(count, num_bags, max_length, limit)
+        return [(self.place(ids), self.place(offsets)) for ids, offsets in sets]
 
     def empty(self, shape: Shape) -> Any:
         return torch.empty(shape, device=self.device)
@@ -72,9 +83,15 @@ class DeviceSource(Source):
         return [rows[torch.searchsorted(cumulative, draw)] for draw in draws]
 
 
+def _unscaled(name: str, **changes: Any) -> "partial[Case]":
+    """Builds the CPU's workload or program of this name."""
+    (build,) = (workload.build for workload in (*CPU_WORKLOADS, *PROGRAMS) if workload.name == name)
+    return partial(build, **changes)
+
+
 def _scaled(name: str, **changes: Any) -> Callable[[Source], Case]:
     """Builds the CPU's workload of this name, with `SCALE` times the ids."""
-    (build,) = (partial(workload.build) for workload in CPU_WORKLOADS if workload.name == name)
+    build = _unscaled(name)
     sizes: dict[str, Any] = {
         key: SCALE * size for key, size in build.keywords.items() if key in ("num_ids", "batch_size")
     }
@@ -96,17 +113,37 @@ def _workloads(prefixes: Sequence[str], *targets: Target, bandwidth_target: floa
     return [Workload(name, _scaled(name), targets, bandwidth_target) for name in names]
 
 
+_GRAPH = {"num_nodes": 170_000, "num_edges": 2_500_000, "width": 128}
+# PyTorch with a sparse gradient for each table, as a model has them. One merged table is timed too.
+_OVER_SEPARATE = [Target(10.0, [TORCH], SEPARATE)]
+
 WORKLOADS = (
     *_workloads(["gather", "one-hot"], Target(1.0), bandwidth_target=0.8),
     Workload("bag", _scaled("bag"), [Target(1.5)]),
+    *(Workload(f"bag-{dtype}", _scaled("bag", dtype=dtype), [Target(1.5)]) for dtype in ("float16", "bfloat16")),
     # Plain PyTorch and CuPy add with atomics, in no fixed order.
     *_workloads(["add"], Target(2.0, [DETERMINISTIC]), Target(0.8, [TORCH, CUPY])),
     *_workloads(["step-sgd", "step-adagrad", "step-adam", "step-small"], Target(3.0)),
-    *_workloads(["coalesce", "unique", "tiny"]),
+    Workload("step-torch", _scaled("step-torch"), [Target(3.0)]),
+    Workload("step-tables", _unscaled("step-tables"), [Target(10.0, [TORCH], "sparse gradients")]),
+    Workload("tables-4096", _unscaled("tables-4096"), _OVER_SEPARATE),
+    Workload("tables-convert-4096", _unscaled("tables-convert-4096")),
     Workload("equal-gather", partial(_equal_ids, "gather-uniform"), [Target(0.5)]),
     Workload("equal-bag", partial(_equal_ids, "bag"), [Target(0.5)]),
     Workload("equal-add", partial(_equal_ids, "add-uniform"), [Target(0.5)]),
     Workload("equal-step", partial(_equal_ids, "step-sgd"), [Target(0.5)]),
+    # These batches are so small that launches and waits take most of the time.
+    Workload("launch-gather", _unscaled("gather-uniform", num_ids=1_024)),
+    Workload("launch-bag", _unscaled("bag", ids_shape=(32, 32))),
+    Workload("launch-step", _unscaled("step-adagrad", ids_shape=(32, 32)), [Target(3.0)]),
+    Workload("launch-step-torch", _unscaled("step-torch-small"), [Target(3.0)]),
+    Workload(
+        "launch-step-tables", _unscaled("step-tables", batch_size=32), [Target(10.0, [TORCH], "sparse gradients")]
+    ),
+    Workload("launch-tables", _unscaled("tables-128"), _OVER_SEPARATE),
+    Workload("gcn", partial(message_passing.gcn, **_GRAPH)),
+    Workload("gat", partial(message_passing.gat, **_GRAPH, heads=8)),
+    *_workloads(["coalesce", "unique", "tiny"]),
 )
 
 
@@ -114,7 +151,7 @@ def main() -> None:
     description = "Times rowkit against PyTorch and CuPy on the first GPU that CUDA_VISIBLE_DEVICES allows."
     parser = argparse.ArgumentParser("python -m bench.gpu", description=description, epilog=suite.EXIT_STATUS)
     parser.add_argument(
-        "--seconds", type=float, default=150, metavar="S", help="start no workload after S seconds (default: 150)"
+        "--seconds", type=float, default=300, metavar="S", help="start no workload after S seconds (default: 300)"
     )
     known = {workload.name: workload for workload in WORKLOADS}
     options = parse(parser, list(known), f"default: {ROUNDS}", is_in_manual=False)

@@ -13,6 +13,11 @@ def as_torch(array: Any) -> Any:
     return array if isinstance(array, torch.Tensor) else torch.from_dlpack(array)
 
 
+def on_host(array: Any) -> Any:
+    """Any library's array in NumPy. It is a copy only if it was on a GPU."""
+    return as_torch(array).cpu().numpy()
+
+
 def matches(actual: Any, expected: Any, tolerance: float = 0.0) -> bool:
     actual, expected = as_torch(actual), as_torch(expected)
     if (actual.shape, actual.dtype, actual.device) != (expected.shape, expected.dtype, expected.device):

@@ -13,12 +13,11 @@ import torch
 import torch.nn.functional as F
 
 import rowkit.torch as rt
-from bench import data
 from bench.case import Batch, Call, Case, Function, Request, Spelling, bind
 from bench.data import Source
 from bench.libraries import ROWKIT_TORCH, TORCH
 from bench.outside import TORCHREC
-from bench.reference import checked_by_first_peer
+from bench.reference import checked_by_first_peer, on_host
 from bench.workloads.by_hand import EPS, LEARNING_RATE, torch_adagrad_update
 from bench.workloads.coalesce import torch_group
 from bench.workloads.step import TOLERANCE
@@ -34,15 +33,15 @@ def case(source: Source, num_rows: Sequence[int], width: int, batch_size: int, *
     first_rows = np.cumsum([0, *num_rows[:-1]])
 
     def side_by_side(batch: Batch) -> Batch:
-        return (data.copy(np.stack(batch, axis=1)),)
+        return (source.place(np.stack([on_host(ids) for ids in batch], axis=1)),)
 
     def merged(batch: Batch) -> Batch:
-        return (data.copy(np.stack(batch, axis=1) + first_rows),)
+        return (source.place(np.stack([on_host(ids) for ids in batch], axis=1) + first_rows),)
 
     def spell(library: str, name: str, make_step: Function, arrange: Callable[[Batch], Batch] = tuple) -> Spelling:
         def bind_step(batches: Sequence[Batch]) -> list[Call]:
-            step = make_step([torch.from_numpy(start) for start in starts], torch.from_numpy(upstream))
-            return bind(step, torch.from_numpy, [arrange(batch) for batch in batches])
+            step = make_step([torch.as_tensor(start) for start in starts], torch.as_tensor(upstream))
+            return bind(step, torch.as_tensor, [arrange(batch) for batch in batches])
 
         return Spelling(library, name, bind_step)
 

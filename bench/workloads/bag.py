@@ -19,8 +19,8 @@ from bench.reference import as_torch, checked_by_first_peer, matches
 NUM_BATCHES = 16
 
 
-def case(source: Source, shape: Shape, ids_shape: Shape, pattern: Pattern = "uniform") -> Case:
-    table = source.values(shape)
+def case(source: Source, shape: Shape, ids_shape: Shape, pattern: Pattern = "uniform", dtype: str = "float32") -> Case:
+    table = source.values(shape, dtype)
     id_sets = source.id_sets(NUM_BATCHES, ids_shape, len(table), pattern)
     out, axes = source.empty((ids_shape[0], shape[1])), np.array([1])
     onnx_nodes = [("Gather", "table ids", "rows", {}), ("ReduceSum", "rows axes", "out", {"keepdims": 0})]
@@ -34,7 +34,7 @@ def case(source: Source, shape: Shape, ids_shape: Shape, pattern: Pattern = "uni
         ),
     ]
     ours = spell(ROWKIT, "embedding_bag", rk.embedding_bag)
-    traffic = Traffic(read=touched_bytes(table, id_sets[0]) + id_sets[0].nbytes, written=out.nbytes)
+    traffic = Traffic(read=touched_bytes(table, id_sets[0]) + id_sets[0].nbytes, written=table[0].nbytes * len(out))
     batches = [(table, ids) for ids in id_sets]
     return checked_by_first_peer(batches, ours, peers, traffic, requests=[Request(FBGEMM, "bag")])
 

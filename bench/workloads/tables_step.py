@@ -20,7 +20,7 @@ from bench.data import Array, Source
 from bench.floor import touched_bytes
 from bench.libraries import ROWKIT, TORCH, spell_step
 from bench.outside import FBGEMM
-from bench.reference import as_torch, checked_by_first_peer, restorer
+from bench.reference import as_torch, checked_by_first_peer, on_host, restorer
 from bench.workloads.by_hand import EPS, LEARNING_RATE
 from bench.workloads.coalesce import torch_group
 from bench.workloads.step import TOLERANCE, checked_rows
@@ -34,15 +34,15 @@ def case(source: Source, num_rows: Sequence[int], width: int, batch_size: int, m
     by_table = [source.bag_sets(NUM_BATCHES, batch_size, max_length, rows) for rows in num_rows]
     batches = [(*(ids for ids, _ in bags), *(offsets for _, offsets in bags)) for bags in zip(*by_table, strict=True)]
 
-    checked = [_merge(spans, batch) for batch in batches[:CHECKED_CALLS]]
+    checked = [_merge(source, spans, batch) for batch in batches[:CHECKED_CALLS]]
     rows = checked_rows(weights, [ids for ids, _ in checked])
 
     def sample(sums: Any, weights: Any) -> tuple[Any, Any]:
         return torch.stack([as_torch(part) for part in sums]), as_torch(weights)[rows]
 
     def bind_merged(batches: Sequence[Batch]) -> list[Call]:
-        step = _torch_merged_step(torch.from_numpy(weights), torch.from_numpy(upstream))
-        return bind(step, torch.from_numpy, [_merge(spans, batch) for batch in batches])
+        step = _torch_merged_step(torch.as_tensor(weights), torch.as_tensor(upstream))
+        return bind(step, torch.as_tensor, [_merge(source, spans, batch) for batch in batches])
 
     peers = [
         spell_step(TORCH, "sparse gradients", partial(_torch_step, spans), weights, upstream),
@@ -51,7 +51,7 @@ def case(source: Source, num_rows: Sequence[int], width: int, batch_size: int, m
     ids, offsets = checked[0]
     read = ids.nbytes + offsets.nbytes + upstream.nbytes
     traffic = Traffic(read=read, written=upstream.nbytes, updated=touched_bytes(weights, ids))
-    ours = spell_step(ROWKIT, "jit", partial(_rowkit_step, spans, weights), upstream)
+    ours = spell_step(ROWKIT, "jit", partial(_rowkit_step, spans, weights, upstream))
     fused = Request(FBGEMM, "tables_step", (LEARNING_RATE, EPS, num_rows, weights, upstream))
     reset = restorer(weights, rows=rows)
     return checked_by_first_peer(
@@ -59,15 +59,16 @@ def case(source: Source, num_rows: Sequence[int], width: int, batch_size: int, m
     )
 
 
-def _merge(spans: Sequence[slice], batch: Batch) -> tuple[Array, Array]:
+def _merge(source: Source, spans: Sequence[slice], batch: Batch) -> tuple[Array, Array]:
     """The batch as bags of one table. A data loader could do this, so it is not timed."""
-    ids = np.concatenate([ids + span.start for span, ids in zip(spans, batch[: len(spans)], strict=True)])
-    return data.copy(ids), data.join_offsets(batch[len(spans) :])
+    parts = [on_host(part) for part in batch]
+    ids = np.concatenate([ids + span.start for span, ids in zip(spans, parts[: len(spans)], strict=True)])
+    return source.place(ids), source.place(data.join_offsets(parts[len(spans) :]))
 
 
-def _rowkit_step(spans: Sequence[slice], weights: Array, upstream: Any) -> Function:
+def _rowkit_step(spans: Sequence[slice], weights: Array, upstream: Array) -> Function:
     tables = [rk.Parameter(weights[span], copy=False) for span in spans]
-    upstreams = [rk.asarray(part) for part in np.asarray(upstream)]
+    upstreams = [rk.asarray(part) for part in upstream]
     optimizer = rk.optim.Adagrad(tables, LEARNING_RATE, eps=EPS, rowwise=True)
 
     def step(*batch: Any) -> Any:

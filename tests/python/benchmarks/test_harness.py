@@ -154,7 +154,7 @@ def shrunk(build):
     return partial(build, **{key: value for key, value in small.items() if key in given})
 
 
-@pytest.mark.filterwarnings("ignore:Sparse invariant checks")
+@pytest.mark.filterwarnings("ignore:Sparse invariant checks", "ignore:Sparse CSR")
 @pytest.mark.parametrize("where", ["host", "device"])
 def test_rowkit_and_pytorch_agree_on_every_workload(where):
     """The GPU's workloads and inputs are tried on the CPU."""
