@@ -1,6 +1,7 @@
 #include "core/loans.h"
 
 #include "core/pieces.h"
+#include "core/status.h"
 #include "rowkit/embed.h"
 
 static _Thread_local const rk_allocator *allocator;
@@ -11,12 +12,12 @@ const rk_allocator *rk_swap_allocator(const rk_allocator *next) {
     return previous;
 }
 
-static bool has_allocator(rk_device device) {
+bool rki_has_allocator(rk_device device) {
     return allocator && allocator->device == device;
 }
 
 bool rki_reclaim(rk_device device) {
-    if (!has_allocator(device))
+    if (!rki_has_allocator(device))
         return false;
     allocator->reclaim(allocator->context);
     return true;
@@ -28,7 +29,7 @@ static void end_loan(void *context) {
     loan.release(loan.owner);
 }
 
-static rk_status begin_loan(const rki_backend *backend, void (*release)(void *owner), void *owner, rki_loan **result) {
+rk_status rki_begin_loan(const rki_backend *backend, void (*release)(void *owner), void *owner, rki_loan **result) {
     uint64_t turn = 0;
     if (backend->queue)
         RKI_TRY(backend->queue->take_turn(&turn));
@@ -53,7 +54,7 @@ static rk_status take_on_loan(const rki_backend *backend, size_t bytes, rki_bloc
     rki_loan *loan = NULL;
     const rk_status status =
         (uintptr_t)data % RKI_ALIGNMENT == 0
-            ? begin_loan(backend, allocator->release, owner, &loan)
+            ? rki_begin_loan(backend, allocator->release, owner, &loan)
             : RKI_FAIL(RK_ERROR_VALUE, "the allocator gave memory that is not aligned to %d bytes", RKI_ALIGNMENT);
     if (status == RK_OK)
         *block = (rki_block){.data = data, .capacity = bytes, .loan = loan};
@@ -63,7 +64,7 @@ static rk_status take_on_loan(const rki_backend *backend, size_t bytes, rki_bloc
 }
 
 rk_status rki_allocate(const rki_backend *backend, size_t bytes, rki_block *block) {
-    return has_allocator(backend->device) ? take_on_loan(backend, bytes, block) : backend->allocate(bytes, block);
+    return rki_has_allocator(backend->device) ? take_on_loan(backend, bytes, block) : backend->allocate(bytes, block);
 }
 
 void rki_release(const rki_backend *backend, const rki_block *block) {
@@ -71,12 +72,4 @@ void rki_release(const rki_backend *backend, const rki_block *block) {
         end_loan(block->loan);
     else
         backend->release(block);
-}
-
-rk_status rki_borrow_as_loan(rki_storage *storage) {
-    if (!storage->release || !storage->backend->queue || !has_allocator(storage->backend->device))
-        return RK_OK;
-    RKI_TRY(begin_loan(storage->backend, storage->release, storage->context, &storage->block.loan));
-    storage->release = NULL;
-    return RK_OK;
 }

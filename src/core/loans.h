@@ -1,7 +1,7 @@
 /* Memory on loan from another library's allocator, which reuses a block in the order of one stream. */
 #pragma once
 
-#include "core/tensor.h"
+#include "core/backend.h"
 
 /* Takes a block from the calling thread's allocator for this device, if it has one, and otherwise from the back end. */
 rk_status rki_allocate(const rki_backend *backend, size_t bytes, rki_block *block);
@@ -9,8 +9,10 @@ rk_status rki_allocate(const rki_backend *backend, size_t bytes, rki_block *bloc
 /* Releases such a block, or a borrowed storage's. */
 void rki_release(const rki_backend *backend, const rki_block *block);
 
-/* Turns the borrowed memory of a storage on a GPU into a loan, if the calling thread has an allocator there. */
-rk_status rki_borrow_as_loan(rki_storage *storage);
+bool rki_has_allocator(rk_device device);
+
+/* Makes a loan on the calling thread's stream, which ends by calling `release`. */
+rk_status rki_begin_loan(const rki_backend *backend, void (*release)(void *owner), void *owner, rki_loan **result);
 
 /* Asks the calling thread's allocator for this device to empty its cache. Gives false if it has none. */
 bool rki_reclaim(rk_device device);

@@ -26,9 +26,20 @@ rk_status to_status(cudaError_t error) {
     return error == cudaErrorMemoryAllocation ? RK_ERROR_MEMORY : RK_ERROR_DEVICE;
 }
 
+static rk_status check_code(const Device &device) {
+    if (!lacks_code())
+        return RK_OK;
+    char built[128];
+    list_architectures(built, sizeof built);
+    services->set_error("rowkit has no code for cuda:%d (%s), which is sm_%d; it was built for %s, so build it again "
+                        "with ROWKIT_CUDA_ARCHITECTURES=%d",
+                        device.index, device.name, device.architecture, built, device.architecture);
+    return RK_ERROR_DEVICE;
+}
+
 /* The memory pool is rowkit's own, so that keeping released memory in it changes nothing for other libraries. */
 static rk_status set_up(Device &device) {
-    RKI_TRY(check_code(device.index));
+    RKI_TRY(check_code(device));
     cudaMemPoolProps properties = {};
     properties.allocType = cudaMemAllocationTypePinned;
     properties.location.type = cudaMemLocationTypeDevice;
@@ -126,6 +137,8 @@ Call::~Call() {
         rki_loan *loan = std::exchange(ended_loans, ended_loans->next);
         loan->end(loan);
     }
+    if (reclaims_at_end)
+        services->reclaim(RK_CUDA(device.index));
     if (may_have_due_callbacks && !has_pending_checks())
         run_due_callbacks(device);
 }

@@ -69,6 +69,7 @@ class Call {
     Device &device;
     cudaStream_t stream = cudaStreamLegacy;
     rk_status status;
+    bool reclaims_at_end = false;
 
   private:
     rk_status begin();

@@ -1,4 +1,4 @@
-#include "cuda/call.cuh"
+#include "cuda/cards.cuh"
 
 #include <stdio.h>
 
@@ -8,18 +8,16 @@ namespace rowkit {
 static decltype(cuCtxGetCurrent) *get_context;
 static decltype(cuCtxSetCurrent) *set_context;
 
-template <class Function> static rk_status find(const char *name, Function **function) {
+template <class Function> static cudaError_t find(const char *name, Function **function) {
     constexpr unsigned CUDA_12 = 12000;
-    CUDA_TRY(cudaGetDriverEntryPointByVersion(name, reinterpret_cast<void **>(function), CUDA_12, cudaEnableDefault));
-    if (*function)
-        return RK_OK;
-    services->set_error("the NVIDIA driver lacks %s", name);
-    return RK_ERROR_DEVICE;
+    const cudaError_t error =
+        cudaGetDriverEntryPointByVersion(name, reinterpret_cast<void **>(function), CUDA_12, cudaEnableDefault);
+    return error == cudaSuccess && !*function ? cudaErrorInsufficientDriver : error;
 }
 
-rk_status find_driver_functions() {
-    RKI_TRY(find("cuCtxGetCurrent", &get_context));
-    return find("cuCtxSetCurrent", &set_context);
+cudaError_t find_driver_functions() {
+    const cudaError_t error = find("cuCtxGetCurrent", &get_context);
+    return error == cudaSuccess ? find("cuCtxSetCurrent", &set_context) : error;
 }
 
 cudaError_t CurrentCard::enter(int index) {
@@ -41,23 +39,20 @@ void CurrentCard::leave() {
 /* Every file is compiled for the same cards, so this kernel stands for all. */
 static __global__ void do_nothing() {}
 
-rk_status check_code(int index) {
+bool lacks_code() {
     cudaFuncAttributes attributes;
     const cudaError_t error = cudaFuncGetAttributes(&attributes, do_nothing);
-    const rk_status status = to_status(error);
-    if (error != cudaErrorNoKernelImageForDevice && error != cudaErrorInvalidDeviceFunction &&
-        error != cudaErrorUnsupportedPtxVersion)
-        return status;
+    cudaGetLastError();
+    return error == cudaErrorNoKernelImageForDevice || error == cudaErrorInvalidDeviceFunction ||
+           error == cudaErrorUnsupportedPtxVersion;
+}
+
+void list_architectures(char *text, size_t capacity) {
     static const int architectures[] = {__CUDA_ARCH_LIST__};
-    char list[sizeof architectures / sizeof(int) * sizeof ", sm_1000"];
-    int length = 0;
+    size_t length = 0;
     for (const int built : architectures)
-        length += snprintf(list + length, sizeof list - (size_t)length, "%ssm_%d", length ? ", " : "", built / 10);
-    const Device &device = devices[index];
-    services->set_error("rowkit has no code for cuda:%d (%s), which is sm_%d; it was built for %s, so build it again "
-                        "with ROWKIT_CUDA_ARCHITECTURES=%d",
-                        index, device.name, device.architecture, list, device.architecture);
-    return status;
+        if (length < capacity)
+            length += (size_t)snprintf(text + length, capacity - length, "%ssm_%d", length ? ", " : "", built / 10);
 }
 
 } // namespace rowkit

@@ -4,12 +4,10 @@
 #include <cuda.h>
 #include <cuda_runtime.h>
 
-#include "rowkit/base.h"
-
 namespace rowkit {
 
 /* Call it once, before any card is made current. */
-rk_status find_driver_functions();
+cudaError_t find_driver_functions();
 
 /* Makes a card current for a while. It then puts the thread's context back, and not its device: a thread that has no
  * context reports device 0, and setting that device would make a context there. */
@@ -28,7 +26,10 @@ class CurrentCard {
     bool has_changed = false;
 };
 
-/* Fails unless this build has kernels for the current card, whose index this is. */
-rk_status check_code(int index);
+/* True if this build has no kernels that the current card can run. */
+bool lacks_code();
+
+/* Writes what the build is for, such as "sm_80, sm_90". */
+void list_architectures(char *text, size_t capacity);
 
 } // namespace rowkit

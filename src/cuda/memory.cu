@@ -8,10 +8,13 @@ namespace rowkit {
 static char on_legacy_stream, on_any_stream;
 
 /* Has the thread's allocator, if it has one, empty its cache. That may wait for an interpreter's lock, whose holder may
- * be waiting for the device's. While this call runs another thread's batch, that thread must stay locked out. */
+ * be waiting for the device's. A batch that is being run has been planned, and no other work may come between its
+ * launches, so there the room is made only for the next try. */
 static rk_status reclaim(Call &call) {
-    if (holds_jobs(call.device) && !owns_batch(call))
+    if (holds_jobs(call.device)) {
+        call.reclaims_at_end = true;
         return RK_OK;
+    }
     call.unlock();
     services->reclaim(RK_CUDA(call.device.index));
     return call.relock();

@@ -109,7 +109,7 @@ static rk_status count_devices(int *count) {
 
 static rk_status describe_devices(int *count) {
     RKI_TRY(count_devices(count));
-    RKI_TRY(find_driver_functions());
+    CUDA_TRY(find_driver_functions());
     *count = (int)rki_min(*count, RKI_MAX_GPUS);
     for (int index = 0; index < *count; index++) {
         cudaDeviceProp properties;

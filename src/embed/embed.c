@@ -35,7 +35,12 @@ void *rk_tensor_owner(const rk_tensor *tensor, void (*release)(void *owner), int
 
 rk_status rk_tensor_adopt_allocator(rk_tensor *tensor) {
     RKI_TRY(rki_require_dense("adopt_allocator", tensor));
-    return rki_borrow_as_loan(tensor->storage);
+    rki_storage *storage = tensor->storage;
+    if (!storage->release || !rki_is_gpu(tensor->backend) || !rki_has_allocator(tensor->backend->device))
+        return RK_OK;
+    RKI_TRY(rki_begin_loan(tensor->backend, storage->release, storage->context, &storage->block.loan));
+    storage->release = NULL;
+    return RK_OK;
 }
 
 rk_status rk_tensor_allocate(const char *caller, rk_dtype dtype, int ndim, const int64_t *shape, void **data,

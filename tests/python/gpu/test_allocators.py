@@ -1,5 +1,6 @@
 """Tensors in the memory of a framework's allocator, whose part the tests play through the stand-in."""
 
+import contextlib
 import gc
 import threading
 import weakref
@@ -154,6 +155,15 @@ def test_scratch_memory_is_reclaimed_from_the_framework(framework):
             except MemoryError:
                 assert framework.reclaims == reclaims
     assert framework.reclaims > 0
+
+
+def test_a_batch_that_finds_no_scratch_memory_makes_room_for_the_next_try(framework):
+    tables, ids = [rk.ones((7, 2), device=GPU)] * 3, [rk.Tensor(IDS, device=GPU)] * 3
+    for successes in range(12):
+        with framework.current(), failing_allocations(successes), contextlib.suppress(MemoryError):
+            assert rk.embedding_features(tables, ids).tolist() == [[1] * 6] * 3
+    assert framework.reclaims > 0
+    assert not framework.live
 
 
 def test_a_misaligned_block_is_refused(framework):
