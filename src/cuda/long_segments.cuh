@@ -101,11 +101,11 @@ template <class Number> struct LongSum {
     DEVICE_INLINE void join_all(const Number *results, int step, int count) {
         int i = 0;
 #pragma unroll 1
-        for (; i < count && !(has_total && reduction == RKI_REDUCE_SUM); i++)
-            join(results[i * step]);
+        for (; i < count && !(has_total && reduction == RKI_REDUCE_SUM); i++, results += step)
+            join(*results);
 #pragma unroll 8
-        for (; i < count; i++)
-            total = plus<Total>(total, results[i * step]);
+        for (; i < count; i++, results += step)
+            total = plus<Total>(total, *results);
     }
 
     DEVICE_INLINE void end_run() {
@@ -125,8 +125,8 @@ template <class Number> struct LongSum {
         if (run_length == RKI_RUN)
             end_run();
 #pragma unroll 8
-        for (int i = 0; i < count; i++)
-            run = plus(run, values[i * step]);
+        for (int i = 0; i < count; i++, values += step)
+            run = plus(run, *values);
         run_length += count;
     }
 
@@ -280,9 +280,9 @@ template <class C, bool Updates> struct LongSegments {
                 sum.add_all(values, step, some);
             } else if (thread < tile.num_sums) {
 #pragma unroll 1
-                for (int i = 0; i < some; i++)
+                for (int i = 0; i < some; i++, values += step)
                     if (shared.rows[done + i] >= 0)
-                        sum.take(values[i * step]);
+                        sum.take(*values);
             }
             __syncthreads();
         }
@@ -329,7 +329,7 @@ template <class C, bool Updates> struct LongSegments {
 #pragma unroll
                 for (int step = 0; step < RUNS_IN_FLIGHT; step++)
                     if (run + step * teams < some)
-                        loaded[step] = runs[(done + run + step * teams) * part.slot_columns + column];
+                        loaded[step] = runs[(done + (run + step * teams)) * part.slot_columns + column];
 #pragma unroll
                 for (int step = 0; step < RUNS_IN_FLIGHT; step++)
                     if (run + step * teams < some)

@@ -62,6 +62,8 @@ JUMPS static void jump_to(Resumption resumption) {
 JUMPS static void switch_to(Resumption next, Resumption own) {
     if (!__builtin_setjmp(own))
         jump_to(next);
+    /* The compiler cannot see that other code has run meanwhile. */
+    asm volatile("" ::: "memory");
 }
 
 static void run_fiber() {
@@ -84,6 +86,7 @@ JUMPS static void start_fiber() {
     makecontext(&context, run_fiber, 0);
     if (!__builtin_setjmp(scheduler))
         setcontext(&context);
+    asm volatile("" ::: "memory");
 }
 
 static void resume(Fiber &fiber) {
