@@ -7,9 +7,16 @@
 
 namespace rowkit {
 
+/* A bag waits on memory, so it gains from a third block on each multiprocessor. From sm_100 on, that would spill. */
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 1000
+constexpr int FEWEST_BAG_BLOCKS = FEWEST_BLOCKS;
+#else
+constexpr int FEWEST_BAG_BLOCKS = 3;
+#endif
+
 template <class C, bool Updates> struct ReduceRows {
     using Number = typename C::Number;
-    static constexpr int FEWEST_BLOCKS = C::IS_COMMON && !Updates ? 3 : rowkit::FEWEST_BLOCKS;
+    static constexpr int FEWEST_BLOCKS = C::IS_COMMON && !Updates ? FEWEST_BAG_BLOCKS : rowkit::FEWEST_BLOCKS;
     static constexpr bool HAS_PLAIN_LOOP = C::IS_COMMON && !Updates;
 
     Reduction work;
