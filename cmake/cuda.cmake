@@ -39,7 +39,7 @@ set_source_files_properties(src/cuda/copy_rows.cu src/cuda/group.cu src/cuda/red
                             PROPERTIES COMPILE_OPTIONS "-Xptxas=--warn-on-spills,--warn-on-local-memory-usage")
 
 # A quick check that the oldest and the newest cards have the instructions that kernels use. Nothing links it.
-add_library(rowkit_cuda_sample OBJECT EXCLUDE_FROM_ALL src/cuda/dot_rows.cu src/cuda/faults.cu src/cuda/update.cu)
+add_library(rowkit_cuda_sample OBJECT EXCLUDE_FROM_ALL src/cuda/cards.cu src/cuda/copy_rows.cu src/cuda/update.cu)
 foreach(property CUDA_STANDARD INCLUDE_DIRECTORIES COMPILE_DEFINITIONS COMPILE_OPTIONS)
   get_target_property(value rowkit_cuda ${property})
   set_target_properties(rowkit_cuda_sample PROPERTIES ${property} "${value}")

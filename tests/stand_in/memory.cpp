@@ -32,8 +32,22 @@ static void *reserve(size_t bytes, int protection) {
     return start;
 }
 
+/* Every wait changes the protection of all the memory in use, which takes time for each page. */
+constexpr size_t HUGE_PAGE = 2 << 20;
+
+static size_t whole_pages(size_t bytes) {
+    return (bytes + HUGE_PAGE - 1) / HUGE_PAGE * HUGE_PAGE;
+}
+
+static char *reserve_huge_pages(size_t bytes) {
+    char *start = static_cast<char *>(reserve(bytes + HUGE_PAGE, PROT_NONE));
+    start += whole_pages((uintptr_t)start) - (uintptr_t)start;
+    madvise(start, bytes, MADV_HUGEPAGE);
+    return start;
+}
+
 struct Arena {
-    char *start = static_cast<char *>(reserve(CAPACITY, PROT_NONE));
+    char *start = reserve_huge_pages(CAPACITY);
     uint16_t *live_bytes = static_cast<uint16_t *>(reserve(CAPACITY / GRANULE * 2, PROT_READ | PROT_WRITE));
     std::map<size_t, size_t> blocks; /* sizes by offset */
     std::map<size_t, size_t> gaps = {{0, CAPACITY}};
@@ -52,7 +66,7 @@ static size_t span_of(size_t bytes) {
 void open_memory() {
     for (Arena *arena = arenas; arena < arenas + NUM_DEVICES; arena++) {
         const auto last = arena->blocks.rbegin();
-        arena->mapped = last == arena->blocks.rend() ? 0 : last->first + span_of(last->second);
+        arena->mapped = last == arena->blocks.rend() ? 0 : whole_pages(last->first + span_of(last->second));
         mprotect(arena->start, arena->mapped, PROT_READ | PROT_WRITE);
     }
 }
