@@ -113,7 +113,7 @@ def _workloads(prefixes: Sequence[str], *targets: Target, bandwidth_target: floa
     return [Workload(name, _scaled(name), targets, bandwidth_target) for name in names]
 
 
-_GRAPH = {"num_nodes": 170_000, "num_edges": 2_500_000, "width": 128}
+_GRAPH: dict[str, Any] = {"num_nodes": 170_000, "num_edges": 2_500_000, "width": 128}
 # PyTorch with a sparse gradient for each table, as a model has them. One merged table is timed too.
 _OVER_SEPARATE = [Target(10.0, [TORCH], SEPARATE)]
 
