@@ -138,6 +138,22 @@ typedef struct rki_copy_rows_job {
     bool check_first; /* write nothing if any id is bad */
 } rki_copy_rows_job;
 
+/* One of the tables that an rki_copy_features_job reads. Strides are in bytes. */
+typedef struct rki_feature_rows {
+    const char *rows, *ids;
+    int64_t num_rows, row_stride, row_bytes; /* none is 0 */
+    int64_t id_stride;
+} rki_feature_rows;
+
+/* For each example, copies the row that its id names in each table, one after another, to a row of `out`. */
+typedef struct rki_copy_features_job {
+    const rki_feature_rows *features;
+    int64_t num_features, num_examples;
+    rk_dtype id_dtype; /* int32 or int64 */
+    char *out;
+    int64_t out_row_bytes;
+} rki_copy_features_job;
+
 /* Some axes, with the strides in bytes that they have in a tensor and in a buffer. */
 typedef struct rki_axes {
     int ndim;
@@ -519,6 +535,9 @@ typedef struct rki_backend {
     /* Adds source[o, j, :] to target[o, ids[j], :] and sets *done, if the back end has a faster way than group and
      * reduce_rows that gives the same bits. It writes nothing if it fails. The function may be NULL. */
     rk_status (*try_add_rows)(const rki_ids *ids, const rki_slab *source, const rki_slab *target, bool *done);
+
+    /* Gives false, with `out` unspecified, if any id is not a row of its table. The function may be NULL. */
+    bool (*try_copy_features)(const rki_copy_features_job *job);
 
     /* Gives each id's row, or RKI_SKIPPED. */
     rk_status (*resolve_ids)(const rki_ids *ids, int64_t *rows);

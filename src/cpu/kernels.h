@@ -171,6 +171,7 @@ RKI_JOB_KERNELS(DECLARE_KERNEL)
 rk_status ISA(group)(const rki_ids *ids, const rki_groups *groups);
 size_t ISA(reduce_rows_workspace)(const rki_reduce_rows_job *job);
 rk_status ISA(try_add_rows)(const rki_ids *ids, const rki_slab *source, const rki_slab *target, bool *done);
+bool ISA(try_copy_features)(const rki_copy_features_job *job);
 rk_status ISA(check_ids)(const rki_ids *ids);
 rk_status ISA(resolve_ids)(const rki_ids *ids, int64_t *rows);
 int64_t ISA(find_bad_offset)(const rki_segments *segments);

@@ -6,50 +6,15 @@
 #include "dispatch/tasks.h"
 #include "ops/dense/elementwise.h"
 #include "ops/dense/views.h"
-#include "ops/index/bag.h"
 #include "ops/index/coalesce.h"
+#include "ops/index/feature_inputs.h"
+#include "ops/index/feature_lookups.h"
 #include "ops/index/live_count.h"
 
 #include <inttypes.h>
 #include <string.h>
 
 #define NAME "embedding_features"
-
-/* The inputs of all the ops here. SETTINGS is on the host, and holds the bytes of an array of `settings`. MATRIX has
- * the ids of all the features, or is NULL. The inputs of each feature follow, in the order of a bag's and then ARGMAX.
- */
-enum { SETTINGS, MATRIX, DOUT, NUM_COMMON_INPUTS };
-enum { ARGMAX = RKI_NUM_BAG_INPUTS, PER_FEATURE };
-
-typedef struct settings {
-    rki_bag_attrs bag;
-    bool is_frozen;
-} settings;
-
-static int count_features(const rki_call *call) {
-    return (call->num_inputs - NUM_COMMON_INPUTS) / PER_FEATURE;
-}
-
-static int input_of(int feature, int role) {
-    return NUM_COMMON_INPUTS + feature * PER_FEATURE + role;
-}
-
-static rk_tensor *const *inputs_of(const rki_call *call, int feature) {
-    return call->inputs + input_of(feature, 0);
-}
-
-static const settings *settings_of(const rki_call *call, int feature) {
-    return (const settings *)call->inputs[SETTINGS]->data + feature;
-}
-
-static int64_t width_of(const rki_call *call, int feature) {
-    const rki_row_format format = settings_of(call, feature)->bag.format;
-    return format.kind == RKI_PLAIN ? inputs_of(call, feature)[RKI_BAG_TABLE]->shape[1] : format.width;
-}
-
-static rk_tensor *ids_of(const rki_call *call, int feature) {
-    return call->inputs[MATRIX] ? call->inputs[MATRIX] : inputs_of(call, feature)[RKI_BAG_IDS];
-}
 
 static unsigned input_flags(const void *attrs, int input) {
     (void)attrs;
@@ -184,6 +149,8 @@ static rk_status read_feature(rki_scope *scope, const feature_tasks *tasks, int 
 }
 
 static rk_status run(rki_scope *scope, const rki_call *call, rk_tensor *const *results) {
+    if (rki_try_plain_lookups(scope, call, results[0]))
+        return RK_OK;
     return run_features(scope, &(feature_tasks){.call = call, .whole = results[0], .run = read_feature});
 }
 
