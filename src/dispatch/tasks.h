@@ -1,5 +1,6 @@
 /* Shares independent tasks, such as one for each table of a model, among the threads by their work. A task may apply
- * ops, which no observer sees unless it runs on the caller's thread; so this is for `run` and `make` functions. */
+ * ops, which no observer sees unless it runs on the caller's thread; so this is for `run` and `make` functions.
+ * Nor does another thread know of the checks that the caller has queued on a GPU. */
 #pragma once
 
 #include "core/backend.h"

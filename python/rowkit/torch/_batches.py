@@ -16,8 +16,9 @@ class FeatureInput(NamedTuple):
     offsets: Tensor | None = None
     weights: Tensor | None = None
 
-    def count_examples(self) -> int:
-        return int(len(self.ids) if self.offsets is None else len(self.offsets) - 1)
+    def count_examples(self) -> Any:
+        """An int, or a symbol for one."""
+        return self.ids.shape[0] if self.offsets is None else self.offsets.shape[0] - 1
 
     def arguments_for(self, layer: nn.Module) -> tuple[Any, ...]:
         if not is_bag(layer):

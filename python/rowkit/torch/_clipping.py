@@ -19,6 +19,9 @@ def _elements(param: Tensor) -> Tensor:
     if not grad.is_sparse:
         # A sharded weight's gradient refuses to give its norm, and a view of it does not.
         return grad.view_as(grad)
+    # The CPU finds out by itself that the indices ascend.
+    if grad.is_cuda and type(grad) is Tensor and grad.is_coalesced() and grad._values().is_contiguous():
+        return grad._values()
     if has_rows(grad) and not grad.is_complex():
         with on_stream(grad.device):
             param.grad = to_sparse(to_rows(grad).coalesce(), grad.dtype)

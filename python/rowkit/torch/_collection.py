@@ -11,7 +11,7 @@ from . import _arguments
 from ._batches import FeatureInput, about, read_batch, single_ids
 from ._dispatch import PLAIN_TYPES, is_for_rowkit
 from ._features import Feature, Tensors, call_features
-from ._layers import Embedding, EmbeddingBag
+from ._layers import Embedding, EmbeddingBag, convert
 from ._sharded import ShardedEmbedding, ShardedEmbeddingBag, ShardedTable, fail_sharded, look_up_sharded
 
 _LOOKUPS, _BAGS = (Embedding, nn.Embedding), (EmbeddingBag, nn.EmbeddingBag)
@@ -26,7 +26,7 @@ class EmbeddingCollection(nn.ModuleDict):  # type: ignore[misc]
 
     `features` maps each feature's name to its table's; by default each table is the feature of its own name. A call
     takes a `(batch, features)` tensor of ids; a dict with each feature's ids, or the tuple of its layer's arguments; or
-    TorchRec's `KeyedJaggedTensor`. It gives `(batch, sum of the widths)`.
+    TorchRec's `KeyedJaggedTensor`. It gives `(batch, sum of the widths)`. PyTorch's layers are converted in place.
 
     >>> users = nn.Embedding.from_pretrained(torch.tensor([[1.0], [2.0]]))
     >>> words = nn.EmbeddingBag.from_pretrained(torch.tensor([[10.0], [20.0]]), mode="sum")
@@ -52,12 +52,15 @@ class EmbeddingCollection(nn.ModuleDict):  # type: ignore[misc]
                 raise ValueError(about(name, f"its table {table!r} is not among {list(self)}"))
         if not (self if self._features is None else self._features):
             raise ValueError("EmbeddingCollection: needs at least one feature")
+        convert(self)
 
     def extra_repr(self) -> str:
         return "" if self._features is None else f"features={self._features}"
 
     def forward(self, input: Any) -> Tensor:
         """Return `(batch, sum of the widths)`, in the features' order. An error names its feature."""
+        if isinstance(input, torch.fx.Proxy):
+            return input.tracer.create_proxy("call_module", input.tracer.path_of_module(self), (input,), {})
         modules = self._modules
         names = list(modules if self._features is None else self._features)
         layers = list(modules.values()) if self._features is None else [modules[key] for key in self._features.values()]
@@ -159,20 +162,22 @@ def _check_examples(names: Sequence[str], inputs: _Inputs) -> None:
 def _look_up_together(names: Sequence[str], layers: Sequence[nn.Module], inputs: _Inputs) -> Tensor:
     given, has_matrix = Tensors([], [], [], []), isinstance(inputs, Tensor)
     features: list[Feature] = []
-    places: dict[nn.Module, int] = {}
+    places: dict[tuple[int, bool], int] = {}
     for name, layer, own in zip(names, layers, [None] * len(names) if has_matrix else inputs, strict=True):
         weight, padding_id = layer._parameters["weight"], layer.padding_idx
-        if layer not in places:
-            places[layer] = len(given.tables)
+        # A compiled call gets these as text, so they must be of Python's own types.
+        name, sparse = f"{name}", bool(layer.sparse)
+        if padding_id is not None:
+            padding_id = int(padding_id + weight.shape[0] if padding_id < 0 else padding_id)
+        place = places.setdefault((id(weight), sparse), len(places))
+        if place == len(given.tables):
             given.tables.append(weight)
-        if padding_id is not None and padding_id < 0:
-            padding_id += weight.shape[0]
         mode = None if type(layer) in _LOOKUPS else _checked_mode(name, layer, own)
         if own is None:
-            features.append((name, places[layer], mode, padding_id, layer.sparse, False, False))
+            features.append((name, place, mode, padding_id, sparse, False, False))
             continue
         has_offsets, has_weights = own.offsets is not None, own.weights is not None
-        features.append((name, places[layer], mode, padding_id, layer.sparse, has_offsets, has_weights))
+        features.append((name, place, mode, padding_id, sparse, has_offsets, has_weights))
         given.ids.append(_arguments.ids(own.ids, weight))
         if has_offsets:
             given.offsets.append(_arguments.ids(own.offsets, weight))

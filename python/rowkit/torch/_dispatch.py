@@ -59,6 +59,22 @@ def _no_second_gradient(ctx: Any, *douts: torch.Tensor) -> None:
     raise RuntimeError("rowkit has no gradient of this op's gradient")
 
 
+class RowkitFinalGradients(torch.autograd.Function):  # type: ignore[misc]
+    @staticmethod
+    def forward(ctx: Any, compute: Kernel, *depends_on: torch.Tensor) -> Any:
+        return tuple(compute())
+
+    backward = staticmethod(_no_second_gradient)
+
+
+def final_gradients(compute: Kernel, *depends_on: torch.Tensor) -> Any:
+    """Return what `compute` does, in a backward function. Under `create_graph`, a pass that reaches that is refused.
+
+    With `once_differentiable`, `torch.autograd.grad` would leave the second gradient out in silence.
+    """
+    return RowkitFinalGradients.apply(compute, *depends_on) if torch.is_grad_enabled() else compute()
+
+
 def _checked_fake(name: str, fake: Kernel, first: torch.Tensor, *others: Any) -> Any:
     """PyTorch runs the fake kernel if any input is a meta tensor. Its empty result must not land on a real device."""
     is_meta = [tensor.device.type == "meta" for tensor in (first, *others) if isinstance(tensor, torch.Tensor)]

@@ -8,13 +8,12 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
 import rowkit as rk
 
 from ._bridge import on_stream, to_rowkit, to_sparse, to_torch
 from ._coalesced import remember_coalesced
-from ._dispatch import add_shortcut, empty_gradient, unshared
+from ._dispatch import add_shortcut, empty_gradient, final_gradients, unshared
 from ._sparse_sums import keep_sums_sparse
 from ._tables import table_gradient
 
@@ -164,6 +163,12 @@ def _saved(ctx: Any) -> tuple[Tensors, list[Tensor]]:
 # ---- The eager route ----
 
 
+def _gradients(ctx: Any, dout: Tensor, given: Tensors, argmaxes: Sequence[Tensor]) -> list[Tensor | None]:
+    """Those of the tables, and then those of the weights."""
+    dweights = _weight_gradients(ctx.layout, dout, given) if given.tables else [None] * ctx.num_weights
+    return [*_table_gradients(ctx.layout, dout, ctx.shapes, given, argmaxes), *dweights]
+
+
 class RowkitEmbeddingFeatures(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     def forward(ctx: Any, layout: _Layout, given: Tensors, *differentiable: Tensor) -> Tensor:
@@ -174,14 +179,12 @@ class RowkitEmbeddingFeatures(torch.autograd.Function):  # type: ignore[misc]
         return result
 
     @staticmethod
-    @once_differentiable  # type: ignore[untyped-decorator]
     def backward(ctx: Any, dout: Tensor) -> tuple[Tensor | None, ...]:
         given, argmaxes = _saved(ctx)
-        dweights = _weight_gradients(ctx.layout, dout, given) if given.tables else [None] * ctx.num_weights
-        dtables = _table_gradients(ctx.layout, dout, ctx.shapes, given, argmaxes)
+        gradients = final_gradients(lambda: _gradients(ctx, dout, given, argmaxes), dout, *given.tables, *given.weights)
         if dout.is_cuda:
-            remember_coalesced(ctx, dtables)
-        return None, None, *dtables, *dweights
+            remember_coalesced(ctx, gradients[: len(ctx.shapes)])
+        return None, None, *gradients
 
 
 # What `Function.apply` calls when no transform is at work.

@@ -343,6 +343,9 @@ static rk_status take_step(step *s, const targets *written) {
     const bool has_batch = tasks.count > 1 && !tasks.keeps_order && rki_begin_batch(tasks.backend);
     rk_status status = rki_run_tasks(&tasks);
     tasks.run = update_param;
+    /* Other threads would not know of the checks that this one has queued on a GPU. */
+    if (status == RK_OK && tasks.count > 0)
+        status = rki_before_writing_on(tasks.backend);
     if (status == RK_OK)
         status = rki_run_tasks(&tasks);
     RKI_TRY(rki_end_batch(has_batch, status));

@@ -99,6 +99,17 @@ def test_a_step_that_runs_out_of_memory_writes_nothing(read, compile):
     assert control("count_blocks")(0) <= blocks
 
 
+def test_a_bad_id_on_the_gpu_keeps_every_thread_from_updating_the_hosts_parameters():
+    table, params = rk.ones((4, 2), device=GPU), [rk.Parameter(rk.zeros(20_000)) for _ in range(16)]
+    optimizer, grads = rk.optim.SGD(params, 1.0), [rk.ones(20_000)] * 16
+    step = rk.jit(lambda ids: (rk.embedding_lookup(table, ids), optimizer.step(grads))[0])
+    step(rk.Tensor([0], device=GPU))
+    for _ in range(200):
+        with raises(IndexError, "is 4"):
+            step(rk.Tensor([4], device=GPU))
+    assert [param.max().item() + param.mean().item() for param in params] == [-2] * 16
+
+
 def test_threads_that_share_a_gpu_flush_each_others_batches():
     wrong = []
 

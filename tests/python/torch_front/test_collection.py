@@ -1,11 +1,14 @@
 """A collection gives the bits that its layers give one by one, for each form of input, eagerly and compiled."""
 
 import copy
+import enum
 
+import numpy as np
 import pytest
 import torch
 from support import raises
 from torch import nn
+from torch.fx.experimental.proxy_tensor import make_fx
 from torch.nn.utils import prune
 
 import rowkit.torch as rt
@@ -144,6 +147,46 @@ def test_a_data_loader_may_turn_the_tuples_into_lists():
     collection, batch = rt.EmbeddingCollection(layers(), FEATURES), batch_of(3)
     (loaded,) = torch.utils.data.DataLoader([batch], batch_size=None)
     assert torch.equal(collection(loaded), collection(batch))
+
+
+def test_tied_layers_have_the_gradient_that_they_have_one_by_one():
+    tables, ids = {name: nn.Embedding(4, 8) for name in "abc"}, torch.randint(4, (50, 3))
+    weight = tables["b"].weight = tables["c"].weight = tables["a"].weight
+    collection, dout = rt.EmbeddingCollection(tables), torch.randn(50, 24)
+    expected = torch.cat([layer(column) for layer, column in zip(tables.values(), ids.T, strict=True)], dim=1)
+    assert torch.equal(*(torch.autograd.grad(rows, weight, dout)[0] for rows in (collection(ids), expected)))
+
+
+@pytest.mark.parametrize("sparse", [True, False])
+def test_a_second_gradient_is_refused_and_not_left_out(sparse):
+    collection, batch = rt.EmbeddingCollection(layers(sparse), FEATURES), batch_of(5)
+    weight = collection["tags"].weight
+    for loss in (collection(batch).square().sum(), collection(batch).sum()):
+        (grad,) = torch.autograd.grad(loss, weight, create_graph=True)
+        with raises(RuntimeError, "no gradient of this op's gradient"):
+            torch.autograd.grad(loss + grad.to_dense().square().sum(), [weight, batch["tags"][2]])
+
+
+def test_a_hook_on_one_of_pytorchs_layers_leaves_its_input_checked():
+    collection = rt.EmbeddingCollection({"words": nn.EmbeddingBag(9, 2)})
+    double_the_rows(collection)
+    with raises(ValueError, "feature 'words'", "offsets[2] is 20"):
+        collection({"words": (torch.zeros(50, dtype=torch.int64), torch.tensor([0, 30, 20]))})
+
+
+def test_a_model_traces_with_enums_for_names_and_numpys_numbers():
+    names = enum.StrEnum("Name", "a b")
+    collection = rt.EmbeddingCollection({"t": nn.Embedding(9, 2, padding_idx=np.int64(0))}, dict.fromkeys(names, "t"))
+    model, ids = nn.Sequential(collection, nn.ReLU()), torch.randint(9, (4, 2))
+    for traced in (torch.fx.symbolic_trace(model), make_fx(model)(ids), torch.compile(model, backend="aot_eager")):
+        assert torch.equal(traced(ids), model(ids))
+
+
+def test_an_exported_collection_takes_a_dict_of_any_batch_size():
+    collection, size = rt.EmbeddingCollection({name: nn.Embedding(9, 2) for name in "ab"}), torch.export.Dim("size")
+    first, second = ({name: torch.randint(9, (count,)) for name in "ab"} for count in (4, 7))
+    exported = torch.export.export(collection, (first,), dynamic_shapes=({name: {0: size} for name in "ab"},))
+    assert torch.equal(exported.module()(second), collection(second))
 
 
 def test_an_empty_batch_gives_no_rows():

@@ -15,9 +15,9 @@ from typing import Any, NamedTuple
 import torch
 import torch.distributed as dist
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
 from .._bridge import on_stream
+from .._dispatch import final_gradients
 from ._channel import Call, Header, channel_of
 from ._merged import MergedTable
 from ._ranks import Ranks, digest
@@ -186,8 +186,11 @@ class _Fetch(torch.autograd.Function):  # type: ignore[misc]
         return tuple(rows)
 
     @staticmethod
-    @once_differentiable  # type: ignore[untyped-decorator]
     def backward(ctx: Any, *douts: Tensor) -> tuple[Tensor | None, ...]:
+        return None, None, None, *final_gradients(lambda: _Fetch._gradients(ctx, douts), *douts)
+
+    @staticmethod
+    def _gradients(ctx: Any, douts: Sequence[Tensor]) -> list[Tensor | None]:
         route: _Route = ctx.route
         served, device = ctx.saved_tensors, douts[0].device
         trained = [place for place, trains in enumerate(route.is_trained) if trains]
@@ -201,7 +204,7 @@ class _Fetch(torch.autograd.Function):  # type: ignore[misc]
                 gradients.update(zip(features, own, strict=True))
         for first, later in ctx.repeats:
             gradients[first], gradients[later] = (gradients[first].float() + gradients[later].float()).half(), None
-        return None, None, None, *gradients.values()
+        return list(gradients.values())
 
 
 def _float16_repeats(shards: Mapping[int, Tensor]) -> list[tuple[int, int]]:
