@@ -1,13 +1,13 @@
 /* Holds a thread's kernels back, and then runs those of one kind and stage together; see dispatch/batch.h. A device has
  * one batch, which its lock guards, so that any thread's call can flush it and keep the device's work in one order. */
-#include "cuda/call.cuh"
+#include "cuda/batch.cuh"
 
 #include "core/status.h"
 
 #include <algorithm>
 #include <functional>
+#include <new>
 #include <stdio.h>
-#include <stdlib.h>
 
 namespace rowkit {
 
@@ -24,35 +24,37 @@ struct HeldJob {
     size_t offset; /* in `jobs` */
 };
 
-struct Batch {
-    const void *owner; /* the address of a thread's `stage`, or NULL between batches */
-    bool is_flushing;
-    rk_status failure; /* of the first flush that failed */
+static thread_local int64_t stage;
+
+struct Batch;
+static rk_status run_and_empty(Call &call, Batch &batch);
+static bool hold_block(Call &call, Batch &batch, const rki_block &block);
+
+/* The arrays are left unspecified, so that only the pages in use take memory. */
+struct Batch final : HeldWork {
+    bool is_own() const override { return owner == &stage; }
+    bool has_jobs() const override { return num_jobs > 0; }
+    rk_status flush(Call &call) override { return run_and_empty(call, *this); }
+    bool free_later(Call &call, const rki_block &block) override { return hold_block(call, *this, block); }
+
+    const void *owner = nullptr; /* the address of a thread's `stage`, or NULL between batches */
+    bool is_flushing = false;
+    rk_status failure = RK_OK; /* of the first flush that failed */
     char message[RKI_MESSAGE_BYTES];
-    int num_jobs, num_blocks;
-    size_t job_bytes, block_bytes;
+    int num_jobs = 0, num_blocks = 0;
+    size_t job_bytes = 0, block_bytes = 0;
     HeldJob held[MOST_JOBS];
     rki_block blocks[MOST_JOBS];
     alignas(JOB_ALIGNMENT) char jobs[MOST_JOB_BYTES];
     alignas(JOB_ALIGNMENT) char merged[MOST_JOB_BYTES]; /* an array for each launch that has several jobs */
 };
 
-static thread_local int64_t stage;
-
 int64_t *batch_stage() {
     return &stage;
 }
 
-bool owns_batch(const Call &call) {
-    return call.device.batch && call.device.batch->owner == &stage;
-}
-
-bool holds_jobs(const Device &device) {
-    return device.batch && device.batch->num_jobs > 0;
-}
-
-static bool holds_work_back(const Call &call) {
-    return owns_batch(call) && !call.device.batch->is_flushing;
+static Batch *batch_of(const Call &call) {
+    return static_cast<Batch *>(call.device.batch);
 }
 
 static size_t padded(size_t bytes) {
@@ -114,68 +116,64 @@ static rk_status run_jobs(Call &call, Batch &batch) {
     return RK_OK;
 }
 
-static rk_status report_failure(const Call &call) {
-    const Batch &batch = *call.device.batch;
-    if (!owns_batch(call) || batch.failure == RK_OK)
+static rk_status report_failure(const Batch &batch) {
+    if (!batch.is_own() || batch.failure == RK_OK)
         return RK_OK;
     services->set_error("%s", batch.message);
     return batch.failure;
 }
 
-rk_status flush(Call &call) {
-    Batch *batch = call.device.batch;
-    if (!batch || batch->is_flushing)
+static rk_status run_and_empty(Call &call, Batch &batch) {
+    if (batch.is_flushing)
         return RK_OK;
-    if (batch->num_jobs > 0) {
-        batch->is_flushing = true;
-        batch->failure = run_jobs(call, *batch);
-        if (batch->failure != RK_OK)
-            snprintf(batch->message, sizeof batch->message, "%s", services->last_error());
-        for (int i = 0; i < batch->num_blocks; i++)
-            free_block(call, batch->blocks[i]);
-        batch->num_jobs = batch->num_blocks = 0;
-        batch->job_bytes = batch->block_bytes = 0;
-        batch->is_flushing = false;
+    if (batch.num_jobs > 0) {
+        batch.is_flushing = true;
+        batch.failure = run_jobs(call, batch);
+        if (batch.failure != RK_OK)
+            snprintf(batch.message, sizeof batch.message, "%s", services->last_error());
+        for (int i = 0; i < batch.num_blocks; i++)
+            free_block(call, batch.blocks[i]);
+        batch.num_jobs = batch.num_blocks = 0;
+        batch.job_bytes = batch.block_bytes = 0;
+        batch.is_flushing = false;
     }
-    return report_failure(call);
+    return report_failure(batch);
 }
 
 /* ---- Holding back ---- */
 
 rk_status submit(Call &call, const JobKind &kind, void *job) {
-    if (!holds_work_back(call)) {
+    if (!owns_batch(call) || batch_of(call)->is_flushing) {
         kind.plan(call, job, 1);
         return kind.run(call, job, nullptr, 1);
     }
-    Batch &batch = *call.device.batch;
+    Batch &batch = *batch_of(call);
     const bool is_full = batch.num_jobs == MOST_JOBS || batch.job_bytes + padded(kind.bytes) > MOST_JOB_BYTES;
-    RKI_TRY(is_full ? flush(call) : report_failure(call));
+    RKI_TRY(is_full ? flush(call) : report_failure(batch));
     batch.held[batch.num_jobs++] = {.stage = stage++, .kind = &kind, .offset = batch.job_bytes};
     memcpy(batch.jobs + batch.job_bytes, job, kind.bytes);
     batch.job_bytes += padded(kind.bytes);
     return RK_OK;
 }
 
-bool free_after_batch(Call &call, const rki_block &block) {
-    if (!holds_work_back(call) || call.device.batch->num_jobs == 0)
+static bool hold_block(Call &call, Batch &batch, const rki_block &block) {
+    if (!batch.is_own() || batch.is_flushing || batch.num_jobs == 0)
         return false;
-    Batch &batch = *call.device.batch;
     batch.blocks[batch.num_blocks++] = block;
     batch.block_bytes += block.capacity;
     /* The batch remembers a failure. */
     if (batch.num_blocks == MOST_JOBS || batch.block_bytes > MOST_HELD_BYTES)
-        (void)flush(call);
+        (void)run_and_empty(call, batch);
     return true;
 }
 
 bool begin_batch(int index) {
     const Call call(index);
-    Batch *&batch = call.device.batch;
-    if (call.status != RK_OK || (batch && batch->owner))
+    if (call.status == RK_OK && !call.device.batch)
+        call.device.batch = new (std::nothrow) Batch;
+    if (call.status != RK_OK || !call.device.batch || batch_of(call)->owner)
         return false;
-    if (!batch && !(batch = static_cast<Batch *>(calloc(1, sizeof(Batch)))))
-        return false;
-    batch->owner = &stage;
+    batch_of(call)->owner = &stage;
     return true;
 }
 
@@ -184,7 +182,7 @@ rk_status end_batch(int index) {
     call.unlock();
     const std::lock_guard held(call.device.lock);
     /* Jobs remain only if the call could not even begin. */
-    Batch &batch = *call.device.batch;
+    Batch &batch = *batch_of(call);
     batch.owner = nullptr;
     batch.failure = RK_OK;
     batch.num_jobs = 0;

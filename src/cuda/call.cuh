@@ -20,7 +20,7 @@ rk_status to_status(cudaError_t error);
 #define CUDA_TRY(...) RKI_TRY(to_status(__VA_ARGS__))
 
 struct Callback;
-struct Batch;
+class HeldWork;
 
 constexpr int NUM_COUNTERS = 16384;
 
@@ -38,7 +38,7 @@ struct Device {
     uint64_t turn;                     /* rises whenever the last stream changes */
     uint64_t num_queued, num_finished;
     Callback *first_callback, *last_callback;
-    Batch *batch;                 /* NULL until the first is begun */
+    HeldWork *batch;              /* NULL until the first is begun */
     unsigned long long *counters; /* NUM_COUNTERS of them on the device; see counters.cuh */
     unsigned long long num_rounds;
 };
@@ -111,34 +111,38 @@ bool try_to_end_loan(int index, const rki_block &block);
 /* CUDA cannot be used in a child of a process that has used it. */
 void refuse_calls_after_fork();
 
-/* ---- batch.cu; see dispatch/batch.h ---- */
+/* ---- What calls and the allocator know of a batch, which batch.cu implements. The device must be locked. ---- */
 
-/* Work that a batch can hold back. A job is `bytes` of plain data, aligned to at most 16. */
-struct JobKind {
-    size_t bytes;
-    /* Completes some jobs that will run together. */
-    void (*plan)(const Call &call, void *jobs, int count);
-    /* `uploaded` is a copy of them on the device, or NULL if there is only one. */
-    rk_status (*run)(Call &call, const void *jobs, const void *uploaded, int count);
+class HeldWork {
+  public:
+    /* Whether the calling thread has begun it. */
+    virtual bool is_own() const = 0;
+    /* Whether it holds jobs, or is running them. */
+    virtual bool has_jobs() const = 0;
+    /* Runs the jobs. It fails if the batch is the calling thread's, and has ever failed. */
+    virtual rk_status flush(Call &call) = 0;
+    /* Gives true if the batch will free the block, because it holds jobs that may use it. */
+    virtual bool free_later(Call &call, const rki_block &block) = 0;
+
+  protected:
+    ~HeldWork() = default;
 };
 
-/* Runs a job now, or in the thread's batch. */
-rk_status submit(Call &call, const JobKind &kind, void *job);
+inline bool owns_batch(const Call &call) {
+    return call.device.batch && call.device.batch->is_own();
+}
 
-/* Runs the jobs that any thread's batch holds. It fails if the calling thread's batch has. */
-rk_status flush(Call &call);
+inline bool holds_jobs(const Device &device) {
+    return device.batch && device.batch->has_jobs();
+}
 
-bool owns_batch(const Call &call);
+inline rk_status flush(Call &call) {
+    return call.device.batch ? call.device.batch->flush(call) : RK_OK;
+}
 
-/* Whether any thread's batch holds jobs, or is running them. The device must be locked. */
-bool holds_jobs(const Device &device);
-
-/* Gives true if the batch will free the block, because it holds jobs that may use it. */
-bool free_after_batch(Call &call, const rki_block &block);
-
-bool begin_batch(int index);
-rk_status end_batch(int index);
-int64_t *batch_stage();
+inline bool free_after_batch(Call &call, const rki_block &block) {
+    return call.device.batch && call.device.batch->free_later(call, block);
+}
 
 /* ---- faults.cu ---- */
 

@@ -2,7 +2,7 @@
  * block's if its threads must cooperate. No result depends on the grid. */
 #pragma once
 
-#include "cuda/call.cuh"
+#include "cuda/batch.cuh"
 
 #define DEVICE_INLINE __device__ __forceinline__
 

@@ -194,6 +194,8 @@ ACCESSES(write)
 
 void __tsan_init() {}
 
+void __tsan_vptr_update(void ** /*object*/, void * /*vtable*/) {}
+
 uint8_t __tsan_atomic8_load(const uint8_t *flag, int /*order*/) {
     return __atomic_load_n(flag, __ATOMIC_SEQ_CST);
 }

@@ -39,7 +39,7 @@ def test_a_compiled_step_takes_as_many_launches_for_ten_times_the_tables(rowwise
         launches_of_a_step([(500_000 // count + i, 4 << i % 2) for i in range(count)], 100, rowwise=rowwise)
         for count in (26, 260)
     )
-    assert few == many
+    assert few == many <= 24
 
 
 @pytest.mark.parametrize("rowwise", [False, True])

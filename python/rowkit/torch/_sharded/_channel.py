@@ -61,7 +61,7 @@ class Channel:
         """Send each rank its header and return theirs, or raise on every rank if any has failed or is out of step."""
         theirs, _ = self._open(ranks, headers, device)
         _check(ranks, theirs)
-        self._record(headers[0].fingerprint, None)
+        self._note_call(headers[0].fingerprint, None)
         self.num_calls += 1
         return theirs
 
@@ -75,7 +75,7 @@ class Channel:
         headers = [Header(digest(call.fingerprint, call.number))] * ranks.size
         theirs, received = self._open(ranks, headers, device, messages if is_expected else None)
         _check(ranks, theirs)
-        self._record(call.fingerprint, call)
+        self._note_call(call.fingerprint, call)
         return received if is_expected else ranks.swap(messages, call.received_bytes)
 
     def report(self, ranks: Ranks, error: Exception, device: torch.device) -> None:
@@ -90,7 +90,7 @@ class Channel:
         """Autograd runs backward passes from the latest call to the earliest, but more calls may come first."""
         return self._pending[-1] if self._pending and self._misses[self._point_in_step()] < _MAX_MISSES else None
 
-    def _record(self, fingerprint: int, finished: Call | None) -> None:
+    def _note_call(self, fingerprint: int, finished: Call | None) -> None:
         """Learn from a pass that all ranks have opened: the backward pass of `finished`, or else a forward pass."""
         if self._pending and finished is self._pending[-1]:
             del self._misses[self._point_in_step()]

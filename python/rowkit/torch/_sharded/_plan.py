@@ -59,10 +59,10 @@ class Plan:
 def plan_for(layers: Sequence[ShardedTable], shards: Sequence[Tensor]) -> Plan:
     """Return the plan for features that read `layers`, whose weights are `shards`."""
     # Plain tuples take a third of the time that named ones do.
-    return _plan(tuple(map(_describe, layers, shards)))
+    return _plan(tuple(map(_entry_for, layers, shards)))
 
 
-def _describe(layer: ShardedTable, shard: Tensor) -> tuple[Any, ...]:
+def _entry_for(layer: ShardedTable, shard: Tensor) -> tuple[Any, ...]:
     return (
         layer._exchange.fingerprint,
         layer.embedding_dim,
