@@ -1,5 +1,5 @@
 /* Chooses the kernel of reduce_rows that hands each sum to an optimizer. */
-#include "cuda/reduce_rows.cuh"
+#include "cuda/reduce_kernel.cuh"
 
 namespace rowkit {
 

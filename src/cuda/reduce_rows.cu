@@ -1,6 +1,6 @@
 /* The third primitive: reduces segments of rows. This chooses the kernel that stores or adds the results. */
 #include "cuda/kernels.cuh"
-#include "cuda/reduce_rows.cuh"
+#include "cuda/reduce_kernel.cuh"
 
 namespace rowkit {
 
