@@ -68,8 +68,30 @@ template <class C, bool Updates> struct ReduceRows {
     }
 };
 
+inline rki_ids ids_of(const rki_terms &terms) {
+    if (terms.ids)
+        return *terms.ids;
+    return {.data = terms.rows, .dtype = RK_INT64, .limit = INT64_MAX, .rule = {.bounds = RK_BOUNDS_SKIP}};
+}
+
 /* Describes a job for the kernel, and gives the kernel's guard. */
-rk_status open_reduction(Call &call, const rki_reduce_rows_job &job, Reduction *work, Guard *guard);
+inline rk_status open_reduction(Call &call, const rki_reduce_rows_job &job, Reduction *work, Guard *guard) {
+    const rki_segments &segments = job.terms.segments;
+    const rki_given_offsets checked = {.data = segments.offsets, .dtype = RK_INT64};
+    const rki_ids ids = ids_of(job.terms);
+    *work = {.job = job,
+             .offsets = job.terms.given_offsets.data ? job.terms.given_offsets : checked,
+             .length = Divisor(segments.num_terms / segments.count),
+             .ids = ids,
+             .plain_limit = ids.rule.offset == 0 ? (uint32_t)rki_min(ids.limit, INT32_MAX) : 0,
+             .padding_bits = ids.rule.has_padding_id ? (uint32_t)ids.rule.padding_id : UINT32_MAX,
+             .has_runs = count_windows(&job) > 0};
+    RKI_TRY(open_guard(call, work->offsets.ticket, &work->offsets_guard));
+    RKI_TRY(open_guard(call, ids.ticket, &work->ids_guard));
+    /* The offsets' check comes first, and so must be finished even after a bad id. */
+    *guard = work->offsets.ticket ? work->offsets_guard : work->ids_guard;
+    return RK_OK;
+}
 
 template <class C, bool Updates = false> rk_status reduce_columns(Call &call, const rki_reduce_rows_job &job) {
     ReduceRows<C, Updates> body = {};
