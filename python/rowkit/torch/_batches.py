@@ -47,7 +47,9 @@ def read_batch(batch: Any, names: Sequence[str], layers: Sequence[nn.Module]) ->
         return batch
     if isinstance(batch, Mapping):
         _check_keys(batch, names)
-        return [_read_arguments(name, layer, batch[name]) for name, layer in zip(names, layers, strict=True)]
+        return _with_last_offsets(
+            [_read_arguments(name, layer, batch[name]) for name, layer in zip(names, layers, strict=True)], layers
+        )
     if hasattr(batch, "length_per_key"):
         return _read_jagged(batch, names, layers)
     raise TypeError(
@@ -85,9 +87,31 @@ def _read_arguments(name: str, layer: nn.Module, given: Any) -> FeatureInput:
         raise ValueError(about(name, "bags take 2-D ids, or 1-D ids and 1-D offsets"))
     if offsets is None and weights is None and ids.dim() == 1:
         return single_ids(layer, ids)
-    if offsets is not None and not getattr(layer, "include_last_offset", False):
-        offsets = torch.cat([offsets, offsets.new_full((1,), ids.numel(), dtype=torch.int64)])
     return FeatureInput(ids, offsets, weights)
+
+
+def _with_last_offsets(inputs: list[FeatureInput], layers: Sequence[nn.Module]) -> list[FeatureInput]:
+    """Append the number of ids to the offsets that lack it. One `cat` for them all spares a GPU a launch for each."""
+    lacking = {
+        place: own.offsets
+        for place, (own, layer) in enumerate(zip(inputs, layers, strict=True))
+        if own.offsets is not None and not getattr(layer, "include_last_offset", False)
+    }
+    kinds = {(offsets.device, offsets.dtype) for offsets in lacking.values()}
+    ends = [inputs[place].ids.numel() for place in lacking]
+    if len(lacking) > 1 and len(kinds) == 1 and not torch.compiler.is_compiling():
+        ((device, _),) = kinds
+        last_offsets = torch.tensor(ends, device="cpu").to(device, non_blocking=True).split(1)
+        joined = torch.cat([part for pair in zip(lacking.values(), last_offsets, strict=True) for part in pair])
+        whole = joined.split([len(offsets) + 1 for offsets in lacking.values()])
+    else:
+        whole = [
+            torch.cat([offsets, offsets.new_full((1,), end, dtype=torch.int64)])
+            for offsets, end in zip(lacking.values(), ends, strict=True)
+        ]
+    for place, offsets in zip(lacking, whole, strict=True):
+        inputs[place] = FeatureInput(inputs[place].ids, offsets, inputs[place].weights)
+    return inputs
 
 
 def _read_jagged(batch: Any, names: Sequence[str], layers: Sequence[nn.Module]) -> list[FeatureInput]:

@@ -120,6 +120,8 @@ def _table_gradients(
             else table_gradient(rows, dout, dtype, False, False)
             for rows, sparse in zip(found, layout.sparse, strict=True)
         ]
+    if dout.is_cuda:
+        remember_coalesced(gradients)
     if not layout.shares_tables:
         return gradients
     # Autograd would add the gradients of a table's features from the last to the first.
@@ -182,8 +184,6 @@ class RowkitEmbeddingFeatures(torch.autograd.Function):  # type: ignore[misc]
     def backward(ctx: Any, dout: Tensor) -> tuple[Tensor | None, ...]:
         given, argmaxes = _saved(ctx)
         gradients = final_gradients(lambda: _gradients(ctx, dout, given, argmaxes), dout, *given.tables, *given.weights)
-        if dout.is_cuda:
-            remember_coalesced(ctx, gradients[: len(ctx.shapes)])
         return None, None, *gradients
 
 

@@ -25,7 +25,10 @@ def table_gradient(rows: rk.RowTensor, ids: Tensor, dtype: torch.dtype, by_frequ
     if by_frequency:
         rows = _divide_by_frequency(rows, ids)
     if sparse:
-        return to_sparse(rows, dtype)
+        gradient = to_sparse(rows, dtype)
+        if gradient.is_cuda:
+            remember_coalesced([gradient])
+        return gradient
     dense = torch.zeros(rows.dense_shape, dtype=dtype, device=rows.device)
     target = to_rowkit(dense)
     rk.scatter(target, rows.indices, rk.asarray(rows.values, target.dtype), out=target)
@@ -44,10 +47,7 @@ def _fake_embedding(table: Tensor, ids: Tensor, *options: Any) -> Tensor:
 
 
 def _embedding_gradients(ctx: Any, dout: Tensor) -> tuple[Tensor | None, ...]:
-    dtable = call_embedding_backward(dout, *ctx.saved_tensors, ctx.shape, *ctx.options)
-    if dout.is_cuda:
-        remember_coalesced(ctx, [dtable])
-    return dtable, None, None, None, None
+    return call_embedding_backward(dout, *ctx.saved_tensors, ctx.shape, *ctx.options), None, None, None, None
 
 
 def embedding_backward(
@@ -167,8 +167,6 @@ def _bag_gradients(ctx: Any, dout: Tensor, *unused: Tensor) -> tuple[Tensor | No
     dtable = dweights = None
     if ctx.needs_input_grad[0]:
         dtable = _call_bag_backward(dout, *bags, argmax, ctx.num_rows, ctx.dtype, by_frequency, sparse)
-    if dout.is_cuda:
-        remember_coalesced(ctx, [dtable])
     if ctx.needs_input_grad[3]:
         dweights = _call_bag_weights_backward(dout, table, *bags, dtype)
     return dtable, None, None, dweights, *[None] * 6

@@ -3,6 +3,8 @@
 import pytest
 import torch
 
+import rowkit.torch as rt
+from rowkit.torch import _features
 from rowkit.torch._coalesced import remember_coalesced, update_options
 
 UNCHECKED, CHECKED = {"coalesced": True, "bounds": "clip"}, {"coalesced": True, "bounds": "raise"}
@@ -16,7 +18,7 @@ class Rows(torch.autograd.Function):
     @staticmethod
     def backward(ctx, dout):
         gradient = torch.sparse_coo_tensor([[0, 2]], torch.ones(2, 1), (3, 1), is_coalesced=True, check_invariants=True)
-        remember_coalesced(ctx, [gradient])
+        remember_coalesced([gradient, None])
         return None, gradient
 
 
@@ -55,3 +57,19 @@ def rebuild(table, loss):
 )
 def test_only_a_gradient_that_is_as_it_was_made_goes_unchecked(program, expected):
     assert options_after(program) == expected
+
+
+@pytest.mark.parametrize("wrap", [lambda model: model, lambda model: torch.compile(model, backend="aot_eager")])
+def test_a_collections_gradients_go_unchecked_on_every_step(monkeypatch, wrap):
+    def as_on_a_gpu(*arguments, find=_features._table_gradients):
+        gradients = find(*arguments)
+        remember_coalesced(gradients)
+        return gradients
+
+    monkeypatch.setattr(_features, "_table_gradients", as_on_a_gpu)
+    collection = rt.EmbeddingCollection({name: torch.nn.Embedding(9, 2, sparse=True) for name in "ab"})
+    model = wrap(collection)
+    for _ in range(3):
+        collection.zero_grad()
+        model(torch.randint(9, (20, 2))).square().sum().backward()
+        assert update_options([param.grad for param in collection.parameters()]) == UNCHECKED

@@ -189,6 +189,14 @@ def test_an_exported_collection_takes_a_dict_of_any_batch_size():
     assert torch.equal(exported.module()(second), collection(second))
 
 
+def test_several_features_may_lack_their_last_offsets():
+    bags = nn.EmbeddingBag.from_pretrained(torch.tensor([[1.0], [10.0]]), mode="sum")
+    collection = rt.EmbeddingCollection({"t": bags}, dict.fromkeys("abc", "t"))
+    given = {"a": ([0, 1, 1], [0, 1]), "b": ([1], [0, 0]), "c": ([0, 0], [0, 2])}
+    batch = {name: tuple(torch.tensor(part, dtype=torch.int32) for part in parts) for name, parts in given.items()}
+    assert collection(batch).tolist() == [[1, 0, 2], [20, 10, 0]]
+
+
 def test_an_empty_batch_gives_no_rows():
     assert rt.EmbeddingCollection(layers(), FEATURES)(torch.zeros(0, 6, dtype=torch.int64)).shape == (0, 51)
 

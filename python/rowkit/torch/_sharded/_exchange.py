@@ -17,6 +17,7 @@ import torch.distributed as dist
 from torch import Tensor
 
 from .._bridge import on_stream
+from .._coalesced import remember_coalesced
 from .._dispatch import final_gradients
 from ._channel import Call, Header, channel_of
 from ._merged import MergedTable
@@ -204,6 +205,8 @@ class _Fetch(torch.autograd.Function):  # type: ignore[misc]
                 gradients.update(zip(features, own, strict=True))
         for first, later in ctx.repeats:
             gradients[first], gradients[later] = (gradients[first].float() + gradients[later].float()).half(), None
+        if device.type == "cuda":
+            remember_coalesced(gradients.values())
         return list(gradients.values())
 
 
