@@ -491,11 +491,11 @@ typedef struct rki_queue {
     /* Calls `fn`, on some thread that is in the library, once the work so far is done. */
     void (*when_done)(void (*fn)(void *context), void *context);
     rk_status (*wait)(void);
-    /* See dispatch/batch.h. `begin_batch` gives false if the device has one already. */
-    bool (*begin_batch)(void);
-    rk_status (*flush_batch)(void);
-    rk_status (*end_batch)(void);
-    int64_t *(*batch_stage)(void); /* the calling thread's */
+    /* See dispatch/bundle.h. `begin_bundle` gives false if the device has one already. */
+    bool (*begin_bundle)(void);
+    rk_status (*flush_bundle)(void);
+    rk_status (*end_bundle)(void);
+    int64_t *(*bundle_stage)(void); /* the calling thread's */
     void (*empty_cache)(void);
     int64_t (*allocated_bytes)(void);
 } rki_queue;

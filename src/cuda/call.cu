@@ -66,9 +66,9 @@ static rk_status find_stream(const Device &device, cudaStream_t *result) {
     return RK_OK;
 }
 
-Call::Call(int index, Batched batched) : device(devices[index]) {
+Call::Call(int index, Bundled bundleed) : device(devices[index]) {
     status = begin();
-    if (status == RK_OK && (batched == Batched::FLUSHES || !owns_batch(*this)))
+    if (status == RK_OK && (bundleed == Bundled::FLUSHES || !owns_bundle(*this)))
         status = flush(*this);
 }
 

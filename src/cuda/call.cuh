@@ -38,20 +38,20 @@ struct Device {
     uint64_t turn;                     /* rises whenever the last stream changes */
     uint64_t num_queued, num_finished;
     Callback *first_callback, *last_callback;
-    HeldWork *batch;              /* NULL until the first is begun */
+    HeldWork *bundle;             /* NULL until the first is begun */
     unsigned long long *counters; /* NUM_COUNTERS of them on the device; see counters.cuh */
     unsigned long long num_rounds;
 };
 
 extern Device devices[RKI_MAX_GPUS];
 
-/* Whether a call may leave its thread's batch unflushed. If so, it must flush before it queues any work by itself. */
-enum class Batched { FLUSHES, JOINS };
+/* Whether a call may leave its thread's bundle unflushed. If so, it must flush before it queues any work by itself. */
+enum class Bundled { FLUSHES, JOINS };
 
 /* Makes the device current, locks it, and puts the thread's stream after the device's earlier work. */
 class Call {
   public:
-    explicit Call(int index, Batched batched = Batched::FLUSHES);
+    explicit Call(int index, Bundled bundleed = Bundled::FLUSHES);
     ~Call();
     Call(const Call &) = delete;
     Call &operator=(const Call &) = delete;
@@ -111,7 +111,7 @@ bool try_to_end_loan(int index, const rki_block &block);
 /* CUDA cannot be used in a child of a process that has used it. */
 void refuse_calls_after_fork();
 
-/* ---- What calls and the allocator know of a batch, which batch.cu implements. The device must be locked. ---- */
+/* ---- What calls and the allocator know of a bundle, which bundle.cu implements. The device must be locked. ---- */
 
 class HeldWork {
   public:
@@ -119,29 +119,29 @@ class HeldWork {
     virtual bool is_own() const = 0;
     /* Whether it holds jobs, or is running them. */
     virtual bool has_jobs() const = 0;
-    /* Runs the jobs. It fails if the batch is the calling thread's, and has ever failed. */
+    /* Runs the jobs. It fails if the bundle is the calling thread's, and has ever failed. */
     virtual rk_status flush(Call &call) = 0;
-    /* Gives true if the batch will free the block, because it holds jobs that may use it. */
+    /* Gives true if the bundle will free the block, because it holds jobs that may use it. */
     virtual bool free_later(Call &call, const rki_block &block) = 0;
 
   protected:
     ~HeldWork() = default;
 };
 
-inline bool owns_batch(const Call &call) {
-    return call.device.batch && call.device.batch->is_own();
+inline bool owns_bundle(const Call &call) {
+    return call.device.bundle && call.device.bundle->is_own();
 }
 
 inline bool holds_jobs(const Device &device) {
-    return device.batch && device.batch->has_jobs();
+    return device.bundle && device.bundle->has_jobs();
 }
 
 inline rk_status flush(Call &call) {
-    return call.device.batch ? call.device.batch->flush(call) : RK_OK;
+    return call.device.bundle ? call.device.bundle->flush(call) : RK_OK;
 }
 
-inline bool free_after_batch(Call &call, const rki_block &block) {
-    return call.device.batch && call.device.batch->free_later(call, block);
+inline bool free_after_bundle(Call &call, const rki_block &block) {
+    return call.device.bundle && call.device.bundle->free_later(call, block);
 }
 
 /* ---- faults.cu ---- */

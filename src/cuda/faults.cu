@@ -64,7 +64,7 @@ rk_status open_guard(Call &call, int ticket, Guard *guard) {
     *guard = {};
     if (!is_watching(call))
         return RK_OK;
-    /* A batch may run a later check before this kernel, which that check must not stop. */
+    /* A bundle may run a later check before this kernel, which that check must not stop. */
     const int first = ticket ? ticket : watch->last_ticket + 1;
     *guard = {
         .word = watch->word, .first = (unsigned long long)first << Guard::POSITION_BITS, .alarm = &watch->host->alarm};

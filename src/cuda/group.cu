@@ -1,7 +1,7 @@
 /* The second primitive: sorts (row, position) pairs by the bits that a row needs, and marks where each row begins.
  *
- * The groupings that meet in a batch share one sort. Each has its own range of keys: one for each row of its table, and
- * then one for skipped ids. So after the sort, its pairs are still in its own stretch of the arrays. */
+ * The groupings that meet in a bundle share one sort. Each has its own range of keys: one for each row of its table,
+ * and then one for skipped ids. So after the sort, its pairs are still in its own stretch of the arrays. */
 #include "cuda/cub.cuh"
 #include "cuda/kernels.cuh"
 
@@ -9,7 +9,7 @@
 
 namespace rowkit {
 
-/* The keys of as many tables as a batch can hold, each of at most this many rows, fit in 64 bits. */
+/* The keys of as many tables as a bundle can hold, each of at most this many rows, fit in 64 bits. */
 constexpr int64_t MOST_MERGED_ROWS = INT64_C(1) << 48;
 
 struct GroupJob {

@@ -2,7 +2,7 @@
  * block's if its threads must cooperate. No result depends on the grid. */
 #pragma once
 
-#include "cuda/batch.cuh"
+#include "cuda/bundle.cuh"
 
 #define DEVICE_INLINE __device__ __forceinline__
 
@@ -119,7 +119,7 @@ template <class Body> rk_status launch_block_jobs(Call &call, const void *given,
     return launch_grid(call, last, for_each_block<Body>, last, static_cast<const KernelJob<Body> *>(uploaded), count);
 }
 
-/* In a batch, a kernel may share its launch with others of the same Body. That compiles it twice, so a kernel that a
+/* In a bundle, a kernel may share its launch with others of the same Body. That compiles it twice, so a kernel that a
  * step on many tables does not need is launched APART. */
 enum class Launched { TOGETHER, APART };
 

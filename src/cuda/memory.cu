@@ -8,7 +8,7 @@ namespace rowkit {
 static char on_legacy_stream, on_any_stream;
 
 /* Has the thread's allocator, if it has one, empty its cache. That may wait for an interpreter's lock, whose holder may
- * be waiting for the device's. A batch that is being run has been planned, and no other work may come between its
+ * be waiting for the device's. A bundle that is being run has been planned, and no other work may come between its
  * launches, so there the room is made only for the next try. */
 static rk_status reclaim(Call &call) {
     if (holds_jobs(call.device)) {
@@ -42,7 +42,7 @@ static rk_status take_from_pool(Call &call, size_t bytes, void **result) {
 }
 
 rk_status allocate(int index, size_t bytes, rki_block *block) {
-    Call call(index, Batched::JOINS);
+    Call call(index, Bundled::JOINS);
     RKI_TRY(call.status);
     void *data;
     RKI_TRY(take_from_pool(call, bytes ? bytes : 1, &data));
@@ -54,10 +54,10 @@ rk_status allocate(int index, size_t bytes, rki_block *block) {
 void release(int index, const rki_block *block) {
     if (block->loan ? try_to_end_loan(index, *block) : !block->data)
         return;
-    Call call(index, Batched::JOINS);
+    Call call(index, Bundled::JOINS);
     if (!block->loan)
         call.device.allocated_bytes -= (int64_t)block->capacity;
-    if (call.status == RK_OK && !free_after_batch(call, *block))
+    if (call.status == RK_OK && !free_after_bundle(call, *block))
         free_block(call, *block);
 }
 
@@ -98,7 +98,7 @@ rk_status Scratch::take_bytes(size_t bytes) {
 }
 
 Scratch::~Scratch() {
-    if (block.data && !free_after_batch(call, block))
+    if (block.data && !free_after_bundle(call, block))
         free_block(call, block);
 }
 

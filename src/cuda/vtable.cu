@@ -7,13 +7,13 @@
 
 namespace rowkit {
 
-/* A kernel may join its thread's batch. */
+/* A kernel may join its thread's bundle. */
 template <int Index, auto Function> struct BoundKernel;
 
 template <int Index, class... Arguments, rk_status (*Function)(Call &, Arguments...)>
 struct BoundKernel<Index, Function> {
     static rk_status run(Arguments... arguments) {
-        Call call(Index, Batched::JOINS);
+        Call call(Index, Bundled::JOINS);
         RKI_TRY(call.status);
         return Function(call, arguments...);
     }
@@ -65,10 +65,10 @@ template <int Index> static rki_backend vtable_of() {
         .share = Bound<Index, share>::run,
         .when_done = Bound<Index, when_done>::run,
         .wait = Bound<Index, wait>::run,
-        .begin_batch = Bound<Index, begin_batch>::run,
-        .flush_batch = Bound<Index, flush>::run,
-        .end_batch = Bound<Index, end_batch>::run,
-        .batch_stage = batch_stage,
+        .begin_bundle = Bound<Index, begin_bundle>::run,
+        .flush_bundle = Bound<Index, flush>::run,
+        .end_bundle = Bound<Index, end_bundle>::run,
+        .bundle_stage = bundle_stage,
         .empty_cache = Bound<Index, empty_cache>::run,
         .allocated_bytes = Bound<Index, allocated_bytes>::run,
     };

@@ -2,7 +2,7 @@
 
 #include "core/number.h"
 #include "core/pool.h"
-#include "dispatch/batch.h"
+#include "dispatch/bundle.h"
 
 #include <stdio.h>
 
@@ -68,8 +68,8 @@ static rk_status settle(rk_status status) {
 }
 
 rk_status rki_before_writing_on(const rki_backend *backend) {
-    if (rki_num_gpus > 0 && rki_batched_backend() != backend)
-        RKI_TRY(rki_flush_batch());
+    if (rki_num_gpus > 0 && rki_bundled_backend() != backend)
+        RKI_TRY(rki_flush_bundle());
     const bool is_elsewhere = rki_num_gpus > 0 && queued.count > 0 && queued.items[0].tensor->backend != backend;
     return is_elsewhere ? settle(RK_OK) : RK_OK;
 }

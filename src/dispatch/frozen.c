@@ -1,6 +1,6 @@
 #include "dispatch/frozen.h"
 
-#include "dispatch/batch.h"
+#include "dispatch/bundle.h"
 #include "dispatch/checks.h"
 #include "os/os.h"
 
@@ -48,8 +48,8 @@ rk_tensor *rki_remember(rki_scope *scope, const rk_tensor *tensor, rki_memo_key 
     if (scope->status || !rki_is_frozen(tensor))
         return scope->status ? NULL : result;
     rki_memo *memo = tensor->storage->memo;
-    /* Whoever recalls it may be at an earlier stage of a batch. */
-    RKI_STEP(scope, rki_flush_batch());
+    /* Whoever recalls it may be at an earlier stage of a bundle. */
+    RKI_STEP(scope, rki_flush_bundle());
     if (!rki_freeze(scope, result, memo->outlives_op))
         return NULL;
     rki_os_lock(&lock);

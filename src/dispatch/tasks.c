@@ -4,7 +4,7 @@
 #include "core/pieces.h"
 #include "core/pool.h"
 #include "core/tuning.h"
-#include "dispatch/batch.h"
+#include "dispatch/bundle.h"
 
 #include <stdatomic.h>
 #include <stdio.h>
@@ -65,8 +65,8 @@ static void choose_shared_tasks(const sharing *s, int threads) {
         s->ends[index] = end += s->ends[index] <= rki_min(share, rki_tuning.most_grouped_bytes) ? s->ends[index] : 0;
 }
 
-static rk_status run_in_batch(const rki_tasks *tasks) {
-    const bool has_begun = rki_begin_batch(tasks->backend);
+static rk_status run_in_bundle(const rki_tasks *tasks) {
+    const bool has_begun = rki_begin_bundle(tasks->backend);
     const int64_t first = rki_get_stage();
     int64_t last = first;
     rk_status status = RK_OK;
@@ -76,12 +76,12 @@ static rk_status run_in_batch(const rki_tasks *tasks) {
         last = rki_max(last, rki_get_stage());
     }
     rki_set_stage(last);
-    return rki_end_batch(has_begun, status);
+    return rki_end_bundle(has_begun, status);
 }
 
 rk_status rki_run_tasks(const rki_tasks *tasks) {
     if (tasks->count > 1 && !tasks->keeps_order && rki_is_gpu(tasks->backend))
-        return run_in_batch(tasks);
+        return run_in_bundle(tasks);
     const int threads = rki_running_threads();
     const bool may_share = threads > 1 && tasks->count > 1 && !tasks->keeps_order && tasks->weigh;
     sharing s = {.tasks = tasks,

@@ -8,7 +8,7 @@
 #include "core/pool.h"
 #include "core/tuning.h"
 #include "dispatch/apply.h"
-#include "dispatch/batch.h"
+#include "dispatch/bundle.h"
 #include "dispatch/chain.h"
 #include "dispatch/checks.h"
 #include "dispatch/unfilled.h"
@@ -22,7 +22,7 @@ typedef struct frame {
     const rki_program *program;
     rki_grouping *groupings;
     rki_steady_visit *steady;
-    rki_stages *stages; /* NULL without a batch */
+    rki_stages *stages; /* NULL without a bundle */
     rk_tensor **slots, **outputs, **operands;
 } frame;
 
@@ -308,11 +308,11 @@ static const rki_backend *find_gpu(const rk_graph *graph) {
 }
 
 /* A replay that is timed, or that a tape or a graph is recording, launches each kernel as it comes. */
-static rk_status run_in_batch(frame *f, rk_tensor *const *inputs) {
-    if (f->program != &f->graph->planned || f->graph->times_nodes || !rki_begin_batch(find_gpu(f->graph)))
+static rk_status run_in_bundle(frame *f, rk_tensor *const *inputs) {
+    if (f->program != &f->graph->planned || f->graph->times_nodes || !rki_begin_bundle(find_gpu(f->graph)))
         return run(f, inputs);
     f->stages = rki_new_stages(f->graph->slots.count, f->program->num_groupings);
-    const rk_status status = rki_end_batch(true, run(f, inputs));
+    const rk_status status = rki_end_bundle(true, run(f, inputs));
     rki_return_piece(f->stages);
     return status;
 }
@@ -346,7 +346,7 @@ rk_status rk_graph_replay(const rk_graph *graph, rk_tensor *const *inputs, int n
                .outputs = slots + num_slots,
                .operands = slots + num_slots + num_outputs};
     const bool deferred = rki_defer_checks();
-    const rk_status status = rki_resume_checks(deferred, run_in_batch(&f, inputs));
+    const rk_status status = rki_resume_checks(deferred, run_in_bundle(&f, inputs));
     rki_end_visit(&steady);
     for (int i = 0; i < program->num_groupings; i++)
         rk_tensor_release(groupings[i].groups);

@@ -2,7 +2,7 @@
 
 #include "core/number.h"
 #include "core/pieces.h"
-#include "dispatch/batch.h"
+#include "dispatch/bundle.h"
 
 #include <string.h>
 
@@ -42,5 +42,5 @@ rk_status rki_finish_node(rki_stages *stages, const rki_node *node) {
     if (!node->writes)
         return RK_OK;
     stages->of_writes = stage;
-    return rki_flush_batch();
+    return rki_flush_bundle();
 }

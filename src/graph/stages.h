@@ -1,5 +1,5 @@
-/* Starts each node of a replay on a GPU at the earliest stage of the batch at which its operands are ready. The kernels
- * of a model's tables then meet in the same stages, and share their launches; see dispatch/batch.h. */
+/* Starts each node of a replay on a GPU at the earliest stage of the bundle at which its operands are ready. The
+ * kernels of a model's tables then meet in the same stages, and share their launches; see dispatch/bundle.h. */
 #pragma once
 
 #include "graph/node.h"
@@ -17,5 +17,5 @@ rki_stages *rki_new_stages(int num_slots, int num_groupings);
 
 void rki_start_node(const rki_stages *stages, const rki_program *program, const rki_node *node);
 
-/* Flushes the batch if the node has written. */
+/* Flushes the bundle if the node has written. */
 rk_status rki_finish_node(rki_stages *stages, const rki_node *node);

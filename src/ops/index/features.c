@@ -2,7 +2,7 @@
 #include "rowkit/features.h"
 
 #include "core/number.h"
-#include "dispatch/batch.h"
+#include "dispatch/bundle.h"
 #include "dispatch/tasks.h"
 #include "ops/dense/elementwise.h"
 #include "ops/dense/views.h"
@@ -190,7 +190,7 @@ static void make_gradients(rki_scope *scope, const rki_call *call, const rki_spe
     if (!grads)
         return;
     memset(grads, 0, (size_t)count * sizeof(rk_tensor *));
-    const bool has_batch = rki_begin_batch(call->inputs[DOUT]->backend);
+    const bool has_bundle = rki_begin_bundle(call->inputs[DOUT]->backend);
     rki_keep_live_counts(true);
     RKI_STEP(scope,
              run_features(scope, &(feature_tasks){
@@ -201,7 +201,7 @@ static void make_gradients(rki_scope *scope, const rki_call *call, const rki_spe
         grads[feature] = rki_scope_adopt(scope, RK_OK);
     }
     rki_trim_all(scope, grads, count);
-    rki_scope_check(scope, rki_end_batch(has_batch, RK_OK));
+    rki_scope_check(scope, rki_end_bundle(has_bundle, RK_OK));
     for (ptrdiff_t feature = 0; feature < count && !scope->status; feature++) {
         const rk_tensor *rows = grads[feature];
         for (int part = RKI_INDICES; part <= RKI_VALUES; part++)

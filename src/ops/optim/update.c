@@ -3,7 +3,7 @@
 #include "core/number.h"
 #include "core/overlap.h"
 #include "core/pieces.h"
-#include "dispatch/batch.h"
+#include "dispatch/bundle.h"
 #include "dispatch/strided.h"
 #include "dispatch/tasks.h"
 #include "ops/index/groups.h"
@@ -340,7 +340,7 @@ static rk_status take_step(step *s, const targets *written) {
         tasks.backend = inputs_of(s->call, 0)[RKI_PARAM]->backend;
         tasks.keeps_order |= (writer > index && writer != NO_PARAM) || own[RKI_PARAM]->backend != tasks.backend;
     }
-    const bool has_batch = tasks.count > 1 && !tasks.keeps_order && rki_begin_batch(tasks.backend);
+    const bool has_bundle = tasks.count > 1 && !tasks.keeps_order && rki_begin_bundle(tasks.backend);
     rk_status status = rki_run_tasks(&tasks);
     tasks.run = update_param;
     /* Other threads would not know of the checks that this one has queued on a GPU. */
@@ -348,8 +348,8 @@ static rk_status take_step(step *s, const targets *written) {
         status = rki_before_writing_on(tasks.backend);
     if (status == RK_OK)
         status = rki_run_tasks(&tasks);
-    RKI_TRY(rki_end_batch(has_batch, status));
-    return rki_flush_batch();
+    RKI_TRY(rki_end_bundle(has_bundle, status));
+    return rki_flush_bundle();
 }
 
 rk_status rki_run_update(rki_scope *scope, const rki_call *call, rk_tensor *const *results) {

@@ -157,7 +157,7 @@ def test_scratch_memory_is_reclaimed_from_the_framework(framework):
     assert framework.reclaims > 0
 
 
-def test_a_batch_that_finds_no_scratch_memory_makes_room_for_the_next_try(framework):
+def test_a_bundle_that_finds_no_scratch_memory_makes_room_for_the_next_try(framework):
     tables, ids = [rk.ones((7, 2), device=GPU)] * 3, [rk.Tensor(IDS, device=GPU)] * 3
     for successes in range(12):
         with framework.current(), failing_allocations(successes), contextlib.suppress(MemoryError):

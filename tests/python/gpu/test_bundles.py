@@ -110,7 +110,7 @@ def test_a_bad_id_on_the_gpu_keeps_every_thread_from_updating_the_hosts_paramete
     assert [param.max().item() + param.mean().item() for param in params] == [-2] * 16
 
 
-def test_threads_that_share_a_gpu_flush_each_others_batches():
+def test_threads_that_share_a_gpu_flush_each_others_bundles():
     wrong = []
 
     def work():
