@@ -146,7 +146,7 @@ FEATURES = repr(
     )
 )
 MATRIX_FEATURES = repr((tuple((name, 0, None, None, False, False, False) for name in "abc"), True))
-WEIGHTS, DFEATURES = floats(*IDS.shape), floats(len(IDS), 6).detach()
+BAG_WEIGHTS, DFEATURES = floats(*IDS.shape), floats(len(IDS), 6).detach()
 REGISTERED = {
     "sort_edges": (*PAIRS.int(), 5, 6),
     "checked_edge_index": (PAIRS, 5, 6, "layer"),
@@ -180,14 +180,14 @@ REGISTERED = {
     "embedding_bag_with_argmax": (X, IDS, None, None, "max", *BAG[5:]),
     "embedding_bag_backward": (DBAGS, *FROZEN_BAG[1:7], None, 5, torch.float64, False, False),
     "embedding_bag_weights_backward": (DBAGS, *FROZEN_BAG[:8]),
-    "embedding_features": ([X], [IDS[:, 0], IDS, IDS], [], [WEIGHTS], FEATURES, True),
+    "embedding_features": ([X], [IDS[:, 0], IDS, IDS], [], [BAG_WEIGHTS], FEATURES, True),
     "embedding_features_backward": (DFEATURES, [IDS], [], [], [], MATRIX_FEATURES, [5], [2]),
     "embedding_features_weights_backward": (
         DFEATURES,
         [X.detach()],
         [IDS[:, 0], IDS, IDS],
         [],
-        [WEIGHTS.detach()],
+        [BAG_WEIGHTS.detach()],
         FEATURES,
     ),
 }
