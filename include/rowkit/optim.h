@@ -60,7 +60,8 @@ typedef struct rk_update_options {
     /* Promises that no row tensor has an index twice, so that a GPU need not sort them. The CPU finds that out itself.
      */
     bool coalesced;
-    int64_t reserved[14];
+    const bool *are_coalesced; /* are_coalesced[i] makes that promise for grads[i] alone. May be NULL. */
+    int64_t reserved[13];
 } rk_update_options;
 
 /* Takes one step. params[i] is a float tensor, and grads[i] a dense or row tensor of its shape, or NULL. A gradient has

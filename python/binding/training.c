@@ -52,11 +52,22 @@ static void split_states(rkpy_call *call, rkpy_tensors states, int num_params, r
     options->more_states = more;
 }
 
+/* The truth of each item of a tuple that has one for each parameter, or NULL for None. */
+static const bool *read_promises(rkpy_call *call, PyObject *tuple, int num_params) {
+    bool *promises = tuple ? rkpy_allocate(call, (size_t)num_params + 1, sizeof(bool)) : NULL;
+    for (int i = 0; promises && i < num_params && rkpy_ok(call); i++) {
+        PyObject *item = PyTuple_GetItem(tuple, i);
+        promises[i] = item && PyObject_IsTrue(item) > 0;
+        rkpy_check(call);
+    }
+    return promises;
+}
+
 RKPY_HELPER(update,
             "(rule: str, params: tuple[Tensor, ...], gradients: tuple[Any, ...], states: tuple[Tensor, ...], "
             "scalars: Mapping[str, Scalar], decoupled_weight_decay: bool = False, nesterov: bool = False, "
             "rowwise: bool = False, keep_accumulator: bool = False, bounds: Bounds = 'raise', "
-            "coalesced: bool = False) -> None",
+            "coalesced: bool = False, are_coalesced: tuple[bool, ...] | None = None) -> None",
             "step", "Take one step of an optimizer.") {
     const char *rules[16] = {NULL};
     for (int i = 0; i < RKPY_COUNT(rules) - 1; i++)
@@ -70,6 +81,7 @@ RKPY_HELPER(update,
                                  .keep_accumulator = rkpy_flag(call, "keep_accumulator"),
                                  .coalesced = rkpy_flag(call, "coalesced"),
                                  .bounds = rkpy_bounds(call)};
+    options.are_coalesced = read_promises(call, rkpy_optional(call, "are_coalesced"), params.count);
     split_states(call, rkpy_tensor_tuple(call, "states", NULL), params.count, &options);
     rk_tensor *lr = NULL;
     read_scalars(call, rkpy_arg(call, "scalars"), &lr, &options);

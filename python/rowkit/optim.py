@@ -211,14 +211,15 @@ def update(
     rowwise: bool = False,
     keep_accumulator: bool = False,
     bounds: _Bounds = "raise",
-    coalesced: bool = False,
+    coalesced: bool | _Sequence[bool] = False,
     **scalars: _Scalar,
 ) -> None:
     """Take one step in place, on states that the caller owns: ``states[k][i]`` is state ``k`` of ``params[i]``.
 
     ``rule`` is "sgd", "adagrad", "adam", "amsgrad", "ftrl" or "proximal_adagrad". ``scalars`` are the rule's
     other numbers. Among them, ``step`` is a 0-d int64 Tensor that counts the steps so far, and gains 1.
-    ``coalesced`` promises that no RowTensor has an index twice, so that a GPU need not sort them.
+    ``coalesced`` promises that no RowTensor has an index twice, so that a GPU need not sort them. A sequence
+    makes or withholds that promise for each gradient.
 
     >>> w, squares = rk.ones(2), rk.zeros(2)
     >>> rk.optim.update("adagrad", [w], [rk.RowTensor([1], [2.0], (2,))], [[squares]], lr=0.25)
@@ -234,7 +235,10 @@ def update(
     # Anything else might be converted to a copy, in which the update would be lost.
     if not all(issubclass(kind, _tensors.Tensor) for kind in set(map(type, (*params, *all_states)))):
         raise TypeError("update: params and states must hold Tensors")
-    options = decoupled_weight_decay, nesterov, rowwise, keep_accumulator, bounds, coalesced
+    for_all, for_each = (False, tuple(coalesced)) if isinstance(coalesced, _Sequence) else (coalesced, None)
+    if for_each is not None and len(for_each) != len(params):
+        raise ValueError(f"update: coalesced must have {len(params)} items, as params has, not {len(for_each)}")
+    options = decoupled_weight_decay, nesterov, rowwise, keep_accumulator, bounds, for_all, for_each
     _core.update(rule, tuple(params), tuple(grads), all_states, scalars | {"lr": lr}, *options)
 
 

@@ -47,8 +47,6 @@ def _mark(node: Any) -> None:
 
 def update_options(grads: Sequence[Tensor]) -> dict[str, Any]:
     """The options of `rowkit.optim.update` that spare it work on these gradients."""
-    sparse = [grad for grad in grads if grad.is_sparse]
-    if not all(grad.is_coalesced() for grad in sparse):
-        return {}
-    are_valid = all(getattr(grad, _VALID_AT, None) == grad._version for grad in sparse)
-    return {"coalesced": True, "bounds": "clip" if are_valid else "raise"}
+    are_coalesced = [not grad.is_sparse or grad.is_coalesced() for grad in grads]
+    are_valid = all(getattr(grad, _VALID_AT, None) == grad._version for grad in grads if grad.is_sparse)
+    return {"coalesced": are_coalesced, "bounds": "clip" if are_valid and all(are_coalesced) else "raise"}

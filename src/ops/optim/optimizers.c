@@ -133,7 +133,6 @@ rk_status rk_update(rk_optimizer optimizer, rk_tensor *const *params, rk_tensor 
         .formula = optimizer,
         .options = {.nesterov = o->nesterov, .rowwise = o->rowwise, .keep_accumulator = o->keep_accumulator},
         .is_decoupled = o->decoupled_weight_decay,
-        .is_coalesced = o->coalesced,
         .bounds = o->bounds,
         .inputs_per_param = RKI_PER_PARAM};
     rk_tensor *const scalars[RKI_NUM_SCALARS] = {lr,     o->step,  o->seed,  o->weight_decay, o->momentum, o->dampening,
@@ -149,6 +148,8 @@ rk_status rk_update(rk_optimizer optimizer, rk_tensor *const *params, rk_tensor 
         for (int state = 0; state < num_states; state++)
             own[RKI_FIRST_STATE + state] = state_array(o, state)[index];
         list_gradient(rki_untrimmed(grads[index]), own);
+        if (o->coalesced || (o->are_coalesced && o->are_coalesced[index]))
+            own[RKI_GRAD_PROMISE] = lr;
     }
     const rki_call call = {.op = &rule->op, .attrs = &attrs, .inputs = inputs, .num_inputs = num_inputs};
     const rk_status status = rki_apply(&call, NULL);

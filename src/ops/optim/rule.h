@@ -46,7 +46,7 @@ typedef struct rki_update_attrs {
     const rki_rule *rule;
     rk_optimizer formula; /* the rule's case in core/update_math.h */
     rki_rule_options options;
-    bool is_decoupled, is_coalesced;
+    bool is_decoupled;
     rk_bounds bounds;
     int inputs_per_param;
 } rki_update_attrs;

@@ -140,10 +140,10 @@ static rk_tensor *fused_input(const rki_call *call, rk_tensor *const *own, int r
 }
 
 /* Whether indices name distinct rows, and none is skipped. On the host, that is known if they ascend. */
-static bool are_coalesced(const rki_call *call, const rki_ids *indices, const rki_backend *backend) {
+static bool are_coalesced(rk_tensor *const *own, const rki_ids *indices, const rki_backend *backend) {
     const int64_t *rows = indices->data, count = indices->count;
     if (rki_is_gpu(backend))
-        return ((const rki_update_attrs *)call->attrs)->is_coalesced && count > 0 && count <= indices->limit &&
+        return own[RKI_GRAD_PROMISE] && count > 0 && count <= indices->limit &&
                indices->rule.bounds != RK_BOUNDS_SKIP && !indices->rule.has_padding_id;
     if (indices->dtype != RK_INT64 || count == 0 || rows[0] < 0 || rows[count - 1] >= indices->limit)
         return false;
@@ -180,7 +180,7 @@ static rk_status find_terms(rki_scope *scope, const rki_call *call, rk_tensor *c
     const rki_indexing indexing = {rki_rule_name(call), "a gradient's indices", rule};
     rki_id_reader reader;
     RKI_TRY(rki_open_ids(scope, &indexing, indices, 0, own[RKI_PARAM]->shape[0], &reader));
-    if (labels || weights || !are_coalesced(call, &reader.ids, indices->backend))
+    if (labels || weights || !are_coalesced(own, &reader.ids, indices->backend))
         return take_groups(scope, rki_find_groups(scope, &reader, NULL), labels, weights, p);
     /* Another thread may be changing the indices, so the kernel gets a copy that was checked without any skips. */
     if (!rki_is_gpu(indices->backend))

@@ -12,6 +12,7 @@ enum {
     RKI_GRAD_VALUES,
     RKI_GRAD_META,
     RKI_GRAD_LIVE_COUNT,
+    RKI_GRAD_PROMISE, /* any tensor if the caller promises that the indices are distinct, and otherwise NULL */
     RKI_PER_PARAM
 };
 

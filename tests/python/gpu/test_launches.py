@@ -77,6 +77,31 @@ def test_coalesced_gradients_give_the_same_step_without_a_sort(bounds):
     assert_same(table, expected)
 
 
+@pytest.mark.parametrize("wrap", [lambda step: step, rk.jit])
+def test_only_the_gradients_without_a_promise_are_sorted(wrap):
+    """One block sorts a few ids in one launch, but 9,000 take several."""
+    tables, expected = ([rk.ones((9000, 3), device=device) for _ in range(2)] for device in (GPU, "cpu"))
+    values = rk.normal((9000, 3), seed=0)
+    grads = [rk.RowTensor(ids, values[: len(ids)], (9000, 3)) for ids in (np.arange(9000), [7, 2, 7])]
+
+    def launches(coalesced):
+        step = wrap(lambda grads: rk.optim.update("adam", tables, grads, states, lr=0.5, coalesced=coalesced))
+        return [count_launches(step, [grad.to(GPU) for grad in grads]) for _ in range(2)][-1]
+
+    states, host_states = ([[x * 0 for x in each] for _ in range(2)] for each in (tables, expected))
+    assert launches([True, False]) < launches([False, False]) == launches(False)
+    for _ in range(6):
+        rk.optim.update("adam", expected, grads, host_states, lr=0.5)
+    bad = rk.RowTensor([7, 9000], values[:2], (9000, 3))
+    for coalesced in [True, False], [False, True]:
+        with raises(IndexError, "is 9000"):
+            rk.optim.update("sgd", tables, [grads[0].to(GPU), bad.to(GPU)], lr=0.5, coalesced=coalesced)
+    with raises(ValueError, "coalesced must have 2 items"):
+        rk.optim.update("sgd", tables, [None, None], lr=0.5, coalesced=[True])
+    for table, want in zip(tables, expected, strict=True):
+        assert_same(table, want)
+
+
 @pytest.mark.parametrize("mode", ["sum", "mean", "sqrtn"])
 @pytest.mark.parametrize("padding_id", [None, 3])
 @pytest.mark.parametrize("is_weighted", [False, True])

@@ -7,7 +7,9 @@ import rowkit.torch as rt
 from rowkit.torch import _features
 from rowkit.torch._coalesced import remember_coalesced, update_options
 
-UNCHECKED, CHECKED = {"coalesced": True, "bounds": "clip"}, {"coalesced": True, "bounds": "raise"}
+# For two gradients, of which the second needs no sort.
+UNCHECKED, CHECKED = {"coalesced": [True, True], "bounds": "clip"}, {"coalesced": [True, True], "bounds": "raise"}
+SORTED = {"coalesced": [False, True], "bounds": "raise"}
 
 
 class Rows(torch.autograd.Function):
@@ -49,14 +51,19 @@ def rebuild(table, loss):
             lambda table, loss: (
                 loss() + torch.nn.functional.embedding(torch.tensor([1, 1]), table, sparse=True).sum()
             ).backward(),
-            {},
+            SORTED,
         ),
-        (edit_in_a_hook, {}),
-        (rebuild, {}),
+        (edit_in_a_hook, SORTED),
+        (rebuild, SORTED),
     ],
 )
 def test_only_a_gradient_that_is_as_it_was_made_goes_unchecked(program, expected):
     assert options_after(program) == expected
+
+
+def test_a_coalesced_gradient_is_not_sorted_for_the_sake_of_another():
+    repeated = torch.sparse_coo_tensor([[1, 1]], torch.ones(2, 1), (3, 1), check_invariants=True)
+    assert update_options([repeated, repeated.coalesce()]) == SORTED
 
 
 @pytest.mark.parametrize("wrap", [lambda model: model, lambda model: torch.compile(model, backend="aot_eager")])
