@@ -98,7 +98,10 @@ rki_extent rki_extent_of(const rk_tensor *tensor) {
 }
 
 bool rki_may_overlap(const rk_tensor *a, const rk_tensor *b) {
-    if (a->size == 0 || b->size == 0 || a->backend != b->backend)
+    for (rk_tensor *const *member = a->storage->members; member && *member; member++)
+        if (rki_may_overlap(*member, b))
+            return true;
+    if (a->storage->members || a->size == 0 || b->size == 0 || a->backend != b->backend)
         return false;
     if (a->storage != b->storage && a->storage->block.data && b->storage->block.data)
         return false;

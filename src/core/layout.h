@@ -29,5 +29,5 @@ typedef struct rki_extent {
 
 rki_extent rki_extent_of(const rk_tensor *tensor);
 
-/* False only if the two certainly share no byte. */
+/* False only if the two certainly share no byte. `a` may be a span, which stands for its members. */
 bool rki_may_overlap(const rk_tensor *a, const rk_tensor *b);

@@ -43,6 +43,11 @@ static void release_storage(rki_storage *storage) {
     if (storage->fill)
         rki_end_unfilled(storage);
     rk_tensor_release(storage->original);
+    if (storage->members) {
+        for (rk_tensor **member = storage->members; *member; member++)
+            rk_tensor_release(*member);
+        rki_return_piece(storage->members);
+    }
     if (storage->release && storage->backend->queue)
         storage->backend->queue->when_done(storage->release, storage->context);
     else if (storage->release)

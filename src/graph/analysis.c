@@ -82,3 +82,13 @@ void rki_run_passes(rki_analysis *analysis, rki_pass *const *passes) {
         note_writes(analysis, index);
     }
 }
+
+bool rki_holds_lookup_gradients(const rki_analysis *analysis, int slot) {
+    for (int index; (index = analysis->facts[slot].source) != RKI_NO_NODE;) {
+        const rki_node *node = rki_node_at(analysis, index);
+        if (node->op->fusion != RKI_CONCATENATES && node->op->fusion != RKI_GATHERS)
+            return node->op->role == RKI_LOOKS_UP_BACK;
+        slot = node->operands[0];
+    }
+    return false;
+}

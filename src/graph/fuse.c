@@ -93,11 +93,9 @@ static bool absorb_sums(const rki_analysis *analysis, int *own) {
     return true;
 }
 
-/* Whether the gradient joins those of several lookups, whose rows a later pass may find a way not to store. */
+/* A later pass may find a way not to store the rows of such a gradient. */
 static bool joins_lookups(const rki_analysis *analysis, const int *own) {
-    const int index = own[RKI_GRAD_INDICES] == RKI_NO_SLOT ? RKI_NO_NODE : analysis->facts[own[RKI_GRAD_VALUES]].source;
-    const rki_node *join = index == RKI_NO_NODE ? NULL : rki_node_at(analysis, index);
-    return join && join->op->fusion == RKI_CONCATENATES && source_of(analysis, join->operands[0], RKI_LOOKS_UP_BACK);
+    return own[RKI_GRAD_INDICES] != RKI_NO_SLOT && rki_holds_lookup_gradients(analysis, own[RKI_GRAD_VALUES]);
 }
 
 void rki_fuse_update(rki_analysis *analysis, int index) {

@@ -50,6 +50,12 @@ static bool is_terms(form f) {
     return is_scaled_rows(f) || f == ADDED;
 }
 
+/* Whether a gather picks among the rows of a gradient, which is how those of skipped ids are dropped. */
+static bool picks_terms(const planner *p, const rki_node *gather) {
+    const form f = form_of_input(p, gather, 0);
+    return f != STORED && f != PICKED && f != PAIRED && rki_holds_lookup_gradients(p->analysis, gather->operands[0]);
+}
+
 /* ---- What each node could give ---- */
 
 /* The shape of a multiplication's input before any broadcast. */
@@ -111,7 +117,11 @@ static form form_of_result(const planner *p, const rki_node *node) {
         return f == PAIRED ? STORED : f == PICKED ? SCALED : f;
     }
     switch (node->op->fusion) {
-    case RKI_GATHERS: return rki_picks_rows(node->attrs, spec_of(p, node->operands[0]), spec->dtype) ? PICKED : STORED;
+    case RKI_GATHERS: {
+        const form f = form_of_input(p, node, 0);
+        const bool picks_rows = rki_picks_rows(node->attrs, spec_of(p, node->operands[0]), spec->dtype);
+        return !picks_rows ? STORED : picks_terms(p, node) ? f : PICKED;
+    }
     case RKI_MULTIPLIES: return form_of_product(p, node);
     case RKI_ADDS: return form_of_sum(p, node);
     case RKI_CONCATENATES: return form_of_join(p, node);
@@ -126,7 +136,7 @@ static form form_of_result(const planner *p, const rki_node *node) {
 
 /* ---- What each node can take ---- */
 
-/* Pairs are summed along their rows, and scaled rows across them. */
+/* Pairs are summed along their rows or over everything, and scaled rows across them. */
 static bool sum_takes(const planner *p, const rki_node *node, form f) {
     const rki_spec *terms = spec_of(p, node->operands[0]);
     if (rki_is_mean(node->op) && rki_is_half(terms->dtype))
@@ -134,7 +144,9 @@ static bool sum_takes(const planner *p, const rki_node *node, form f) {
     const unsigned mask = node->op->fusion == RKI_SUMS ? *(const unsigned *)node->attrs
                                                        : rki_broadcast_axes(spec_of(p, node->result), terms);
     const bool sums_last_axis = mask >> (terms->ndim - 1) & 1, sums_first_axis = mask & 1;
-    return f == PAIRED ? sums_last_axis && !sums_first_axis : is_scaled_rows(f) && mask && !sums_last_axis;
+    if (f == PAIRED)
+        return (sums_last_axis && !sums_first_axis) || mask == (1u << terms->ndim) - 1;
+    return is_scaled_rows(f) && mask && !sums_last_axis;
 }
 
 static bool update_takes(const rki_node *node, int input) {
@@ -164,7 +176,7 @@ static bool takes_lazy(const planner *p, const rki_node *node, int input) {
         return f == PICKED && is_worth_picking(p, node, input);
     }
     if (node->execution == RKI_LAZY)
-        return node->op->fusion != RKI_GATHERS;
+        return node->op->fusion != RKI_GATHERS || (input == 0 && picks_terms(p, node));
     switch (node->op->fusion) {
     case RKI_SUMS:
     case RKI_SUMS_LIKE: return sum_takes(p, node, f);

@@ -11,6 +11,7 @@
 #include "ops/index/lookup.h"
 #include "ops/index/scatter.h"
 #include "ops/index/segment.h"
+#include "ops/index/spans.h"
 #include "ops/optim/update.h"
 
 #include <stdlib.h>
@@ -128,11 +129,28 @@ typedef struct attempt {
     rk_tensor *results[2];
 } attempt;
 
+/* Picks among scaled rows, as a gradient does to drop the rows of skipped ids. */
+static bool pick_terms(attempt *a) {
+    const rki_indexing *indexing = a->call->attrs;
+    rk_tensor *lazy = a->call->inputs[0], *ids = a->call->inputs[1];
+    rki_scaled_rows terms;
+    if (ids->ndim != 1 || indexing->rule.bounds == RK_BOUNDS_SKIP || !as_scaled_rows(a->scope, lazy, 1, false, &terms))
+        return false;
+    terms = rki_spell_out(a->scope, terms);
+    rk_tensor *rows = rki_resolve(a->scope, indexing, ids, lazy);
+    terms.labels = rki_factor_values(a->scope, (rki_factor){.source = terms.labels, .rows = rows});
+    terms.weights = rki_factor_values(a->scope, (rki_factor){.source = terms.weights, .rows = rows});
+    a->results[0] = a->scope->status ? NULL : lazy_terms(a->scope, &a->spec, terms);
+    return true;
+}
+
 static bool pick(attempt *a) {
+    if (rki_is_lazy(a->call->inputs[0]))
+        return pick_terms(a);
     rk_tensor *table = a->call->inputs[0], *ids = rki_steady(a->scope, a->steady, a->call->inputs[1]);
     if (!ids)
         return false;
-    const rki_factor picked = rki_without_skips(a->scope, rki_pick_rows(a->scope, a->call->attrs, table, ids));
+    const rki_factor picked = rki_span_skips(a->scope, rki_pick_rows(a->scope, a->call->attrs, table, ids));
     a->results[0] = picked.rows ? new_lazy(a->scope, &a->spec, picked, (rki_factor){0}) : picked.source;
     return true;
 }
@@ -164,6 +182,7 @@ static bool add(attempt *a) {
     const int longer = rki_has_addends(sides[1]) ? 1 : 0;
     if (rki_has_addends(sides[1 - longer]))
         return false;
+    rki_span_sources(a->scope, sides, 2);
     a->results[0] = lazy_terms(a->scope, &a->spec, rki_add_scaled_rows(a->scope, sides[longer], sides[1 - longer]));
     return true;
 }
@@ -197,8 +216,10 @@ static bool concatenate(attempt *a) {
     for (int i = 0; fits && i < count; i++)
         fits = as_scaled_rows(a->scope, a->call->inputs[i], 1, false, &parts[i]) &&
                parts[i].source->dtype == parts[0].source->dtype;
-    if (fits)
+    if (fits) {
+        rki_span_sources(a->scope, parts, count);
         a->results[0] = lazy_terms(a->scope, &a->spec, rki_join_scaled_rows(a->scope, parts, count));
+    }
     free(parts);
     return fits;
 }
@@ -218,9 +239,13 @@ static bool sum(attempt *a) {
     while (begin > product.leading && mask >> (begin - 1) & 1)
         begin--;
     const bool sums_along_rows = begin < ndim && length > 0 && length == rki_product(lazy->shape, begin, ndim);
-    if (sums_along_rows && second.source && rki_has_whole_rows(first, &product) &&
-        rki_has_whole_rows(second, &product)) {
+    const bool is_paired = second.source && rki_has_whole_rows(first, &product) && rki_has_whole_rows(second, &product);
+    if (is_paired && sums_along_rows) {
         RKI_STEP(a->scope, rki_dot_factors(a->scope, first, second, &product, result));
+        return true;
+    }
+    if (is_paired && length > 0 && length == lazy->size) {
+        RKI_STEP(a->scope, rki_sum_whole_product(a->scope, first, second, &product, result));
         return true;
     }
     rki_scaled_rows terms;

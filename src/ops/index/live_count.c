@@ -66,8 +66,10 @@ rk_tensor *rki_drop_skipped(rki_scope *scope, rk_tensor *indices, rk_tensor *val
     const bool has_live_count = rki_wants_live_count(indices);
     rk_tensor *kept[NUM_KEPT] = {0};
     rki_apply_in(scope, RKI_CALL(&op, &has_live_count, indices), kept);
-    return rki_assemble_rows(scope, kept[KEPT_INDICES], rki_take(scope, values, kept[KEPT_POSITIONS]), meta,
-                             kept[KEPT_COUNT]);
+    /* Every position is valid, and this rule spares a GPU from checking that. */
+    const rki_indexing valid = rki_ids_of("gather", RK_BOUNDS_CLIP);
+    rk_tensor *kept_values = RKI_DO(scope, rki_gather, &valid, values, kept[KEPT_POSITIONS], NULL);
+    return rki_assemble_rows(scope, kept[KEPT_INDICES], kept_values, meta, kept[KEPT_COUNT]);
 }
 
 /* ---- Trimming ---- */

@@ -147,6 +147,69 @@ rk_status rki_dot_factors(rki_scope *scope, rki_factor a, rki_factor b, const rk
     return result->backend->dot_rows(&job);
 }
 
+/* ---- The sum of a whole product ---- */
+
+/* reduce_flat adds the sums of such blocks from left to right in float64, and so does one run of reduce_rows. */
+#define BLOCK ((int64_t)RKI_LANES * RKI_RUN)
+/* The product is computed in pieces of this many blocks, which stay in the cache. */
+#define BLOCKS_AT_ONCE 64
+_Static_assert(BLOCKS_AT_ONCE <= RKI_RUN, "a piece's sums must be one run");
+
+/* Rows [first, first + count) of a flattened factor. */
+static rk_tensor *some_rows(rki_scope *scope, rki_factor factor, int64_t first, int64_t count) {
+    rk_tensor **whole = factor.rows ? &factor.rows : &factor.source;
+    rki_spec spec = rki_spec_of(*whole);
+    spec.shape[0] = count;
+    *whole = RKI_DO(scope, rki_tensor_view, *whole, &spec, (*whole)->strides, first * (*whole)->strides[0]);
+    return scope->status ? NULL : rki_factor_values(scope, factor);
+}
+
+/* Adds the sums of the blocks in elements [begin, end) of the product to a float64 total. */
+static rk_status add_blocks(rki_factor a, rki_factor b, int64_t begin, int64_t end, rk_tensor *total) {
+    rki_scope scope, *s = &scope;
+    rki_scope_open(s);
+    const rki_backend *backend = total->backend;
+    const rk_dtype type = rki_compute_type(a.source->dtype);
+    const int64_t width = rki_product(a.source->shape, 1, a.source->ndim), size = rki_itemsize(type);
+    const int64_t first = begin / width, count = rki_ceil_div(end, width) - first;
+    const int64_t num_whole = (end - begin) / BLOCK, rest = (end - begin) % BLOCK, num_blocks = num_whole + (rest > 0);
+    const rk_tensor *products =
+        rki_contiguous(s, rki_times(s, some_rows(s, a, first, count), some_rows(s, b, first, count)), type);
+    rk_tensor *sums = rki_vector(s, backend, type, num_blocks);
+    if (s->status)
+        return rki_scope_close(s, RK_OK);
+    const char *data = products->data + (begin - first * width) * size;
+    if (num_whole > 0)
+        RKI_STEP(s, backend->reduce_flat(&(rki_reduce_flat_job){
+                        .dtype = type, .count = num_whole, .length = BLOCK, .data = data, .out = sums->data}));
+    if (rest > 0)
+        RKI_STEP(s, backend->reduce_flat(&(rki_reduce_flat_job){.dtype = type,
+                                                                .count = 1,
+                                                                .length = rest,
+                                                                .data = data + num_whole * BLOCK * size,
+                                                                .out = sums->data + num_whole * size}));
+    rki_reduce_rows_job job = {.terms.segments = {.count = 1, .num_terms = num_blocks},
+                               .terms.source =
+                                   rki_matrix(rki_data(rki_contiguous(s, sums, RK_FLOAT64)), RK_FLOAT64, num_blocks, 1),
+                               .sink = RKI_SINK_ADD,
+                               .target = rki_matrix(total->data, RK_FLOAT64, 1, 1)};
+    RKI_STEP(s, rki_reduce_rows(s, backend, &job));
+    return rki_scope_close(s, RK_OK);
+}
+
+rk_status rki_sum_whole_product(rki_scope *scope, rki_factor a, rki_factor b, const rki_product_spec *product,
+                                rk_tensor *result) {
+    const int64_t size = rki_product(product->spec.shape, 0, product->spec.ndim), step = BLOCKS_AT_ONCE * BLOCK;
+    a = flatten(scope, a, product);
+    b = flatten(scope, b, product);
+    rk_tensor *total = rki_temporary(scope, result, RK_FLOAT64);
+    RKI_STEP(scope, rki_zero_new(total));
+    for (int64_t begin = 0; begin < size; begin += step)
+        RKI_STEP(scope, add_blocks(a, b, begin, rki_min(begin + step, size), total));
+    RKI_STEP(scope, rki_copy(result, rki_contiguous(scope, total, rki_compute_type(result->dtype))));
+    return scope->status;
+}
+
 /* ---- Scaled rows ---- */
 
 bool rki_scale_rows(rki_scope *scope, rki_factor rows, rk_tensor *scale, const rki_product_spec *product,

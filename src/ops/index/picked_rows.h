@@ -39,6 +39,10 @@ bool rki_has_whole_rows(rki_factor factor, const rki_product_spec *product);
 rk_status rki_dot_factors(rki_scope *scope, rki_factor a, rki_factor b, const rki_product_spec *product,
                           rk_tensor *result);
 
+/* Sums all the elements of such a product, which has some, with the bits of rk_reduce. */
+rk_status rki_sum_whole_product(rki_scope *scope, rki_factor a, rki_factor b, const rki_product_spec *product,
+                                rk_tensor *result);
+
 /* ---- Scaled rows ---- */
 
 /* Term i is source[labels[i]] * weights[i]. If the labels are a matrix, the terms have addends: the weights have the

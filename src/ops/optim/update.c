@@ -129,6 +129,11 @@ static rk_status list_targets(const rki_call *call, targets *written) {
 /* The first parameter whose update may write to a gradient's memory, or NO_PARAM. */
 static int first_to_overwrite(const targets *written, const rk_tensor *values) {
     int at, end, first = NO_PARAM;
+    if (values->storage->members) {
+        for (rk_tensor *const *member = values->storage->members; *member; member++)
+            first = (int)rki_min(first, first_to_overwrite(written, *member));
+        return first;
+    }
     for (rki_find_candidates(written->regions, written->count, values, &at, &end); at < end; at++)
         first = (int)rki_min(first, written->regions[at].label / NUM_WRITTEN);
     return first;

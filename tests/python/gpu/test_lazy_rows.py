@@ -29,6 +29,11 @@ def shared_lookup(a, b, first, second):
     return rk.softplus((user * other).sum(-1) - (user * liked).sum(-1)).sum()
 
 
+def skips_and_a_penalty(a, b, first, second):
+    user, item = rk.embedding_lookup(a, first - 1, bounds="skip"), rk.embedding_lookup(b, second - 2, bounds="skip")
+    return rk.softplus((user * item).sum(-1)).sum() + (item * item).sum()
+
+
 def both_ends(a, b, source, target):
     return rk.tanh(rk.index_add(b, target, a[source] * 0.5 + b[target])).sum()
 
@@ -57,7 +62,8 @@ def trainer(loss_of, device):
 
 
 @pytest.mark.parametrize(
-    "loss_of", [pairs, pairs_of_one_table, fused_pairs, shared_lookup, both_ends, means, layer, halved_layer]
+    "loss_of",
+    [pairs, pairs_of_one_table, fused_pairs, shared_lookup, skips_and_a_penalty, both_ends, means, layer, halved_layer],
 )
 def test_replays_have_the_bits_of_eager_calls_on_the_host(loss_of):
     (eager, expected), (fn, params) = trainer(loss_of, "cpu"), trainer(loss_of, GPU)

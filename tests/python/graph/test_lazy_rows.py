@@ -115,6 +115,18 @@ def pairs_with_a_penalty(a, b, a_ids, b_ids):
     return rk.softplus((user * item).sum(-1)).sum() + (item * item).sum(-1).mean()
 
 
+def pairs_with_a_whole_penalty(a, b, a_ids, b_ids):
+    user, item = rk.embedding_lookup(a, a_ids), rk.embedding_lookup(b, b_ids)
+    return rk.softplus((user * item).sum(-1)).sum() + (item * item).sum() / 64
+
+
+def lookups_that_skip(a, b, a_ids, b_ids):
+    user, liked, other = (
+        rk.embedding_lookup(x, some - 2, bounds="skip") for x, some in ((a, a_ids), (b, b_ids), (b, b_ids[::-1]))
+    )
+    return rk.softplus((user * other).sum(-1) - (user * liked).sum(-1)).sum()
+
+
 def fused_pairs(a, b, a_ids, b_ids):
     return rk.softplus(rk.gather_dot(a, a_ids, b, b_ids)).sum()
 
@@ -135,6 +147,8 @@ PAIRS = [
     shared_lookup_of_one_table,
     shared_gather,
     pairs_with_a_penalty,
+    pairs_with_a_whole_penalty,
+    lookups_that_skip,
     fused_pairs,
     fused_pairs_of_one_table,
 ]
@@ -233,11 +247,40 @@ def test_every_optimizer_takes_lazy_gradients(recipe, loss_of):
 COUNT, WIDTH = 12_000, 512
 
 
-@pytest.mark.parametrize("loss_of", [loss_of for loss_of in PAIRS if loss_of is not pairs_that_skip])
+@pytest.mark.parametrize("loss_of", PAIRS)
 @pytest.mark.parametrize("shapes", [((COUNT, 1), (COUNT, 1)), ((COUNT // 30, 1), (COUNT // 30, 30))], ids=str)
 def test_pairs_store_nothing_of_their_size(loss_of, shapes):
     batch = ids(50, *shapes[0]), ids(50, *shapes[1], seed=1)
     assert replay_bytes(loss_of, [(50, WIDTH)] * 2, batch) < COUNT * WIDTH * 4 / 3
+
+
+@pytest.mark.parametrize("loss_of", [pairs, lookups_that_skip, pairs_with_a_whole_penalty])
+def test_rows_of_tables_that_are_larger_than_the_batch_are_not_copied(loss_of):
+    def step(a_ids, b_ids):
+        optimizer.step([rk.value_and_grad(loss_of, [a])(a, b, a_ids, b_ids)[1][0]])
+
+    def step_of_two(a_ids, b_ids):
+        c_rows = rk.embedding_lookup(b, b_ids) * 0.5 + rk.embedding_lookup(a, a_ids)
+        return rk.segment_reduce(c_rows, a_ids, 50)
+
+    a, b = (rk.Parameter(rk.zeros((2 * COUNT, WIDTH))) for _ in "ab")
+    optimizer, batch = rk.optim.SGD([a], 0.1), (rk.Tensor(ids(50, COUNT)), rk.Tensor(ids(2 * COUNT, COUNT)))
+    for compiled in (rk.jit(step), rk.jit(step_of_two)):
+        compiled(*batch)
+        assert scratch_bytes(lambda compiled=compiled: compiled(*batch)) < COUNT * WIDTH * 4 / 3
+
+
+@pytest.mark.parametrize(("count", "width"), [(3, 5), (4096, 1), (3000, 173), (2, 300_001)])
+@pytest.mark.parametrize("dtype", arrays.FLOATS)
+def test_a_sum_of_a_whole_product_has_the_eager_bits(count, width, dtype):
+    def fn(a_ids, b_ids):
+        return (a[a_ids] * b[b_ids]).sum(), (a[a_ids] * a[b_ids]).mean()
+
+    a, b = table(4, width, dtype=dtype), table(4, width, seed=1, dtype=dtype)
+    step = rk.jit(fn)
+    for seed in range(2):
+        batch = ids(4, count, seed=seed), ids(4, count, seed=seed + 2)
+        assert_same(step(*batch), fn(*batch))
 
 
 def test_pairs_of_16_bit_rows_store_nothing_of_their_size():
