@@ -1,7 +1,7 @@
 """Fetches the rows of many tables from the ranks that own them, and sends their gradients back.
 
-A forward pass is three all-to-alls: a header, the distinct keys, and their rows. A backward pass is one, with a header
-and the rows' gradients. Tables of different widths and dtypes share a message, as bytes.
+A forward pass sends the distinct keys through the group's channel, and their rows in one more all-to-all. A backward
+pass sends the rows' gradients through the channel. Tables of different widths and dtypes share a message, as bytes.
 """
 
 from __future__ import annotations
@@ -19,9 +19,10 @@ from torch import Tensor
 from .._bridge import on_stream
 from .._coalesced import remember_coalesced
 from .._dispatch import final_gradients
-from ._channel import Call, Header, channel_of
+from ._channel import channel_of
 from ._merged import MergedTable
 from ._ranks import Ranks, digest
+from ._rooms import Call, Sizes
 
 # For each merged table, a number of rows for each rank.
 Counts = Sequence[Sequence[int]]
@@ -88,17 +89,15 @@ def fetch(
     `shards` has this rank's rows for each feature, and `fingerprint` stands for their tables, order and dtypes.
     """
     tables, features, keys, num_asked = map(list, zip(*requests, strict=True))
-    device = keys[0].device
     is_trained = [torch.is_grad_enabled() and shards[each[0]].requires_grad for each in features]
-    channel = channel_of(ranks, device)
-    headers = [Header(fingerprint, sum(counts), any(is_trained)) for counts in zip(*num_asked, strict=True)]
-    theirs = channel.open_forward(ranks, headers, device)
-    served, num_served = _swap_keys(ranks, keys, num_asked, [header.num_ids for header in theirs])
+    channel = channel_of(ranks, keys[0].device)
+    served, num_served = keys, num_asked
+    if ranks.size > 1:
+        received = channel.send_keys(ranks, fingerprint, any(is_trained), _pack_keys(keys, num_asked))
+        served, num_served = _unpack_keys(received, len(keys))
 
     row_bytes = [t.width * t.gradient_dtype.itemsize * trains for t, trains in zip(tables, is_trained, strict=True)]
-    call = Call(fingerprint, channel.num_calls, _bytes(num_asked, row_bytes), _bytes(num_served, row_bytes))
-    if all(header.needs_gradient for header in theirs):
-        channel.expect_backward(call)
+    call = channel.make_call(fingerprint, Sizes(_bytes(num_asked, row_bytes), _bytes(num_served, row_bytes)))
     route = _Route(ranks, call, tables, features, is_trained, num_asked, num_served)
     # Autograd adds a shared table's gradients in the order of these inputs, and separate calls' from last to first.
     order = sorted(shards, reverse=True)
@@ -106,16 +105,20 @@ def fetch(
     return rows
 
 
-def _swap_keys(ranks: Ranks, keys: list[Tensor], num_asked: Counts, totals: list[int]) -> tuple[list[Tensor], Counts]:
-    """Return, for each merged table, the keys that one rank after another wants of this one, and how many each does."""
-    if len(keys) == 1:
-        return [ranks.all_to_all(keys[0], list(num_asked[0]), totals)], [totals]
-    counts = keys[0].new_tensor(num_asked).T
+def _pack_keys(keys: list[Tensor], num_asked: Counts) -> list[list[Tensor]]:
+    """Return, for each rank, its share of each merged table's keys. If there are several, their counts come first."""
     parts = [each.split_with_sizes(sizes) for each, sizes in zip(keys, num_asked, strict=True)]
-    messages = [list(message) for message in zip(counts, *parts, strict=True)]
-    received = ranks.swap(messages, [size for total in totals for size in (len(keys), total)])
-    by_rank = torch.stack(received[::2]).tolist()
-    parts = [each.split_with_sizes(sizes) for each, sizes in zip(received[1::2], by_rank, strict=True)]
+    if len(keys) > 1:
+        parts.insert(0, keys[0].new_tensor(num_asked).T)
+    return [list(message) for message in zip(*parts, strict=True)]
+
+
+def _unpack_keys(messages: Sequence[Tensor], num_tables: int) -> tuple[list[Tensor], list[Sequence[int]]]:
+    """Return, for each merged table, the keys that one rank after another wants of this one, and how many each does."""
+    if num_tables == 1:
+        return [torch.cat(list(messages))], [[len(message) for message in messages]]
+    by_rank = torch.stack([message[:num_tables] for message in messages]).tolist()
+    parts = [each[num_tables:].split_with_sizes(sizes) for each, sizes in zip(messages, by_rank, strict=True)]
     return [torch.cat(each) for each in zip(*parts, strict=True)], list(zip(*by_rank, strict=True))
 
 

@@ -1,5 +1,6 @@
 """A collection's sharded members share one exchange, and give the bits that they give one by one."""
 
+import collections
 import copy
 import itertools
 from unittest import mock
@@ -8,10 +9,12 @@ import pytest
 import torch
 import torch.distributed as dist
 from torch.distributed.distributed_c10d import _get_default_group
+from torch.utils.checkpoint import checkpoint
 from torch_front.sharded.cluster import on_ranks
 from torch_front.sharded.models import assert_equal, place
 
 import rowkit.torch as rkt
+from rowkit.torch._sharded import _rooms
 
 FEATURES = {
     **{"user": "users", "title": "words", "tiny": "tiny", "friend": "users", "body": "words", "tags": "tags"},
@@ -147,12 +150,13 @@ def test_a_step_is_four_collectives_and_an_evaluation_three():
 
 
 @on_ranks(2)
-def test_several_calls_in_a_step_are_four_collectives_each_and_soon_send_no_padding():
+def test_several_calls_in_a_step_are_at_most_four_collectives_each_and_soon_send_no_padding():
     layers, ids = [rkt.ShardedEmbedding(6, 8) for _ in range(3)], torch.arange(6)
     for _ in range(10):
         with mock.patch.object(dist, "all_to_all_single", wraps=dist.all_to_all_single) as exchange:
             sum(layer(ids).sum() for layer in (*layers, layers[0])).backward()
-        assert exchange.call_count == 4 * 4
+        assert exchange.call_count <= 4 * 4
+    assert exchange.call_count == 4 * 4
     headers, one_id = 2 * 2 * 24, 8 + 2 * 8 * 4
     assert sum(call.args[1].nbytes for call in exchange.call_args_list) == 4 * (headers + 6 * one_id)
 
@@ -167,6 +171,72 @@ def test_backward_passes_may_come_in_any_order_that_all_ranks_share():
         results = [collection(batch) for batch in batches]
         for step in order:
             assert_equal(with_gradients(results[step], trained), want[step])
+
+
+def run_schedule(layers, schedule, step):
+    """Make each numbered call at its first place, and its backward pass at its second. `-1` is an evaluation."""
+    results, counts = {}, collections.Counter()
+    generator = torch.Generator().manual_seed(10 * step + place()[0])
+    for call in schedule:
+        layer, before = layers[call % len(layers)], _get_default_group()._get_sequence_number_for_group()
+        if call in results:
+            ids, result = results.pop(call)
+            (gradient,) = torch.autograd.grad(result.sum(), layer.weight)
+        else:
+            # Now and then, one rank's batch is far larger than any that the room was judged from.
+            size = 150 if (step, call, place()[0]) == (4, 1, 0) else int(torch.randint(6, (), generator=generator))
+            ids = torch.randint(layer.num_embeddings, (size,), generator=generator)
+            with torch.set_grad_enabled(call >= 0):
+                result, gradient = layer(ids), None
+            if call < 0:
+                continue
+            results[call] = ids, result
+        counts[call] += _get_default_group()._get_sequence_number_for_group() - before
+        if gradient is not None:
+            dist.all_reduce(reads := ids.bincount(minlength=layer.num_embeddings).float())
+            assert_equal(gradient.to_dense()[:, -1], reads[layer.rows.start : layer.rows.stop] / 2)
+    return counts
+
+
+@on_ranks(2)
+def test_a_call_and_its_backward_pass_are_at_most_four_collectives_in_any_schedule():
+    layers = [rkt.ShardedEmbedding(200, 1), rkt.ShardedEmbedding(9, 5)]
+    for schedule in ([0, 1, 2, 0, 1, 2], [0, 1, 0, 2, 1, 3, 2, 3], [0, 1, 2, 1, 2, 0], [0, *[-1] * 9, 0]):
+        for step in range(6):
+            assert max(run_schedule(layers, schedule, step).values()) <= 4
+
+
+@on_ranks(2)
+def test_activation_checkpointing_adds_only_the_collectives_of_a_forward_pass():
+    layer, ids = rkt.ShardedEmbedding(6, 2), torch.arange(6)
+    (want,) = torch.autograd.grad(layer(ids).square().sum(), layer.weight)
+    for _ in range(10):
+        layer.zero_grad()
+        count = count_collectives(lambda: checkpoint(lambda: layer(ids).square(), use_reentrant=False).sum().backward())
+        assert count <= 4 + 3
+        assert_equal(layer.weight.grad.to_dense(), want.to_dense())
+
+
+@on_ranks(2)
+def test_no_room_is_kept_for_a_result_that_a_rank_has_dropped_or_that_waits_too_long():
+    layer, ids = rkt.ShardedEmbedding(6, 8), torch.arange(6)
+
+    @torch.no_grad()
+    def has_room():
+        with mock.patch.object(dist, "all_to_all_single", wraps=dist.all_to_all_single) as exchange:
+            layer(ids)
+        return exchange.call_args_list[0].args[1].nbytes > 2 * 24
+
+    result = layer(ids)
+    assert has_room() and has_room()
+    if dist.get_rank() == 1:
+        del result
+    assert [has_room(), has_room()] == [True, False]
+    with mock.patch.object(_rooms, "_MAX_CALLS_TO_WAIT", 2):
+        result = layer(ids)
+        assert [has_room() for _ in range(4)] == [True, True, True, False]
+    result.sum().backward()
+    assert layer.weight.grad.to_dense().eq(1).all()
 
 
 @on_ranks(3)
