@@ -45,12 +45,16 @@ template <class C, bool Updates> struct ReduceRows {
         Range terms = terms_between(work, offsets);
         if (is_long(work, terms))
             return;
-        if (job.reduction == RKI_REDUCE_LAST)
-            terms.begin = rki_max(terms.begin, terms.end - 1);
         const Place place = {.matrix = matrix, .segment = segment, .column = pack * C::COUNT};
         ShortSum<C> sum = {};
-        if constexpr (!Updates)
+        if constexpr (!Updates) {
             sum.sums = start_of<Number, C::COUNT>(job, place);
+            if (job.reduction == RKI_REDUCE_LAST) {
+                /* The terms that are passed over still count towards a norm. */
+                sum.norm = (Number)(terms.end - terms.begin);
+                terms.begin = rki_max(terms.begin, terms.end - 1);
+            }
+        }
         if constexpr (HAS_PLAIN_LOOP)
             if (has_plain_terms)
                 terms.begin = job.terms.weights ? sum.template add_plain_terms<true>(work, place, terms)

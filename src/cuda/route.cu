@@ -5,6 +5,8 @@ namespace rowkit {
 
 template <class Number> struct Column {
     const rki_route_job &job;
+    const rki_ids &ids; /* in place of the terms' rows, unless their data is NULL; not for a product */
+    const Guard &guard;
     int64_t matrix, row, column;
     int64_t begin, end;
 
@@ -12,10 +14,14 @@ template <class Number> struct Column {
         return load_number<Number>(row_in(slab, matrix, index), column, slab.dtype);
     }
 
+    /* Negative if the term's id is skipped or bad. */
+    DEVICE_INLINE int64_t source_row(int64_t term) const {
+        return ids.data ? resolve(ids, ids.limit, guard, term) : job.terms.rows ? job.terms.rows[term] : term;
+    }
+
     /* Term `begin - 1` stands for the value that the reduction started from. */
     DEVICE_INLINE Number value(int64_t term) const {
-        return term < begin ? read(job.start, row)
-                            : read(job.terms.source, job.terms.rows ? job.terms.rows[term] : term);
+        return term < begin ? read(job.start, row) : read(job.terms.source, source_row(term));
     }
 
     DEVICE_INLINE void *share(int64_t term) const {
@@ -30,12 +36,18 @@ template <class Number> struct Column {
 
     DEVICE_INLINE int64_t find_winner(int64_t first) const {
         int64_t winner = first;
-        Number best = value(first);
-        for (int64_t term = first + 1; term < end; term++) {
-            const Number later = value(term);
-            if (job.reduction == RKI_REDUCE_MAX ? beats(later, best) : !is_nan(best) && !(later >= best)) {
+        bool has_best = first < begin;
+        Number best = has_best ? value(first) : Number(0);
+        for (int64_t term = begin; term < end; term++) {
+            const int64_t named = source_row(term);
+            if (named < 0)
+                continue;
+            const Number later = read(job.terms.source, named);
+            const bool wins = job.reduction == RKI_REDUCE_MAX ? beats(later, best) : !is_nan(best) && !(later >= best);
+            if (wins || !has_best) {
                 winner = term;
                 best = later;
+                has_best = true;
             }
         }
         return winner;
@@ -67,13 +79,18 @@ template <class Number> static rk_status route_columns(Call &call, const rki_rou
     const rki_slab source = job.terms.source;
     const int64_t capacity = rki_min(job.terms.segments.count, job.dout.rows);
     const Divisor width(source.width), num_segments(capacity);
-    return launch<Launched::APART>(call, source.outer * capacity * source.width, [=] __device__(int64_t item) {
+    const rki_ids ids = job.terms.ids ? *job.terms.ids : rki_ids{};
+    Guard guard;
+    RKI_TRY(open_guard(call, ids.ticket, &guard));
+    return launch(call, guard, source.outer * capacity * source.width, [=] __device__(int64_t item) {
         const auto [slice, column] = width.split(item);
         const auto [matrix, segment] = num_segments.split(slice);
         const rki_segments *segments = &job.terms.segments;
         if (segment >= live_segments(segments))
             return;
         const Column<Number> own = {.job = job,
+                                    .ids = ids,
+                                    .guard = guard,
                                     .matrix = matrix,
                                     .row = job.segment_rows ? job.segment_rows[segment] : segment,
                                     .column = column,

@@ -16,6 +16,7 @@
 
 /* The ops of the backward pass take the same inputs, so that they cut the ids into the same bags. */
 enum { TABLE = RKI_BAG_TABLE, IDS = RKI_BAG_IDS, OFFSETS = RKI_BAG_OFFSETS, WEIGHTS = RKI_BAG_WEIGHTS, DOUT, ARGMAX };
+enum { LABELS = ARGMAX }; /* no op takes both */
 #define NAME "embedding_bag"
 
 static bool divides(rk_bag_mode mode) {
@@ -148,7 +149,8 @@ static rk_status cut_into_bags(rki_scope *scope, const rki_call *call, rki_segme
 /* Where a call's terms come from. It holds an rki_id_reader, so it must not be moved. */
 typedef struct bag_source {
     rk_table table;
-    bool may_check_late; /* as in rki_row_request */
+    bool may_check_late;        /* as in rki_row_request */
+    bool needs_checked_offsets; /* the kernel cannot check them itself */
     rki_id_reader reader;
     const int64_t **positions; /* as in rki_find_terms */
 } bag_source;
@@ -169,8 +171,9 @@ static rk_status convert_rows(rki_scope *scope, rk_dtype dtype, bag_source *sour
 /* True if reduce_rows is the only kernel that needs the offsets, and will look at them all. */
 static bool leaves_offsets_to_kernel(const rki_call *call, rk_dtype dtype, const bag_source *source) {
     const rk_table *table = &source->table;
-    return has_offsets_on_gpu(call) && source->may_check_late && dtype == rk_table_dtype(table) &&
-           count_bags(call) > 0 && table->rows->size > 0 && rki_as_slab(table->rows, 0, 1, &(rki_slab){0}) &&
+    return has_offsets_on_gpu(call) && source->may_check_late && !source->needs_checked_offsets &&
+           dtype == rk_table_dtype(table) && count_bags(call) > 0 && table->rows->size > 0 &&
+           rki_as_slab(table->rows, 0, 1, &(rki_slab){0}) &&
            (table->format.kind == RKI_PLAIN || table->format.width > 0);
 }
 
@@ -296,6 +299,23 @@ static void make_divided(rki_scope *scope, const rki_call *call, const rki_spec 
     RKI_STEP(scope, rki_reduce_rows(scope, spec->backend, &job));
 }
 
+/* On a GPU, divides each bag's gradient by the norm of a bag whose ids all count as 1. The last of a bag's labels picks
+ * its row of the gradient, and the kernel finds the norm from the offsets. */
+static void make_divided_by_length(rki_scope *scope, const rki_call *call, const rki_spec *spec, rk_tensor **results) {
+    const rki_spec bags = rki_spec_of(call->inputs[DOUT]);
+    rki_reduce_rows_job job = {.terms = {.segments = equal_bags(call), .rows = rki_data(call->inputs[LABELS])},
+                               .reduction = RKI_REDUCE_LAST,
+                               .norm = norm_of(call)};
+    results[0] = RKI_DO(scope, rki_tensor_new, NAME, &bags);
+    if (!results[0] || results[0]->size == 0)
+        return;
+    rki_with_slab(scope, call->inputs[DOUT], 0, 1, &job.terms.source);
+    rki_with_slab(scope, results[0], 0, 1, &job.target);
+    if (call->inputs[OFFSETS])
+        RKI_STEP(scope, open_offsets(scope, call, &job.terms.given_offsets));
+    RKI_STEP(scope, rki_reduce_rows(scope, spec->backend, &job));
+}
+
 static rk_status check_argmax(const rki_call *call, rki_spec *spec) {
     if (!rki_format_has_gradient(((const rki_bag_attrs *)call->attrs)->format))
         return RKI_FAIL(RK_ERROR_VALUE, NAME ": a quantised table has no gradient, and so no argmax");
@@ -332,6 +352,22 @@ static void make_max_shares(rki_scope *scope, const rki_call *call, const rki_sp
     results[0] = shares;
 }
 
+/* The same from the table, which spares a GPU the launches of an argmax. The row of a skipped id is unspecified. */
+static void make_searched_shares(rki_scope *scope, const rki_call *call, const rki_spec *spec, rk_tensor **results) {
+    rki_spec shares_spec = rki_spec_of(call->inputs[DOUT]);
+    shares_spec.shape[0] = call->inputs[IDS]->size;
+    results[0] = RKI_DO(scope, rki_tensor_new, NAME, &shares_spec);
+    rki_route_job job = {.reduction = RKI_REDUCE_MAX, .out = rki_data(results[0])};
+    bag_source source = {.table = rki_table_of(call->inputs[TABLE], (rki_row_format){.kind = RKI_PLAIN}),
+                         .may_check_late = true,
+                         .needs_checked_offsets = true};
+    rki_with_slab(scope, call->inputs[DOUT], 0, 1, &job.dout);
+    RKI_STEP(scope, find_terms(scope, call, spec->dtype, &source, &job.terms));
+    /* The terms have rows only if the source is a copy with a row for each id. */
+    job.positions = job.terms.rows;
+    RKI_STEP(scope, spec->backend->route(&job));
+}
+
 static const rki_op labels_op = {
     .name = "bag_labels",
     .inputs = {[OFFSETS] = RKI_OPTIONAL, [WEIGHTS] = RKI_OPTIONAL, [TABLE] = RKI_SHAPE_ONLY, [IDS] = RKI_SHAPE_ONLY},
@@ -343,6 +379,14 @@ static const rki_op divisors_op = {
     .make = make_divisors};
 static const rki_op divide_op = {
     .name = "bag_divide", .inputs = {RKI_DIFFERENTIABLE, RKI_DIFFERENTIABLE}, .make = make_divided};
+static const rki_op divide_by_length_op = {.name = "bag_divide_by_length",
+                                           .attrs_bytes = sizeof(rki_bag_attrs),
+                                           .inputs = {[OFFSETS] = RKI_OPTIONAL,
+                                                      [WEIGHTS] = RKI_OPTIONAL,
+                                                      [DOUT] = RKI_DIFFERENTIABLE,
+                                                      [TABLE] = RKI_SHAPE_ONLY,
+                                                      [IDS] = RKI_SHAPE_ONLY},
+                                           .make = make_divided_by_length};
 static const rki_op argmax_op = {
     .name = "bag_argmax",
     .attrs_bytes = sizeof(rki_bag_attrs),
@@ -356,6 +400,11 @@ static const rki_op max_shares_op = {.name = "bag_max_shares",
                                                 [TABLE] = RKI_SHAPE_ONLY,
                                                 [IDS] = RKI_SHAPE_ONLY},
                                      .make = make_max_shares};
+static const rki_op searched_shares_op = {
+    .name = "bag_searched_shares",
+    .attrs_bytes = sizeof(rki_bag_attrs),
+    .inputs = {[OFFSETS] = RKI_OPTIONAL, [WEIGHTS] = RKI_OPTIONAL, [DOUT] = RKI_DIFFERENTIABLE},
+    .make = make_searched_shares};
 static const rki_op bag_op;
 
 /* ---- Gradients ---- */
@@ -374,19 +423,25 @@ static rk_tensor *divide_or_zero(rki_scope *scope, rk_tensor *x, rk_tensor *divi
 }
 
 /* Fills in the rest of `b`, which has the forward call's attributes and inputs. It is not for a max bag. A GPU divides
- * in one launch instead of three if the result need not be differentiated in turn. */
+ * in one launch instead of three if the result need not be differentiated in turn, and needs no launch to find the
+ * divisors if every id counts as 1. */
 static void start_backward(rki_scope *scope, bag_backward *b, rk_tensor *dout, bool stays_differentiable) {
     b->type = rki_accumulator(term_dtype(b->attrs, b->table));
     b->row_axes = (1u << b->table->ndim) - 2;
     b->dsum = rki_as(scope, dout, b->type);
-    if (divides(b->attrs->mode)) {
+    const bool divides_in_kernel = divides(b->attrs->mode) && !stays_differentiable && rki_is_gpu(b->table->backend);
+    const bool divides_by_length = divides_in_kernel && !b->weights && !rki_may_skip(&b->attrs->indexing.rule);
+    if (divides(b->attrs->mode) && !divides_by_length) {
         b->divisors = RKI_EMIT(scope, &divisors_op, b->attrs, b->table, b->ids, b->offsets, b->weights);
-        if (!stays_differentiable && rki_is_gpu(b->table->backend))
+        if (divides_in_kernel)
             b->dsum = RKI_EMIT(scope, &divide_op, NULL, b->dsum, b->divisors);
         else
             b->dsum = divide_or_zero(scope, b->dsum, rki_insert_axes(scope, b->divisors, b->row_axes));
     }
     b->labels = RKI_EMIT(scope, &labels_op, NULL, b->table, b->ids, b->offsets);
+    if (divides_by_length)
+        b->dsum =
+            RKI_EMIT(scope, &divide_by_length_op, b->attrs, b->table, b->ids, b->offsets, NULL, b->dsum, b->labels);
 }
 
 /* The dot product of each id's row with the gradient of its bag's sum. Rows that are not floats are read first. */
@@ -423,11 +478,13 @@ static bool saves(const rki_call *call, int input, int saved) {
     return saved == WEIGHTS || (saved == TABLE && needs_table);
 }
 
-/* The table's gradient needs none of its elements. `argmax` is NULL except for a max bag. */
+/* The table's gradient needs none of its elements, except for a max bag without an `argmax`, which is on a GPU. */
 static rk_tensor *table_gradient(rki_scope *scope, bag_backward *b, rk_tensor *dout, rk_tensor *argmax) {
     if (b->attrs->mode == RK_BAG_MAX) {
         rk_tensor *wide = rki_as(scope, dout, rki_accumulator(b->table->dtype));
-        rk_tensor *shares = RKI_EMIT(scope, &max_shares_op, NULL, b->table, b->ids, b->offsets, NULL, wide, argmax);
+        rk_tensor *shares =
+            argmax ? RKI_EMIT(scope, &max_shares_op, NULL, b->table, b->ids, b->offsets, NULL, wide, argmax)
+                   : RKI_EMIT(scope, &searched_shares_op, b->attrs, b->table, b->ids, b->offsets, NULL, wide);
         return rki_sum_by_id(scope, &b->attrs->indexing, b->ids, b->table, shares, NULL, NULL);
     }
     start_backward(scope, b, dout, false);
@@ -449,8 +506,8 @@ static rk_tensor *gradient(rki_scope *scope, const rki_backward *backward, int i
         return NULL;
     if (input == WEIGHTS)
         return weights_gradient(scope, &b, backward->dout);
-    rk_tensor *argmax =
-        attrs->mode == RK_BAG_MAX ? RKI_EMIT(scope, &argmax_op, attrs, b.table, b.ids, b.offsets, NULL) : NULL;
+    const bool needs_argmax = attrs->mode == RK_BAG_MAX && !rki_is_gpu(b.table->backend);
+    rk_tensor *argmax = needs_argmax ? RKI_EMIT(scope, &argmax_op, attrs, b.table, b.ids, b.offsets, NULL) : NULL;
     return table_gradient(scope, &b, backward->dout, argmax);
 }
 

@@ -1,5 +1,7 @@
 """How many kernels, fills and copies a step queues on a GPU."""
 
+import functools
+
 import numpy as np
 import pytest
 from support import assert_same, raises
@@ -15,18 +17,17 @@ def bags(rng, num_rows, num_bags):
     return rk.Tensor(rng.integers(0, num_rows, offsets[-1]), device=GPU), rk.Tensor(offsets, device=GPU)
 
 
-def launches_of_a_step(shapes, num_bags, mode="sum", **options):
-    """A replay of bags, their backward pass from given gradients, and Adagrad, on a batch that it has not seen."""
+def launches_of_a_step(shapes, num_bags, mode="sum", rule=rk.optim.Adagrad, padding_id=None, **options):
+    """A replay of bags, their backward pass from given gradients, and an update, on a batch that it has not seen."""
     rng = np.random.default_rng(0)
     tables = [rk.Parameter(rk.zeros(shape, device=GPU)) for shape in shapes]
     douts = [rk.ones((num_bags, width), device=GPU) for _, width in shapes]
-    optimizer = rk.optim.Adagrad(tables, 0.1, **options)
+    optimizer = rule(tables, 0.1, **options)
 
     @rk.jit
     def step(batch):
-        sums, pullback = rk.vjp(
-            lambda: [rk.embedding_bag(x, *own, mode=mode) for x, own in zip(tables, batch, strict=True)], tables
-        )
+        bag = functools.partial(rk.embedding_bag, mode=mode, padding_id=padding_id)
+        sums, pullback = rk.vjp(lambda: [bag(x, *own) for x, own in zip(tables, batch, strict=True)], tables)
         optimizer.step(pullback(douts))
         return sums
 
@@ -120,6 +121,29 @@ def test_a_bag_takes_one_launch_or_three_if_it_must_check_before_it_writes(
     assert (count_launches(bag, None), count_launches(bag, out)) == (1, 3)
 
 
-@pytest.mark.parametrize(("mode", "rowwise"), [("sum", False), ("sum", True), ("mean", False)])
-def test_a_compiled_step_on_a_million_rows_takes_at_most_18_launches(mode, rowwise):
-    assert launches_of_a_step([(1_000_000, 4)], 2000, mode, rowwise=rowwise) <= 18
+@pytest.mark.parametrize("mode", ["sum", "mean", "sqrtn", "max"])
+@pytest.mark.parametrize(
+    ("rule", "options"),
+    [
+        (rk.optim.SGD, {}),
+        (rk.optim.SGD, {"momentum": 0.9}),
+        (rk.optim.Adagrad, {}),
+        (rk.optim.Adagrad, {"rowwise": True}),
+        (rk.optim.Adam, {}),
+        (rk.optim.Adam, {"amsgrad": True}),
+        (rk.optim.FTRL, {}),
+        (rk.optim.ProximalAdagrad, {}),
+    ],
+)
+def test_a_compiled_step_on_a_million_rows_takes_at_most_18_launches(mode, rule, options):
+    assert launches_of_a_step([(1_000_000, 4)], 2000, mode, rule, **options) <= 18
+
+
+@pytest.mark.parametrize(("mode", "rowwise"), [("sum", True), ("mean", False), ("max", True)])
+def test_a_compiled_step_with_a_padding_id_takes_at_most_18_launches(mode, rowwise):
+    assert launches_of_a_step([(1_000_000, 4)], 2000, mode, padding_id=3, rowwise=rowwise) <= 18
+
+
+@pytest.mark.parametrize("mode", ["mean", "max"])
+def test_the_launches_of_other_modes_do_not_grow_with_the_tables_either(mode):
+    assert len({launches_of_a_step([(1000, 4)] * count, 20, mode) for count in (3, 9)}) == 1

@@ -37,6 +37,36 @@ def test_long_and_short_bags_and_their_gradients(dtype, width, id_dtype, padding
     on_both(bags, arrays.values(rng, (40, width), dtype), ids, offsets, arrays.values(rng, ids.shape, dtype))
 
 
+@pytest.mark.parametrize("mode", ["mean", "sqrtn", "max"])
+@pytest.mark.parametrize(("dtype", "width"), [("float32", 8), ("float16", 3), ("float64", 2), ("float32", 0)])
+@pytest.mark.parametrize("options", [{}, {"bounds": "clip"}, {"padding_id": 7}])
+def test_the_gradients_of_unweighted_bags(mode, dtype, width, options):
+    """The table has ties and a NaN. A few ids leave a strided table in place, and many have it copied."""
+    rng = np.random.default_rng(width)
+    table = rng.integers(-2, 3, (200, 2 * width)).astype(dtype)
+    table[3, :1] = np.nan
+
+    def gradient(table, dout, *bags):
+        return rk.vjp(lambda: rk.embedding_bag(table, *bags, mode=mode, **options), table)[1](dout)
+
+    def gradients(table, ids, offsets, dout):
+        cases = (dout, ids, offsets), (dout[:3], ids[:12].reshape(3, 4)), (dout[:1], ids[:0], offsets[:2])
+        return [gradient(view, *case) for view in (table[:, :width], table[:, ::2]) for case in cases]
+
+    ids, offsets = rng.integers(0, 40, sum(LENGTHS)), np.cumsum([0, *LENGTHS]).astype("int32")
+    ids[[0, 2, 4, 5, 6, 7]] = 7
+    on_both(gradients, table, ids, offsets, arrays.values(rng, (len(LENGTHS), width), dtype))
+
+
+@pytest.mark.parametrize(
+    ("ids", "offsets", "error", "message"),
+    [([0, 9, 1], [0, 1, 3], IndexError, r"ids\[1\] is 9"), ([0, 9, 1], [0, 4, 3], ValueError, r"offsets\[1\] is 4")],
+)
+def test_a_means_backward_op_checks_its_ids_and_offsets(ids, offsets, error, message):
+    with pytest.raises(error, match=message):
+        rk.embedding_bag_backward(rk.ones((2, 4), device=GPU), ids, offsets, num_rows=9, mode="mean")
+
+
 @pytest.mark.parametrize(("count", "width"), [(270_000, 1), (9000, 128)])
 def test_more_windows_or_runs_than_shared_memory_holds(count, width):
     rng = np.random.default_rng(0)
