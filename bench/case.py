@@ -87,6 +87,14 @@ class Target:
 
 
 @dataclass(frozen=True)
+class Rate:
+    """A call handles `items`, and must reach `per_second` of them."""
+
+    items: int
+    per_second: float
+
+
+@dataclass(frozen=True)
 class Workload:
     """A case that is built on demand. `bandwidth_target` is the share of the memory's bandwidth that it must reach."""
 
@@ -94,6 +102,7 @@ class Workload:
     build: Callable[[Source], Case]
     targets: Sequence[Target] = ()
     bandwidth_target: float | None = None
+    rate_target: Rate | None = None
 
 
 def bind(function: Function, convert: Function, batches: Sequence[Batch]) -> list[Call]:

@@ -98,6 +98,8 @@ def _target_rows(workload: Workload, outcome: Outcome, bandwidth: Bandwidth) -> 
             yield row(peer, outcome.ratio(peer), target.ratio)
     if workload.bandwidth_target and outcome.traffic:
         yield row("the floor", bandwidth.floor(outcome.traffic) / outcome.subject.seconds, workload.bandwidth_target)
+    if rate := workload.rate_target:
+        yield row(f"{rate.per_second:,.0f} a second", rate.items / outcome.subject.seconds / rate.per_second, 1)
 
 
 def _spelling_row(workload: Workload, peer: Peer) -> Row:

@@ -7,11 +7,11 @@ from functools import partial
 
 import numpy as np
 
-from bench.case import Target, Workload
+from bench.case import Rate, Target, Workload
 from bench.data import MEGA
 from bench.libraries import JAX, ONNX, TORCH
 from bench.outside import FBGEMM
-from bench.workloads import add, bag, coalesce, gather, graph, one_hot, small_step, step, tables_step, unique
+from bench.workloads import add, bag, coalesce, gather, graph, hash_keys, one_hot, small_step, step, tables_step, unique
 
 _TABLE, _BAGS, _NUM_IDS = (4 * MEGA, 64), (8_192, 32), 262_144
 _TABLE_SIZES = tuple(round(rows) for rows in np.geomspace(10, MEGA, 26))
@@ -50,6 +50,7 @@ WORKLOADS = (
     Workload("unique", partial(unique.case, num_ids=MEGA, limit=4 * MEGA), [Target(5, [TORCH])]),
     Workload("unique-distinct", partial(unique.hashed, num_ids=MEGA, limit=2**40, is_sorted=True)),
     Workload("unique-few", partial(unique.hashed, num_ids=MEGA, limit=100, is_sorted=True)),
+    Workload("hash-keys", partial(hash_keys.case, num_ids=MEGA, limit=10**9), rate_target=Rate(MEGA, 20e6)),
     Workload("step-sgd", partial(_step, rule="SGD"), [Target(3.5, [TORCH], "optim.SGD")]),
     Workload("step-adagrad", partial(_step, rule="Adagrad"), [Target(9, [TORCH], "optim.Adagrad")]),
     Workload("step-adam", partial(_step, rule="Adam"), [Target(9, [TORCH], "optim.SparseAdam")]),

@@ -23,6 +23,7 @@
 #include "rowkit/features.h"
 #include "rowkit/grad.h"
 #include "rowkit/graph.h"
+#include "rowkit/hash.h"
 #include "rowkit/index.h"
 #include "rowkit/optim.h"
 #include "rowkit/table.h"

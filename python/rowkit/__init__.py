@@ -31,6 +31,7 @@ from ._files import load_metadata as load_metadata
 from ._files import save as save
 from ._gradients import value_and_grad as value_and_grad
 from ._gradients import vjp as vjp
+from ._hashing import hash_keys as hash_keys
 from ._interchange import asarray as asarray
 from ._interchange import from_dlpack as from_dlpack
 from ._jit import jit as jit

@@ -20,6 +20,8 @@ _NUMBERS = {
     "e": "float16", "f": "float32", "g": "float64",
 }  # fmt: skip
 _LIST_OFFSETS = {"+l": "int32", "+L": "int64"}
+STRING_OFFSETS = {"u": "int32", "U": "int64", "z": "int32", "Z": "int64"}
+_INLINE_VIEW_BYTES = 12
 
 
 class _Owned(ctypes.Structure):
@@ -83,12 +85,7 @@ def is_exporter(obj: object) -> bool:
 
 def read(obj: Any) -> Array:
     """Return a column or a table as an array, which shares the memory of a single chunk of numbers or vectors."""
-    if hasattr(obj, "__arrow_c_array__"):
-        schema_capsule, data_capsule = obj.__arrow_c_array__()
-        schema = _Schema.from_address(_pointer_in(schema_capsule, b"arrow_schema"))
-        data = _Data.from_address(_pointer_in(data_capsule, b"arrow_array"))
-        return _Column(schema, data, data_capsule).read(0, data.length)
-    chunks = list(_read_stream(obj.__arrow_c_stream__()))
+    chunks = [chunk.read(0, len(chunk)) for chunk in each_chunk(obj)]
     if len({chunk.shape[1:] for chunk in chunks}) > 1:
         raise ValueError("a column has lists of differing lengths")
     if len({chunk.dtype for chunk in chunks}) > 1:
@@ -96,7 +93,17 @@ def read(obj: Any) -> Array:
     return chunks[0] if len(chunks) == 1 else np.concatenate(chunks)
 
 
-def _read_stream(capsule: object) -> Iterator[Array]:
+def each_chunk(obj: Any) -> Iterator["Column"]:
+    """Yield at least one chunk of a column or a table. Read each before asking for the next."""
+    if hasattr(obj, "__arrow_c_array__"):
+        schema_capsule, data_capsule = obj.__arrow_c_array__()
+        schema = _Schema.from_address(_pointer_in(schema_capsule, b"arrow_schema"))
+        yield Column(schema, _Data.from_address(_pointer_in(data_capsule, b"arrow_array")), data_capsule)
+    else:
+        yield from _read_stream(obj.__arrow_c_stream__())
+
+
+def _read_stream(capsule: object) -> Iterator["Column"]:
     """Yield the chunks that have rows or, if there are none, one empty chunk."""
     address = _pointer_in(capsule, b"arrow_array_stream")
     stream, schema, is_empty = _Stream.from_address(address), _Schema(), True
@@ -112,9 +119,9 @@ def _read_stream(capsule: object) -> Iterator[Array]:
             break
         if data.length:
             is_empty = False
-            yield _Column(schema, data, data).read(0, data.length)
+            yield Column(schema, data, data)
     if is_empty:
-        yield _Column(schema, None, None).read(0, 0)
+        yield Column(schema, None, None)
 
 
 class _Memory:
@@ -125,33 +132,95 @@ class _Memory:
         self.__array_interface__ = {"version": 3, "data": (address, True), "typestr": dtype.str, "shape": (count,)}
 
 
-class _Column:
+class Column:
     """One Arrow array, which may have child arrays. ``data`` is None if there are no rows at all."""
 
     def __init__(self, schema: _Schema, data: Any, owner: object) -> None:
         self._schema, self._data, self._owner = schema, data, owner
 
+    def __len__(self) -> int:
+        return 0 if self._data is None else int(self._data.length)
+
+    @property
+    def format(self) -> str:
+        """The code of its type or, if it has a dictionary, of the type of its indices."""
+        return str(self._schema.format.decode())
+
+    @property
+    def extension(self) -> str | None:
+        """The name of its extension type."""
+        name = self._metadata().get(b"ARROW:extension:name")
+        return None if name is None else name.decode()
+
+    @property
+    def dictionary(self) -> "Column | None":
+        """The values that its indices name, if it is dictionary-encoded."""
+        if not self._schema.dictionary:
+            return None
+        data = self._data.dictionary.contents if len(self) else None
+        return Column(self._schema.dictionary.contents, data, self._owner)
+
+    def nulls(self) -> Array | None:
+        """Return which rows are null, or None if it is known that none is."""
+        if self.format == "n":
+            return np.ones(len(self), bool)
+        if not (len(self) and self._data.null_count and self._data.n_buffers and self._data.buffers[0]):
+            return None
+        return ~self._bits(0, self._data.offset, len(self))
+
+    # The next four need a column that has rows and a matching format. They give null rows as they are stored.
+
+    def numbers(self) -> Array:
+        """Return the numbers, or the indices into the dictionary."""
+        return self._buffer(1, _NUMBERS[self.format], self._data.offset, len(self))
+
+    def strings(self) -> tuple[Array, Array]:
+        """Return the bytes and the offsets of strings, or of binary values of any or of fixed size."""
+        start, count = self._data.offset, len(self)
+        if self.format in STRING_OFFSETS:
+            offsets = self._buffer(1, STRING_OFFSETS[self.format], start, count + 1)
+            return self._buffer(2, "uint8", 0, int(offsets[-1])), offsets
+        width = int(self.format.removeprefix("w:"))
+        return self._buffer(1, "uint8", start * width, count * width), np.arange(count + 1) * width
+
+    def views(self) -> Array:
+        """Return a row of four int32s for each string view."""
+        return self._buffer(1, "int32", 4 * self._data.offset, 4 * len(self)).reshape(-1, 4)
+
+    def view_buffers(self) -> tuple[Array, ...]:
+        """Return the buffers that the views lead to. Those that none leads to may be given as empty."""
+        count = self._data.n_buffers - 3
+        sizes = self._buffer(count + 2, "int64", 0, count)
+        used = np.ones(count, bool)
+        # A slice has all the buffers of its column, and to open one costs as much as to look at hundreds of views.
+        if len(self) < 100 * count:
+            views = self.views()
+            used = np.isin(np.arange(count), views[views[:, 0] > _INLINE_VIEW_BYTES, 2])
+        buffers: list[Array] = [np.empty(0, "uint8")] * count
+        for index in np.flatnonzero(used).tolist():
+            buffers[index] = self._buffer(index + 2, "uint8", 0, int(sizes[index]))
+        return tuple(buffers)
+
     def read(self, first: int, count: int) -> Array:
         """Return ``count`` rows from ``first`` on."""
         values = self._read_storage(first + self._data.offset if count else 0, count)
-        metadata = self._metadata()
-        extension = metadata.get(b"ARROW:extension:name")
+        extension = self.extension
         if extension is None:
             return values
-        if extension != b"arrow.fixed_shape_tensor":
-            raise TypeError(f"a column has the Arrow extension type {extension.decode()}; give its storage")
-        layout = json.loads(metadata[b"ARROW:extension:metadata"])
+        if extension != "arrow.fixed_shape_tensor":
+            raise TypeError(f"a column has the Arrow extension type {extension}; give its storage")
+        layout = json.loads(self._metadata()[b"ARROW:extension:metadata"])
         axes = layout.get("permutation") or range(len(layout["shape"]))
         return values.reshape(count, *layout["shape"]).transpose(0, *(axis + 1 for axis in axes))
 
     def _read_storage(self, start: int, count: int) -> Array:
-        code = self._schema.format.decode()
+        code = self.format
         if code == "n":
             _columns.refuse_nulls(count)
         if code not in (*_NUMBERS, *_LIST_OFFSETS, "b", "+s") and not code.startswith("+w:"):
             raise TypeError(
                 f"a column has the Arrow format {code!r}, but must hold numbers, bools or lists of them; "
-                "for strings as ids, give the codes of their categories"
+                "for strings as ids, give the codes of their categories, or their hash_keys"
             )
         if count and self._data.null_count and self._data.buffers[0]:
             _columns.refuse_nulls(count - int(np.count_nonzero(self._bits(0, start, count))))
@@ -161,7 +230,8 @@ class _Column:
             return _columns.join([self._child(index).read(start, count) for index in range(self._schema.n_children)])
         if code in _NUMBERS:
             numbers = self._buffer(1, _NUMBERS[code], start, count)
-            return self._decode(numbers) if self._schema.dictionary else numbers
+            dictionary = self.dictionary
+            return numbers if dictionary is None else dictionary.read(0, len(dictionary) if count else 0)[numbers]
         return self._read_lists(code, start, count)
 
     def _read_lists(self, code: str, start: int, count: int) -> Array:
@@ -178,14 +248,9 @@ class _Column:
         items = self._child(0).read(first, count * width)
         return items.reshape(count, width, *items.shape[1:])
 
-    def _decode(self, codes: Array) -> Array:
-        data = self._data.dictionary.contents if len(codes) else None
-        values = _Column(self._schema.dictionary.contents, data, self._owner).read(0, data.length if data else 0)
-        return values[codes]
-
-    def _child(self, index: int) -> "_Column":
+    def _child(self, index: int) -> "Column":
         data = None if self._data is None else self._data.children[index].contents
-        return _Column(self._schema.children[index].contents, data, self._owner)
+        return Column(self._schema.children[index].contents, data, self._owner)
 
     def _buffer(self, index: int, code: str, start: int, count: int) -> Array:
         dtype = np.dtype(code)

@@ -47,6 +47,8 @@ def _read_column(column: Any) -> Array:
     if array.dtype.kind != "O":
         return array
     if len(array) and isinstance(array[0], str | bytes):
-        raise TypeError("a column holds strings, not numbers; for ids, give the codes of its categories")
+        raise TypeError(
+            "a column holds strings, not numbers; for ids, give the codes of its categories, or its hash_keys"
+        )
     # Python objects, such as a vector in each row, are read as a list of them would be.
     return _core.convert(array.tolist(), None, False).numpy()

@@ -1,4 +1,4 @@
-/* The functions of rowkit/index.h, and row tensors. */
+/* The functions of rowkit/index.h and rowkit/hash.h, and row tensors. */
 #include "author.h"
 
 #include "core/number.h"
@@ -374,6 +374,54 @@ static rk_status run_unique(arguments *x) {
     return rk_unique(x->in[X], &options, x->results);
 }
 
+/* ---- Hashing. The number is the seed. ---- */
+
+static void choose_hash_integers(author *a, call *c) {
+    c->in[X] = choose(a, 2) ? any_tensor(a) : fitting_ids(a, choose_extent(a, 0, 3), usually(a, choose_length(a)));
+    c->numbers[0] = usually(a, 0);
+}
+
+static rk_status run_hash_integers(arguments *x) {
+    return rk_hash_integers(x->in[X], &(rk_hash_options){.seed = (uint64_t)x->numbers[0]}, x->results);
+}
+
+static void choose_hash_strings(author *a, call *c) {
+    const int64_t num_bytes = choose_length(a);
+    c->in[0] = fitting_numbers(a, RK_UINT8, (extent){1, {num_bytes}});
+    c->in[1] = new_offsets(a, choose_length(a) + 1, usually(a, num_bytes));
+    c->numbers[0] = usually(a, 0);
+}
+
+static rk_status run_hash_strings(arguments *x) {
+    return rk_hash_strings(x->in[0], x->in[1], &(rk_hash_options){.seed = (uint64_t)x->numbers[0]}, x->results);
+}
+
+/* Small numbers make views that are inline, and views of up to MAX_OPERANDS - 1 buffers. */
+static void choose_hash_views(author *a, call *c) {
+    const int64_t limit = 1 + choose(a, 2 * MAX_OPERANDS);
+    c->in[0] = fitting_ids(a, (extent){2, {choose_length(a), 4}}, limit);
+    c->numbers[0] = usually(a, 0);
+    c->numbers[1] = choose(a, MAX_OPERANDS);
+    const int buffer = fitting_numbers(a, RK_UINT8, (extent){1, {choose_length(a)}});
+    for (int i = 1; i <= c->numbers[1]; i++)
+        c->in[i] = buffer;
+}
+
+static rk_status run_hash_views(arguments *x) {
+    const rk_hash_options options = {.seed = (uint64_t)x->numbers[0]};
+    return rk_hash_string_views(x->in[0], x->in + 1, (int)x->numbers[1], &options, x->results);
+}
+
+static void choose_hash_padded(author *a, call *c) {
+    const rk_dtype dtype = choose(a, 2) ? RK_UINT8 : RK_UINT32;
+    c->in[X] = fitting_numbers(a, dtype, choose_extent(a, 1, 3));
+    c->numbers[0] = usually(a, 0);
+}
+
+static rk_status run_hash_padded(arguments *x) {
+    return rk_hash_padded_strings(x->in[X], &(rk_hash_options){.seed = (uint64_t)x->numbers[0]}, x->results);
+}
+
 /* ---- Row tensors ---- */
 
 /* The numbers are the rank and the dense shape. */
@@ -425,6 +473,10 @@ const function index_functions[] = {
     {"aggregate", choose_edges, run_aggregate},
     {"plain_aggregate", choose_plain_edges, run_plain_aggregate},
     {"unique", choose_unique, run_unique},
+    {"hash_integers", choose_hash_integers, run_hash_integers},
+    {"hash_strings", choose_hash_strings, run_hash_strings},
+    {"hash_string_views", choose_hash_views, run_hash_views},
+    {"hash_padded_strings", choose_hash_padded, run_hash_padded},
     {"rows", choose_rows, run_rows},
     {"rows_coalesce", choose_row_tensor, run_coalesce},
     {"rows_to_dense", choose_row_tensor, run_to_dense},

@@ -402,7 +402,8 @@ class _Search:
     def _goes_to_an_op(self, scope: "_Scope", use: Use, array: Any) -> bool:
         """Tell whether this use of an array is sure to make it an op's operand, sharing its memory."""
         may_be_an_option = array.ndim == 0 or (array.size <= 8 and array.dtype.kind in "iub")
-        if may_be_an_option or not array.dtype.isnative:
+        holds_strings_or_objects = array.dtype.kind in "OSTU"
+        if may_be_an_option or holds_strings_or_objects or not array.dtype.isnative:
             return False
         if isinstance(use.callee, Result):
             return self._resolve(scope, use.callee.source)[0] is vjp  # The pullback.

@@ -15,7 +15,7 @@ ROOT = Path(__file__).resolve().parents[3]
 sys.path.append(str(ROOT))
 
 from bench import contest  # noqa: E402
-from bench.case import CHECKED_CALLS, Case, Spelling, Target, Workload, WrongResultError  # noqa: E402
+from bench.case import CHECKED_CALLS, Case, Rate, Spelling, Target, Workload, WrongResultError  # noqa: E402
 from bench.clock import Clock, Time  # noqa: E402
 from bench.contest import Rules  # noqa: E402
 from bench.options import pick  # noqa: E402
@@ -104,13 +104,14 @@ def test_the_report_judges_targets_apart_from_the_ratios_and_survives_a_failure(
 
     workloads = [
         Workload("wrong", lambda _: case(result=41)),
-        Workload("right", lambda _: case(spelling("fast", 0.006)), [Target(2), Target(4)]),
+        Workload("right", lambda _: case(spelling("fast", 0.006)), [Target(2), Target(4)], rate_target=Rate(3, 1000)),
     ]
     results = suite.run(workloads, data.Source, RULES)
     report = suite.report(results, [], floor.Bandwidth(read=1, write=1, copy=1, update=1), verbose=False)
     (ratios,), targets = report.tables.values()
     assert (ratios["fastest peer"], ratios["ratio"]) == ("peer fast", "3.00")
-    assert [row["target"] for row in targets] == ["2.0 met", "4.0 missed"]
+    assert [row["target"] for row in targets] == ["2.0 met", "4.0 missed", "1.0 met"]
+    assert (targets[2]["against"], targets[2]["ratio"]) == ("1,000 a second", "1.50")
     assert "Not measured: wrong: WrongResultError" in str(report)
 
 
@@ -165,8 +166,10 @@ def test_rowkit_and_pytorch_agree_on_every_workload(where):
     if where == "device":
         listed = [workload for workload in gpu.WORKLOADS if not workload.name.startswith("equal")]
         make_source = partial(gpu.DeviceSource, "cpu")
-    rules = Rules(FakeClock(), rounds=1, admits=lambda library, _: library == libraries.TORCH)
     for workload in listed:
+        # PyTorch has no strings.
+        peer = libraries.PANDAS if workload.name == "hash-keys" else libraries.TORCH
+        rules = Rules(FakeClock(), rounds=1, admits=lambda library, _, peer=peer: library == peer)
         outcome = contest.measure(shrunk(workload.build)(make_source()), rules)
         assert outcome.peers, workload.name
         # PyTorch's scatter_reduce fails the check of a maximum, as the manual says.

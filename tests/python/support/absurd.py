@@ -60,6 +60,7 @@ TOO_LARGE = {
     "wide rows": lambda n: rk.gather(repeated(2, n), [1]),
     "copied table": lambda n: rk.index_add(repeated(n), [0], [1.0]),
     "dense gradient": lambda n: pulled_back(lambda x: rk.gather(x, [0]), repeated(n)),
+    "hash_keys": lambda n: rk.hash_keys(repeated(n, dtype="int8")),
     "quantize": lambda n: rk.quantize(repeated(n, 3)),
     "optimizer state": lambda n: RECIPES["adam"](rk.zeros(HEADROOM_BYTES // 8)),
     "clipping": lambda n: rk.optim.clip_by_global_norm(repeated(n), 1),
