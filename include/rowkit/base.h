@@ -16,15 +16,20 @@ extern "C" {
 
 #define RK_VERSION "0.1.0"
 #define RK_MAX_NDIM 8
+/* Stands for the number of rows in the shape of a keyed table, and of its gradient; see keyed.h. */
+#define RK_KEYED INT32_MIN
 
 typedef enum rk_status {
     RK_OK = 0,
-    RK_ERROR_TYPE,   /* a dtype, or a row tensor where a dense one is needed */
-    RK_ERROR_VALUE,  /* a shape, an axis, an option, a NULL argument, a read-only target */
-    RK_ERROR_INDEX,  /* an id that is out of range */
-    RK_ERROR_MEMORY, /* an allocation failed */
-    RK_ERROR_STATE,  /* a tape or a graph cannot do what was asked */
-    RK_ERROR_DEVICE, /* a device or an instruction set is not available */
+    RK_ERROR_TYPE,      /* a dtype, or a row tensor where a dense one is needed */
+    RK_ERROR_VALUE,     /* a shape, an axis, an option, a NULL argument, a read-only target */
+    RK_ERROR_INDEX,     /* an id that is out of range */
+    RK_ERROR_MEMORY,    /* an allocation failed */
+    RK_ERROR_STATE,     /* a tape or a graph cannot do what was asked */
+    RK_ERROR_DEVICE,    /* a device or an instruction set is not available */
+    RK_ERROR_KEY,       /* a key that a keyed table does not store */
+    RK_ERROR_FILE,      /* the system refused to make, read or write a file */
+    RK_ERROR_DISK_FULL, /* the same, for lack of space */
 } rk_status;
 
 /* The message of the calling thread's latest failure. It is valid until that thread's next call. */

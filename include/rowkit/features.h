@@ -20,17 +20,19 @@ typedef struct rk_feature {
     int64_t padding_id; /* ids equal to this are left out, so a lookup gives zeros for them */
     rk_quantization quantization;
 
-    /* For rk_embedding_features_backward, which takes these in place of `table`. */
+    /* For rk_embedding_features_backward, which takes these in place of `table`. `num_rows` may be RK_KEYED. */
     int64_t num_rows, width;
     bool is_frozen;    /* no gradient is wanted */
     rk_tensor *argmax; /* rk_embedding_bag_argmax's result for a max bag, unless it has one id for each example */
-    int64_t reserved[8];
+
+    rk_missing missing; /* for a keyed table; not RK_MISSING_SKIP */
+    int64_t reserved[7];
 } rk_feature;
 
 typedef struct rk_embedding_features_options {
-    rk_tensor *ids; /* [examples, features], in place of the features' own ids, offsets and weights; or NULL */
-    rk_bounds bounds;
-    rk_dtype dtype; /* the result's float type; by default that of the tables' values, which must then agree */
+    rk_tensor *ids;   /* [examples, features], in place of the features' own ids, offsets and weights; or NULL */
+    rk_bounds bounds; /* for the tables that are not keyed */
+    rk_dtype dtype;   /* the result's float type; by default that of the tables' values, which must then agree */
     int64_t reserved[8];
 } rk_embedding_features_options;
 

@@ -71,13 +71,21 @@ RK_API rk_status rk_quantize(rk_tensor *table, int64_t bits, rk_tensor **result)
 /* The float32 table that a quantised one stands for. */
 RK_API rk_status rk_dequantize(rk_tensor *table, rk_quantization quantization, rk_tensor **result);
 
+/* What a keyed table gives for a key that it does not store. It takes this in place of `offset` and `bounds`. */
+typedef enum rk_missing {
+    RK_MISSING_INITIAL = 0, /* the key's initial row */
+    RK_MISSING_SKIP,        /* what RK_BOUNDS_SKIP gives for a bad id */
+    RK_MISSING_RAISE,       /* RK_ERROR_KEY */
+} rk_missing;
+
 typedef struct rk_embedding_lookup_options {
     int64_t offset; /* the id of the table's first row */
     rk_bounds bounds;
     rk_dtype dtype; /* the rows are converted to this float type; an integer table then has no gradient */
     rk_tensor *out;
     rk_quantization quantization;
-    int64_t reserved[8];
+    rk_missing missing;
+    int64_t reserved[7];
 } rk_embedding_lookup_options;
 
 /* Row `id - offset` of `table` for each id. The table's gradient is a row tensor. */
@@ -100,7 +108,8 @@ typedef struct rk_embedding_bag_options {
     int64_t padding_id; /* ids equal to this are left out, even if it is out of range */
     rk_tensor *out;
     rk_quantization quantization;
-    int64_t reserved[8];
+    rk_missing missing;
+    int64_t reserved[7];
 } rk_embedding_bag_options;
 
 /* Reduces bags of rows to one row each. Either `ids` is 1-D and bag i is ids[offsets[i]:offsets[i + 1]], with offsets

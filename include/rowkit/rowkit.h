@@ -25,6 +25,7 @@
 #include "rowkit/graph.h"
 #include "rowkit/hash.h"
 #include "rowkit/index.h"
+#include "rowkit/keyed.h"
 #include "rowkit/optim.h"
 #include "rowkit/table.h"
 #include "rowkit/tensor.h"

@@ -1,5 +1,7 @@
 #include "call.h"
 
+#include <errno.h>
+
 struct rkpy_buffer {
     struct rkpy_buffer *next;
     max_align_t data[];
@@ -34,6 +36,8 @@ static PyObject *exception_for(rk_status status) {
     case RK_ERROR_TYPE: return PyExc_TypeError;
     case RK_ERROR_VALUE: return PyExc_ValueError;
     case RK_ERROR_INDEX: return PyExc_IndexError;
+    case RK_ERROR_KEY: return PyExc_KeyError;
+    case RK_ERROR_FILE: return PyExc_OSError;
     case RK_ERROR_MEMORY: return PyExc_MemoryError;
     default: return PyExc_RuntimeError;
     }
@@ -42,7 +46,14 @@ static PyObject *exception_for(rk_status status) {
 bool rkpy_check_status(rkpy_call *call, rk_status status) {
     if (status == RK_OK || !rkpy_ok(call))
         return rkpy_ok(call);
-    PyErr_Format(exception_for(status), "%s", rk_last_error());
+    if (status == RK_ERROR_DISK_FULL) {
+        PyObject *arguments = Py_BuildValue("is", ENOSPC, rk_last_error());
+        if (arguments)
+            PyErr_SetObject(PyExc_OSError, arguments);
+        Py_XDECREF(arguments);
+    } else {
+        PyErr_Format(exception_for(status), "%s", rk_last_error());
+    }
     return rkpy_check(call);
 }
 

@@ -29,6 +29,7 @@ typedef struct rkpy_call {
     rkpy_argument arguments[RKPY_MAX_PARAMETERS]; /* only those that were given */
     uint32_t initials;                            /* the RKPY_INITIAL of each, which spares most searches */
     bool keeps_arrays;                            /* a function sets it if its result may share an argument's memory */
+    bool has_keys;                                /* a table is keyed, so ints from 2^63 on are ids too */
     rk_device device;                             /* where lists go: the device of the latest operand on a GPU */
     rkpy_gil gil;
 
@@ -47,7 +48,7 @@ static inline void rkpy_begin(rkpy_call *call, const char *name) {
     call->name = name;
     call->num_arguments = call->num_held = 0;
     call->initials = 0;
-    call->keeps_arrays = call->has_failed = false;
+    call->keeps_arrays = call->has_keys = call->has_failed = false;
     call->device = RK_CPU;
     call->gil.saved = NULL;
     call->buffers = NULL;

@@ -131,12 +131,13 @@ RKPY_HELPER(astype, "(x: DenseOrRows, dtype: DTypeLike | None) -> DenseOrRows", 
 
 /* ---- Row tensors ---- */
 
-RKPY_HELPER(rows, "(indices, values, dense_shape: Ints) -> RowTensor", "RowTensor", "") {
+RKPY_HELPER(rows, "(indices, values, dense_shape: Ints, is_keyed: bool = False) -> RowTensor", "RowTensor", "") {
     call->keeps_arrays = true;
     const rkpy_operand ids = rkpy_operand_named(call, "indices"), data = rkpy_operand_named(call, "values");
     rk_tensor *indices = rkpy_kept(call, &ids, ids.kind == RKPY_NO_NUMBERS ? RK_INT64 : RK_DTYPE_DEFAULT);
     rk_tensor *values = rkpy_kept(call, &data, RK_DTYPE_DEFAULT);
-    const rkpy_ints shape = rkpy_int_list(call, "dense_shape");
+    rkpy_ints shape = rkpy_int_list(call, "dense_shape");
+    shape.values[0] = rkpy_flag(call, "is_keyed") ? RK_KEYED : shape.values[0];
     return rkpy_result(call, RKPY_DO(call, rk_rows, indices, values, shape.count, shape.values));
 }
 

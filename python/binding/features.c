@@ -8,7 +8,7 @@
     "modes: Sequence[BagMode | None] | None = None, padding_ids: Sequence[Int | None] | None = None, "                 \
     "bounds: Bounds = 'raise'"
 
-enum { TABLES, IDS, OFFSETS, WEIGHTS, MODES, PADDING_IDS, ARGMAXES, NUM_LISTS };
+enum { TABLES, IDS, OFFSETS, WEIGHTS, MODES, PADDING_IDS, ARGMAXES, MISSING, NUM_LISTS };
 
 typedef struct feature_arguments {
     int count;
@@ -52,6 +52,7 @@ static void read_lists(rkpy_call *call, feature_arguments *given, const char *ta
     read_list(call, given, MODES, "modes");
     read_list(call, given, PADDING_IDS, "padding_ids");
     read_list(call, given, ARGMAXES, "argmaxes");
+    read_list(call, given, MISSING, "missing");
     given->options.bounds = rkpy_bounds(call);
     given->options.dtype = rkpy_dtype(call, RK_DTYPE_DEFAULT);
     given->features = rkpy_allocate(call, (size_t)given->count + 1, sizeof(rk_feature));
@@ -67,6 +68,7 @@ static void read_feature(rkpy_call *call, const feature_arguments *given, int in
     feature->argmax = rkpy_to_tensor(call, item_of(given, ARGMAXES, index), "argmaxes", NULL);
     feature->is_bag = mode != NULL;
     feature->mode = rkpy_to_bag_mode(call, mode);
+    feature->missing = rkpy_to_missing(call, item_of(given, MISSING, index));
     feature->has_padding_id = padding_id != NULL;
     feature->padding_id = padding_id ? rkpy_to_int(call, padding_id, "padding_ids") : 0;
 }
@@ -79,8 +81,8 @@ static PyObject *release_lists(const feature_arguments *given, PyObject *result)
 
 RKPY_PUBLIC(
     embedding_features,
-    "(tables: Sequence[TensorLike | QuantizedTable], ids: TensorLike | Sequence[TensorLike], *, " FEATURE_OPTIONS
-    ", dtype: DTypeLike | None = None) -> Tensor",
+    "(tables: Sequence[Table], ids: TensorLike | Sequence[TensorLike], *, " FEATURE_OPTIONS
+    ", missing: Sequence[Missing | None] | None = None, dtype: DTypeLike | None = None) -> Tensor",
     "Look up or pool many features at once, and give their results side by side: (examples, sum of the widths).\n\n"
     "tables has each feature's table. ids is a list with each feature's ids, or one array of (examples, features).\n"
     "A feature whose mode is None has one id for each example; the others are as in embedding_bag.\n\n"
@@ -103,6 +105,12 @@ RKPY_PUBLIC(
 }
 
 static void read_shape(rkpy_call *call, PyObject *shape, rk_feature *feature) {
+    rk_keyed_info keyed;
+    if (rkpy_is_handle(shape) && rkpy_check_status(call, rk_keyed_describe(rkpy_tensor_in(shape), &keyed))) {
+        feature->num_rows = RK_KEYED;
+        feature->width = keyed.width;
+        return;
+    }
     if (!PyTuple_Check(shape) || PyTuple_Size(shape) != 2) {
         rkpy_wrong_type(call, "each of shapes", "a tuple of the rows and the width", shape);
         return;
@@ -114,10 +122,11 @@ static void read_shape(rkpy_call *call, PyObject *shape, rk_feature *feature) {
 
 RKPY_PUBLIC(
     embedding_features_backward,
-    "(dout, shapes: Sequence[tuple[Int | None, Int]], ids: TensorLike | Sequence[TensorLike], *, " FEATURE_OPTIONS
-    ", argmaxes: Sequence[TensorLike | None] | None = None) -> tuple[RowTensor | None, ...]",
+    "(dout, shapes: Sequence[tuple[Int | None, Int] | KeyedTable], ids: TensorLike | Sequence[TensorLike], "
+    "*, " FEATURE_OPTIONS ", argmaxes: Sequence[TensorLike | None] | None = None) -> tuple[RowTensor | None, ...]",
     "Return the gradient of each table of embedding_features as a coalesced RowTensor, given that of the result.\n\n"
-    "shapes has each table's (rows, width), with None for the rows if its gradient is not wanted.") {
+    "shapes has each table's (rows, width), with None for the rows if its gradient is not wanted.\n"
+    "A KeyedTable stands for its own shape.") {
     feature_arguments given = {0};
     rk_tensor *dout = rkpy_tensor(call, "dout");
     read_lists(call, &given, "shapes");

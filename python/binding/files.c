@@ -20,10 +20,10 @@ RKPY_HELPER(to_bytes, "(tensor: Tensor) -> bytes", "read", "Return a copy of the
     return bytes;
 }
 
-RKPY_HELPER(count_writes, "(tensor: Tensor) -> tuple[int, bool]", "save",
+RKPY_HELPER(count_writes, "(tensor: Tensor | KeyedTable) -> tuple[int, bool]", "save",
             "Return how many ops have written to a tensor's memory, and whether other code could have done so too.") {
-    const rk_tensor *tensor = rkpy_require_dense(call, rkpy_tensor(call, "tensor"));
-    if (!rkpy_ok(call))
+    rk_tensor *tensor = rkpy_tensor(call, "tensor");
+    if (!tensor || !(rk_tensor_is_keyed(tensor) || rkpy_require_dense(call, tensor)))
         return NULL;
     const unsigned long long count = rk_tensor_write_count(tensor);
     return Py_BuildValue("KO", count, rk_tensor_is_exposed(tensor) ? Py_True : Py_False);

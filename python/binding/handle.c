@@ -3,7 +3,9 @@
 rkpy_registry rkpy;
 
 PyTypeObject *rkpy_class_for(const rk_tensor *tensor) {
-    return rk_tensor_is_rows(tensor) ? rkpy.rows_class : rkpy.tensor_class;
+    return rk_tensor_is_rows(tensor)    ? rkpy.rows_class
+           : rk_tensor_is_keyed(tensor) ? rkpy.keyed_class
+                                        : rkpy.tensor_class;
 }
 
 PyObject *rkpy_wrap_as(PyTypeObject *type, rk_tensor *tensor) {
@@ -28,5 +30,9 @@ PyObject *rkpy_tuple_of(const int64_t *numbers, int count) {
 }
 
 PyObject *rkpy_shape_of(const rk_tensor *tensor) {
-    return rkpy_tuple_of(rk_tensor_shape(tensor), rk_tensor_ndim(tensor));
+    const int64_t *lengths = rk_tensor_shape(tensor);
+    PyObject *shape = rkpy_tuple_of(lengths, rk_tensor_ndim(tensor));
+    if (shape && lengths[0] == RK_KEYED && PyTuple_SetItem(shape, 0, Py_NewRef(Py_None)) < 0)
+        Py_CLEAR(shape);
+    return shape;
 }

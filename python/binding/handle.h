@@ -8,7 +8,7 @@
 /* The classes of this module, and what the package has passed to `configure`. */
 typedef struct rkpy_registry {
     PyTypeObject *handle_type, *dense_type, *tape_type, *graph_type;
-    PyTypeObject *tensor_class, *rows_class, *quantized_class, *edges_class, *ndarray_class;
+    PyTypeObject *tensor_class, *rows_class, *keyed_class, *quantized_class, *edges_class, *ndarray_class;
     PyObject *dtypes[RK_FLOAT64 + 1];
     PyObject *adapt;         /* (an unknown object, its role, whether it is kept) -> a Tensor, a NumPy array or None */
     PyObject *find_dtype;    /* any other spelling of a dtype -> one of `dtypes` */
@@ -47,7 +47,7 @@ static inline void rkpy_fix_dtype(PyObject *handle) {
     ((rkpy_handle *)handle)->kind = RKPY_TYPED;
 }
 
-/* Tensor or RowTensor. */
+/* Tensor, RowTensor or KeyedTable. */
 PyTypeObject *rkpy_class_for(const rk_tensor *tensor);
 
 /* A new instance of `type`, which retains the tensor. */
@@ -56,7 +56,7 @@ PyObject *rkpy_wrap_as(PyTypeObject *type, rk_tensor *tensor);
 /* A new Tensor or RowTensor, which retains the tensor. */
 PyObject *rkpy_wrap(rk_tensor *tensor);
 
-/* A new tuple with the length of each axis. */
+/* A new tuple with the length of each axis, and None for RK_KEYED. */
 PyObject *rkpy_shape_of(const rk_tensor *tensor);
 
 /* A new tuple of ints. */

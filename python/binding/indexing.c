@@ -34,10 +34,11 @@ RKPY_PUBLIC(gather_backward,
 }
 
 RKPY_PUBLIC(embedding_lookup,
-            "(table: TensorLike | QuantizedTable, ids, *, offset: Int = 0, bounds: Bounds = 'raise', "
-            "dtype: DTypeLike | None = None, out=None) -> Tensor",
+            "(table: Table, ids, *, offset: Int = 0, bounds: Bounds = 'raise', "
+            "missing: Missing = 'initial', dtype: DTypeLike | None = None, out=None) -> Tensor",
             "Return row id - offset of the table for each id. The table's gradient is a RowTensor.\n\n"
-            "dtype converts the rows, of any type, to a float type. The table may be a QuantizedTable.\n\n"
+            "dtype converts the rows, of any type, to a float type. The table may be a QuantizedTable.\n"
+            "A KeyedTable takes missing, in place of offset and bounds.\n\n"
             ">>> rk.embedding_lookup([[1.0], [2.0]], [11, 7], offset=10, bounds='skip').tolist()\n"
             "[[2.0], [0.0]]") {
     const rk_table *object;
@@ -45,16 +46,18 @@ RKPY_PUBLIC(embedding_lookup,
     const rk_embedding_lookup_options options = {.offset = rkpy_int(call, "offset", 0),
                                                  .bounds = rkpy_bounds(call),
                                                  .dtype = rkpy_dtype(call, RK_DTYPE_DEFAULT),
-                                                 .out = rkpy_out(call)};
+                                                 .out = rkpy_out(call),
+                                                 .missing = rkpy_to_missing(call, rkpy_arg(call, "missing"))};
     return rkpy_result(call, object ? RKPY_DO(call, rk_table_lookup, object, ids, &options)
                                     : RKPY_DO(call, rk_embedding_lookup, table, ids, &options));
 }
 
 RKPY_PUBLIC(embedding_lookup_backward,
-            "(dout, ids, *, num_rows: Int, offset: Int = 0, bounds: Bounds = 'raise') -> RowTensor",
-            "Return the gradient of embedding_lookup's table as a RowTensor, given that of the rows.") {
+            "(dout, ids, *, num_rows: Int | None, offset: Int = 0, bounds: Bounds = 'raise') -> RowTensor",
+            "Return the gradient of embedding_lookup's table as a RowTensor, given that of the rows.\n\n"
+            "num_rows is None for a KeyedTable.") {
     rk_tensor *dout = rkpy_tensor(call, "dout"), *ids = rkpy_ids(call, "ids");
-    const int64_t num_rows = rkpy_int(call, "num_rows", 0);
+    const int64_t num_rows = rkpy_num_rows(call);
     const rk_embedding_lookup_options options = {.offset = rkpy_int(call, "offset", 0), .bounds = rkpy_bounds(call)};
     return rkpy_result(call, RKPY_DO(call, rk_embedding_lookup_backward, dout, num_rows, ids, &options));
 }
@@ -66,7 +69,7 @@ static rk_tensor *look_up(rkpy_call *call, const rk_table *object, rk_tensor *ta
 }
 
 RKPY_PUBLIC(gather_dot,
-            "(a: TensorLike | QuantizedTable, a_ids, b: TensorLike | QuantizedTable, b_ids, *, bounds: Bounds = "
+            "(a: Table, a_ids, b: Table, b_ids, *, bounds: Bounds = "
             "'raise') -> Tensor",
             "Return (embedding_lookup(a, a_ids) * embedding_lookup(b, b_ids)).sum(-1), without storing the rows.\n\n"
             "The ids broadcast. The gradients of a and b are RowTensors.\n\n"
@@ -123,11 +126,13 @@ static void read_bag(rkpy_call *call, bag_arguments *bag) {
                                    .dtype = dtype,
                                    .has_padding_id = has_padding_id,
                                    .padding_id = has_padding_id ? rkpy_int(call, "padding_id", 0) : 0,
-                                   .out = rkpy_out(call)};
+                                   .out = rkpy_out(call),
+                                   .missing = rkpy_to_missing(call, rkpy_arg(call, "missing"))};
 }
 
 RKPY_PUBLIC(
-    embedding_bag, "(table: TensorLike | QuantizedTable, ids, offsets=None, *, " BAG_OPTIONS ", out=None) -> Tensor",
+    embedding_bag,
+    "(table: Table, ids, offsets=None, *, " BAG_OPTIONS ", missing: Missing = 'initial', out=None) -> Tensor",
     "Reduce bags of the table's rows to one row each. The table's gradient is a RowTensor.\n\n"
     "Bag i is ids[offsets[i]:offsets[i + 1]] or, without offsets, row i of 2-D ids. mode is 'sum', 'mean', 'sqrtn'\n"
     "or 'max'. weights has the shape of ids. Ids equal to padding_id are left out, and an empty bag gives zeros.\n"
@@ -148,7 +153,7 @@ static void read_bag_backward(rkpy_call *call, bag_arguments *bag) {
         bag->options.quantization = rk_table_quantization(bag->object);
 }
 
-RKPY_PUBLIC(embedding_bag_argmax, "(table, ids, offsets=None, *, " BAG_OPTIONS ") -> Tensor",
+RKPY_PUBLIC(embedding_bag_argmax, "(table: Table, ids, offsets=None, *, " BAG_OPTIONS ") -> Tensor",
             "Return the position in the flattened ids that gives each element of a max bag, or -1 if it is empty.") {
     bag_arguments bag;
     read_bag_backward(call, &bag);
@@ -156,18 +161,17 @@ RKPY_PUBLIC(embedding_bag_argmax, "(table, ids, offsets=None, *, " BAG_OPTIONS "
 }
 
 RKPY_PUBLIC(embedding_bag_backward,
-            "(dout, ids, offsets=None, *, num_rows: Int, argmax=None, " BAG_OPTIONS ") -> RowTensor",
+            "(dout, ids, offsets=None, *, num_rows: Int | None, argmax=None, " BAG_OPTIONS ") -> RowTensor",
             "Return the gradient of embedding_bag's table as a coalesced RowTensor, given that of the bags.") {
     bag_arguments bag;
     read_bag_backward(call, &bag);
-    const int64_t num_rows = rkpy_int(call, "num_rows", 0);
+    const int64_t num_rows = rkpy_num_rows(call);
     rk_tensor *argmax = rkpy_optional(call, "argmax") ? rkpy_tensor(call, "argmax") : NULL;
     return rkpy_result(
         call, RKPY_DO(call, rk_embedding_bag_backward, bag.dout, num_rows, bag.ids, bag.offsets, argmax, &bag.options));
 }
 
-RKPY_PUBLIC(embedding_bag_weights_backward,
-            "(table: TensorLike | QuantizedTable, ids, offsets=None, *, dout, " BAG_OPTIONS ") -> Tensor",
+RKPY_PUBLIC(embedding_bag_weights_backward, "(table: Table, ids, offsets=None, *, dout, " BAG_OPTIONS ") -> Tensor",
             "Return the gradient of embedding_bag's weights, given that of the bags.") {
     bag_arguments bag;
     read_bag_backward(call, &bag);

@@ -11,7 +11,8 @@ static PyTypeObject *keep_class(rkpy_call *call, const char *name) {
 }
 
 RKPY_HELPER(configure,
-            "(tensor_class: type, rows_class: type, quantized_class: type, edges_class: type, ndarray_class: type, "
+            "(tensor_class: type, rows_class: type, keyed_class: type, quantized_class: type, edges_class: type, "
+            "ndarray_class: type, "
             "dtypes: tuple[DType, ...], adapt: Callable[[Any, str, bool], Any], find_dtype: Callable[[Any], DType], "
             "resolve_torch: Callable[[Any], Any]) -> None",
             "configure",
@@ -21,6 +22,7 @@ RKPY_HELPER(configure,
     rkpy.resolve_torch = Py_NewRef(rkpy_arg(call, "resolve_torch"));
     rkpy.tensor_class = keep_class(call, "tensor_class");
     rkpy.rows_class = keep_class(call, "rows_class");
+    rkpy.keyed_class = keep_class(call, "keyed_class");
     rkpy.quantized_class = keep_class(call, "quantized_class");
     rkpy.edges_class = keep_class(call, "edges_class");
     rkpy.ndarray_class = keep_class(call, "ndarray_class");

@@ -140,7 +140,13 @@ rk_tensor *rkpy_to_ids(rkpy_call *call, PyObject *object, const char *role) {
     const rkpy_operand operand = rkpy_to_operand(call, object, role);
     if (operand.kind == RKPY_TYPED)
         return operand.tensor;
-    return rkpy_typed(call, &operand, operand.kind == RKPY_NO_NUMBERS ? RK_INT64 : RK_DTYPE_DEFAULT);
+    const bool are_unsigned =
+        call->has_keys && operand.kind == RKPY_INTS &&
+        (operand.number ? rkpy_fits(operand.number, RK_UINT64) : rk_tensor_dtype(operand.wide) == RK_UINT64);
+    return rkpy_typed(call, &operand,
+                      are_unsigned                      ? RK_UINT64
+                      : operand.kind == RKPY_NO_NUMBERS ? RK_INT64
+                                                        : RK_DTYPE_DEFAULT);
 }
 
 static bool has_operand_with_gradient(const rkpy_call *call) {
@@ -183,6 +189,8 @@ rkpy_tensors rkpy_to_tensors(rkpy_call *call, PyObject *tuple, const char *role,
 rk_tensor *rkpy_require_dense(rkpy_call *call, rk_tensor *tensor) {
     if (tensor && rk_tensor_is_rows(tensor))
         return rkpy_fail(call, PyExc_TypeError, "needs a dense tensor, not a RowTensor; convert it with to_dense");
+    if (tensor && rk_tensor_is_keyed(tensor))
+        return rkpy_fail(call, PyExc_TypeError, "a keyed table has a row for every key, and so has no dense form");
     return tensor;
 }
 
@@ -195,6 +203,7 @@ rk_tensor *rkpy_to_weights(rkpy_call *call, PyObject *weights, rk_dtype stored, 
 
 rk_tensor *rkpy_to_table(rkpy_call *call, PyObject *table, const char *role, const rk_table **object) {
     *object = NULL;
+    call->has_keys |= table && Py_IS_TYPE(table, rkpy.keyed_class);
     if (!table || !Py_IS_TYPE(table, rkpy.quantized_class))
         return rkpy_to_tensor(call, table, role, NULL);
     PyObject *capsule = PyObject_GetAttrString(table, "_table");

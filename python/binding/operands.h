@@ -47,7 +47,7 @@ typedef struct rkpy_tensors {
  */
 rkpy_tensors rkpy_to_tensors(rkpy_call *call, PyObject *tuple, const char *role, const rkpy_tensors *others);
 
-/* Gives `tensor`, or fails the call if it is a row tensor. */
+/* Gives `tensor`, or fails the call if it is a row tensor or a keyed table. */
 rk_tensor *rkpy_require_dense(rkpy_call *call, rk_tensor *tensor);
 
 /* ---- The same conversions, of the argument called `name` ---- */

@@ -50,6 +50,16 @@ static inline rk_bag_mode rkpy_to_bag_mode(rkpy_call *call, PyObject *object) {
     return object ? (rk_bag_mode)rkpy_to_choice(call, object, "mode", names) : RK_BAG_SUM;
 }
 
+static inline rk_missing rkpy_to_missing(rkpy_call *call, PyObject *object) {
+    static const char *const names[] = {"initial", "skip", "raise", NULL};
+    return object ? (rk_missing)rkpy_to_choice(call, object, "missing", names) : RK_MISSING_INITIAL;
+}
+
+/* Reads the argument `num_rows`, which is None for a keyed table. */
+static inline int64_t rkpy_num_rows(rkpy_call *call) {
+    return rkpy_arg(call, "num_rows") == Py_None ? RK_KEYED : rkpy_int(call, "num_rows", 0);
+}
+
 /* These read the arguments `bounds`, `dtype` and `device`. */
 
 static inline rk_bounds rkpy_bounds(rkpy_call *call) {

@@ -5,15 +5,18 @@ from typing import Any, Literal, Self, SupportsFloat, SupportsIndex, TypeAlias, 
 
 from rowkit._dtypes import DType, DTypeLike
 from rowkit._edges import Edges
+from rowkit._keyed import KeyedTable
 from rowkit._quantized import QuantizedTable
 from rowkit._tensors import RowTensor, Tensor
 from rowkit._types import Bounds, Gradient, Ints, Scalar, TensorLike
 
 Int: TypeAlias = SupportsIndex
+Table: TypeAlias = TensorLike | QuantizedTable | KeyedTable
+Missing: TypeAlias = Literal["initial", "skip", "raise"]
 BagMode: TypeAlias = Literal["sum", "mean", "sqrtn", "max"]
 Reduce: TypeAlias = Literal["set", "sum", "prod", "min", "max", "add", "mul"]
 SegmentReduce: TypeAlias = Literal["sum", "mean", "min", "max", "logsumexp", "std", "add"]
-AnyHandle = TypeVar("AnyHandle", bound=Dense | RowTensor)
+AnyHandle = TypeVar("AnyHandle", bound=Dense | RowTensor | KeyedTable)
 DenseOrRows = TypeVar("DenseOrRows", Tensor, RowTensor)
 
 isa: str

@@ -10,7 +10,7 @@ typedef struct tape_object {
     int num_wrt, num_outputs;
 } tape_object;
 
-RKPY_HELPER(begin_tape, "(wrt: tuple[Tensor, ...]) -> Tape", "gradient",
+RKPY_HELPER(begin_tape, "(wrt: tuple[Tensor | KeyedTable, ...]) -> Tape", "gradient",
             "Return a Tape that records what is computed from a tuple of tensors.") {
     PyObject *tuple = rkpy_arg(call, "wrt");
     const rkpy_tensors wrt = rkpy_to_tensors(call, tuple, "wrt", NULL);

@@ -64,7 +64,8 @@ static const bool *read_promises(rkpy_call *call, PyObject *tuple, int num_param
 }
 
 RKPY_HELPER(update,
-            "(rule: str, params: tuple[Tensor, ...], gradients: tuple[Any, ...], states: tuple[Tensor, ...], "
+            "(rule: str, params: tuple[Tensor | KeyedTable, ...], gradients: tuple[Any, ...], "
+            "states: tuple[Tensor | KeyedTable, ...], "
             "scalars: Mapping[str, Scalar], decoupled_weight_decay: bool = False, nesterov: bool = False, "
             "rowwise: bool = False, keep_accumulator: bool = False, bounds: Bounds = 'raise', "
             "coalesced: bool = False, are_coalesced: tuple[bool, ...] | None = None) -> None",

@@ -35,6 +35,7 @@ from ._hashing import hash_keys as hash_keys
 from ._interchange import asarray as asarray
 from ._interchange import from_dlpack as from_dlpack
 from ._jit import jit as jit
+from ._keyed import KeyedTable as KeyedTable
 from ._quantized import QuantizedTable as QuantizedTable
 from ._quantized import quantize as quantize
 from ._runtime import info as info

@@ -5,23 +5,25 @@ from typing import Any, TypeAlias
 
 from ._core import Dense
 from ._interchange import is_array
+from ._keyed import KeyedTable
 from ._tensors import Tensor
 
-Tensors: TypeAlias = Tensor | Iterable[Tensor] | Mapping[Any, Tensor]
+Variable: TypeAlias = Tensor | KeyedTable
+Tensors: TypeAlias = Variable | Iterable[Variable] | Mapping[Any, Variable]
 
 
 class Group:
     """Tensors in order, and the form that they came in."""
 
     def __init__(self, given: object, role: str) -> None:
-        self._is_single = isinstance(given, Dense)
+        self._is_single = isinstance(given, Dense | KeyedTable)
         self._keys: tuple[Hashable, ...] | None = tuple(given) if isinstance(given, Mapping) else None
         if isinstance(given, Mapping):
             given = given.values()
         is_many = isinstance(given, Iterable) and not isinstance(given, Dense | str) and not is_array(given)
-        self.tensors: tuple[Tensor, ...] = tuple(given) if is_many else (given,)  # type: ignore[arg-type, assignment]
+        self.tensors: tuple[Variable, ...] = tuple(given) if is_many else (given,)  # type: ignore[arg-type, assignment]
         for tensor in self.tensors:
-            if not isinstance(tensor, Dense):
+            if not isinstance(tensor, Dense | KeyedTable):
                 raise TypeError(
                     f"{role} must be a Tensor, or a sequence or dict of them, but has a {type(tensor).__name__}"
                 )

@@ -8,6 +8,7 @@ from . import _arrow, _core, _dlpack, _dtypes, _pandas, _torch_tensors
 from ._columns import Array
 from ._dtypes import DTypeLike
 from ._edges import Edges
+from ._keyed import KeyedTable
 from ._quantized import QuantizedTable
 from ._tensors import RowTensor, Tensor
 from ._types import SupportsDLPack, TensorLike
@@ -120,5 +121,14 @@ def _is_buffer(obj: Any) -> bool:
 
 
 _core.configure(
-    Tensor, RowTensor, QuantizedTable, Edges, np.ndarray, _dtypes.ALL, _adapt, _dtypes.find, _torch_tensors.resolve
+    Tensor,
+    RowTensor,
+    KeyedTable,
+    QuantizedTable,
+    Edges,
+    np.ndarray,
+    _dtypes.ALL,
+    _adapt,
+    _dtypes.find,
+    _torch_tensors.resolve,
 )

@@ -7,8 +7,9 @@ from typing import Any
 
 from . import _core, _dtypes
 from ._core import full, full_like, zeros, zeros_like
-from ._groups import Group, Tensors
+from ._groups import Group, Tensors, Variable
 from ._interchange import asarray
+from ._keyed import KeyedTable, load_rows, set_start
 from ._tensors import Tensor
 from ._types import Scalar, TensorLike
 
@@ -38,7 +39,9 @@ def _checked_start(start: float) -> float:
     return float(start)
 
 
-def _new_state(param: Tensor, start: float, is_rowwise: bool) -> Tensor:
+def _new_state(param: Variable, start: float, is_rowwise: bool) -> Variable:
+    if isinstance(param, KeyedTable):
+        return param.new_state(start, rowwise=is_rowwise)
     dtype = _dtypes.float64 if param.dtype is _dtypes.float64 else _dtypes.float32
     if is_rowwise:
         return full(param.shape[:1], start, dtype, param.device)
@@ -57,9 +60,28 @@ def _read_version(state: Mapping[str, TensorLike]) -> int:
     return int(version)
 
 
-def _check_fit(given: dict[str, Tensor], own: dict[str, Tensor]) -> None:
-    if given.keys() != own.keys():
-        missing, extra = sorted(own.keys() - given.keys()), sorted(given.keys() - own.keys())
+def _keys_entry(state_entry: str) -> str:
+    """The entry of a snapshot that has the keys of a keyed table's state. A table's states share it."""
+    return f"{state_entry.rpartition('.')[0]}.keys"
+
+
+def _check_keyed_fit(given: dict[str, Tensor], entry: str, state: KeyedTable) -> tuple[int, ...]:
+    """Refuse keys that the state could not take, and return the shape that its rows must have."""
+    keys = given[_keys_entry(entry)]
+    listed = keys.numpy()
+    if keys.dtype is not _dtypes.int64 or keys.ndim != 1 or not (listed[:-1] < listed[1:]).all():
+        raise ValueError(f"load_state_dict: {_keys_entry(entry)!r} must be a vector of ascending int64")
+    if len(absent := listed[~state.contains(keys).numpy()]):
+        raise ValueError(
+            f"load_state_dict: {entry!r} has the key {absent[0]}, which its table does not store; load the table first"
+        )
+    return len(keys), *state._shape[1:]
+
+
+def _check_fit(given: dict[str, Tensor], own: Mapping[str, Variable]) -> None:
+    entries = own.keys() | {_keys_entry(key) for key, state in own.items() if isinstance(state, KeyedTable)}
+    if given.keys() != entries:
+        missing, extra = sorted(entries - given.keys()), sorted(given.keys() - entries)
         raise ValueError(
             f"load_state_dict: the state is of other parameters, or of an optimizer made with other options; "
             f"it lacks {missing} and adds {extra}"
@@ -67,8 +89,9 @@ def _check_fit(given: dict[str, Tensor], own: dict[str, Tensor]) -> None:
     for key, tensor in own.items():
         if given[key].dtype is not tensor.dtype:
             raise TypeError(f"load_state_dict: {key!r} is {given[key].dtype}, but must be {tensor.dtype}")
-        if given[key].shape != tensor.shape:
-            raise ValueError(f"load_state_dict: {key!r} has shape {given[key].shape}, but needs {tensor.shape}")
+        shape = _check_keyed_fit(given, key, tensor) if isinstance(tensor, KeyedTable) else tensor.shape
+        if given[key].shape != shape:
+            raise ValueError(f"load_state_dict: {key!r} has shape {given[key].shape}, but needs {shape}")
 
 
 def number_option(name: str) -> Any:
@@ -160,12 +183,12 @@ class Optimizer:
     def _number_names(self) -> list[str]:
         return [name for name in self._scalars if name not in ("step", "seed", "lr")]
 
-    def _live_state(self, version: int = FORMAT_VERSION) -> dict[str, Tensor]:
+    def _live_state(self, version: int = FORMAT_VERSION) -> dict[str, Variable]:
         """The tensors that a snapshot of that version copies, and that loading one writes."""
         names = self._params.names()
         if len(set(names)) < len(names):
             raise ValueError(f"two parameters have keys that read the same, among {names}")
-        live = {key: self._scalars[key] for key in ("step", "seed", "lr")}
+        live: dict[str, Variable] = {key: self._scalars[key] for key in ("step", "seed", "lr")}
         if version > 1:
             live |= {_OPTION_PREFIX + name: self._scalars[name] for name in self._number_names()}
         for key, states in self._states.items():
@@ -185,9 +208,17 @@ class Optimizer:
         """Return a snapshot from which an optimizer of this class resumes with the same bits.
 
         It holds ``version``, ``rule``, ``step``, ``seed``, ``lr``, ``option/NAME`` for each other option, and
-        ``NAME.STATE`` for each parameter's key or place. It does not hold the parameters.
+        ``NAME.STATE`` for each parameter's key or place. A keyed table's states have a row for each of ``NAME.keys``.
+        It does not hold the parameters.
         """
-        copies = {key: state.copy() for key, state in self._live_state().items()}
+        copies: dict[str, Tensor] = {}
+        for key, state in self._live_state().items():
+            if not isinstance(state, KeyedTable):
+                copies[key] = state.copy()
+                continue
+            if _keys_entry(key) not in copies:
+                copies[_keys_entry(key)] = state.keys()
+            copies[key] = _core.embedding_lookup(state, copies[_keys_entry(key)])
         return {"version": Tensor(FORMAT_VERSION)} | self._fixed_state() | copies
 
     def _check_same_rule(self, given: dict[str, Tensor]) -> None:
@@ -206,6 +237,7 @@ class Optimizer:
 
         The optimizer must have been made with the snapshot's ``rowwise``, ``amsgrad`` and ``decoupled_weight_decay``,
         and with ``momentum`` if and only if the snapshot has it. Version 1 holds no option but ``lr`` and ``seed``.
+        A keyed table must store the snapshot's keys already, so load it first.
         """
         if not isinstance(state, Mapping):
             raise TypeError(f"load_state_dict: the state must be a dict, not {type(state).__name__}")
@@ -218,8 +250,14 @@ class Optimizer:
         self._check(numbers | {"lr": given["lr"], "step": Tensor(given["step"], device="cpu")})
         if (start := given.get(_OPTION_PREFIX + "initial_accumulator")) is not None:
             self._initial_accumulator = _checked_start(float(start))
+            for key, tensor in live.items():
+                if isinstance(tensor, KeyedTable) and key.endswith("accumulator"):
+                    set_start(tensor, self._initial_accumulator)
         for key, tensor in live.items():
-            tensor.copy_from(given[key])
+            if isinstance(tensor, KeyedTable):
+                load_rows(tensor, given[_keys_entry(key)], given[key])
+            else:
+                tensor.copy_from(given[key])
 
 
 class WithWeightDecay(Optimizer):

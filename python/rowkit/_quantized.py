@@ -1,9 +1,10 @@
 """Tables of 8-bit or 4-bit rows."""
 
 import operator
-from typing import Any, SupportsIndex, final
+from typing import Any, SupportsIndex, final, overload
 
 from . import _core, _torch_tensors
+from ._keyed import KeyedTable, quantize_keyed
 from ._tensors import Tensor
 from ._types import TensorLike
 
@@ -69,13 +70,21 @@ def from_packed(rows: Tensor, bits: int, width: int) -> QuantizedTable:
     return table
 
 
-def quantize(table: TensorLike, bits: SupportsIndex = 8) -> QuantizedTable:
+@overload
+def quantize(table: KeyedTable, bits: SupportsIndex = 8) -> KeyedTable: ...
+@overload
+def quantize(table: TensorLike, bits: SupportsIndex = 8) -> QuantizedTable: ...
+def quantize(table: "TensorLike | KeyedTable", bits: SupportsIndex = 8) -> QuantizedTable | KeyedTable:
     """Return a 2-D float table in 8 or 4 bits. A row's codes span its minimum to its maximum, and round to nearest.
+
+    A KeyedTable gives a read-only KeyedTable, whose initial rows stay exact.
 
     >>> table = rk.quantize([[0.0, 0.4, 15.0], [2.0, 2.0, 2.0]], bits=4)
     >>> rk.embedding_lookup(table, [0, 1]).tolist()
     [[0.0, 0.0, 15.0], [2.0, 2.0, 2.0]]
     """
+    if isinstance(table, KeyedTable):
+        return quantize_keyed(table, bits)
     if isinstance(table, QuantizedTable):
         raise TypeError("quantize: the table is quantised already; give its dequantize()")
     values = _core.convert(_torch_tensors.detached(table), None, False)

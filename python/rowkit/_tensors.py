@@ -256,8 +256,10 @@ class RowTensor(_core.Handle):
     __slots__ = ("__weakref__",)
     __array_ufunc__ = None
 
-    def __new__(cls, indices: TensorLike, values: TensorLike, dense_shape: Ints) -> Self:
-        return _core.wrap(cls, _core.rows(indices, values, dense_shape))
+    def __new__(cls, indices: TensorLike, values: TensorLike, dense_shape: Ints | tuple[None, int]) -> Self:
+        shape: Any = dense_shape
+        is_keyed = isinstance(shape, tuple | list) and len(shape) == 2 and shape[0] is None
+        return _core.wrap(cls, _core.rows(indices, values, (0, shape[1]) if is_keyed else shape, is_keyed))
 
     @property
     def indices(self) -> Tensor:
@@ -270,8 +272,8 @@ class RowTensor(_core.Handle):
         return _core.parts(self)[1]
 
     @property
-    def dense_shape(self) -> tuple[int, ...]:
-        """The shape of the tensor that it stands for."""
+    def dense_shape(self) -> tuple[Any, ...]:
+        """The shape of the tensor that it stands for, which is ``(None, width)`` if the indices are keys."""
         return self._shape
 
     def coalesce(self) -> "RowTensor":

@@ -1,6 +1,6 @@
 """Optimizers that update tables in place, at a cost that follows the rows in the gradient and not the table.
 
-``params`` is a float Tensor, or a sequence or dict of them. Float16 and bfloat16 parameters keep float32 state, and
+``params`` is a float Tensor or a KeyedTable, or a sequence or dict of them. 16-bit parameters keep float32 state, and
 are rounded stochastically: by ``seed``, the step, the parameter's place and the element, so a run can be repeated.
 
 ``weight_decay * w`` is added to the gradient or, with ``decoupled_weight_decay``, ``w`` is first scaled by
@@ -16,6 +16,7 @@ from typing import Any as _Any
 
 from . import _core, _optimizer, _tensors
 from ._groups import Tensors as _Tensors
+from ._groups import Variable as _Variable
 from ._types import Bounds as _Bounds
 from ._types import Scalar as _Scalar
 
@@ -201,9 +202,9 @@ class ProximalAdagrad(_optimizer.WithAccumulator):
 
 def update(
     rule: str,
-    params: _Sequence[_tensors.Tensor],
+    params: _Sequence[_Variable],
     grads: _Sequence[_Any],
-    states: _Sequence[_Sequence[_tensors.Tensor]] = (),
+    states: _Sequence[_Sequence[_Variable]] = (),
     *,
     lr: _Scalar,
     decoupled_weight_decay: bool = False,
@@ -219,7 +220,7 @@ def update(
     ``rule`` is "sgd", "adagrad", "adam", "amsgrad", "ftrl" or "proximal_adagrad". ``scalars`` are the rule's
     other numbers. Among them, ``step`` is a 0-d int64 Tensor that counts the steps so far, and gains 1.
     ``coalesced`` promises that no RowTensor has an index twice, so that a GPU need not sort them. A sequence
-    makes or withholds that promise for each gradient.
+    makes or withholds that promise for each gradient. A KeyedTable's states come from its ``new_state``.
 
     >>> w, squares = rk.ones(2), rk.zeros(2)
     >>> rk.optim.update("adagrad", [w], [rk.RowTensor([1], [2.0], (2,))], [[squares]], lr=0.25)
@@ -233,8 +234,8 @@ def update(
             raise ValueError(f"update: {role} must have {len(params)} items, as params has, not {len(given)}")
     all_states = tuple([tensor for state in states for tensor in state])
     # Anything else might be converted to a copy, in which the update would be lost.
-    if not all(issubclass(kind, _tensors.Tensor) for kind in set(map(type, (*params, *all_states)))):
-        raise TypeError("update: params and states must hold Tensors")
+    if not all(issubclass(kind, _Variable) for kind in set(map(type, (*params, *all_states)))):
+        raise TypeError("update: params and states must hold Tensors or KeyedTables")
     for_all, for_each = (False, tuple(coalesced)) if isinstance(coalesced, _Sequence) else (coalesced, None)
     if for_each is not None and len(for_each) != len(params):
         raise ValueError(f"update: coalesced must have {len(params)} items, as params has, not {len(for_each)}")

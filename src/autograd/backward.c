@@ -88,8 +88,10 @@ static rk_tensor *no_gradient(rki_scope *scope, rk_tensor *like) {
         return rki_zeros_like(scope, like, like->dtype);
     const rk_slice_item nothing = {RK_SLICE_RANGE, 0, 0, 1};
     const rk_tensor_spec no_indices = {.dtype = RK_INT64, .ndim = 1, .device = like->backend->device};
-    rk_tensor *values = rki_zeros_like(scope, RKI_DO(scope, rk_slice, like, 1, &nothing), rki_accumulator(like->dtype));
     rk_tensor *indices = RKI_DO(scope, rk_zeros, &no_indices);
+    rk_tensor *no_rows = rki_is_keyed(like) ? RKI_DO(scope, rk_embedding_lookup, like, indices, NULL)
+                                            : RKI_DO(scope, rk_slice, like, 1, &nothing);
+    rk_tensor *values = rki_zeros_like(scope, no_rows, rki_accumulator(like->dtype));
     return rki_assemble_rows(scope, indices, values, rki_meta_like(scope, like), NULL);
 }
 

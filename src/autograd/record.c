@@ -268,7 +268,7 @@ static void find_regions(rk_tape *tape) {
 rk_status rk_tape_begin(rk_tensor *const *wrt, int num_wrt, rk_tape **result) {
     RKI_TRY(rki_require_all("gradient", "wrt", wrt, num_wrt));
     for (int i = 0; i < num_wrt; i++)
-        RKI_TRY(rki_require_dense("gradient", wrt[i]));
+        RKI_TRY(rki_require_dense_or_keyed("gradient", wrt[i]));
     RKI_TRY(rki_require_result("gradient", result));
     rk_tape *tape = calloc(1, sizeof *tape);
     if (!tape)

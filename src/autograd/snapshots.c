@@ -87,7 +87,7 @@ static void take_snapshot(rk_tape *tape, rki_step *step, int operand) {
 void rki_snapshot_step(rk_tape *tape, rki_step *step, rki_snapshot_filter *filter) {
     for (int i = step->num_operands - 1; i >= 0; i--) {
         const rk_tensor *tensor = operand_of(step, i);
-        if (tensor && filter(tape, tensor) && is_needed(step, i))
+        if (tensor && !rki_is_keyed(tensor) && filter(tape, tensor) && is_needed(step, i))
             take_snapshot(tape, step, i);
     }
 }

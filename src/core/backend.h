@@ -35,7 +35,7 @@ typedef struct rki_ids {
     const void *data;
     rk_dtype dtype;
     int64_t count;
-    int64_t limit; /* the number of rows */
+    int64_t limit; /* the number of rows; or, for `group` on the CPU, RK_KEYED if every int64 is its own row */
     rki_id_rule rule;
     int64_t *fault;
     int ticket; /* 0 if no id can be bad */
@@ -107,7 +107,7 @@ typedef struct rki_terms {
     const void *weights;  /* a factor for each term, in the accumulator type; or NULL */
     bool has_heads;       /* the matrices lie side by side in each row, and a term has a weight for each of them */
     bool rounds_products; /* each term times its weight is rounded to the source's dtype, if that has 16 bits */
-    /* Two other ways to name the rows, for reduce_rows. Either may be NULL. */
+    /* Two other ways to name the rows, for reduce_rows; a GPU's route takes `ids` too. Either may be NULL. */
     const rki_ids *ids;    /* in place of `rows`; a bad one leaves the target unspecified */
     const int64_t *labels; /* the row of term i is labels[rows[i]] */
     /* These spare reduce_rows on a GPU the launches that would prepare its terms. They are zero on the CPU. */
@@ -217,7 +217,8 @@ typedef enum rki_sink {
     RKI_SINK_UPDATE, /* the result is the gradient of the target; see widest_rowwise_sink */
 } rki_sink;
 
-/* A divisor that a GPU finds as it sums a segment, in the same order. A term without a weight counts as 1. */
+/* A divisor that a GPU finds as it sums a segment, in the same order. A term without a weight counts as 1, and
+ * RKI_REDUCE_LAST counts all the terms. */
 typedef enum rki_norm {
     RKI_NO_NORM,
     RKI_SUM_OF_WEIGHTS,
@@ -228,8 +229,9 @@ typedef enum rki_norm {
 typedef struct rki_reduce_rows_job {
     rki_terms terms;
     rki_reduction reduction;
-    const void *divisors; /* one for each segment, in the accumulator type, where zero gives zeros; or NULL */
-    rki_norm norm;        /* in place of `divisors`; if the source has no columns, the target's one column gets it */
+    const void *divisors;  /* one for each segment, in the accumulator type, where zero gives zeros; or NULL */
+    rki_norm norm;         /* in place of `divisors`; if the source has no columns, the target's one column gets it */
+    int64_t *found_labels; /* for such a job without columns: gets each term's segment, as from label_terms; or NULL */
     rki_sink sink;
     rki_slab target;
     const int64_t *target_rows; /* distinct; NULL if segment i goes to row i */
@@ -450,6 +452,8 @@ typedef struct rki_random_job {
     rk_dtype dtype;
     int64_t count;
     void *out;
+    const int64_t *keys; /* if not NULL, `out` is floats, and has a row of `width` for each; see random_math.h */
+    int64_t width;
 } rki_random_job;
 
 /* Memory from a back end's allocator. */

@@ -101,7 +101,7 @@ bool rki_may_overlap(const rk_tensor *a, const rk_tensor *b) {
     for (rk_tensor *const *member = a->storage->members; member && *member; member++)
         if (rki_may_overlap(*member, b))
             return true;
-    if (a->storage->members || a->size == 0 || b->size == 0 || a->backend != b->backend)
+    if (a->storage->members || a->size <= 0 || b->size <= 0 || a->backend != b->backend)
         return false;
     if (a->storage != b->storage && a->storage->block.data && b->storage->block.data)
         return false;

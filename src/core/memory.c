@@ -264,15 +264,18 @@ static bool allocate_small(size_t bytes, rki_block *block) {
     return true;
 }
 
+void rki_count_host_bytes(int64_t change) {
+    const int64_t now = atomic_fetch_add_explicit(&allocated_bytes, change, memory_order_relaxed) + change;
+    int64_t peak = atomic_load_explicit(&peak_bytes, memory_order_relaxed);
+    while (now > peak && !atomic_compare_exchange_weak(&peak_bytes, &peak, now))
+        continue;
+}
+
 rk_status rki_host_allocate(size_t bytes, rki_block *block) {
     count_allocation();
     if (!(bytes < LARGE_BYTES ? allocate_small(bytes, block) : take_block(bytes, block)))
         return RKI_FAIL(RK_ERROR_MEMORY, "out of memory: cannot allocate %zu bytes", bytes);
-    const int64_t added = (int64_t)block->capacity;
-    const int64_t now = atomic_fetch_add_explicit(&allocated_bytes, added, memory_order_relaxed) + added;
-    int64_t peak = atomic_load_explicit(&peak_bytes, memory_order_relaxed);
-    while (now > peak && !atomic_compare_exchange_weak(&peak_bytes, &peak, now))
-        continue;
+    rki_count_host_bytes((int64_t)block->capacity);
     return RK_OK;
 }
 

@@ -8,3 +8,6 @@ rk_status rki_host_allocate(size_t bytes, rki_block *block);
 
 /* A zeroed rki_block is allowed. */
 void rki_host_release(const rki_block *block);
+
+/* Adds to the statistics some memory that was taken from the system in another way, or subtracts it. */
+void rki_count_host_bytes(int64_t change);

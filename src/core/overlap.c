@@ -112,7 +112,7 @@ static bool axes_nest(const rk_tensor *tensor) {
 }
 
 bool rki_overlaps_itself(const rk_tensor *tensor) {
-    if (tensor->size == 0 || axes_nest(tensor))
+    if (tensor->size <= 0 || axes_nest(tensor))
         return false;
     const rki_extent extent = rki_extent_of(tensor);
     bool overlaps = (uintptr_t)(tensor->size * rki_itemsize(tensor->dtype)) > extent.end - extent.begin;
@@ -217,7 +217,7 @@ bool rki_sort_and_find_overlap(rki_region *regions, int count, int labels[2]) {
 
 void rki_find_candidates(const rki_region *regions, int count, const rk_tensor *tensor, int *first, int *end) {
     *first = *end = 0;
-    if (tensor->size == 0)
+    if (tensor->size <= 0)
         return;
     const rki_region own = rki_region_of(tensor, 0);
     int low = 0, high = count;

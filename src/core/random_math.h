@@ -65,6 +65,15 @@ RKI_INLINE vec_f64 draw(const rki_random_job *job, vec_u64 key, vec_u64 index) {
     return job->shift + job->scale * (job->is_normal ? normal(first, uniform(index, next_key(key))) : first);
 }
 
+/* A keyed table's row is the row that the low bits of its key name, in a stream that the high bits choose. Those give
+ * the seed's own stream if they are zero, since mix(0) is 0. A width has at most 24 bits, so no index overflows. */
+#define KEY_ROW_BITS 40
+
+RKI_INLINE vec_f64 draw_for_key(const rki_random_job *job, vec_u64 seed_key, vec_u64 key, vec_u64 column) {
+    const vec_u64 row = key << (64 - KEY_ROW_BITS) >> (64 - KEY_ROW_BITS);
+    return draw(job, seed_key ^ mix(key >> KEY_ROW_BITS), row * (uint64_t)job->width + column);
+}
+
 /* The upper 64 bits of a * b. */
 RKI_INLINE vec_u64 multiply_high(vec_u64 a, vec_u64 b) {
     const vec_u64 first = u64_multiply_halves(a >> 32, b) + (u64_multiply_halves(a, b) >> 32);

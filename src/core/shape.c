@@ -7,9 +7,13 @@
 static rki_text join(const char *open, int count, const int64_t *numbers, const char *close) {
     rki_text result;
     size_t used = (size_t)snprintf(result.text, sizeof result.text, "%s", open);
-    for (int i = 0; i < count; i++)
+    for (int i = 0; i < count; i++) {
+        char *end = result.text + used;
+        const size_t room = sizeof result.text - used;
         used +=
-            (size_t)snprintf(result.text + used, sizeof result.text - used, "%s%" PRId64, i ? ", " : "", numbers[i]);
+            (size_t)(i == 0 && numbers[i] == RK_KEYED ? snprintf(end, room, "None")
+                                                      : snprintf(end, room, "%s%" PRId64, i ? ", " : "", numbers[i]));
+    }
     snprintf(result.text + used, sizeof result.text - used, "%s", close);
     return result;
 }

@@ -172,7 +172,10 @@ rk_status rki_tensor_borrow(const rki_spec *spec, void *data, const rk_wrap_opti
 rk_status rki_tensor_meta(const char *name, const rki_spec *spec, rk_tensor **result) {
     static const int64_t no_strides[RK_MAX_NDIM];
     static int64_t element;
-    RKI_TRY(rki_check_spec(name, spec));
+    rki_spec checked = *spec;
+    if (spec->shape[0] == RK_KEYED && (spec->ndim == 1 || (spec->ndim == 2 && spec->shape[1] > 0)))
+        checked.shape[0] = -(int64_t)RK_KEYED;
+    RKI_TRY(rki_check_spec(name, &checked));
     return rki_tensor_borrow(spec, &element, &(rk_wrap_options){.strides = no_strides, .read_only = true}, result);
 }
 
@@ -183,7 +186,7 @@ rk_status rki_tensor_view(const rk_tensor *base, const rki_spec *spec, const int
         return RKI_OUT_OF_MEMORY();
     atomic_fetch_add_explicit(&base->storage->references, 1, memory_order_relaxed);
     view->storage = base->storage;
-    view->data = view->size ? base->data + offset : base->data;
+    view->data = view->size > 0 ? base->data + offset : base->data;
     view->read_only = base->read_only;
     view->lineage = base->lineage;
     *result = view;

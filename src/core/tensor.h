@@ -92,8 +92,16 @@ static inline bool rki_is_rows(const rk_tensor *tensor) {
     return tensor->storage == NULL;
 }
 
+/* True for a keyed table or its state, for a meta tensor like one, and for a row tensor whose indices are keys. Their
+ * first length is RK_KEYED, and no other is 0. */
+static inline bool rki_is_keyed(const rk_tensor *tensor) {
+    return tensor->size < 0;
+}
+
 /* Whether other code can reach the memory of a dense tensor, and so write to it without raising its version. */
 static inline bool rki_is_exposed(const rk_tensor *tensor) {
+    if (rki_is_keyed(tensor))
+        return false;
     return !tensor->storage->block.data || atomic_load_explicit(&tensor->storage->is_exported, memory_order_relaxed);
 }
 
@@ -113,7 +121,7 @@ rk_status rki_tensor_new(const char *name, const rki_spec *spec, rk_tensor **res
 /* A tensor over the caller's memory. */
 rk_status rki_tensor_borrow(const rki_spec *spec, void *data, const rk_wrap_options *options, rk_tensor **result);
 
-/* A meta tensor: it has a shape, a dtype and a device, but no elements. It is read-only. */
+/* A meta tensor: it has a shape, a dtype and a device, but no elements. It is read-only, and may be keyed. */
 rk_status rki_tensor_meta(const char *name, const rki_spec *spec, rk_tensor **result);
 
 /* A new handle on base's storage, `offset` bytes from its data. NULL strides mean row-major. */

@@ -312,6 +312,7 @@ static rk_status group_by_counting(const rki_ids *ids, const rki_groups *groups,
 typedef struct wide_sorting {
     const rki_groups *groups;
     sorted_keys sorted;
+    uint64_t flipped_bits; /* of each row in `sorted` */
 } wide_sorting;
 
 static void write_wide_groups(void *context, int64_t begin, int64_t end) {
@@ -322,7 +323,7 @@ static void write_wide_groups(void *context, int64_t begin, int64_t end) {
     for (int64_t i = first, count = work->sorted.ranks[begin]; i < stop; i++) {
         count += i == first || items[i].key != items[i - 1].key;
         groups.positions[i] = items[i].position;
-        groups.rows[count - 1] = (int64_t)items[i].key;
+        groups.rows[count - 1] = (int64_t)(items[i].key ^ work->flipped_bits);
         groups.offsets[count] = i + 1;
     }
 }
@@ -340,11 +341,58 @@ static rk_status group_wide_rows(const rki_ids *ids, const rki_groups *groups, i
     return RK_OK;
 }
 
+/* ---- The keys of a keyed table ---- */
+
+static void drop_group(const rki_groups *groups, int64_t key) {
+    int64_t group = 0;
+    while (group < *groups->count && groups->rows[group] != key)
+        group++;
+    if (group == *groups->count)
+        return;
+    const int64_t begin = groups->offsets[group], length = groups->offsets[group + 1] - begin;
+    memmove(groups->positions + begin, groups->positions + begin + length,
+            (size_t)(groups->offsets[*groups->count] - begin - length) * sizeof(int64_t));
+    for (--*groups->count; group < *groups->count; group++) {
+        groups->rows[group] = groups->rows[group + 1];
+        groups->offsets[group + 1] = groups->offsets[group + 2] - length;
+    }
+}
+
+/* The keys are int64, and may lie in groups->rows. With their signs flipped, they sort as unsigned numbers. */
+static rk_status group_keys(const rki_ids *ids, const rki_groups *groups, int64_t *kept) {
+    wide_sorting work = {.groups = groups, .flipped_bits = UINT64_C(1) << 63};
+    uint64_t *flipped = (uint64_t *)groups->positions;
+    for (int64_t i = 0, count = ids->count; i < count; i++)
+        flipped[i] = ((const uint64_t *)ids->data)[i] ^ UINT64_C(1) << 63;
+    int64_t num_ascending = rki_min(ids->count, 1);
+    while (num_ascending < ids->count && flipped[num_ascending - 1] < flipped[num_ascending])
+        num_ascending++;
+    if (num_ascending == ids->count) {
+        for (int64_t i = 0; i < num_ascending; i++) {
+            groups->rows[i] = (int64_t)(flipped[i] ^ work.flipped_bits);
+            groups->positions[i] = i;
+            groups->offsets[i + 1] = i + 1;
+        }
+        *groups->count = num_ascending;
+    } else {
+        RKI_TRY(ISA(sort_keys)(flipped, ids->count, &work.sorted));
+        rki_parallel(work.sorted.num_parts, 1, write_wide_groups, &work);
+        rki_host_release(&work.sorted.memory);
+        *groups->count = work.sorted.ranks[work.sorted.num_parts];
+    }
+    if (ids->rule.has_padding_id)
+        drop_group(groups, ids->rule.padding_id);
+    *kept = groups->offsets[*groups->count];
+    return RK_OK;
+}
+
 rk_status ISA(group)(const rki_ids *ids, const rki_groups *groups) {
     int64_t kept = 0;
     *groups->count = 0;
     groups->offsets[0] = 0;
-    if (ids->count <= rki_tuning.most_counted_ids && ids->limit <= ids->count * rki_tuning.counted_rows_per_id)
+    if (ids->limit == RK_KEYED)
+        RKI_TRY(group_keys(ids, groups, &kept));
+    else if (ids->count <= rki_tuning.most_counted_ids && ids->limit <= ids->count * rki_tuning.counted_rows_per_id)
         RKI_TRY(group_by_counting(ids, groups, &kept));
     else if (bit_length((uint64_t)ids->limit) + bit_length((uint64_t)ids->count) <= 64)
         RKI_TRY(group_by_radix(ids, groups, &kept));

@@ -90,10 +90,14 @@ RKI_INLINE void update_rows_of(rki_update update, rki_slab param, gradient_rows 
     update.is_rowwise = k.is_rowwise;
     for (int64_t index = 0; index < grads.count; index++) {
         const int64_t row = row_of(&grads, index);
-        const int64_t original_row = update.original_rows ? update.original_rows[row] : row;
+        /* Only 32 bits of the index count. A keyed table's original row is a key, and far from the cache. */
+        const bool renumbers = rki_is_half(k.dtype) && update.original_rows;
+        const uint32_t original_row = (uint32_t)(renumbers ? update.original_rows[row] : row);
+        if (renumbers && index < prefetch_end)
+            prefetch((const char *)&update.original_rows[grads.rows[index + ahead]]);
         stretch s = {.param = element_of(&param, row, grads.column, k.dtype),
                      .grad = grads.data + index * grads.width * rki_itemsize(type),
-                     .first = original_row * param.width + grads.column};
+                     .first = original_row * (uint32_t)param.width + grads.column};
         if (index < prefetch_end)
             prefetch_row(&param, grads.rows[index + ahead], &grads, k.dtype);
 #pragma GCC unroll 8

@@ -87,11 +87,12 @@ DEVICE_INLINE void update_pack(const rki_update &update, const rki_slab &param, 
     }
     if constexpr (std::is_same_v<Number, float>) {
         if (rki_is_half(param.dtype) && update.rounds_randomly) {
-            const int64_t index = (update.original_rows ? update.original_rows[row] : row) * param.width + column;
+            const uint32_t original_row = (uint32_t)(update.original_rows ? update.original_rows[row] : row);
+            const uint32_t index = original_row * (uint32_t)param.width + (uint32_t)column;
 #pragma unroll
             for (int i = 0; i < Count; i++)
                 packs.weights.items[i] =
-                    f32_round_randomly(packs.weights.items[i], param.dtype, update.key, (uint32_t)(index + i));
+                    f32_round_randomly(packs.weights.items[i], param.dtype, update.key, index + (uint32_t)i);
         }
     }
     store_numbers(row_in(param, 0, row), column, param.dtype, packs.weights);

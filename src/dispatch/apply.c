@@ -65,9 +65,12 @@ static rk_status check_devices(const rki_call *call, const rk_tensor *on_gpu) {
 /* `specs` must have room for one spec even if there are no results. */
 static rk_status check_call(const rki_call *call, const rk_tensor *on_gpu, rki_spec *specs, int num_results) {
     const rki_op *op = call->op;
-    for (int i = 0; i < call->num_inputs; i++)
-        if (call->inputs[i] ? rki_is_rows(call->inputs[i]) : !rki_input_is(call, i, RKI_OPTIONAL))
-            return rki_require_dense(op->name, call->inputs[i]);
+    for (int i = 0; i < call->num_inputs; i++) {
+        const rk_tensor *input = call->inputs[i];
+        if (input ? rki_is_rows(input) || (rki_is_keyed(input) && !rki_input_is(call, i, RKI_KEYED))
+                  : !rki_input_is(call, i, RKI_OPTIONAL))
+            return rki_require_dense(op->name, input);
+    }
     specs[0] = call->num_inputs > 0 && call->inputs[0] ? rki_spec_of(call->inputs[0]) : (rki_spec){0};
     if (on_gpu) {
         RKI_TRY(check_devices(call, on_gpu));

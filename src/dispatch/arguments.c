@@ -15,7 +15,13 @@ rk_status rki_require_dense(const char *name, const rk_tensor *tensor) {
     RKI_TRY(rki_require(name, tensor));
     if (rki_is_rows(tensor))
         return RKI_FAIL(RK_ERROR_TYPE, "%s: needs a dense tensor, not a RowTensor; convert it with to_dense", name);
+    if (rki_is_keyed(tensor))
+        return RKI_FAIL(RK_ERROR_TYPE, "%s: a keyed table has a row for every key, and so has no dense form", name);
     return RK_OK;
+}
+
+rk_status rki_require_dense_or_keyed(const char *name, const rk_tensor *tensor) {
+    return tensor && !rki_is_rows(tensor) ? RK_OK : rki_require_dense(name, tensor);
 }
 
 rk_status rki_require_all(const char *name, const char *role, rk_tensor *const *tensors, int count) {

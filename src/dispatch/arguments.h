@@ -7,6 +7,7 @@
 rk_status rki_require_result(const char *name, const void *result);
 rk_status rki_require(const char *name, const rk_tensor *tensor);
 rk_status rki_require_dense(const char *name, const rk_tensor *tensor);
+rk_status rki_require_dense_or_keyed(const char *name, const rk_tensor *tensor);
 rk_status rki_require_all(const char *name, const char *role, rk_tensor *const *tensors, int count);
 
 /* Refuses a tensor that is read-only or has two elements on one byte. `role` names it in the message. */

@@ -67,6 +67,10 @@ static rk_status settle(rk_status status) {
     return rki_scope_close(&scope, RK_OK);
 }
 
+rk_status rki_settle_checks(void) {
+    return settle(RK_OK);
+}
+
 rk_status rki_before_writing_on(const rki_backend *backend) {
     if (rki_num_gpus > 0 && rki_bundled_backend() != backend)
         RKI_TRY(rki_flush_bundle());

@@ -44,6 +44,9 @@ static inline rk_status rki_resume_checks(bool were_deferred, rk_status status) 
     return were_deferred ? rki_end_deferring(status) : status;
 }
 
+/* Waits for all the queued checks, before a change on the host that no failed check could stop. */
+rk_status rki_settle_checks(void);
+
 /* Waits for any checks that are queued on another device, since those cannot stop a write on this one. */
 rk_status rki_before_writing_on(const rki_backend *backend);
 

@@ -13,6 +13,7 @@ typedef struct rki_indexing {
     const char *name; /* the op, for messages */
     const char *noun; /* what it calls its ids */
     rki_id_rule rule;
+    rk_missing missing; /* for a keyed table, to which the rule's bounds and offset do not apply */
     int64_t axis, batch_dims;
     rki_form form;
     int depth; /* the number of ids in a tuple */
@@ -54,6 +55,7 @@ enum {
     RKI_IDS = 16,           /* rki_apply_with_ids copies it from the host to the device of the data. */
     RKI_GROUPED = 32,       /* The op may group it through call->grouping. Its attributes begin with an rki_indexing. */
     RKI_STEADY = 64,        /* The op is faster if it is frozen. RKI_GROUPED implies this. */
+    RKI_KEYED = 128,        /* It may be a keyed table, or a meta tensor like one. */
 };
 
 /* How an op is run. */

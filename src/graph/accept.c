@@ -96,7 +96,8 @@ uint64_t rki_aliasing_of(const rk_graph *graph, rk_tensor *const *inputs) {
 
 static bool fits(const rk_graph *graph, const rk_tensor *tensor, int slot) {
     const rki_spec *recorded = &graph->slots.items[slot].spec;
-    if (tensor->dtype != recorded->dtype || tensor->ndim != recorded->ndim || tensor->backend != recorded->backend)
+    if (tensor->dtype != recorded->dtype || tensor->ndim != recorded->ndim || tensor->backend != recorded->backend ||
+        rki_is_keyed(tensor) != (recorded->shape[0] == RK_KEYED))
         return false;
     if (graph->slots.items[slot].has_fixed_depth &&
         tensor->shape[tensor->ndim - 1] != recorded->shape[tensor->ndim - 1])

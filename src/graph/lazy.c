@@ -110,7 +110,7 @@ static bool is_on_first_axis(const rki_indexing *indexing, int ndim) {
 
 bool rki_picks_rows(const void *attrs, const rki_spec *table, rk_dtype result) {
     const rki_gather_attrs *own = attrs;
-    return own->format.kind == RKI_PLAIN && table->dtype == result && table->ndim >= 2 &&
+    return own->format.kind == RKI_PLAIN && table->dtype == result && table->ndim >= 2 && table->shape[0] != RK_KEYED &&
            is_on_first_axis(&own->indexing, table->ndim);
 }
 
@@ -204,7 +204,7 @@ static bool look_up_back(attempt *a) {
     rki_spec spec = rki_spec_of(terms.source);
     spec.dtype = dout->dtype;
     spec.shape[0] = ids->size;
-    a->results[0] = rki_resolve(a->scope, a->call->attrs, ids, inputs[RKI_LOOKUP_TABLE]);
+    a->results[0] = rki_lookup_indices(a->scope, a->call);
     a->results[1] = lazy_terms(a->scope, &spec, terms);
     return true;
 }

@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <limits.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -31,6 +32,22 @@ static rki_watched_file *files;
 
 __attribute__((constructor)) static void set_up_files(void) {
     rki_os_hold_across_fork(&files_lock);
+}
+
+int rki_os_open_scratch_file(const char *folder) {
+    char path[PATH_MAX];
+    if (snprintf(path, sizeof path, "%s/.rowkit-XXXXXX", folder) >= (int)sizeof path) {
+        errno = ENAMETOOLONG;
+        return RKI_NO_FILE;
+    }
+    const int file = mkostemp(path, O_CLOEXEC);
+    if (file != RKI_NO_FILE)
+        unlink(path);
+    return file;
+}
+
+void rki_os_close(int file) {
+    close(file);
 }
 
 int64_t rki_os_file_bytes(int file) {

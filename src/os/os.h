@@ -15,6 +15,11 @@ const char *rki_os_setting(const char *name);
 /* Reads a clock that never goes back. */
 int64_t rki_os_nanoseconds(void);
 
+/* Bits that differ from run to run, and that nothing outside the process can foresee. */
+uint64_t rki_os_random_bits(void);
+
+int64_t rki_os_process_id(void);
+
 /* The size of the processor's cache of level 2 or 3, or 0 if the system does not tell. */
 int64_t rki_os_cache_bytes(int level);
 
@@ -44,6 +49,7 @@ void rki_os_wait(rki_condition *condition, rki_lock *lock);
 void rki_os_wake_all(rki_condition *condition, rki_lock *lock);
 void rki_os_once(rki_once *once, void (*fn)(void));
 void rki_os_yield(void);
+void rki_os_sleep_briefly(void);
 
 /* Takes the lock around every fork, so that the child finds its data consistent. Call it from a constructor. */
 void rki_os_hold_across_fork(rki_lock *lock);
@@ -108,10 +114,17 @@ int64_t rki_os_page_bytes(void);
 /* Allocates zeroed pages. From RKI_HUGE_PAGE_BYTES on, they are aligned to that size and ask for huge pages. */
 void *rki_os_allocate_pages(int64_t bytes);
 
+/* Extends such pages with zeroed ones. They may move, but are not copied, and are left as they were if it fails. */
+void *rki_os_grow_pages(void *start, int64_t bytes, int64_t new_bytes);
+
+/* Does the same for the shared mapping of a whole scratch file, once the disk has given it the space. `start` is NULL
+ * while the file is empty. */
+void *rki_os_grow_scratch_file(int file, void *start, int64_t bytes, int64_t new_bytes);
+
 /* Maps part of a file copy-on-write, or zeros for RKI_NO_FILE, without reserving memory for it. */
 void *rki_os_map(int file, int64_t offset, size_t bytes);
 
-/* Gives back pages from either of those two functions. */
+/* Gives back pages from any of those functions. */
 void rki_os_unmap(void *start, size_t bytes);
 
 /* Asks the system to start reading mapped pages from their file. */
@@ -142,6 +155,10 @@ typedef enum rki_file_state {
     RKI_FILE_UNREADABLE,
     RKI_FILE_CLOSED, /* the program has closed the descriptor that the watch keeps */
 } rki_file_state;
+
+/* Makes an empty file without a name in a folder, or returns RKI_NO_FILE. */
+int rki_os_open_scratch_file(const char *folder);
+void rki_os_close(int file);
 
 /* Returns -1 if it fails. */
 int64_t rki_os_file_bytes(int file);

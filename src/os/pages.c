@@ -1,6 +1,7 @@
 #include "os/os.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <signal.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -31,6 +32,37 @@ void *rki_os_allocate_pages(int64_t bytes) {
     madvise(start, (size_t)bytes, MADV_HUGEPAGE);
 #endif
     return start;
+}
+
+static void *remap(void *start, int64_t bytes, int64_t new_bytes, void *target) {
+    void *moved = mremap(start, (size_t)bytes, (size_t)new_bytes, MREMAP_MAYMOVE | (target ? MREMAP_FIXED : 0), target);
+    return moved == MAP_FAILED ? NULL : moved;
+}
+
+/* Huge pages survive a move only to an aligned address. Under a cap on the address space, any address must do. */
+void *rki_os_grow_pages(void *start, int64_t bytes, int64_t new_bytes) {
+    void *target = new_bytes >= RKI_HUGE_PAGE_BYTES ? rki_os_allocate_pages(new_bytes) : NULL;
+    void *moved = target ? remap(start, bytes, new_bytes, target) : NULL;
+    if (target && !moved)
+        munmap(target, (size_t)new_bytes);
+    moved = moved ? moved : remap(start, bytes, new_bytes, NULL);
+    if (moved && new_bytes >= RKI_HUGE_PAGE_BYTES)
+        madvise(moved, (size_t)new_bytes, MADV_HUGEPAGE);
+    return moved;
+}
+
+void *rki_os_grow_scratch_file(int file, void *start, int64_t bytes, int64_t new_bytes) {
+    const int reason = posix_fallocate(file, bytes, new_bytes - bytes);
+    if (reason != 0) {
+        /* It may have taken all the space that there was. */
+        __attribute__((unused)) const int ignored = ftruncate(file, bytes);
+        errno = reason;
+        return NULL;
+    }
+    if (start)
+        return remap(start, bytes, new_bytes, NULL);
+    start = mmap(NULL, (size_t)new_bytes, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
+    return start == MAP_FAILED ? NULL : start;
 }
 
 void *rki_os_map(int file, int64_t offset, size_t bytes) {

@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/random.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -17,6 +18,15 @@ int64_t rki_os_nanoseconds(void) {
     struct timespec now;
     clock_gettime(CLOCK_MONOTONIC, &now);
     return now.tv_sec * 1000000000 + now.tv_nsec;
+}
+
+uint64_t rki_os_random_bits(void) {
+    uint64_t bits;
+    return getentropy(&bits, sizeof bits) == 0 ? bits : (uint64_t)rki_os_nanoseconds() ^ (uintptr_t)&bits;
+}
+
+int64_t rki_os_process_id(void) {
+    return getpid();
 }
 
 int64_t rki_os_cache_bytes(int level) {

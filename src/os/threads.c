@@ -2,6 +2,7 @@
 
 #include <sched.h>
 #include <signal.h>
+#include <time.h>
 
 static rki_lock *held_across_fork;
 
@@ -29,6 +30,10 @@ void rki_os_once(rki_once *once, void (*fn)(void)) {
 
 void rki_os_yield(void) {
     sched_yield();
+}
+
+void rki_os_sleep_briefly(void) {
+    nanosleep(&(struct timespec){.tv_nsec = 50000}, NULL);
 }
 
 /* The order does not matter, because no thread takes one of these locks while it holds another. */

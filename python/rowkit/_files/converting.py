@@ -23,7 +23,7 @@ def is_table(entry: Entry) -> bool:
 
 def quantized_entry(entry: Entry, bits: int) -> Entry:
     rows, quantization = entry.shape[0], Quantization(bits, entry.shape[1])
-    return Entry("U8", (rows, quantization.row_bytes), rows * quantization.row_bytes, quantization)
+    return Entry("U8", (rows, quantization.row_bytes), rows * quantization.row_bytes, quantization, keyed=entry.keyed)
 
 
 class Conversion:

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from .. import _dtypes
+from .._keyed import VECTORS
 from . import checksums
 from .checksums import Checksums
 
@@ -20,6 +21,8 @@ CHUNK_BYTES = 4 << 20
 METADATA_KEY = "__metadata__"
 QUANTIZED_KEY = "rowkit.quantized"
 QUANTIZED_VERSION = 1
+KEYED_KEY = "rowkit.keyed"
+KEYED_VERSION = 1
 
 DTYPES = {
     "BOOL": _dtypes.bool_,
@@ -49,6 +52,19 @@ class Quantization(NamedTuple):
         return (self.width * self.bits + 7) // 8 + 8
 
 
+class KeyedOptions(NamedTuple):
+    std: float
+    seed: int
+    min_count: int
+    max_rows: int | None
+    max_age: int | None
+
+
+def vector_name(table: str, vector: str) -> str:
+    """The name under which one of a keyed table's vectors is stored."""
+    return f"{table}/{vector}"
+
+
 class Entry(NamedTuple):
     """A stored tensor. ``code`` is the format's name for its dtype, and ``start`` counts from the header's end."""
 
@@ -58,6 +74,7 @@ class Entry(NamedTuple):
     quantization: Quantization | None = None
     start: int = 0
     checksums: Checksums | None = None
+    keyed: KeyedOptions | None = None
 
     @property
     def itemsize(self) -> int:
@@ -78,6 +95,8 @@ def lay_out(entries: Mapping[str, Entry], metadata: Mapping[str, str]) -> tuple[
     metadata = dict(metadata)
     if tables := {name: entry.quantization._asdict() for name, entry in entries.items() if entry.quantization}:
         metadata[QUANTIZED_KEY] = _compact({"version": QUANTIZED_VERSION, "tables": tables})
+    if keyed := {name: entry.keyed._asdict() for name, entry in entries.items() if entry.keyed}:
+        metadata[KEYED_KEY] = _compact({"version": KEYED_VERSION, "tables": keyed})
     sums = {name: entry.checksums or Checksums.blank(entry.nbytes) for name, entry in entries.items()}
     metadata[checksums.KEY] = _compact(checksums.make_record(_types(entries), metadata, sums))
     fields: dict[str, object] = {METADATA_KEY: metadata}
@@ -139,6 +158,8 @@ def parse(text: bytes) -> Header:
         checksums.check_absence(metadata)
     if QUANTIZED_KEY in metadata:
         entries |= _parse_tables(metadata.pop(QUANTIZED_KEY), entries)
+    if KEYED_KEY in metadata:
+        entries |= _parse_keyed_tables(metadata.pop(KEYED_KEY), entries)
     return Header(entries, metadata, has_checksums)
 
 
@@ -196,3 +217,28 @@ def _parse_table(name: str, field: object, entry: Entry | None) -> Entry:
             f"bytes, but is {entry.code} of shape {reprlib.repr(entry.shape)}"
         )
     return entry._replace(quantization=quantization)
+
+
+def _parse_keyed_tables(text: str, entries: Mapping[str, Entry]) -> dict[str, Entry]:
+    tables = _parse_record(text, KEYED_KEY, "keyed tables", KEYED_VERSION).get("tables")
+    if not isinstance(tables, dict):
+        raise ValueError(f"its metadata {KEYED_KEY!r} lists no tables")
+    return {name: _parse_keyed_table(name, field, entries) for name, field in tables.items()}
+
+
+def _parse_keyed_table(name: str, field: object, entries: Mapping[str, Entry]) -> Entry:
+    match field:
+        case {"std": float(std), "seed": int(seed), "min_count": count, "max_rows": rows, "max_age": age} if (
+            _are_counts(count, *(limit for limit in (rows, age) if limit is not None)) and -(2**63) <= seed < 2**63
+        ):
+            options = KeyedOptions(std, seed, count, rows, age)
+        case _:
+            raise ValueError(f"keyed table {name!r} has no valid options: {reprlib.repr(field)}")
+    entry = entries.get(name)
+    if entry is None or len(entry.shape) != 2 or not (entry.quantization or "F" in entry.code):
+        raise ValueError(f"keyed table {name!r} needs a tensor of that name with a row of floats for each key")
+    for vector in VECTORS:
+        own = entries.get(vector_name(name, vector))
+        if own is None or own.code != "I64" or len(own.shape) != 1:
+            raise ValueError(f"keyed table {name!r} needs an I64 vector called {vector_name(name, vector)!r}")
+    return entry._replace(keyed=options)

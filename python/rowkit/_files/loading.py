@@ -3,35 +3,38 @@
 import os
 import reprlib
 from collections.abc import Collection, Iterable, Iterator
-from typing import Any
+from typing import Any, TypeAlias
 
 from .._atomic import PathLike
 from .._core import empty
+from .._keyed import KeyedTable
 from .._quantized import QuantizedTable, from_packed
 from .._tensors import Tensor
-from . import validation
+from . import keyed, validation
 from .index import Index, is_index
 from .reading import Reader, naming, opening, reading
+
+Loaded: TypeAlias = Tensor | QuantizedTable | KeyedTable
 
 
 def load(
     path: PathLike, *, keys: Iterable[str] | None = None, mmap: bool = False, device: str | None = None
 ) -> dict[str, Any]:
-    """Return the Tensors and QuantizedTables of a safetensors file by name: all of them, or those in ``keys``.
+    """Return the tensors and tables of a safetensors file by name: all of them, or those in ``keys``.
 
     ``path`` may also be the ``*.index.json`` of a Hugging Face checkpoint in shards. With ``mmap``, rows are read from
-    the file as they are used, so it may be larger than memory; writing to a tensor never changes the file. A GPU
-    always gets a copy. A damaged file is a ValueError, and an absent key a KeyError.
+    the file as they are used, so it may be larger than memory; writing to a tensor never changes the file, and a
+    KeyedTable is read-only. A GPU always gets a copy. A damaged file is a ValueError, and an absent key a KeyError.
     """
     if isinstance(keys, str | bytes):
         raise TypeError(f"load: keys must be a list of names, such as [{keys!r}]")
     device = "cpu" if device is None else empty(0, device=device).device
     if not is_index(path):
         with reading(path) as reader:
-            return _load_from(reader, _chosen(path, keys, reader.entries), mmap, device)
+            return _load_from(reader, _chosen(path, keys, keyed.without_vectors(reader.entries)), mmap, device)
     index = Index(path)
     names = _chosen(path, keys, index.files)
-    loaded: dict[str, Tensor | QuantizedTable] = {}
+    loaded: dict[str, Loaded] = {}
     for reader, held in _open_shards(index, names):
         with naming(reader.path):
             loaded |= _load_from(reader, held, mmap, device)
@@ -71,11 +74,14 @@ def _chosen(path: PathLike, keys: Iterable[str] | None, known: Collection[str]) 
     return names
 
 
-def _load_from(reader: Reader, names: list[str], mmap: bool, device: str) -> dict[str, Tensor | QuantizedTable]:
+def _load_from(reader: Reader, names: list[str], mmap: bool, device: str) -> dict[str, Loaded]:
     for name in names:
         validation.check_dtype(name, reader.entries[name])
-    loaded: dict[str, Tensor | QuantizedTable] = {}
+    loaded: dict[str, Loaded] = {}
     for name in names:
+        if reader.entries[name].keyed:
+            loaded[name] = keyed.load(reader, name, mmap, device)
+            continue
         is_mapped = mmap and device == "cpu" and reader.can_map(name)
         tensor = reader.map(name) if is_mapped else reader.read(name, device)
         quantization = reader.entries[name].quantization

@@ -10,6 +10,7 @@ import numpy as np
 
 from .. import _core
 from .._interchange import asarray
+from .._keyed import KeyedTable
 from .._tensors import Tensor
 from .checksums import Accumulator, Checksums
 
@@ -21,9 +22,13 @@ _POLL_SECONDS = 0.001
 class Snapshot:
     """Reads tensors without copying them first. ``confirm`` fails if any has changed since this was made."""
 
-    def __init__(self, caller: str, tensors: Mapping[str, Data], piece_bytes: int) -> None:
+    def __init__(
+        self, caller: str, tensors: Mapping[str, Data], piece_bytes: int, tables: Mapping[str, KeyedTable] | None = None
+    ) -> None:
+        """``tables`` are watched too, but the caller reads them."""
         self._caller, self._tensors, self._piece_bytes = caller, tensors, piece_bytes
-        self._writes = {name: _count_writes(data)[0] for name, data in tensors.items()}
+        self._watched: dict[str, Data | KeyedTable] = {**tensors, **(tables or {})}
+        self._writes = {name: _count_writes(data)[0] for name, data in self._watched.items()}
 
     def pieces(self, name: str) -> Iterator[memoryview]:
         """Yield copies of a tensor's bytes in row-major order: at least one piece, and none above ``piece_bytes``."""
@@ -37,12 +42,12 @@ class Snapshot:
         while running and running.intersection(_core.calls_in_other_threads()):
             time.sleep(_POLL_SECONDS)
         exposed = {}
-        for name, data in self._tensors.items():
+        for name, data in self._watched.items():
             count, is_exposed = _count_writes(data)
             if count != self._writes[name]:
                 raise self._changed(name)
             if is_exposed:
-                exposed[name] = data
+                exposed[name] = self._tensors[name]
         # NumPy and PyTorch write without being counted, so what they can reach is read again.
         for name, data in exposed.items():
             now = Accumulator(data.size * data.dtype.itemsize, saved[name].block_bytes)
@@ -78,9 +83,9 @@ def unchanging(
     snapshot.confirm({name: accumulator.result() for name, accumulator in read.items()})
 
 
-def _count_writes(data: Data) -> tuple[int, bool]:
+def _count_writes(data: Data | KeyedTable) -> tuple[int, bool]:
     """Return how many ops have written to it, and whether other libraries can."""
-    return _core.count_writes(data) if isinstance(data, Tensor) else (0, True)
+    return _core.count_writes(data) if isinstance(data, Tensor | KeyedTable) else (0, True)
 
 
 def _pieces(data: Data, piece_bytes: int) -> Iterator[memoryview]:

@@ -1,6 +1,6 @@
 """``save``: tensors of any layout and device, streamed into a file a piece at a time."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,11 +8,12 @@ import numpy as np
 from .. import _core
 from .._atomic import PathLike, replacing
 from .._interchange import asarray
+from .._keyed import KeyedTable
 from .._quantized import QuantizedTable
 from .._torch_tensors import check_whole, detached
 from .._types import TensorLike
-from . import checksums, header
-from .header import CHUNK_BYTES, CODES, METADATA_KEY, QUANTIZED_KEY, Entry, Quantization
+from . import checksums, header, keyed
+from .header import CHUNK_BYTES, CODES, KEYED_KEY, METADATA_KEY, QUANTIZED_KEY, Entry, Quantization
 from .snapshot import Data, Snapshot
 
 
@@ -46,9 +47,11 @@ def write(
 
 
 def save(
-    path: PathLike, tensors: Mapping[str, "TensorLike | QuantizedTable"], metadata: Mapping[str, str] | None = None
+    path: PathLike,
+    tensors: Mapping[str, "TensorLike | QuantizedTable | KeyedTable"],
+    metadata: Mapping[str, str] | None = None,
 ) -> None:
-    """Write tensors and quantised tables, by name, to a safetensors file. ``metadata`` maps strings to strings.
+    """Write tensors and tables of any kind, by name, to a safetensors file. ``metadata`` maps strings to strings.
 
     When it returns, the file is on disk. If it fails or is killed, the old file is still whole. It fails, with a
     RuntimeError, if another thread changes one of the tensors meanwhile.
@@ -61,24 +64,41 @@ def save(
     """
     metadata = {} if metadata is None else metadata
     _check_names(tensors, "tensors", METADATA_KEY)
-    _check_names(metadata, "metadata", QUANTIZED_KEY)
+    _check_names(metadata, "metadata", QUANTIZED_KEY, KEYED_KEY)
     for key, text in metadata.items():
         if not isinstance(text, str):
             raise TypeError(f"save: metadata[{key!r}] must be a string, not {type(text).__name__}")
-    described = {name: _describe(name, value) for name, value in tensors.items()}
-    snapshot = Snapshot("save", {name: data for name, (_, data) in described.items()}, CHUNK_BYTES)
-    sources = {name: Source(entry, snapshot.pieces(name)) for name, (entry, _) in described.items()}
+    tables = {name: value for name, value in tensors.items() if isinstance(value, KeyedTable)}
+    described = {name: _describe(name, value) for name, value in tensors.items() if name not in tables}
+    snapshot = Snapshot("save", {name: data for name, (_, data) in described.items()}, CHUNK_BYTES, tables)
+    sources: dict[str, Source] = {}
+    for name in tensors:
+        if name in tables:
+            sources |= _keyed_sources(name, tables[name], tensors)
+        else:
+            sources[name] = Source(described[name][0], snapshot.pieces(name))
     write(path, sources, metadata, snapshot)
 
 
-def _check_names(given: object, what: str, reserved: str) -> None:
+def _keyed_sources(name: str, table: KeyedTable, taken: Container[str]) -> dict[str, Source]:
+    entry, pieces, vectors = keyed.describe(name, table)
+    for vector in vectors:
+        if vector in taken:
+            raise ValueError(f"save: the keyed table {name!r} needs the name {vector!r} for itself")
+    reader = Snapshot("save", vectors, CHUNK_BYTES)
+    return {name: Source(entry, pieces)} | {
+        vector: Source(_describe(vector, tensor)[0], reader.pieces(vector)) for vector, tensor in vectors.items()
+    }
+
+
+def _check_names(given: object, what: str, *reserved: str) -> None:
     if not isinstance(given, Mapping):
         raise TypeError(f"save: {what} must be a dict, not {type(given).__name__}")
     for name in given:
         if not isinstance(name, str):
             raise TypeError(f"save: the keys of {what} must be strings, not {name!r}")
-        if name == reserved:
-            raise ValueError(f"save: the key {reserved!r} of {what} is reserved by the format")
+        if name in reserved:
+            raise ValueError(f"save: the key {name!r} of {what} is reserved by the format")
 
 
 def _describe(name: str, value: Any) -> tuple[Entry, Data]:

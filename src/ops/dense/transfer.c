@@ -17,7 +17,8 @@ static rk_tensor *gradient(rki_scope *scope, const rki_backward *backward, int i
 
 static rk_tensor *rows_to_device(rki_scope *scope, rk_tensor *rows, rk_device device) {
     /* A meta tensor has no elements to move. */
-    static const rki_op meta_op = {.name = "meta", .attrs_bytes = sizeof device, .check = check, .make = rki_make_meta};
+    static const rki_op meta_op = {
+        .name = "meta", .attrs_bytes = sizeof device, .inputs = {RKI_KEYED}, .check = check, .make = rki_make_meta};
     rk_tensor *indices = RKI_DO(scope, rk_to_device, rows->parts[RKI_INDICES], device);
     rk_tensor *values = RKI_DO(scope, rk_to_device, rows->parts[RKI_VALUES], device);
     return rki_assemble_rows(scope, indices, values, RKI_EMIT(scope, &meta_op, &device, rows->parts[RKI_META]), NULL);

@@ -183,7 +183,7 @@ static void make_detached(rki_scope *scope, const rki_call *call, const rki_spec
 }
 
 rk_status rk_stop_gradient(rk_tensor *x, rk_tensor **result) {
-    static const rki_op op = {.name = "stop_gradient", .make = make_detached, .role = RKI_VIEWS};
+    static const rki_op op = {.name = "stop_gradient", .inputs = {RKI_KEYED}, .make = make_detached, .role = RKI_VIEWS};
     return rki_apply(RKI_CALL(&op, NULL, x), result);
 }
 
@@ -197,7 +197,7 @@ void rki_make_meta(rki_scope *scope, const rki_call *call, const rki_spec *spec,
 rk_tensor *rki_meta_like(rki_scope *scope, rk_tensor *x) {
     static const rki_op op = {.name = "meta",
                               .flags = RKI_REFUSES_NOTHING,
-                              .inputs = {[0] = RKI_SHAPE_ONLY},
+                              .inputs = {[0] = RKI_SHAPE_ONLY | RKI_KEYED},
                               .make = rki_make_meta,
                               .role = RKI_MAKES_META};
     return RKI_EMIT(scope, &op, NULL, x);
@@ -233,6 +233,7 @@ rk_status rki_check_same_shape(const char *problem, rk_tensor *a, rk_tensor *b) 
     static const rki_op op = {.name = "check_same_shape",
                               .attrs_bytes = sizeof problem,
                               .flags = RKI_ANY_DEVICES,
+                              .inputs = {RKI_KEYED, RKI_KEYED},
                               .count_results = rki_no_results,
                               .check = check_same_shape};
     return rki_apply(RKI_CALL(&op, &problem, a, b), NULL);

@@ -11,6 +11,8 @@
 #include "ops/index/gather_scatter.h"
 #include "ops/index/ids.h"
 #include "ops/index/live_count.h"
+#include "ops/index/lookup.h"
+#include "ops/index/stored_keys.h"
 
 #include <inttypes.h>
 
@@ -81,6 +83,7 @@ rk_status rki_check_bag(const rki_call *call, rki_spec *spec) {
         return RKI_FAIL(RK_ERROR_TYPE, NAME ": mode \"%s\" needs a float table, not %s, or a float dtype to read it as",
                         attrs->mode == RK_BAG_MEAN ? "mean" : "sqrtn", rk_dtype_name(dtype));
     RKI_TRY(rki_check_ids(&attrs->indexing, ids));
+    RKI_TRY(rki_check_missing(&attrs->indexing, table));
     if (!attrs->has_single_ids)
         RKI_TRY(check_offsets(ids, call->inputs[OFFSETS]));
     if (call->inputs[WEIGHTS])
@@ -270,8 +273,26 @@ static rk_status find_divisors_on_gpu(rki_scope *scope, const rki_call *call, rk
     return rki_reduce_rows(scope, divisors->backend, &job);
 }
 
+static void make_divisors(rki_scope *scope, const rki_call *call, const rki_spec *spec, rk_tensor **results);
+
+/* All that matters of a key is whether it is the padding, so the keys become ids of a table of one row. */
+static void make_divisors_of_keys(rki_scope *scope, const rki_call *call, rki_spec spec, rk_tensor **results) {
+    rki_bag_attrs attrs = *(const rki_bag_attrs *)call->attrs;
+    rk_tensor *keys = call->inputs[IDS], *rows = rki_resolve(scope, &attrs.indexing, keys, call->inputs[TABLE]);
+    attrs.indexing = rki_ids_of(NAME, attrs.indexing.rule.has_padding_id ? RK_BOUNDS_SKIP : RK_BOUNDS_RAISE);
+    spec.shape[0] = 1;
+    rk_tensor *table = RKI_DO(scope, rki_tensor_meta, NAME, &spec), *ids = rki_reshape_like(scope, rows, keys);
+    if (!scope->status)
+        make_divisors(scope, RKI_CALL(call->op, &attrs, table, ids, call->inputs[OFFSETS], call->inputs[WEIGHTS]),
+                      &spec, results);
+}
+
 /* The divisors depend on no element of the table, so one without columns stands for it. */
 static void make_divisors(rki_scope *scope, const rki_call *call, const rki_spec *spec, rk_tensor **results) {
+    if (rki_is_keyed(call->inputs[TABLE])) {
+        make_divisors_of_keys(scope, call, *spec, results);
+        return;
+    }
     const rk_dtype dtype = term_dtype(call->attrs, call->inputs[TABLE]);
     if (rki_is_gpu(spec->backend)) {
         results[0] = rki_vector(scope, spec->backend, rki_accumulator(dtype), count_bags(call));
@@ -368,14 +389,17 @@ static void make_searched_shares(rki_scope *scope, const rki_call *call, const r
     RKI_STEP(scope, spec->backend->route(&job));
 }
 
-static const rki_op labels_op = {
-    .name = "bag_labels",
-    .inputs = {[OFFSETS] = RKI_OPTIONAL, [WEIGHTS] = RKI_OPTIONAL, [TABLE] = RKI_SHAPE_ONLY, [IDS] = RKI_SHAPE_ONLY},
-    .make = make_labels};
+static const rki_op labels_op = {.name = "bag_labels",
+                                 .inputs = {[OFFSETS] = RKI_OPTIONAL,
+                                            [WEIGHTS] = RKI_OPTIONAL,
+                                            [TABLE] = RKI_SHAPE_ONLY | RKI_KEYED,
+                                            [IDS] = RKI_SHAPE_ONLY},
+                                 .make = make_labels};
 static const rki_op divisors_op = {
     .name = "bag_divisors",
     .attrs_bytes = sizeof(rki_bag_attrs),
-    .inputs = {[OFFSETS] = RKI_OPTIONAL, [WEIGHTS] = RKI_OPTIONAL | RKI_DIFFERENTIABLE, [TABLE] = RKI_SHAPE_ONLY},
+    .inputs =
+        {[OFFSETS] = RKI_OPTIONAL, [WEIGHTS] = RKI_OPTIONAL | RKI_DIFFERENTIABLE, [TABLE] = RKI_SHAPE_ONLY | RKI_KEYED},
     .make = make_divisors};
 static const rki_op divide_op = {
     .name = "bag_divide", .inputs = {RKI_DIFFERENTIABLE, RKI_DIFFERENTIABLE}, .make = make_divided};
@@ -384,20 +408,20 @@ static const rki_op divide_by_length_op = {.name = "bag_divide_by_length",
                                            .inputs = {[OFFSETS] = RKI_OPTIONAL,
                                                       [WEIGHTS] = RKI_OPTIONAL,
                                                       [DOUT] = RKI_DIFFERENTIABLE,
-                                                      [TABLE] = RKI_SHAPE_ONLY,
+                                                      [TABLE] = RKI_SHAPE_ONLY | RKI_KEYED,
                                                       [IDS] = RKI_SHAPE_ONLY},
                                            .make = make_divided_by_length};
 static const rki_op argmax_op = {
     .name = "bag_argmax",
     .attrs_bytes = sizeof(rki_bag_attrs),
-    .inputs = {[IDS] = RKI_IDS, [OFFSETS] = RKI_IDS | RKI_OPTIONAL, [WEIGHTS] = RKI_OPTIONAL},
+    .inputs = {[TABLE] = RKI_KEYED, [IDS] = RKI_IDS, [OFFSETS] = RKI_IDS | RKI_OPTIONAL, [WEIGHTS] = RKI_OPTIONAL},
     .check = check_argmax,
     .run = run_argmax};
 static const rki_op max_shares_op = {.name = "bag_max_shares",
                                      .inputs = {[OFFSETS] = RKI_OPTIONAL,
                                                 [WEIGHTS] = RKI_OPTIONAL,
                                                 [DOUT] = RKI_DIFFERENTIABLE,
-                                                [TABLE] = RKI_SHAPE_ONLY,
+                                                [TABLE] = RKI_SHAPE_ONLY | RKI_KEYED,
                                                 [IDS] = RKI_SHAPE_ONLY},
                                      .make = make_max_shares};
 static const rki_op searched_shares_op = {
@@ -444,11 +468,16 @@ static void start_backward(rki_scope *scope, bag_backward *b, rk_tensor *dout, b
             RKI_EMIT(scope, &divide_by_length_op, b->attrs, b->table, b->ids, b->offsets, NULL, b->dsum, b->labels);
 }
 
-/* The dot product of each id's row with the gradient of its bag's sum. Rows that are not floats are read first. */
+/* The dot product of each id's row with the gradient of its bag's sum. Keyed rows, and rows that are not floats, are
+ * read first. */
 static rk_tensor *dot_with_bags(rki_scope *scope, const bag_backward *b, rk_tensor *rows) {
-    if (b->attrs->format.kind == RKI_PLAIN && rki_is_float(b->table->dtype))
+    const bool is_keyed = rki_is_keyed(b->table);
+    if (!is_keyed && b->attrs->format.kind == RKI_PLAIN && rki_is_float(b->table->dtype))
         return rki_gather_dot(scope, RK_BOUNDS_SKIP, b->dsum, b->labels, b->table, rows, false);
-    rk_tensor *values = rki_take_values(scope, b->table, b->attrs->format, rows);
+    const rki_indexing of_keys = rki_ids_of(NAME, RK_BOUNDS_RAISE);
+    rk_tensor *values = is_keyed
+                            ? rki_look_up(scope, &of_keys, b->table, rki_merge_leading(scope, b->ids, b->ids->ndim))
+                            : rki_take_values(scope, b->table, b->attrs->format, rows);
     return rki_sum_axes(scope, rki_times(scope, rki_take(scope, b->dsum, b->labels), values), b->row_axes);
 }
 
@@ -506,14 +535,14 @@ static rk_tensor *gradient(rki_scope *scope, const rki_backward *backward, int i
         return NULL;
     if (input == WEIGHTS)
         return weights_gradient(scope, &b, backward->dout);
-    const bool needs_argmax = attrs->mode == RK_BAG_MAX && !rki_is_gpu(b.table->backend);
+    const bool needs_argmax = attrs->mode == RK_BAG_MAX && (!rki_is_gpu(b.table->backend) || rki_is_keyed(b.table));
     rk_tensor *argmax = needs_argmax ? RKI_EMIT(scope, &argmax_op, attrs, b.table, b.ids, b.offsets, NULL) : NULL;
     return table_gradient(scope, &b, backward->dout, argmax);
 }
 
 static const rki_op bag_op = {.name = NAME,
                               .attrs_bytes = sizeof(rki_bag_attrs),
-                              .inputs = {[TABLE] = RKI_DIFFERENTIABLE,
+                              .inputs = {[TABLE] = RKI_DIFFERENTIABLE | RKI_KEYED,
                                          [IDS] = RKI_IDS,
                                          [OFFSETS] = RKI_IDS | RKI_OPTIONAL,
                                          [WEIGHTS] = RKI_OPTIONAL | RKI_DIFFERENTIABLE},
@@ -533,7 +562,36 @@ static rk_status read_options(const rk_embedding_bag_options **given, rki_bag_at
         (rki_bag_attrs){.indexing = rki_ids_of(NAME, options->bounds), .mode = options->mode, .dtype = options->dtype};
     attrs->indexing.rule.has_padding_id = options->has_padding_id;
     attrs->indexing.rule.padding_id = options->padding_id;
+    attrs->indexing.missing = options->missing;
     return rki_format_of(NAME, options->quantization, &attrs->format);
+}
+
+/* Checks the whole call, in a replay too, before it drops the keys that are not stored. */
+static rk_status pool_stored(const rki_call *call, rk_tensor **result) {
+    static const rki_op check_op = {.name = NAME,
+                                    .attrs_bytes = sizeof(rki_bag_attrs),
+                                    .inputs = {[TABLE] = RKI_KEYED, [OFFSETS] = RKI_OPTIONAL, [WEIGHTS] = RKI_OPTIONAL},
+                                    .count_results = rki_no_results,
+                                    .check = rki_check_bag};
+    rki_scope scope, *s = &scope;
+    rki_scope_open(s);
+    rk_tensor *table = call->inputs[TABLE], *weights = call->inputs[WEIGHTS];
+    rk_tensor *keys = rki_ids_beside(s, call->inputs[IDS], table),
+              *offsets = rki_ids_beside(s, call->inputs[OFFSETS], table);
+    RKI_STEP(s, rki_apply(RKI_CALL(&check_op, call->attrs, table, keys, offsets, weights), NULL));
+    RKI_EMIT(s, &labels_op, NULL, table, keys, offsets);
+    const rki_stored_keys stored = rki_keep_stored_keys(s, call->attrs, table, keys, offsets);
+    if (weights && !scope.status)
+        weights = rki_take(s, rki_merge_leading(s, weights, keys->ndim), stored.positions);
+    rk_tensor *bags = RKI_DO(
+        s, rki_apply, RKI_CALL_INTO(call->out, &bag_op, call->attrs, table, stored.keys, stored.offsets, weights));
+    return result || !call->out ? rki_scope_return(s, bags, result) : rki_scope_close(s, RK_OK);
+}
+
+static rk_status pool(const rki_bag_attrs *attrs, rk_tensor *table, rk_tensor *ids, rk_tensor *offsets,
+                      const rk_embedding_bag_options *options, rk_tensor **result) {
+    return (options->missing == RK_MISSING_SKIP ? pool_stored : rki_apply_with_ids)(
+        RKI_CALL_INTO(options->out, &bag_op, attrs, table, ids, offsets, options->weights), result);
 }
 
 rk_status rk_table_bag(const rk_table *table, rk_tensor *ids, rk_tensor *offsets,
@@ -542,16 +600,14 @@ rk_status rk_table_bag(const rk_table *table, rk_tensor *ids, rk_tensor *offsets
     RKI_TRY(read_options(&options, &attrs));
     RKI_TRY(rki_require_table(NAME, table, options->quantization));
     attrs.format = table->format;
-    return rki_apply_with_ids(RKI_CALL_INTO(options->out, &bag_op, &attrs, table->rows, ids, offsets, options->weights),
-                              result);
+    return pool(&attrs, table->rows, ids, offsets, options, result);
 }
 
 rk_status rk_embedding_bag(rk_tensor *table, rk_tensor *ids, rk_tensor *offsets,
                            const rk_embedding_bag_options *options, rk_tensor **result) {
     rki_bag_attrs attrs;
     RKI_TRY(read_options(&options, &attrs));
-    return rki_apply_with_ids(RKI_CALL_INTO(options->out, &bag_op, &attrs, table, ids, offsets, options->weights),
-                              result);
+    return pool(&attrs, table, ids, offsets, options, result);
 }
 
 static rk_status read_backward_options(const rk_embedding_bag_options **options, rki_bag_attrs *attrs,
@@ -559,6 +615,8 @@ static rk_status read_backward_options(const rk_embedding_bag_options **options,
     RKI_TRY(read_options(options, attrs));
     if ((*options)->out || !result)
         return RKI_FAIL(RK_ERROR_VALUE, NAME ": the backward pass needs a result pointer, and takes no out");
+    if ((*options)->missing == RK_MISSING_SKIP)
+        return RKI_FAIL(RK_ERROR_VALUE, NAME ": the backward pass cannot tell which keys were missing; use a tape");
     return RK_OK;
 }
 
@@ -589,11 +647,12 @@ static rk_status check_backward(const rki_call *call, rki_spec *spec) {
 
 /* Brings host ids and offsets to the table's device, and checks the whole call. */
 static bool accept_backward(rki_scope *scope, bag_backward *b, rk_tensor *dout, rk_tensor *argmax) {
-    static const rki_op op = {.name = "embedding_bag_backward",
-                              .attrs_bytes = sizeof(rki_bag_attrs),
-                              .inputs = {[OFFSETS] = RKI_OPTIONAL, [WEIGHTS] = RKI_OPTIONAL, [ARGMAX] = RKI_OPTIONAL},
-                              .count_results = rki_no_results,
-                              .check = check_backward};
+    static const rki_op op = {
+        .name = "embedding_bag_backward",
+        .attrs_bytes = sizeof(rki_bag_attrs),
+        .inputs = {[TABLE] = RKI_KEYED, [OFFSETS] = RKI_OPTIONAL, [WEIGHTS] = RKI_OPTIONAL, [ARGMAX] = RKI_OPTIONAL},
+        .count_results = rki_no_results,
+        .check = check_backward};
     b->ids = rki_ids_beside(scope, b->ids, b->table);
     b->offsets = rki_ids_beside(scope, b->offsets, b->table);
     RKI_STEP(scope, rki_apply(RKI_CALL(&op, b->attrs, b->table, b->ids, b->offsets, b->weights, dout, argmax), NULL));

@@ -13,7 +13,7 @@ static bool describe_feature(const rki_call *call, int feature, const rki_copy_f
                              rki_feature_rows *own) {
     const rk_tensor *table = inputs_of(call, feature)[RKI_BAG_TABLE], *ids = ids_of(call, feature);
     rki_slab slab;
-    if (!is_plain_lookup(&settings_of(call, feature)->bag) || table->dtype != dtype || table->size == 0 ||
+    if (!is_plain_lookup(&settings_of(call, feature)->bag) || table->dtype != dtype || table->size <= 0 ||
         rki_is_mapped(table) || !rki_as_slab(table, 0, 1, &slab) || ids->dtype != job->id_dtype)
         return false;
     *own = (rki_feature_rows){.rows = slab.data,

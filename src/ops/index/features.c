@@ -21,13 +21,13 @@ static unsigned input_flags(const void *attrs, int input) {
     if (input < NUM_COMMON_INPUTS)
         return input == SETTINGS ? 0 : RKI_OPTIONAL | (input == DOUT ? RKI_DIFFERENTIABLE : 0);
     const int role = (input - NUM_COMMON_INPUTS) % PER_FEATURE;
-    return role == RKI_BAG_TABLE ? RKI_DIFFERENTIABLE
+    return role == RKI_BAG_TABLE ? RKI_DIFFERENTIABLE | RKI_KEYED
                                  : RKI_OPTIONAL | (role == RKI_BAG_WEIGHTS ? RKI_DIFFERENTIABLE : 0);
 }
 
 static unsigned backward_input_flags(const void *attrs, int input) {
     const bool is_table = input >= NUM_COMMON_INPUTS && (input - NUM_COMMON_INPUTS) % PER_FEATURE == RKI_BAG_TABLE;
-    return is_table ? RKI_SHAPE_ONLY : input_flags(attrs, input);
+    return is_table ? RKI_SHAPE_ONLY | RKI_KEYED : input_flags(attrs, input);
 }
 
 /* ---- Checks ---- */
@@ -325,13 +325,17 @@ static rk_status read_settings(const rk_feature *feature, const rk_embedding_fea
     if (!feature->is_bag && !has_single_ids)
         return RKI_FAIL(RK_ERROR_VALUE,
                         NAME ": a lookup takes 1-D ids, and no offsets or weights; give a mode for bags");
-    *own = (settings){.bag = {.indexing = rki_ids_of(NAME, options->bounds),
+    if (feature->missing == RK_MISSING_SKIP)
+        return RKI_FAIL(RK_ERROR_VALUE, NAME ": cannot skip missing keys; use embedding_lookup or embedding_bag");
+    const bool is_keyed = feature->table ? rki_is_keyed(feature->table) : feature->num_rows == RK_KEYED;
+    *own = (settings){.bag = {.indexing = rki_ids_of(NAME, is_keyed ? RK_BOUNDS_RAISE : options->bounds),
                               .mode = feature->mode,
                               .dtype = options->dtype,
                               .has_single_ids = has_single_ids},
                       .is_frozen = feature->is_frozen};
     own->bag.indexing.rule.has_padding_id = feature->has_padding_id;
     own->bag.indexing.rule.padding_id = feature->padding_id;
+    own->bag.indexing.missing = feature->missing;
     RKI_TRY(rki_format_of(NAME, feature->quantization, &own->bag.format));
     /* The maximum of one row is a copy of it, where a sum would lose the sign of a zero. Quantised lookups are sums. */
     if (!feature->is_bag)

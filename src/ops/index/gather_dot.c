@@ -252,11 +252,12 @@ rk_tensor *rki_gather_dot(rki_scope *scope, rk_bounds bounds, rk_tensor *a, rk_t
 
 /* ---- The public functions ---- */
 
-/* Integers, and tables of two dtypes, have no kernel of their own. */
+/* Integers, keyed tables, and tables of two dtypes, have no kernel of their own. */
 static rk_tensor *multiply_and_sum(rki_scope *scope, const dot_attrs *attrs, rk_tensor *a, rk_tensor *a_ids,
                                    rk_tensor *b, rk_tensor *b_ids) {
     static const rki_op check_op = {.name = NAME,
                                     .attrs_bytes = sizeof *attrs,
+                                    .inputs = {[A] = RKI_KEYED, [B] = RKI_KEYED},
                                     .count_results = rki_no_results,
                                     .check = check_tables,
                                     .flags = RKI_ANY_DEVICES};
@@ -270,10 +271,10 @@ static rk_tensor *multiply_and_sum(rki_scope *scope, const dot_attrs *attrs, rk_
 rk_status rk_gather_dot(rk_tensor *a, rk_tensor *a_ids, rk_tensor *b, rk_tensor *b_ids,
                         const rk_gather_dot_options *options, rk_tensor **result) {
     RKI_READ_OPTIONS(NAME, options);
-    RKI_TRY(rki_require_dense(NAME, a));
-    RKI_TRY(rki_require_dense(NAME, b));
+    RKI_TRY(rki_require_dense_or_keyed(NAME, a));
+    RKI_TRY(rki_require_dense_or_keyed(NAME, b));
     const dot_attrs attrs = {.bounds = options->bounds, .keeps_heads = true};
-    const bool has_kernel = a->dtype == b->dtype && rki_is_float(a->dtype);
+    const bool has_kernel = a->dtype == b->dtype && rki_is_float(a->dtype) && !rki_is_keyed(a) && !rki_is_keyed(b);
     rki_scope scope;
     rki_scope_open(&scope);
     return rki_scope_return(&scope, (has_kernel ? apply : multiply_and_sum)(&scope, &attrs, a, a_ids, b, b_ids),

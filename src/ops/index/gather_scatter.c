@@ -16,6 +16,7 @@ rk_status rki_check_gather(const rki_call *call, rki_spec *spec) {
     const rki_gather_attrs *attrs = call->attrs;
     const rk_table table = rki_table_of(call->inputs[X], attrs->format);
     RKI_TRY(rki_check_table(attrs->indexing.name, &table));
+    RKI_TRY(rki_check_missing(&attrs->indexing, table.rows));
     RKI_TRY(rki_gather_shape(&attrs->indexing, table.rows, call->inputs[IDS], spec));
     rki_describe_values(&table, spec);
     return rki_lookup_dtype(attrs->indexing.name, spec->dtype, attrs->dtype, &spec->dtype);
@@ -85,9 +86,9 @@ static rk_tensor *gather_gradient(rki_scope *scope, const rki_backward *backward
 }
 
 static const rki_op gather_ops[] = {
-    [RKI_ON_AXIS] = RKI_GATHER_OP("gather", RKI_LOOKS_UP, gather_gradient),
-    [RKI_BY_ELEMENT] = RKI_GATHER_OP("gather_elements", RKI_NO_ROLE, gather_gradient),
-    [RKI_BY_TUPLE] = RKI_GATHER_OP("gather_nd", RKI_NO_ROLE, gather_gradient),
+    [RKI_ON_AXIS] = RKI_GATHER_OP("gather", RKI_LOOKS_UP, gather_gradient, 0),
+    [RKI_BY_ELEMENT] = RKI_GATHER_OP("gather_elements", RKI_NO_ROLE, gather_gradient, 0),
+    [RKI_BY_TUPLE] = RKI_GATHER_OP("gather_nd", RKI_NO_ROLE, gather_gradient, 0),
 };
 
 rk_status rki_gather(const rki_indexing *indexing, rk_tensor *x, rk_tensor *ids, rk_tensor *out, rk_tensor **result) {

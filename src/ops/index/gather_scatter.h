@@ -14,12 +14,12 @@ typedef struct rki_gather_attrs {
 rk_status rki_check_gather(const rki_call *call, rki_spec *spec);
 rk_status rki_run_gather(rki_scope *scope, const rki_call *call, rk_tensor *const *results);
 
-#define RKI_GATHER_OP(op_name, op_role, rule)                                                                          \
+#define RKI_GATHER_OP(op_name, op_role, rule, table_flags)                                                             \
     {.name = (op_name),                                                                                                \
      .attrs_bytes = sizeof(rki_gather_attrs),                                                                          \
      .role = (op_role),                                                                                                \
      .fusion = RKI_GATHERS,                                                                                            \
-     .inputs = {RKI_DIFFERENTIABLE, RKI_IDS},                                                                          \
+     .inputs = {RKI_DIFFERENTIABLE | (table_flags), RKI_IDS},                                                          \
      .check = rki_check_gather,                                                                                        \
      .run = rki_run_gather,                                                                                            \
      .gradient = (rule)}

@@ -1,6 +1,7 @@
 #include "ops/index/groups.h"
 
 #include "dispatch/frozen.h"
+#include "ops/keyed/keyed.h"
 
 int64_t rki_count_grouped_ids(const rk_tensor *packed) {
     return packed->shape[1] - 2;
@@ -13,15 +14,23 @@ rki_groups rki_unpack_groups(const rk_tensor *packed) {
         .count = data + length - 1, .rows = data, .offsets = data + length, .positions = data + 2 * length};
 }
 
+/* Keys are grouped on the host, where their table's index is. */
 static rk_tensor *new_groups(rki_scope *scope, const rki_id_reader *reader) {
+    rki_ids given = reader->ids;
     const rk_tensor *ids = reader->check.tensor;
+    if (given.limit == RK_KEYED) {
+        if (!(ids = rki_keys_on_host(scope, reader->check.tensor)))
+            return NULL;
+        given.data = ids->data;
+        given.dtype = ids->dtype;
+    }
     const rki_spec spec = {.backend = ids->backend, .dtype = RK_INT64, .ndim = 2, .shape = {3, ids->size + 2}};
     rk_tensor *packed = RKI_DO(scope, rki_tensor_new, reader->check.indexing.name, &spec);
     if (!packed)
         return NULL;
     const rki_groups groups = rki_unpack_groups(packed);
-    RKI_STEP(scope, rki_explain_ids(reader, spec.backend->group(&reader->ids, &groups)));
-    return scope->status ? NULL : packed;
+    RKI_STEP(scope, rki_explain_ids(reader, spec.backend->group(&given, &groups)));
+    return scope->status ? NULL : rki_on(scope, packed, reader->check.tensor->backend);
 }
 
 rk_tensor *rki_find_groups(rki_scope *scope, const rki_id_reader *reader, rki_grouping *shared) {
@@ -72,6 +81,6 @@ static void make_groups(rki_scope *scope, const rki_call *call, const rki_spec *
 const rki_op rki_group_op = {.name = "group",
                              .attrs_bytes = sizeof(rki_indexing),
                              .flags = RKI_SHAPED_BY_FIRST,
-                             .inputs = {RKI_GROUPED, RKI_SHAPE_ONLY},
+                             .inputs = {RKI_GROUPED, RKI_SHAPE_ONLY | RKI_KEYED},
                              .make = make_groups,
                              .role = RKI_GROUPS};

@@ -2,6 +2,7 @@
 
 #include "core/number.h"
 #include "dispatch/frozen.h"
+#include "ops/keyed/keyed.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -17,6 +18,18 @@ rk_status rki_check_ids(const rki_indexing *indexing, const rk_tensor *ids) {
         return RKI_FAIL(RK_ERROR_TYPE, "%s: %s must be integers, not %s", indexing->name, indexing->noun,
                         rk_dtype_name(ids->dtype));
     return rki_check_bounds(indexing->name, indexing->rule.bounds);
+}
+
+rk_status rki_check_missing(const rki_indexing *indexing, const rk_tensor *table) {
+    const char *name = indexing->name;
+    if ((unsigned)indexing->missing > RK_MISSING_RAISE)
+        return RKI_FAIL(RK_ERROR_VALUE, "%s: %d is not a value of missing", name, (int)indexing->missing);
+    if (!rki_is_keyed(table) && indexing->missing != RK_MISSING_INITIAL)
+        return RKI_FAIL(RK_ERROR_VALUE, "%s: missing is for keyed tables; give any other table bounds", name);
+    if (rki_is_keyed(table) && (indexing->rule.bounds != RK_BOUNDS_RAISE || indexing->rule.offset != 0))
+        return RKI_FAIL(RK_ERROR_VALUE, "%s: a keyed table has every key, so it takes missing, not bounds or offset",
+                        name);
+    return RK_OK;
 }
 
 rk_status rki_apply_with_ids(const rki_call *call, rk_tensor **results) {
@@ -76,7 +89,7 @@ rk_status rki_open_tuples(rki_scope *scope, const rki_indexing *indexing, rk_ten
                             .limit = limit,
                             .rule = indexing->rule,
                             .fault = &reader->fault};
-    const bool can_be_bad = bounds != RK_BOUNDS_SKIP && (bounds != RK_BOUNDS_CLIP || limit == 0);
+    const bool can_be_bad = limit != RK_KEYED && bounds != RK_BOUNDS_SKIP && (bounds != RK_BOUNDS_CLIP || limit == 0);
     if (rki_is_gpu(ids->backend) && ids->size > 0 && can_be_bad)
         RKI_STEP(scope, rki_queue_check(&reader->check, &reader->ids.ticket));
     return scope->status;
@@ -86,7 +99,18 @@ rk_status rki_explain_ids(const rki_id_reader *reader, rk_status status) {
     return status == RK_ERROR_INDEX ? explain_id(&reader->check, reader->fault) : status;
 }
 
+static rk_tensor *resolve_keys(rki_scope *scope, const rki_id_reader *reader) {
+    const rki_id_rule *rule = &reader->ids.rule;
+    const rk_tensor *keys = rule->has_padding_id ? rki_keys_on_host(scope, reader->check.tensor) : NULL;
+    rk_tensor *rows = rki_host_vector(scope, reader->ids.count);
+    for (int64_t i = 0; rows && i < rows->size; i++)
+        ((int64_t *)rows->data)[i] = keys && ((const int64_t *)keys->data)[i] == rule->padding_id ? RKI_SKIPPED : 0;
+    return rki_on(scope, rows, reader->check.tensor->backend);
+}
+
 rk_tensor *rki_resolved(rki_scope *scope, const rki_id_reader *reader) {
+    if (reader->ids.limit == RK_KEYED)
+        return resolve_keys(scope, reader);
     const rki_backend *backend = reader->check.tensor->backend;
     rk_tensor *rows = rki_vector(scope, backend, RK_INT64, reader->ids.count);
     RKI_STEP(scope, rki_explain_ids(reader, backend->resolve_ids(&reader->ids, rki_data(rows))));
@@ -137,7 +161,7 @@ rk_tensor *rki_resolve(rki_scope *scope, const rki_indexing *indexing, rk_tensor
     static const rki_op op = {.name = "resolve_ids",
                               .attrs_bytes = sizeof(rki_indexing),
                               .flags = RKI_SHAPED_BY_FIRST,
-                              .inputs = {[1] = RKI_SHAPE_ONLY},
+                              .inputs = {[1] = RKI_SHAPE_ONLY | RKI_KEYED},
                               .make = make_resolved};
     return RKI_EMIT(scope, &op, indexing, ids, table);
 }

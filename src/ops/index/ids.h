@@ -14,6 +14,9 @@ rk_status rki_check_bounds(const char *name, rk_bounds bounds);
 /* Refuses ids that are not integers, and a `bounds` that is not a value of rk_bounds. */
 rk_status rki_check_ids(const rki_indexing *indexing, const rk_tensor *ids);
 
+/* Refuses `missing` for a table that is not keyed, and bounds or an offset for one that is. */
+rk_status rki_check_missing(const rki_indexing *indexing, const rk_tensor *table);
+
 /* The indexing's axis, counted from the front of `x`. It must have been checked. */
 static inline int rki_axis_of(const rki_indexing *indexing, const rk_tensor *x) {
     return (int)(indexing->axis < 0 ? indexing->axis + x->ndim : indexing->axis);
@@ -47,7 +50,7 @@ static inline rk_status rki_open_ids(rki_scope *scope, const rki_indexing *index
 /* Returns a kernel's status, after setting the message if the kernel found a bad id. */
 rk_status rki_explain_ids(const rki_id_reader *reader, rk_status status);
 
-/* A new vector of each id's row, or RKI_SKIPPED. */
+/* A new vector of each id's row, or RKI_SKIPPED. Where a key is stored is never seen, so its row here is 0. */
 rk_tensor *rki_resolved(rki_scope *scope, const rki_id_reader *reader);
 
 /* The same for a caller that will not write to it. Frozen ids are resolved only once. */

@@ -11,7 +11,7 @@ void rki_keep_live_counts(bool is_on) {
 }
 
 bool rki_wants_live_count(const rk_tensor *like) {
-    return like && rki_is_gpu(like->backend) && (keeps_live_counts || rki_recording_graph());
+    return like && rki_is_gpu(like->backend) && !rki_is_keyed(like) && (keeps_live_counts || rki_recording_graph());
 }
 
 static rk_tensor *first_rows(rki_scope *scope, const rk_tensor *x, int64_t count) {

@@ -6,7 +6,8 @@
 
 #include "dispatch/scope.h"
 
-/* Whether a new row tensor should get a live count: true if `like` is on a GPU and a graph is recording. */
+/* Whether a new row tensor should get a live count: true if `like` is on a GPU and a graph is recording. No key could
+ * stand for an unused row, so it is false if `like` is keyed. */
 bool rki_wants_live_count(const rk_tensor *like);
 
 /* A row tensor of the rows whose int64 indices are not RKI_SKIPPED. It may have a live count. */

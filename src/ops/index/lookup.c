@@ -4,6 +4,7 @@
 #include "ops/dense/views.h"
 #include "ops/index/gather_scatter.h"
 #include "ops/index/live_count.h"
+#include "ops/index/stored_keys.h"
 
 #define NAME "embedding_lookup"
 #define BACKWARD "embedding_lookup_backward"
@@ -13,13 +14,19 @@ enum { INDICES, VALUES };
 
 /* ---- The gradient ---- */
 
+rk_tensor *rki_lookup_indices(rki_scope *scope, const rki_call *backward) {
+    rk_tensor *ids = backward->inputs[RKI_LOOKUP_IDS], *table = backward->inputs[RKI_LOOKUP_TABLE];
+    if (rki_is_keyed(table))
+        return rki_merge_leading(scope, rki_copy_of(scope, ids, RK_INT64), ids->ndim);
+    rki_id_reader reader;
+    const bool is_open = rki_open_ids(scope, backward->attrs, ids, 0, table->shape[0], &reader) == RK_OK;
+    return is_open ? rki_resolved(scope, &reader) : NULL;
+}
+
 static void make_rows(rki_scope *scope, const rki_call *call, const rki_spec *specs, rk_tensor **results) {
     (void)specs;
-    rk_tensor *ids = call->inputs[RKI_LOOKUP_IDS];
-    rki_id_reader reader;
-    if (rki_open_ids(scope, call->attrs, ids, 0, call->inputs[RKI_LOOKUP_TABLE]->shape[0], &reader) != RK_OK)
-        return;
-    results[INDICES] = rki_resolved(scope, &reader);
+    const rk_tensor *ids = call->inputs[RKI_LOOKUP_IDS];
+    results[INDICES] = rki_lookup_indices(scope, call);
     rk_tensor *dout = call->inputs[RKI_LOOKUP_DOUT];
     results[VALUES] =
         ids->ndim == 1 ? RKI_DO(scope, rki_tensor_alias, dout) : rki_merge_leading(scope, dout, ids->ndim);
@@ -32,14 +39,15 @@ static rk_tensor *second_gradient(rki_scope *scope, const rki_backward *backward
 /* One row for each id that was not skipped. It needs only the table's shape and dtype, and may give a live count. */
 static rk_tensor *lookup_backward(rki_scope *scope, const rki_indexing *indexing, rk_tensor *ids, rk_tensor *dout,
                                   rk_tensor *table) {
-    static const rki_op op = {.name = BACKWARD,
-                              .attrs_bytes = sizeof *indexing,
-                              .role = RKI_LOOKS_UP_BACK,
-                              .inputs = {[RKI_LOOKUP_DOUT] = RKI_DIFFERENTIABLE, [RKI_LOOKUP_TABLE] = RKI_SHAPE_ONLY},
-                              .count_results = rki_two_results,
-                              .constant_results = 1 << INDICES,
-                              .make = make_rows,
-                              .gradient = second_gradient};
+    static const rki_op op = {
+        .name = BACKWARD,
+        .attrs_bytes = sizeof *indexing,
+        .role = RKI_LOOKS_UP_BACK,
+        .inputs = {[RKI_LOOKUP_DOUT] = RKI_DIFFERENTIABLE, [RKI_LOOKUP_TABLE] = RKI_SHAPE_ONLY | RKI_KEYED},
+        .count_results = rki_two_results,
+        .constant_results = 1 << INDICES,
+        .make = make_rows,
+        .gradient = second_gradient};
     if (scope->status)
         return NULL;
     rk_tensor *results[2], *wide = rki_as(scope, dout, rki_accumulator(table->dtype));
@@ -60,7 +68,7 @@ static rk_tensor *gradient(rki_scope *scope, const rki_backward *backward, int i
 /* ---- The public functions ---- */
 
 rk_status rk_gather(rk_tensor *x, rk_tensor *ids, const rk_gather_options *options, rk_tensor **result) {
-    static const rki_op sparse_op = RKI_GATHER_OP("gather", RKI_LOOKS_UP, gradient);
+    static const rki_op sparse_op = RKI_GATHER_OP("gather", RKI_LOOKS_UP, gradient, 0);
     RKI_READ_OPTIONS(sparse_op.name, options);
     rki_gather_attrs attrs = {.indexing = rki_ids_of(sparse_op.name, options->bounds)};
     attrs.indexing.axis = options->axis;
@@ -70,18 +78,33 @@ rk_status rk_gather(rk_tensor *x, rk_tensor *ids, const rk_gather_options *optio
     return rki_gather(&attrs.indexing, x, ids, options->out, result);
 }
 
-static const rki_op lookup_op = RKI_GATHER_OP(NAME, RKI_LOOKS_UP, gradient);
+static const rki_op lookup_op = RKI_GATHER_OP(NAME, RKI_LOOKS_UP, gradient, RKI_KEYED);
 
 rk_tensor *rki_look_up(rki_scope *scope, const rki_indexing *indexing, rk_tensor *table, rk_tensor *ids) {
     const rki_gather_attrs attrs = {.indexing = *indexing};
     return RKI_DO(scope, rki_apply_with_ids, RKI_CALL(&lookup_op, &attrs, table, ids));
 }
 
+static rk_status look_up_stored(const rki_call *call, rk_tensor **result) {
+    rki_scope scope, *s = &scope;
+    rki_scope_open(s);
+    RKI_DO(
+        s, rki_apply_meta,
+        RKI_CALL(call->op, call->attrs, call->inputs[ROWS], rki_ids_beside(s, call->inputs[IDS], call->inputs[ROWS])));
+    const rki_stored_keys stored = rki_keep_stored_keys(s, call->attrs, call->inputs[ROWS], call->inputs[IDS], NULL);
+    rk_tensor *rows = RKI_EMIT(s, call->op, call->attrs, call->inputs[ROWS], stored.keys);
+    const rki_indexing skipping = rki_ids_of(NAME, RK_BOUNDS_SKIP);
+    rk_tensor *spread = RKI_DO(s, rki_gather, &skipping, rows, stored.places, call->out);
+    return result || !call->out ? rki_scope_return(s, spread, result) : rki_scope_close(s, RK_OK);
+}
+
 static rk_status look_up(rk_tensor *rows, rki_row_format format, rk_tensor *ids,
                          const rk_embedding_lookup_options *options, rk_tensor **result) {
     rki_gather_attrs attrs = {.indexing = rki_ids_of(NAME, options->bounds), .format = format, .dtype = options->dtype};
     attrs.indexing.rule.offset = options->offset;
-    return rki_apply_with_ids(RKI_CALL_INTO(options->out, &lookup_op, &attrs, rows, ids), result);
+    attrs.indexing.missing = options->missing;
+    return (options->missing == RK_MISSING_SKIP ? look_up_stored : rki_apply_with_ids)(
+        RKI_CALL_INTO(options->out, &lookup_op, &attrs, rows, ids), result);
 }
 
 rk_status rk_table_lookup(const rk_table *table, rk_tensor *ids, const rk_embedding_lookup_options *options,
@@ -120,8 +143,8 @@ static rk_status check_table(const rki_call *call, rki_spec *spec) {
 }
 
 static void make_table(rki_scope *scope, const rki_call *call, const rki_spec *specs, rk_tensor **results) {
-    (void)call;
     results[0] = RKI_DO(scope, rki_tensor_meta, BACKWARD, specs);
+    RKI_STEP(scope, rki_check_missing(call->attrs, results[0]));
 }
 
 rk_status rk_embedding_lookup_backward(rk_tensor *dout, int64_t num_rows, rk_tensor *ids,
@@ -134,6 +157,8 @@ rk_status rk_embedding_lookup_backward(rk_tensor *dout, int64_t num_rows, rk_ten
     RKI_READ_OPTIONS(BACKWARD, options);
     if (options->out || options->quantization.bits || options->quantization.width)
         return RKI_FAIL(RK_ERROR_VALUE, BACKWARD ": takes no out, and a quantised table has no gradient");
+    if (options->missing != RK_MISSING_INITIAL)
+        return RKI_FAIL(RK_ERROR_VALUE, BACKWARD ": has no table, so it cannot tell which keys are missing");
     RKI_TRY(rki_require_dense(BACKWARD, dout));
     RKI_TRY(rki_require_dense(BACKWARD, ids));
     const table_attrs attrs = {

@@ -8,3 +8,6 @@ rk_tensor *rki_look_up(rki_scope *scope, const rki_indexing *indexing, rk_tensor
 
 /* The inputs of their backward op, whose results are the indices and the values of the table's gradient. */
 enum { RKI_LOOKUP_IDS, RKI_LOOKUP_DOUT, RKI_LOOKUP_TABLE };
+
+/* That op's indices. */
+rk_tensor *rki_lookup_indices(rki_scope *scope, const rki_call *backward);

@@ -27,13 +27,17 @@ static rk_status check_parts(const rki_call *call, rki_spec *spec) {
     return RK_OK;
 }
 
-static const rki_op check_op = {.name = NAME, .count_results = rki_no_results, .check = check_parts};
+static const rki_op check_op = {
+    .name = NAME, .inputs = {[RKI_META] = RKI_KEYED}, .count_results = rki_no_results, .check = check_parts};
 
 rk_status rk_rows(rk_tensor *indices, rk_tensor *values, int ndim, const int64_t *dense_shape, rk_tensor **result) {
     RKI_TRY(rki_require_dense(NAME, indices));
     RKI_TRY(rki_require_dense(NAME, values));
     rki_spec spec;
-    RKI_TRY(rki_read_spec(NAME, values->backend->device, RK_UINT8, ndim, dense_shape, &spec));
+    const bool is_keyed = ndim == 2 && dense_shape && dense_shape[0] == RK_KEYED;
+    const int64_t *checked = is_keyed ? (int64_t[]){0, dense_shape[1]} : dense_shape;
+    RKI_TRY(rki_read_spec(NAME, values->backend->device, RK_UINT8, ndim, checked, &spec));
+    spec.shape[0] = is_keyed ? RK_KEYED : spec.shape[0];
     rki_scope scope;
     rki_scope_open(&scope);
     if (!rki_is_gpu(indices->backend))
@@ -69,6 +73,7 @@ rk_status rki_add_rows(const char *name, rk_tensor *dense, rk_tensor *rows, rk_t
 
 rk_status rk_rows_to_dense(rk_tensor *rows, rk_tensor **result) {
     RKI_TRY(rki_require_rows("to_dense", rows));
+    RKI_TRY(rki_require_dense("to_dense", rows->parts[RKI_META]));
     rki_scope scope;
     rki_scope_open(&scope);
     rk_tensor *zeros = rki_zeros_like(&scope, rows->parts[RKI_META], rows->dtype);

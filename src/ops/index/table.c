@@ -2,6 +2,7 @@
 
 #include "core/mapping.h"
 #include "dispatch/strided.h"
+#include "ops/keyed/reading.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -13,6 +14,8 @@ struct rki_row_store {
     bool is_direct;
     /* Gives the stored row of each id, or RKI_SKIPPED, in scratch, and starts to fetch any that are not at hand. */
     int64_t *(*find_rows)(rki_scope *scope, const rki_row_request *request);
+    /* In place of that, for a store whose rows are not those of its tensor. It gives their slab too. */
+    rki_located_rows (*locate_rows)(rki_scope *scope, const rki_row_request *request);
 };
 
 static int64_t *find_rows_in_memory(rki_scope *scope, const rki_row_request *request) {
@@ -29,11 +32,46 @@ static int64_t *find_rows_in_file(rki_scope *scope, const rki_row_request *reque
     return rows;
 }
 
+/* A read-only keyed table keeps its rows in a table of another store, which may be quantised. */
+static rk_tensor *copy_fixed_rows(rki_scope *scope, const char *name, const rki_keyed *keyed, rk_tensor *slots) {
+    rki_row_format format;
+    RKI_STEP(scope, rki_format_of(name, keyed->quantization, &format));
+    if (scope->status)
+        return NULL;
+    const rki_column *column = &keyed->rows.column;
+    const rki_spec spec = {
+        .backend = column->backend, .dtype = column->dtype, .ndim = 2, .shape = {slots->size, column->width}};
+    const rk_table fixed = rki_table_of(keyed->fixed_rows, format);
+    const rki_indexing skipping = rki_ids_of(name, RK_BOUNDS_SKIP);
+    rk_tensor *copies = RKI_DO(scope, rki_tensor_new, name, &spec), *rows = rki_on(scope, slots, column->backend);
+    rki_id_reader reader;
+    RKI_STEP(scope, rki_open_ids(scope, &skipping, rows, 0, fixed.rows->shape[0], &reader));
+    rki_scope_check(scope, rki_begin_mapped_access(name, &fixed.rows, 1));
+    RKI_STEP(scope, rki_read_rows(scope, &(rki_row_request){.table = &fixed, .reader = &reader, .end = 1}, copies));
+    rki_scope_check(scope, rki_end_mapped_access(name, &fixed.rows, 1, RK_OK));
+    return copies;
+}
+
+static rki_located_rows locate_by_key(rki_scope *scope, const rki_row_request *request) {
+    const rk_tensor *handle = request->table->rows;
+    const rki_check *keys = &request->reader->check;
+    RKI_STEP(scope, rki_require_keyed(keys->indexing.name, handle));
+    if (scope->status)
+        return (rki_located_rows){0};
+    const rki_keyed *keyed = rki_part_of(handle)->table;
+    const rki_found_keys found = rki_find_keys(scope, handle, keys->tensor);
+    const rk_tensor *copies =
+        keyed->fixed_rows ? copy_fixed_rows(scope, keys->indexing.name, keyed, found.slots) : NULL;
+    return rki_locate_keys(scope, handle, &keys->indexing, &found, copies);
+}
+
+static const rki_row_store by_key = {.is_direct = false, .locate_rows = locate_by_key};
 static const rki_row_store in_memory = {.is_direct = true, .find_rows = find_rows_in_memory};
 static const rki_row_store in_file = {.is_direct = false, .find_rows = find_rows_in_file};
 
 rk_table rki_table_of(rk_tensor *rows, rki_row_format format) {
-    return (rk_table){.rows = rows, .format = format, .store = rki_is_mapped(rows) ? &in_file : &in_memory};
+    const rki_row_store *store = rki_is_keyed(rows) ? &by_key : rki_is_mapped(rows) ? &in_file : &in_memory;
+    return (rk_table){.rows = rows, .format = format, .store = store};
 }
 
 /* ---- The step that makes rows ready ---- */
@@ -41,6 +79,7 @@ rk_table rki_table_of(rk_tensor *rows, rki_row_format format) {
 typedef struct ready_rows {
     rki_slab slab;  /* what a kernel reads, in the stored format */
     int64_t *rows;  /* the table's row for each id, or RKI_SKIPPED; NULL if finding them is left to the kernel */
+    int64_t limit;  /* above every one of those */
     bool is_staged; /* the slab is a copy, whose row i is that of id i */
 } ready_rows;
 
@@ -53,6 +92,12 @@ static rk_status make_rows_ready(rki_scope *scope, const rki_row_request *reques
     ready->is_staged = false;
     if (!request->reader) {
         rki_with_slab(scope, table->rows, request->begin, request->end, &ready->slab);
+        return scope->status;
+    }
+    ready->limit = request->reader->ids.limit;
+    if (table->store->locate_rows) {
+        const rki_located_rows located = table->store->locate_rows(scope, request);
+        *ready = (ready_rows){.slab = located.slab, .rows = located.rows, .limit = located.limit};
         return scope->status;
     }
     rki_strided_rows strided = {.tensor = table->rows,
@@ -92,6 +137,7 @@ static rk_status read_plain(rki_scope *scope, const rki_row_request *request, rk
         if (ready.rows) {
             job.ids.data = ready.rows;
             job.ids.dtype = RK_INT64;
+            job.ids.limit = ready.limit;
             job.ids.rule = (rki_id_rule){.bounds = RK_BOUNDS_SKIP};
         }
         RKI_TRY(rki_explain_ids(request->reader, stored->backend->copy_rows(&job)));
@@ -197,7 +243,8 @@ rk_status rki_refuse_quantized_gradient(const char *name) {
 }
 
 rk_status rki_check_table_gradient(const char *name, const rk_tensor *rows, rki_row_format format, rk_dtype dtype) {
-    if (!rki_format_has_gradient(format))
+    const rki_keyed_part *part = rki_is_keyed(rows) ? rki_part_of(rows) : NULL;
+    if (!rki_format_has_gradient(format) || (part && part->table->quantization.bits))
         return rki_refuse_quantized_gradient(name);
     if (rki_is_read_as_floats(rows->dtype, dtype))
         return RKI_FAIL(RK_ERROR_STATE, "%s: a table of %s that is read as %s has no gradient; train a float table",
@@ -270,7 +317,7 @@ rk_status rki_require_table(const char *name, const rk_table *table, rk_quantiza
 rk_status rk_table_new(rk_tensor *rows, const rk_table_options *options, rk_table **result) {
     RKI_READ_OPTIONS("table", options);
     rki_row_format format;
-    RKI_TRY(rki_require_dense("table", rows));
+    RKI_TRY(rki_require_dense_or_keyed("table", rows));
     RKI_TRY(rki_format_of("table", options->quantization, &format));
     RKI_TRY(rki_require_result("table", result));
     if (rows->ndim == 0)

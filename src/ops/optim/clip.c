@@ -22,10 +22,12 @@ static rk_tensor *sum_rows(rki_scope *scope, const rki_call *call) {
     rki_with_slab(scope, values, 0, 1, &job.terms.source);
     RKI_STEP(scope, rki_open_ids(scope, &indexing, indices, 0, call->inputs[META]->shape[0], &reader));
     RKI_STEP(scope, rki_group_terms(scope, &reader, NULL, &job));
-    rki_spec spec = {backend,
-                     rki_accumulator(values->dtype),
-                     2,
-                     {rki_min(indices->size, call->inputs[META]->shape[0]), job.terms.source.width}};
+    rki_spec spec = {
+        backend,
+        rki_accumulator(values->dtype),
+        2,
+        {rki_is_keyed(call->inputs[META]) ? indices->size : rki_min(indices->size, call->inputs[META]->shape[0]),
+         job.terms.source.width}};
     if (!rki_is_gpu(backend))
         RKI_STEP(scope, rki_download(backend, &spec.shape[0], job.terms.segments.live_count, sizeof(int64_t)));
     rk_tensor *sums = RKI_DO(scope, rki_tensor_new, NAME, &spec);
@@ -57,7 +59,7 @@ static rk_tensor *squared_norm(rki_scope *scope, rk_tensor *grad) {
     static const rki_op op = {.name = "squared_norm",
                               .inputs = {[VALUES] = RKI_DIFFERENTIABLE,
                                          [INDICES] = RKI_OPTIONAL,
-                                         [META] = RKI_OPTIONAL,
+                                         [META] = RKI_OPTIONAL | RKI_KEYED,
                                          [LIVE_COUNT] = RKI_OPTIONAL},
                               .check = check_floats,
                               .make = make_squared_norm};

@@ -9,6 +9,8 @@
 #include "ops/index/groups.h"
 #include "ops/index/ids.h"
 #include "ops/index/picked_rows.h"
+#include "ops/keyed/writing.h"
+#include "ops/optim/keyed_params.h"
 
 /* The number of a parameter's inputs that are written: the parameter itself and its states, which come first. */
 #define NUM_WRITTEN (RKI_FIRST_STATE + RKI_MAX_STATES)
@@ -27,7 +29,7 @@ unsigned rki_update_input_flags(const void *attrs, int input) {
     if (input < RKI_NUM_SCALARS)
         return input == RKI_LR ? 0 : RKI_OPTIONAL | (input == RKI_STEP_COUNT ? RKI_WRITTEN : 0);
     const int role = (input - RKI_NUM_SCALARS) % ((const rki_update_attrs *)attrs)->inputs_per_param;
-    return RKI_OPTIONAL | (role < NUM_WRITTEN ? RKI_WRITTEN : 0);
+    return RKI_OPTIONAL | (role < NUM_WRITTEN ? RKI_WRITTEN | RKI_KEYED : role == RKI_GRAD_META ? RKI_KEYED : 0);
 }
 
 /* ---- Checks ---- */
@@ -55,6 +57,8 @@ static rk_status check_param(const rki_call *call, int index) {
     const rk_dtype type = rki_accumulator(param->dtype);
     if (!rki_is_float(param->dtype))
         return RKI_FAIL(RK_ERROR_TYPE, "%s: parameter %d is %s, not a float", name, index, rk_dtype_name(param->dtype));
+    if (rki_is_keyed(param))
+        RKI_TRY(rki_check_keyed_param(name, index, own, NUM_WRITTEN));
     RKI_TRY(rki_check_writable(name, "a parameter", param));
     for (int role = RKI_FIRST_STATE; role < NUM_WRITTEN && own[role]; role++) {
         const rk_dtype dtype = own[role]->dtype;
@@ -90,8 +94,9 @@ typedef struct plan {
     rk_tensor *written[NUM_WRITTEN]; /* each tensor itself, or a copy that a kernel can write */
     /* The gradient's rows, if kernels work on copies of just those instead of on `written`. Otherwise `end` is 0. */
     rki_strided_rows staged;
-    bool is_overwritten; /* the step writes to the gradient's memory before it has read it all */
-    bool sums_first;     /* the terms are rows of a table that the step writes, so they are summed before any write */
+    rki_keyed_step keyed; /* zero unless the parameter is a keyed table with a gradient */
+    bool is_overwritten;  /* the step writes to the gradient's memory before it has read it all */
+    bool sums_first;      /* the terms are rows of a table that the step writes, so they are summed before any write */
     bool has_written_weights; /* the step may write to the memory of the terms' weights */
 } plan;
 
@@ -185,7 +190,7 @@ static rk_status find_terms(rki_scope *scope, const rki_call *call, rk_tensor *c
     const rki_indexing indexing = {rki_rule_name(call), "a gradient's indices", rule};
     rki_id_reader reader;
     RKI_TRY(rki_open_ids(scope, &indexing, indices, 0, own[RKI_PARAM]->shape[0], &reader));
-    if (labels || weights || !are_coalesced(own, &reader.ids, indices->backend))
+    if (labels || weights || rki_is_keyed(own[RKI_PARAM]) || !are_coalesced(own, &reader.ids, indices->backend))
         return take_groups(scope, rki_find_groups(scope, &reader, NULL), labels, weights, p);
     /* Another thread may be changing the indices, so the kernel gets a copy that was checked without any skips. */
     if (!rki_is_gpu(indices->backend))
@@ -213,6 +218,8 @@ static void sum_into_scratch(rki_scope *scope, const rki_call *call, const rk_te
 static rk_status plan_sums(rki_scope *scope, const rki_call *call, rk_tensor *const *own, plan *p) {
     const rki_backend *backend = own[RKI_PARAM]->backend;
     RKI_TRY(find_terms(scope, call, own, p));
+    if (rki_is_keyed(own[RKI_PARAM]))
+        RKI_TRY(rki_plan_keyed_step(scope, own, &p->sums, &p->rows, &p->keyed));
     if (p->sums_first || (p->rows.update.is_rowwise && p->rows.param.width > backend->widest_rowwise_sink)) {
         p->rows.rows = p->sums.target_rows;
         sum_into_scratch(scope, call, own[RKI_PARAM], rki_min(p->sums.terms.segments.count, p->rows.param.rows), p);
@@ -258,6 +265,10 @@ static rk_status plan_staged(rki_scope *scope, const rki_call *call, rk_tensor *
 }
 
 static rk_status make_plan(rki_scope *scope, const rki_call *call, rk_tensor *const *own, plan *p) {
+    if (rki_is_keyed(own[RKI_PARAM])) {
+        memcpy(p->written, own, sizeof p->written);
+        return plan_sums(scope, call, own, p);
+    }
     if (needs_staging(own))
         return plan_staged(scope, call, own, p);
     const int row_axes = own[RKI_PARAM]->ndim > 0 && (own[RKI_GRAD_META] || p->rows.update.is_rowwise);
@@ -287,6 +298,7 @@ static rk_status carry_out(rk_tensor *const *own, plan *p) {
         RKI_TRY(backend->reduce_rows(&p->sums));
     if (p->sums.sink != RKI_SINK_UPDATE)
         RKI_TRY(backend->update_rows(&p->rows));
+    RKI_TRY(rki_write_step_back(&p->keyed));
     for (int role = RKI_PARAM; role < NUM_WRITTEN && own[role]; role++) {
         p->staged.tensor = own[role];
         if (p->staged.end > 0)
@@ -303,6 +315,7 @@ static rk_status carry_out(rk_tensor *const *own, plan *p) {
 typedef struct step {
     const rki_call *call;
     plan *plans;
+    bool has_keyed_params;
 } step;
 
 static int64_t weigh_param(void *context, int index) {
@@ -350,11 +363,15 @@ static rk_status take_step(step *s, const targets *written) {
     tasks.run = update_param;
     /* Other threads would not know of the checks that this one has queued on a GPU. */
     if (status == RK_OK && tasks.count > 0)
-        status = rki_before_writing_on(tasks.backend);
+        status = s->has_keyed_params ? rki_settle_checks() : rki_before_writing_on(tasks.backend);
     if (status == RK_OK)
         status = rki_run_tasks(&tasks);
     RKI_TRY(rki_end_bundle(has_bundle, status));
-    return rki_flush_bundle();
+    RKI_TRY(rki_flush_bundle());
+    for (int index = 0; s->has_keyed_params && index < tasks.count; index++)
+        if (s->plans[index].keyed.write.table)
+            rki_commit_write(&s->plans[index].keyed.write);
+    return RK_OK;
 }
 
 rk_status rki_run_update(rki_scope *scope, const rki_call *call, rk_tensor *const *results) {
@@ -372,7 +389,8 @@ rk_status rki_run_update(rki_scope *scope, const rki_call *call, rk_tensor *cons
     }
     targets written = {.regions = (rki_region *)(plans + count)};
     RKI_STEP(scope, list_targets(call, &written));
-    RKI_STEP(scope, take_step(&(step){.call = call, .plans = plans}, &written));
+    const bool has_keyed_params = rki_hold_keyed_params(scope, call);
+    RKI_STEP(scope, take_step(&(step){.call = call, .plans = plans, .has_keyed_params = has_keyed_params}, &written));
     if (call->inputs[RKI_STEP_COUNT])
         RKI_STEP(scope, rki_count_unless_failed(call->inputs[RKI_STEP_COUNT]));
     for (int index = 0; index < count; index++)

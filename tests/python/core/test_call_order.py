@@ -20,6 +20,7 @@ LEVELS = [
     ["src/cpu", "src/cuda"],
     ["src/dispatch"],
     ["src/ops/dense"],
+    ["src/ops/keyed"],
     ["src/ops/index"],
     ["src/ops/optim"],
     ["src/autograd"],

@@ -1,0 +1,143 @@
+/* Keyed tables. */
+#include "function.h"
+#include "operands.h"
+#include "options.h"
+
+#define NAME "KeyedTable"
+
+#define OPTIONS                                                                                                        \
+    "std: float, seed: int, dtype: DTypeLike, min_count: Int, max_rows: Int | None, max_age: Int | None, "             \
+    "device: str | None"
+#define CONTENTS "keys, rows, ages=None, waiting_keys=None, waiting_counts=None, waiting_ages=None"
+
+/* The seed is given as the int64 of its bits. */
+static rk_keyed_options read_options(rkpy_call *call) {
+    const bool has_max_rows = rkpy_optional(call, "max_rows"), has_max_age = rkpy_optional(call, "max_age");
+    const rk_keyed_options options = {.std = rkpy_float(call, "std"),
+                                      .seed = (uint64_t)rkpy_int(call, "seed", 0),
+                                      .dtype = rkpy_dtype(call, RK_FLOAT32),
+                                      .device = rkpy_device(call),
+                                      .min_count = rkpy_int(call, "min_count", 1),
+                                      .has_max_rows = has_max_rows,
+                                      .has_max_age = has_max_age,
+                                      .max_rows = has_max_rows ? rkpy_int(call, "max_rows", 0) : 0,
+                                      .max_age = has_max_age ? rkpy_int(call, "max_age", 0) : 0};
+    if (options.min_count == 0)
+        rkpy_fail(call, PyExc_ValueError, "min_count is 0, but must be at least 1");
+    return options;
+}
+
+RKPY_HELPER(new_keyed, "(width: Int, folder: bytes | None, " OPTIONS ") -> KeyedTable", NAME, "") {
+    const int64_t width = rkpy_int(call, "width", 0);
+    rk_keyed_options options = read_options(call);
+    char *folder = NULL;
+    if (rkpy_ok(call) && rkpy_optional(call, "folder"))
+        PyBytes_AsStringAndSize(rkpy_arg(call, "folder"), &folder, NULL);
+    rkpy_check(call);
+    options.folder = folder;
+    return rkpy_result(call, RKPY_DO(call, rk_keyed_new, width, &options));
+}
+
+RKPY_HELPER(new_keyed_state, "(table: KeyedTable, start: float, rowwise: bool) -> KeyedTable", NAME, "") {
+    rk_tensor *table = rkpy_tensor(call, "table");
+    const double start = rkpy_float(call, "start");
+    const bool is_rowwise = rkpy_flag(call, "rowwise");
+    return rkpy_result(call, RKPY_DO(call, rk_keyed_new_state, table, start, is_rowwise));
+}
+
+RKPY_HELPER(set_keyed_start, "(state: KeyedTable, start: float) -> None", NAME, "") {
+    rk_tensor *state = rkpy_tensor(call, "state");
+    const double start = rkpy_float(call, "start");
+    RKPY_STEP(call, rk_keyed_set_start(state, start));
+    return Py_NewRef(Py_None);
+}
+
+static PyObject *limit_or_none(bool has_limit, int64_t limit) {
+    return has_limit ? PyLong_FromLongLong(limit) : Py_NewRef(Py_None);
+}
+
+RKPY_HELPER(describe_keyed,
+            "(table: KeyedTable) -> tuple[int, float, int, int, int | None, int | None, bytes | None, int]", NAME,
+            "Return the width, std, seed, min_count, max_rows, max_age and folder, and the bits if it is quantised.") {
+    rk_keyed_info info;
+    if (!rkpy_check_status(call, rk_keyed_describe(rkpy_tensor(call, "table"), &info)))
+        return NULL;
+    const rk_keyed_options *o = &info.options;
+    return Py_BuildValue("LdLLNNyL", (long long)info.width, o->std, (long long)o->seed, (long long)o->min_count,
+                         limit_or_none(o->has_max_rows, o->max_rows), limit_or_none(o->has_max_age, o->max_age),
+                         o->folder, (long long)info.quantization.bits);
+}
+
+RKPY_HELPER(keyed_size, "(table: KeyedTable) -> tuple[int, int]", NAME, "Return the number of keys, and of bytes.") {
+    rk_tensor *table = rkpy_tensor(call, "table");
+    int64_t sizes[2] = {0};
+    RKPY_STEP(call, rk_keyed_size(table, &sizes[0], &sizes[1]));
+    return rkpy_tuple_of(sizes, 2);
+}
+
+RKPY_HELPER(keyed_keys, "(table: KeyedTable) -> Tensor", "keys", "") {
+    rk_tensor *table = rkpy_tensor(call, "table");
+    return rkpy_result(call, RKPY_DO(call, rk_keyed_keys, table));
+}
+
+/* The index is on the host, so a list of keys stays there. */
+static rk_tensor *read_keys(rkpy_call *call, const char *name) {
+    call->device = RK_CPU;
+    call->has_keys = true;
+    return rkpy_to_ids(call, rkpy_optional(call, name), name);
+}
+
+RKPY_HELPER(keyed_contains, "(table: KeyedTable, keys) -> Tensor", "contains", "") {
+    rk_tensor *table = rkpy_tensor(call, "table"), *keys = read_keys(call, "keys");
+    return rkpy_result(call, RKPY_DO(call, rk_keyed_contains, table, keys));
+}
+
+RKPY_HELPER(keyed_put, "(table: KeyedTable, keys, rows) -> None", "put", "") {
+    rk_tensor *table = rkpy_tensor(call, "table"), *keys = read_keys(call, "keys");
+    rk_tensor *rows = rkpy_to_tensor(call, rkpy_arg(call, "rows"), "rows", table);
+    RKPY_STEP(call, rk_keyed_put(table, keys, rows));
+    return Py_NewRef(Py_None);
+}
+
+RKPY_HELPER(keyed_erase, "(table: KeyedTable, keys) -> None", "erase", "") {
+    rk_tensor *table = rkpy_tensor(call, "table"), *keys = read_keys(call, "keys");
+    RKPY_STEP(call, rk_keyed_erase(table, keys));
+    return Py_NewRef(Py_None);
+}
+
+RKPY_HELPER(export_keyed, "(table: KeyedTable) -> tuple[Any, ...]", NAME,
+            "Return the keys and their ages, and then the waiting keys, their counts and their ages.\n\n"
+            "Last come the rows of a read-only table, or None.") {
+    rk_tensor *table = rkpy_tensor(call, "table");
+    rk_keyed_contents c = {0};
+    RKPY_STEP(call, rk_keyed_export(table, &c));
+    rk_tensor *vectors[] = {c.keys, c.ages, c.waiting_keys, c.waiting_counts, c.waiting_ages, c.rows};
+    return rkpy_tuple(call, vectors, RKPY_COUNT(vectors));
+}
+
+static rk_keyed_contents read_contents(rkpy_call *call, const rk_tensor *table) {
+    rk_keyed_contents contents = {.keys = read_keys(call, "keys")};
+    contents.rows = rkpy_to_tensor(call, rkpy_arg(call, "rows"), "rows", table);
+    contents.ages = read_keys(call, "ages");
+    contents.waiting_keys = read_keys(call, "waiting_keys");
+    contents.waiting_counts = read_keys(call, "waiting_counts");
+    contents.waiting_ages = read_keys(call, "waiting_ages");
+    return contents;
+}
+
+RKPY_HELPER(import_keyed, "(table: KeyedTable, " CONTENTS ") -> None", NAME, "Replace all that the table holds.") {
+    rk_tensor *table = rkpy_tensor(call, "table");
+    const rk_keyed_contents contents = read_contents(call, table);
+    RKPY_STEP(call, rk_keyed_import(table, &contents));
+    return Py_NewRef(Py_None);
+}
+
+RKPY_HELPER(open_keyed, "(" OPTIONS ", bits: Int, width: Int, " CONTENTS ") -> KeyedTable", NAME,
+            "Return a read-only table over the rows. bits is 0 unless they are quantised.") {
+    call->keeps_arrays = true;
+    const rk_keyed_options options = read_options(call);
+    const int64_t bits = rkpy_int(call, "bits", 0);
+    const rk_quantization quantization = {.bits = bits, .width = bits ? rkpy_int(call, "width", 0) : 0};
+    const rk_keyed_contents contents = read_contents(call, NULL);
+    return rkpy_result(call, RKPY_DO(call, rk_keyed_open, &contents, quantization, &options));
+}

@@ -1,0 +1,45 @@
+/* A row for each slot of a keyed table: its values, or one of its optimizer states. Growing never copies them. On the
+ * host they are one piece of memory. On a GPU each growth adds a piece, and a kernel reads them all as one slab whose
+ * rows overlap so closely that every row of every piece is one of them. */
+#pragma once
+
+#include "core/growing.h"
+#include "dispatch/scope.h"
+
+typedef struct rki_column {
+    const rki_backend *backend;
+    rk_dtype dtype;
+    int64_t width, capacity;
+    rki_growing memory;            /* on the host */
+    RKI_ARRAY(rk_tensor *) pieces; /* on a GPU; references */
+} rki_column;
+
+/* Makes room for slots below `count`. */
+rk_status rki_reserve_rows(rki_column *column, int64_t count);
+
+/* The memory that it takes once slots below `end` have been used. The host gives none to pages that were never written.
+ */
+int64_t rki_column_bytes(const rki_column *column, int64_t end);
+void rki_free_column(rki_column *column);
+
+/* Rows as a kernel takes them, on the column's device. */
+typedef struct rki_located_rows {
+    rki_slab slab;
+    int64_t *rows; /* may be RKI_SKIPPED */
+    int64_t limit; /* above every one of `rows` */
+} rki_located_rows;
+
+/* Finds the rows of some slots, which are an int64 vector on the host, and may be RKI_SKIPPED. `extra` is NULL, or a
+ * contiguous matrix whose row i has the slot column->capacity + i. The result may share the memory of `slots`. */
+rki_located_rows rki_locate_slots(rki_scope *scope, const rki_column *column, rk_tensor *slots, const rk_tensor *extra);
+
+/* Prepares a job that copies row i of `source`, or its row source_rows[i], to each of the distinct slots. The source
+ * has the column's dtype, and one row for all if it is 0-d. `source_rows` is a vector on the host, or NULL. */
+rki_reduce_rows_job rki_plan_writing(rki_scope *scope, const rki_column *column, rk_tensor *slots, rk_tensor *source,
+                                     rk_tensor *source_rows);
+
+/* Runs such a job. */
+rk_status rki_write_rows(const rki_column *column, const rki_reduce_rows_job *job);
+
+/* A new matrix of the rows in the slots. */
+rk_tensor *rki_copy_slots(rki_scope *scope, const rki_column *column, rk_tensor *slots);

@@ -1,0 +1,202 @@
+#include "ops/keyed/key_index.h"
+
+#include "core/number.h"
+#include "core/pool.h"
+#include "os/os.h"
+
+#define KEYS_PER_BUCKET 5
+/* With more, a key that is absent would take over three buckets to rule out. */
+#define MOST_KEYS_PER_BUCKET 4
+/* A small index doubles. A larger one grows by a third, which keeps it within 22 bytes a key. */
+#define MOST_DOUBLED_BUCKETS 1024
+/* Searches go in blocks of this many keys, and ask for the bucket of the key that is this far ahead. */
+#define BLOCK 512
+#define AHEAD 32
+#define KEYS_PER_THREAD 4096
+
+typedef struct bucket {
+    int64_t keys[KEYS_PER_BUCKET];
+    uint32_t slots[KEYS_PER_BUCKET];
+    uint16_t count;
+    uint16_t num_passed; /* the keys that had to go past it; if there are any, it is full */
+} bucket;
+_Static_assert(sizeof(bucket) == RKI_ALIGNMENT, "a bucket is one cache line");
+
+static bucket *buckets_of(const rki_key_index *index) {
+    return (bucket *)index->buckets.data;
+}
+
+/* The mixing is SplitMix64's, and the highest bits of its result choose the bucket. */
+static inline int64_t home_of(const rki_key_index *index, int64_t key) {
+    uint64_t x = (uint64_t)key ^ index->salt;
+    x = (x ^ x >> 30) * 0xbf58476d1ce4e5b9u;
+    x = (x ^ x >> 27) * 0x94d049bb133111ebu;
+    return (int64_t)((x >> 32) * (uint64_t)index->num_buckets >> 32);
+}
+
+static inline int64_t after(const rki_key_index *index, int64_t place) {
+    return place + 1 == index->num_buckets ? 0 : place + 1;
+}
+
+/* The key's position in the bucket, or a position past its count. */
+static inline int position_in(const bucket *own, int64_t key) {
+    unsigned matches = 1u << KEYS_PER_BUCKET;
+#pragma GCC unroll 5
+    for (int i = 0; i < KEYS_PER_BUCKET; i++)
+        matches |= (unsigned)(own->keys[i] == key) << i;
+    return __builtin_ctz(matches);
+}
+
+/* ---- Size ---- */
+
+int64_t rki_index_capacity(const rki_key_index *index) {
+    return index->num_buckets * MOST_KEYS_PER_BUCKET;
+}
+
+void rki_clear_index(rki_key_index *index) {
+    if (index->num_buckets > 0)
+        memset(index->buckets.data, 0, (size_t)index->num_buckets * sizeof(bucket));
+}
+
+rk_status rki_enlarge_index(rki_key_index *index, int64_t num_keys) {
+    const int64_t old = index->num_buckets, grown = old + (old <= MOST_DOUBLED_BUCKETS ? old : old / 3);
+    const int64_t wanted = rki_max(rki_ceil_div(num_keys, MOST_KEYS_PER_BUCKET), grown);
+    RKI_TRY(rki_make_room(&index->buckets, wanted * (int64_t)sizeof(bucket)));
+    rki_clear_index(index);
+    index->num_buckets = wanted;
+    index->salt = rki_os_random_bits();
+    return RK_OK;
+}
+
+/* ---- Finding ---- */
+
+typedef struct search {
+    const rki_key_index *index;
+    const int64_t *keys;
+    int64_t *slots;
+    _Atomic int64_t num_missing;
+} search;
+
+/* Looks in one bucket for each key in turn, and then in the next for the few that may have gone on. So no branch
+ * depends on what a bucket holds, and every bucket has been asked for early. */
+static int64_t find_block(rki_key_index index, const int64_t *keys, int count, int64_t *restrict slots) {
+    const bucket *buckets = buckets_of(&index);
+    uint32_t places[BLOCK + AHEAD];
+    uint16_t which[BLOCK];
+    int64_t num_missing = count;
+    for (int i = 0; i < count; i++) {
+        places[i] = (uint32_t)home_of(&index, keys[i]);
+        which[i] = (uint16_t)i;
+    }
+    while (count > 0) {
+        memset(places + count, 0, AHEAD * sizeof *places);
+        for (int i = 0; i < rki_min(count, AHEAD); i++)
+            __builtin_prefetch(&buckets[places[i]]);
+        int num_left = 0;
+        for (int i = 0; i < count; i++) {
+            __builtin_prefetch(&buckets[places[i + AHEAD]]);
+            const bucket *own = &buckets[places[i]];
+            const uint16_t item = which[i];
+            const int position = position_in(own, keys[item]), is_here = position < own->count;
+            slots[item] = own->slots[position & -is_here] | (int64_t)(is_here - 1);
+            num_missing -= is_here;
+            places[num_left] = (uint32_t)after(&index, places[i]);
+            which[num_left] = item;
+            num_left += !is_here & (own->num_passed > 0);
+        }
+        count = num_left;
+    }
+    return num_missing;
+}
+
+static void find_range(void *context, int64_t begin, int64_t end) {
+    search *work = context;
+    int64_t num_missing = 0;
+    for (; begin < end; begin += BLOCK)
+        num_missing +=
+            find_block(*work->index, work->keys + begin, (int)rki_min(BLOCK, end - begin), work->slots + begin);
+    work->num_missing += num_missing;
+}
+
+int64_t rki_find_slots(const rki_key_index *index, const int64_t *keys, int64_t count, int64_t *slots) {
+    if (index->num_buckets == 0) {
+        for (int64_t i = 0; i < count; i++)
+            slots[i] = RKI_NOT_FOUND;
+        return count;
+    }
+    search work = {.index = index, .keys = keys, .slots = slots};
+    rki_parallel(count, KEYS_PER_THREAD, find_range, &work);
+    return work.num_missing;
+}
+
+/* ---- Changing ---- */
+
+static inline void prefetch_home(const rki_key_index *index, int64_t key) {
+    const bucket *home = &buckets_of(index)[home_of(index, key)];
+    __builtin_prefetch(home, 1);
+    __builtin_prefetch(home + 1, 1);
+}
+
+static inline void append(bucket *own, int64_t key, uint32_t slot) {
+    own->keys[own->count] = key;
+    own->slots[own->count++] = slot;
+}
+
+void rki_insert_slots(rki_key_index *index, const int64_t *keys_by_slot, const int64_t *slots, int64_t count) {
+    bucket *buckets = buckets_of(index);
+    for (int64_t i = -AHEAD / 2; i < count; i++) {
+        if (i + AHEAD / 2 < count)
+            prefetch_home(index, keys_by_slot[slots[i + AHEAD / 2]]);
+        if (i < 0)
+            continue;
+        const int64_t key = keys_by_slot[slots[i]];
+        int64_t place = home_of(index, key);
+        for (; buckets[place].count == KEYS_PER_BUCKET; place = after(index, place))
+            buckets[place].num_passed++;
+        append(&buckets[place], key, (uint32_t)slots[i]);
+    }
+}
+
+static void take_out(bucket *own, int position) {
+    own->count--;
+    own->keys[position] = own->keys[own->count];
+    own->slots[position] = own->slots[own->count];
+}
+
+static int64_t distance(const rki_key_index *index, int64_t from, int64_t to) {
+    return to >= from ? to - from : to + index->num_buckets - from;
+}
+
+/* Moves keys back into a bucket that has just got room, so that searches stay as short as in a new index. */
+static void close_gap(rki_key_index *index, int64_t gap) {
+    bucket *buckets = buckets_of(index);
+    for (int64_t place = gap; buckets[gap].num_passed > 0 && buckets[gap].count < KEYS_PER_BUCKET;) {
+        place = after(index, place);
+        bucket *later = &buckets[place];
+        for (int i = 0; i < later->count; i++) {
+            if (distance(index, home_of(index, later->keys[i]), place) < distance(index, gap, place))
+                continue;
+            append(&buckets[gap], later->keys[i], later->slots[i]);
+            take_out(later, i);
+            for (; gap != place; gap = after(index, gap))
+                buckets[gap].num_passed--;
+            break;
+        }
+    }
+}
+
+void rki_remove_slots(rki_key_index *index, const int64_t *keys_by_slot, const int64_t *slots, int64_t count) {
+    bucket *buckets = buckets_of(index);
+    for (int64_t i = 0; i < count; i++) {
+        if (i + AHEAD < count)
+            __builtin_prefetch(&keys_by_slot[slots[i + AHEAD]]);
+        if (i + AHEAD / 2 < count)
+            prefetch_home(index, keys_by_slot[slots[i + AHEAD / 2]]);
+        const int64_t key = keys_by_slot[slots[i]];
+        int64_t place = home_of(index, key);
+        for (; position_in(&buckets[place], key) >= buckets[place].count; place = after(index, place))
+            buckets[place].num_passed--;
+        take_out(&buckets[place], position_in(&buckets[place], key));
+        close_gap(index, place);
+    }
+}
