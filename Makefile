@@ -173,6 +173,7 @@ bench: .venv-bench/.rowkit .venv-bench/.peers
 	$(if $(filter --programs --quick --sweep,$(ARGS)),,-$(MAKE) .venv-mindspore/.peer)
 	.venv-bench/bin/python -m bench $(ARGS)
 	$(if $(filter-out --publish,$(ARGS)),,.venv-bench/bin/python -m bench --sweep $(ARGS))
+	$(if $(ARGS),,.venv-bench/bin/python -m bench.growth)
 	$(if $(ARGS),,.venv-bench/bin/python -m bench.mapped)
 	$(if $(ARGS),,.venv-bench/bin/python -m bench.sharding)
 

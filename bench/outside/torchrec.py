@@ -19,6 +19,7 @@ from torchrec.distributed.embeddingbag import EmbeddingBagCollectionSharder
 from torchrec.distributed.sharding_plan import construct_module_sharding_plan, table_wise
 from torchrec.distributed.types import ShardingPlan
 from torchrec.modules.fused_embedding_modules import FusedEmbeddingBagCollection
+from torchrec.modules.mc_modules import LFU_EvictionPolicy, ManagedCollisionCollection, MCHManagedCollisionModule
 from torchrec.optim.apply_optimizer_in_backward import apply_optimizer_in_backward
 
 from bench import data
@@ -64,6 +65,30 @@ def tables_step(rate: float, eps: float, starts: Sequence[Array], upstream: Arra
 
     makers = {"fused collection": _fused, "fused, model parallel": _model_parallel}
     return [Spelling(TORCHREC, name, partial(bind_step, make)) for name, make in makers.items()]
+
+
+def managed_step(rate: float, eps: float, keys: Array, start: Array, upstream: Array) -> list[Spelling]:
+    """Managed collisions before a fused collection. Here they only map keys, and gather nothing for eviction."""
+
+    def bind_step(batches: Sequence[Batch]) -> list[Call]:
+        # The last row is for the keys that it does not know.
+        config = torchrec.EmbeddingBagConfig(len(start) + 1, start.shape[1], name="t", feature_names=["t"])
+        collection, (table,) = _fused([config], {"lr": rate, "eps": eps})
+        table[:-1] = torch.from_numpy(start)
+        module = MCHManagedCollisionModule(len(table), torch.device("cpu"), LFU_EvictionPolicy(), eviction_interval=1)
+        module._mch_sorted_raw_ids[:-1], module._mch_remapped_ids_mapping[:-1] = torch.from_numpy(keys).sort()
+        remap = ManagedCollisionCollection({"t": module}, [config]).eval()
+        gradient, (num_bags, length) = torch.from_numpy(upstream), batches[0][1].shape
+        layout = {"lengths": torch.full((num_bags,), length), "offsets": torch.arange(num_bags + 1) * length}
+
+        def train(_: Any, batch_keys: Any) -> Any:
+            sums = collection(remap(torchrec.KeyedJaggedTensor(["t"], batch_keys.flatten(), **layout))).values()
+            sums.backward(gradient)
+            return sums.detach()
+
+        return bind(train, torch.from_numpy, batches)
+
+    return [Spelling(TORCHREC, "managed collisions", bind_step)]
 
 
 def _fused(configs: Sequence[Any], options: dict[str, float]) -> tuple[Any, list[Any]]:

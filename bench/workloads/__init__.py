@@ -9,9 +9,22 @@ import numpy as np
 
 from bench.case import Rate, Target, Workload
 from bench.data import MEGA
-from bench.libraries import JAX, ONNX, TORCH
-from bench.outside import FBGEMM
-from bench.workloads import add, bag, coalesce, gather, graph, hash_keys, one_hot, small_step, step, tables_step, unique
+from bench.libraries import JAX, ONNX, PANDAS, ROWKIT, TORCH
+from bench.outside import FBGEMM, TORCHREC
+from bench.workloads import (
+    add,
+    bag,
+    coalesce,
+    gather,
+    graph,
+    hash_keys,
+    keyed,
+    one_hot,
+    small_step,
+    step,
+    tables_step,
+    unique,
+)
 
 _TABLE, _BAGS, _NUM_IDS = (4 * MEGA, 64), (8_192, 32), 262_144
 _TABLE_SIZES = tuple(round(rows) for rows in np.geomspace(10, MEGA, 26))
@@ -22,6 +35,7 @@ _quantized_bag = partial(bag.quantized, shape=_TABLE, ids_shape=_BAGS)
 _add = partial(add.case, shape=(MEGA, 64), num_ids=_NUM_IDS)
 _coalesce = partial(coalesce.case, shape=_TABLE, num_ids=_NUM_IDS)
 _step = partial(step.case, shape=_TABLE, ids_shape=_BAGS)
+_keyed_step = partial(keyed.step, shape=_TABLE, ids_shape=_BAGS)
 _small_step = partial(small_step.case, num_rows=(50_000, 10_000), width=32, batch_size=1_024)
 _tables_step = partial(tables_step.case, num_rows=_TABLE_SIZES, width=64, batch_size=2_048, max_length=20)
 _torch_step = partial(_step, rule="Adagrad", from_torch=True)
@@ -51,6 +65,8 @@ WORKLOADS = (
     Workload("unique-distinct", partial(unique.hashed, num_ids=MEGA, limit=2**40, is_sorted=True)),
     Workload("unique-few", partial(unique.hashed, num_ids=MEGA, limit=100, is_sorted=True)),
     Workload("hash-keys", partial(hash_keys.case, num_ids=MEGA, limit=10**9), rate_target=Rate(MEGA, 20e6)),
+    Workload("keys", partial(keyed.contains, num_keys=16 * MEGA, num_ids=_NUM_IDS), [Target(8, [PANDAS])]),
+    Workload("keyed-step", _keyed_step, [Target(0.67, [ROWKIT]), Target(3, [TORCHREC])]),
     Workload("step-sgd", partial(_step, rule="SGD"), [Target(3.5, [TORCH], "optim.SGD")]),
     Workload("step-adagrad", partial(_step, rule="Adagrad"), [Target(9, [TORCH], "optim.Adagrad")]),
     Workload("step-adam", partial(_step, rule="Adam"), [Target(9, [TORCH], "optim.SparseAdam")]),
