@@ -90,7 +90,7 @@ def _ratio_row(workload: Workload, outcome: Outcome, bandwidth: Bandwidth) -> Ro
 
 def _target_rows(workload: Workload, outcome: Outcome, bandwidth: Bandwidth) -> Iterator[Row]:
     def row(against: object, ratio: float, wanted: float) -> Row:
-        judged = f"{wanted:g} {verdict(ratio >= wanted)}"
+        judged = f"{float(wanted)} {verdict(ratio >= wanted)}"
         return {"workload": workload.name, "against": str(against), "ratio": f"{ratio:.2f}", "target": judged}
 
     for target in workload.targets:

@@ -7,7 +7,8 @@
 #define KEYS_PER_BUCKET 5
 /* With more, a key that is absent would take over three buckets to rule out. */
 #define MOST_KEYS_PER_BUCKET 4
-/* A small index doubles. A larger one grows by a third, which keeps it within 22 bytes a key. */
+/* An enlarged index has this many, which is 22 bytes a key, unless it is small. Then it at least doubles. */
+#define FEWEST_KEYS_PER_BUCKET 3
 #define MOST_DOUBLED_BUCKETS 1024
 /* Searches go in blocks of this many keys, and ask for the bucket of the key that is this far ahead. */
 #define BLOCK 512
@@ -59,8 +60,8 @@ void rki_clear_index(rki_key_index *index) {
 }
 
 rk_status rki_enlarge_index(rki_key_index *index, int64_t num_keys) {
-    const int64_t old = index->num_buckets, grown = old + (old <= MOST_DOUBLED_BUCKETS ? old : old / 3);
-    const int64_t wanted = rki_max(rki_ceil_div(num_keys, MOST_KEYS_PER_BUCKET), grown);
+    const int64_t doubled = index->num_buckets <= MOST_DOUBLED_BUCKETS ? 2 * index->num_buckets : 0;
+    const int64_t wanted = rki_max(rki_ceil_div(num_keys, FEWEST_KEYS_PER_BUCKET), doubled);
     RKI_TRY(rki_make_room(&index->buckets, wanted * (int64_t)sizeof(bucket)));
     rki_clear_index(index);
     index->num_buckets = wanted;

@@ -151,7 +151,7 @@ def shrunk(build):
     given = build.keywords
     small = {"num_ids": 64, "ids_shape": (8, 4), "batch_size": 8, "limit": 50, "num_edges": 400, "num_nodes": 200}
     small["shape"] = tuple(min(size, 16) for size in given.get("shape", ()))
-    small |= {"num_rows": (30, 20), "num_users": 30, "num_items": 40}
+    small |= {"num_rows": (30, 20), "num_keys": 50, "num_users": 30, "num_items": 40}
     return partial(build, **{key: value for key, value in small.items() if key in given})
 
 
@@ -167,8 +167,9 @@ def test_rowkit_and_pytorch_agree_on_every_workload(where):
         listed = [workload for workload in gpu.WORKLOADS if not workload.name.startswith("equal")]
         make_source = partial(gpu.DeviceSource, "cpu")
     for workload in listed:
-        # PyTorch has no strings.
-        peer = libraries.PANDAS if workload.name == "hash-keys" else libraries.TORCH
+        # PyTorch has no strings and no keys.
+        others = {"hash-keys": libraries.PANDAS, "keys": libraries.PANDAS, "keyed-step": libraries.ROWKIT}
+        peer = others.get(workload.name, libraries.TORCH)
         rules = Rules(FakeClock(), rounds=1, admits=lambda library, _, peer=peer: library == peer)
         outcome = contest.measure(shrunk(workload.build)(make_source()), rules)
         assert outcome.peers, workload.name

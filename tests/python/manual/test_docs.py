@@ -120,11 +120,13 @@ def test_a_sample_is_what_a_file_holds(block, tmp_path):
         return json.loads(data[8 : 8 + int.from_bytes(data[:8], "little")])
 
     quantized = header({"words": rk.quantize(rk.zeros((2, 384)), bits=4)})["__metadata__"]
+    keyed = header({"users": rk.KeyedTable(4, max_rows=1_000_000)})["__metadata__"]
     plain = header({"table": rk.zeros((1000, 64))}, {"epoch": "3"})
     samples = {
         "rowkit.checksums": json.loads(plain["__metadata__"].pop("rowkit.checksums")),
         "header": plain,
         "rowkit.quantized": json.loads(quantized["rowkit.quantized"]),
+        "rowkit.keyed": json.loads(keyed["rowkit.keyed"]),
     }
     assert json.loads(block.text) == samples[block.subject]
 
