@@ -26,12 +26,23 @@ template <class C, bool Updates> struct ReduceRows {
 
     int64_t plan(const Call &call, int index, int count) {
         stripes.plan(call, work.job, index, count);
-        return stripes.num_items +
-               rki_ceil_div(work.job.terms.source.outer * capacity.value * packs.value, BLOCK_THREADS);
+        const int64_t num_packs = work.job.terms.source.outer * capacity.value * packs.value;
+        return stripes.num_items + rki_ceil_div(rki_max(num_packs, count_labels()), BLOCK_THREADS);
+    }
+
+    int64_t count_labels() const { return work.job.found_labels ? work.job.terms.segments.num_terms : 0; }
+
+    DEVICE_INLINE void label_if_asked(int64_t term) const {
+        const rki_segments &segments = work.job.terms.segments;
+        if (work.job.found_labels && term < segments.num_terms)
+            work.job.found_labels[term] =
+                work.offsets.data ? find_segment(work.offsets, segments.count, term) : work.length.split(term).quotient;
     }
 
     DEVICE_INLINE void reduce_if_short(int64_t item) const {
         const rki_reduce_rows_job &job = work.job;
+        if constexpr (!C::HAS_COLUMNS)
+            label_if_asked(item);
         const auto [slice, pack] = packs.split(item);
         const auto [matrix, segment] = capacity.split(slice);
         if (matrix >= job.terms.source.outer || segment >= live_segments(&job.terms.segments))

@@ -1,7 +1,5 @@
 """How many kernels, fills and copies a step queues on a GPU."""
 
-import functools
-
 import numpy as np
 import pytest
 from support import assert_same, raises
@@ -17,21 +15,27 @@ def bags(rng, num_rows, num_bags):
     return rk.Tensor(rng.integers(0, num_rows, offsets[-1]), device=GPU), rk.Tensor(offsets, device=GPU)
 
 
-def launches_of_a_step(shapes, num_bags, mode="sum", rule=rk.optim.Adagrad, padding_id=None, **options):
+def launches_of_a_step(shapes, num_bags, mode="sum", rule=rk.optim.Adagrad, padding_id=None, weighted=False, **options):
     """A replay of bags, their backward pass from given gradients, and an update, on a batch that it has not seen."""
     rng = np.random.default_rng(0)
     tables = [rk.Parameter(rk.zeros(shape, device=GPU)) for shape in shapes]
     douts = [rk.ones((num_bags, width), device=GPU) for _, width in shapes]
     optimizer = rule(tables, 0.1, **options)
 
+    def bag(table, ids, offsets, weights):
+        return rk.embedding_bag(table, ids, offsets, mode=mode, padding_id=padding_id, weights=weights)
+
+    def feature(num_rows):
+        ids, offsets = bags(rng, num_rows, num_bags)
+        return ids, offsets, rk.ones(ids.shape, device=GPU) if weighted else None
+
     @rk.jit
     def step(batch):
-        bag = functools.partial(rk.embedding_bag, mode=mode, padding_id=padding_id)
         sums, pullback = rk.vjp(lambda: [bag(x, *own) for x, own in zip(tables, batch, strict=True)], tables)
         optimizer.step(pullback(douts))
         return sums
 
-    return [count_launches(step, [bags(rng, rows, num_bags) for rows, _ in shapes]) for _ in range(3)][-1]
+    return [count_launches(step, [feature(rows) for rows, _ in shapes]) for _ in range(3)][-1]
 
 
 @pytest.mark.parametrize("rowwise", [False, True])
@@ -139,9 +143,33 @@ def test_a_compiled_step_on_a_million_rows_takes_at_most_18_launches(mode, rule,
     assert launches_of_a_step([(1_000_000, 4)], 2000, mode, rule, **options) <= 18
 
 
-@pytest.mark.parametrize(("mode", "rowwise"), [("sum", True), ("mean", False), ("max", True)])
+@pytest.mark.parametrize(("mode", "rowwise"), [("sum", True), ("mean", False), ("mean", True), ("max", True)])
 def test_a_compiled_step_with_a_padding_id_takes_at_most_18_launches(mode, rowwise):
     assert launches_of_a_step([(1_000_000, 4)], 2000, mode, padding_id=3, rowwise=rowwise) <= 18
+
+
+@pytest.mark.parametrize(("mode", "padding_id"), [("mean", None), ("sqrtn", None), ("sqrtn", 3)])
+def test_a_compiled_step_with_weights_takes_at_most_18_launches(mode, padding_id):
+    assert launches_of_a_step([(1_000_000, 4)], 2000, mode, padding_id=padding_id, weighted=True, rowwise=True) <= 18
+
+
+@pytest.mark.parametrize("lengths", [[0, 3, 0, 0, 900, 1, 0], [1] + [0] * 600, [7] * 100, [300] * 2])
+def test_the_launch_that_finds_divisors_also_tells_each_id_its_bag(lengths):
+    rng = np.random.default_rng(0)
+    ids, offsets = rng.integers(0, 50, sum(lengths)), np.r_[0, np.cumsum(lengths)]
+    if len(set(lengths)) == 1:
+        ids, offsets = ids.reshape(len(lengths), -1), None
+    dout, weights = rk.normal((len(lengths), 3), seed=0), rk.uniform(ids.shape, seed=1)
+    actual, expected = (
+        rk.embedding_bag_backward(dout.to(device), ids, offsets, num_rows=50, mode="mean", weights=weights.to(device))
+        for device in (GPU, "cpu")
+    )
+    assert_same(actual.to_dense(), expected.to_dense())
+
+
+def test_the_backward_pass_checks_the_offsets_of_no_bags():
+    with raises(ValueError, "offsets[0] is 0"):
+        rk.embedding_bag_backward(rk.ones((0, 3), device=GPU), [1, 2], [0], num_rows=50, mode="mean", padding_id=3)
 
 
 @pytest.mark.parametrize("mode", ["mean", "max"])
