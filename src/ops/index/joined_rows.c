@@ -49,9 +49,7 @@ static rki_scaled_rows join(rki_scope *scope, const rki_scaled_rows *parts, int 
         return (rki_scaled_rows){0};
     }
     rk_tensor **labels = sources + count, **weights = labels + count;
-    bool share_source = true;
-    for (int i = 1; i < count; i++)
-        share_source &= rki_same_elements(parts[i].source, parts[0].source);
+    const bool share_source = rki_share_source(parts, count);
     int64_t num_rows = 0;
     for (int i = 0; i < count; i++) {
         rki_scaled_rows part = rki_spell_out(scope, parts[i]);

@@ -212,6 +212,15 @@ rk_status rki_sum_whole_product(rki_scope *scope, rki_factor a, rki_factor b, co
 
 /* ---- Scaled rows ---- */
 
+/* A span may have the addresses of another source, but it holds and stands for its own members alone. */
+bool rki_share_source(const rki_scaled_rows *parts, int count) {
+    const rk_tensor *first = parts[0].source;
+    for (int i = 1; i < count; i++)
+        if (!rki_same_elements(parts[i].source, first) || parts[i].source->storage->members != first->storage->members)
+            return false;
+    return true;
+}
+
 bool rki_scale_rows(rki_scope *scope, rki_factor rows, rk_tensor *scale, const rki_product_spec *product,
                     bool may_have_heads, rki_scaled_rows *terms) {
     const int ndim = product->spec.ndim, leading = product->leading;

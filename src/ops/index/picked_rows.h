@@ -53,6 +53,9 @@ typedef struct rki_scaled_rows {
     rk_tensor *weights; /* contiguous: [terms], or [terms, heads] to scale equal parts of a row apart; or NULL */
 } rki_scaled_rows;
 
+/* Whether the source of the first part can stand for those of all the others. */
+bool rki_share_source(const rki_scaled_rows *parts, int count);
+
 static inline bool rki_has_addends(rki_scaled_rows terms) {
     return terms.labels && terms.labels->ndim == 2;
 }

@@ -70,14 +70,13 @@ static rk_tensor *move_into(rki_scope *scope, const rk_tensor *span, const rk_te
 }
 
 void rki_span_sources(rki_scope *scope, rki_scaled_rows *parts, int count) {
-    bool share_source = true;
-    for (int i = 1; i < count && !scope->status; i++)
-        share_source &= rki_same_elements(parts[i].source, parts[0].source);
-    for (int i = 0; i < count && !share_source; i++) {
+    if (scope->status || rki_share_source(parts, count))
+        return;
+    for (int i = 0; i < count; i++) {
         parts[i] = rki_spell_out(scope, parts[i]);
         parts[i].source = rki_with_slab(scope, parts[i].source, 0, 1, &(rki_slab){0});
     }
-    rk_tensor *span = share_source || scope->status ? NULL : new_span(scope, parts, count);
+    rk_tensor *span = scope->status ? NULL : new_span(scope, parts, count);
     for (int i = 0; span && i < count; i++) {
         rk_tensor *labels = parts[i].labels;
         parts[i].labels = move_into(scope, span, parts[i].source, labels, rki_has_addends(parts[i]) ? labels : NULL);

@@ -585,3 +585,18 @@ def test_threads_share_a_graph_with_steady_ids():
     for worker in workers:
         worker.join()
     assert not wrong
+
+
+def test_a_table_is_not_mistaken_for_the_span_of_its_first_and_last_rows():
+    def fn(whole, first, last, zeros, some):
+        rows = rk.embedding_lookup(first, zeros) + rk.embedding_lookup(last, zeros) + rk.embedding_lookup(whole, some)
+        whole[1:3] += 1
+        return rk.segment_reduce(rows, some, 4)
+
+    def call(function):
+        whole = rk.normal((4, 16), seed=0)
+        return function(whole, whole[:1], whole[3:], rk.zeros(COUNT, "int64"), rk.Tensor(ids(4, COUNT)))
+
+    step = rk.jit(fn)
+    for _ in range(3):
+        assert_same(call(step), call(fn))
