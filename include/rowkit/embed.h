@@ -29,8 +29,8 @@ RK_API rk_status rk_join_stream(const char *caller, rk_device device, void **str
 
 /* ---- Another library's allocator ----
  * A framework that caches a GPU's memory can supply that of rowkit's tensors too, so that there is one cache, and its
- * own rules for streams hold for results. The library holds no lock when it calls these functions, which must run no
- * op. */
+ * own rules for streams hold for results. The library holds no lock but a keyed table's when it calls these
+ * functions, which must run no op. */
 
 typedef struct rk_allocator {
     rk_device device;

@@ -5,7 +5,9 @@
  * A keyed table is a tensor of shape (RK_KEYED, width), which only these take: the functions below, lookups, bags,
  * rk_embedding_features, rk_table_new, rk_stop_gradient, a tape's `wrt`, and rk_update. Its gradient is a row tensor
  * of that shape, whose indices are keys. A lookup never writes. Any threads may use a table at once, and each call sees
- * all or none of another's writes. A call that fails changes no key, row, count, age or state. */
+ * all or none of another's writes, except that rk_embedding_features reads a table once for each feature, and
+ * RK_MISSING_SKIP finds the stored keys before it reads their rows. A call that fails changes no key, row, count, age
+ * or state. Making a table or a state, or changing a state's start, is a graph break. */
 #ifndef ROWKIT_KEYED_H
 #define ROWKIT_KEYED_H
 
@@ -31,7 +33,9 @@ typedef struct rk_keyed_options {
     int64_t min_count; /* a key is stored at this step among those with a gradient for it; 0 means 1 */
     bool has_max_rows, has_max_age;
     int64_t max_rows, max_age;
-    const char *folder; /* if not NULL, the rows and their states live in nameless scratch files there; CPU only */
+    /* If not NULL, the rows and their states live in nameless scratch files there, which a forked child cannot use.
+     * CPU only. */
+    const char *folder;
     int64_t reserved[8];
 } rk_keyed_options;
 

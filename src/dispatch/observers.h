@@ -11,6 +11,7 @@ typedef enum rki_event {
     RKI_VALUE_READ,          /* the program looked at its elements */
     RKI_WATCHED,             /* a tape began to follow it */
     RKI_SAVED_VALUE_CHANGED, /* it was overwritten, and a gradient needs the old value from a tape's snapshot */
+    RKI_KEYED_SET_UP,        /* a keyed table or a state was made, or given a new start, which no op does; no tensor */
     RKI_BACKWARD_BEGAN,      /* no tensor */
     RKI_OP_FAILED,           /* no tensor */
 } rki_event;

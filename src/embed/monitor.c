@@ -81,7 +81,7 @@ static bool must_be_constant(const rk_monitor *monitor, const rk_tensor *tensor)
 }
 
 static void check_operand(rk_monitor *monitor, rk_tensor *tensor) {
-    if (monitor->hazard || !tensor || tensor->size == 0 || rk_tensor_device(tensor) != RK_CPU)
+    if (monitor->hazard || !tensor || tensor->size == 0 || rki_is_keyed(tensor) || rk_tensor_device(tensor) != RK_CPU)
         return;
     const int place = rki_dict_get(&monitor->storages, tensor->storage->id);
     if (place > DECLARED)

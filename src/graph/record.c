@@ -105,6 +105,8 @@ static void on_event(rki_observer *observer, rki_event event, rk_tensor *tensor)
         graph->graph_break = "a tensor's value was read";
     } else if (event == RKI_OP_FAILED) {
         graph->graph_break = "an op failed and the program went on";
+    } else if (event == RKI_KEYED_SET_UP) {
+        graph->graph_break = "a keyed table, or an optimizer's state for one, was set up";
     } else if (event == RKI_SAVED_VALUE_CHANGED) {
         graph->graph_break = "an array that a gradient needs was overwritten before the backward pass";
     } else if (event == RKI_BACKWARD_BEGAN) {

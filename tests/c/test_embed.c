@@ -157,6 +157,18 @@ static void a_monitor_finds_the_arrays_that_a_replay_would_get_wrong(void) {
     CHECK(hazard_of((use){.is_for_host = true, .is_tensor = true}) == RK_HAZARD_MEMORY_SHARED);
 }
 
+static void a_monitor_takes_no_keyed_table_for_an_array(void) {
+    rk_tensor *table = MAKE(rk_keyed_new, 2, NULL);
+    rk_graph *graph;
+    rk_monitor *monitor;
+    OK(rk_graph_begin(NULL, 0, NULL, &graph));
+    OK(rk_monitor_begin(graph, NULL, NULL, &monitor));
+    rk_tensor *rows = MAKE(rk_embedding_lookup, table, MAKE(rk_scalar_int, 7, RK_INT64), NULL);
+    CHECK(rk_monitor_check(monitor, &rows, 1) == RK_HAZARD_NONE);
+    rk_monitor_free(monitor);
+    rk_graph_free(graph);
+}
+
 int main(void) {
     run(dtypes_are_classified_and_promoted);
     run(only_a_long_job_calls_the_hook);
@@ -168,5 +180,6 @@ int main(void) {
     run(numbers_are_neither_wrapped_nor_rounded_early);
     run(a_monitor_reports_the_first_graph_break);
     run(a_monitor_finds_the_arrays_that_a_replay_would_get_wrong);
+    run(a_monitor_takes_no_keyed_table_for_an_array);
     return 0;
 }

@@ -55,7 +55,7 @@ static rk_tensor *copy_fixed_rows(rki_scope *scope, const char *name, const rki_
 static rki_located_rows locate_by_key(rki_scope *scope, const rki_row_request *request) {
     const rk_tensor *handle = request->table->rows;
     const rki_check *keys = &request->reader->check;
-    RKI_STEP(scope, rki_require_keyed(keys->indexing.name, handle));
+    RKI_STEP(scope, rki_require_readable_keyed(keys->indexing.name, handle));
     if (scope->status)
         return (rki_located_rows){0};
     const rki_keyed *keyed = rki_part_of(handle)->table;

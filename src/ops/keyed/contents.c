@@ -325,10 +325,6 @@ rk_status rk_keyed_open(const rk_keyed_contents *contents, rk_quantization quant
         rki_part_of(table)->table->quantization = quantization;
         table->read_only = true;
     }
-    /* A graph that is recording must keep the table, and not fill it again in each replay. */
-    rki_observer *observers = rki_observers;
-    rki_observers = NULL;
     RKI_STEP(&scope, apply_to_contents(&op, table, contents));
-    rki_observers = observers;
     return rki_scope_return(&scope, table, result);
 }

@@ -1,6 +1,7 @@
 #include "ops/keyed/keyed.h"
 
 #include "core/number.h"
+#include "dispatch/observers.h"
 #include "dispatch/operands.h"
 #include "os/os.h"
 
@@ -109,11 +110,14 @@ rk_status rk_keyed_new(int64_t width, const rk_keyed_options *options, rk_tensor
     const rki_backend *backend;
     RKI_TRY(check_options(width, &own));
     RKI_TRY(rki_find_backend(NAME, own.device, &backend));
+    rki_notify(RKI_KEYED_SET_UP, NULL);
     rki_keyed *table = malloc(sizeof *table);
     if (!table)
         return RKI_OUT_OF_MEMORY();
     own.folder = NULL;
+    /* A child cannot use a GPU, and a front's allocator for one may need a lock that the forking thread holds. */
     *table = (rki_keyed){.references = 1,
+                         .lock.lets_forks_pass = rki_is_gpu(backend),
                          .options = own,
                          .process = rki_os_process_id(),
                          .rows = {.table = table, .column = {.backend = backend, .dtype = own.dtype, .width = width}}};
@@ -174,6 +178,7 @@ rk_status rk_keyed_new_state(rk_tensor *table, double start, bool is_rowwise, rk
     if (rki_is_state(rki_part_of(table)))
         return RKI_FAIL(RK_ERROR_TYPE, NAME ": an optimizer's state cannot have a state of its own");
     RKI_TRY(check_start(start));
+    rki_notify(RKI_KEYED_SET_UP, NULL);
     rki_scope scope;
     rki_scope_open(&scope);
     rki_hold_table(&scope, rki_part_of(table)->table, true);
@@ -186,6 +191,7 @@ rk_status rk_keyed_set_start(rk_tensor *state, double start) {
     if (!rki_is_state(part))
         return RKI_FAIL(RK_ERROR_TYPE, NAME ": only an optimizer's state has a start");
     RKI_TRY(check_start(start));
+    rki_notify(RKI_KEYED_SET_UP, NULL);
     rki_lock_for_writing(&part->table->lock);
     part->start = start;
     rki_unlock_shared(&part->table->lock);
@@ -205,13 +211,19 @@ rk_status rki_require_keyed(const char *name, const rk_tensor *tensor) {
     return RK_OK;
 }
 
-rk_status rki_require_writable_keyed(const char *name, const rk_tensor *tensor) {
+/* The parent goes on writing to the files, and gives the rows of keys that it evicts to others. */
+rk_status rki_require_readable_keyed(const char *name, const rk_tensor *tensor) {
     RKI_TRY(rki_require_keyed(name, tensor));
     const rki_keyed *table = rki_part_of(tensor)->table;
-    if (table->fixed_rows)
-        return RKI_FAIL(RK_ERROR_VALUE, "%s: the keyed table is read-only, because it is mapped or quantised", name);
     if (table->options.folder && table->process != rki_os_process_id())
-        return RKI_FAIL(RK_ERROR_STATE, "%s: a forked process cannot write to its parent's scratch files", name);
+        return RKI_FAIL(RK_ERROR_STATE, "%s: a forked process cannot use a table in its parent's scratch files", name);
+    return RK_OK;
+}
+
+rk_status rki_require_writable_keyed(const char *name, const rk_tensor *tensor) {
+    RKI_TRY(rki_require_readable_keyed(name, tensor));
+    if (rki_part_of(tensor)->table->fixed_rows)
+        return RKI_FAIL(RK_ERROR_VALUE, "%s: the keyed table is read-only, because it is mapped or quantised", name);
     return RK_OK;
 }
 

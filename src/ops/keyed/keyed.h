@@ -47,7 +47,10 @@ static inline bool rki_is_state(const rki_keyed_part *part) {
 /* Refuses NULL, and anything but a keyed table or the state of one. */
 rk_status rki_require_keyed(const char *name, const rk_tensor *tensor);
 
-/* The same, and refuses one that is read-only, or whose scratch files belong to another process. */
+/* The same, and refuses one whose scratch files belong to another process. */
+rk_status rki_require_readable_keyed(const char *name, const rk_tensor *tensor);
+
+/* The same, and refuses one that is read-only. */
 rk_status rki_require_writable_keyed(const char *name, const rk_tensor *tensor);
 
 /* Locks a table until the scope is closed. The scope must not hold it already. */
