@@ -1,7 +1,9 @@
 # These link the static library, so that machine.c can stand in for some of its functions.
-add_library(scripts OBJECT api.c author.c dense.c index.c leaves.c machine.c session.c shortage.c training.c)
+add_library(scripts OBJECT api.c author.c dense.c index.c keyed.c leaves.c machine.c session.c
+                           shortage.c training.c)
 target_link_libraries(scripts PUBLIC rowkit_internal rowkit::rowkit_static m)
-foreach(name rki_cpu_backend rki_running_threads rki_parallel rki_host_allocate rki_take_piece malloc calloc free mmap)
+foreach(name rki_cpu_backend rki_running_threads rki_parallel rki_host_allocate rki_take_piece rki_os_grow_pages
+             malloc calloc free mmap)
   target_link_options(scripts INTERFACE LINKER:--wrap=${name})
 endforeach()
 # Filling and hashing would otherwise take most of the time.

@@ -42,7 +42,7 @@ static bool try_script(const function *focus) {
 }
 
 int main(int count, char **words) {
-    const function *const tables[] = {index_functions, dense_functions, training_functions};
+    const function *const tables[] = {index_functions, dense_functions, keyed_functions, training_functions};
     const long rounds = count > 1 ? strtol(words[1], NULL, 10) : 1;
     for (int t = 0; t < RKI_COUNT(tables); t++) {
         for (const function *f = tables[t]; f->choose; f++) {

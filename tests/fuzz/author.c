@@ -7,6 +7,10 @@
 #define MOST_CHOSEN_CALLS (MAX_CALLS - 9)
 /* More calls on large tensors would take most of a search's time. */
 #define ENOUGH_ELEMENTS 20000
+/* Stands for a keyed table's length, so that ids name both stored keys and others. */
+#define USUAL_KEYS 12
+#define MOST_KEYED_WIDTH 520
+#define MOST_KEYED_ELEMENTS 20000
 
 int choose(author *a, int count) {
     return a->next < a->end ? *a->next++ % count : 0;
@@ -73,12 +77,15 @@ extent extent_in(const author *a, int r) {
 int64_t length_of(const rk_tensor *tensor, int64_t axis, int *place) {
     const bool exists = axis >= -tensor->ndim && axis < tensor->ndim;
     *place = exists ? (int)(axis < 0 ? axis + tensor->ndim : axis) : 0;
-    return exists ? tensor->shape[*place] : 1;
+    return !exists ? 1 : tensor->shape[*place] == RK_KEYED ? USUAL_KEYS : tensor->shape[*place];
 }
 
 static void count_elements(author *a, int r) {
     const rk_tensor *tensor = tensor_in(a, r);
-    a->script->num_elements += !tensor ? 0 : rki_is_rows(tensor) ? tensor->parts[RKI_VALUES]->size : tensor->size;
+    if (tensor && rki_is_rows(tensor))
+        a->script->num_elements += tensor->parts[RKI_VALUES]->size;
+    else if (tensor && !rki_is_keyed(tensor))
+        a->script->num_elements += tensor->size;
 }
 
 static bool is_full(const script *p) {
@@ -90,8 +97,10 @@ static bool is_full(const script *p) {
 /* Only a tensor without elements keeps a vast length. */
 static extent within_limits(extent e) {
     int64_t room = MAX_LEAF_ELEMENTS;
-    for (int axis = 0; axis < e.ndim; axis++)
+    for (int axis = 0; axis < e.ndim; axis++) {
+        e.shape[axis] = e.shape[axis] < 0 ? USUAL_KEYS : e.shape[axis];
         room = e.shape[axis] ? room : INT64_C(1) << 44;
+    }
     for (int axis = 0; axis < e.ndim; axis++) {
         e.shape[axis] = e.shape[axis] <= room ? e.shape[axis] : rki_min(room, 5);
         room /= rki_max(e.shape[axis], 1);
@@ -103,7 +112,7 @@ static int add_leaf(author *a, leaf spec) {
     const int traits = choose(a, 256), r = a->script->num_registers++;
     spec.extent = within_limits(spec.extent);
     spec.seed = (uint8_t)traits;
-    spec.is_captured = traits % 3 == 1;
+    spec.is_captured = spec.filling == KEYED_STATE ? a->script->leaves[spec.table].is_captured : traits % 3 == 1;
     if (traits >= 192) {
         const int oddities = choose(a, 256);
         spec.innermost = oddities & 1 ? choose(a, RK_MAX_NDIM) : 0;
@@ -117,12 +126,42 @@ static int add_leaf(author *a, leaf spec) {
     REQUIRE(r < MAX_REGISTERS);
     a->script->leaves[r] = spec;
     a->script->is_output[r] = false;
-    a->session.registers[r] = new_leaf(&spec, 0);
+    a->session.registers[r] = new_leaf(&spec, 0, a->session.registers);
     count_elements(a, r);
     return r;
 }
 
+int new_keyed_table(author *a, rk_dtype dtype, int64_t width) {
+    width = rki_max(1, rki_min(width, MOST_KEYED_WIDTH));
+    const int64_t count = rki_min(choose_length(a), MOST_KEYED_ELEMENTS / width);
+    leaf spec = {dtype, {2, {1, width}}, .filling = KEYED_TABLE, .limit = count};
+    spec.min_count = choose(a, 2) ? 0 : choose(a, 4);
+    spec.max_rows = choose(a, 2) ? 0 : (uint8_t)choose_length(a);
+    spec.max_age = choose(a, 2) ? 0 : choose(a, 4);
+    a->script->num_elements += count * width;
+    return add_leaf(a, spec);
+}
+
+int fitting_state(author *a, int table, bool is_rowwise) {
+    const leaf *leaves = a->script->leaves;
+    if (!leaves[table].dtype || leaves[table].filling != KEYED_TABLE)
+        return any_tensor(a);
+    for (int r = table; r < a->script->num_registers; r++)
+        if (leaves[r].dtype && leaves[r].filling == KEYED_STATE && leaves[r].table == table && choose(a, 8) == 7)
+            return r;
+    const double start = 0.5 * choose(a, 2);
+    return add_leaf(
+        a, (leaf){RK_FLOAT32, {is_rowwise ? 1 : 2}, .filling = KEYED_STATE, .constant = start, .table = table});
+}
+
+int new_ascending_keys(author *a, int64_t count, int64_t first) {
+    return rarely(a) ? any_tensor(a)
+                     : add_leaf(a, (leaf){RK_INT64, {1, {count}}, .filling = ASCENDING_KEYS, .limit = first});
+}
+
 int new_numbers(author *a, rk_dtype dtype, extent e) {
+    if (e.ndim == 2 && e.shape[0] == RK_KEYED && rki_is_float(dtype))
+        return new_keyed_table(a, dtype, e.shape[1]);
     return add_leaf(a, (leaf){dtype, e, .filling = choose(a, 4) == 3 ? SPECIAL_NUMBERS : NUMBERS});
 }
 
@@ -225,8 +264,11 @@ void write_any_call(author *a) {
         return;
     const function *focus = a->focus;
     a->focus = NULL;
+    const bool follows_keyed_table = a->latest != NONE && rk_tensor_is_keyed(tensor_in(a, a->latest));
     if (focus)
         write_call(a, (call){focus});
+    else if (follows_keyed_table ? choose(a, 4) < 3 : kind == 11)
+        write_call(a, (call){choose_function(a, keyed_functions)});
     else if (kind >= 13 && a->depth < 2)
         write_gradient(a);
     else

@@ -49,7 +49,15 @@ int64_t length_of(const rk_tensor *tensor, int64_t axis, int *place);
 
 /* ---- Each of these gives a register. ---- */
 
+/* With a keyed table's shape and a float dtype, it gives such a table. */
 int new_numbers(author *a, rk_dtype dtype, extent e);
+
+int new_keyed_table(author *a, rk_dtype dtype, int64_t width);
+
+/* A state of the keyed table in that register. */
+int fitting_state(author *a, int table, bool is_rowwise);
+
+int new_ascending_keys(author *a, int64_t count, int64_t first);
 
 int new_constant(author *a, rk_dtype dtype, double value);
 
@@ -69,6 +77,8 @@ void write_any_call(author *a);
 
 /* Chooses its arguments, unless it has them, and runs it. */
 call *write_call(author *a, call c);
+
+bool is_keyed_function(const function *f);
 
 /* A tape with calls in it, its backward pass, and perhaps clipping and an update (training.c). */
 void write_gradient(author *a);

@@ -1,8 +1,9 @@
-/* Tensors of any strides over a script's own memory, their elements, and digests. */
+/* Tensors of any strides over a script's own memory, keyed tables, their elements, and digests. */
 #include "script.h"
 
 #include "core/layout.h"
 #include "core/number.h"
+#include "dispatch/observers.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -56,6 +57,7 @@ static int64_t choose_id(const leaf *spec, uint64_t random, int64_t index, int64
     case EQUAL_IDS: return (int64_t)(spec->seed % limit);
     case SORTED_IDS: return (int64_t)((double)index / (double)count * (double)limit);
     case STRAY_IDS: return (int64_t)((random >> 8) % limit + (random % 8 == 0 ? -limit : random % 8 == 1 ? limit : 0));
+    case ASCENDING_KEYS: return spec->limit + 2 * index + (int64_t)(random >> 8) % 2;
     case OFFSETS:
         if (index == count - 1 || index == 0)
             return index ? spec->limit : 0;
@@ -64,7 +66,36 @@ static int64_t choose_id(const leaf *spec, uint64_t random, int64_t index, int64
     }
 }
 
-void fill_leaf(const leaf *spec, uint64_t salt, const rk_tensor *tensor) {
+static rk_tensor *new_vector(filling kind, int64_t count, int64_t limit, uint64_t salt) {
+    return new_leaf(&(leaf){RK_INT64, {1, {count}}, .filling = kind, .limit = limit, .constant = 1}, salt, NULL);
+}
+
+static void release_contents(const rk_keyed_contents *c) {
+    rk_tensor *tensors[] = {c->keys, c->rows, c->ages, c->waiting_keys, c->waiting_counts, c->waiting_ages};
+    for (int i = 0; i < RKI_COUNT(tensors); i++)
+        rk_tensor_release(tensors[i]);
+}
+
+/* The waiting keys come first, from -1 on. This also resets the table's states. */
+static void fill_table(const leaf *spec, uint64_t salt, rk_tensor *table) {
+    const int64_t count = spec->limit, num_waiting = spec->min_count > 1 ? 2 : 0;
+    salt = mix(salt, spec->seed);
+    const rk_keyed_contents contents = {.keys = new_vector(ASCENDING_KEYS, count, 2 * num_waiting - 1, salt),
+                                        .rows =
+                                            new_leaf(&(leaf){spec->dtype, {2, {count, table->shape[1]}}}, salt, NULL),
+                                        .ages = new_vector(UNIFORM_IDS, count, 3, salt),
+                                        .waiting_keys = new_vector(ASCENDING_KEYS, num_waiting, -1, salt),
+                                        .waiting_counts = new_vector(CONSTANT, num_waiting, 0, salt),
+                                        .waiting_ages = new_vector(UNIFORM_IDS, num_waiting, 3, salt)};
+    REQUIRE(rk_keyed_import(table, &contents) == RK_OK);
+    release_contents(&contents);
+}
+
+void fill_leaf(const leaf *spec, uint64_t salt, rk_tensor *tensor) {
+    if (spec->filling == KEYED_TABLE)
+        fill_table(spec, salt, tensor);
+    if (rki_is_keyed(tensor))
+        return;
     cursor at = {0};
     uint64_t random = mix(salt, spec->seed);
     for (int64_t i = 0; i < tensor->size; i++, advance(&at, tensor)) {
@@ -96,7 +127,27 @@ static void choose_strides(const leaf *spec, int64_t *strides) {
     }
 }
 
-rk_tensor *new_leaf(const leaf *spec, uint64_t salt) {
+static rk_tensor *new_keyed_leaf(const leaf *spec, uint64_t salt, rk_tensor *const *registers) {
+    const rk_keyed_options options = {.std = 1,
+                                      .seed = spec->seed,
+                                      .dtype = spec->dtype,
+                                      .min_count = spec->min_count,
+                                      .has_max_rows = spec->max_rows > 0,
+                                      .has_max_age = spec->max_age > 0,
+                                      .max_rows = spec->max_rows,
+                                      .max_age = spec->max_age - 1};
+    rk_tensor *tensor;
+    if (spec->filling == KEYED_STATE)
+        REQUIRE(rk_keyed_new_state(registers[spec->table], spec->constant, spec->extent.ndim == 1, &tensor) == RK_OK);
+    else
+        REQUIRE(rk_keyed_new(rki_max(spec->extent.shape[1], 1), &options, &tensor) == RK_OK);
+    fill_leaf(spec, salt, tensor);
+    return tensor;
+}
+
+rk_tensor *new_leaf(const leaf *spec, uint64_t salt, rk_tensor *const *registers) {
+    if (spec->filling == KEYED_TABLE || spec->filling == KEYED_STATE)
+        return new_keyed_leaf(spec, salt, registers);
     int64_t strides[RK_MAX_NDIM], before = spec->is_misaligned, after = rki_itemsize(spec->dtype);
     bool is_empty = false;
     choose_strides(spec, strides);
@@ -113,6 +164,23 @@ rk_tensor *new_leaf(const leaf *spec, uint64_t salt) {
     return tensor;
 }
 
+/* No tape or graph may see these calls. */
+static uint64_t digest_keyed(uint64_t hash, rk_tensor *table) {
+    rki_observer *observers = rki_observers;
+    rki_observers = NULL;
+    rk_keyed_contents c = {0};
+    rk_tensor *rows = NULL;
+    REQUIRE((rk_keyed_export(table, &c) == RK_OK && rk_embedding_lookup(table, c.keys, NULL, &rows) == RK_OK) ||
+            is_over_budget);
+    rki_observers = observers;
+    const rk_tensor *parts[] = {c.keys, rows, c.ages, c.waiting_keys, c.waiting_counts, c.waiting_ages};
+    for (int i = 0; i < RKI_COUNT(parts); i++)
+        hash = digest(hash, parts[i]);
+    rk_tensor_release(rows);
+    release_contents(&c);
+    return hash;
+}
+
 uint64_t digest(uint64_t hash, const rk_tensor *tensor) {
     if (!tensor)
         return mix(hash, 0);
@@ -121,6 +189,8 @@ uint64_t digest(uint64_t hash, const rk_tensor *tensor) {
         hash = mix(hash, (uint64_t)tensor->shape[axis]);
     if (rki_is_rows(tensor))
         return digest(digest(hash, tensor->parts[RKI_INDICES]), tensor->parts[RKI_VALUES]);
+    if (rki_is_keyed(tensor))
+        return digest_keyed(hash, (rk_tensor *)tensor);
     cursor at = {0};
     for (int64_t i = 0; i < tensor->size; i++, advance(&at, tensor)) {
         const rki_element element = rki_load(tensor->data + at.offset, tensor->dtype);

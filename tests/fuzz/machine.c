@@ -15,6 +15,7 @@
 rk_status __real_rki_cpu_backend(const rki_backend **result);
 rk_status __real_rki_host_allocate(size_t bytes, rki_block *block);
 void *__real_rki_take_piece(size_t bytes);
+void *__real_rki_os_grow_pages(void *start, int64_t bytes, int64_t new_bytes);
 void *__real_malloc(size_t bytes);
 void *__real_calloc(size_t count, size_t bytes);
 void __real_free(void *memory);
@@ -79,6 +80,10 @@ void *__wrap_rki_take_piece(size_t bytes) {
     void *piece = __real_rki_take_piece(bytes);
     the_shortage.applies = applies;
     return piece;
+}
+
+void *__wrap_rki_os_grow_pages(void *start, int64_t bytes, int64_t new_bytes) {
+    return runs_short() ? NULL : __real_rki_os_grow_pages(start, bytes, new_bytes);
 }
 
 static void *counted(void *memory) {

@@ -1,5 +1,5 @@
 /* A script is a sequence of calls of the C API, made from arbitrary bytes. Its tensors are in registers, each of which
- * holds a leaf, whose memory is the script's own, or a call's result. */
+ * holds a leaf, which is a keyed table or lies in the script's own memory, or a call's result. */
 #ifndef ROWKIT_TESTS_FUZZ_SCRIPT_H
 #define ROWKIT_TESTS_FUZZ_SCRIPT_H
 
@@ -36,6 +36,9 @@ typedef enum filling {
     SORTED_IDS,
     STRAY_IDS, /* a few are out of range */
     OFFSETS,
+    ASCENDING_KEYS, /* from `limit` on */
+    KEYED_TABLE,    /* with `limit` stored keys, and some that wait for admission */
+    KEYED_STATE,    /* whose elements are all its start, so that it does not matter when it is made */
 } filling;
 
 typedef struct leaf {
@@ -49,16 +52,20 @@ typedef struct leaf {
     int64_t limit; /* of ids, or the last offset */
     double constant;
     uint8_t seed;
+    uint8_t min_count, max_rows, max_age; /* of a keyed table; 0 leaves the option out */
+    int table;                            /* the register of a state's table */
 } leaf;
 
-/* A leaf's memory is exactly as large as it must be, so that AddressSanitizer sees an overrun. */
-rk_tensor *new_leaf(const leaf *spec, uint64_t salt);
+/* A leaf's memory is exactly as large as it must be, so that AddressSanitizer sees an overrun. Only a keyed state needs
+ * the registers. */
+rk_tensor *new_leaf(const leaf *spec, uint64_t salt, rk_tensor *const *registers);
 
-void fill_leaf(const leaf *spec, uint64_t salt, const rk_tensor *tensor);
+void fill_leaf(const leaf *spec, uint64_t salt, rk_tensor *tensor);
 
 void fill_bytes(uint64_t seed, uint8_t *bytes, size_t count);
 
-/* Hashes a tensor's dtype, shape and elements into `hash`, with all NaNs alike. */
+/* Hashes a tensor's dtype, shape and elements into `hash`, with all NaNs alike. The elements of a keyed table or state
+ * are its keys, rows, counts and ages. */
 uint64_t digest(uint64_t hash, const rk_tensor *tensor);
 
 /* ---- Scripts ---- */
@@ -85,7 +92,7 @@ typedef struct function {
 } function;
 
 /* Each ends with a NULL name. */
-extern const function index_functions[], dense_functions[], training_functions[];
+extern const function index_functions[], dense_functions[], keyed_functions[], training_functions[];
 
 struct call {
     const function *function;

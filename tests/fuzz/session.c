@@ -20,7 +20,7 @@ static bool is_input(const leaf *spec) {
     return spec->dtype && !spec->is_captured;
 }
 
-static rk_tensor *new_varied_leaf(leaf spec, variation v) {
+static rk_tensor *new_varied_leaf(const session *s, leaf spec, variation v) {
     extent varied = spec.extent;
     double size = 1;
     for (int axis = 0; axis < varied.ndim; axis++) {
@@ -31,14 +31,14 @@ static rk_tensor *new_varied_leaf(leaf spec, variation v) {
         spec.extent = varied;
     if (is_input(&spec) && spec.limit == v.from)
         spec.limit = v.to;
-    return new_leaf(&spec, v.salt);
+    return new_leaf(&spec, v.salt, s->registers);
 }
 
 void open_session(session *s, const script *p, variation v) {
     memset(s, 0, sizeof *s);
     for (int r = 0; r < p->num_registers; r++)
         if (p->leaves[r].dtype)
-            s->registers[r] = new_varied_leaf(p->leaves[r], v);
+            s->registers[r] = new_varied_leaf(s, p->leaves[r], v);
 }
 
 static void free_tapes(session *s) {
@@ -60,7 +60,7 @@ void vary_session(session *s, const script *p, variation v) {
             fill_leaf(&p->leaves[r], v.salt, s->registers[r]);
         } else {
             rk_tensor_release(s->registers[r]);
-            s->registers[r] = p->leaves[r].dtype ? new_varied_leaf(p->leaves[r], v) : NULL;
+            s->registers[r] = p->leaves[r].dtype ? new_varied_leaf(s, p->leaves[r], v) : NULL;
         }
     }
 }
@@ -102,11 +102,13 @@ static void trace_outcome(const session *s, const call *c, outcome result) {
     (void)fflush(stdout);
 }
 
+/* As in a digest, the sign of a NaN does not count. */
 static outcome failure(rk_status status) {
     uint64_t hash = 0;
     REQUIRE(rk_last_error()[0]);
     for (const char *letter = rk_last_error(); *letter; letter++)
-        hash = hash * 257 + (uint8_t)*letter;
+        if (strncmp(letter, "-nan", 4) != 0)
+            hash = hash * 257 + (uint8_t)*letter;
     return (outcome){status, hash};
 }
 
@@ -117,6 +119,15 @@ static uint64_t digest_targets(const call *c, const arguments *x) {
     return hash;
 }
 
+/* A write to a keyed table also reaches the states that the call was not given. */
+static uint64_t digest_keyed_tables(const session *s, const call *c) {
+    uint64_t hash = 0;
+    for (int r = 0; r < MAX_REGISTERS && c->function->flags & WRITES_INPUTS; r++)
+        if (s->registers[r] && rk_tensor_is_keyed(s->registers[r]))
+            hash = digest(hash, s->registers[r]);
+    return hash;
+}
+
 outcome perform(session *s, const call *c) {
     const bool traces = getenv("ROWKIT_TRACE");
     arguments x = {.out = s->registers[c->out], .numbers = c->numbers, .tape = &s->tapes[c->tape]};
@@ -124,10 +135,10 @@ outcome perform(session *s, const call *c) {
         x.in[i] = s->registers[c->in[i]];
     if (traces)
         trace_arguments(s, c);
-    const uint64_t before = digest_targets(c, &x);
+    const uint64_t before = digest_targets(c, &x), tables_before = digest_keyed_tables(s, c);
     const rk_status status = EXPOSED(c->function->run(&x));
     outcome result = {status, digest_targets(c, &x)};
-    REQUIRE(status == RK_OK || result.hash == before);
+    REQUIRE(status == RK_OK || (result.hash == before && digest_keyed_tables(s, c) == tables_before));
     for (int i = 0; i < MAX_RESULTS; i++) {
         REQUIRE(status == RK_OK || !x.results[i]);
         rk_tensor_release(s->registers[c->results[i]]);

@@ -23,6 +23,10 @@ static void choose_states(author *a, call *c) {
             continue;
         const rk_tensor *param = tensor_in(a, c->in[PARAMS + i % MAX_PARAMS]);
         const bool is_rowwise = rule == RK_ADAGRAD && c->numbers[HAS_VARIANT];
+        if (rk_tensor_is_keyed(param)) {
+            c->in[STATES + i] = fitting_state(a, c->in[PARAMS + i % MAX_PARAMS], is_rowwise);
+            continue;
+        }
         const extent e = joined((extent){0}, param->shape, 0, is_rowwise ? param->ndim > 0 : param->ndim);
         c->in[STATES + i] =
             fitting_numbers(a, c->numbers[IS_DECOUPLED] ? param->dtype : rki_accumulator(param->dtype), e);
@@ -141,10 +145,19 @@ static void write_step(author *a, const call *begin, const call *backward) {
     write_call(a, update);
 }
 
+static int choose_variable(author *a) {
+    const int kind = choose(a, 8);
+    if (a->focus ? is_keyed_function(a->focus) : kind == 2) {
+        const rk_dtype dtype = choose_float(a);
+        return new_keyed_table(a, dtype, choose_length(a));
+    }
+    return kind % 2 ? any_tensor(a) : new_numbers(a, choose_float(a), choose_extent(a, 2, 2));
+}
+
 void write_gradient(author *a) {
     call c = {&training_functions[BEGIN], .numbers[COUNT] = 1 + choose(a, MAX_PARAMS), .tape = a->script->num_calls};
     for (int i = 0; i < c.numbers[COUNT]; i++)
-        c.in[i] = choose(a, 2) ? any_tensor(a) : new_numbers(a, choose_float(a), choose_extent(a, 2, 2));
+        c.in[i] = choose_variable(a);
     call *begin = write_call(a, c);
     if (begin->is_left_out)
         return;
