@@ -67,6 +67,7 @@ WORKLOADS = (
     Workload("hash-keys", partial(hash_keys.case, num_ids=MEGA, limit=10**9), rate_target=Rate(MEGA, 20e6)),
     Workload("keys", partial(keyed.contains, num_keys=16 * MEGA, num_ids=_NUM_IDS), [Target(8, [PANDAS])]),
     Workload("keyed-step", _keyed_step, [Target(0.67, [ROWKIT]), Target(3, [TORCHREC])]),
+    Workload("keyed-folder", partial(_keyed_step, in_folder=True), [Target(0.5)]),
     Workload("step-sgd", partial(_step, rule="SGD"), [Target(3.5, [TORCH], "optim.SGD")]),
     Workload("step-adagrad", partial(_step, rule="Adagrad"), [Target(9, [TORCH], "optim.Adagrad")]),
     Workload("step-adam", partial(_step, rule="Adam"), [Target(9, [TORCH], "optim.SparseAdam")]),

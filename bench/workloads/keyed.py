@@ -1,5 +1,6 @@
 """Keyed tables: asking for keys, and a training step on keys that are already stored."""
 
+import tempfile
 from functools import partial
 from typing import Any
 
@@ -18,8 +19,6 @@ from bench.workloads.unique import hash_in_place
 
 pandas = LazyModule("pandas")
 
-PLAIN_TABLE = "plain table"
-
 
 def contains(source: Source, num_keys: int, num_ids: int) -> Case:
     """A tenth of the keys that are asked for are not stored."""
@@ -33,13 +32,21 @@ def contains(source: Source, num_keys: int, num_ids: int) -> Case:
     return Case([(hash_in_place(ids),) for ids in id_sets], ours, [peer], partial(np.array_equal, expected))
 
 
-def step(source: Source, shape: Shape, ids_shape: Shape) -> Case:
-    """`step.case` with Adagrad. A batch has both the rows' numbers and their keys, and a result is the bags' sums."""
+def step(source: Source, shape: Shape, ids_shape: Shape, *, in_folder: bool = False) -> Case:
+    """`step.case` with Adagrad. A batch has both the rows' numbers and their keys, and a result is the bags' sums.
+
+    With `in_folder`, the subject's rows are in scratch files, and its peer is a keyed table in memory.
+    """
     start, upstream = source.values(shape), source.values((ids_shape[0], shape[1]))
     keys = hash_in_place(np.arange(shape[0]))
     batches = [(ids, data.copy(keys[ids])) for ids in source.id_sets(NUM_BATCHES, ids_shape, shape[0], "zipf")]
-    plain = spell_step(ROWKIT, PLAIN_TABLE, _plain_step, start, upstream)
+    plain = spell_step(ROWKIT, "plain table", _plain_step, start, upstream)
     ours = spell_step(ROWKIT, "keyed table", _keyed_step, keys, start, upstream)
+    if in_folder:
+        subject = spell_step(
+            ROWKIT, "folder", partial(_keyed_step, folder=tempfile.gettempdir()), keys, start, upstream
+        )
+        return checked_by_first_peer(batches, subject, [ours])
     request = Request(TORCHREC, "managed_step", (LEARNING_RATE, EPS, keys, start, upstream))
     return checked_by_first_peer(batches, ours, [plain], requests=[request], tolerance=TOLERANCE)
 
@@ -49,8 +56,8 @@ def _plain_step(start: Any, upstream: Any) -> Function:
     return lambda ids, _: train(ids)
 
 
-def _keyed_step(keys: Array, start: Any, upstream: Any) -> Function:
-    table = rk.KeyedTable(start.shape[1])
+def _keyed_step(keys: Array, start: Any, upstream: Any, folder: str | None = None) -> Function:
+    table = rk.KeyedTable(start.shape[1], folder=folder)
     table.put(keys, start)
     train = _compiled_step(table, upstream)
     return lambda _, batch_keys: train(batch_keys)

@@ -5,25 +5,10 @@
 #include "core/status.h"
 #include "os/os.h"
 
-#include <errno.h>
-
 /* Below this size the memory is a small block, which is copied when it doubles. It is a multiple of every page size. */
 #define SMALLEST_MAPPED_BYTES ((int64_t)64 << 10)
 /* Moving pages costs so little that the memory can grow by this small a share. */
 #define SHARE_OF_GROWTH 16
-
-static rk_status file_error(const char *action) {
-    const int reason = errno;
-    const bool is_full = reason == ENOSPC || reason == EDQUOT || reason == EFBIG;
-    const rk_status status = is_full ? RK_ERROR_DISK_FULL : reason == ENOMEM ? RK_ERROR_MEMORY : RK_ERROR_FILE;
-    return RKI_FAIL(status, "cannot %s a table's scratch file: %s", action, strerror(reason));
-}
-
-rk_status rki_grow_in_file(rki_growing *memory, const char *folder) {
-    memory->file = rki_os_open_scratch_file(folder);
-    memory->has_file = memory->file != RKI_NO_FILE;
-    return memory->has_file ? RK_OK : file_error("make");
-}
 
 static rk_status grow_small(rki_growing *memory, int64_t bytes) {
     rki_block block;
@@ -50,10 +35,7 @@ static rk_status grow_pages(rki_growing *memory, int64_t bytes) {
 }
 
 static rk_status grow_file(rki_growing *memory, int64_t bytes) {
-    char *data = rki_os_grow_scratch_file(memory->file, memory->data, memory->bytes, bytes);
-    if (!data)
-        return file_error("grow");
-    memory->data = data;
+    RKI_TRY(rki_extend_scratch_file(memory->file, bytes, &memory->data));
     memory->bytes = bytes;
     return RK_OK;
 }
@@ -61,21 +43,20 @@ static rk_status grow_file(rki_growing *memory, int64_t bytes) {
 rk_status rki_make_room(rki_growing *memory, int64_t bytes) {
     if (bytes <= memory->bytes)
         return RK_OK;
-    if (!memory->has_file && rki_max(bytes, 2 * memory->bytes) < SMALLEST_MAPPED_BYTES)
+    if (!memory->file && rki_max(bytes, 2 * memory->bytes) < SMALLEST_MAPPED_BYTES)
         return grow_small(memory, rki_max(bytes, 2 * memory->bytes));
     const int64_t unit = bytes > SHARE_OF_GROWTH * RKI_HUGE_PAGE_BYTES ? RKI_HUGE_PAGE_BYTES : SMALLEST_MAPPED_BYTES;
     const int64_t num_units =
         rki_max(rki_ceil_div(bytes, unit), (memory->bytes + memory->bytes / SHARE_OF_GROWTH) / unit);
-    return (memory->has_file ? grow_file : grow_pages)(memory, num_units * unit);
+    return (memory->file ? grow_file : grow_pages)(memory, num_units * unit);
 }
 
 void rki_free_growing(rki_growing *memory) {
-    if (memory->data && !memory->block.data) {
+    if (memory->data && !memory->block.data && !memory->file) {
         rki_os_unmap(memory->data, (size_t)memory->bytes);
-        rki_count_host_bytes(memory->has_file ? 0 : -memory->bytes);
+        rki_count_host_bytes(-memory->bytes);
     }
-    if (memory->has_file)
-        rki_os_close(memory->file);
+    rki_close_scratch_file(memory->file);
     rki_host_release(&memory->block);
     *memory = (rki_growing){0};
 }

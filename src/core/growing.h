@@ -1,19 +1,15 @@
 /* Host memory that grows at its end without being copied, and so is never held twice. It may lie in a scratch file. */
 #pragma once
 
-#include "core/backend.h"
+#include "core/scratch_file.h"
 
 /* The zero value is empty, and in memory. Growing may move `data`. */
 typedef struct rki_growing {
     char *data;
     int64_t bytes;
-    rki_block block; /* holds the data while that is small */
-    bool has_file;
-    int file;
+    rki_block block;        /* holds the data while that is small */
+    rki_scratch_file *file; /* may be set while it is empty, and is then its own; or NULL */
 } rki_growing;
-
-/* Makes an empty one lie in a new file in that folder. The file has no name, so it goes when the process does. */
-rk_status rki_grow_in_file(rki_growing *memory, const char *folder);
 
 /* Makes room for at least that many bytes, and for some more. New bytes are zero, and a file has their space on disk.
  */

@@ -2,6 +2,7 @@
 
 #include "core/layout.h"
 #include "core/number.h"
+#include "core/page_requests.h"
 #include "core/pool.h"
 #include "os/os.h"
 
@@ -9,24 +10,13 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-/* The rows that a thread looks up in the bitmap at a time. */
-#define ROWS_PER_TASK 1024
-/* Counting the page faults takes a system call, so it is done once for this many rows. */
-#define ROWS_PER_FAULT_COUNT 1024
-/* After this many faults that went to the disk, pages that were asked for are taken to have been dropped again. */
-#define MOST_DISK_FAULTS 16
-
 struct rki_mapping {
     char *start;
-    size_t bytes, bitmap_bytes;
-    int page_bits;
+    size_t bytes;
     int slot; /* -1 until it has one */
     rki_watched_file *file;
     _Atomic int accesses; /* how many are under way */
-    /* Requesting a page that is already there costs many times a row's read, so a bitmap notes the pages requested. */
-    _Atomic uint64_t *requested;
-    _Atomic long disk_faults; /* the process's count when the bitmap was last empty */
-    _Atomic int64_t rows_unchecked;
+    rki_page_requests requests;
 };
 
 /* ---- A file that shrinks during an op ---- */
@@ -120,8 +110,7 @@ static void unmap(void *context) {
         rki_remove_mapped_range(map->slot);
     if (map->start)
         rki_os_unmap(map->start, map->bytes);
-    if (map->requested)
-        rki_os_unmap((void *)map->requested, map->bitmap_bytes);
+    rki_close_page_requests(&map->requests);
     if (map->file)
         rki_os_release_file(map->file);
     free(map);
@@ -153,12 +142,9 @@ static rk_status fill_mapping(rki_mapping *map, int file, int64_t offset, int64_
     /* The size is checked after the watch has begun, so that no change can fall between the two. */
     RKI_TRY(check_range(file, offset, bytes));
     const int64_t page = rki_os_page_bytes(), head = offset % page;
-    map->page_bits = __builtin_ctzll((uint64_t)page);
     map->bytes = (size_t)(head + bytes);
-    map->bitmap_bytes = (size_t)((head + bytes) / page / 64 + 1) * 8;
-    map->requested = rki_os_map(RKI_NO_FILE, 0, map->bitmap_bytes);
     map->start = rki_os_map(file, offset - head, map->bytes);
-    if (!map->start || !map->requested)
+    if (!map->start || !rki_open_page_requests(&map->requests, head + bytes))
         return fail_with_errno(bytes);
     *data = map->start + head;
     return rki_add_mapped_range(map, map->start, map->bytes, &map->slot);
@@ -170,7 +156,7 @@ rk_status rki_map_tensor(const rki_spec *spec, int file, int64_t offset, rk_tens
     rki_mapping *map = malloc(sizeof *map);
     if (!map)
         return RKI_OUT_OF_MEMORY();
-    *map = (rki_mapping){.slot = -1, .disk_faults = rki_os_disk_faults()};
+    *map = (rki_mapping){.slot = -1};
     const int64_t bytes = rki_product(spec->shape, 0, spec->ndim) * rki_itemsize(spec->dtype);
     char *data = NULL;
     rk_status status = fill_mapping(map, file, offset, bytes, &data);
@@ -197,59 +183,7 @@ rk_status rki_read_tensor(const rki_spec *spec, int file, int64_t offset, rk_ten
     return RK_ERROR_VALUE;
 }
 
-/* ---- Asking for rows ahead of their use ---- */
-
-typedef struct requesting {
-    rki_mapping *map;
-    const rki_slab *slab;
-    const int64_t *rows;
-} requesting;
-
-static bool is_requested(const _Atomic uint64_t *requested, uint64_t page) {
-    return atomic_load_explicit(&requested[page / 64], memory_order_relaxed) >> page % 64 & 1;
-}
-
-static __attribute__((noinline)) void request_pages(const rki_mapping *map, uint64_t first, uint64_t last) {
-    while (first <= last && is_requested(map->requested, first))
-        first++;
-    if (first > last)
-        return;
-    rki_announce_long_job();
-    rki_os_request_pages(map->start + (first << map->page_bits), (last - first + 1) << map->page_bits);
-    for (uint64_t page = first; page <= last; page++)
-        map->requested[page / 64] |= UINT64_C(1) << page % 64;
-}
-
-static void request_range(void *context, int64_t begin, int64_t end) {
-    const requesting *work = context;
-    const _Atomic uint64_t *requested = work->map->requested;
-    const int64_t *rows = work->rows, origin = work->slab->data - work->map->start, stride = work->slab->row_stride;
-    const uint64_t reach = (uint64_t)(work->slab->width * rki_itemsize(work->slab->dtype) - 1);
-    const int bits = work->map->page_bits;
-    for (int64_t i = begin; i < end; i++) {
-        const uint64_t offset = (uint64_t)(origin + rows[i] * stride), first = offset >> bits,
-                       last = (offset + reach) >> bits;
-        if (rows[i] != RKI_SKIPPED &&
-            (!is_requested(requested, first) || !is_requested(requested, last) || last - first > 1))
-            request_pages(work->map, first, last);
-    }
-}
-
-/* A forked child counts its faults from 0 again. */
-static void forget_dropped_pages(rki_mapping *map) {
-    const long faults = rki_os_disk_faults();
-    if (labs(faults - map->disk_faults) > MOST_DISK_FAULTS) {
-        map->disk_faults = faults;
-        rki_os_clear_pages((void *)map->requested, map->bitmap_bytes);
-    }
-}
-
 void rki_request_rows(const rk_tensor *tensor, const rki_slab *slab, const int64_t *rows, int64_t count) {
     rki_mapping *map = tensor->storage->mapping;
-    if (atomic_fetch_add(&map->rows_unchecked, count) + count >= ROWS_PER_FAULT_COUNT) {
-        map->rows_unchecked = 0;
-        forget_dropped_pages(map);
-    }
-    if (slab->width > 0)
-        rki_parallel(count, ROWS_PER_TASK, request_range, &(requesting){.map = map, .slab = slab, .rows = rows});
+    rki_request_pages(&map->requests, map->start, slab, rows, count);
 }

@@ -130,3 +130,5 @@ TUNE(fewest_postponed_bytes, 0, ANY, ALL(16 * MIB))
 TUNE(message_block_elements, 1, ANY, ALL(1 * MIB))
 /* This bounds the results of a parallel group, which are all alive at once where eager calls might keep only one. */
 TUNE(most_early_bytes, 0, ANY, ALL(32 * MIB))
+/* The most pages that tables in scratch files keep in memory alone. By default only the memory that is free limits that. */
+TUNE(most_unwritten_pages, 0, ANY, ALL(ANY))

@@ -69,6 +69,16 @@ int64_t rki_os_read(int file, int64_t offset, int64_t bytes, char *data) {
     return done;
 }
 
+bool rki_os_write(int file, int64_t offset, int64_t bytes, const char *data) {
+    for (int64_t done = 0; done < bytes;) {
+        const ssize_t count = pwrite(file, data + done, (size_t)(bytes - done), offset + done);
+        if (count < 0 && errno != EINTR)
+            return false;
+        done += count > 0 ? count : 0;
+    }
+    return true;
+}
+
 /* It wraps for dates beyond 2262, which leaves equal times equal. */
 static int64_t nanoseconds_of(struct timespec time) {
     return (int64_t)((uint64_t)time.tv_sec * 1000000000 + (uint64_t)time.tv_nsec);

@@ -189,3 +189,11 @@ int64_t rki_os_memory_headroom(int64_t releasable) {
     const int64_t headroom = least(in_address_space, under_machine_and_cgroups(releasable));
     return headroom > 0 ? headroom : 0;
 }
+
+int64_t rki_os_free_memory(void) {
+    char kilobytes[RKI_LINE_BYTES];
+    const int64_t machine = rki_os_read_line("/proc", "meminfo", "MemAvailable:", kilobytes)
+                                ? strtoll(kilobytes, NULL, 10) * 1024
+                                : (int64_t)sysconf(_SC_AVPHYS_PAGES) * rki_os_page_bytes();
+    return least(machine, rki_os_cgroup_free_bytes(""));
+}

@@ -99,6 +99,9 @@ int rki_os_available_processors(void);
  * `releasable` bytes. Only one thread at a time may call it. */
 int64_t rki_os_memory_headroom(int64_t releasable);
 
+/* The bytes that the machine and the cgroups could give now, with cached files counted as free. */
+int64_t rki_os_free_memory(void);
+
 /* The tightest limits of the process's cgroup and its ancestors, or INT64_MAX if there is none: the quota in whole
  * processors, and the bytes left, with cached files counted as free. `root` is "", or stands for / in a test. */
 int64_t rki_os_cgroup_processors(const char *root);
@@ -117,8 +120,8 @@ void *rki_os_allocate_pages(int64_t bytes);
 /* Extends such pages with zeroed ones. They may move, but are not copied, and are left as they were if it fails. */
 void *rki_os_grow_pages(void *start, int64_t bytes, int64_t new_bytes);
 
-/* Does the same for the shared mapping of a whole scratch file, once the disk has given it the space. `start` is NULL
- * while the file is empty. */
+/* Does the same for the copy-on-write mapping of a whole scratch file, once the disk has given it the space. `start` is
+ * NULL while the file is empty. */
 void *rki_os_grow_scratch_file(int file, void *start, int64_t bytes, int64_t new_bytes);
 
 /* Maps part of a file copy-on-write, or zeros for RKI_NO_FILE, without reserving memory for it. */
@@ -130,7 +133,7 @@ void rki_os_unmap(void *start, size_t bytes);
 /* Asks the system to start reading mapped pages from their file. */
 void rki_os_request_pages(void *start, size_t bytes);
 
-/* Sets pages that were mapped with RKI_NO_FILE back to zero. */
+/* Sets mapped pages back to what their file has, or to zero if they have none. */
 void rki_os_clear_pages(void *start, size_t bytes);
 
 /* Counts the page faults of this process that had to wait for the disk. */
@@ -165,6 +168,8 @@ int64_t rki_os_file_bytes(int file);
 
 /* Returns the number of bytes read, which is less than `bytes` only if the file ends first, or -1 if it fails. */
 int64_t rki_os_read(int file, int64_t offset, int64_t bytes, char *data);
+
+bool rki_os_write(int file, int64_t offset, int64_t bytes, const char *data);
 
 /* Returns a new reference, or NULL. All references to one unchanged file share one duplicate of the descriptor. */
 rki_watched_file *rki_os_watch_file(int descriptor);

@@ -61,8 +61,10 @@ void *rki_os_grow_scratch_file(int file, void *start, int64_t bytes, int64_t new
     }
     if (start)
         return remap(start, bytes, new_bytes, NULL);
-    start = mmap(NULL, (size_t)new_bytes, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
-    return start == MAP_FAILED ? NULL : start;
+    /* Reading around a row would fill memory with rows that nobody has asked for. */
+    if ((start = map_private(NULL, (size_t)new_bytes, MAP_NORESERVE, file, 0)))
+        madvise(start, (size_t)new_bytes, MADV_RANDOM);
+    return start;
 }
 
 void *rki_os_map(int file, int64_t offset, size_t bytes) {

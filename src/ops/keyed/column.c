@@ -7,6 +7,7 @@
 /* A GPU's new piece is at least this share of the older ones, so that there are few. */
 #define SHARE_OF_GROWTH 4
 #define SMALLEST_PIECE_BYTES ((int64_t)256 << 10)
+#define BYTES_WRITTEN_AT_ONCE ((int64_t)256 << 20)
 
 static int64_t row_bytes_of(const rki_column *column) {
     return column->width * rki_itemsize(column->dtype);
@@ -47,6 +48,15 @@ void rki_free_column(rki_column *column) {
         rk_tensor_release(column->pieces.items[i]);
     RKI_FREE_ARRAY(column->pieces);
     rki_free_growing(&column->memory);
+}
+
+rki_slab rki_column_slab(const rki_column *column) {
+    return rki_matrix(column->memory.data, column->dtype, column->capacity, column->width);
+}
+
+rk_status rki_open_slots(const rki_column *column, const int64_t *slots, int64_t count) {
+    const rki_slab slab = rki_column_slab(column);
+    return column->memory.file ? rki_open_scratch_rows(column->memory.file, &slab, slots, count) : RK_OK;
 }
 
 /* ---- Locating rows ---- */
@@ -149,7 +159,27 @@ rki_reduce_rows_job rki_plan_writing(rki_scope *scope, const rki_column *column,
     return job;
 }
 
+/* The rows may not fit in memory together, so they go a few at a time. */
+static rk_status write_to_file(const rki_column *column, const rki_reduce_rows_job *job) {
+    const int64_t count = job->terms.segments.count, step = rki_ceil_div(BYTES_WRITTEN_AT_ONCE, row_bytes_of(column));
+    for (int64_t first = 0; first < count; first += step) {
+        rki_reduce_rows_job some = *job;
+        some.terms.segments = copying(rki_min(step, count - first)).terms.segments;
+        some.target.rows = some.terms.segments.count;
+        some.target_rows += first;
+        if (some.terms.rows)
+            some.terms.rows += first;
+        else
+            some.terms.source.data += first * some.terms.source.row_stride;
+        RKI_TRY(rki_open_slots(column, some.target_rows, some.terms.segments.count));
+        RKI_TRY(column->backend->reduce_rows(&some));
+    }
+    return RK_OK;
+}
+
 rk_status rki_write_rows(const rki_column *column, const rki_reduce_rows_job *job) {
+    if (column->memory.file)
+        return write_to_file(column, job);
     return job->terms.segments.count == 0 ? RK_OK : column->backend->reduce_rows(job);
 }
 

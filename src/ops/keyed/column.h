@@ -22,6 +22,12 @@ rk_status rki_reserve_rows(rki_column *column, int64_t count);
 int64_t rki_column_bytes(const rki_column *column, int64_t end);
 void rki_free_column(rki_column *column);
 
+/* On the host, all its rows. */
+rki_slab rki_column_slab(const rki_column *column);
+
+/* Call it before a kernel writes the slots in that slab. */
+rk_status rki_open_slots(const rki_column *column, const int64_t *slots, int64_t count);
+
 /* Rows as a kernel takes them, on the column's device. */
 typedef struct rki_located_rows {
     rki_slab slab;

@@ -98,7 +98,7 @@ static rk_status open_files(rki_keyed *table, const char *folder) {
     if (!folder)
         return RK_OK;
     table->options.folder = strdup(folder);
-    return table->options.folder ? rki_grow_in_file(&table->rows.column.memory, folder) : RKI_OUT_OF_MEMORY();
+    return table->options.folder ? rki_open_scratch_file(folder, &table->rows.column.memory.file) : RKI_OUT_OF_MEMORY();
 }
 
 rk_status rk_keyed_new(int64_t width, const rk_keyed_options *options, rk_tensor **result) {
@@ -132,7 +132,7 @@ rk_status rk_keyed_new(int64_t width, const rk_keyed_options *options, rk_tensor
 static rk_status fill_state(rki_scope *scope, rki_keyed_part *state) {
     const rki_key_set *set = &state->table->stored.set;
     if (state->table->options.folder)
-        RKI_TRY(rki_grow_in_file(&state->column.memory, state->table->options.folder));
+        RKI_TRY(rki_open_scratch_file(state->table->options.folder, &state->column.memory.file));
     RKI_TRY(rki_reserve_rows(&state->column, set->end));
     const bool is_zero = state->start == 0 && !signbit(state->start) && !rki_is_gpu(state->column.backend);
     rk_tensor *slots = rki_host_vector(scope, is_zero ? 0 : set->count);

@@ -55,6 +55,9 @@ rki_located_rows rki_locate_keys(rki_scope *scope, const rk_tensor *handle, cons
         column.memory.data = copies->data;
         column.capacity = copies->shape[0];
     }
+    const rki_slab stored = rki_column_slab(&column);
+    if (column.memory.file)
+        rki_fetch_scratch_rows(column.memory.file, &stored, rki_data(found->slots), found->slots->size);
     const rk_tensor *initial = NULL;
     if (found->num_missing > 0 || indexing->rule.has_padding_id)
         initial = rki_initial_rows(scope, part, list_missing(scope, indexing, found, column.capacity));

@@ -181,8 +181,9 @@ rk_status rki_plan_keyed_step(rki_scope *scope, rk_tensor *const *handles, rki_r
         const rki_column *column = step->columns[step->num_parts++] = &rki_part_of(handles[i])->column;
         rki_slab *slab = i == 0 ? &rows->param : &rows->update.states[i - 1];
         rk_tensor *copy = is_on_gpu ? rki_copy_slots(scope, column, slots) : NULL;
-        *slab = is_on_gpu ? rki_matrix(rki_data(copy), column->dtype, slots->size, column->width)
-                          : rki_matrix(column->memory.data, column->dtype, column->capacity, column->width);
+        *slab =
+            is_on_gpu ? rki_matrix(rki_data(copy), column->dtype, slots->size, column->width) : rki_column_slab(column);
+        RKI_STEP(scope, rki_open_slots(column, integers_in(slots), slots->size));
         if (is_on_gpu)
             step->write_backs[i] = rki_plan_writing(scope, column, slots, copy, NULL);
     }

@@ -6,7 +6,7 @@ import resource
 
 import numpy as np
 import pytest
-from support import arrays, assert_same, needs_plain_malloc, raises, run_script, scratch_bytes, stat
+from support import arrays, assert_same, needs_plain_malloc, raises, run_script, scratch_bytes, stat, tuned
 from support.keyed import ODD_KEYS, contents, gradient_for, hashed
 
 import rowkit as rk
@@ -107,16 +107,51 @@ def test_a_step_that_cannot_grow_the_table_changes_nothing():
     """)
 
 
-def test_a_table_in_a_folder_has_the_same_bits_and_leaves_no_file(tmp_path):
+def resident_bytes():
+    """The memory that the system could not take back from this process."""
+    with open("/proc/self/status") as status:
+        return next(int(line.split()[1]) * 1024 for line in status if line.startswith("RssAnon"))
+
+
+@pytest.mark.parametrize("room", [0, 25, 2**30])
+def test_a_table_in_a_folder_has_the_same_bits_and_leaves_no_file(tmp_path, room):
     results = []
     for folder in (None, tmp_path / "scratch"):
         table = rk.KeyedTable(24, folder=folder, max_rows=9000)
         optimizer = rk.optim.Adam(table, 0.1)
         for turn in range(6):
-            optimizer.step(gradient_for(table, hashed(3000, turn % 5)))
+            with tuned(most_unwritten_pages=room):
+                optimizer.step(gradient_for(table, hashed(3000, turn % 5)))
+                table.put(hashed(40, turn), rk.embedding_bag(table, hashed(80, 1).reshape(40, 2)))
         results.append(contents(table, optimizer))
     assert_same(*results)
     assert (table.folder, os.listdir(folder)) == (str(folder), [])
+
+
+def test_a_table_in_a_folder_gives_its_memory_up_when_that_runs_short(tmp_path):
+    table = rk.KeyedTable(1024, folder=tmp_path)
+    optimizer, ones, sizes = rk.optim.Adagrad(table, 0.1), rk.ones((250, 1024)), []
+    with tuned(most_unwritten_pages=1000):
+        for turn in range(30):
+            optimizer.step(gradient_for(table, np.arange(250) + 250 * turn, ones))
+            sizes.append(resident_bytes())
+    assert sizes[-1] - sizes[5] < 16 << 20
+    assert_same(optimizer.state_dict()["0.accumulator"], rk.ones((7500, 1024)))
+
+
+def test_a_forked_child_is_refused_its_parents_scratch_files(tmp_path):
+    run_script(f"""
+        import os
+        import pytest
+        import rowkit as rk
+
+        table = rk.KeyedTable(2, folder={str(tmp_path)!r})
+        if os.fork() == 0:
+            with pytest.raises(RuntimeError, match="forked"):
+                rk.embedding_lookup(table, [1])
+            os._exit(0)
+        assert os.wait()[1] == 0
+    """)
 
 
 def test_a_full_disk_is_an_error_from_the_step_that_needed_the_room(tmp_path):
