@@ -67,6 +67,9 @@ RK_API rk_status rk_keyed_describe(const rk_tensor *table, rk_keyed_info *info);
  * pointer may be NULL. For a graph, this is reading a value. */
 RK_API rk_status rk_keyed_size(rk_tensor *table, int64_t *num_keys, int64_t *num_bytes);
 
+/* The number of keys that wait for admission. For a graph, this is reading a value. */
+RK_API rk_status rk_keyed_count_waiting(rk_tensor *table, int64_t *count);
+
 /* The stored keys, ascending, as int64. */
 RK_API rk_status rk_keyed_keys(rk_tensor *table, rk_tensor **result);
 

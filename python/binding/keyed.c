@@ -75,6 +75,13 @@ RKPY_HELPER(keyed_size, "(table: KeyedTable) -> tuple[int, int]", NAME, "Return 
     return rkpy_tuple_of(sizes, 2);
 }
 
+RKPY_HELPER(count_waiting, "(table: KeyedTable) -> int", NAME, "Return the number of keys that wait for admission.") {
+    rk_tensor *table = rkpy_tensor(call, "table");
+    int64_t count = 0;
+    RKPY_STEP(call, rk_keyed_count_waiting(table, &count));
+    return PyLong_FromLongLong(count);
+}
+
 RKPY_HELPER(keyed_keys, "(table: KeyedTable) -> Tensor", "keys", "") {
     rk_tensor *table = rkpy_tensor(call, "table");
     return rkpy_result(call, RKPY_DO(call, rk_keyed_keys, table));

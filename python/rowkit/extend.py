@@ -16,6 +16,7 @@ from ._atomic import replacing
 from ._core import (
     borrow_torch_group,
     carries_gradient,
+    count_waiting,
     fill_torch_counts,
     from_capsule,
     from_torch,
@@ -33,14 +34,15 @@ from ._files.snapshot import unchanging
 from ._interchange import is_array
 from ._jit import Compiled, layouts
 from ._jit.guards import break_graph, guarded, moves
+from ._keyed import KeyedTable, read_contents
 from ._tensors import RowTensor, Tensor
 from ._torch_tensors import check_torch_storage
 
 __all__ = [
-    "TensorJit", "borrow_torch_group", "break_graph", "carries_gradient", "check_torch_storage", "fill_torch_counts",
-    "from_capsule", "from_torch", "guarded", "is_array", "is_recording", "move", "new_variable", "read_torch_counts",
-    "replacing", "rows_from_torch", "rows_to_torch", "to_capsule", "to_torch", "unchanging", "using_allocator",
-    "verify", "wrap",
+    "TensorJit", "borrow_torch_group", "break_graph", "carries_gradient", "check_torch_storage", "count_waiting",
+    "fill_torch_counts", "from_capsule", "from_torch", "guarded", "is_array", "is_recording", "keyed_ages", "move",
+    "new_variable", "read_torch_counts", "replacing", "rows_from_torch", "rows_to_torch", "to_capsule", "to_torch",
+    "unchanging", "using_allocator", "verify", "wrap",
 ]  # fmt: skip
 
 _T = TypeVar("_T")
@@ -55,6 +57,12 @@ def move(tensor: Tensor, device: str) -> None:
 def new_variable(tensor: Tensor) -> Tensor:
     """Return a view of a whole tensor that can be in ``wrt`` while ``fn`` also uses the tensor, as a constant."""
     return _core.separate(Tensor.__getitem__(tensor, ...))
+
+
+def keyed_ages(table: KeyedTable, *, waiting: bool = False) -> tuple[Tensor, Tensor]:
+    """Return the stored keys, or those that wait for admission, ascending, and their ages. No row is read."""
+    vectors, prefix = read_contents(table)[0], "waiting_" if waiting else ""
+    return vectors[prefix + "keys"], vectors[prefix + "ages"]
 
 
 class TensorJit(Compiled[_T]):

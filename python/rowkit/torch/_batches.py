@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
+from ._keyed_layers import KeyedEmbeddingBag
 from ._sharded import ShardedEmbeddingBag
 
 
@@ -29,7 +30,7 @@ class FeatureInput(NamedTuple):
 
 
 def is_bag(layer: nn.Module) -> bool:
-    return isinstance(layer, nn.EmbeddingBag | ShardedEmbeddingBag)
+    return isinstance(layer, nn.EmbeddingBag | ShardedEmbeddingBag | KeyedEmbeddingBag)
 
 
 def about(name: str, problem: object) -> str:

@@ -1,4 +1,4 @@
-"""Clipping by the norm of dense, sparse and sharded gradients together."""
+"""Clipping by the norm of dense, sparse, keyed and sharded gradients together."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -8,6 +8,7 @@ import torch.distributed as dist
 from torch import Tensor
 
 from ._bridge import has_rows, on_stream, to_rows, to_sparse
+from ._keyed import KeyedGradient
 
 # What PyTorch adds to the norm before it divides.
 _EPSILON = 1e-6
@@ -16,6 +17,8 @@ _EPSILON = 1e-6
 def _elements(param: Tensor) -> Tensor:
     """Return a gradient's values. A sparse one is coalesced first, so that a row listed twice counts as its sum."""
     grad = param.grad
+    if isinstance(grad, KeyedGradient):
+        return grad.values()
     if not grad.is_sparse:
         # A sharded weight's gradient refuses to give its norm, and a view of it does not.
         return grad.view_as(grad)

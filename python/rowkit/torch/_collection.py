@@ -9,14 +9,17 @@ from torch.nn.modules import module as hooks
 
 from . import _arguments
 from ._batches import FeatureInput, about, read_batch, single_ids
-from ._dispatch import PLAIN_TYPES, is_for_rowkit
-from ._features import Feature, Tensors, call_features
+from ._dispatch import PLAIN_TYPES, is_exporting, is_for_rowkit, is_transformed
+from ._features import Feature, Tensors, call_features, call_keyed_features
+from ._keyed_layers import KeyedEmbedding, KeyedEmbeddingBag, KeyedLayer
 from ._layers import Embedding, EmbeddingBag, convert
 from ._sharded import ShardedEmbedding, ShardedEmbeddingBag, ShardedTable, fail_sharded, look_up_sharded
+from ._sharded._ranks import message_of
 
 _LOOKUPS, _BAGS = (Embedding, nn.Embedding), (EmbeddingBag, nn.EmbeddingBag)
 _SHARDED = (ShardedEmbedding, ShardedEmbeddingBag)
-_INPUT_ERRORS = (IndexError, TypeError, ValueError, NotImplementedError)
+_KEYED = (KeyedEmbedding, KeyedEmbeddingBag)
+_INPUT_ERRORS = (IndexError, KeyError, TypeError, ValueError, NotImplementedError)
 
 _Inputs: TypeAlias = Tensor | Sequence[FeatureInput]
 
@@ -45,7 +48,7 @@ class EmbeddingCollection(nn.ModuleDict):  # type: ignore[misc]
             raise KeyError(f"EmbeddingCollection: {error.args[0]}; {advice}") from None
         self._features = None if features is None else dict(features)
         for name, layer in self.items():
-            if not isinstance(layer, nn.Embedding | nn.EmbeddingBag | ShardedTable):
+            if not isinstance(layer, nn.Embedding | nn.EmbeddingBag | ShardedTable | KeyedLayer):
                 raise TypeError(f"EmbeddingCollection: {name!r} is a {type(layer).__name__}, not an embedding layer")
         for name, table in (self._features or {}).items():
             if table not in self:
@@ -71,11 +74,11 @@ class EmbeddingCollection(nn.ModuleDict):  # type: ignore[misc]
                 return _look_up_together(names, layers, inputs)
             _check_examples(names, inputs)
             parts = [(group, _look_up_together(*_select(group, names, layers, inputs))) for group in by_dtype]
-            local = [place for place in alone if not isinstance(layers[place], ShardedTable)]
+            local = [place for place in alone if not _is_sharded(layers[place])]
             parts += [([place], _call_layer(*_select([place], names, layers, inputs))) for place in local]
         except Exception as error:
             # The other ranks are about to wait for this one.
-            if waiting := [layers[place] for place in alone + sharded if isinstance(layers[place], ShardedTable)]:
+            if waiting := [layers[place] for place in alone + sharded if _is_sharded(layers[place])]:
                 fail_sharded(waiting, error)
             raise
         apart = [place for place in alone if place not in local]
@@ -92,17 +95,22 @@ class EmbeddingCollection(nn.ModuleDict):  # type: ignore[misc]
 # ---- Sorting the features ----
 
 
+def _is_sharded(layer: nn.Module) -> bool:
+    return isinstance(layer, ShardedTable) or (isinstance(layer, KeyedLayer) and layer.sharded)
+
+
 def _has_global_hooks() -> bool:
     forward = hooks._global_forward_hooks or hooks._global_forward_pre_hooks
     return bool(forward or hooks._global_backward_hooks or hooks._global_backward_pre_hooks)
 
 
 def _sort_features(layers: Sequence[nn.Module]) -> tuple[list[list[int]], list[int], list[int]]:
-    """Return the places of the plain features of each dtype, of the sharded ones, and of those left to their layers.
+    """Return the places of the features that each op reads, of the sharded ones, and of those left to their layers.
 
     A layer is called if it may do more than read its weight: it has hooks, a `forward` of its own, or a rare option.
     """
     by_dtype: dict[torch.dtype, list[int]] = {}
+    keyed: dict[torch.dtype, list[int]] = {}
     sharded, alone, are_hooked = [], [], _has_global_hooks()
     for place, layer in enumerate(layers):
         kind, weight = type(layer), layer._parameters.get("weight")
@@ -117,6 +125,11 @@ def _sort_features(layers: Sequence[nn.Module]) -> tuple[list[list[int]], list[i
             alone.append(place)
         elif kind in _SHARDED:
             sharded.append(place)
+        elif kind in _KEYED:
+            if is_exporting() or is_transformed() or (layer.missing == "skip" and not layer.sharded):
+                alone.append(place)
+            else:
+                (sharded if layer.sharded else keyed.setdefault(weight.dtype, [])).append(place)
         elif (
             (kind in _LOOKUPS or kind in _BAGS)
             and type(weight) in PLAIN_TYPES
@@ -126,7 +139,7 @@ def _sort_features(layers: Sequence[nn.Module]) -> tuple[list[list[int]], list[i
             by_dtype.setdefault(weight.dtype, []).append(place)
         else:
             alone.append(place)
-    groups = []
+    groups = list(keyed.values())
     for group in by_dtype.values():
         if is_for_rowkit(layers[group[0]]._parameters["weight"]):
             groups.append(group)
@@ -160,19 +173,35 @@ def _check_examples(names: Sequence[str], inputs: _Inputs) -> None:
 
 
 def _look_up_together(names: Sequence[str], layers: Sequence[nn.Module], inputs: _Inputs) -> Tensor:
+    if type(layers[0]) in _KEYED:
+        return _look_up_keyed(names, layers, inputs)
+    return call_features(*_op_arguments(names, layers, inputs))
+
+
+@torch._disable_dynamo  # type: ignore[untyped-decorator]
+def _look_up_keyed(names: Sequence[str], layers: Sequence[nn.Module], inputs: _Inputs) -> Tensor:
+    features, has_matrix, given = _op_arguments(names, layers, inputs)
+    return call_keyed_features(features, has_matrix, tuple(layer.missing for layer in layers), given)
+
+
+def _op_arguments(
+    names: Sequence[str], layers: Sequence[nn.Module], inputs: _Inputs
+) -> tuple[tuple[Feature, ...], bool, Tensors]:
+    """Return the arguments of the op over many tables."""
     given, has_matrix = Tensors([], [], [], []), isinstance(inputs, Tensor)
     features: list[Feature] = []
     places: dict[tuple[int, bool], int] = {}
     for name, layer, own in zip(names, layers, [None] * len(names) if has_matrix else inputs, strict=True):
-        weight, padding_id = layer._parameters["weight"], layer.padding_idx
+        weight, kind = layer._parameters["weight"], type(layer)
+        padding_id, sparse = (None, True) if kind in _KEYED else (layer.padding_idx, layer.sparse)
         # A compiled call gets these as text, so they must be of Python's own types.
-        name, sparse = f"{name}", bool(layer.sparse)
+        name, sparse = f"{name}", bool(sparse)
         if padding_id is not None:
             padding_id = int(padding_id + weight.shape[0] if padding_id < 0 else padding_id)
         place = places.setdefault((id(weight), sparse), len(places))
         if place == len(given.tables):
             given.tables.append(weight)
-        mode = None if type(layer) in _LOOKUPS else _checked_mode(name, layer, own)
+        mode = None if kind in _LOOKUPS or kind is KeyedEmbedding else _checked_mode(name, layer, own)
         if own is None:
             features.append((name, place, mode, padding_id, sparse, False, False))
             continue
@@ -185,7 +214,7 @@ def _look_up_together(names: Sequence[str], layers: Sequence[nn.Module], inputs:
             given.weights.append(_arguments.weights(own.weights, weight))
     if has_matrix:
         given.ids.append(_arguments.ids(inputs, given.tables[0]))
-    return call_features(tuple(features), has_matrix, given)
+    return tuple(features), has_matrix, given
 
 
 def _checked_mode(name: str, bag: nn.EmbeddingBag, own: FeatureInput | None) -> str:
@@ -203,7 +232,7 @@ def _call_layer(names: Sequence[str], layers: Sequence[nn.Module], inputs: _Inpu
         return layer(*own.arguments_for(layer))
     except _INPUT_ERRORS as error:
         kind = next(kind for kind in _INPUT_ERRORS if isinstance(error, kind))
-        raise kind(about(name, error)) from error
+        raise kind(about(name, message_of(error))) from error
     except RuntimeError as error:
         error.add_note(about(name, "its layer raised this"))
         raise

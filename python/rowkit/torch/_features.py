@@ -14,6 +14,7 @@ import rowkit as rk
 from ._bridge import on_stream, to_rowkit, to_sparse, to_torch
 from ._coalesced import remember_coalesced
 from ._dispatch import add_shortcut, empty_gradient, final_gradients, unshared
+from ._keyed import KeyedGradient, KeyedWeight
 from ._sparse_sums import keep_sums_sparse
 from ._tables import table_gradient
 
@@ -32,12 +33,12 @@ class Tensors(NamedTuple):
 
 
 class _Layout:
-    """What a call's features imply, worked out once."""
+    """What a call's features imply, worked out once. Only keyed tables have `missing`, and a call has no others."""
 
-    def __init__(self, features: tuple[Feature, ...], has_matrix: bool) -> None:
+    def __init__(self, features: tuple[Feature, ...], has_matrix: bool, missing: tuple[Any, ...] | None = None) -> None:
         columns = zip(*features, strict=True)
         self.names, self.tables, self.modes, self.padding_ids, self.sparse, self.has_offsets, self.has_weights = columns
-        self.has_matrix = has_matrix
+        self.has_matrix, self.missing = has_matrix, missing
         self.shares_tables = len(set(self.tables)) < len(self.tables)
         # A lookup gives its padding row, and leaves it out only of the gradient.
         self.bag_padding_ids = tuple(
@@ -60,7 +61,9 @@ class _Layout:
         return own | {"mode": self.modes[feature], "padding_id": self.padding_ids[feature]}
 
     def with_names(self, error: Exception) -> Exception:
-        message = str(error).replace("embedding_features: ", "")
+        message = str(error.args[0]).replace("embedding_features: ", "")
+        if self.names == ("",):  # a layer's own call
+            return type(error)(re.sub(r"feature 0:? ", "", message))
         return type(error)(re.sub(r"feature (\d+)", lambda found: f"feature {self.names[int(found[1])]!r}", message))
 
 
@@ -72,17 +75,23 @@ def _spread(tensors: Sequence[Tensor], are_present: Sequence[bool]) -> list[rk.T
     return [next(remaining) if is_present else None for is_present in are_present] if tensors else None
 
 
+def _borrow(table: Tensor) -> rk.Tensor | rk.KeyedTable:
+    return table.table if isinstance(table, KeyedWeight) else to_rowkit(table)
+
+
 # ---- Kernels ----
 
 
 def _look_up(layout: _Layout, given: Tensors, is_training: bool) -> list[Tensor]:
     """Return the result and, for a backward pass, the argmax of each max bag."""
     with on_stream(given.tables[0].device):
-        distinct, arguments = tuple(map(to_rowkit, given.tables)), layout.arguments(*given[1:])
+        distinct, arguments = tuple(map(_borrow, given.tables)), layout.arguments(*given[1:])
         tables = [distinct[place] for place in layout.tables]
         try:
-            results = [rk.embedding_features(tables, **arguments, padding_ids=layout.bag_padding_ids)]
-        except (IndexError, TypeError, ValueError) as error:
+            results = [
+                rk.embedding_features(tables, **arguments, padding_ids=layout.bag_padding_ids, missing=layout.missing)
+            ]
+        except (IndexError, KeyError, TypeError, ValueError) as error:
             raise layout.with_names(error) from None
         if is_training and any(layout.has_argmax):
             maxima = [feature for feature, has_argmax in enumerate(layout.has_argmax) if has_argmax]
@@ -100,9 +109,9 @@ def _add(total: Tensor, gradient: Tensor) -> Tensor:
 
 
 def _table_gradients(
-    layout: _Layout, dout: Tensor, shapes: Sequence[tuple[int | None, int]], given: Tensors, argmaxes: Sequence[Tensor]
+    layout: _Layout, dout: Tensor, shapes: Sequence[Any], given: Tensors, argmaxes: Sequence[Tensor]
 ) -> list[Tensor | None]:
-    """A table whose shape has None for its rows gets None."""
+    """A table whose shape has None for its rows gets None. A keyed table stands for its own shape."""
     with on_stream(dout.device):
         found = rk.embedding_features_backward(
             to_rowkit(dout),
@@ -115,6 +124,8 @@ def _table_gradients(
         gradients = [
             None
             if rows is None
+            else KeyedGradient.from_rows(rows, dtype)
+            if layout.missing
             else to_sparse(rows, dtype)
             if sparse
             else table_gradient(rows, dout, dtype, False, False)
@@ -137,7 +148,7 @@ def _weight_gradients(layout: _Layout, dout: Tensor, given: Tensors) -> list[Ten
         arguments = layout.arguments(*given[1:])
         gradients = [
             rk.embedding_bag_weights_backward(
-                to_rowkit(given.tables[place]), dout=to_rowkit(columns[feature]), **layout.bag(arguments, feature)
+                _borrow(given.tables[place]), dout=to_rowkit(columns[feature]), **layout.bag(arguments, feature)
             )
             for feature, place in enumerate(layout.tables)
             if layout.has_weights[feature]
@@ -153,7 +164,13 @@ def _save(ctx: Any, given: Tensors, argmaxes: Sequence[Tensor]) -> None:
     kept = [given.tables if needs_tables else (), *(list(map(unshared, part)) for part in given[1:]), argmaxes]
     ctx.save_for_backward(*(tensor for part in kept for tensor in part))
     ctx.counts = list(map(len, kept))
-    ctx.shapes = [table.shape if table.requires_grad else (None, table.shape[1]) for table in given.tables]
+    ctx.shapes = list(map(_shape_for_gradient, given.tables))
+
+
+def _shape_for_gradient(table: Tensor) -> Any:
+    if not table.requires_grad:
+        return None, table.shape[1]
+    return table.table if isinstance(table, KeyedWeight) else table.shape
 
 
 def _saved(ctx: Any) -> tuple[Tensors, list[Tensor]]:
@@ -187,8 +204,15 @@ class RowkitEmbeddingFeatures(torch.autograd.Function):  # type: ignore[misc]
         return None, None, *gradients
 
 
+class RowkitKeyedFeatures(RowkitEmbeddingFeatures):
+    """Keyed features run eagerly in a compiled function too, which may go on to start the backward pass."""
+
+    backward = staticmethod(torch._disable_dynamo(RowkitEmbeddingFeatures.backward))
+
+
 # What `Function.apply` calls when no transform is at work.
 _apply = super(torch.autograd.Function, RowkitEmbeddingFeatures).apply
+_apply_keyed = super(torch.autograd.Function, RowkitKeyedFeatures).apply
 
 
 # ---- The route for compilers and dispatch modes. A layout travels as the text of its arguments. ----
@@ -296,12 +320,25 @@ def _gradients_of_op(ctx: Any, douts: list[Tensor]) -> tuple[Any, ...]:
 _features_op.register_autograd(_gradients_of_op, setup_context=_save_for_op)
 
 
+def _is_training(given: Tensors) -> bool:
+    return torch.is_grad_enabled() and any(tensor.requires_grad for tensor in (*given.tables, *given.weights))
+
+
+def _call_eagerly(layout: _Layout, given: Tensors) -> Tensor:
+    if _is_training(given):
+        return (_apply_keyed if layout.missing else _apply)(layout, given, *given.tables, *given.weights)
+    return _look_up(layout, given, False)[0]
+
+
 def call_features(features: tuple[Feature, ...], has_matrix: bool, given: Tensors) -> Tensor:
     """The tensors are plain ones, and the tables are floats of one dtype."""
-    is_training = torch.is_grad_enabled() and any(tensor.requires_grad for tensor in (*given.tables, *given.weights))
     if torch.compiler.is_compiling() or torch._C._len_torch_dispatch_stack():
-        return torch.ops.rowkit.embedding_features(*given, repr((features, has_matrix)), is_training)[0]
-    layout = _layout_of(features, has_matrix)
-    if is_training:
-        return _apply(layout, given, *given.tables, *given.weights)
-    return _look_up(layout, given, False)[0]
+        return torch.ops.rowkit.embedding_features(*given, repr((features, has_matrix)), _is_training(given))[0]
+    return _call_eagerly(_layout_of(features, has_matrix), given)
+
+
+def call_keyed_features(
+    features: tuple[Feature, ...], has_matrix: bool, missing: tuple[str, ...], given: Tensors
+) -> Tensor:
+    """The tables are keyed weights of one dtype, and no feature skips. No compiler may trace this."""
+    return _call_eagerly(_layout_of(features, has_matrix, missing), given)

@@ -70,7 +70,7 @@ def _check_mode(layer: EmbeddingBag, has_weights: bool) -> None:
         raise NotImplementedError(f"EmbeddingBag: per_sample_weights need mode 'sum', not {layer.mode!r}")
 
 
-def _with_last_offset(offsets: Tensor, num_ids: int) -> Tensor:
+def with_last_offset(offsets: Tensor, num_ids: int) -> Tensor:
     if offsets.dim() != 1:
         raise ValueError(f"EmbeddingBag: offsets must be 1-D, but have shape {tuple(offsets.shape)}")
     return torch.cat([offsets, offsets.new_full((1,), num_ids, dtype=torch.int64)])
@@ -81,7 +81,7 @@ def _pool(layer: EmbeddingBag, table: Tensor, input: Tensor, offsets: Any, weigh
     ids, padding_id = _arguments.ids(input, table), _padding_id(layer.padding_idx, table)
     if offsets is not None:
         offsets = _arguments.ids(offsets, table)
-        offsets = offsets if layer.include_last_offset else _with_last_offset(offsets, ids.numel())
+        offsets = offsets if layer.include_last_offset else with_last_offset(offsets, ids.numel())
     if weights is not None:
         weights = _arguments.weights(weights, table)
     if layer.max_norm is not None:

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from ._bridge import to_rowkit
-from ._optimizer import Operands, State, borrow_gradient, written_by
+from ._optimizer import Operands, State, borrow_gradient, borrow_variable, written_by
 
 
 def has_mask(param: Tensor) -> bool:
@@ -28,6 +28,6 @@ def borrow(params: list[Tensor], states: list[State], keys: Sequence[str]) -> Op
             copies += [(tensor, index, part) for tensor, part in zip(tensors, parts, strict=True)]
             operands.append([to_rowkit(values), *map(to_rowkit, parts)])
         else:
-            operands.append([borrow_gradient(param.grad), *map(to_rowkit, tensors)])
+            operands.append([borrow_gradient(param), *map(borrow_variable, tensors)])
     grads, own_params, *own_states = map(list, zip(*operands, strict=True))
     return Operands(own_params, grads, own_states, *written_by(params, states, keys), copies)

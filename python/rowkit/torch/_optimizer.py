@@ -15,6 +15,8 @@ from rowkit.extend import borrow_torch_group, fill_torch_counts, read_torch_coun
 from ._bridge import CPU, has_rows, on_stream, to_rowkit, to_rows
 from ._coalesced import update_options
 from ._dispatch import PLAIN_TYPES, check_before_pytorch
+from ._keyed import KeyedGradient, KeyedState, KeyedWeight, check_saved_state, export_state, import_state
+from ._sharded._eviction import evict_together
 from ._sharded._weight import ShardedWeight
 
 Group = dict[str, Any]
@@ -43,11 +45,11 @@ class Rule(NamedTuple):
 class Operands(NamedTuple):
     """The arguments of one update, and the PyTorch tensors that it writes."""
 
-    params: list[rk.Tensor]
+    params: list[rk.Tensor | rk.KeyedTable]
     grads: list[rk.Tensor | rk.RowTensor]
-    states: list[list[rk.Tensor]]
+    states: list[list[rk.Tensor | rk.KeyedTable]]
     counts: list[Tensor]
-    written: list[Tensor]  # the parameters, and then their states
+    written: list[Tensor]  # the parameters, and then those of their states that are tensors
     # For each operand that is a copy of some elements: the whole tensor, the elements' index, and the copy.
     copies: Sequence[tuple[Tensor, Any, Tensor]] = ()
 
@@ -62,6 +64,7 @@ class Bucket(NamedTuple):
     # With the step, it decides the stochastic rounding, which is the same on every replica and after resuming.
     seed: int
     operands: Operands
+    keyed: Sequence[KeyedWeight] = ()
 
 
 @dataclass
@@ -86,15 +89,29 @@ def real(tensor: Tensor) -> Tensor:
     return torch.view_as_real(tensor) if tensor.is_complex() else tensor
 
 
-def borrow_gradient(grad: Tensor) -> rk.Tensor | rk.RowTensor:
+def borrow_variable(variable: Tensor | KeyedState) -> rk.Tensor | rk.KeyedTable:
+    """Convert a parameter, or one of its states."""
+    return variable.table if isinstance(variable, KeyedWeight | KeyedState) else to_rowkit(real(variable))
+
+
+def borrow_gradient(param: Tensor) -> rk.Tensor | rk.RowTensor:
+    grad = param.grad
+    if isinstance(param, KeyedWeight):
+        # Zeros like the weight, which some tools give it, have no rows.
+        return grad.to_rows() if isinstance(grad, KeyedGradient) else _no_rows(grad)
     if grad.dtype.is_complex:
         grad = real(grad.to_dense().resolve_conj())
     return to_rows(grad) if has_rows(grad) else to_rowkit(grad if grad.layout is torch.strided else grad.to_dense())
 
 
+def _no_rows(empty: Tensor) -> rk.RowTensor:
+    return rk.RowTensor(to_rowkit(empty.new_empty(0, dtype=torch.int64)), to_rowkit(empty), (None, empty.shape[1]))
+
+
 def written_by(params: list[Tensor], states: list[State], keys: Sequence[str]) -> tuple[list[Tensor], list[Tensor]]:
     """Return the `counts` and `written` of `Operands`."""
-    return [state["step"] for state in states], params + [state[key] for key in keys for state in states]
+    tensors = [state[key] for key in keys for state in states if not isinstance(state[key], KeyedState)]
+    return [state["step"] for state in states], params + tensors
 
 
 def _is_trainable(param: Tensor) -> bool:
@@ -104,14 +121,17 @@ def _is_trainable(param: Tensor) -> bool:
     return bool(param.requires_grad and (param.is_cpu or param.is_cuda))
 
 
-def _check_disjoint(params: list[rk.Tensor]) -> None:
+def _check_disjoint(params: Sequence[rk.Tensor | rk.KeyedTable]) -> None:
     """Have the update op refuse parameters that share memory, in a step without gradients."""
     rk.optim.update("sgd", params, [None] * len(params), lr=1.0)
 
 
-def _have_dtypes(tensors: list[Tensor | None], dtypes: list[torch.dtype | None]) -> bool:
-    """Whether all of these states exist, are dense, and have these dtypes."""
-    return [tensor is not None and not tensor.is_sparse and tensor.dtype for tensor in tensors] == dtypes
+def _have_dtypes(tensors: list[Any], dtypes: list[torch.dtype | None]) -> bool:
+    """Whether all of these states exist, and are keyed, or else dense and of these dtypes."""
+    return all(
+        isinstance(tensor, KeyedState) or (tensor is not None and not tensor.is_sparse and tensor.dtype is dtype)
+        for tensor, dtype in zip(tensors, dtypes, strict=True)
+    )
 
 
 def _is_watched() -> bool:
@@ -186,6 +206,27 @@ class Optimizer(torch.optim.Optimizer):  # type: ignore[misc]
                 )
             self._check_options(group | {"capturable": False})
 
+    def _check_saved_states(self, saved: dict[str, Any]) -> None:
+        # PyTorch reports groups of other lengths.
+        for own, other in zip(self.param_groups, saved["param_groups"], strict=False):
+            for param, number in zip(own["params"], other["params"], strict=False):
+                try:
+                    check_saved_state(param, saved["state"].get(number, {}), bool(other.get("rowwise")))
+                except ValueError as error:
+                    raise ValueError(f"{type(self).__name__}: the state of parameter {number}: {error}") from None
+
+    def _export_keyed_states(self, saved: dict[str, Any]) -> None:
+        for own, other in zip(self.param_groups, saved["param_groups"], strict=True):
+            for param, number in zip(own["params"], other["params"], strict=True):
+                if isinstance(param, KeyedWeight) and number in saved["state"]:
+                    saved["state"][number] = export_state(param, saved["state"][number])
+
+    def state_dict(self) -> dict[str, Any]:
+        """As PyTorch's. A keyed layer's states are copies, with a row for each of the `keys` beside them."""
+        with self.register_state_dict_post_hook(type(self)._export_keyed_states, prepend=True):
+            saved: dict[str, Any] = super().state_dict()
+        return saved
+
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """As PyTorch's, from which the state may come, except that 16-bit parameters keep float32 state.
 
@@ -193,6 +234,7 @@ class Optimizer(torch.optim.Optimizer):  # type: ignore[misc]
         """
         with (
             self.register_load_state_dict_pre_hook(type(self)._check_saved_groups),
+            self.register_load_state_dict_pre_hook(type(self)._check_saved_states),
             self.register_load_state_dict_pre_hook(_shield),
         ):
             super().load_state_dict(state_dict)
@@ -210,6 +252,9 @@ class Optimizer(torch.optim.Optimizer):  # type: ignore[misc]
                 group["capturable"] = False
             for option, value in self.defaults.items():
                 group.setdefault(option, value)
+            for param in group["params"]:
+                if isinstance(param, KeyedWeight) and param in self.state:
+                    import_state(param, self.state[param], self._first_states(group))
 
     def _prepare(self, param: Tensor, group: Group) -> bool:
         """Give a parameter the state that the update op needs, and return whether any had to be made."""
@@ -224,7 +269,10 @@ class Optimizer(torch.optim.Optimizer):  # type: ignore[misc]
         is_new, dtype = False, state_dtype(param)
         for key, start in self._first_states(group).items():
             tensor = state.get(key)
-            if tensor is None:
+            if isinstance(param, KeyedWeight):
+                if tensor is None:
+                    state[key], is_new = KeyedState(param, start, len(self._state_shape(param, group)) == 1), True
+            elif tensor is None:
                 value = complex(start, start) if param.is_complex() else start
                 state[key], is_new = param.new_full(self._state_shape(param, group), value, dtype=dtype), True
             elif tensor.is_sparse or tensor.dtype is not dtype:
@@ -232,7 +280,7 @@ class Optimizer(torch.optim.Optimizer):  # type: ignore[misc]
         return is_new
 
     def _check_params(self, params: list[Tensor]) -> None:
-        for kind in set(map(type, params)).difference(_UPDATABLE_TYPES):
+        for kind in set(map(type, params)).difference(_UPDATABLE_TYPES, [KeyedWeight]):
             raise TypeError(f"{type(self).__name__}: cannot update a {kind.__name__}")
         if any(map(Tensor.is_neg, params)):
             raise TypeError(f"{type(self).__name__}: cannot update a lazily negated parameter")
@@ -240,13 +288,13 @@ class Optimizer(torch.optim.Optimizer):  # type: ignore[misc]
     def _borrow(self, params: list[Tensor], states: list[State], keys: Sequence[str]) -> Operands:
         # A sharded gradient's guard against norms would cost more than all the rest of the conversion.
         with torch._C.DisableTorchFunctionSubclass():
-            grads = [borrow_gradient(param.grad) for param in params]
-        own_states = [[to_rowkit(real(state[key])) for state in states] for key in keys]
-        own_params = [to_rowkit(real(param)) for param in params]
+            grads = list(map(borrow_gradient, params))
+        own_states = [[borrow_variable(state[key]) for state in states] for key in keys]
+        own_params = list(map(borrow_variable, params))
         return Operands(own_params, grads, own_states, *written_by(params, states, keys))
 
     def _sort_into_buckets(self, group: Group, keys: Sequence[str], first_place: int) -> list[Bucket]:
-        """Serve any group: one whose state must be made or converted, or that is on a GPU, or needs several calls."""
+        """Serve any group: one that is keyed or on a GPU, needs several calls, or needs its state made or converted."""
         places = [place for place, param in enumerate(group["params"]) if param.grad is not None]
         params = [group["params"][place] for place in places]
         self._check_params(params)
@@ -264,7 +312,8 @@ class Optimizer(torch.optim.Optimizer):  # type: ignore[misc]
         for (device, steps_done, is_new), chosen in members.items():
             with on_stream(device):
                 operands = self._borrow([params[at] for at in chosen], [states[at] for at in chosen], keys)
-            buckets.append(Bucket(group, device, steps_done, is_new, first_place + places[chosen[0]], operands))
+            keyed = [params[at] for at in chosen if isinstance(params[at], KeyedWeight)]
+            buckets.append(Bucket(group, device, steps_done, is_new, first_place + places[chosen[0]], operands, keyed))
         return buckets
 
     def _buckets(self) -> list[Bucket]:
@@ -337,8 +386,12 @@ class Optimizer(torch.optim.Optimizer):  # type: ignore[misc]
         buckets = self._buckets()
         if len(buckets) > 1 or (buckets and buckets[0].operands.copies):
             self._check_buckets(buckets)
+            # A table that grows may run out of memory, and should do so before anything else is written.
+            buckets.sort(key=lambda bucket: not bucket.keyed)
         for bucket in buckets:
             self._update(bucket)
             fill_torch_counts(bucket.operands.counts, bucket.steps_done + 1)
             torch.autograd.graph.increment_version(bucket.operands.written)
+            if bucket.keyed:
+                evict_together(bucket.keyed)
         return loss

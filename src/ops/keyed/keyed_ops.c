@@ -41,6 +41,17 @@ rk_status rk_keyed_size(rk_tensor *table, int64_t *num_keys, int64_t *num_bytes)
     return RK_OK;
 }
 
+rk_status rk_keyed_count_waiting(rk_tensor *table, int64_t *count) {
+    RKI_TRY(rki_require_keyed("KeyedTable", table));
+    RKI_TRY(rki_require_result("KeyedTable", count));
+    rki_notify(RKI_VALUE_READ, table);
+    rki_keyed *own = rki_part_of(table)->table;
+    rki_lock_for_reading(&own->lock);
+    *count = own->waiting.set.count;
+    rki_unlock_shared(&own->lock);
+    return RK_OK;
+}
+
 /* ---- Reading ---- */
 
 static rk_status check_table(const rki_call *call, rki_spec *spec) {

@@ -10,9 +10,10 @@ import torch
 from torch.nn.parallel import DistributedDataParallel
 from torch.optim import Optimizer
 
+from .._keyed import ENTRIES, KeyedWeight, keyed_weights
 from ._folder import Reader, Rows, Writer
 from ._ranks import Ranks
-from ._table import ShardedTable, sharded_tables
+from ._table import ShardedTable, sharded_layers, sharded_tables
 
 Optimizers: TypeAlias = Optimizer | Sequence[Optimizer] | None
 
@@ -70,7 +71,12 @@ class _Model:
             module = module.get_submodule("_orig_mod" if hasattr(module, "_orig_mod") else "module")
         self.module = module
         self.tables: dict[str, ShardedTable] = {f"{key}weight": layer for key, layer in sharded_tables(module).items()}
-        groups = {table._ranks.group: table._ranks for table in self.tables.values()}
+        keyed = keyed_weights(module)
+        # By the name of each keyed layer's parameter, and by those of its entries in the state dict.
+        self.keyed: dict[str, KeyedWeight] = {
+            prefix + name: weight for prefix, weight in keyed.items() for name in ("weight", *ENTRIES)
+        }
+        groups = {layer._ranks.group: layer._ranks for layer in sharded_layers(module).values()}
         if len(groups) > 1:
             raise ValueError(
                 "the sharded layers are on different process groups; give each group's a folder of its own"
@@ -122,7 +128,7 @@ def _check_names(reader: Reader, owner: str, saved: Iterable[str], wanted: Itera
 
 
 def _read_module(reader: Reader, model: _Model, current: dict[str, Any]) -> dict[str, Any]:
-    state = {key: reader.decode(node) for key, node in reader.manifest["module"].items()}
+    state = {key: reader.decode(node, model.keyed.get(key)) for key, node in reader.manifest["module"].items()}
     _check_names(reader, "the module", state, current)
     for key, value in state.items():
         table = model.tables.get(key)
@@ -131,6 +137,8 @@ def _read_module(reader: Reader, model: _Model, current: dict[str, Any]) -> dict
         if table is not None:
             saved: object = (value.num_rows, *value.pieces[0].shape[1:])
             wanted: object = (table.num_embeddings, table.embedding_dim)
+        elif key in model.keyed:
+            saved, wanted = ("keys", *value.shape[1:]), ("keys", *current[key].shape[1:])
         elif isinstance(current[key], torch.Tensor) and not key.endswith("_extra_state"):
             saved, wanted = tuple(getattr(value, "shape", ())), tuple(current[key].shape)
         else:
@@ -161,7 +169,8 @@ def _read_optimizer(reader: Reader, model: _Model, optimizer: Optimizer, saved: 
     for place, (group, names) in enumerate(zip(groups, group_names, strict=True)):
         _check_names(reader, f"the optimizer's group {place}", group["params"], names)
         group["params"] = [numbers[name] for name in names]
-    return {**settings, "state": {numbers[name]: reader.decode(node) for name, node in saved["state"].items()}}
+    state = {numbers[name]: reader.decode(node, model.keyed.get(name)) for name, node in saved["state"].items()}
+    return {**settings, "state": state}
 
 
 def _load_optimizer(optimizer: Optimizer, saved: dict[str, Any]) -> None:

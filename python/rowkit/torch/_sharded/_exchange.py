@@ -20,6 +20,7 @@ from .._bridge import on_stream
 from .._coalesced import remember_coalesced
 from .._dispatch import final_gradients
 from ._channel import channel_of
+from ._keyed import KeyedShards
 from ._merged import MergedTable
 from ._ranks import Ranks, digest
 from ._rooms import Call, Sizes
@@ -62,9 +63,9 @@ class Exchange:
 class Request(NamedTuple):
     """What this rank wants of one merged table."""
 
-    table: MergedTable
+    table: MergedTable | KeyedShards
     features: list[int]
-    keys: Tensor  # distinct and ascending
+    keys: Tensor  # distinct, and in the order of their owners
     num_asked: list[int]  # of each rank
 
 
@@ -74,7 +75,7 @@ class _Route:
 
     ranks: Ranks
     call: Call
-    tables: list[MergedTable]
+    tables: list[MergedTable | KeyedShards]
     features: list[list[int]]
     is_trained: list[bool]
     num_asked: Counts  # by this rank, of each rank

@@ -16,7 +16,9 @@ from .. import ops
 from .._bridge import on_stream, to_rowkit
 from ._channel import channel_of
 from ._exchange import Request, fetch
+from ._keyed import KeyedShards
 from ._plan import Block, Party, Plan, plan_for
+from ._ranks import Ranks
 from ._table import Query, ShardedTable
 
 
@@ -58,7 +60,7 @@ def look_up_sharded(
                 places.append(found)
     except Exception as error:
         fail_sharded(layers, error)
-    rows = _fetch_from_each_group(plan.parties, layers, shards, requests)
+    rows = _fetch_from_each_group(names, plan.parties, layers, shards, requests)
     return _side_by_side(blocks, list(map(_pool, blocks, reads, rows, places)))
 
 
@@ -78,16 +80,21 @@ def fail_sharded(layers: Sequence[ShardedTable], error: Exception, source: Shard
 
 
 def _fetch_from_each_group(
-    parties: list[Party], layers: Sequence[ShardedTable], shards: list[Tensor], requests: list[Request]
+    names: Sequence[str] | None,
+    parties: list[Party],
+    layers: Sequence[ShardedTable],
+    shards: list[Tensor],
+    requests: list[Request],
 ) -> list[Tensor]:
     """Return each request's rows. An error in one group is passed on to the later groups, whose ranks are waiting."""
     rows: list[Tensor] = []
     for number, party in enumerate(parties):
         first, own = layers[party.features[0]], requests[len(rows) : len(rows) + len(party.blocks)]
         try:
-            rows += fetch(
-                first._ranks, party.fingerprint, {feature: shards[feature] for feature in party.features}, own
-            )
+            own_shards = {feature: shards[feature] for feature in party.features}
+            fetched = fetch(first._ranks, party.fingerprint, own_shards, own)
+            _refuse_missing_keys(names, first._ranks, own, fetched)
+            rows += fetched
         except Exception as error:
             fail_sharded([layers[later.features[0]] for later in parties[number + 1 :]], error)
         for feature in party.features:
@@ -109,6 +116,24 @@ def _each_feature(names: Sequence[str] | None, function: Callable[..., Any], *co
             error.args = (f"feature {names[len(results)]!r}: {error}",)
         raise
     return results
+
+
+def _refuse_missing_keys(
+    names: Sequence[str] | None, ranks: Ranks, requests: Sequence[Request], rows: Sequence[Tensor]
+) -> None:
+    """Serve `missing="raise"`. Only the rank that asked for a key has learnt that it is missing, so it tells all."""
+    absent = {
+        request.features[0]: request.keys[~request.table.split_flags(own)[1]]
+        for request, own in zip(requests, rows, strict=True)
+        if isinstance(request.table, KeyedShards) and request.table.missing == "raise"
+    }
+    if not absent or not ranks.sum(requests[0].keys.new_tensor(sum(map(len, absent.values())))):
+        return
+    with ranks.together():
+        for feature, keys in absent.items():
+            if len(keys):
+                about = "" if names is None else f"feature {names[feature]!r}: "
+                raise KeyError(f"{about}the table does not store the key {int(keys[0])}")
 
 
 def _checked_queries(
@@ -168,13 +193,18 @@ def _join(block: Block, queries: list[Query]) -> _Reads:
 
 def _pool(block: Block, reads: _Reads, rows: Tensor, places: Tensor) -> Tensor:
     """Return a block's `(batch, features * width)` result, by reading its fetched `rows` as a small table."""
-    num_features, width = len(block.features), block.table.width
+    bounds = "raise"
+    if isinstance(block.table, KeyedShards) and block.table.missing != "initial":
+        rows, are_stored = block.table.split_flags(rows)
+        places, bounds = places.long().where(are_stored[places], -1), "skip"
+    num_features, width = len(block.features), rows.shape[1]
     if block.mode is None:
-        result = ops.gather(rows, places)
+        result = ops.gather(rows, places, bounds=bounds)
     elif reads.counts is None:
-        result = ops.embedding_bag(rows, places.view(-1, 1), mode=block.mode).view(len(places), num_features, width)
+        bags = ops.embedding_bag(rows, places.view(-1, 1), mode=block.mode, bounds=bounds)
+        result = bags.view(len(places), num_features, width)
     else:
-        bags = ops.embedding_bag(rows, places, reads.offsets, mode=block.mode, weights=reads.weights)
+        bags = ops.embedding_bag(rows, places, reads.offsets, mode=block.mode, weights=reads.weights, bounds=bounds)
         result = bags.view(num_features, len(bags) // num_features, width).transpose(0, 1)
     return result.flatten(1).to(block.table.dtype)
 
@@ -184,7 +214,7 @@ def _side_by_side(blocks: list[Block], results: list[Tensor]) -> Tensor:
         return results[0]
     columns: dict[int, Tensor] = {}
     for block, result in zip(blocks, results, strict=True):
-        widths = [block.table.width] * len(block.features)
+        widths = [result.shape[1] // len(block.features)] * len(block.features)
         columns.update(zip(block.features, result.split_with_sizes(widths, 1), strict=True))
     # Autocast refuses to join 16-bit floats of the other kind than its own.
     with torch.autocast(results[0].device.type, enabled=False):

@@ -22,6 +22,7 @@ import rowkit as rk
 from rowkit.extend import replacing, verify
 
 from .._bridge import to_rowkit, to_torch
+from .._keyed import KeyedWeight, RankPart, keys_entry_for
 from ._ranks import Ranks
 from ._weight import is_dtensor
 
@@ -42,6 +43,7 @@ class Writer:
         self._ranks = ranks
         self._tensors: dict[str, torch.Tensor] = {}
         self._row_keys: dict[str, str] = {}
+        self._keyed: set[str] = set()
         # By id, so that a tied weight is stored once. `_tensors` keeps the ids from being reused.
         self._nodes: dict[int, dict[str, str]] = {}
         self._tables: dict[str, dict[str, Any]] = {}
@@ -53,6 +55,10 @@ class Writer:
     def encode(self, value: object, key: str, table: str | None = None) -> Any:
         """The manifest's entry for `value`. With `table`, a tensor that has axes is this rank's rows of that table."""
         match value:
+            case RankPart():
+                self._tensors[key] = value.plain()
+                self._keyed.add(key)
+                return {"keyed": key, "keys": keys_entry_for(key)}
             case torch.Tensor() if table is None and is_dtensor(value):
                 raise TypeError(f"save_sharded: cannot save {key}, a DTensor; use torch.distributed.checkpoint")
             case torch.Tensor():
@@ -81,9 +87,11 @@ class Writer:
     def commit(self, folder: Path, contents: dict[str, Any]) -> None:
         """Writes every rank's file under a new name, then replaces the manifest, then removes the older files."""
         ranks = self._ranks
-        saves, tables, row_keys = zip(
-            *ranks.all_gather((secrets.token_hex(8), self._tables, self._row_keys)), strict=True
+        saves, tables, row_keys, keyed = zip(
+            *ranks.all_gather((secrets.token_hex(8), self._tables, self._row_keys, self._keyed)), strict=True
         )
+        if lacking := set.union(*keyed) - set.intersection(*keyed):
+            raise ValueError(f"save_sharded: only some of the ranks have {min(lacking)}")
         self._check_agreement(tables, row_keys)
         files = [f"rank-{rank:05}-of-{ranks.size:05}.{saves[0]}.safetensors" for rank in range(ranks.size)]
         manifest = {"format": FORMAT, "version": VERSION, "files": files, "tables": self._tables, **contents}
@@ -120,7 +128,7 @@ class Writer:
                     raise ValueError(f"save_sharded: only one of ranks 0 and {rank} has {key}")
 
     def _write_file(self, path: Path) -> None:
-        keys = self._tensors if self._ranks.rank == 0 else self._row_keys
+        keys = self._tensors if self._ranks.rank == 0 else [*self._row_keys, *sorted(self._keyed)]
         # Checksums would not notice that two ranks' files have changed places.
         rk.save(path, {key: _to_stored(self._tensors[key]) for key in keys}, {_NAME_KEY: path.name})
 
@@ -227,9 +235,16 @@ class Reader:
         except (LookupError, TypeError, AttributeError) as error:
             raise ValueError(f"{self.path}: an entry is missing or malformed: {error!r}") from error
 
-    def decode(self, node: Any) -> Any:
-        """What `Writer.encode` was given, with `Rows` in the place of a table's rows."""
+    def decode(self, node: Any, keyed: KeyedWeight | None = None) -> Any:
+        """What `Writer.encode` was given, with `Rows` in the place of a table's rows.
+
+        Of a sharded keyed table, it gives what belongs on this rank of `keyed`.
+        """
         match node:
+            case {"keyed": str(key), "keys": str(keys)} if keyed is not None:
+                return self._keyed_rows(key, keys, keyed)
+            case {"keyed": str(key)}:
+                raise ValueError(f"{self.path}: {key} is keyed in only one of the checkpoint and the module")
             case {"tensor": str(key), "table": str(table)}:
                 return self._rows(key, table)
             case {"tensor": str(key)}:
@@ -238,7 +253,7 @@ class Reader:
             case {"tuple": list(items)}:
                 return tuple(map(self.decode, items))
             case {"dict": dict(items)}:
-                return {name: self.decode(item) for name, item in items.items()}
+                return {name: self.decode(item, keyed) for name, item in items.items()}
             case list():
                 return [self.decode(item) for item in node]
             case dict():
@@ -269,6 +284,20 @@ class Reader:
                 self._used.setdefault(file, {})[key] = rows
                 pieces.append(tensor[rows.start : rows.stop])
         return Rows(pieces or [model.new_empty((0, *model.shape[1:]))], blocks[-1].stop)
+
+    def _keyed_rows(self, key: str, keys_key: str, weight: KeyedWeight) -> torch.Tensor:
+        """The rows of every file whose keys this rank owns, in the keys' order."""
+        own_keys, pieces = [], []
+        for file in range(len(self.manifest["files"])):
+            keys, rows = self._tensor(file, keys_key), self._tensor(file, key)
+            form = (*keys.shape, *self._tensor(0, key).shape[1:])
+            if keys.dtype is not torch.int64 or keys.dim() != 1 or rows.shape != form:
+                raise ValueError(f"{self._file(file)}: {key} does not have a row for each int64 of {keys_key}")
+            is_own, used = weight.owns(keys), self._used.setdefault(file, {})
+            used |= dict.fromkeys([keys_key, key] if is_own.any() else [keys_key])
+            own_keys.append(keys[is_own])
+            pieces.append(rows[is_own])
+        return torch.cat(pieces)[torch.cat(own_keys).argsort()]
 
     def _file(self, file: int) -> Path:
         name: str = self.manifest["files"][file]

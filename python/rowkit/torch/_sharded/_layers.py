@@ -20,6 +20,43 @@ def _beside(weight: torch.Tensor, name: str, tensor: object) -> torch.Tensor:
     return tensor if tensor.is_cpu and weight.is_cpu else tensor.to(weight.device)
 
 
+def lookup_query(num_embeddings: int | None, shard: torch.Tensor, input: torch.Tensor) -> Query:
+    """Check a lookup's argument, on this rank alone. A keyed table has no `num_embeddings`."""
+    ids = _beside(shard, "input", input)
+    rk.embedding_lookup(empty_table(num_embeddings, shard.dtype, shard.device), to_rowkit(ids))
+    return Query(ids.long())
+
+
+def bag_query(
+    num_embeddings: int | None,
+    mode: str,
+    shard: torch.Tensor,
+    input: torch.Tensor,
+    offsets: torch.Tensor | None,
+    weights: torch.Tensor | None,
+) -> Query:
+    """Check the arguments of bags in the same way."""
+    ids = _beside(shard, "input", input)
+    if offsets is not None:
+        offsets = _beside(shard, "offsets", offsets)
+        if offsets.dim() != 1:
+            raise ValueError(f"offsets must have one axis, not {offsets.dim()}")
+        offsets = torch.cat([offsets, torch.full((1,), ids.numel(), device=offsets.device)])
+    if weights is not None:
+        if mode != "sum":
+            raise NotImplementedError(f"per_sample_weights need mode='sum', not {mode!r}")
+        weights = _beside(shard, "per_sample_weights", weights)
+    rk.embedding_bag(
+        empty_table(num_embeddings, shard.dtype, shard.device),
+        to_rowkit(ids),
+        None if offsets is None else to_rowkit(offsets),
+        weights=None if weights is None else to_rowkit(weights),
+    )
+    if offsets is None:
+        offsets = torch.arange(len(ids) + 1, device=ids.device) * ids.shape[1]
+    return Query(ids.long().flatten(), offsets, None if weights is None else weights.flatten())
+
+
 class ShardedEmbedding(ShardedTable):
     """A `torch.nn.Embedding` whose rows are spread over the ranks of `group`, in blocks of `ceil(rows / ranks)`.
 
@@ -38,9 +75,7 @@ class ShardedEmbedding(ShardedTable):
         return look_up_sharded(None, [self], [(input,)]).view(*input.shape, self.embedding_dim)
 
     def _query(self, shard: torch.Tensor, input: torch.Tensor) -> Query:
-        ids = _beside(shard, "input", input)
-        rk.embedding_lookup(empty_table(self.num_embeddings, shard.dtype, shard.device), to_rowkit(ids))
-        return Query(ids.long())
+        return lookup_query(self.num_embeddings, shard, input)
 
 
 class ShardedEmbeddingBag(ShardedTable):
@@ -87,25 +122,7 @@ class ShardedEmbeddingBag(ShardedTable):
         offsets: torch.Tensor | None = None,
         weights: torch.Tensor | None = None,
     ) -> Query:
-        ids = _beside(shard, "input", input)
-        if offsets is not None:
-            offsets = _beside(shard, "offsets", offsets)
-            if offsets.dim() != 1:
-                raise ValueError(f"offsets must have one axis, not {offsets.dim()}")
-            offsets = torch.cat([offsets, torch.full((1,), ids.numel(), device=offsets.device)])
-        if weights is not None:
-            if self.mode != "sum":
-                raise NotImplementedError(f"per_sample_weights need mode='sum', not {self.mode!r}")
-            weights = _beside(shard, "per_sample_weights", weights)
-        rk.embedding_bag(
-            empty_table(self.num_embeddings, shard.dtype, shard.device),
-            to_rowkit(ids),
-            None if offsets is None else to_rowkit(offsets),
-            weights=None if weights is None else to_rowkit(weights),
-        )
-        if offsets is None:
-            offsets = torch.arange(len(ids) + 1, device=ids.device) * ids.shape[1]
-        return Query(ids.long().flatten(), offsets, None if weights is None else weights.flatten())
+        return bag_query(self.num_embeddings, self.mode, shard, input, offsets, weights)
 
     def extra_repr(self) -> str:
         return f"{super().extra_repr()}, mode={self.mode!r}"

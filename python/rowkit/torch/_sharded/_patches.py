@@ -17,6 +17,7 @@ from torch.optim import Optimizer
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 from torch.utils._pytree import tree_map_only
 
+from .._keyed import KeyedWeight
 from ._dtensor import as_whole, own_rows
 from ._exchange import Exchange
 from ._ranks import wait_for_backend
@@ -40,6 +41,10 @@ def install() -> None:
 def _wrap(owner: type, name: str, wrapper: Callable[..., Any]) -> None:
     original = getattr(owner, name)
     setattr(owner, name, functools.wraps(original)(lambda *args, **kwargs: wrapper(original, *args, **kwargs)))
+
+
+def _is_sharded(param: torch.Tensor) -> bool:
+    return isinstance(param, ShardedWeight) or (isinstance(param, KeyedWeight) and param.ranks is not None)
 
 
 def _map_sharded_state(
@@ -97,7 +102,7 @@ def _unscale_grads(
 ) -> dict[torch.device, torch.Tensor]:
     """Makes an overflow in any rank's rows count on every rank, so that all skip the step and lower the scale."""
     params = [param for group in optimizer.param_groups for param in group["params"]]
-    weights = [param for param in params if isinstance(param, ShardedWeight) and param.grad is not None]
+    weights = [param for param in params if _is_sharded(param) and param.grad is not None]
     if any(weight.ranks.size != dist.get_world_size() for weight in weights):
         raise RuntimeError(
             "a rowkit table is sharded over only some of the ranks, so GradScaler cannot tell which must skip a step "
@@ -119,7 +124,7 @@ def _name_tables(parent: torch.nn.Module, name: str, child: torch.nn.Module | No
 def _refuse_zero_redundancy(optimizer: Optimizer, args: object, kwargs: object) -> None:
     # By name, to spare every program the import of torch.distributed.optim.
     if any(kind.__name__ == "ZeroRedundancyOptimizer" for kind in type(optimizer).__mro__) and any(
-        isinstance(param, ShardedWeight) for group in optimizer.param_groups for param in group["params"]
+        _is_sharded(param) for group in optimizer.param_groups for param in group["params"]
     ):
         raise RuntimeError(
             "ZeroRedundancyOptimizer would overwrite every rank's rows of a sharded rowkit table with those of one; "

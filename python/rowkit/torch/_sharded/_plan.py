@@ -12,6 +12,7 @@ from torch import Tensor
 
 import rowkit as rk
 
+from ._keyed import KeyedShards
 from ._merged import MergedTable
 from ._ranks import Ranks, block_of, digest
 from ._table import ShardedTable, empty_table
@@ -25,7 +26,8 @@ class _Feature(NamedTuple):
     dtype: torch.dtype
     mode: str | None
     requires_grad: bool
-    num_rows: int
+    num_rows: int | None  # None for a keyed table
+    missing: str | None  # of a keyed table
     shard_shape: torch.Size
     device: torch.device
     ranks: Ranks
@@ -37,7 +39,7 @@ class Block:
 
     features: list[int]
     mode: str | None
-    table: MergedTable
+    table: MergedTable | KeyedShards
 
 
 @dataclass(frozen=True)
@@ -52,7 +54,7 @@ class Party:
 @dataclass(frozen=True)
 class Plan:
     parties: list[Party]
-    empty_tables: list[rk.Tensor]  # for each feature
+    empty_tables: list[rk.Tensor | rk.KeyedTable]  # for each feature
     has_right_shards: bool
 
 
@@ -70,6 +72,7 @@ def _entry_for(layer: ShardedTable, shard: Tensor) -> tuple[Any, ...]:
         layer._bag_mode(),
         shard.requires_grad,
         layer.num_embeddings,
+        layer.missing if layer.num_embeddings is None else None,
         shard.shape,
         shard.device,
         layer._ranks,
@@ -90,19 +93,30 @@ def _plan(descriptions: tuple[tuple[Any, ...], ...]) -> Plan:
         has_right_shards=all(
             each.shard_shape == (len(block_of(each.num_rows, each.ranks.rank, each.ranks.size)), each.width)
             for each in features
+            if each.num_rows is not None
         ),
     )
+
+
+def _merge(features: list[_Feature]) -> MergedTable | KeyedShards:
+    first = features[0]
+    if first.missing is not None:
+        return KeyedShards(first.width, first.dtype, first.missing, first.ranks.size)
+    sizes = [feature.num_rows or 0 for feature in features]
+    return MergedTable(sizes, first.width, first.dtype, first.device, first.ranks.rank, first.ranks.size)
 
 
 def _party(features: list[_Feature], members: list[int]) -> Party:
     by_kind: dict[tuple[Any, ...], list[int]] = {}
     for place in members:
         feature = features[place]
-        by_kind.setdefault((feature.width, feature.dtype, feature.mode, feature.requires_grad), []).append(place)
-    blocks = []
-    for places in by_kind.values():
-        first, sizes = features[places[0]], [features[place].num_rows for place in places]
-        table = MergedTable(sizes, first.width, first.dtype, first.device, first.ranks.rank, first.ranks.size)
-        blocks.append(Block(places, first.mode, table))
+        # Keys leave no bits in which to tell features apart, so each keyed feature is a block of its own.
+        keyed = () if feature.missing is None else (feature.missing, place)
+        kind = feature.width, feature.dtype, feature.mode, feature.requires_grad, *keyed
+        by_kind.setdefault(kind, []).append(place)
+    blocks = [
+        Block(places, features[places[0]].mode, _merge([features[place] for place in places]))
+        for places in by_kind.values()
+    ]
     agreed = [(features[place].fingerprint, kind) for kind, places in by_kind.items() for place in places]
     return Party(members, digest(*repr(agreed).encode()), blocks)

@@ -51,6 +51,11 @@ def digest(*numbers: int) -> int:
     return int.from_bytes(hashlib.blake2b(repr(numbers).encode(), digest_size=8).digest(), "little") >> 1
 
 
+def message_of(error: Exception) -> str:
+    """The text of an error, without the quotes that a KeyError puts round it."""
+    return str(error.args[0] if isinstance(error, KeyError) and len(error.args) == 1 else error)
+
+
 def block_length(num_rows: int, num_ranks: int) -> int:
     """The most rows that one rank owns."""
     return -(-num_rows // num_ranks)
@@ -133,6 +138,12 @@ class Ranks:
         if self.group is not None and tensor.numel():
             dist.broadcast(tensor, dist.get_global_rank(self.group, source), group=self.group)
 
+    def sum(self, tensor: torch.Tensor) -> torch.Tensor:
+        """Overwrites `tensor` with the sum of every rank's, and returns it."""
+        if self.size > 1:
+            dist.all_reduce(tensor, group=self.group)
+        return tensor
+
     def all_gather(self, value: T) -> list[T]:
         """Every rank's `value`, which is a small Python object."""
         values = [value] * self.size
@@ -145,7 +156,7 @@ class Ranks:
         report = None
         if error is not None:
             kind = next((kind for kind in _SHARED_ERRORS if isinstance(error, kind)), RuntimeError)
-            report = (cast(type[Exception], kind), str(error))
+            report = (cast(type[Exception], kind), message_of(error))
         reports = self.all_gather(report)
         others = (report[0](f"{report[1]} (on rank {rank})") for rank, report in enumerate(reports) if report)
         return next(others, None) if error is None else error

@@ -13,6 +13,7 @@ import torch.distributed as dist
 import rowkit as rk
 
 from .._bridge import dtype_name, on_stream, to_torch
+from .._keyed import keyed_weights
 from ._exchange import Exchange
 from ._ranks import Ranks, block_of, digest
 from ._weight import ShardedWeight, is_dtensor
@@ -26,8 +27,13 @@ _ROWS_KEY = "_extra_state"
 
 
 @functools.lru_cache(maxsize=1024)
-def empty_table(num_rows: int, dtype: torch.dtype, device: torch.device) -> rk.Tensor:
-    """Return a table with no columns. An op on it costs no memory, and raises just what it would on the real one."""
+def empty_table(num_rows: int | None, dtype: torch.dtype, device: torch.device) -> rk.Tensor | rk.KeyedTable:
+    """Return a table with no columns. An op on it costs no memory, and raises just what it would on the real one.
+
+    Without `num_rows` it is a keyed table, which must have one column.
+    """
+    if num_rows is None:
+        return rk.KeyedTable(1, std=0.0, dtype=dtype_name(dtype), device=str(device))
     return rk.empty((num_rows, 0), dtype_name(dtype), str(device))
 
 
@@ -219,4 +225,12 @@ def sharded_tables(module: torch.nn.Module) -> dict[str, ShardedTable]:
         f"{name}." if name else "": layer
         for name, layer in module.named_modules(remove_duplicate=False)
         if isinstance(layer, ShardedTable)
+    }
+
+
+def sharded_layers(module: torch.nn.Module) -> dict[str, torch.nn.Module]:
+    """The sharded layers, plain and keyed, by their prefixes."""
+    keyed = {prefix: module.get_submodule(prefix[:-1]) for prefix in keyed_weights(module)}
+    return sharded_tables(module) | {
+        prefix: layer for prefix, layer in keyed.items() if getattr(layer, "sharded", False)
     }
