@@ -2,13 +2,14 @@
 
 import math
 import re
-import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 from click_log import DataError, Log
 from numpy.typing import NDArray
+
+import rowkit as rk
 
 # What a column can be. Each is also the name of the flag that chooses it.
 NUMBERS, CATEGORIES, IGNORE = "numbers", "categories", "ignore"
@@ -23,24 +24,20 @@ COUNT_NAME = re.compile(r"i\d+")
 # Ids that are handed out in turn have a skewness near 0, and an exponential distribution has 2.
 MIN_COUNT_SKEWNESS = 1.0
 
-ROWS_PER_CATEGORY = 4
-MIN_ROWS, MAX_ROWS = 2**12, 2**20
-
 Indices = NDArray[np.int64]
 
 
 @dataclass(frozen=True)
 class Decision:
-    """What a column is taken as, and why. A column of categories has a table of `num_rows`."""
+    """What a column is taken as, and why."""
 
     role: str
     reason: str = ""
-    num_rows: int = 0
 
 
 @dataclass(frozen=True)
 class Bags:
-    """A column of categories. Example `i` has the next `lengths[i]` of `ids`, from `starts[i]`."""
+    """A column of categories. Example `i` has the next `lengths[i]` of `ids`, their keys, from `starts[i]`."""
 
     ids: Indices
     starts: Indices
@@ -52,8 +49,9 @@ class Bags:
         places = np.repeat(self.starts[examples] - starts, lengths) + np.arange(lengths.sum())
         return Bags(self.ids[places], starts, lengths)
 
-    def without_rare(self, min_count: int) -> "Bags":
-        is_kept = np.bincount(self.ids)[self.ids] >= min_count
+    def without_rare(self, min_count: int, known: Indices) -> "Bags":
+        distinct, places, counts = np.unique(self.ids, return_inverse=True, return_counts=True)
+        is_kept = ((counts >= min_count) | np.isin(distinct, known))[places]
         kept_before = np.concatenate([[0], is_kept.cumsum()])
         starts = kept_before[self.starts]
         return Bags(self.ids[is_kept], starts, kept_before[self.starts + self.lengths] - starts)
@@ -70,9 +68,11 @@ class Clicks:
     def take(self, examples: Indices) -> "Clicks":
         return Clicks(self.numbers[examples], [bags.take(examples) for bags in self.bags], self.labels[examples])
 
-    def without_rare(self, min_count: int) -> "Clicks":
-        """The same examples, without the categories that occur fewer than `min_count` times in them."""
-        return replace(self, bags=[bags.without_rare(min_count) for bags in self.bags])
+    def without_rare(self, min_count: int, known: Sequence[Indices]) -> "Clicks":
+        """The same examples, with only the categories that occur `min_count` times or are `known` to their column."""
+        return replace(
+            self, bags=[bags.without_rare(min_count, own) for bags, own in zip(self.bags, known, strict=True)]
+        )
 
 
 def parse_number(cell: str) -> float | None:
@@ -122,13 +122,10 @@ def decide(log: Log, roles: Mapping[str, str]) -> dict[str, Decision]:
     for name, role in roles.items():
         if name not in log.columns:
             raise DataError(f"--{role} names {name!r}, but the columns besides the label are {', '.join(log.columns)}")
-    decisions = {}
-    for name, cells in log.columns.items():
-        decision = Decision(roles[name]) if name in roles else guess(name, cells, log.lines)
-        if decision.role == CATEGORIES:
-            wanted = ROWS_PER_CATEGORY * len({category for cell in set(cells) for category in categories_in(cell)})
-            decision = replace(decision, num_rows=min(max(wanted, MIN_ROWS), MAX_ROWS))
-        decisions[name] = decision
+    decisions = {
+        name: Decision(roles[name]) if name in roles else guess(name, cells, log.lines)
+        for name, cells in log.columns.items()
+    }
     if all(decision.role == IGNORE for decision in decisions.values()):
         raise DataError("every column is empty, different in every row or ignored; see --numbers and --categories")
     return decisions
@@ -152,7 +149,7 @@ def encode(log: Log, decisions: Mapping[str, Decision]) -> Clicks:
         if decision.role == NUMBERS:
             numbers.append(_as_numbers(name, log))
         elif decision.role == CATEGORIES:
-            bags.append(_as_bags(log.columns[name], decision.num_rows))
+            bags.append(_as_bags(log.columns[name]))
     return Clicks(np.reshape(numbers, (-1, len(log.labels))).T, bags, np.array(log.labels, np.float32))
 
 
@@ -165,8 +162,8 @@ def _as_numbers(name: str, log: Log) -> NDArray[np.float64]:
     return np.array(values, np.float64)
 
 
-def _as_bags(cells: Sequence[str], num_rows: int) -> Bags:
-    # Python's own hash() would differ from rank to rank.
-    rows = {cell: [zlib.crc32(part.encode()) % num_rows for part in categories_in(cell)] for cell in set(cells)}
-    lengths = np.array([len(rows[cell]) for cell in cells])
-    return Bags(np.array([row for cell in cells for row in rows[cell]], np.int64), lengths.cumsum() - lengths, lengths)
+def _as_bags(cells: Sequence[str]) -> Bags:
+    parts = {cell: categories_in(cell) for cell in set(cells)}
+    lengths = np.array([len(parts[cell]) for cell in cells])
+    keys = rk.hash_keys([part for cell in cells for part in parts[cell]])
+    return Bags(keys.numpy(), lengths.cumsum() - lengths, lengths)

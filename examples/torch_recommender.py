@@ -2,7 +2,8 @@
 
     python examples/torch_recommender.py                                      on generated data
     python examples/torch_recommender.py clicks.csv --label clicked --categories shop,hour
-    torchrun --nproc-per-node 2 examples/torch_recommender.py clicks.csv --checkpoint model/
+    torchrun --nproc-per-node 2 examples/torch_recommender.py monday.csv --checkpoint model/
+    python examples/torch_recommender.py tuesday.csv --checkpoint model/      goes on, with the new users and items
 
 The file has a header, unless it has Criteo's 40 columns: the label, I1 to I13, and C1 to C26. Commas, semicolons or
 tabs may separate the columns. The label's column holds 0 or 1, and any other cell may be empty:
@@ -16,8 +17,9 @@ The program says what it takes each column for, and --numbers, --categories and 
     left out      any other column that is empty, or different in every row
     categories    all the rest; a cell may join several with "|"
 
-Each column of categories has a table in one EmbeddingCollection, and each cell is a bag of hashed ids. An MLP scores
-the bags and the numbers of a row. A tenth of the rows is held out for the test. The whole file is read into memory.
+Each column of categories has a keyed table in one EmbeddingCollection, and each cell is a bag of hashed strings. There
+is no vocabulary: a category gets a row once a file has it ten times. An MLP scores the bags and the numbers of a row.
+A tenth of the rows is held out for the test. The whole file is read into memory.
 """
 
 import argparse
@@ -32,7 +34,7 @@ from pathlib import Path
 import numpy as np
 import torch
 import torch.distributed as dist
-from click_features import CATEGORIES, IGNORE, NUMBERS, Clicks, Decision, decide, describe, encode
+from click_features import CATEGORIES, IGNORE, NUMBERS, Clicks, Decision, Indices, decide, describe, encode
 from click_log import LABEL_NAMES, DataError, Log, column_name, read_log
 from torch.nn.functional import binary_cross_entropy_with_logits
 from torch.nn.parallel import DistributedDataParallel
@@ -45,7 +47,7 @@ HIDDEN = 64
 BATCH_SIZE = 256
 LEARNING_RATE = 0.02
 INITIAL_ACCUMULATOR = 1e-6
-# From the second epoch on, a rarer category's row would only recall its examples' labels, so it is not trained.
+# From the second epoch on, a rarer category's row would only recall its examples' labels, so it gets none.
 MIN_COUNT = 10
 COLUMNS_FILE = "columns.json"
 
@@ -53,11 +55,15 @@ COLUMNS_FILE = "columns.json"
 class ClickModel(torch.nn.Module):  # type: ignore[misc]
     """It starts near the best constant for `training`, and takes the numbers' scale from there too."""
 
-    def __init__(self, table_sizes: list[int], training: Clicks) -> None:
+    def __init__(self, training: Clicks) -> None:
         super().__init__()
         # A column's own name may not be a valid name for a module.
-        tables = {f"table{place}": rt.ShardedEmbeddingBag(rows, WIDTH) for place, rows in enumerate(table_sizes)}
-        self.names = list(tables)
+        self.names = [f"table{place}" for place in range(len(training.bags))]
+        # Rows start small, so that a category that was not trained says almost nothing.
+        tables = {
+            name: rt.KeyedEmbeddingBag(WIDTH, std=0.01, seed=place, sharded=True)
+            for place, name in enumerate(self.names)
+        }
         self.tables = rt.EmbeddingCollection(tables) if tables else None
         numbers = compressed(training)
         self.register_buffer("centre", numbers.nanmean(0).nan_to_num())
@@ -65,8 +71,6 @@ class ClickModel(torch.nn.Module):  # type: ignore[misc]
         num_inputs = len(tables) * WIDTH + 2 * numbers.shape[1]
         self.mlp = torch.nn.Sequential(torch.nn.Linear(num_inputs, HIDDEN), torch.nn.ReLU(), torch.nn.Linear(HIDDEN, 1))
         with torch.no_grad():
-            for table in tables.values():
-                table.weight *= 0.01  # so that a category that was not trained says almost nothing
             self.mlp[-1].bias.fill_(constant_score(training))
 
     def forward(self, clicks: Clicks) -> torch.Tensor:
@@ -76,6 +80,14 @@ class ClickModel(torch.nn.Module):  # type: ignore[misc]
             bags = [(torch.from_numpy(column.ids), torch.from_numpy(column.starts)) for column in clicks.bags]
             inputs.append(self.tables(dict(zip(self.names, bags, strict=True))))
         return self.mlp(torch.cat(inputs, dim=1)).squeeze(1)
+
+    def known_keys(self) -> list[Indices]:
+        """For each table, the keys that have rows on any rank. Every rank must call it."""
+        own = [] if self.tables is None else [layer.table.keys().numpy() for layer in self.tables.values()]
+        by_rank = [own] * (dist.get_world_size() if dist.is_initialized() else 1)
+        if dist.is_initialized():
+            dist.all_gather_object(by_rank, own)
+        return [np.concatenate(parts) for parts in zip(*by_rank, strict=True)]
 
 
 def compressed(clicks: Clicks) -> torch.Tensor:
@@ -143,7 +155,7 @@ def saved_decisions(folder: Path, roles: Mapping[str, str]) -> dict[str, Decisio
     try:
         decisions = {name: Decision(**fields) for name, fields in json.loads(path.read_bytes()).items()}
     except (OSError, ValueError, TypeError, AttributeError):
-        raise ValueError(f"{path} is missing or damaged; give --checkpoint a new folder") from None
+        raise ValueError(f"{path} is missing or damaged, or of another model; give --checkpoint a new folder") from None
     for name, role in roles.items():
         if decisions.get(name, Decision(IGNORE)).role != role:
             raise ValueError(f"the model in {folder} was not made with --{role} {name}; give --checkpoint a new folder")
@@ -161,11 +173,15 @@ def run(args: argparse.Namespace, roles: Mapping[str, str], leader: bool) -> Non
     test, training = clicks.take(order[: len(order) // 10]), clicks.take(order[len(order) // 10 :])
 
     torch.manual_seed(0)
-    model = ClickModel([each.num_rows for each in decisions.values() if each.role == CATEGORIES], training)
+    model = ClickModel(training)
     optimizer = rt.optim.Adagrad(model.parameters(), lr=LEARNING_RATE, initial_accumulator_value=INITIAL_ACCUMULATOR)
     if resumes:
         rt.load_sharded(args.checkpoint, model, optimizer)
-    train(model, optimizer, training.without_rare(MIN_COUNT), args.epochs)
+    known = model.known_keys()
+    train(model, optimizer, training.without_rare(MIN_COUNT, known), args.epochs)
+    num_rows = sum(map(len, model.known_keys()))
+    if leader and known:
+        print(f"{num_rows:,} categories have rows, and {num_rows - sum(map(len, known)):,} of them are new")
     with torch.no_grad():
         scores = model(test)  # on every rank, since each holds a part of the tables
     if leader:

@@ -142,5 +142,6 @@ def test_a_batch_has_its_examples_numbers_and_bags():
     np.testing.assert_array_equal(batch.numbers, [[7], [np.nan], [0.5], [-20]])
     assert (batch.bags[0].ids.tolist(), batch.bags[0].starts.tolist()) == ([c, a, c, a, b, b], [0, 3, 3, 5])
     assert len({a, b, c}) == 3
-    common = clicks.take(np.array([0, 2])).without_rare(2).bags[0]
+    common = clicks.take(np.array([0, 2])).without_rare(2, [[]]).bags[0]
     assert (common.ids.tolist(), common.starts.tolist(), common.lengths.tolist()) == ([b, b], [0, 1], [1, 1])
+    assert clicks.take(np.array([0, 2])).without_rare(3, [[a]]).bags[0].ids.tolist() == [a]

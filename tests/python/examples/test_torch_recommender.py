@@ -51,7 +51,8 @@ def test_torchrun_learns_what_one_process_does_and_its_checkpoint_loads_in_one(t
         check=False,
     )
     assert result.returncode == 0, result.stderr
-    assert len(result.stdout.splitlines()) == 3
+    assert len(result.stdout.splitlines()) == 4
+    assert "12 categories have rows, and 12 of them are new" in result.stdout
     assert scores(result.stdout)[2] > 0.7
     for arguments in ([], ["--checkpoint", folder, "--epochs", "0"]):
         main([path, *arguments])
@@ -98,6 +99,21 @@ def test_a_resumed_model_keeps_its_columns(tmp_path, capsys):
         main([*arguments([1, 2] * 50), "--categories", "shop"])
     with pytest.raises(SystemExit, match=r"the model needs a column called 'items\.price'"):
         main([str(write(tmp_path, PLAIN)), "--checkpoint", str(tmp_path / "m")])
+
+
+def test_another_days_file_goes_on_with_the_new_users_and_keeps_the_old(tmp_path, capsys):
+    def run(users, *arguments):
+        rows = [f"{user % 2},u{user},i{user % 3}" for user in np.random.default_rng(0).choice(users, 2000)]
+        path = write(tmp_path, "\n".join(["clicked,user,item", *rows]))
+        main([str(path), "--checkpoint", str(tmp_path / "model"), *arguments])
+        return capsys.readouterr().out
+
+    monday, tuesday = range(30), range(100, 140)
+    assert "33 categories have rows, and 33 of them are new" in run(monday)
+    assert scores(run(tuesday, "--epochs", "0"))[2] < 0.8
+    output = run(tuesday)
+    assert "73 categories have rows, and 40 of them are new" in output and scores(output)[2] == 1
+    assert scores(run(monday, "--epochs", "0"))[2] == 1
 
 
 def test_a_column_cannot_be_given_two_roles(capsys):
