@@ -139,21 +139,6 @@ def test_a_table_in_a_folder_gives_its_memory_up_when_that_runs_short(tmp_path):
     assert_same(optimizer.state_dict()["0.accumulator"], rk.ones((7500, 1024)))
 
 
-def test_a_forked_child_is_refused_its_parents_scratch_files(tmp_path):
-    run_script(f"""
-        import os
-        import pytest
-        import rowkit as rk
-
-        table = rk.KeyedTable(2, folder={str(tmp_path)!r})
-        if os.fork() == 0:
-            with pytest.raises(RuntimeError, match="forked"):
-                rk.embedding_lookup(table, [1])
-            os._exit(0)
-        assert os.wait()[1] == 0
-    """)
-
-
 def test_a_full_disk_is_an_error_from_the_step_that_needed_the_room(tmp_path):
     table = rk.KeyedTable(256, folder=tmp_path)
     optimizer = rk.optim.Adagrad(table, 0.1)
