@@ -42,11 +42,11 @@ target_include_directories(rowkit_internal INTERFACE include src)
 target_compile_definitions(rowkit_internal INTERFACE $<$<COMPILE_LANGUAGE:C>:_GNU_SOURCE=>)
 target_compile_options(rowkit_internal INTERFACE -fno-fast-math -ffp-contract=off -fno-math-errno)
 
-file(GLOB sources CONFIGURE_DEPENDS src/os/*.c src/core/*.c src/dispatch/*.c src/ops/*/*.c src/autograd/*.c src/graph/*.c src/embed/*.c src/cpu/select.c)
+file(GLOB sources CONFIGURE_DEPENDS src/os/*.c src/core/*.c src/dispatch/*.c src/ops/*/*.c src/autograd/*.c src/graph/*.c src/files/*.c src/embed/*.c src/cpu/select.c)
 add_library(rowkit_common OBJECT ${sources})
 target_link_libraries(rowkit_common PRIVATE rowkit_internal)
-# The extension module exports none of the C API.
-target_compile_definitions(rowkit_common PRIVATE $<$<BOOL:${SKBUILD}>:RK_API=>)
+# No other library replaces a public function in the library's own calls, so those can be inlined.
+target_compile_options(rowkit_common PRIVATE -fno-semantic-interposition)
 set(objects $<TARGET_OBJECTS:rowkit_common>)
 
 file(GLOB kernels CONFIGURE_DEPENDS src/cpu/*.c)
@@ -79,11 +79,9 @@ endif()
 file(GLOB cuda_sources CONFIGURE_DEPENDS src/cuda/*.cu)
 include(cmake/cuda.cmake)
 
+include(cmake/library.cmake)
 if(SKBUILD OR ROWKIT_BINDING)
   include(cmake/python.cmake)
-endif()
-if(NOT SKBUILD)
-  include(cmake/library.cmake)
 endif()
 if(ROWKIT_TESTS)
   enable_testing()

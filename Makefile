@@ -26,8 +26,8 @@ HAS_GPU = $(shell nvidia-smi --list-gpus 2>/dev/null | grep '^GPU')
 FOR_THIS_MACHINE = ROWKIT_CUDA=$(if $(HAS_GPU),AUTO,OFF)
 
 .PHONY: demo test test-c test-python test-arm test-large test-install test-sanitized test-sanitized-python test-races \
-	fuzz fuzz-api fuzz-ckpt test-stand-in cuda test-gpu lint format bench bench-gpu clean compare-mindspore torch \
-	test-oldest-torch
+	fuzz fuzz-api fuzz-ckpt fuzz-files test-stand-in cuda test-gpu lint format bench bench-gpu clean compare-mindspore \
+	torch build-fuzzers test-oldest-torch
 
 # $(call option,flag,variable) passes a variable that is set as one word, whatever characters it holds.
 option = $(if $(value $(2)),$(1) '$(subst ','\'',$(value $(2)))')
@@ -94,19 +94,25 @@ test-sanitized-python: test-sanitized .venv/.rowkit .venv/.test
 test-races: .venv/.build
 	$(call c-tests,build/races,$(INSTRUMENTED) -DROWKIT_SANITIZE=thread -DCMAKE_CXX_COMPILER=NOTFOUND,--tests-regex ^test_)
 
-fuzz: fuzz-api fuzz-ckpt
+fuzz: fuzz-api fuzz-ckpt fuzz-files
 
-# Needs Clang and its runtime, which is Debian's libclang-rt-dev. A run with ARGS keeps its corpus for the next.
-fuzz-api: .venv/.build
+# Needs Clang and its runtime, which is Debian's libclang-rt-dev.
+build-fuzzers: .venv/.build
 	$(call configure,build/fuzz,$(INSTRUMENTED) -DROWKIT_SANITIZE=address$(COMMA)undefined$(COMMA)fuzzer-no-link \
 		-DROWKIT_TESTS=ON -DROWKIT_CUDA=OFF -DCMAKE_C_COMPILER=clang -DCMAKE_CXX_COMPILER=NOTFOUND)
-	$(WITH_TOOLS) cmake --build build/fuzz --target fuzz_api
+	$(WITH_TOOLS) cmake --build build/fuzz --target fuzz_api fuzz_files
+
+# A run with ARGS keeps its corpus for the next.
+fuzz-api: build-fuzzers
 	mkdir -p build/fuzz/corpus
 	cd build/fuzz && tests/fuzz/fuzz_api -entropic=0 -print_funcs=0 -max_len=250 -len_control=0 -timeout=20 \
 		$(if $(ARGS),$(ARGS) corpus,-seed=1 -runs=1500 -verbosity=0 -print_final_stats=1)
 
 fuzz-ckpt: .venv/.rowkit .venv/.fuzz
 	$(BIN)/python tests/fuzz/ckpt.py $(or $(ARGS),-seed=1 -runs=6000 -verbosity=0 -print_final_stats=1)
+
+fuzz-files: build-fuzzers .venv/.rowkit .venv/.fuzz
+	$(BIN)/python tests/fuzz/files.py $(or $(ARGS),-seed=1 -runs=10000 -verbosity=0 -print_final_stats=1)
 
 # ---- The CUDA back end without a GPU. The stand-in needs a C++ compiler, and `cuda` needs nvcc. ----
 

@@ -10,12 +10,23 @@ foreach(library rowkit rowkit_static)
                                                $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
   target_link_libraries(${library} PRIVATE Threads::Threads m ${CMAKE_DL_LIBS})
 endforeach()
-set_target_properties(rowkit PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0)
+set_target_properties(rowkit PROPERTIES SOVERSION 0)
 set_target_properties(rowkit_static PROPERTIES OUTPUT_NAME rowkit)
 if(NOT APPLE)
   # The pool's workers run the library's code until the process ends.
   target_link_options(rowkit PRIVATE LINKER:-z,nodelete)
+  # The library's calls to its own public functions are direct.
+  target_link_options(rowkit PRIVATE LINKER:-Bsymbolic-functions)
 endif()
+
+if(SKBUILD)
+  # A wheel cannot hold links, so the library is one file, under the name that programs load it by.
+  set_target_properties(rowkit_static PROPERTIES EXCLUDE_FROM_ALL ON)
+  install(TARGETS rowkit LIBRARY DESTINATION rowkit NAMELINK_SKIP)
+  install(DIRECTORY include/rowkit DESTINATION rowkit/include)
+  return()
+endif()
+set_target_properties(rowkit PROPERTIES VERSION ${PROJECT_VERSION})
 
 set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/rowkit)
 file(RELATIVE_PATH pkgconfig_to_include ${CMAKE_INSTALL_FULL_LIBDIR}/pkgconfig ${CMAKE_INSTALL_FULL_INCLUDEDIR})

@@ -21,6 +21,7 @@
 #include "rowkit/edges.h"
 #include "rowkit/embed.h"
 #include "rowkit/features.h"
+#include "rowkit/file.h"
 #include "rowkit/grad.h"
 #include "rowkit/graph.h"
 #include "rowkit/hash.h"

@@ -2,6 +2,8 @@
 #include "function.h"
 #include "options.h"
 
+#include <dlfcn.h>
+
 RKPY_PUBLIC(set_num_threads, "(n: Int) -> None",
             "Let an op use n threads, from 1 to 256. Results do not depend on it.") {
     const int64_t count = rkpy_int(call, "n", 0);
@@ -44,4 +46,13 @@ RKPY_HELPER(set_tuning, "(name: str, value: int) -> None", "set_tuning",
     if (rkpy_check(call))
         RKPY_STEP(call, rk_set_tuning(name, value));
     return Py_NewRef(Py_None);
+}
+
+RKPY_HELPER(library_path, "() -> str", "config", "Return the path from which the C library was loaded.") {
+    Dl_info library;
+    if (!dladdr(rk_version(), &library))
+        return rkpy_fail(call, PyExc_OSError, "the system does not tell where the C library is");
+    PyObject *path = PyUnicode_DecodeFSDefault(library.dli_fname);
+    rkpy_check(call);
+    return path;
 }

@@ -1,4 +1,4 @@
-"""``python -m rowkit`` prints what rowkit will run on, and inspects and quantises files."""
+"""``python -m rowkit`` prints what rowkit will run on and where its C library is, and inspects and quantises files."""
 
 import sys
 

@@ -4,10 +4,12 @@ import argparse
 import io
 import os
 import reprlib
+import shlex
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from . import _core
 from ._files.converting import Conversion, is_table, quantized_entry
 from ._files.header import DTYPES, Entry
 from ._files.loading import load_metadata, open_each
@@ -34,6 +36,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
             status = _verify(options.files)
         elif options.command == "quantize":
             _quantize(options.source, options.target, options.bits, options.tables)
+        elif options.command == "config":
+            _print_config(options.item)
         else:
             for key, value in info().items():
                 print(f"{key}: {', '.join(value) if isinstance(value, list) else value}")
@@ -76,7 +80,25 @@ def _parser() -> argparse.ArgumentParser:
         metavar="NAME",
         help="the tensors to quantise (default: all 2-D float tensors but optimizer state)",
     )
+
+    summary = "print where the C headers and the shared library are, and the flags that build a program with them"
+    config = commands.add_parser("config", help=summary, description=summary)
+    items = ["include", "library", "cflags", "libs"]
+    config.add_argument("item", nargs="?", choices=items, metavar="ITEM", help=f"print only one of {', '.join(items)}")
     return parser
+
+
+def _print_config(item: str | None) -> None:
+    library = os.path.abspath(_core.library_path())
+    folder = os.path.dirname(library)
+    include = os.path.join(folder, "include")
+    items = {
+        "include": include,
+        "library": library,
+        "cflags": shlex.join([f"-I{include}"]),
+        "libs": shlex.join([library, f"-Wl,-rpath,{folder}"]),
+    }
+    print(items[item] if item else "\n".join(f"{key}: {value}" for key, value in items.items()))
 
 
 def _inspect(path: str) -> None:

@@ -34,6 +34,10 @@ __attribute__((constructor)) static void set_up_files(void) {
     rki_os_hold_across_fork(&files_lock);
 }
 
+int rki_os_open_for_reading(const char *path) {
+    return open(path, O_RDONLY | O_CLOEXEC | O_NOCTTY | O_NONBLOCK);
+}
+
 int rki_os_open_scratch_file(const char *folder) {
     char path[PATH_MAX];
     if (snprintf(path, sizeof path, "%s/.rowkit-XXXXXX", folder) >= (int)sizeof path) {
@@ -82,6 +86,15 @@ bool rki_os_write(int file, int64_t offset, int64_t bytes, const char *data) {
 /* It wraps for dates beyond 2262, which leaves equal times equal. */
 static int64_t nanoseconds_of(struct timespec time) {
     return (int64_t)((uint64_t)time.tv_sec * 1000000000 + (uint64_t)time.tv_nsec);
+}
+
+bool rki_os_stamp_file(int file, rki_file_stamp *stamp) {
+    struct stat status;
+    if (fstat(file, &status) != 0)
+        return false;
+    *stamp = (rki_file_stamp){
+        .bytes = status.st_size, .modified = nanoseconds_of(status.st_mtim), .is_regular = S_ISREG(status.st_mode)};
+    return true;
 }
 
 static bool is_same_file(const struct stat *a, const struct stat *b) {

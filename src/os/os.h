@@ -159,6 +159,17 @@ typedef enum rki_file_state {
     RKI_FILE_CLOSED, /* the program has closed the descriptor that the watch keeps */
 } rki_file_state;
 
+/* What tells that a file has been written to. */
+typedef struct rki_file_stamp {
+    int64_t bytes, modified;
+    bool is_regular;
+} rki_file_stamp;
+
+/* Returns RKI_NO_FILE if it fails. It does not wait for a pipe to have a writer. */
+int rki_os_open_for_reading(const char *path);
+
+bool rki_os_stamp_file(int file, rki_file_stamp *stamp);
+
 /* Makes an empty file without a name in a folder, or returns RKI_NO_FILE. */
 int rki_os_open_scratch_file(const char *folder);
 void rki_os_close(int file);

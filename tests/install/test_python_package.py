@@ -1,6 +1,7 @@
 """The package installs into an empty environment in each of the usual ways, and works there."""
 
 import re
+import shlex
 import shutil
 import zipfile
 from pathlib import Path
@@ -8,6 +9,7 @@ from pathlib import Path
 import pytest
 
 USER_SCRIPT = Path(__file__).with_name("user_script.py")
+BINARIES = ["_core.abi3.so", "librowkit.so.0"]
 
 
 def assert_trains(machine, bin_folder):
@@ -37,6 +39,29 @@ def unpacked(machine, wheel):
 
 def test_the_wheel_trains_a_table(machine, with_wheel):
     assert_trains(machine, with_wheel)
+
+
+def assert_serves_from_c(machine, source, bin_folder):
+    folder, python = machine.folder(), bin_folder / "python"
+    flags = [machine.run(python, "-m", "rowkit", "config", item) for item in ("cflags", "libs")]
+    assert all(str(bin_folder.parent) in text for text in flags)
+    machine.run("cc", source / "examples/c/serve_bags.c", *shlex.split(" ".join(flags)), "-o", "serve", cwd=folder)
+    machine.run(python, "-c", "import rowkit; rowkit.save('model', {'t': [[1.0, 2.0], [2.0, 6.0]]})", cwd=folder)
+    assert machine.run("sh", "-c", "echo 0 1 | ./serve model t", cwd=folder) == "1.5 4\n"
+
+
+def test_a_c_program_builds_against_the_wheel(machine, source, with_wheel):
+    assert_serves_from_c(machine, source, with_wheel)
+
+
+def test_a_c_program_builds_against_an_editable_install(machine, source, repeated_build):
+    assert_serves_from_c(machine, source, machine.install("--editable", machine.clone(source), **repeated_build))
+
+
+def test_the_extension_ignores_another_library_on_the_path(machine, with_wheel):
+    folder = machine.folder()
+    (folder / "librowkit.so.0").write_text("another release")
+    machine.run(with_wheel / "python", "-c", "import rowkit", LD_LIBRARY_PATH=str(folder))
 
 
 def test_the_source_package_trains_a_table(machine, sdist, python, repeated_build):
@@ -76,7 +101,7 @@ def test_the_wheel_is_manylinux_without_another_library(machine, tools, wheel):
     machine.run(tools / "auditwheel", "repair", "--wheel-dir", folder, wheel, PATH=path)
     (repaired,) = folder.glob("*-cp311-abi3-manylinux*.whl")
     with zipfile.ZipFile(repaired) as archive:
-        assert [name for name in archive.namelist() if ".so" in name] == ["rowkit/_core.abi3.so"]
+        assert sorted(name for name in archive.namelist() if ".so" in name) == [f"rowkit/{name}" for name in BINARIES]
 
 
 def test_the_wheel_holds_the_package_and_nothing_else(source, unpacked):
@@ -84,10 +109,15 @@ def test_the_wheel_holds_the_package_and_nothing_else(source, unpacked):
         return {str(path.relative_to(folder)) for path in folder.rglob("*") if path.is_file()}
 
     held = {name for name in files(unpacked) if ".dist-info/" not in name}
-    assert held == {f"rowkit/{name}" for name in files(source / "python/rowkit") | {"_core.abi3.so", "_core.pyi"}}
+    built = {*BINARIES, "_core.pyi", *(f"include/{name}" for name in files(source / "include"))}
+    assert held == {f"rowkit/{name}" for name in files(source / "python/rowkit") | built}
 
 
-def test_the_extension_is_small_and_exports_only_its_entry(machine, unpacked):
+def test_the_extension_and_the_library_are_small(unpacked):
+    assert sum((unpacked / "rowkit" / name).stat().st_size for name in BINARIES) < 2_000_000
+
+
+def test_the_extension_links_to_the_library_and_exports_only_its_entry(machine, unpacked):
     extension = unpacked / "rowkit/_core.abi3.so"
-    assert extension.stat().st_size < 2_000_000
+    assert "rk_gather" in machine.run("nm", "--dynamic", "--undefined-only", "--just-symbols", extension).split()
     assert machine.run("nm", "--dynamic", "--defined-only", "--just-symbols", extension).split() == ["PyInit__core"]

@@ -1,17 +1,15 @@
 """The CRC-32s in a file's metadata: one for each block of each tensor, and one for what the header says."""
 
 import json
-import re
 import zlib
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 KEY = "rowkit.checksums"
 VERSION = 1
 BLOCK_BYTES = 4 << 20
 
 _DIGITS = 8
-_RECORD_START = re.compile(r'\{"version":\d+,"block_bytes":')
 
 
 class Checksums(NamedTuple):
@@ -91,25 +89,6 @@ def make_record(types: Types, metadata: Mapping[str, str], tensors: Mapping[str,
     digits = {name: checksums.digits for name, checksums in tensors.items()}
     header = _header_crc(types, metadata, BLOCK_BYTES, digits)
     return {"version": VERSION, "block_bytes": BLOCK_BYTES, "header": header, "tensors": digits}
-
-
-def read_record(record: Mapping[str, Any], types: Types, metadata: Mapping[str, str]) -> dict[str, Checksums]:
-    """Check a header against the value of its ``KEY``, and return each tensor's checksums."""
-    match record:
-        case {"block_bytes": int(block_bytes), "header": str(header), "tensors": dict(digits)} if (
-            block_bytes > 0
-            and digits.keys() == types.keys()
-            and all(isinstance(text, str) for text in digits.values())
-            and header == _header_crc(types, metadata, block_bytes, digits)
-        ):
-            return {name: Checksums(block_bytes, text) for name, text in digits.items()}
-    raise _mismatch("its header (names, dtypes, shapes and metadata)")
-
-
-def check_absence(metadata: Mapping[str, str]) -> None:
-    """Refuse a file that lacks ``KEY`` because the key itself is damaged."""
-    if any(len(key) == len(KEY) and _RECORD_START.match(value) for key, value in metadata.items()):
-        raise ValueError(f"the file is damaged: its checksums are not under the metadata key {KEY!r}")
 
 
 def _header_crc(types: Types, metadata: Mapping[str, str], block_bytes: int, digits: Mapping[str, str]) -> str:

@@ -2,12 +2,10 @@
 
 import json
 import math
-import reprlib
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from .. import _dtypes
-from .._keyed import VECTORS
+from .. import _core, _dtypes
 from . import checksums
 from .checksums import Checksums
 
@@ -135,110 +133,27 @@ def _compact(value: object) -> str:
 
 
 class Header(NamedTuple):
-    """The entries, in the file's order, and the metadata that is not rowkit's own."""
+    """The entries, in the file's order, the metadata that is not rowkit's own, and where the data starts."""
 
     entries: dict[str, Entry]
     metadata: dict[str, str]
     has_checksums: bool
+    end: int
 
 
-def parse(text: bytes) -> Header:
-    """Read a header, and check it against its checksum if it has one."""
-    fields = _parse_object(text, "its header")
-    metadata = fields.pop(METADATA_KEY, None) or {}
-    if not isinstance(metadata, dict) or not all(isinstance(value, str) for value in metadata.values()):
-        raise ValueError("its metadata is not a map of strings")
-    entries = {name: _parse_entry(name, field) for name, field in fields.items()}
-    has_checksums = checksums.KEY in metadata
-    if has_checksums:
-        record = _parse_record(metadata.pop(checksums.KEY), checksums.KEY, "checksums", checksums.VERSION)
-        sums = checksums.read_record(record, _types(entries), metadata)
-        entries = {name: entry._replace(checksums=sums[name]) for name, entry in entries.items()}
-    else:
-        checksums.check_absence(metadata)
-    if QUANTIZED_KEY in metadata:
-        entries |= _parse_tables(metadata.pop(QUANTIZED_KEY), entries)
-    if KEYED_KEY in metadata:
-        entries |= _parse_keyed_tables(metadata.pop(KEYED_KEY), entries)
-    return Header(entries, metadata, has_checksums)
-
-
-def _parse_object(text: bytes | str, what: str) -> dict[str, Any]:
-    try:
-        value = json.loads(text if isinstance(text, str) else text.decode())
-    except (ValueError, RecursionError) as error:
-        raise ValueError(f"{what} is not valid JSON ({error})") from None
-    if not isinstance(value, dict):
-        raise ValueError(f"{what} is not a JSON object")
-    return value
-
-
-def _are_counts(*values: object) -> bool:
-    return all(type(value) is int and 0 <= value < 2**63 for value in values)
-
-
-def _parse_entry(name: str, field: object) -> Entry:
-    match field:
-        case {"dtype": str(code), "shape": [*shape], "data_offsets": [start, end]} if _are_counts(*shape, start, end):
-            return Entry(code, tuple(shape), end - start, None, start)
-    raise ValueError(f"tensor {name!r} has no valid dtype, shape and data_offsets: {reprlib.repr(field)}")
-
-
-def _parse_record(text: str, key: str, what: str, known_version: int) -> dict[str, Any]:
-    record = _parse_object(text, f"its metadata {key!r}")
-    version = record.get("version")
-    if type(version) is not int or version != known_version:
-        advice = "; a newer rowkit wrote it" if type(version) is int and version > known_version else ""
-        raise ValueError(
-            f"its {what} have format version {reprlib.repr(version)}, "
-            f"and this rowkit reads version {known_version}{advice}"
+def read(descriptor: int) -> Header:
+    """Return the header of an open file, which the C library reads and checks."""
+    fields, metadata, has_checksums, end = _core.read_header(descriptor)
+    entries = {
+        name: Entry(
+            code,
+            shape,
+            nbytes,
+            quantization=Quantization(bits, width) if bits else None,
+            start=offset - end,
+            checksums=Checksums(*sums) if has_checksums else None,
+            keyed=KeyedOptions(*options) if options else None,
         )
-    return record
-
-
-def _parse_tables(text: str, entries: Mapping[str, Entry]) -> dict[str, Entry]:
-    tables = _parse_record(text, QUANTIZED_KEY, "quantised tables", QUANTIZED_VERSION).get("tables")
-    if not isinstance(tables, dict):
-        raise ValueError(f"its metadata {QUANTIZED_KEY!r} lists no tables")
-    return {name: _parse_table(name, field, entries.get(name)) for name, field in tables.items()}
-
-
-def _parse_table(name: str, field: object, entry: Entry | None) -> Entry:
-    match field:
-        case {"bits": 8 | 4 as bits, "width": width} if _are_counts(bits, width):
-            quantization = Quantization(bits, width)
-        case _:
-            raise ValueError(f"quantised table {name!r} needs 8 or 4 bits and a width, but has {reprlib.repr(field)}")
-    if entry is None:
-        raise ValueError(f"its metadata lists the quantised table {name!r}, but it has no such tensor")
-    if entry.code != "U8" or entry.shape[1:] != (quantization.row_bytes,):
-        raise ValueError(
-            f"quantised table {name!r} of {bits} bits and width {width} needs U8 rows of {quantization.row_bytes} "
-            f"bytes, but is {entry.code} of shape {reprlib.repr(entry.shape)}"
-        )
-    return entry._replace(quantization=quantization)
-
-
-def _parse_keyed_tables(text: str, entries: Mapping[str, Entry]) -> dict[str, Entry]:
-    tables = _parse_record(text, KEYED_KEY, "keyed tables", KEYED_VERSION).get("tables")
-    if not isinstance(tables, dict):
-        raise ValueError(f"its metadata {KEYED_KEY!r} lists no tables")
-    return {name: _parse_keyed_table(name, field, entries) for name, field in tables.items()}
-
-
-def _parse_keyed_table(name: str, field: object, entries: Mapping[str, Entry]) -> Entry:
-    match field:
-        case {"std": float(std), "seed": int(seed), "min_count": count, "max_rows": rows, "max_age": age} if (
-            _are_counts(count, *(limit for limit in (rows, age) if limit is not None)) and -(2**63) <= seed < 2**63
-        ):
-            options = KeyedOptions(std, seed, count, rows, age)
-        case _:
-            raise ValueError(f"keyed table {name!r} has no valid options: {reprlib.repr(field)}")
-    entry = entries.get(name)
-    if entry is None or len(entry.shape) != 2 or not (entry.quantization or "F" in entry.code):
-        raise ValueError(f"keyed table {name!r} needs a tensor of that name with a row of floats for each key")
-    for vector in VECTORS:
-        own = entries.get(vector_name(name, vector))
-        if own is None or own.code != "I64" or len(own.shape) != 1:
-            raise ValueError(f"keyed table {name!r} needs an I64 vector called {vector_name(name, vector)!r}")
-    return entry._replace(keyed=options)
+        for name, code, shape, offset, nbytes, (bits, width), sums, options in fields
+    }
+    return Header(entries, dict(metadata), has_checksums, end)

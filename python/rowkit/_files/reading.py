@@ -4,7 +4,6 @@ import collections
 import contextlib
 import functools
 import os
-import stat
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
@@ -16,9 +15,9 @@ from .._core import empty
 from .._interchange import asarray
 from .._jit.guards import break_graph
 from .._tensors import Tensor
-from . import header, validation
+from . import validation
 from .checksums import Checker
-from .header import CHUNK_BYTES, DTYPES, LENGTH_BYTES
+from .header import CHUNK_BYTES, DTYPES
 
 
 class Reader:
@@ -26,14 +25,10 @@ class Reader:
 
     def __init__(self, descriptor: int, path: str) -> None:
         status = os.fstat(descriptor)
-        if not stat.S_ISREG(status.st_mode):
-            raise ValueError("not a regular file")
-        text = validation.read_header(descriptor, path)
-        self.entries, self.metadata, self.has_checksums = header.parse(text)
+        self.entries, self.metadata, self.has_checksums, self._origin = validation.read_header(descriptor, path)
         self.path, self.size = path, status.st_size
         self._modified = status.st_mtime_ns
         self._descriptor = descriptor
-        self._origin = LENGTH_BYTES + len(text)
 
     @functools.cached_property
     def _mapping(self) -> np.ndarray[Any, Any] | None:

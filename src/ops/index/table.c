@@ -352,5 +352,8 @@ rk_dtype rk_table_dtype(const rk_table *table) {
 }
 
 bool rk_table_is_mapped(const rk_table *table) {
+    const rki_keyed_part *part = table->store == &by_key ? rki_part_of(table->rows) : NULL;
+    if (part)
+        return part->table->fixed_rows && rki_is_mapped(part->table->fixed_rows);
     return table->store == &in_file;
 }

@@ -23,7 +23,7 @@ LEVELS = [
     ["src/ops/keyed"],
     ["src/ops/index"],
     ["src/ops/optim"],
-    ["src/autograd"],
+    ["src/autograd", "src/files"],
     ["src/graph"],
     ["src/embed"],
     ["python/binding"],

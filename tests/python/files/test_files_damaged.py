@@ -162,7 +162,8 @@ def test_a_file_that_shrinks_while_it_is_read_is_refused(path):
 
 
 def test_the_file_that_is_validated_is_the_one_that_is_read(path, monkeypatch):
-    path.write_bytes(raw({"t": entry("F32", [2], 0, 4)}, bytes(8)))
+    # Only the safetensors library refuses this file.
+    path.write_bytes(raw({"t": entry("F32", [2], 0, 8) | {"unused": 10**400}}, bytes(8)))
     safe_open = safetensors.safe_open
 
     def open_after_a_save(*arguments):
@@ -170,5 +171,5 @@ def test_the_file_that_is_validated_is_the_one_that_is_read(path, monkeypatch):
         return safe_open(*arguments)
 
     monkeypatch.setattr(safetensors, "safe_open", open_after_a_save)
-    with raises(ValueError, path, "not the size"):
+    with raises(ValueError, path, "number out of range"):
         rk.load(path)
