@@ -106,6 +106,36 @@ RK_API rk_status rk_keyed_import(rk_tensor *table, const rk_keyed_contents *cont
 RK_API rk_status rk_keyed_open(const rk_keyed_contents *contents, rk_quantization quantization,
                                const rk_keyed_options *options, rk_tensor **result);
 
+/* ---- Saving only what has changed ---- */
+
+/* A moment in a table's life. It costs two bits for each key, and 8 bytes for each of those keys that goes. */
+typedef struct rk_keyed_mark rk_keyed_mark;
+
+/* Marks the present moment of a table that is not read-only. The mark keeps the table alive. */
+RK_API rk_status rk_keyed_new_mark(rk_tensor *table, rk_keyed_mark **result);
+
+/* `mark` may be NULL. */
+RK_API void rk_keyed_mark_release(rk_keyed_mark *mark);
+
+/* What takes a table from one moment to a later one. */
+typedef struct rk_keyed_changes {
+    /* The table or a state was imported into, or the mark ran out of memory. All else is then zero: export it whole. */
+    bool are_unknown;
+    int64_t steps;        /* how many have passed, by which every other key has aged */
+    rk_tensor *gone_keys; /* those that were stored or waiting, and ceased to be; ascending. Some may be back */
+    /* The keys whose row, state or count has been written, with their ages at the later moment. */
+    rk_keyed_contents written;
+    int64_t reserved[8];
+} rk_keyed_changes;
+
+/* Gives the changes since a mark, as new references. `written.rows` becomes NULL: look the keys up for those. It reads
+ * two bits for each key, and sorts only the keys that it gives. */
+RK_API rk_status rk_keyed_export_changes(rk_keyed_mark *mark, rk_keyed_changes *changes);
+
+/* Makes the changes to a table, as one write that evicts nothing. NULL vectors are as in rk_keyed_import. A written key
+ * that was stored keeps its states and any other starts anew, so put the written keys' states afterwards. */
+RK_API rk_status rk_keyed_apply_changes(rk_tensor *table, const rk_keyed_changes *changes);
+
 #ifdef __cplusplus
 }
 #endif

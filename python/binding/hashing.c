@@ -37,6 +37,12 @@ RKPY_HELPER(hash_padded_strings, "(values, seed: int) -> Tensor", "hash_keys", "
     return rkpy_result(call, RKPY_DO(call, rk_hash_padded_strings, values, &options));
 }
 
+RKPY_HELPER(hash_rows, "(values: Tensor, seed: int) -> Tensor", "save", "Return the hash of each row's bytes.") {
+    rk_tensor *values = rkpy_tensor(call, "values");
+    const rk_hash_options options = read_options(call);
+    return rkpy_result(call, RKPY_DO(call, rk_hash_rows, values, &options));
+}
+
 /* Hashes bytes, a string that UTF-8 can encode, or an int that fits in int64. False, with no exception, for others. */
 static bool hash_plain(PyObject *item, uint64_t seed, int64_t *key) {
     char digits[sizeof "-9223372036854775808"];

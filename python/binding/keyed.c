@@ -148,3 +148,45 @@ RKPY_HELPER(open_keyed, "(" OPTIONS ", bits: Int, width: Int, " CONTENTS ") -> K
     const rk_keyed_contents contents = read_contents(call, NULL);
     return rkpy_result(call, RKPY_DO(call, rk_keyed_open, &contents, quantization, &options));
 }
+
+/* ---- Marks, which are capsules ---- */
+
+#define MARK "rowkit.keyed_mark"
+
+static void release_mark(PyObject *capsule) {
+    rk_keyed_mark_release(PyCapsule_GetPointer(capsule, MARK));
+}
+
+RKPY_HELPER(mark_keyed, "(table: KeyedTable) -> object", NAME, "Return a mark of the present moment.") {
+    rk_tensor *table = rkpy_tensor(call, "table");
+    rk_keyed_mark *mark = NULL;
+    RKPY_STEP(call, rk_keyed_new_mark(table, &mark));
+    PyObject *capsule = mark ? PyCapsule_New(mark, MARK, release_mark) : NULL;
+    if (!capsule)
+        rk_keyed_mark_release(mark);
+    return capsule;
+}
+
+RKPY_HELPER(
+    export_changes, "(mark: object) -> tuple[int, tuple[Tensor, ...]] | None", NAME,
+    "Return the steps since a mark, and export_keyed's vectors for the keys written, and the keys that went.\n\n"
+    "It is None if the changes are unknown.") {
+    rk_keyed_mark *mark = PyCapsule_GetPointer(rkpy_arg(call, "mark"), MARK);
+    rk_keyed_changes changes = {0};
+    rkpy_check(call);
+    RKPY_STEP(call, rk_keyed_export_changes(mark, &changes));
+    if (!changes.gone_keys)
+        return Py_NewRef(Py_None);
+    const rk_keyed_contents *c = &changes.written;
+    rk_tensor *vectors[] = {c->keys, c->ages, c->waiting_keys, c->waiting_counts, c->waiting_ages, changes.gone_keys};
+    PyObject *tuple = rkpy_tuple(call, vectors, RKPY_COUNT(vectors));
+    return tuple ? Py_BuildValue("LN", (long long)changes.steps, tuple) : NULL;
+}
+
+RKPY_HELPER(apply_changes, "(table: KeyedTable, steps: Int, " CONTENTS ", gone_keys=None) -> None", NAME, "") {
+    rk_tensor *table = rkpy_tensor(call, "table");
+    rk_keyed_changes changes = {.steps = rkpy_int(call, "steps", 0), .written = read_contents(call, table)};
+    changes.gone_keys = read_keys(call, "gone_keys");
+    RKPY_STEP(call, rk_keyed_apply_changes(table, &changes));
+    return Py_NewRef(Py_None);
+}

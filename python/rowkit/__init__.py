@@ -29,6 +29,7 @@ from ._edges import Edges as Edges
 from ._files import load as load
 from ._files import load_metadata as load_metadata
 from ._files import save as save
+from ._files.checkpoints import Checkpoints as Checkpoints
 from ._gradients import value_and_grad as value_and_grad
 from ._gradients import vjp as vjp
 from ._hashing import hash_keys as hash_keys

@@ -97,6 +97,15 @@ def _remove(temporary: str, folder: int) -> None:
         os.unlink(temporary, dir_fd=folder)
 
 
+def sync_folder(path: str) -> None:
+    """Wait until a folder's list of names is on disk."""
+    folder = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        _sync_folder(folder)
+    finally:
+        os.close(folder)
+
+
 def _sync_folder(folder: int) -> None:
     try:
         os.fsync(folder)

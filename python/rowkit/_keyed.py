@@ -186,6 +186,12 @@ def quantize_keyed(table: KeyedTable, bits: SupportsIndex) -> KeyedTable:
     return read_only_table(table.options, rows, vectors, (operator.index(bits), table.width))
 
 
+def table_of(state: object) -> KeyedTable | None:
+    """Return the table that an optimizer's state belongs to, or None for anything else."""
+    origin = _state_origins.get(state) if isinstance(state, KeyedTable) else None
+    return None if origin is None else origin[0]
+
+
 def load_rows(state: KeyedTable, keys: TensorLike, rows: TensorLike) -> None:
     """Give an optimizer's state these rows, and its first value for the table's other keys."""
     _core.import_keyed(state, keys, rows)

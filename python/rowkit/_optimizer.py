@@ -2,7 +2,7 @@
 
 import itertools
 import operator
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from . import _core, _dtypes
@@ -183,14 +183,16 @@ class Optimizer:
     def _number_names(self) -> list[str]:
         return [name for name in self._scalars if name not in ("step", "seed", "lr")]
 
+    def _live_scalars(self, version: int) -> dict[str, Tensor]:
+        options = {_OPTION_PREFIX + name: self._scalars[name] for name in self._number_names() if version > 1}
+        return {key: self._scalars[key] for key in ("step", "seed", "lr")} | options
+
     def _live_state(self, version: int = FORMAT_VERSION) -> dict[str, Variable]:
         """The tensors that a snapshot of that version copies, and that loading one writes."""
         names = self._params.names()
         if len(set(names)) < len(names):
             raise ValueError(f"two parameters have keys that read the same, among {names}")
-        live: dict[str, Variable] = {key: self._scalars[key] for key in ("step", "seed", "lr")}
-        if version > 1:
-            live |= {_OPTION_PREFIX + name: self._scalars[name] for name in self._number_names()}
+        live: dict[str, Variable] = dict(self._live_scalars(version))
         for key, states in self._states.items():
             live |= {f"{name}.{key}": state for name, state in zip(names, states, strict=True)}
         return live
@@ -243,21 +245,48 @@ class Optimizer:
             raise TypeError(f"load_state_dict: the state must be a dict, not {type(state).__name__}")
         version = _read_version(state)
         given = {key: asarray(value) for key, value in state.items() if key != "version"}
-        live = self._live_state(version)
+        self._prepare_load(given, self._live_state(version), version)()
+
+    def _prepare_load(self, given: dict[str, Tensor], live: Mapping[str, Variable], version: int) -> Callable[[], None]:
+        """Refuse a snapshot's entries unless they fit ``live``, and return the function that writes them."""
         self._check_same_rule(given)
-        _check_fit(given, live | (self._fixed_state() if version > 1 else {}))
+        _check_fit(given, {**live, **(self._fixed_state() if version > 1 else {})})
         numbers = {name: given.get(_OPTION_PREFIX + name, self._scalars[name]) for name in self._number_names()}
         self._check(numbers | {"lr": given["lr"], "step": Tensor(given["step"], device="cpu")})
-        if (start := given.get(_OPTION_PREFIX + "initial_accumulator")) is not None:
-            self._initial_accumulator = _checked_start(float(start))
+        saved_start = given.get(_OPTION_PREFIX + "initial_accumulator")
+        start = None if saved_start is None else _checked_start(float(saved_start))
+
+        def load() -> None:
+            if start is not None:
+                self._set_initial_accumulator(start)
             for key, tensor in live.items():
-                if isinstance(tensor, KeyedTable) and key.endswith("accumulator"):
-                    set_start(tensor, self._initial_accumulator)
-        for key, tensor in live.items():
-            if isinstance(tensor, KeyedTable):
-                load_rows(tensor, given[_keys_entry(key)], given[key])
-            else:
-                tensor.copy_from(given[key])
+                if isinstance(tensor, KeyedTable):
+                    load_rows(tensor, given[_keys_entry(key)], given[key])
+                else:
+                    tensor.copy_from(given[key])
+
+        return load
+
+    def _set_initial_accumulator(self, start: float) -> None:
+        self._initial_accumulator = start
+        for key, states in self._states.items():
+            for state in states:
+                if isinstance(state, KeyedTable) and key.endswith("accumulator"):
+                    set_start(state, start)
+
+    def _settings(self) -> dict[str, Any]:
+        """A snapshot's entries as Python numbers, without the states, which a checkpoint reads where they are."""
+        entries = self._fixed_state() | self._live_scalars(FORMAT_VERSION)
+        return {"version": FORMAT_VERSION} | {key: tensor.tolist() for key, tensor in entries.items()}
+
+    def _prepare_settings(self, settings: Mapping[str, Any]) -> Callable[[], None]:
+        """As ``_prepare_load``, for what ``_settings`` gave."""
+        version = _read_version(settings)
+        given = {
+            key: Tensor(value, _dtypes.float64 if isinstance(value, float) else None) for key, value in settings.items()
+        }
+        del given["version"]
+        return self._prepare_load(given, self._live_scalars(version), version)
 
 
 class WithWeightDecay(Optimizer):

@@ -29,6 +29,7 @@ from ._core import (
     wrap,
 )
 from ._edges import Edges
+from ._files.checkpoints import CheckpointFolder, CheckpointPlan, CheckpointTable, SavedCheckpoint
 from ._files.reading import verify
 from ._files.snapshot import unchanging
 from ._interchange import is_array
@@ -39,6 +40,7 @@ from ._tensors import RowTensor, Tensor
 from ._torch_tensors import check_torch_storage
 
 __all__ = [
+    "CheckpointFolder", "CheckpointPlan", "CheckpointTable", "SavedCheckpoint",
     "TensorJit", "borrow_torch_group", "break_graph", "carries_gradient", "check_torch_storage", "count_waiting",
     "fill_torch_counts", "from_capsule", "from_torch", "guarded", "is_array", "is_recording", "keyed_ages", "move",
     "new_variable", "read_torch_counts", "replacing", "rows_from_torch", "rows_to_torch", "to_capsule", "to_torch",

@@ -80,6 +80,13 @@ static void test_padded_strings(void) {
     FAILS(RK_ERROR_TYPE, "uint8 or uint32", rk_hash_padded_strings(IDS(1), NULL, &made));
 }
 
+static void test_rows(void) {
+    CHECK(same(MAKE(rk_hash_rows, tensor_of("a\0\0\0\0b", RK_UINT8, 2, 3), NULL), IDS(KEY("a\0\0"), KEY("\0\0b"))));
+    CHECK(same(MAKE(rk_hash_rows, tensor_of("abcd", RK_UINT16, 2, -1), &(rk_hash_options){.seed = 3}),
+               IDS(rk_hash_bytes("ab", 2, 3), rk_hash_bytes("cd", 2, 3))));
+    FAILS(RK_ERROR_VALUE, "no rows", rk_hash_rows(MAKE(rk_scalar, 1, RK_FLOAT32), NULL, &made));
+}
+
 int main(void) {
     run(test_known_keys);
     run(test_integers_are_hashed_as_their_text);
@@ -87,4 +94,5 @@ int main(void) {
     run(test_bad_offsets);
     run(test_string_views);
     run(test_padded_strings);
+    run(test_rows);
 }

@@ -155,6 +155,71 @@ static void a_graph_breaks_at_each_call_that_it_cannot_repeat(void) {
 
 #define REFUSES(...) CHECK((__VA_ARGS__) != RK_OK)
 
+static rk_keyed_changes changes_since(rk_keyed_mark *mark, rk_tensor *table) {
+    rk_keyed_changes changes;
+    OK(rk_keyed_export_changes(mark, &changes));
+    rk_keyed_contents *written = &changes.written;
+    rk_tensor *vectors[] = {changes.gone_keys,     written->keys,           written->ages,
+                            written->waiting_keys, written->waiting_counts, written->waiting_ages};
+    for (int i = 0; i < COUNT(vectors); i++)
+        keep(vectors[i]);
+    written->rows = written->keys ? MAKE(rk_embedding_lookup, table, written->keys, NULL) : NULL;
+    return changes;
+}
+
+static bool hold_the_same(rk_tensor *table, rk_tensor *other) {
+    const rk_keyed_contents a = contents_of(table), b = contents_of(other);
+    return same(a.keys, b.keys) && same(a.rows, b.rows) && same(a.ages, b.ages) &&
+           same(a.waiting_keys, b.waiting_keys) && same(a.waiting_counts, b.waiting_counts) &&
+           same(a.waiting_ages, b.waiting_ages);
+}
+
+static void the_changes_since_a_mark_bring_a_copy_up_to_date(void) {
+    const rk_keyed_options options = {.min_count = 2, .has_max_age = true, .max_age = 2};
+    rk_tensor *table = MAKE(rk_keyed_new, 1, &options), *copy = MAKE(rk_keyed_new, 1, &options);
+    OK(rk_keyed_put(table, IDS(1, 2, 3), column(FLOATS(1, 2, 3))));
+    step(table, IDS(2, 3, 7, 8));
+    OK(rk_keyed_put(table, IDS(4), column(FLOATS(4))));
+    const rk_keyed_contents before = contents_of(table);
+    OK(rk_keyed_import(copy, &before));
+    rk_keyed_mark *older, *mark, *newer;
+    OK(rk_keyed_new_mark(table, &older));
+    OK(rk_keyed_new_mark(table, &mark));
+    OK(rk_keyed_erase(table, IDS(3)));
+    OK(rk_keyed_new_mark(table, &newer));
+    rk_keyed_mark_release(older);
+    step(table, IDS(7, 3));
+    step(table, IDS(2));
+
+    rk_keyed_changes changes = changes_since(mark, table);
+    CHECK(changes.steps == 2 && same(changes.gone_keys, IDS(1, 3, 7)) && same(changes.written.keys, IDS(2, 7)));
+    CHECK(same(changes.written.waiting_keys, IDS(3)) && same(changes_since(newer, table).gone_keys, IDS(1, 7)));
+    rk_keyed_changes bad = changes;
+    bad.gone_keys = IDS(3, 1);
+    FAILS(RK_ERROR_VALUE, "gone_keys must ascend", rk_keyed_apply_changes(copy, &bad));
+    bad = changes;
+    bad.steps = -1;
+    FAILS(RK_ERROR_VALUE, "steps is -1", rk_keyed_apply_changes(copy, &bad));
+    CHECK(has_keys(copy, before.keys));
+    OK(rk_keyed_apply_changes(copy, &changes));
+    CHECK(hold_the_same(copy, table));
+    step(table, IDS(3));
+    step(copy, IDS(3));
+    CHECK(hold_the_same(copy, table) && has_keys(copy, IDS(2, 3, 7)));
+
+    OK(rk_keyed_import(table, &before));
+    changes = changes_since(mark, table);
+    CHECK(changes.are_unknown);
+    FAILS(RK_ERROR_VALUE, "unknown", rk_keyed_apply_changes(copy, &changes));
+    FAILS(RK_ERROR_VALUE, "NULL", rk_keyed_apply_changes(copy, NULL));
+    FAILS(RK_ERROR_VALUE, "NULL", rk_keyed_export_changes(NULL, &changes));
+    FAILS(RK_ERROR_TYPE, "keyed table", rk_keyed_new_mark(IDS(1), &older));
+    rk_keyed_mark_release(mark);
+    release_kept();
+    rk_keyed_mark_release(newer);
+    rk_keyed_mark_release(NULL);
+}
+
 static void null_and_plain_arguments_are_refused(void) {
     rk_tensor *table = MAKE(rk_keyed_new, 1, NULL), *keys = IDS(1), *rows = column(FLOATS(1)), *offsets = IDS(0, 1);
     rk_keyed_contents contents = contents_of(table);
@@ -256,6 +321,7 @@ int main(void) {
     run(steps_admit_and_evict_keys);
     run(a_key_that_comes_back_has_a_fresh_state);
     run(exported_contents_can_be_imported_or_opened);
+    run(the_changes_since_a_mark_bring_a_copy_up_to_date);
     run(null_and_plain_arguments_are_refused);
     run(a_keyed_table_has_no_elements_to_read);
     run(a_lookup_sees_all_or_none_of_a_step_while_the_table_grows_and_evicts);

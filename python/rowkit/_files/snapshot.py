@@ -23,7 +23,11 @@ class Snapshot:
     """Reads tensors without copying them first. ``confirm`` fails if any has changed since this was made."""
 
     def __init__(
-        self, caller: str, tensors: Mapping[str, Data], piece_bytes: int, tables: Mapping[str, KeyedTable] | None = None
+        self,
+        caller: str,
+        tensors: Mapping[str, Data],
+        piece_bytes: int,
+        tables: Mapping[str, Tensor | KeyedTable] | None = None,
     ) -> None:
         """``tables`` are watched too, but the caller reads them."""
         self._caller, self._tensors, self._piece_bytes = caller, tensors, piece_bytes
@@ -34,29 +38,34 @@ class Snapshot:
         """Yield copies of a tensor's bytes in row-major order: at least one piece, and none above ``piece_bytes``."""
         return _pieces(self._tensors[name], self._piece_bytes)
 
-    def confirm(self, saved: Mapping[str, Checksums]) -> None:
-        """Raise a RuntimeError unless each tensor is still what ``pieces`` gave, whose checksums are ``saved``."""
+    def confirm_counts(self) -> list[str]:
+        """Raise a RuntimeError if an op has written to any. Return the names of those that other code can reach."""
         # An op counts its write only when it ends, and a compiled step may be between one table and the next.
         # Once the interpreter is shutting down, other threads never return from their calls.
         running = set() if sys.is_finalizing() else set(_core.calls_in_other_threads())
         while running and running.intersection(_core.calls_in_other_threads()):
             time.sleep(_POLL_SECONDS)
-        exposed = {}
+        exposed = []
         for name, data in self._watched.items():
             count, is_exposed = _count_writes(data)
             if count != self._writes[name]:
-                raise self._changed(name)
+                raise self.changed(name)
             if is_exposed:
-                exposed[name] = self._tensors[name]
+                exposed.append(name)
+        return exposed
+
+    def confirm(self, saved: Mapping[str, Checksums]) -> None:
+        """Raise a RuntimeError unless each tensor is still what ``pieces`` gave, whose checksums are ``saved``."""
         # NumPy and PyTorch write without being counted, so what they can reach is read again.
-        for name, data in exposed.items():
+        for name in self.confirm_counts():
+            data = self._tensors[name]
             now = Accumulator(data.size * data.dtype.itemsize, saved[name].block_bytes)
             for piece in self.pieces(name):
                 now.add(piece)
             if now.result() != saved[name]:
-                raise self._changed(name)
+                raise self.changed(name)
 
-    def _changed(self, name: str) -> RuntimeError:
+    def changed(self, name: str) -> RuntimeError:
         return RuntimeError(
             f"{self._caller}: {name!r} changed while it was being saved, so nothing was written and an earlier file is "
             "as it was. Save between steps, or save copies"

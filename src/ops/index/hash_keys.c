@@ -1,4 +1,4 @@
-/* The keys of integers, and of strings in three layouts. Each op's attribute is the seed. */
+/* The keys of integers, of strings in three layouts, and of rows. Each op's attribute is the seed. */
 #include "core/number.h"
 #include "core/pool.h"
 #include "core/tuning.h"
@@ -25,7 +25,7 @@ int64_t rk_hash_bytes(const void *bytes, size_t length, uint64_t seed) {
 /* The tensors are contiguous and on the host. Kernels bound a copy of each offset, since other threads may change it.
  */
 typedef struct hash_job {
-    const rk_tensor *items; /* the integers, offsets, views or padded strings */
+    const rk_tensor *items; /* the integers, offsets, views, padded strings or rows */
     rk_tensor *const *buffers;
     int num_buffers;
     int64_t mean_length; /* of a string in bytes, or 0 if it is not known */
@@ -363,6 +363,40 @@ static rk_status run_padded(rki_scope *scope, const rki_call *call, rk_tensor *c
 rk_status rk_hash_padded_strings(rk_tensor *values, const rk_hash_options *options, rk_tensor **result) {
     static const rki_op op = {
         .name = NAME, .attrs_bytes = sizeof options->seed, .check = check_padded, .run = run_padded};
+    RKI_READ_OPTIONS(NAME, options);
+    return rki_apply(RKI_CALL(&op, &options->seed, values), result);
+}
+
+/* ---- Rows ---- */
+
+static rk_status check_rows(const rki_call *call, rki_spec *spec) {
+    if (call->inputs[0]->ndim == 0)
+        return RKI_FAIL(RK_ERROR_VALUE, NAME ": a 0-d tensor has no rows");
+    spec->dtype = RK_INT64;
+    spec->ndim = 1;
+    return RK_OK;
+}
+
+static int64_t row_bytes_of(const rk_tensor *values) {
+    return rki_product(values->shape, 1, values->ndim) * rki_itemsize(values->dtype);
+}
+
+static void hash_rows(void *context, int64_t begin, int64_t end) {
+    const hash_job *job = context;
+    const int64_t length = row_bytes_of(job->items);
+    for (int64_t i = begin; i < end; i++)
+        job->keys[i] = (int64_t)rki_xxh64(length ? (const uint8_t *)job->items->data + i * length : NULL,
+                                          (size_t)length, job->seed);
+}
+
+static rk_status run_rows(rki_scope *scope, const rki_call *call, rk_tensor *const *results) {
+    rk_tensor *values = call->inputs[0];
+    hash_job job = {.items = on_host(scope, values, values->dtype), .mean_length = row_bytes_of(values)};
+    return run_job(scope, call, &job, hash_rows, results[0]);
+}
+
+rk_status rk_hash_rows(rk_tensor *values, const rk_hash_options *options, rk_tensor **result) {
+    static const rki_op op = {.name = NAME, .attrs_bytes = sizeof options->seed, .check = check_rows, .run = run_rows};
     RKI_READ_OPTIONS(NAME, options);
     return rki_apply(RKI_CALL(&op, &options->seed, values), result);
 }

@@ -8,10 +8,8 @@
 #include <inttypes.h>
 
 #define NAME "KeyedTable"
-/* No run reaches this age, and sums of a few such ages do not overflow. */
-#define OLDEST (INT64_MAX / 16)
 
-enum { TABLE, KEYS, ROWS, AGES, WAITING_KEYS, WAITING_COUNTS, WAITING_AGES, NUM_INPUTS };
+enum { TABLE, KEYS, ROWS, AGES, WAITING_KEYS, WAITING_COUNTS, WAITING_AGES };
 
 static int64_t *integers_in(const rk_tensor *vector) {
     return rki_data(vector);
@@ -26,28 +24,42 @@ static rk_tensor *used_slots(rki_scope *scope, const rki_key_set *set) {
     return slots;
 }
 
-/* Gives the keys in ascending order, and in `slots` the slot of each. */
-static rk_tensor *sort_set(rki_scope *scope, const rki_key_set *set, rk_tensor **slots) {
-    rk_tensor *unsorted = used_slots(scope, set);
-    if (!unsorted)
-        return *slots = NULL;
-    rk_tensor *keys = rki_host_vector(scope, set->count + 1), *offsets = rki_host_vector(scope, set->count + 1);
-    int64_t *positions = integers_in(rki_host_vector(scope, set->count + 1)), count;
-    for (int64_t i = 0; positions && i < set->count; i++)
-        integers_in(keys)[i] = rki_integers(&set->keys)[integers_in(unsorted)[i]];
-    const rki_ids ids = {.data = rki_data(keys), .dtype = RK_INT64, .count = set->count, .limit = RK_KEYED};
+rk_tensor *rki_sort_keys(rki_scope *scope, rk_tensor *keys, rk_tensor **positions) {
+    const int64_t count = keys ? keys->size - 1 : 0;
+    rk_tensor *order = rki_host_vector(scope, count + 1);
+    int64_t *offsets = integers_in(rki_host_vector(scope, count + 1)), num_distinct;
+    const rki_ids ids = {.data = rki_data(keys), .dtype = RK_INT64, .count = count, .limit = RK_KEYED};
     const rki_groups groups = {
-        .count = &count, .rows = integers_in(keys), .offsets = integers_in(offsets), .positions = positions};
-    RKI_STEP(scope, unsorted->backend->group(&ids, &groups));
-    for (int64_t i = 0; !scope->status && i < set->count; i++)
-        integers_in(offsets)[i] = integers_in(unsorted)[positions[i]];
-    *slots = rki_first_elements(scope, offsets, set->count);
-    return rki_first_elements(scope, keys, set->count);
+        .count = &num_distinct, .rows = integers_in(keys), .offsets = offsets, .positions = integers_in(order)};
+    RKI_STEP(scope, keys->backend->group(&ids, &groups));
+    *positions = rki_first_elements(scope, order, count);
+    return rki_first_elements(scope, keys, count);
+}
+
+/* origin + sign * values[slot], for each slot. */
+static rk_tensor *read_by_slot(rki_scope *scope, const rki_growing *values, const rk_tensor *slots, int64_t origin,
+                               int64_t sign) {
+    rk_tensor *result = scope->status ? NULL : rki_host_vector(scope, slots->size);
+    for (int64_t i = 0; result && i < slots->size; i++)
+        integers_in(result)[i] = origin + sign * rki_integers(values)[integers_in(slots)[i]];
+    return result;
+}
+
+/* Gives the keys of some slots in ascending order, and replaces `slots` with the slot of each. */
+static rk_tensor *sort_slots(rki_scope *scope, const rki_key_set *set, rk_tensor **slots) {
+    const rk_tensor *unsorted = *slots;
+    rk_tensor *keys = scope->status ? NULL : rki_host_vector(scope, unsorted->size + 1);
+    for (int64_t i = 0; keys && i < unsorted->size; i++)
+        integers_in(keys)[i] = rki_integers(&set->keys)[integers_in(unsorted)[i]];
+    rk_tensor *sorted = rki_sort_keys(scope, keys, slots);
+    for (int64_t i = 0; sorted && i < sorted->size; i++)
+        integers_in(*slots)[i] = integers_in(unsorted)[integers_in(*slots)[i]];
+    return sorted;
 }
 
 rk_tensor *rki_sorted_keys(rki_scope *scope, const rki_key_set *set) {
-    rk_tensor *slots;
-    return sort_set(scope, set, &slots);
+    rk_tensor *slots = used_slots(scope, set);
+    return sort_slots(scope, set, &slots);
 }
 
 rk_status rki_check_rows_for_keys(const char *name, const rk_tensor *handle, const rk_tensor *keys,
@@ -86,13 +98,20 @@ rk_tensor *rki_stored_slots(rki_scope *scope, const char *name, const rki_keyed 
 
 /* ---- Exporting ---- */
 
-/* origin + sign * values[slot], for each slot. */
-static rk_tensor *read_by_slot(rki_scope *scope, const rki_growing *values, const rk_tensor *slots, int64_t origin,
-                               int64_t sign) {
-    rk_tensor *result = scope->status ? NULL : rki_host_vector(scope, slots->size);
-    for (int64_t i = 0; result && i < slots->size; i++)
-        integers_in(result)[i] = origin + sign * rki_integers(values)[integers_in(slots)[i]];
-    return result;
+void rki_export_slots(rki_scope *scope, const rki_keyed *table, rk_tensor *slots, rk_tensor *waiting_slots,
+                      rk_keyed_contents *contents) {
+    rk_tensor *keys = sort_slots(scope, &table->stored.set, &slots);
+    rk_tensor *waiting_keys = sort_slots(scope, &table->waiting.set, &waiting_slots);
+    rk_tensor *ages = read_by_slot(scope, &table->stored.set.stamps, slots, table->steps, -1);
+    rk_tensor *waiting_counts = read_by_slot(scope, &table->counts, waiting_slots, 0, 1);
+    rk_tensor *waiting_ages = read_by_slot(scope, &table->waiting.set.stamps, waiting_slots, table->steps, -1);
+    if (!scope->status)
+        *contents = (rk_keyed_contents){.keys = rk_tensor_retain(keys),
+                                        .rows = rk_tensor_retain(table->fixed_rows),
+                                        .ages = rk_tensor_retain(ages),
+                                        .waiting_keys = rk_tensor_retain(waiting_keys),
+                                        .waiting_counts = rk_tensor_retain(waiting_counts),
+                                        .waiting_ages = rk_tensor_retain(waiting_ages)};
 }
 
 rk_status rk_keyed_export(rk_tensor *table, rk_keyed_contents *contents) {
@@ -103,51 +122,38 @@ rk_status rk_keyed_export(rk_tensor *table, rk_keyed_contents *contents) {
     rki_scope scope, *s = &scope;
     rki_scope_open(s);
     rki_hold_table(s, own, false);
-    rk_tensor *slots, *waiting_slots, *keys = sort_set(s, &own->stored.set, &slots);
-    rk_tensor *waiting_keys = sort_set(s, &own->waiting.set, &waiting_slots);
-    rk_tensor *ages = read_by_slot(s, &own->stored.set.stamps, slots, own->steps, -1);
-    rk_tensor *waiting_counts = read_by_slot(s, &own->counts, waiting_slots, 0, 1);
-    rk_tensor *waiting_ages = read_by_slot(s, &own->waiting.set.stamps, waiting_slots, own->steps, -1);
-    if (!scope.status)
-        *contents = (rk_keyed_contents){.keys = rk_tensor_retain(keys),
-                                        .rows = rk_tensor_retain(own->fixed_rows),
-                                        .ages = rk_tensor_retain(ages),
-                                        .waiting_keys = rk_tensor_retain(waiting_keys),
-                                        .waiting_counts = rk_tensor_retain(waiting_counts),
-                                        .waiting_ages = rk_tensor_retain(waiting_ages)};
+    rk_tensor *slots = used_slots(s, &own->stored.set);
+    rki_export_slots(s, own, slots, used_slots(s, &own->waiting.set), contents);
     return rki_scope_close(s, RK_OK);
 }
 
 /* ---- Checking what is imported ---- */
 
-static const char *const names[] = {[KEYS] = "keys",
-                                    [AGES] = "ages",
-                                    [WAITING_KEYS] = "waiting_keys",
-                                    [WAITING_COUNTS] = "waiting_counts",
-                                    [WAITING_AGES] = "waiting_ages"};
-
-/* Gives a private copy of one of the vectors, after checking that it is as long as `keys` and within the range. */
-static rk_tensor *read_vector(rki_scope *scope, rk_tensor *const *given, int which, const rk_tensor *keys,
+/* Gives a private copy of a vector, after checking that it is within the range, and as long as `keys` or ascending. */
+static rk_tensor *read_vector(rki_scope *scope, const char *name, rk_tensor *vector, const rk_tensor *keys,
                               int64_t least, int64_t most) {
-    rk_tensor *vector = given[which];
     if (scope->status)
         return NULL;
     const int64_t length = keys ? keys->size : vector ? vector->size : 0;
     if (vector && (vector->dtype != RK_INT64 || vector->ndim != 1 || vector->size != length))
-        RKI_STEP(scope, RKI_FAIL(RK_ERROR_VALUE, NAME ": %s must be %" PRId64 " int64, not %s of shape %s",
-                                 names[which], length, rk_dtype_name(vector->dtype), RKI_SHAPE_TEXT(vector)));
+        RKI_STEP(scope, RKI_FAIL(RK_ERROR_VALUE, NAME ": %s must be %" PRId64 " int64, not %s of shape %s", name,
+                                 length, rk_dtype_name(vector->dtype), RKI_SHAPE_TEXT(vector)));
     rk_tensor *copy = rki_host_vector(scope, length);
     RKI_STEP(scope, vector ? rki_copy(copy, vector) : rki_zero(copy));
     for (int64_t i = 0; i < length && !scope->status; i++) {
         const int64_t value = integers_in(copy)[i];
         if (value < least || value > most)
             RKI_STEP(scope, RKI_FAIL(RK_ERROR_VALUE, NAME ": %s[%" PRId64 "] is %" PRId64 ", which is out of range",
-                                     names[which], i, value));
+                                     name, i, value));
         if (!keys && i > 0 && value <= integers_in(copy)[i - 1])
-            RKI_STEP(scope, RKI_FAIL(RK_ERROR_VALUE, NAME ": %s must ascend, but %s[%" PRId64 "] does not",
-                                     names[which], names[which], i));
+            RKI_STEP(scope,
+                     RKI_FAIL(RK_ERROR_VALUE, NAME ": %s must ascend, but %s[%" PRId64 "] does not", name, name, i));
     }
     return copy;
+}
+
+rk_tensor *rki_check_key_vector(rki_scope *scope, const char *name, rk_tensor *keys) {
+    return read_vector(scope, name, keys, NULL, INT64_MIN, INT64_MAX);
 }
 
 static void refuse_common_keys(rki_scope *scope, const rk_tensor *a, const rk_tensor *b) {
@@ -159,23 +165,23 @@ static void refuse_common_keys(rki_scope *scope, const rk_tensor *a, const rk_te
     }
 }
 
-/* Sets the vectors of `checked`, in the order of the inputs. */
-static void read_vectors(rki_scope *scope, rk_tensor *const *given, rk_tensor **checked) {
-    checked[KEYS] = read_vector(scope, given, KEYS, NULL, INT64_MIN, INT64_MAX);
-    checked[AGES] = read_vector(scope, given, AGES, checked[KEYS], 0, OLDEST);
-    checked[WAITING_KEYS] = read_vector(scope, given, WAITING_KEYS, NULL, INT64_MIN, INT64_MAX);
-    checked[WAITING_COUNTS] = read_vector(scope, given, WAITING_COUNTS, checked[WAITING_KEYS], 1, INT32_MAX);
-    checked[WAITING_AGES] = read_vector(scope, given, WAITING_AGES, checked[WAITING_KEYS], 0, OLDEST);
-    refuse_common_keys(scope, checked[KEYS], checked[WAITING_KEYS]);
+rk_keyed_contents rki_check_vectors(rki_scope *scope, rk_tensor *const *inputs) {
+    rk_keyed_contents own = {.keys = rki_check_key_vector(scope, "keys", inputs[KEYS])};
+    own.ages = read_vector(scope, "ages", inputs[AGES], own.keys, 0, RKI_OLDEST);
+    own.waiting_keys = rki_check_key_vector(scope, "waiting_keys", inputs[WAITING_KEYS]);
+    own.waiting_counts = read_vector(scope, "waiting_counts", inputs[WAITING_COUNTS], own.waiting_keys, 1, INT32_MAX);
+    own.waiting_ages = read_vector(scope, "waiting_ages", inputs[WAITING_AGES], own.waiting_keys, 0, RKI_OLDEST);
+    refuse_common_keys(scope, own.keys, own.waiting_keys);
+    return own;
 }
 
 /* ---- Importing ---- */
 
 /* Makes the room for checked contents, and gives the slots from 0 on, enough for either set. */
-static rk_tensor *reserve(rki_scope *scope, rki_keyed *table, rk_tensor *const *checked) {
+static rk_tensor *reserve(rki_scope *scope, rki_keyed *table, const rk_keyed_contents *checked) {
     if (scope->status)
         return NULL;
-    const int64_t num_keys = checked[KEYS]->size, num_waiting = checked[WAITING_KEYS]->size;
+    const int64_t num_keys = checked->keys->size, num_waiting = checked->waiting_keys->size;
     RKI_STEP(scope, rki_reserve_stored(table, num_keys, num_keys));
     RKI_STEP(scope, rki_reserve_waiting(table, num_waiting));
     rk_tensor *slots = rki_host_vector(scope, rki_max(num_keys, num_waiting));
@@ -195,11 +201,11 @@ static void replace_set(rki_aging_keys *own, const rk_tensor *keys, const rk_ten
     rki_add_slots(&own->set, slots, keys->size);
 }
 
-static void replace_sets(rki_keyed *table, rk_tensor *const *checked, const rk_tensor *slots) {
-    replace_set(&table->stored, checked[KEYS], checked[AGES], integers_in(slots), table->steps);
-    replace_set(&table->waiting, checked[WAITING_KEYS], checked[WAITING_AGES], integers_in(slots), table->steps);
-    for (int64_t i = 0; i < checked[WAITING_KEYS]->size; i++)
-        rki_integers(&table->counts)[i] = integers_in(checked[WAITING_COUNTS])[i];
+static void replace_sets(rki_keyed *table, const rk_keyed_contents *checked, const rk_tensor *slots) {
+    replace_set(&table->stored, checked->keys, checked->ages, integers_in(slots), table->steps);
+    replace_set(&table->waiting, checked->waiting_keys, checked->waiting_ages, integers_in(slots), table->steps);
+    for (int64_t i = 0; i < checked->waiting_keys->size; i++)
+        rki_integers(&table->counts)[i] = integers_in(checked->waiting_counts)[i];
 }
 
 /* Plans the writes of one part, and then those of the later ones, before it runs any. */
@@ -221,6 +227,8 @@ static rk_status replace_state(rki_scope *scope, const rki_keyed_part *state, rk
     const rki_reduce_rows_job reset = rki_plan_writing(scope, column, others, start, NULL);
     const rki_reduce_rows_job write = rki_plan_writing(scope, column, slots, rows, NULL);
     RKI_STEP(scope, rki_settle_checks());
+    if (!scope->status)
+        rki_lose_journals(state->table->stored.set.journals);
     RKI_STEP(scope, rki_write_rows(column, &reset));
     RKI_STEP(scope, rki_write_rows(column, &write));
     return scope->status;
@@ -235,18 +243,17 @@ static rk_status check_import(const rki_call *call, rki_spec *spec) {
 static rk_status run_import(rki_scope *scope, const rki_call *call, rk_tensor *const *results) {
     (void)results;
     const rki_keyed_part *part = rki_part_of(call->inputs[TABLE]);
-    rk_tensor *checked[NUM_INPUTS];
-    read_vectors(scope, call->inputs, checked);
+    const rk_keyed_contents checked = rki_check_vectors(scope, call->inputs);
     rk_tensor *rows = rki_rows_for_column(scope, &part->column, call->inputs[ROWS]);
     rki_hold_table(scope, part->table, true);
     RKI_TRY(scope->status);
     if (rki_is_state(part)) {
-        RKI_TRY(replace_state(scope, part, checked[KEYS], rows));
+        RKI_TRY(replace_state(scope, part, checked.keys, rows));
     } else {
-        rk_tensor *slots = reserve(scope, part->table, checked);
-        RKI_TRY(fill_parts(scope, part, rki_first_elements(scope, slots, checked[KEYS]->size), rows));
+        rk_tensor *slots = reserve(scope, part->table, &checked);
+        RKI_TRY(fill_parts(scope, part, rki_first_elements(scope, slots, checked.keys->size), rows));
         RKI_TRY(rki_flush_bundle());
-        replace_sets(part->table, checked, slots);
+        replace_sets(part->table, &checked, slots);
     }
     rki_touch(call->inputs[TABLE]);
     return RK_OK;
@@ -296,12 +303,11 @@ static rk_status check_fixed_rows(const rki_call *call, rki_spec *spec) {
 static rk_status run_fix(rki_scope *scope, const rki_call *call, rk_tensor *const *results) {
     (void)results;
     rki_keyed *table = rki_part_of(call->inputs[TABLE])->table;
-    rk_tensor *checked[NUM_INPUTS];
-    read_vectors(scope, call->inputs, checked);
+    const rk_keyed_contents checked = rki_check_vectors(scope, call->inputs);
     table->fixed_rows = rk_tensor_retain(call->inputs[ROWS]);
-    const rk_tensor *slots = reserve(scope, table, checked);
+    const rk_tensor *slots = reserve(scope, table, &checked);
     RKI_TRY(scope->status);
-    replace_sets(table, checked, slots);
+    replace_sets(table, &checked, slots);
     return RK_OK;
 }
 

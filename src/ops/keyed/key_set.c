@@ -82,6 +82,7 @@ void rki_add_slots(rki_key_set *set, const int64_t *slots, int64_t count) {
 }
 
 void rki_free_slots(rki_key_set *set, const int64_t *slots, int64_t count) {
+    rki_note_freed(set->journals, rki_integers(&set->keys), slots, count);
     rki_remove_slots(&set->index, rki_integers(&set->keys), slots, count);
     for (int64_t i = 0; i < count; i++) {
         const int64_t word = slots[i] / WORD_BITS;
@@ -89,6 +90,16 @@ void rki_free_slots(rki_key_set *set, const int64_t *slots, int64_t count) {
         words_of(&set->full)[word / WORD_BITS] &= ~bit_for(word);
     }
     set->count -= count;
+}
+
+void rki_erase_keys(rki_key_set *set, const int64_t *keys, int64_t count, int64_t *slots) {
+    int64_t num_found = 0;
+    rki_find_slots(&set->index, keys, count, slots);
+    for (int64_t i = 0; i < count; i++) {
+        slots[num_found] = slots[i];
+        num_found += slots[i] != RKI_NOT_FOUND;
+    }
+    rki_free_slots(set, slots, num_found);
 }
 
 typedef struct stamping {
@@ -107,11 +118,13 @@ static void stamp_range(void *context, int64_t begin, int64_t end) {
 }
 
 void rki_stamp_slots(rki_key_set *set, const int64_t *slots, int64_t count, int64_t stamp) {
+    rki_note_written(set->journals, slots, count);
     rki_parallel(count, STAMPS_PER_THREAD, stamp_range,
                  &(stamping){.stamps = rki_integers(&set->stamps), .slots = slots, .stamp = stamp});
 }
 
 void rki_clear_keys(rki_key_set *set) {
+    rki_lose_journals(set->journals);
     if (set->end > 0) {
         rki_clear_index(&set->index);
         memset(set->used.data, 0, (size_t)set->used.bytes);

@@ -2,6 +2,7 @@
  * A key also has a stamp, which is the step at which it was last written. Only reserving can fail. */
 #pragma once
 
+#include "ops/keyed/journal.h"
 #include "ops/keyed/key_index.h"
 
 /* The zero value is empty. */
@@ -12,6 +13,7 @@ typedef struct rki_key_set {
     rki_growing keys, stamps; /* an int64 for each slot */
     rki_growing used;         /* a bit for each slot */
     rki_growing full;         /* a bit for each word of `used`, set if all its bits are */
+    rki_journal *journals;    /* which are told of every slot that is stamped or freed */
 } rki_key_set;
 
 static inline int64_t *rki_integers(const rki_growing *array) {
@@ -32,6 +34,9 @@ void rki_add_slots(rki_key_set *set, const int64_t *slots, int64_t count);
 
 /* Removes the keys in these distinct slots. */
 void rki_free_slots(rki_key_set *set, const int64_t *slots, int64_t count);
+
+/* Removes those of some distinct keys that it has. `slots` is scratch, with room for the keys. */
+void rki_erase_keys(rki_key_set *set, const int64_t *keys, int64_t count, int64_t *slots);
 
 /* Gives the slots a stamp, on all threads. They may be free. */
 void rki_stamp_slots(rki_key_set *set, const int64_t *slots, int64_t count, int64_t stamp);

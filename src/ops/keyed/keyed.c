@@ -18,7 +18,6 @@ static void free_aging_keys(rki_aging_keys *keys) {
     rki_free_growing(&keys->queue.entries);
 }
 
-/* The caller holds the table for writing, or has its last reference. */
 static void free_dropped_states(rki_keyed *table) {
     for (rki_keyed_part **link = &table->rows.next; *link;) {
         rki_keyed_part *state = *link;
@@ -32,10 +31,43 @@ static void free_dropped_states(rki_keyed *table) {
     }
 }
 
+static void free_dropped_marks(rki_keyed *table) {
+    rki_journal **stored = &table->stored.set.journals, **waiting = &table->waiting.set.journals;
+    for (rk_keyed_mark **link = &table->marks; *link;) {
+        rk_keyed_mark *mark = *link;
+        if (!mark->is_dropped) {
+            link = &mark->next;
+            stored = &mark->stored.next;
+            waiting = &mark->waiting.next;
+            continue;
+        }
+        *link = mark->next;
+        *stored = mark->stored.next;
+        *waiting = mark->waiting.next;
+        rki_free_journal(&mark->stored);
+        rki_free_journal(&mark->waiting);
+        free(mark);
+    }
+}
+
+/* The caller holds the table for writing, or has its last reference. */
+static void free_dropped(rki_keyed *table) {
+    free_dropped_states(table);
+    free_dropped_marks(table);
+}
+
+/* This may run inside a call that holds the lock. What cannot be freed now goes at the next write. */
+static void try_to_free_dropped(rki_keyed *table) {
+    if (rki_try_lock_for_writing(&table->lock)) {
+        free_dropped(table);
+        rki_unlock_shared(&table->lock);
+    }
+}
+
 static void release_table(rki_keyed *table) {
     if (--table->references > 0)
         return;
-    free_dropped_states(table);
+    free_dropped(table);
     rki_free_column(&table->rows.column);
     free_aging_keys(&table->stored);
     free_aging_keys(&table->waiting);
@@ -45,16 +77,12 @@ static void release_table(rki_keyed *table) {
     free(table);
 }
 
-/* This may run inside a call that holds the lock. A state that cannot be freed now goes at the next write. */
 static void release_part(void *context) {
     rki_keyed_part *part = context;
     rki_keyed *table = part->table;
     if (rki_is_state(part)) {
         part->is_dropped = true;
-        if (rki_try_lock_for_writing(&table->lock)) {
-            free_dropped_states(table);
-            rki_unlock_shared(&table->lock);
-        }
+        try_to_free_dropped(table);
     }
     release_table(table);
 }
@@ -162,7 +190,7 @@ static rk_tensor *add_state(rki_scope *scope, rki_keyed *table, double start, bo
     rk_tensor *handle = RKI_DO(scope, new_handle, state, is_rowwise ? 1 : 2);
     if (!handle) {
         state->is_dropped = true;
-        free_dropped_states(table);
+        free_dropped(table);
     }
     return handle;
 }
@@ -196,6 +224,44 @@ rk_status rk_keyed_set_start(rk_tensor *state, double start) {
     part->start = start;
     rki_unlock_shared(&part->table->lock);
     return RK_OK;
+}
+
+/* ---- Marks ---- */
+
+static rk_status add_journal(rki_key_set *set, rki_journal *journal) {
+    journal->next = set->journals;
+    set->journals = journal;
+    return rki_start_journal(journal, (const uint64_t *)set->used.data, set->end);
+}
+
+rk_status rk_keyed_new_mark(rk_tensor *table, rk_keyed_mark **result) {
+    RKI_TRY(rki_require_writable_keyed(NAME, table));
+    RKI_TRY(rki_require_result(NAME, result));
+    rki_notify(RKI_VALUE_READ, table);
+    rki_keyed *own = rki_part_of(table)->table;
+    rk_keyed_mark *mark = malloc(sizeof *mark);
+    if (!mark)
+        return RKI_OUT_OF_MEMORY();
+    rki_lock_for_writing(&own->lock);
+    *mark = (rk_keyed_mark){.handle = rk_tensor_retain(table), .steps = own->steps, .next = own->marks};
+    own->marks = mark;
+    const rk_status stored = add_journal(&own->stored.set, &mark->stored);
+    const rk_status waiting = add_journal(&own->waiting.set, &mark->waiting);
+    rki_unlock_shared(&own->lock);
+    if (stored || waiting)
+        rk_keyed_mark_release(mark);
+    else
+        *result = mark;
+    return stored ? stored : waiting;
+}
+
+void rk_keyed_mark_release(rk_keyed_mark *mark) {
+    if (!mark)
+        return;
+    rk_tensor *handle = mark->handle;
+    mark->is_dropped = true;
+    try_to_free_dropped(rki_part_of(handle)->table);
+    rk_tensor_release(handle);
 }
 
 /* ---- Access ---- */
@@ -241,7 +307,7 @@ void rki_hold_table(rki_scope *scope, rki_keyed *table, bool writes) {
     (writes ? rki_lock_for_writing : rki_lock_for_reading)(&table->lock);
     hold->storage->release = unlock;
     if (writes)
-        free_dropped_states(table);
+        free_dropped(table);
 }
 
 /* ---- Room ---- */

@@ -21,6 +21,14 @@ typedef struct rki_aging_keys {
     rki_eviction_queue queue;
 } rki_aging_keys;
 
+struct rk_keyed_mark {
+    rk_tensor *handle; /* a reference, until the mark is released */
+    int64_t steps;     /* the table's, when the mark was made */
+    rki_journal stored, waiting;
+    _Atomic bool is_dropped; /* it has been released, and waits for the lock to be freed */
+    rk_keyed_mark *next;
+};
+
 typedef struct rki_keyed {
     _Atomic int64_t references; /* one for each part that has handles */
     rki_shared_lock lock;
@@ -30,6 +38,7 @@ typedef struct rki_keyed {
     rki_aging_keys stored, waiting;
     rki_growing counts; /* an int64 for each slot of `waiting` */
     rki_keyed_part rows;
+    rk_keyed_mark *marks; /* each set lists their journals in this order */
     /* A read-only table has these in place of a column. Slot i is row i. */
     rk_tensor *fixed_rows;
     rk_quantization quantization;

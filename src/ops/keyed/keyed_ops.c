@@ -142,6 +142,8 @@ static rk_status run_put(rki_scope *scope, const rki_call *call, rk_tensor *cons
     RKI_TRY(scope->status);
     if (write.table)
         rki_commit_write(&write);
+    else
+        rki_note_written(part->table->stored.set.journals, rki_data(write.slots), write.slots->size);
     rki_touch(call->inputs[TABLE]);
     return RK_OK;
 }
@@ -156,17 +158,6 @@ rk_status rk_keyed_put(rk_tensor *table, rk_tensor *keys, rk_tensor *rows) {
     return rki_apply(RKI_CALL(&op, NULL, table, keys, rows), NULL);
 }
 
-/* `slots` is scratch, with room for the keys. */
-static void erase_from(rki_key_set *set, const rk_tensor *keys, int64_t *slots) {
-    int64_t count = 0;
-    rki_find_slots(&set->index, rki_data(keys), keys->size, slots);
-    for (int64_t i = 0; i < keys->size; i++) {
-        slots[count] = slots[i];
-        count += slots[i] != RKI_NOT_FOUND;
-    }
-    rki_free_slots(set, slots, count);
-}
-
 static rk_status run_erase(rki_scope *scope, const rki_call *call, rk_tensor *const *results) {
     (void)results;
     const rki_keyed_part *part = rki_part_of(call->inputs[TABLE]);
@@ -176,8 +167,8 @@ static rk_status run_erase(rki_scope *scope, const rki_call *call, rk_tensor *co
     rki_hold_table(scope, part->table, true);
     RKI_STEP(scope, rki_settle_checks());
     RKI_TRY(scope->status);
-    erase_from(&part->table->stored.set, keys, rki_data(positions));
-    erase_from(&part->table->waiting.set, keys, rki_data(positions));
+    rki_erase_keys(&part->table->stored.set, rki_data(keys), keys->size, rki_data(positions));
+    rki_erase_keys(&part->table->waiting.set, rki_data(keys), keys->size, rki_data(positions));
     rki_touch(call->inputs[TABLE]);
     return RK_OK;
 }

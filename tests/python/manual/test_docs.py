@@ -72,17 +72,22 @@ def test_a_code_block_prints_its_comments(block):
     assert run_script(block.text).splitlines() == re.findall(r"^print\(.*\)  # (.*)$", block.text, re.MULTILINE)
 
 
+def write_scripts(page, folder):
+    """Commands see their page's Python blocks that have a file name after the fence."""
+    for script in BLOCKS:
+        if (script.page, script.kind) == (page, "python") and script.subject:
+            (folder / script.subject).write_text(script.text)
+
+
 @each_block("sh")
 def test_commands_succeed(block, tmp_path):
-    """They see the page's Python blocks that have a file name after the fence."""
-    for script in BLOCKS:
-        if (script.page, script.kind) == (block.page, "python") and script.subject:
-            (tmp_path / script.subject).write_text(script.text)
+    write_scripts(block.page, tmp_path)
     shell(block.text, tmp_path)
 
 
 @each_block("console")
 def test_commands_print_what_follows_them(block, tmp_path):
+    write_scripts(block.page, tmp_path)
     commands = re.findall(r"^\$ (.*)", block.text, re.MULTILINE)
     assert "".join(f"$ {command}\n{shell(command, tmp_path)}" for command in commands) == block.text
 

@@ -1,0 +1,194 @@
+"""Keyed tables. Only rowkit can write to one, so the table itself notes what has changed since a mark."""
+
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ... import _core, _dtypes
+from ..._interchange import asarray
+from ..._keyed import VECTORS, KeyedTable, load_rows, read_contents
+from ..._tensors import Tensor
+from ..header import KeyedOptions
+from ..writing import Source
+from .parts import GONE_KEYS, NewPart, Part, Summary, ascends, vector_source
+from .plain import write_rows
+from .saved import Chain
+from .tables import ROWS, CheckpointTable, Form, Integers
+
+# For each vector, the keys that it has an element for.
+_KEYS_OF = {name: "waiting_keys" if name.startswith("waiting_") else "keys" for name in VECTORS} | {
+    GONE_KEYS: GONE_KEYS
+}
+# The library takes larger ages and counts of steps than these, so that their sums over a chain fit too.
+_MOST_STEPS = 2**48
+
+
+class Tracker(NamedTuple):
+    members: Mapping[str, KeyedTable]
+    is_sharded: bool
+    mark: object
+
+
+def track(table: CheckpointTable) -> Tracker:
+    return Tracker(table._members, table._is_sharded, _core.mark_keyed(table._members[ROWS]))
+
+
+def _is_of(tracker: Tracker, table: CheckpointTable) -> bool:
+    old, new = ({name: id(member) for name, member in each.items()} for each in (tracker.members, table._members))
+    return old == new and tracker.is_sharded == table._is_sharded
+
+
+def _owned(table: CheckpointTable, vectors: Mapping[str, Integers]) -> dict[str, Any]:
+    """Return, for each vector, the index of its elements whose keys belong on this rank."""
+    if table.owns is None:
+        return dict.fromkeys(vectors, slice(None))
+    masks = {name: table.owns(asarray(vectors[name])).numpy() for name in vectors if _KEYS_OF[name] == name}
+    return {name: masks[_KEYS_OF[name]] for name in vectors}
+
+
+def _new_part(summary: Summary, vectors: Mapping[str, Integers], read: Callable[[str, slice], Tensor]) -> NewPart:
+    """``read`` gives a member's rows for a slice of the keys."""
+    count = len(vectors["keys"])
+
+    def pieces(member: str, form: Form) -> Iterator[memoryview]:
+        return (memoryview(_core.to_bytes(read(member, rows))) for rows in form.chunks(0, count))
+
+    members = {name: Source(form.entry(count), pieces(name, form)) for name, form in summary.layout.forms.items()}
+    return NewPart(summary, members | {name: vector_source(vector) for name, vector in vectors.items()})
+
+
+class Capture:
+    """A table on its way into one file: what has changed since ``tracker``, or all of it."""
+
+    def __init__(self, table: CheckpointTable, tracker: object) -> None:
+        self._table, self._next = table, track(table)
+        rows = table._members[ROWS]
+        changes = (
+            _core.export_changes(tracker.mark) if isinstance(tracker, Tracker) and _is_of(tracker, table) else None
+        )
+        self.is_whole = changes is None
+        if changes is None:
+            self._steps, found = 0, read_contents(rows)[0]
+        else:
+            self._steps, found = changes[0], dict(zip((*VECTORS, GONE_KEYS), changes[1], strict=True))
+        vectors = {name: vector.numpy() for name, vector in found.items()}
+        # No lookup reaches a key that was put on another's rank, and it must not replace that rank's in a load.
+        self._vectors = {name: vectors[name][own] for name, own in _owned(table, vectors).items()}
+        self.whole_bytes = len(rows) * (table._layout.row_bytes + 16) + _core.count_waiting(rows) * 24
+
+    def part(self) -> NewPart:
+        members, keys = self._table._members, self._vectors["keys"]
+        options = KeyedOptions(**{name: members[ROWS].options[name] for name in KeyedOptions._fields})
+        summary = Summary(self._table._layout, self.is_whole, steps=self._steps, options=options)
+        return _new_part(summary, self._vectors, lambda name, rows: _core.embedding_lookup(members[name], keys[rows]))
+
+    def is_current(self) -> bool:
+        """Every write to a keyed table is counted."""
+        return True
+
+    def advance(self) -> Tracker:
+        return self._next
+
+
+# ---- Loading and merging ----
+
+
+def _check_vectors(part: Part) -> None:
+    """Refuse now what the table would refuse after other tables have been loaded."""
+    vectors, steps = part.vectors, part.summary.steps
+    for name, vector in vectors.items():
+        if _KEYS_OF[name] == name:
+            part.require(ascends(vector), f"{name} do not ascend")
+            continue
+        least, most = (1, 2**31 - 1) if name == "waiting_counts" else (0, _MOST_STEPS)
+        is_within = len(vector) == 0 or (vector.min() >= least and vector.max() <= most)
+        part.require(len(vector) == len(vectors[_KEYS_OF[name]]) and is_within, f"{name} do not fit its keys")
+    keys, waiting = vectors["keys"], vectors["waiting_keys"]
+    part.require(len(keys) == part.num_rows, "keys do not fit its rows")
+    are_stored = np.searchsorted(keys, waiting, "left") != np.searchsorted(keys, waiting, "right")
+    part.require(not are_stored.any(), "stored keys also wait")
+    part.require(type(steps) is int and 0 <= steps <= _MOST_STEPS, "steps are out of range")
+
+
+def _replay(table: KeyedTable, part: Part, rows: Tensor) -> None:
+    """Apply a part to a table in one write, which is all that other threads see."""
+    if part.summary.is_whole:
+        _core.import_keyed(table, rows=rows, **part.vectors)
+    else:
+        _core.apply_changes(table, part.summary.steps, rows=rows, **part.vectors)
+
+
+def _load_chain(table: CheckpointTable, chain: Chain) -> None:
+    members = table._members
+    for part in chain:
+        _replay(members[ROWS], part, part.member(ROWS))
+        for name in table.states:
+            put = load_rows if part.summary.is_whole else KeyedTable.put
+            put(members[name], part.vectors["keys"], part.member(name))
+
+
+def _load_share(table: CheckpointTable, part: Part, later_steps: int) -> None:
+    """Add this rank's keys of a part to a table whose steps have already passed that part's by ``later_steps``."""
+    members, own = table._members, _owned(table, part.vectors)
+    vectors = {name: part.vectors[name][own[name]] for name in own}
+    keys, ages, places = vectors.pop("keys"), vectors.pop("ages"), np.arange(part.num_rows)[own["keys"]]
+    vectors["waiting_ages"] = vectors["waiting_ages"] + later_steps
+    _core.apply_changes(members[ROWS], 0, keys[:0], part.member(ROWS)[:0], **vectors)
+    for some in part.summary.layout.forms[ROWS].chunks(0, len(keys)):
+        rows = _core.gather(part.member(ROWS), places[some])
+        _core.apply_changes(members[ROWS], 0, keys[some], rows, ages[some] + later_steps)
+        for name in table.states:
+            members[name].put(keys[some], _core.gather(part.member(name), places[some]))
+
+
+def _load_shares(table: CheckpointTable, chains: list[Chain]) -> None:
+    """Load the chains of other ranks than this one. Each key is in only one of them."""
+    rows, first = table._members[ROWS], chains[0][0]
+    no_keys, no_rows = first.vectors["keys"][:0], first.member(ROWS)[:0]
+    if first.summary.is_whole:
+        _core.import_keyed(rows, no_keys, no_rows)
+    else:
+        _core.apply_changes(rows, sum(part.summary.steps for part in chains[0]), no_keys, no_rows)
+    for chain in chains:
+        later_steps = sum(part.summary.steps for part in chain)
+        for part in chain:
+            later_steps -= part.summary.steps
+            _load_share(table, part, later_steps)
+
+
+def prepare(table: CheckpointTable, chains: list[Chain], head: Part, is_own: bool) -> Callable[[], None]:
+    """Check the chains, and return the function that loads them. ``is_own``: one has just the table's keys."""
+    for part in (part for chain in chains for part in chain):
+        part.require(part.summary.layout == head.summary.layout, "form differs between the ranks")
+        _check_vectors(part)
+        for member in table._members:
+            part.member(member)
+    return (lambda: _load_chain(table, chains[0])) if is_own else (lambda: _load_shares(table, chains))
+
+
+def check_writable(table: CheckpointTable) -> None:
+    _core.mark_keyed(table._members[ROWS])
+
+
+def merge(chain: Chain) -> NewPart:
+    """Return the whole part that a chain comes to. A table whose rows are places among the chain's rows finds it."""
+    starts = np.cumsum([0, *(part.num_rows for part in chain)])
+    table = KeyedTable(1, dtype=_dtypes.float64)
+    for part, start in zip(chain, starts, strict=False):
+        _check_vectors(part)
+        _replay(table, part, asarray(np.arange(start, start + part.num_rows, dtype=np.float64)[:, None]))
+    vectors = {name: vector.numpy() for name, vector in read_contents(table)[0].items()}
+    places = _core.embedding_lookup(table, vectors["keys"]).numpy()[:, 0].astype(np.int64)
+    summary = chain[-1].summary._replace(is_whole=True, steps=0)
+
+    def read(member: str, rows: slice) -> Tensor:
+        form, order = summary.layout.forms[member], np.argsort(places[rows])
+        merged, ascending = _core.empty((len(order), *form.shape[1:]), form.dtype), places[rows][order]
+        bounds = np.searchsorted(ascending, starts)
+        for at in np.flatnonzero(np.diff(bounds)):
+            some = slice(bounds[at], bounds[at + 1])
+            write_rows(merged, order[some], _core.gather(chain[at].member(member), ascending[some] - starts[at]))
+        return merged
+
+    return _new_part(summary, vectors, read)
