@@ -68,6 +68,11 @@ RKPY_HELPER(describe_keyed,
                          o->folder, (long long)info.quantization.bits);
 }
 
+RKPY_HELPER(keyed_is_read_only, "(table: KeyedTable) -> bool", NAME, "") {
+    const rk_tensor *table = rkpy_tensor(call, "table");
+    return rkpy_ok(call) ? PyBool_FromLong(rk_tensor_is_read_only(table)) : NULL;
+}
+
 RKPY_HELPER(keyed_size, "(table: KeyedTable) -> tuple[int, int]", NAME, "Return the number of keys, and of bytes.") {
     rk_tensor *table = rkpy_tensor(call, "table");
     int64_t sizes[2] = {0};

@@ -79,6 +79,11 @@ class KeyedTable(_core.Handle):
         return _core.describe_keyed(self)[7] or None
 
     @property
+    def read_only(self) -> bool:
+        """Whether it refuses every write, as a mapped or a quantised table does."""
+        return _core.keyed_is_read_only(self)
+
+    @property
     def nbytes(self) -> int:
         """The memory that its rows, index and bookkeeping take. Optimizer state is not counted."""
         return _core.keyed_size(self)[1]
@@ -190,6 +195,19 @@ def table_of(state: object) -> KeyedTable | None:
     """Return the table that an optimizer's state belongs to, or None for anything else."""
     origin = _state_origins.get(state) if isinstance(state, KeyedTable) else None
     return None if origin is None else origin[0]
+
+
+def copy_keyed(table: KeyedTable, *, dtype: DTypeLike, folder: str | None, device: str) -> KeyedTable:
+    """Return a writable copy with that dtype and place. A quantised table's is quantised, and takes only ``device``."""
+    vectors, rows = read_contents(table)
+    if rows is None:
+        rows = _core.embedding_lookup(table, vectors["keys"])
+    if table.bits:
+        return read_only_table(table.options, Tensor(rows, device=device), vectors, (table.bits, table.width))
+    options: dict[str, Any] = table.options | {"dtype": dtype}
+    copy = KeyedTable(table.width, **options, folder=folder, device=device)
+    copy.load_state_dict(vectors | {"rows": rows})
+    return copy
 
 
 def load_rows(state: KeyedTable, keys: TensorLike, rows: TensorLike) -> None:

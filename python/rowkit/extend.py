@@ -30,21 +30,24 @@ from ._core import (
 )
 from ._edges import Edges
 from ._files.checkpoints import CheckpointFolder, CheckpointPlan, CheckpointTable, SavedCheckpoint
+from ._files.mapping import load_mapped
 from ._files.reading import verify
 from ._files.snapshot import unchanging
 from ._interchange import is_array
 from ._jit import Compiled, layouts
 from ._jit.guards import break_graph, guarded, moves
-from ._keyed import KeyedTable, read_contents
+from ._keyed import KeyedTable, copy_keyed, read_contents
+from ._quantized import QuantizedTable, from_packed
 from ._tensors import RowTensor, Tensor
 from ._torch_tensors import check_torch_storage
 
 __all__ = [
     "CheckpointFolder", "CheckpointPlan", "CheckpointTable", "SavedCheckpoint",
-    "TensorJit", "borrow_torch_group", "break_graph", "carries_gradient", "check_torch_storage", "count_waiting",
-    "fill_torch_counts", "from_capsule", "from_torch", "guarded", "is_array", "is_recording", "keyed_ages", "move",
-    "new_variable", "read_torch_counts", "replacing", "rows_from_torch", "rows_to_torch", "to_capsule", "to_torch",
-    "unchanging", "using_allocator", "verify", "wrap",
+    "TensorJit", "borrow_torch_group", "break_graph", "carries_gradient", "check_torch_storage", "copy_keyed",
+    "count_waiting", "fill_torch_counts", "from_capsule", "from_packed", "from_torch", "guarded", "is_array",
+    "is_recording", "keyed_ages", "load_mapped", "move", "new_variable", "packed_rows", "read_torch_counts",
+    "replacing", "rows_from_torch", "rows_to_torch", "to_capsule", "to_torch", "unchanging", "using_allocator",
+    "verify", "wrap",
 ]  # fmt: skip
 
 _T = TypeVar("_T")
@@ -65,6 +68,11 @@ def keyed_ages(table: KeyedTable, *, waiting: bool = False) -> tuple[Tensor, Ten
     """Return the stored keys, or those that wait for admission, ascending, and their ages. No row is read."""
     vectors, prefix = read_contents(table)[0], "waiting_" if waiting else ""
     return vectors[prefix + "keys"], vectors[prefix + "ages"]
+
+
+def packed_rows(table: QuantizedTable) -> Tensor:
+    """Return the uint8 rows of a quantised table, without a copy. ``from_packed`` is the way back."""
+    return table._parts[0]
 
 
 class TensorJit(Compiled[_T]):

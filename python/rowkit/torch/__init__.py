@@ -27,10 +27,11 @@ from ._collection import EmbeddingCollection
 from ._edges import Edges
 from ._keyed_layers import KeyedEmbedding, KeyedEmbeddingBag
 from ._layers import Embedding, EmbeddingBag, convert, revert
+from ._serving import load, quantize, save
 from ._sharded import ShardedEmbedding, ShardedEmbeddingBag, exclude_sharded_from_ddp, load_sharded, save_sharded
 
 __all__ = [
     "Edges", "Embedding", "EmbeddingBag", "EmbeddingCollection", "KeyedEmbedding", "KeyedEmbeddingBag",
-    "ShardedEmbedding", "ShardedEmbeddingBag", "clip_grad_norm_", "convert", "exclude_sharded_from_ddp", "load_sharded",
-    "ops", "optim", "revert", "save_sharded",
+    "ShardedEmbedding", "ShardedEmbeddingBag", "clip_grad_norm_", "convert", "exclude_sharded_from_ddp", "load",
+    "load_sharded", "ops", "optim", "quantize", "revert", "save", "save_sharded",
 ]  # fmt: skip

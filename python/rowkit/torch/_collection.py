@@ -7,18 +7,19 @@ import torch
 from torch import Tensor, nn
 from torch.nn.modules import module as hooks
 
-from . import _arguments
+from . import _arguments, _quantized
 from ._batches import FeatureInput, about, read_batch, single_ids
-from ._dispatch import PLAIN_TYPES, is_exporting, is_for_rowkit, is_transformed
-from ._features import Feature, Tensors, call_features, call_keyed_features
+from ._dispatch import PLAIN_TYPES, is_exporting, is_for_rowkit, is_training, is_transformed
+from ._features import Feature, Tensors, call_features, call_keyed_features, call_quantized_features
 from ._keyed_layers import KeyedEmbedding, KeyedEmbeddingBag, KeyedLayer
-from ._layers import Embedding, EmbeddingBag, convert
+from ._layers import Embedding, EmbeddingBag, QuantizedEmbedding, QuantizedEmbeddingBag, convert
 from ._sharded import ShardedEmbedding, ShardedEmbeddingBag, ShardedTable, fail_sharded, look_up_sharded
 from ._sharded._ranks import message_of
 
 _LOOKUPS, _BAGS = (Embedding, nn.Embedding), (EmbeddingBag, nn.EmbeddingBag)
 _SHARDED = (ShardedEmbedding, ShardedEmbeddingBag)
 _KEYED = (KeyedEmbedding, KeyedEmbeddingBag)
+_QUANTIZED = (QuantizedEmbedding, QuantizedEmbeddingBag)
 _INPUT_ERRORS = (IndexError, KeyError, TypeError, ValueError, NotImplementedError)
 
 _Inputs: TypeAlias = Tensor | Sequence[FeatureInput]
@@ -111,6 +112,7 @@ def _sort_features(layers: Sequence[nn.Module]) -> tuple[list[list[int]], list[i
     """
     by_dtype: dict[torch.dtype, list[int]] = {}
     keyed: dict[torch.dtype, list[int]] = {}
+    quantized: dict[torch.dtype, list[int]] = {}
     sharded, alone, are_hooked = [], [], _has_global_hooks()
     for place, layer in enumerate(layers):
         kind, weight = type(layer), layer._parameters.get("weight")
@@ -126,7 +128,11 @@ def _sort_features(layers: Sequence[nn.Module]) -> tuple[list[list[int]], list[i
         elif kind in _SHARDED:
             sharded.append(place)
         elif kind in _KEYED:
-            if is_exporting() or is_transformed() or (layer.missing == "skip" and not layer.sharded):
+            if (
+                is_exporting()
+                or is_transformed()
+                or (not layer.sharded and (layer.missing == "skip" or weight.converts_rows))
+            ):
                 alone.append(place)
             else:
                 (sharded if layer.sharded else keyed.setdefault(weight.dtype, [])).append(place)
@@ -137,9 +143,11 @@ def _sort_features(layers: Sequence[nn.Module]) -> tuple[list[list[int]], list[i
             and not layer.scale_grad_by_freq
         ):
             by_dtype.setdefault(weight.dtype, []).append(place)
+        elif kind in _QUANTIZED and layer.max_norm is None and not (is_transformed() or layer.weight.is_meta):
+            quantized.setdefault(layer.dtype, []).append(place)
         else:
             alone.append(place)
-    groups = list(keyed.values())
+    groups = [*keyed.values(), *quantized.values()]
     for group in by_dtype.values():
         if is_for_rowkit(layers[group[0]]._parameters["weight"]):
             groups.append(group)
@@ -175,7 +183,17 @@ def _check_examples(names: Sequence[str], inputs: _Inputs) -> None:
 def _look_up_together(names: Sequence[str], layers: Sequence[nn.Module], inputs: _Inputs) -> Tensor:
     if type(layers[0]) in _KEYED:
         return _look_up_keyed(names, layers, inputs)
+    if type(layers[0]) in _QUANTIZED:
+        return _look_up_quantized(names, layers, inputs)
     return call_features(*_op_arguments(names, layers, inputs))
+
+
+def _look_up_quantized(names: Sequence[str], layers: Sequence[nn.Module], inputs: _Inputs) -> Tensor:
+    features, has_matrix, given = _op_arguments(names, layers, inputs)
+    if is_training(*given.weights):
+        return torch.cat([_call_layer(*_select([place], names, layers, inputs)) for place in range(len(names))], dim=1)
+    bits, widths = [layer.bits for layer in layers], [layer.embedding_dim for layer in layers]
+    return call_quantized_features(features, has_matrix, given, bits, widths).to(layers[0].dtype)
 
 
 @torch._disable_dynamo  # type: ignore[untyped-decorator]
@@ -192,7 +210,8 @@ def _op_arguments(
     features: list[Feature] = []
     places: dict[tuple[int, bool], int] = {}
     for name, layer, own in zip(names, layers, [None] * len(names) if has_matrix else inputs, strict=True):
-        weight, kind = layer._parameters["weight"], type(layer)
+        kind = type(layer)
+        weight = (layer._buffers if kind in _QUANTIZED else layer._parameters)["weight"]
         padding_id, sparse = (None, True) if kind in _KEYED else (layer.padding_idx, layer.sparse)
         # A compiled call gets these as text, so they must be of Python's own types.
         name, sparse = f"{name}", bool(sparse)
@@ -201,7 +220,11 @@ def _op_arguments(
         place = places.setdefault((id(weight), sparse), len(places))
         if place == len(given.tables):
             given.tables.append(weight)
-        mode = None if kind in _LOOKUPS or kind is KeyedEmbedding else _checked_mode(name, layer, own)
+        mode = (
+            None
+            if kind in _LOOKUPS or kind in (KeyedEmbedding, QuantizedEmbedding)
+            else _checked_mode(name, layer, own)
+        )
         if own is None:
             features.append((name, place, mode, padding_id, sparse, False, False))
             continue
@@ -210,7 +233,9 @@ def _op_arguments(
         given.ids.append(_arguments.ids(own.ids, weight))
         if has_offsets:
             given.offsets.append(_arguments.ids(own.offsets, weight))
-        if has_weights:
+        if has_weights and kind in _QUANTIZED:
+            given.weights.append(_quantized.weights(own.weights, weight, layer.dtype))
+        elif has_weights:
             given.weights.append(_arguments.weights(own.weights, weight))
     if has_matrix:
         given.ids.append(_arguments.ids(inputs, given.tables[0]))
@@ -244,6 +269,10 @@ def _look_up_sharded(names: Sequence[str], layers: Sequence[Any], inputs: _Input
     return look_up_sharded(names, layers, [own.arguments_for(layer) for own, layer in zip(inputs, layers, strict=True)])
 
 
+def _width_of(layer: nn.Module) -> Any:
+    return layer.embedding_dim if type(layer) in _QUANTIZED else layer.weight.shape[1]
+
+
 def _join(parts: Sequence[tuple[list[int], Tensor]], layers: Sequence[nn.Module]) -> Tensor:
     """Put the parts' columns in the order of the features."""
     pieces = {}
@@ -251,7 +280,5 @@ def _join(parts: Sequence[tuple[list[int], Tensor]], layers: Sequence[nn.Module]
         if _are_consecutive(places):
             pieces[places[0]] = result
         else:
-            pieces.update(
-                zip(places, result.split([layers[place].weight.shape[1] for place in places], 1), strict=True)
-            )
+            pieces.update(zip(places, result.split([_width_of(layers[place]) for place in places], 1), strict=True))
     return pieces[0] if len(pieces) == 1 else torch.cat([pieces[place] for place in sorted(pieces)], dim=1)

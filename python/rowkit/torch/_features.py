@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 import rowkit as rk
+from rowkit import extend
 
 from ._bridge import on_stream, to_rowkit, to_sparse, to_torch
 from ._coalesced import remember_coalesced
@@ -60,6 +61,13 @@ class _Layout:
         own = {key: arguments[key] and arguments[key][feature] for key in ("ids", "offsets", "weights")}
         return own | {"mode": self.modes[feature], "padding_id": self.padding_ids[feature]}
 
+    def read(self, tables: Sequence[Any], arguments: dict[str, Any]) -> rk.Tensor:
+        """`tables` has an item for each feature."""
+        try:
+            return rk.embedding_features(tables, **arguments, padding_ids=self.bag_padding_ids, missing=self.missing)
+        except (IndexError, KeyError, TypeError, ValueError) as error:
+            raise self.with_names(error) from None
+
     def with_names(self, error: Exception) -> Exception:
         message = str(error.args[0]).replace("embedding_features: ", "")
         if self.names == ("",):  # a layer's own call
@@ -87,12 +95,7 @@ def _look_up(layout: _Layout, given: Tensors, is_training: bool) -> list[Tensor]
     with on_stream(given.tables[0].device):
         distinct, arguments = tuple(map(_borrow, given.tables)), layout.arguments(*given[1:])
         tables = [distinct[place] for place in layout.tables]
-        try:
-            results = [
-                rk.embedding_features(tables, **arguments, padding_ids=layout.bag_padding_ids, missing=layout.missing)
-            ]
-        except (IndexError, KeyError, TypeError, ValueError) as error:
-            raise layout.with_names(error) from None
+        results = [layout.read(tables, arguments)]
         if is_training and any(layout.has_argmax):
             maxima = [feature for feature, has_argmax in enumerate(layout.has_argmax) if has_argmax]
             results += [
@@ -245,12 +248,16 @@ def _features_op(
     return _look_up(_read_layout(layout), Tensors(tables, ids, offsets, weights), is_training)
 
 
+def _count_examples(layout: _Layout, ids: list[Tensor], offsets: list[Tensor]) -> Any:
+    return offsets[0].shape[0] - 1 if layout.has_offsets[0] else ids[0].shape[0]
+
+
 @_features_op.register_fake  # type: ignore[untyped-decorator]
 def _fake_features(
     tables: list[Tensor], ids: list[Tensor], offsets: list[Tensor], weights: list[Tensor], text: str, is_training: bool
 ) -> list[Tensor]:
     layout = _read_layout(text)
-    batch = offsets[0].shape[0] - 1 if layout.has_offsets[0] else ids[0].shape[0]
+    batch = _count_examples(layout, ids, offsets)
     widths = [tables[place].shape[1] for place in layout.tables]
     maxima = [width for width, has_argmax in zip(widths, layout.has_argmax, strict=True) if has_argmax and is_training]
     argmaxes = [tables[0].new_empty((batch, width), dtype=torch.int32) for width in maxima]
@@ -320,6 +327,41 @@ def _gradients_of_op(ctx: Any, douts: list[Tensor]) -> tuple[Any, ...]:
 _features_op.register_autograd(_gradients_of_op, setup_context=_save_for_op)
 
 
+# ---- Quantised tables, which have no gradient ----
+
+
+def _look_up_packed(layout: _Layout, given: Tensors, bits: Sequence[int], widths: Sequence[int]) -> Tensor:
+    """`bits` and `widths` have an item for each feature."""
+    with on_stream(given.tables[0].device):
+        rows = tuple(map(to_rowkit, given.tables))
+        tables = [
+            extend.from_packed(rows[place], *form) for place, *form in zip(layout.tables, bits, widths, strict=True)
+        ]
+        return to_torch(layout.read(tables, layout.arguments(*given[1:])))
+
+
+@_register("quantized_features")  # type: ignore[untyped-decorator]
+def _quantized_op(
+    tables: list[Tensor],
+    ids: list[Tensor],
+    offsets: list[Tensor],
+    weights: list[Tensor],
+    layout: str,
+    bits: list[int],
+    widths: list[int],
+) -> Tensor:
+    return _look_up_packed(_read_layout(layout), Tensors(tables, ids, offsets, weights), bits, widths)
+
+
+@_quantized_op.register_fake  # type: ignore[untyped-decorator]
+def _fake_quantized(tables: list[Tensor], ids: list[Tensor], offsets: list[Tensor], *others: Any) -> Tensor:
+    _, text, _, widths = others
+    return tables[0].new_empty((_count_examples(_read_layout(text), ids, offsets), sum(widths)), dtype=torch.float32)
+
+
+# ---- Calls ----
+
+
 def _is_training(given: Tensors) -> bool:
     return torch.is_grad_enabled() and any(tensor.requires_grad for tensor in (*given.tables, *given.weights))
 
@@ -335,6 +377,15 @@ def call_features(features: tuple[Feature, ...], has_matrix: bool, given: Tensor
     if torch.compiler.is_compiling() or torch._C._len_torch_dispatch_stack():
         return torch.ops.rowkit.embedding_features(*given, repr((features, has_matrix)), _is_training(given))[0]
     return _call_eagerly(_layout_of(features, has_matrix), given)
+
+
+def call_quantized_features(
+    features: tuple[Feature, ...], has_matrix: bool, given: Tensors, bits: list[int], widths: list[int]
+) -> Tensor:
+    """The tables are packed rows, and no weights need a gradient. The result is float32."""
+    if torch.compiler.is_compiling() or torch._C._len_torch_dispatch_stack():
+        return torch.ops.rowkit.quantized_features(*given, repr((features, has_matrix)), bits, widths)
+    return _look_up_packed(_layout_of(features, has_matrix), given, bits, widths)
 
 
 def call_keyed_features(

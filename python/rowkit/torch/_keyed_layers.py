@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import contextvars
 import os
 from collections.abc import Callable
-from typing import Any, Literal, Self
+from typing import Any, Literal, NoReturn, Self
 
 import torch
 import torch.distributed as dist
@@ -25,6 +26,18 @@ from ._sharded._ranks import Ranks, digest
 from ._sharded._table import Query
 
 Missing = Literal["initial", "skip", "raise"]
+
+_exports_tables = contextvars.ContextVar("exports_tables", default=True)
+
+
+def live_state_dict(module: torch.nn.Module) -> dict[str, Any]:
+    """The module's state dict with its own tensors. A keyed layer has its `weight` there, and no copy of its table."""
+    token = _exports_tables.set(False)
+    try:
+        state: dict[str, Any] = module.state_dict(keep_vars=True)
+    finally:
+        _exports_tables.reset(token)
+    return state
 
 
 class KeyedLayer(torch.nn.Module):  # type: ignore[misc]
@@ -77,7 +90,7 @@ class KeyedLayer(torch.nn.Module):  # type: ignore[misc]
 
     @property
     def table(self) -> rk.KeyedTable:
-        """The rows, or this rank's. Setting it drops the gradient and optimizer state; a quantised one is frozen."""
+        """The rows, or this rank's. Setting it drops the gradient and optimizer state; a read-only one is frozen."""
         return self.weight.table
 
     @table.setter
@@ -89,8 +102,6 @@ class KeyedLayer(torch.nn.Module):  # type: ignore[misc]
         if self.weight.ranks is not None and table.options["max_rows"] is not None:
             raise ValueError(f"{type(self).__name__}: one rank's table cannot have a max_rows; the layer's is for all")
         self.weight.replace(table)
-        if table.bits:
-            self.weight.requires_grad_(False)
 
     def owns(self, keys: Any) -> Tensor:
         """Whether each key belongs in this rank's `table`. Unless the layer is sharded, all do."""
@@ -132,8 +143,16 @@ class KeyedLayer(torch.nn.Module):  # type: ignore[misc]
 
     def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, keep_vars: bool) -> None:
         super()._save_to_state_dict(destination, prefix, keep_vars)
-        del destination[prefix + "weight"]
-        destination.update({prefix + name: each for name, each in self.weight.export().items()})
+        if _exports_tables.get():
+            del destination[prefix + "weight"]
+            destination.update({prefix + name: each for name, each in self.weight.export().items()})
+
+    def _fqn_modifiers(self) -> NoReturn:
+        """`torch.distributed.checkpoint.state_dict` asks for these before it takes each key for an attribute."""
+        raise TypeError(
+            f"{type(self).__name__}: torch.distributed.checkpoint.state_dict needs tensors of fixed shapes, which a "
+            "keyed table lacks; use the module's own state_dict(), rowkit.torch.save or rowkit.torch.save_sharded"
+        )
 
     def _load_from_state_dict(
         self,
@@ -185,8 +204,13 @@ class KeyedLayer(torch.nn.Module):  # type: ignore[misc]
                 keys = keys.where(are_stored, padding_id)
                 mode, keys = (mode, keys) if mode else ("sum", keys[:, None])
         feature = "", 0, mode, padding_id, True, offsets is not None, weights is not None
+        weight = self.weight
+        converts_rows = weight.converts_rows
+        if converts_rows and weights is not None and weights.dtype is weight.dtype:
+            weights = weights.float()
         optional = ([] if tensor is None else [tensor] for tensor in (offsets, weights))
-        return call_keyed_features((feature,), False, (missing,), Tensors([self.weight], [keys], *optional))
+        rows = call_keyed_features((feature,), False, (missing,), Tensors([weight], [keys], *optional))
+        return rows.to(weight.dtype) if converts_rows else rows
 
 
 class KeyedEmbedding(KeyedLayer):

@@ -82,9 +82,9 @@ call_embedding_backward = define(
 # ---- embedding_bag ----
 
 
-def _on_bags(
+def on_bags(
     function: Callable[..., Any],
-    data: Tensor,
+    data: Tensor | rk.QuantizedTable,
     ids: Tensor,
     offsets: Tensor | None,
     weights: Tensor | None,
@@ -96,7 +96,7 @@ def _on_bags(
 ) -> Any:
     """Call one of rowkit's functions on bags. `data` is the table, or the gradient of the bags."""
     return function(
-        to_rowkit(data),
+        data if type(data) is rk.QuantizedTable else to_rowkit(data),
         to_rowkit(ids),
         None if offsets is None else to_rowkit(offsets),
         weights=None if weights is None else to_rowkit(weights),
@@ -120,7 +120,7 @@ def embedding_bag(
     by_frequency: bool,
     sparse: bool,
 ) -> Tensor:
-    return to_torch(_on_bags(rk.embedding_bag, table, ids, offsets, weights, mode, padding_id, bounds, dtype))
+    return to_torch(on_bags(rk.embedding_bag, table, ids, offsets, weights, mode, padding_id, bounds, dtype))
 
 
 def _fake_bag(table: Tensor, ids: Tensor, offsets: Tensor | None, weights: Tensor | None, *options: Any) -> Tensor:
@@ -142,7 +142,7 @@ def embedding_bag_with_argmax(
 ) -> tuple[Tensor, Tensor]:
     """Max bags and their winners. They come from one op, so that a compiler cannot put off finding the winners."""
     inputs = table, ids, offsets, weights, mode, padding_id, bounds, dtype
-    return to_torch(_on_bags(rk.embedding_bag, *inputs)), to_torch(_on_bags(rk.embedding_bag_argmax, *inputs))
+    return to_torch(on_bags(rk.embedding_bag, *inputs)), to_torch(on_bags(rk.embedding_bag_argmax, *inputs))
 
 
 def _fake_bag_with_argmax(*inputs: Any) -> tuple[Tensor, Tensor]:
@@ -190,7 +190,7 @@ def embedding_bag_backward(
         dout = dout.to(widened(table_dtype))
     inputs = dout, ids, offsets, weights, mode, padding_id, bounds, None
     winners = None if argmax is None else to_rowkit(argmax)
-    rows = _on_bags(rk.embedding_bag_backward, *inputs, num_rows=num_rows, argmax=winners)
+    rows = on_bags(rk.embedding_bag_backward, *inputs, num_rows=num_rows, argmax=winners)
     return table_gradient(rows, ids, table_dtype, by_frequency, sparse)
 
 
@@ -211,7 +211,7 @@ def embedding_bag_weights_backward(
     dtype: torch.dtype | None,
 ) -> Tensor:
     inputs = table, ids, offsets, weights, mode, padding_id, bounds, dtype
-    return to_torch(_on_bags(rk.embedding_bag_weights_backward, *inputs, dout=to_rowkit(dout)))
+    return to_torch(on_bags(rk.embedding_bag_weights_backward, *inputs, dout=to_rowkit(dout)))
 
 
 def _fake_bag_weights_backward(

@@ -20,6 +20,7 @@ from . import (
     _edges,
     _elements,
     _indexing,
+    _quantized,
     _segments,
     _tables,
     _unique,
@@ -68,7 +69,7 @@ def _write(op: _Callable[..., _Any], out: _Tensor, inputs: tuple[_Tensor, ...], 
 
 
 def gather(
-    x: _Tensor,
+    x: _Tensor | _rk.QuantizedTable,
     ids: _Any,
     axis: int = 0,
     *,
@@ -79,9 +80,15 @@ def gather(
 ) -> _Tensor:
     """The slices of `x` that `ids` name. On axis 0, `sparse_grad` makes the gradient a sparse tensor.
 
+    Here and in `gather_dot` and `embedding_bag`, a table may be a `rowkit.QuantizedTable`, whose rows are float32.
+
     >>> gather(_torch.tensor([10, 20, 30]), [2, 7], bounds="skip").tolist()
     [30, 0]
     """
+    if isinstance(x, _rk.QuantizedTable):
+        if axis not in (0, -2) or batch_dims:
+            raise ValueError("gather: a quantised table gives only whole rows, so axis and batch_dims must be 0")
+        return _deliver("gather", _quantized.look_up(x, ids, bounds), out)
     x = _arguments.data(x)
     sparse = bool(sparse_grad) and axis in (0, -x.dim())
     return _deliver("gather", _indexing.call_gather(x, _arguments.ids(ids, x), axis, batch_dims, bounds, sparse), out)
@@ -100,7 +107,13 @@ def gather_elements(
 
 
 def gather_dot(
-    a: _Tensor, a_ids: _Any, b: _Tensor, b_ids: _Any, *, bounds: str = "raise", sparse_grad: bool = False
+    a: _Tensor | _rk.QuantizedTable,
+    a_ids: _Any,
+    b: _Tensor | _rk.QuantizedTable,
+    b_ids: _Any,
+    *,
+    bounds: str = "raise",
+    sparse_grad: bool = False,
 ) -> _Tensor:
     """The dot products of the rows of `a` and `b` that the ids name. `sparse_grad` makes both gradients sparse.
 
@@ -108,12 +121,16 @@ def gather_dot(
     >>> gather_dot(table, [0], table, [0, 1]).tolist()
     [5.0, 11.0]
     """
+    if isinstance(a, _rk.QuantizedTable):
+        a, a_ids = _quantized.as_float_table(a, a_ids, bounds)
+    if isinstance(b, _rk.QuantizedTable):
+        b, b_ids = _quantized.as_float_table(b, b_ids, bounds)
     a, b = _arguments.data(a), _arguments.data(b)
     return _dots.call_gather_dot(a, _arguments.ids(a_ids, a), b, _arguments.ids(b_ids, b), bounds, bool(sparse_grad))
 
 
 def embedding_bag(
-    table: _Tensor,
+    table: _Tensor | _rk.QuantizedTable,
     ids: _Any,
     offsets: _Any = None,
     *,
@@ -132,9 +149,12 @@ def embedding_bag(
     >>> embedding_bag(_torch.tensor([[1.0], [2.0], [4.0]]), [0, 2, 1], [0, 2, 2, 3]).tolist()
     [[5.0], [0.0], [2.0]]
     """
+    dtype = _arguments.dtype(dtype)
+    if isinstance(table, _rk.QuantizedTable):
+        bags = _quantized.pool(table, ids, offsets, weights, mode, padding_id, bounds, dtype)
+        return _deliver("embedding_bag", bags, out)
     table = _arguments.data(table)
     offsets = None if offsets is None else _arguments.ids(offsets, table)
-    dtype = _arguments.dtype(dtype)
     weights = None if weights is None else _arguments.weights(weights, table, dtype)
     options = mode, padding_id, bounds, dtype, False, bool(sparse_grad)
     bags = _tables.call_bag(table, _arguments.ids(ids, table), offsets, weights, *options)

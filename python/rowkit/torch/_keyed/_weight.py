@@ -12,6 +12,7 @@ import torch.distributed as dist
 from torch import Tensor
 
 import rowkit as rk
+from rowkit import extend
 
 from .._bridge import dtype_name, on_stream, to_rowkit, to_torch
 from ._owners import RankPart, keys_entry_for, owners_of
@@ -45,7 +46,8 @@ class _Unwritable(Tensor):  # type: ignore[misc]
 
 
 class KeyedWeight(_Unwritable, torch.nn.Parameter):  # type: ignore[misc]
-    """Its shape is `(0, width)`, and its dtype and device are those of `table`.
+    """Its shape is `(0, width)`, and its device is that of `table`. Its dtype is that of the layer's results, which
+    is the table's unless that is quantised.
 
     `ranks` is None unless the table is one of several that share the keys. Such a table has no `max_rows` of its own,
     since the limit is on them all; that is `shared_max_rows`.
@@ -58,9 +60,14 @@ class KeyedWeight(_Unwritable, torch.nn.Parameter):  # type: ignore[misc]
     states: weakref.WeakSet[KeyedState]
 
     def __new__(
-        cls, table: rk.KeyedTable, ranks: Ranks | None, shared_max_rows: int | None, requires_grad: bool = True
+        cls,
+        table: rk.KeyedTable,
+        ranks: Ranks | None,
+        shared_max_rows: int | None,
+        requires_grad: bool = True,
+        dtype: torch.dtype | None = None,
     ) -> KeyedWeight:
-        weight: KeyedWeight = Tensor._make_subclass(cls, _no_rows(table), requires_grad)
+        weight: KeyedWeight = Tensor._make_subclass(cls, _no_rows(table, dtype), requires_grad)
         weight.table, weight.ranks, weight.shared_max_rows = table, ranks, shared_max_rows
         weight.states = weakref.WeakSet()
         return weight
@@ -70,15 +77,21 @@ class KeyedWeight(_Unwritable, torch.nn.Parameter):  # type: ignore[misc]
         """Tells clip_grad_norm_ where the other rows are."""
         return None if self.ranks is None else self.ranks.group
 
+    @property
+    def converts_rows(self) -> bool:
+        """Whether the table is quantised, and so gives float32, but the layer gives another dtype."""
+        return self.dtype is not torch.float32 and self.table.bits is not None
+
     def __repr__(self) -> str:
         return f"Parameter for {self.table!r}"
 
     def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
-        return KeyedWeight, (self.table, self.ranks, self.shared_max_rows, self.requires_grad)
+        return KeyedWeight, (self.table, self.ranks, self.shared_max_rows, self.requires_grad, self.dtype)
 
     def __deepcopy__(self, memo: dict[int, object]) -> KeyedWeight:
         with on_stream(self.device):
-            return KeyedWeight(copy.deepcopy(self.table, memo), self.ranks, self.shared_max_rows, self.requires_grad)
+            table = copy.deepcopy(self.table, memo)
+        return KeyedWeight(table, self.ranks, self.shared_max_rows, self.requires_grad, self.dtype)
 
     # ---- State dicts ----
 
@@ -137,33 +150,41 @@ class KeyedWeight(_Unwritable, torch.nn.Parameter):  # type: ignore[misc]
 
     # ---- Other tables ----
 
-    def replace(self, table: rk.KeyedTable) -> None:
-        """Stand for another table, with fresh optimizer state and no gradient."""
+    def replace(self, table: rk.KeyedTable, dtype: torch.dtype | None = None) -> None:
+        """Stand for another table, with fresh optimizer state and no gradient. A read-only one freezes the weight."""
         self.grad, self.table = None, table
-        Tensor.data.__set__(self, _no_rows(table))
+        Tensor.data.__set__(self, _no_rows(table, dtype or self.dtype))
+        if table.read_only:
+            self.requires_grad_(False)
         torch.autograd.graph.increment_version(self)
         for state in self.states:
             state.restore(None)
 
+    def load_table(self, table: rk.KeyedTable, dtype: torch.dtype | None = None) -> None:
+        """Like `replace`, but unless the table is read-only, the keys that stay keep their optimizer state."""
+        with on_stream(self.device):
+            kept = [] if table.read_only else [(state, state.export()) for state in self.states]
+        with on_stream(torch.device(table.device)):
+            self.replace(table, dtype)
+            for state, saved in kept:
+                state.restore(saved)
+
     def convert(self, dtype: torch.dtype, device: torch.device) -> None:
         """Stand for a copy of the table in that dtype and place, to which the gradient and the states move too."""
         old, grad = self.table, self.grad
-        if old.bits:
-            raise TypeError(f"a quantised keyed table cannot be converted to {dtype} on {device}")
-        folder = old.folder if device.type == "cpu" else None
-        with on_stream(device):
-            options: dict[str, Any] = old.options | {"dtype": dtype_name(dtype)}
-            table = rk.KeyedTable(old.width, **options, folder=folder, device=str(device))
-            table.load_state_dict(old.state_dict())
-            kept = [(state, state.export()) for state in self.states]
-            self.replace(table)
-            for state, saved in kept:
-                state.restore(saved)
+        self.load_table(old if old.bits and device == self.device else self.copy_table(old, dtype, device), dtype)
         self.grad = None if grad is None else grad.to(device, dtype)
 
+    def copy_table(self, table: rk.KeyedTable, dtype: torch.dtype, device: torch.device) -> rk.KeyedTable:
+        """Return a copy of `table` to take the place of this weight's, and so in its folder."""
+        folder = self.table.folder if device.type == "cpu" else None
+        with on_stream(device):
+            return extend.copy_keyed(table, dtype=dtype_name(dtype), folder=folder, device=str(device))
 
-def _no_rows(table: rk.KeyedTable) -> Tensor:
-    return torch.empty((0, table.width), dtype=getattr(torch, table.dtype.name), device=table.device)
+
+def _no_rows(table: rk.KeyedTable, dtype_if_quantized: torch.dtype | None) -> Tensor:
+    dtype = dtype_if_quantized if table.bits and dtype_if_quantized else getattr(torch, table.dtype.name)
+    return torch.empty((0, table.width), dtype=dtype, device=table.device)
 
 
 def keyed_weights(module: torch.nn.Module) -> dict[str, KeyedWeight]:

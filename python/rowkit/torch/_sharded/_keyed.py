@@ -9,7 +9,7 @@ from torch import Tensor
 
 import rowkit as rk
 
-from .._bridge import to_rowkit, to_torch
+from .._bridge import dtype_name, to_rowkit, to_torch
 from .._keyed import KeyedGradient, owners_of
 
 
@@ -37,7 +37,7 @@ class KeyedShards:
     def read(self, shards: Sequence[Tensor], keys: Tensor) -> tuple[Tensor, Tensor | None]:
         """Return the rows of `keys`, which this rank owns, and for `gradients` whether each is stored."""
         table = shards[0].table
-        rows = to_torch(rk.embedding_lookup(table, to_rowkit(keys)))
+        rows = to_torch(rk.embedding_lookup(table, to_rowkit(keys), dtype=dtype_name(self.dtype)))
         if self.missing == "initial":
             return rows, None
         are_stored = to_torch(table.contains(to_rowkit(keys))).to(rows.device)

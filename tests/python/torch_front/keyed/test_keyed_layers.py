@@ -223,6 +223,8 @@ def test_a_failed_step_changes_nothing(groups, tmp_path):
     train(model, optimizer, range(3))
     rk.save(tmp_path / "t.safetensors", {"t": model.tables["user"].table})
     model.tables["user"].table = rk.load(tmp_path / "t.safetensors", mmap=True)["t"]
+    assert not model.tables["user"].weight.requires_grad
+    model.requires_grad_()
     before = copy.deepcopy([model.state_dict(), optimizer.state_dict()["state"]])
     with pytest.raises(ValueError, match="read-only"):
         train(model, optimizer, [3])
