@@ -11,7 +11,7 @@
 #define FEWEST_KEYS_PER_BUCKET 3
 #define MOST_DOUBLED_BUCKETS 1024
 /* Searches go in blocks of this many keys, and ask for the bucket of the key that is this far ahead. */
-#define BLOCK 512
+#define BLOCK 2048
 #define AHEAD 32
 #define KEYS_PER_THREAD 4096
 
@@ -78,36 +78,57 @@ typedef struct search {
     _Atomic int64_t num_missing;
 } search;
 
-/* Looks in one bucket for each key in turn, and then in the next for the few that may have gone on. So no branch
- * depends on what a bucket holds, and every bucket has been asked for early. */
-static int64_t find_block(rki_key_index index, const int64_t *keys, int count, int64_t *restrict slots) {
-    const bucket *buckets = buckets_of(&index);
+/* The keys of a block that are still being looked for, each with the bucket to look in next. */
+typedef struct probes {
+    int count;
+    uint16_t items[BLOCK];
     uint32_t places[BLOCK + AHEAD];
-    uint16_t which[BLOCK];
-    int64_t num_missing = count;
+} probes;
+
+/* The second-level cache can wait for twice as many lines at once as the first. */
+static inline void prefetch_bucket(const bucket *own) {
+    __builtin_prefetch(own, 0, 2);
+}
+
+/* Looks in one bucket for each key, and lists the few that may have gone on to the next. So no branch depends on what a
+ * bucket holds. Gives how many it found. */
+static inline int probe(rki_key_index index, const int64_t *keys, probes *restrict now, probes *restrict next,
+                        int64_t *restrict slots) {
+    const bucket *buckets = buckets_of(&index);
+    const int count = now->count;
+    int num_found = 0, num_left = 0;
+    memset(now->places + count, 0, AHEAD * sizeof *now->places);
+    for (int i = 0; i < rki_min(count, AHEAD); i++)
+        prefetch_bucket(&buckets[now->places[i]]);
     for (int i = 0; i < count; i++) {
-        places[i] = (uint32_t)home_of(&index, keys[i]);
-        which[i] = (uint16_t)i;
+        prefetch_bucket(&buckets[now->places[i + AHEAD]]);
+        const bucket *own = &buckets[now->places[i]];
+        const uint16_t item = now->items[i];
+        const int position = position_in(own, keys[item]), is_here = position < own->count;
+        slots[item] = own->slots[position & -is_here] | (int64_t)(is_here - 1);
+        num_found += is_here;
+        next->items[num_left] = (uint16_t)i;
+        num_left += !is_here & (own->num_passed > 0);
     }
-    while (count > 0) {
-        memset(places + count, 0, AHEAD * sizeof *places);
-        for (int i = 0; i < rki_min(count, AHEAD); i++)
-            __builtin_prefetch(&buckets[places[i]]);
-        int num_left = 0;
-        for (int i = 0; i < count; i++) {
-            __builtin_prefetch(&buckets[places[i + AHEAD]]);
-            const bucket *own = &buckets[places[i]];
-            const uint16_t item = which[i];
-            const int position = position_in(own, keys[item]), is_here = position < own->count;
-            slots[item] = own->slots[position & -is_here] | (int64_t)(is_here - 1);
-            num_missing -= is_here;
-            places[num_left] = (uint32_t)after(&index, places[i]);
-            which[num_left] = item;
-            num_left += !is_here & (own->num_passed > 0);
-        }
-        count = num_left;
+    for (int i = 0; i < num_left; i++) {
+        next->places[i] = (uint32_t)after(&index, now->places[next->items[i]]);
+        next->items[i] = now->items[next->items[i]];
     }
-    return num_missing;
+    next->count = num_left;
+    return num_found;
+}
+
+/* Gives how many keys it did not find. */
+static int64_t find_block(rki_key_index index, const int64_t *keys, int count, int64_t *slots) {
+    probes rounds[2];
+    rounds[0].count = count;
+    for (int i = 0; i < count; i++) {
+        rounds[0].places[i] = (uint32_t)home_of(&index, keys[i]);
+        rounds[0].items[i] = (uint16_t)i;
+    }
+    for (int round = 0; rounds[round].count > 0; round = 1 - round)
+        count -= probe(index, keys, &rounds[round], &rounds[1 - round], slots);
+    return count;
 }
 
 static void find_range(void *context, int64_t begin, int64_t end) {
