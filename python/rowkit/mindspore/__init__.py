@@ -6,9 +6,12 @@ Run a MindSpore program unchanged with ``python -m rowkit.mindspore script.py``,
 
 from . import _imports
 from . import common as common
+from . import communication as communication
 from . import context as context
+from . import log as log
 from . import nn as nn
 from . import ops as ops
+from . import parallel as parallel
 from . import train as train
 from ._imports import install as install
 from .common import Parameter as Parameter

@@ -8,7 +8,12 @@ from typing import Any
 import rowkit as rk
 from rowkit.extend import guarded
 
-__all__ = ["GRAPH_MODE", "PYNATIVE_MODE", "get_context", "set_context"]
+from ._parallel import ParallelMode, get_auto_parallel_context, reset_auto_parallel_context, set_auto_parallel_context
+
+__all__ = [
+    "GRAPH_MODE", "PYNATIVE_MODE", "ParallelMode", "get_auto_parallel_context", "get_context",
+    "reset_auto_parallel_context", "set_auto_parallel_context", "set_context",
+]  # fmt: skip
 
 GRAPH_MODE = 0
 PYNATIVE_MODE = 1

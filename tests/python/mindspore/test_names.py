@@ -52,7 +52,7 @@ def test_every_path_gives_the_same_object(name):
         (".ops", "MatMul"),
         (".ops.operations", "BiasAdd"),
         (".ops.functional", "matmul"),
-        (".context", "ParallelMode"),
+        (".context", "set_ps_context"),
         (".common.dtype", "complex64"),
     ],
 )

@@ -9,6 +9,7 @@ import rowkit as rk
 from .. import _tracing
 from .._errors import not_provided
 from .._graphs import Graphs, in_graph_mode
+from .._parallel import check_strategy
 from .._tensor import Placeholder, Tensor
 from ..common.parameter import _UNNAMED, Parameter, ParameterTuple
 
@@ -70,6 +71,13 @@ class Cell:
     def set_grad(self, requires_grad: bool = True) -> Self:
         """Set ``requires_grad``. Gradients can be taken whatever it says."""
         self.requires_grad = requires_grad
+        return self
+
+    def shard(self, in_strategy: Any, out_strategy: Any = None, parameter_plan: dict[str, Any] | None = None) -> Self:
+        """Accept strategies that leave every tensor whole. Any other needs several devices, and is refused."""
+        check_strategy("in_strategy", in_strategy)
+        check_strategy("out_strategy", out_strategy)
+        check_strategy("parameter_plan", tuple((parameter_plan or {}).values()))
         return self
 
     def set_inputs(self, *inputs: Any) -> None:

@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable
 from typing import Any, ParamSpec, Self, TypeVar
 
+from .._parallel import check_strategy
 from ..context import _TARGETS, _is_cpu_target
 
 __all__ = ["Primitive"]
@@ -31,6 +32,14 @@ class Primitive:
         if device_target not in _TARGETS:
             raise ValueError(f"set_device: device_target must be one of {_TARGETS}, not {device_target!r}")
         return self.add_prim_attr("primitive_target", device_target)
+
+    def shard(self, in_strategy: Any = None, out_strategy: Any = None) -> Self:
+        """Keep strategies that leave every operand whole. Any other needs several devices, and is refused."""
+        for name, strategy in {"in_strategy": in_strategy, "out_strategy": out_strategy}.items():
+            check_strategy(name, strategy)
+            if strategy is not None:
+                self.add_prim_attr(name, strategy)
+        return self
 
     def _follows_cpu_kernel(self) -> bool:
         target = getattr(self, "primitive_target", None)
