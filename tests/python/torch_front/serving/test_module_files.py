@@ -110,6 +110,7 @@ def test_a_layer_takes_the_form_of_each_file_in_turn(path):
             rt.load(compiled, path, mmap=step % 3 > 0)
         assert_same(compiled(ids), dequantized(table, bits) if bits else table)
         assert getattr(layer, "bits", None) == bits
+        assert layer.weight.requires_grad == (step == 0)
 
 
 @either_way

@@ -8,6 +8,7 @@ from unittest import mock
 import pytest
 import torch
 from torch import nn
+from torch.nn.utils import prune
 from torch_front.serving.shop import assert_same, batch, dequantized, trained
 
 import rowkit as rk
@@ -228,3 +229,16 @@ def test_ops_take_quantised_tables():
     )
     with pytest.raises(ValueError, match="whole rows"):
         rt.ops.gather(table, IDS, 1)
+
+
+def test_a_pruned_layer_is_left_alone():
+    layer = prune.identity(nn.Embedding(8, 3), "weight")
+    assert type(rt.quantize(layer)) is nn.Embedding
+
+
+def test_a_quantised_keyed_layers_state_dict_loads_only_into_a_writable_one():
+    layer, writable = rt.quantize(keyed()), keyed()
+    writable.load_state_dict(layer.state_dict())
+    assert_same(writable(IDS), layer(IDS))
+    with pytest.raises(RuntimeError, match="read-only"):
+        layer.load_state_dict(writable.state_dict())
