@@ -62,7 +62,7 @@ endmacro()
 # Every current x86 or Arm processor has a set of its own, so this one is kept to half the size that -O3 gives it.
 add_kernels(portable $<$<CONFIG:Release>:-O2>)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|amd64|AMD64)$")
-  set(avx2 -mavx2 -mbmi2 -mf16c -mpopcnt)
+  set(avx2 -mavx2 -mbmi2 -mf16c -mfma -mpopcnt)
   add_kernels(avx2 -DRKI_AVX2 ${avx2})
   if(ROWKIT_EMULATE_AVX512)
     add_kernels(avx512 -DRKI_AVX512 -I${PROJECT_SOURCE_DIR}/tests/c/emulated_avx512 -Wno-psabi)

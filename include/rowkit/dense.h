@@ -1,4 +1,4 @@
-/* Dense helpers: enough to write a loss. Operands broadcast as in NumPy.
+/* Dense helpers: enough to write a loss and the layers before it. Operands broadcast as in NumPy.
  *
  * Two floats or two integers give the narrowest type of their kind that holds both; uint64 with a signed type is an
  * error. An integer or a bool with a float gives that float. Where the result must be a float and no operand is one,
@@ -23,6 +23,9 @@ typedef enum rk_unary_op {
     RK_TANH,
     RK_SIGMOID,
     RK_SOFTPLUS,
+    RK_SIN,
+    RK_COS,
+    RK_INVERT, /* flips an integer's bits, or negates a bool */
 } rk_unary_op;
 
 /* Applies `op` to each element. RK_NEGATIVE also takes a row tensor. */
@@ -41,6 +44,8 @@ typedef enum rk_binary_op {
     RK_LESS_EQUAL,
     RK_GREATER,
     RK_GREATER_EQUAL,
+    RK_BITWISE_AND, /* this and RK_BITWISE_OR take bools and integers */
+    RK_BITWISE_OR,
 } rk_binary_op;
 
 /* Applies `op` to each pair of elements. Row tensors can be added to and subtracted from each other (which joins their
@@ -65,6 +70,7 @@ typedef enum rk_reduce_op {
     RK_REDUCE_MEAN,
     RK_REDUCE_MAX,
     RK_REDUCE_ARGMAX, /* int64 positions of the first maxima, row-major over the reduced axes */
+    RK_REDUCE_MIN,
 } rk_reduce_op;
 
 typedef struct rk_reduce_options {
@@ -79,6 +85,21 @@ RK_API rk_status rk_reduce(rk_reduce_op op, rk_tensor *x, const rk_reduce_option
 
 /* x - log(sum(exp(x))) along `axis`, without overflow. */
 RK_API rk_status rk_log_softmax(rk_tensor *x, int64_t axis, rk_tensor **result);
+
+/* exp(x) / sum(exp(x)) along `axis`, without overflow. */
+RK_API rk_status rk_softmax(rk_tensor *x, int64_t axis, rk_tensor **result);
+
+/* The matrix product over the last two axes, as in NumPy: the other axes broadcast, and a vector is one row of `a` or
+ * one column of `b`, whose axis the result lacks. It is rowkit's own only because no BLAS gives the same bits
+ * everywhere.
+ *
+ * A result's products are cut into runs of 256. Each run is summed from left to right by fused multiply-adds, and the
+ * runs' sums are added from left to right. Both start from +0, and are in float32 for 16-bit floats. Integers wrap. */
+RK_API rk_status rk_matmul(rk_tensor *a, rk_tensor *b, rk_tensor **result);
+
+/* The `k` largest elements along `axis`, largest first and the earlier of equals first, and their int64 positions.
+ * NaN counts as larger than any number. `k` is at most the axis's length. `indices` may be NULL. */
+RK_API rk_status rk_top_k(rk_tensor *x, int64_t k, int64_t axis, rk_tensor **indices, rk_tensor **values);
 
 #ifdef __cplusplus
 }

@@ -157,6 +157,9 @@ RK_API rk_status rk_assign(rk_tensor *x, int num_items, const rk_slice_item *ite
 /* Joins tensors along `axis`. Their dtypes are promoted as in rk_binary. */
 RK_API rk_status rk_concat(rk_tensor *const *tensors, int count, int64_t axis, rk_tensor **result);
 
+/* Joins tensors of one shape along a new axis, which is `axis` of the result. */
+RK_API rk_status rk_stack(rk_tensor *const *tensors, int count, int64_t axis, rk_tensor **result);
+
 /* ---- Row tensors ----
  * A row tensor stands for zeros of a dense shape, with values[i] added to row indices[i]. Besides the functions below,
  * the properties, rk_astype, rk_to_device, rk_unary, rk_binary, the optimizers, tapes and graphs accept one. */

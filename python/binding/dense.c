@@ -40,11 +40,15 @@ UNARY(log, RK_LOG, "Return the natural logarithm of each element.")
 UNARY(tanh, RK_TANH, "Return the hyperbolic tangent of each element.")
 UNARY(sigmoid, RK_SIGMOID, "Return 1 / (1 + exp(-x)), without overflow.")
 UNARY(softplus, RK_SOFTPLUS, "Return log(1 + exp(x)), without overflow.")
+UNARY(sin, RK_SIN, "Return the sine of each element, which is in radians.")
+UNARY(cos, RK_COS, "Return the cosine of each element, which is in radians.")
 BINARY(maximum, RK_MAXIMUM, "Return the larger of each pair of elements, or NaN.")
 BINARY(minimum, RK_MINIMUM, "Return the smaller of each pair of elements, or NaN.")
 REDUCTION(sum, RK_REDUCE_SUM, Ints, "Return the sum over an axis, a tuple of axes or all of them.")
 REDUCTION(mean, RK_REDUCE_MEAN, Ints, "Return the mean over an axis, a tuple of axes or all of them.")
 REDUCTION(max, RK_REDUCE_MAX, Ints, "Return the largest element, or NaN, over an axis, a tuple of axes or all of them.")
+REDUCTION(min, RK_REDUCE_MIN, Ints,
+          "Return the smallest element, or NaN, over an axis, a tuple of axes or all of them.")
 REDUCTION(argmax, RK_REDUCE_ARGMAX, Int,
           "Return the position of the first largest element along an axis, or in the flattened tensor.")
 
@@ -72,4 +76,28 @@ RKPY_PUBLIC(log_softmax, "(x, axis: Int = -1) -> Tensor",
     rk_tensor *x = rkpy_tensor(call, "x");
     const int64_t axis = rkpy_int(call, "axis", -1);
     return rkpy_result(call, RKPY_DO(call, rk_log_softmax, x, axis));
+}
+
+RKPY_PUBLIC(softmax, "(x, axis: Int = -1) -> Tensor", "Return exp(x) / sum(exp(x)) along an axis, without overflow.") {
+    rk_tensor *x = rkpy_tensor(call, "x");
+    const int64_t axis = rkpy_int(call, "axis", -1);
+    return rkpy_result(call, RKPY_DO(call, rk_softmax, x, axis));
+}
+
+RKPY_PUBLIC(matmul, "(a, b) -> Tensor",
+            "Return the matrix product ``a @ b``, with NumPy's rules for vectors and batches.\n\n"
+            ">>> rk.matmul([[1, 2], [3, 4]], [10, 1]).tolist()\n"
+            "[12, 34]") {
+    return rkpy_result(call, rkpy_product(call, rkpy_arg(call, "a"), rkpy_arg(call, "b")));
+}
+
+RKPY_PUBLIC(top_k, "(x, k: Int, axis: Int = -1) -> tuple[Tensor, Tensor]",
+            "Return the k largest elements along an axis, and their positions.\n\n"
+            "The largest comes first, and so does the earlier of equals. NaN counts as larger than any number.\n\n"
+            ">>> [part.tolist() for part in rk.top_k([3, 9, 1, 9], 3)]\n"
+            "[[9, 9, 3], [1, 3, 0]]") {
+    rk_tensor *x = rkpy_tensor(call, "x"), *results[2] = {0};
+    const int64_t k = rkpy_int(call, "k", 0), axis = rkpy_int(call, "axis", -1);
+    RKPY_STEP(call, rk_top_k(x, k, axis, &results[1], &results[0]));
+    return rkpy_tuple(call, results, 2);
 }

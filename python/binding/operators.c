@@ -9,7 +9,12 @@
 
 /* What error messages call the ops that have an arithmetic operator. */
 static const char *const names[] = {
-    [RK_ADD] = "add", [RK_SUBTRACT] = "subtract", [RK_MULTIPLY] = "multiply", [RK_DIVIDE] = "divide"};
+    [RK_ADD] = "add",       [RK_SUBTRACT] = "subtract",       [RK_MULTIPLY] = "multiply",
+    [RK_DIVIDE] = "divide", [RK_BITWISE_AND] = "bitwise_and", [RK_BITWISE_OR] = "bitwise_or"};
+
+static bool compares(rk_binary_op op) {
+    return op >= RK_EQUAL && op <= RK_GREATER_EQUAL;
+}
 
 /* A comparison of an integer tensor with a number is exact. If the tensor's dtype may not hold the number, this gives a
  * float64 that compares in the same way, and otherwise NULL. */
@@ -57,7 +62,7 @@ static rk_dtype convert_operands(rkpy_call *call, rk_binary_op op, PyObject *a, 
     operands[1] = rkpy_to_operand(call, b, "an operand");
     /* A third operand, which has only a kind, makes the numbers in a division floats. */
     operands[2] = (rkpy_operand){.kind = op == RK_DIVIDE ? RKPY_FLOATS : RKPY_TYPED};
-    rk_tensor *exact = op >= RK_EQUAL ? compared_number(call, &operands[1], &operands[0]) : NULL;
+    rk_tensor *exact = compares(op) ? compared_number(call, &operands[1], &operands[0]) : NULL;
     if (exact)
         operands[1] = (rkpy_operand){.tensor = exact};
     const rk_dtype common = rkpy_common_dtype(call, operands, 3);
@@ -76,6 +81,15 @@ rk_tensor *rkpy_binary(rkpy_call *call, rk_binary_op op, PyObject *a, PyObject *
     return RKPY_DO(call, rk_binary, op, tensors[0], tensors[1]);
 }
 
+rk_tensor *rkpy_product(rkpy_call *call, PyObject *a, PyObject *b) {
+    rkpy_operand operands[2];
+    operands[0] = rkpy_to_operand(call, a, "an operand");
+    operands[1] = rkpy_to_operand(call, b, "an operand");
+    const rk_dtype common = rkpy_common_dtype(call, operands, 2);
+    rk_tensor *left = rkpy_typed(call, &operands[0], common), *right = rkpy_typed(call, &operands[1], common);
+    return RKPY_DO(call, rk_matmul, left, right);
+}
+
 /* Whether the object cannot be converted to a tensor, so that Python should try the object's own operator. */
 static bool is_foreign(PyObject *object) {
     if (PyFloat_Check(object) || PyLong_Check(object) || rkpy_is_handle(object) || PyList_Check(object) ||
@@ -88,7 +102,7 @@ static PyObject *binary(rk_binary_op op, PyObject *a, PyObject *b) {
     if (is_foreign(a) || is_foreign(b))
         return Py_NewRef(Py_NotImplemented);
     rkpy_call call;
-    rkpy_begin(&call, op < RK_EQUAL ? names[op] : "comparison");
+    rkpy_begin(&call, compares(op) ? "comparison" : names[op]);
     return rkpy_finish(&call, rkpy_result(&call, rkpy_binary(&call, op, a, b)));
 }
 
@@ -116,6 +130,16 @@ ARITHMETIC(add, RK_ADD)
 ARITHMETIC(subtract, RK_SUBTRACT)
 ARITHMETIC(multiply, RK_MULTIPLY)
 ARITHMETIC(divide, RK_DIVIDE)
+ARITHMETIC(and, RK_BITWISE_AND)
+ARITHMETIC(or, RK_BITWISE_OR)
+
+PyObject *rkpy_matrix_multiply(PyObject *a, PyObject *b) {
+    if (is_foreign(a) || is_foreign(b))
+        return Py_NewRef(Py_NotImplemented);
+    rkpy_call call;
+    rkpy_begin(&call, "matmul");
+    return rkpy_finish(&call, rkpy_result(&call, rkpy_product(&call, a, b)));
+}
 
 PyObject *rkpy_compare(PyObject *a, PyObject *b, int comparison) {
     static const rk_binary_op ops[] = {[Py_LT] = RK_LESS,      [Py_LE] = RK_LESS_EQUAL, [Py_EQ] = RK_EQUAL,
@@ -137,19 +161,23 @@ PyObject *rkpy_power(PyObject *x, PyObject *exponent, PyObject *modulus) {
     return rkpy_finish(&call, rkpy_result(&call, RKPY_DO(&call, rk_power, base, value)));
 }
 
-static PyObject *unary(rk_unary_op op, PyObject *x) {
+static PyObject *unary(const char *name, rk_unary_op op, PyObject *x) {
     rkpy_call call;
-    rkpy_begin(&call, op == RK_ABS ? "abs" : "negative");
+    rkpy_begin(&call, name);
     rk_tensor *tensor = rkpy_use(&call, x);
     return rkpy_finish(&call, rkpy_result(&call, RKPY_DO(&call, rk_unary, op, tensor)));
 }
 
 PyObject *rkpy_negative(PyObject *x) {
-    return unary(RK_NEGATIVE, x);
+    return unary("negative", RK_NEGATIVE, x);
 }
 
 PyObject *rkpy_absolute(PyObject *x) {
-    return unary(RK_ABS, x);
+    return unary("abs", RK_ABS, x);
+}
+
+PyObject *rkpy_invert(PyObject *x) {
+    return unary("invert", RK_INVERT, x);
 }
 
 /* ---- t[key] and t[key] = y ---- */

@@ -30,8 +30,7 @@ RKPY_PUBLIC(stop_gradient, "(x) -> Tensor", "Return a view through which no grad
     return rkpy_result(call, RKPY_DO(call, rk_stop_gradient, x));
 }
 
-RKPY_PUBLIC(concat, "(tensors: Iterable[TensorLike], axis: Int = 0) -> Tensor",
-            "Join tensors along an axis that they already have.") {
+static PyObject *join(rkpy_call *call, rk_status (*function)(rk_tensor *const *, int, int64_t, rk_tensor **)) {
     const int64_t axis = rkpy_int(call, "axis", 0);
     PyObject *tuple = rkpy_ok(call) ? PySequence_Tuple(rkpy_arg(call, "tensors")) : NULL;
     const Py_ssize_t count = rkpy_check(call) ? PyTuple_Size(tuple) : 0;
@@ -42,7 +41,17 @@ RKPY_PUBLIC(concat, "(tensors: Iterable[TensorLike], axis: Int = 0) -> Tensor",
     const rk_dtype common = rkpy_common_dtype(call, operands, (int)count);
     for (int i = 0; i < count && rkpy_ok(call); i++)
         tensors[i] = rkpy_typed(call, &operands[i], common);
-    rk_tensor *joined = RKPY_DO(call, rk_concat, tensors, (int)count, axis);
+    rk_tensor *joined = RKPY_DO(call, function, tensors, (int)count, axis);
     Py_XDECREF(tuple);
     return rkpy_result(call, joined);
+}
+
+RKPY_PUBLIC(concat, "(tensors: Iterable[TensorLike], axis: Int = 0) -> Tensor",
+            "Join tensors along an axis that they already have.") {
+    return join(call, rk_concat);
+}
+
+RKPY_PUBLIC(stack, "(tensors: Iterable[TensorLike], axis: Int = 0) -> Tensor",
+            "Join tensors of one shape along a new axis.") {
+    return join(call, rk_stack);
 }

@@ -17,6 +17,9 @@ _OPERATORS: dict[np.ufunc, tuple[str, str]] = {
     np.subtract: ("__sub__", "__rsub__"),
     np.multiply: ("__mul__", "__rmul__"),
     np.divide: ("__truediv__", "__rtruediv__"),
+    np.matmul: ("__matmul__", "__rmatmul__"),
+    np.bitwise_and: ("__and__", "__rand__"),
+    np.bitwise_or: ("__or__", "__ror__"),
     np.equal: ("__eq__", "__eq__"),
     np.not_equal: ("__ne__", "__ne__"),
     np.less: ("__lt__", "__gt__"),
@@ -86,6 +89,10 @@ class Tensor(_core.Dense):
     def max(self, axis: Ints | None = None, *, keepdims: bool = False) -> "Tensor":
         """Return ``rk.max(self, axis, keepdims=keepdims)``."""
         return _core.max(self, axis, keepdims=keepdims)
+
+    def min(self, axis: Ints | None = None, *, keepdims: bool = False) -> "Tensor":
+        """Return ``rk.min(self, axis, keepdims=keepdims)``."""
+        return _core.min(self, axis, keepdims=keepdims)
 
     def argmax(self, axis: SupportsIndex | None = None, *, keepdims: bool = False) -> "Tensor":
         """Return ``rk.argmax(self, axis, keepdims=keepdims)``."""

@@ -366,6 +366,9 @@ typedef enum rki_map_op {
     RKI_MAP_TANH,
     RKI_MAP_SIGMOID,
     RKI_MAP_SOFTPLUS,
+    RKI_MAP_SIN,
+    RKI_MAP_COS,
+    RKI_MAP_INVERT, /* this, RKI_MAP_AND and RKI_MAP_OR work on the bits of integers */
     RKI_MAP_POWER,
     RKI_MAP_ADD,
     RKI_MAP_SUBTRACT,
@@ -379,6 +382,8 @@ typedef enum rki_map_op {
     RKI_MAP_LESS_EQUAL,
     RKI_MAP_GREATER,
     RKI_MAP_GREATER_EQUAL,
+    RKI_MAP_AND,
+    RKI_MAP_OR,
     RKI_MAP_WHERE,
 } rki_map_op;
 
@@ -427,7 +432,7 @@ typedef struct rki_chain_job {
     void *out;          /* contiguous */
 } rki_chain_job;
 
-typedef enum rki_flat_op { RKI_FLAT_SUM, RKI_FLAT_MAX, RKI_FLAT_ARGMAX } rki_flat_op;
+typedef enum rki_flat_op { RKI_FLAT_SUM, RKI_FLAT_MAX, RKI_FLAT_MIN, RKI_FLAT_ARGMAX } rki_flat_op;
 
 /* Reduces each contiguous row of [count, length] elements of a compute type.
  *
@@ -441,6 +446,36 @@ typedef struct rki_reduce_flat_job {
     const void *data;
     void *out; /* `count` elements of `dtype`, or of int64 for RKI_FLAT_ARGMAX */
 } rki_reduce_flat_job;
+
+/* Finds the positions of the `k` largest elements in each contiguous row of [count, length], in descending order of
+ * rki_sort_key, and equal ones by position. None of the three sizes is 0. */
+typedef struct rki_top_k_job {
+    rk_dtype dtype;
+    int64_t count, length, k;
+    const void *data;
+    int64_t *positions; /* [count, k] */
+} rki_top_k_job;
+
+/* One factor of a matrix product. Strides are in bytes, and are 0 along the axes where it is broadcast. */
+typedef struct rki_matrices {
+    char *data;
+    rk_dtype dtype; /* its compute type is the product's */
+    int64_t batch_strides[RK_MAX_NDIM], row_stride, column_stride;
+} rki_matrices;
+
+/* Multiplies [rows, depth] by [depth, columns] at each index of a batch. No size is 0.
+ *
+ * Each result's products are cut into runs of RKI_RUN. A run is summed from left to right by fused multiply-adds,
+ * starting from +0. The runs' sums are added from left to right, also from +0 and in the compute type, and the total is
+ * converted to `dtype`. */
+typedef struct rki_matmul_job {
+    rki_matrices a, b;
+    int batch_ndim;
+    int64_t batch_shape[RK_MAX_NDIM];
+    int64_t rows, depth, columns;
+    rk_dtype dtype;
+    void *out; /* contiguous */
+} rki_matmul_job;
 
 /* Element i of a float dtype is shift + scale * r(seed, i), computed in float64, clamped to [lowest, highest] and
  * rounded. Element i of an integer dtype is uniform in [0, num_integers). */
@@ -521,6 +556,8 @@ typedef struct rki_queue {
     KERNEL(update_rows)                                                                                                \
     KERNEL(map)                                                                                                        \
     KERNEL(reduce_flat)                                                                                                \
+    KERNEL(top_k)                                                                                                      \
+    KERNEL(matmul)                                                                                                     \
     KERNEL(random)
 
 typedef struct rki_backend {

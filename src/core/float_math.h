@@ -102,6 +102,8 @@ RKI_INLINE double libm_function(rki_map_op op, double x, double exponent) {
     case RKI_MAP_TANH: return tanh(x);
     case RKI_MAP_SIGMOID: return (x < 0 ? exp(x) : 1) / (1 + exp(-fabs(x)));
     case RKI_MAP_SOFTPLUS: return (x > 0 ? x : 0) + log1p(exp(-fabs(x)));
+    case RKI_MAP_SIN: return sin(x);
+    case RKI_MAP_COS: return cos(x);
     default: return pow(x, exponent);
     }
 }

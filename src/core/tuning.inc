@@ -102,6 +102,16 @@ TUNE(least_sampled_elements, 1, ANY, ALL(2048))
 /* A sorted unique hashes its elements, and sorts only the distinct ones, if it expects each to come this many times. */
 TUNE(least_hashed_repeats, 1, 1024, ALL(4))
 
+/* ---- matmul and top_k ---- */
+
+/* A thread computes a block of the result with up to this many rows, of this many bytes. A run of each factor for it
+ * stays in the second-level cache, and is used often enough that packing it costs a few hundredths of the time. */
+TUNE(product_block_rows, 1, 4 * KIB, ALL(240))
+TUNE(product_block_row_bytes, 1, 16 * KIB, ALL(512))
+/* top_k sorts whole rows, in place of keeping a heap, if it wants this many elements and at least one in this many. */
+TUNE(fewest_sorted_for_top_k, 1, ANY, ALL(256))
+TUNE(sort_from_one_element_in, 1, ANY, ALL(16))
+
 /* ---- Ops and graphs ---- */
 
 /* A strided tensor is copied whole if ids pick more than one of its rows in this many. A whole copy uses every element

@@ -26,7 +26,7 @@ static void give_two_axes(rki_map_job *job) {
     job->ndim = 2;
 }
 
-static void convert_patch(patch out, patch in, int64_t rows, int64_t columns) {
+void ISA(convert_patch)(patch out, patch in, int64_t rows, int64_t columns) {
     if (rows > columns && columns < 8) {
         for (int64_t i = 0; i < columns; i++)
             ISA(convert)(out.data + i * out.step, out.dtype, out.row_stride, in.data + i * in.step, in.dtype,
@@ -43,7 +43,7 @@ map_rows ISA(read_patch)(patch in, rk_dtype compute, int64_t rows, int64_t colum
     const int64_t size = rki_itemsize(compute), kept = repeats ? 1 : columns;
     if (in.dtype == compute && (in.step == size || repeats))
         return (map_rows){in.data, in.row_stride, repeats};
-    convert_patch((patch){buffer, compute, kept * size, size}, in, rows, kept);
+    ISA(convert_patch)((patch){buffer, compute, kept * size, size}, in, rows, kept);
     return (map_rows){buffer, kept * size, repeats};
 }
 
@@ -58,7 +58,7 @@ static void compute_tile(const rki_map_job *job, const patch *patches, int64_t r
         operands[i] = ISA(read_patch)(patches[i], job->compute, rows, columns, buffers[i]);
     ISA(map_tile)(job->op, job->compute, job->exponent, operands, rows, columns);
     if (!is_direct)
-        convert_patch(out, staged, rows, columns);
+        ISA(convert_patch)(out, staged, rows, columns);
 }
 
 static void map_tiles(void *context, int64_t begin, int64_t end) {
@@ -84,7 +84,7 @@ static void map_tiles(void *context, int64_t begin, int64_t end) {
         const int64_t rows = rki_min(work->tile_rows, job->shape[down] - at[down]);
         const int64_t columns = rki_min(work->tile_columns, job->shape[across] - at[across]);
         if (job->op == RKI_MAP_COPY)
-            convert_patch(patches[0], patches[1], rows, columns);
+            ISA(convert_patch)(patches[0], patches[1], rows, columns);
         else
             compute_tile(job, patches, rows, columns);
         for (int axis = across; axis >= 0 && (at[axis] += step[axis]) >= job->shape[axis]; axis--)

@@ -17,6 +17,8 @@ typedef struct map_rows {
     bool repeats; /* each row is one element, repeated */
 } map_rows;
 
+void ISA(convert_patch)(patch out, patch in, int64_t rows, int64_t columns);
+
 /* Gives an input as rows of the compute type, converting it into `buffer` if need be. */
 map_rows ISA(read_patch)(patch in, rk_dtype compute, int64_t rows, int64_t columns, char *buffer);
 

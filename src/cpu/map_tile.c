@@ -2,6 +2,8 @@
 #include "cpu/map.h"
 #include "cpu/vec_math.h"
 
+#include "core/sine_math.h"
+
 static vec through_libm(rki_map_op op, vec x, double exponent, rk_dtype type) {
     vec_f32 narrow = (vec_f32)x;
     vec_f64 wide = (vec_f64)x;
@@ -31,6 +33,29 @@ RKI_INLINE vec power(vec x, double exponent, rk_dtype type) {
     return exponent < 0 ? vec_divide(one, result, type) : result;
 }
 
+static vec_f32 sine_or_cosine(rki_map_op op, vec_f32 x) {
+    float magnitudes[VEC_BYTES / 4], rests[VEC_BYTES / 4];
+    uint32_t quarters[VEC_BYTES / 4];
+    vec_store(magnitudes, (vec)f32_abs(x));
+    /* The compiler turns this loop into vectors of float64. */
+    for (int lane = 0; lane < VEC_BYTES / 4; lane++) {
+        const reduced_angle angle = reduce_small_angle(magnitudes[lane]);
+        quarters[lane] = angle.quarters;
+        rests[lane] = angle.rest;
+    }
+    if (vec_any((vec)(f32_abs(x) >= LARGE_ANGLE))) {
+#pragma GCC unroll 1
+        for (int lane = 0; lane < VEC_BYTES / 4; lane++) {
+            if (!is_large_angle(magnitudes[lane]))
+                continue;
+            const reduced_angle angle = reduce_large_angle(magnitudes[lane]);
+            quarters[lane] = angle.quarters;
+            rests[lane] = angle.rest;
+        }
+    }
+    return f32_sine_of_reduced(op, x, (vec_u32)vec_load(quarters), (vec_f32)vec_load(rests));
+}
+
 RKI_INLINE vec transcendental(rki_map_op op, vec x, rk_dtype type) {
     if (type == RK_FLOAT64)
         return through_libm(op, x, 0, type);
@@ -39,6 +64,8 @@ RKI_INLINE vec transcendental(rki_map_op op, vec x, rk_dtype type) {
     case RKI_MAP_LOG: return (vec)f32_log((vec_f32)x);
     case RKI_MAP_TANH: return (vec)f32_tanh((vec_f32)x);
     case RKI_MAP_SIGMOID: return (vec)f32_sigmoid((vec_f32)x);
+    case RKI_MAP_SIN:
+    case RKI_MAP_COS: return (vec)sine_or_cosine(op, (vec_f32)x);
     default: return (vec)f32_softplus((vec_f32)x);
     }
 }
@@ -66,6 +93,9 @@ RKI_INLINE vec apply(rki_map_op op, const vec *in, double exponent, rk_dtype typ
     case RKI_MAP_LESS_EQUAL: return one & (vec_less(a, b, type) | vec_equal(a, b, type));
     case RKI_MAP_GREATER: return one & vec_less(b, a, type);
     case RKI_MAP_GREATER_EQUAL: return one & (vec_less(b, a, type) | vec_equal(a, b, type));
+    case RKI_MAP_INVERT: return ~a;
+    case RKI_MAP_AND: return a & b;
+    case RKI_MAP_OR: return a | b;
     case RKI_MAP_WHERE: return vec_select(vec_equal(a, VEC_ZERO, type), in[2], b);
     default: return transcendental(op, a, type);
     }
@@ -113,7 +143,18 @@ RKI_INLINE void map_floats(tile t, rki_map_op op, rk_dtype type) {
     case RKI_MAP_TANH: map_rows_of(t, RKI_MAP_TANH, type); break;
     case RKI_MAP_SIGMOID: map_rows_of(t, RKI_MAP_SIGMOID, type); break;
     case RKI_MAP_SOFTPLUS: map_rows_of(t, RKI_MAP_SOFTPLUS, type); break;
+    case RKI_MAP_SIN: map_rows_of(t, RKI_MAP_SIN, type); break;
+    case RKI_MAP_COS: map_rows_of(t, RKI_MAP_COS, type); break;
     default: map_rows_of(t, RKI_MAP_DIVIDE, type); break;
+    }
+}
+
+/* One copy serves both signed and unsigned integers. */
+static __attribute__((noinline)) void map_bits(tile t, rki_map_op op) {
+    switch (op) {
+    case RKI_MAP_INVERT: map_rows_of(t, RKI_MAP_INVERT, RK_UINT64); break;
+    case RKI_MAP_AND: map_rows_of(t, RKI_MAP_AND, RK_UINT64); break;
+    default: map_rows_of(t, RKI_MAP_OR, RK_UINT64); break;
     }
 }
 
@@ -139,6 +180,8 @@ RKI_INLINE void map_typed(tile t, rki_map_op op, rk_dtype type) {
     default:
         if (rki_is_float(type))
             map_floats(t, op, type);
+        else
+            map_bits(t, op);
     }
 }
 

@@ -1,4 +1,4 @@
-/* Sums and maxima along contiguous elements. */
+/* Sums, maxima and minima along contiguous elements. */
 #include "cpu/map.h"
 
 #define BLOCK ((int64_t)RKI_LANES * RKI_RUN)
@@ -103,43 +103,46 @@ rk_status ISA(sum_chain)(const rki_chain_job *job, int64_t size) {
     return sum_rows(&sums, job);
 }
 
-/* Whether `b` would replace `a` as the maximum so far. */
-RKI_INLINE bool beats(const char *b, const char *a, rk_dtype type) {
+/* Whether `b` would replace `a` as the maximum so far, or as the minimum. */
+RKI_INLINE bool beats(const char *b, const char *a, rki_reduction reduction, rk_dtype type) {
+    const char *high = reduction == RKI_REDUCE_MIN ? a : b, *low = reduction == RKI_REDUCE_MIN ? b : a;
     if (rki_is_float(type))
-        return !isnan(rki_load_double(a, type)) && !(rki_load_double(b, type) <= rki_load_double(a, type));
+        return !isnan(rki_load_double(a, type)) && !(rki_load_double(high, type) <= rki_load_double(low, type));
     if (type == RK_UINT64)
-        return (uint64_t)rki_load_integer(b, type) > (uint64_t)rki_load_integer(a, type);
-    return rki_load_integer(b, type) > rki_load_integer(a, type);
+        return (uint64_t)rki_load_integer(high, type) > (uint64_t)rki_load_integer(low, type);
+    return rki_load_integer(high, type) > rki_load_integer(low, type);
 }
 
-/* Looks at single elements only in the vectors that hold something larger than the best so far. */
-RKI_INLINE int64_t first_maximum(const char *data, int64_t length, rk_dtype type) {
+/* Looks at single elements only in the vectors that hold something better than the best so far. */
+RKI_INLINE int64_t first_extreme(const char *data, int64_t length, rki_reduction reduction, rk_dtype type) {
+    const vec reversal = reversal_for(reduction, type);
     const int64_t size = rki_itemsize(type), step = vec_lanes(type);
     int64_t best = 0;
     for (int64_t at = 0; at < length; at += step) {
         if (at + step <= length) {
-            const vec values = vec_load(data + at * size);
-            const vec larger = vec_less(vec_splat(data + best * size, size), values, type) | vec_is_nan(values, type);
-            if (!vec_any(larger))
+            const vec values = vec_load(data + at * size) ^ reversal,
+                      bar = vec_splat(data + best * size, size) ^ reversal;
+            if (!vec_any(vec_less(bar, values, type) | vec_is_nan(values, type)))
                 continue;
         }
         for (int64_t i = at; i < rki_min(at + step, length); i++)
-            best = beats(data + i * size, data + best * size, type) ? i : best;
+            best = beats(data + i * size, data + best * size, reduction, type) ? i : best;
     }
     return best;
 }
 
-static void find_maxima(void *context, int64_t begin, int64_t end) {
+static void find_extremes(void *context, int64_t begin, int64_t end) {
     const rki_reduce_flat_job *job = context;
     const int64_t size = rki_itemsize(job->dtype);
+    const rki_reduction reduction = job->op == RKI_FLAT_MIN ? RKI_REDUCE_MIN : RKI_REDUCE_MAX;
     for (int64_t row = begin; row < end; row++) {
         const char *data = (const char *)job->data + row * job->length * size;
         int64_t best;
         switch (job->dtype) {
-        case RK_FLOAT32: best = first_maximum(data, job->length, RK_FLOAT32); break;
-        case RK_FLOAT64: best = first_maximum(data, job->length, RK_FLOAT64); break;
-        case RK_INT64: best = first_maximum(data, job->length, RK_INT64); break;
-        default: best = first_maximum(data, job->length, RK_UINT64); break;
+        case RK_FLOAT32: best = first_extreme(data, job->length, reduction, RK_FLOAT32); break;
+        case RK_FLOAT64: best = first_extreme(data, job->length, reduction, RK_FLOAT64); break;
+        case RK_INT64: best = first_extreme(data, job->length, reduction, RK_INT64); break;
+        default: best = first_extreme(data, job->length, reduction, RK_UINT64); break;
         }
         if (job->op == RKI_FLAT_ARGMAX)
             ((int64_t *)job->out)[row] = best;
@@ -153,6 +156,6 @@ static void find_maxima(void *context, int64_t begin, int64_t end) {
 rk_status ISA(reduce_flat)(const rki_reduce_flat_job *job) {
     if (job->op == RKI_FLAT_SUM)
         return sum_rows(job, NULL);
-    rki_parallel(job->count, grain_for(job->length * 8 + 32), find_maxima, (void *)job);
+    rki_parallel(job->count, grain_for(job->length * 8 + 32), find_extremes, (void *)job);
     return RK_OK;
 }

@@ -20,6 +20,12 @@
 #include <arm_neon.h>
 #endif
 
+#if defined(RKI_AVX512) || defined(RKI_NEON)
+#define VEC_REGISTERS 32
+#else
+#define VEC_REGISTERS 16
+#endif
+
 #define LINE_BYTES 64
 
 typedef uint8_t vec __attribute__((vector_size(VEC_BYTES)));
@@ -349,6 +355,32 @@ RKI_INLINE vec vec_multiply(vec a, vec b, rk_dtype type) {
     case RK_UINT32: return (vec)((vec_u32)a * (vec_u32)b);
     default: return (vec)((vec_u64)a * (vec_u64)b);
     }
+}
+
+/* a * b + c, rounded once. Compute types only. C defines fmaf and fma as exact, so every libm gives the same bits. */
+RKI_INLINE vec vec_multiply_add(vec a, vec b, vec c, rk_dtype type) {
+    if (!rki_is_float(type))
+        return vec_add(vec_multiply(a, b, type), c, type);
+#if defined(RKI_AVX512)
+    return type == RK_FLOAT32 ? (vec)_mm512_fmadd_ps((__m512)a, (__m512)b, (__m512)c)
+                              : (vec)_mm512_fmadd_pd((__m512d)a, (__m512d)b, (__m512d)c);
+#elif defined(RKI_AVX2)
+    return type == RK_FLOAT32 ? (vec)_mm256_fmadd_ps((__m256)a, (__m256)b, (__m256)c)
+                              : (vec)_mm256_fmadd_pd((__m256d)a, (__m256d)b, (__m256d)c);
+#elif defined(RKI_NEON)
+    return type == RK_FLOAT32 ? (vec)vfmaq_f32((float32x4_t)c, (float32x4_t)a, (float32x4_t)b)
+                              : (vec)vfmaq_f64((float64x2_t)c, (float64x2_t)a, (float64x2_t)b);
+#else
+    vec_f32 narrow = (vec_f32)c;
+    vec_f64 wide = (vec_f64)c;
+    for (int lane = 0; lane < vec_lanes(type); lane++) {
+        if (type == RK_FLOAT32)
+            narrow[lane] = fmaf(((vec_f32)a)[lane], ((vec_f32)b)[lane], narrow[lane]);
+        else
+            wide[lane] = fma(((vec_f64)a)[lane], ((vec_f64)b)[lane], wide[lane]);
+    }
+    return type == RK_FLOAT32 ? (vec)narrow : (vec)wide;
+#endif
 }
 
 /* Compute types only. */

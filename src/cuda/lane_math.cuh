@@ -61,5 +61,6 @@ RKI_INLINE uint64_t u64_multiply_halves(uint64_t a, uint64_t b) {
 #include "core/random_math.h"
 
 #include "core/power_math.h"
+#include "core/sine_math.h"
 
 } // namespace rowkit

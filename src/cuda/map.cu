@@ -61,12 +61,21 @@ template <class Number> DEVICE_INLINE Number power(Number x, double exponent) {
     return is_float<Number> && exponent < 0 ? 1 / result : result;
 }
 
+DEVICE_INLINE float sine_or_cosine(rki_map_op op, float x) {
+    const float magnitude = f32_abs(x);
+    const reduced_angle angle =
+        is_large_angle(magnitude) ? reduce_large_angle(magnitude) : reduce_small_angle(magnitude);
+    return f32_sine_of_reduced(op, x, angle.quarters, angle.rest);
+}
+
 DEVICE_INLINE float transcendental(rki_map_op op, float x) {
     switch (op) {
     case RKI_MAP_EXP: return f32_exp(x);
     case RKI_MAP_LOG: return f32_log(x);
     case RKI_MAP_TANH: return f32_tanh(x);
     case RKI_MAP_SIGMOID: return f32_sigmoid(x);
+    case RKI_MAP_SIN:
+    case RKI_MAP_COS: return sine_or_cosine(op, x);
     default: return f32_softplus(x);
     }
 }
@@ -75,7 +84,7 @@ DEVICE_INLINE double transcendental(rki_map_op op, double x) {
     return libm_function(op, x, 0);
 }
 
-template <class Number> DEVICE_INLINE Number apply_signed(rki_map_op op, Number a, Number b) {
+template <class Number> DEVICE_INLINE Number apply_by_kind(rki_map_op op, Number a, Number b) {
     if constexpr (is_float<Number>) {
         switch (op) {
         case RKI_MAP_NEGATIVE: return -a;
@@ -85,7 +94,13 @@ template <class Number> DEVICE_INLINE Number apply_signed(rki_map_op op, Number 
         default: return transcendental(op, a);
         }
     } else {
-        return op == RKI_MAP_NEGATIVE || (std::is_signed_v<Number> && (int64_t)a < 0) ? minus<Number>(0, a) : a;
+        switch (op) {
+        case RKI_MAP_NEGATIVE: return minus<Number>(0, a);
+        case RKI_MAP_ABS: return std::is_signed_v<Number> && (int64_t)a < 0 ? minus<Number>(0, a) : a;
+        case RKI_MAP_INVERT: return ~a;
+        case RKI_MAP_AND: return a & b;
+        default: return a | b;
+        }
     }
 }
 
@@ -106,7 +121,7 @@ template <class Number> DEVICE_INLINE Number apply(const rki_map_job &job, Numbe
     case RKI_MAP_GREATER: return a > b;
     case RKI_MAP_GREATER_EQUAL: return a >= b;
     case RKI_MAP_WHERE: return a == 0 ? c : b;
-    default: return apply_signed(job.op, a, b);
+    default: return apply_by_kind(job.op, a, b);
     }
 }
 

@@ -1,4 +1,4 @@
-/* Sums and maxima along contiguous elements. */
+/* Sums, maxima and minima along contiguous elements. */
 #include "cuda/kernels.cuh"
 
 namespace rowkit {
@@ -57,6 +57,14 @@ template <class Number> static rk_status sum_rows(Call &call, const rki_reduce_f
     });
 }
 
+/* Reverses the order of numbers, exactly, so that the search for a maximum finds a minimum too. */
+template <class Number> DEVICE_INLINE Number reversed_for(rki_flat_op op, Number x) {
+    if constexpr (is_float<Number>)
+        return op == RKI_FLAT_MIN ? -x : x;
+    else
+        return op == RKI_FLAT_MIN ? ~x : x;
+}
+
 /* Cuts each row's `count` candidate positions down by a factor of FAN_IN. NULL `candidates` means every position. NULL
  * `winners` means that this is the last round, which writes the result. */
 template <class Number>
@@ -69,7 +77,8 @@ static rk_status play_round(Call &call, const rki_reduce_flat_job job, const int
         Number best = 0;
         for (int64_t i = heat; i < count; i += heats.value) {
             const int64_t position = candidates ? candidates[row * count + i] : i;
-            const Number value = static_cast<const Number *>(job.data)[row * job.length + position];
+            const Number value =
+                reversed_for(job.op, static_cast<const Number *>(job.data)[row * job.length + position]);
             if (i == heat || (position > winner ? beats(value, best) : !beats(best, value))) {
                 winner = position;
                 best = value;
@@ -80,7 +89,7 @@ static rk_status play_round(Call &call, const rki_reduce_flat_job job, const int
         else if (job.op == RKI_FLAT_ARGMAX)
             static_cast<int64_t *>(job.out)[row] = winner;
         else
-            static_cast<Number *>(job.out)[row] = best;
+            static_cast<Number *>(job.out)[row] = reversed_for(job.op, best);
     });
 }
 

@@ -30,9 +30,19 @@ static void print_indexing(rk_dtype dtype, int64_t width) {
     print("unique", 1, keep(inverse));
     for (int mode = RK_SCATTER_SET; mode <= RK_SCATTER_MAX; mode++)
         print("scatter", mode, MAKE(rk_scatter, table, ids, y, &(rk_scatter_options){.reduce = mode}));
-    for (int op = RK_REDUCE_SUM; op <= RK_REDUCE_ARGMAX; op++)
+    for (int op = RK_REDUCE_SUM; op <= RK_REDUCE_MIN; op++)
         for (int64_t axis = 0; axis < 2; axis++)
             print("reduce", op, MAKE(rk_reduce, op, y, &(rk_reduce_options){.axes = &axis, .num_axes = 1}));
+}
+
+/* The sums have two runs, and each factor is read both by rows and by columns. */
+static void print_ranking(rk_dtype dtype, int64_t width) {
+    rk_tensor *a = random_rows(9, dtype, 13, 300), *b = random_rows(10, dtype, width, 300), *indices;
+    rk_tensor *scores = MAKE(rk_matmul, a, MAKE(rk_transpose, b, 0, NULL));
+    print("matmul", 0, scores);
+    print("matmul", 1, MAKE(rk_matmul, MAKE(rk_transpose, scores, 0, NULL), a));
+    print("top_k", 0, MAKE(rk_top_k, b, 5, -1, &indices));
+    print("top_k", 1, keep(indices));
 }
 
 static void print_training(rk_dtype dtype, int64_t width) {
@@ -73,7 +83,7 @@ static void print_arithmetic(rk_dtype source) {
     rk_tensor *x = MAKE(rk_astype, tensor_of(patterns, source, COUNT(patterns), -1), RK_FLOAT32);
     rk_tensor *y =
         MAKE(rk_normal, &(rk_tensor_spec){RK_FLOAT32, 1, {COUNT(patterns)}}, 1, 0.5, MAKE(rk_scalar_int, 8, RK_INT64));
-    for (int op = RK_NEGATIVE; op <= RK_SOFTPLUS; op++)
+    for (int op = RK_NEGATIVE; op <= RK_COS; op++)
         print("unary", op, MAKE(rk_unary, op, x));
     for (int op = RK_ADD; op <= RK_GREATER_EQUAL; op++)
         print("binary", op, MAKE(rk_binary, op, x, y));
@@ -86,6 +96,8 @@ int main(void) {
     for (int w = 0; w < COUNT(widths); w++) {
         for (int i = 0; i < COUNT(dtypes); i++, release_kept())
             print_indexing(dtypes[i], widths[w]);
+        for (int i = 0; i < COUNT(dtypes); i++, release_kept())
+            print_ranking(dtypes[i], widths[w]);
         for (int i = 0; i < COUNT(floats); i++, release_kept())
             print_training(floats[i], widths[w]);
     }

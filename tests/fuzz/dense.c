@@ -33,7 +33,7 @@ static int count_in(const int64_t *numbers) {
 
 static void choose_unary(author *a, call *c) {
     c->in[0] = any_tensor(a);
-    c->numbers[0] = choose_option(a, RK_SOFTPLUS + 1);
+    c->numbers[0] = choose_option(a, RK_INVERT + 1);
 }
 
 static rk_status run_unary(arguments *x) {
@@ -44,7 +44,7 @@ static void choose_binary(author *a, call *c) {
     const int first = choose(a, 2);
     c->in[first] = any_tensor(a);
     c->in[!first] = companion(a, c->in[first]);
-    c->numbers[0] = choose_option(a, choose(a, 4) < 3 ? RK_MINIMUM + 1 : RK_GREATER_EQUAL + 1);
+    c->numbers[0] = choose_option(a, choose(a, 4) < 3 ? RK_MINIMUM + 1 : RK_BITWISE_OR + 1);
 }
 
 static rk_status run_binary(arguments *x) {
@@ -91,7 +91,7 @@ static void choose_reduce(author *a, call *c) {
     for (int axis = 0; axis < ndim; axis++)
         if (mask >> axis & 1)
             axes.shape[axes.ndim++] = usually(a, mask >> 7 ? axis - ndim : axis);
-    c->numbers[0] = choose_option(a, RK_REDUCE_ARGMAX + 1);
+    c->numbers[0] = choose_option(a, RK_REDUCE_MIN + 1);
     c->numbers[1] = choose(a, 2);
     store_list(c->numbers + 2, axes);
 }
@@ -107,6 +107,34 @@ static void choose_with_axis(author *a, call *c) {
 
 static rk_status run_log_softmax(arguments *x) {
     return rk_log_softmax(x->in[0], x->numbers[0], x->results);
+}
+
+static rk_status run_softmax(arguments *x) {
+    return rk_softmax(x->in[0], x->numbers[0], x->results);
+}
+
+/* The right factor is a vector, a matrix, or a batch with some of the left one's batch axes. */
+static void choose_matmul(author *a, call *c) {
+    const extent left = extent_in(a, c->in[0] = any_tensor(a));
+    const int64_t matrix[] = {left.ndim > 0 ? left.shape[left.ndim - 1] : 1, choose_length(a)};
+    const int batch_ndim = (int)rki_max(left.ndim - 2, 0);
+    const extent batch = joined((extent){0}, left.shape, choose(a, batch_ndim + 1), batch_ndim);
+    const extent right = choose(a, 4) < 3 ? joined(batch, matrix, 0, 2) : joined((extent){0}, matrix, 0, 1);
+    c->in[1] = fitting_numbers(a, choose(a, 4) < 3 ? tensor_in(a, c->in[0])->dtype : choose_dtype(a), right);
+}
+
+static rk_status run_matmul(arguments *x) {
+    return rk_matmul(x->in[0], x->in[1], x->results);
+}
+
+static void choose_top_k(author *a, call *c) {
+    choose_with_axis(a, c);
+    c->numbers[1] = usually(a, choose(a, 4));
+    c->numbers[2] = choose(a, 2);
+}
+
+static rk_status run_top_k(arguments *x) {
+    return rk_top_k(x->in[0], x->numbers[1], x->numbers[0], x->numbers[2] ? &x->results[1] : NULL, x->results);
 }
 
 /* ---- Constructors ---- */
@@ -239,19 +267,47 @@ static rk_status run_concat(arguments *x) {
     return rk_concat(x->in, (int)x->numbers[1], x->numbers[0], x->results);
 }
 
+static void choose_stack(author *a, call *c) {
+    c->numbers[0] = choose_axis(a, tensor_in(a, c->in[0] = any_tensor(a))->ndim + 1);
+    c->numbers[1] = rarely(a) ? 0 : 1 + choose(a, 4);
+    for (int i = 1; i < c->numbers[1]; i++)
+        c->in[i] = fitting_numbers(a, choose_dtype(a), extent_in(a, c->in[0]));
+}
+
+static rk_status run_stack(arguments *x) {
+    return rk_stack(x->in, (int)x->numbers[1], x->numbers[0], x->results);
+}
+
 /* Those that graphs fuse are listed more than once. */
 const function dense_functions[] = {
-    {"binary", choose_binary, run_binary},     {"unary", choose_unary, run_unary},
-    {"reduce", choose_reduce, run_reduce},     {"binary", choose_binary, run_binary},
-    {"unary", choose_unary, run_unary},        {"reduce", choose_reduce, run_reduce},
-    {"binary", choose_binary, run_binary},     {"binary_in_place", choose_binary, run_binary_in_place, WRITES_INPUTS},
-    {"power", choose_power, run_power},        {"where", choose_where, run_where},
-    {"clip", choose_clip, run_clip},           {"log_softmax", choose_with_axis, run_log_softmax},
-    {"zeros", choose_new, run_zeros},          {"full", choose_new, run_full},
-    {"normal", choose_new, run_normal},        {"uniform", choose_new, run_uniform},
-    {"randint", choose_new, run_randint},      {"full_like", choose_with_dtype, run_full_like},
-    {"astype", choose_with_dtype, run_astype}, {"stop_gradient", choose_with_axis, run_stop_gradient},
-    {"reshape", choose_reshape, run_reshape},  {"transpose", choose_transpose, run_transpose},
-    {"slice", choose_slice, run_slice},        {"assign", choose_assign, run_assign, WRITES_INPUTS},
-    {"concat", choose_concat, run_concat},     {NULL},
+    {"binary", choose_binary, run_binary},
+    {"unary", choose_unary, run_unary},
+    {"reduce", choose_reduce, run_reduce},
+    {"binary", choose_binary, run_binary},
+    {"unary", choose_unary, run_unary},
+    {"reduce", choose_reduce, run_reduce},
+    {"binary", choose_binary, run_binary},
+    {"binary_in_place", choose_binary, run_binary_in_place, WRITES_INPUTS},
+    {"power", choose_power, run_power},
+    {"where", choose_where, run_where},
+    {"clip", choose_clip, run_clip},
+    {"log_softmax", choose_with_axis, run_log_softmax},
+    {"zeros", choose_new, run_zeros},
+    {"full", choose_new, run_full},
+    {"normal", choose_new, run_normal},
+    {"uniform", choose_new, run_uniform},
+    {"randint", choose_new, run_randint},
+    {"full_like", choose_with_dtype, run_full_like},
+    {"astype", choose_with_dtype, run_astype},
+    {"stop_gradient", choose_with_axis, run_stop_gradient},
+    {"reshape", choose_reshape, run_reshape},
+    {"transpose", choose_transpose, run_transpose},
+    {"slice", choose_slice, run_slice},
+    {"assign", choose_assign, run_assign, WRITES_INPUTS},
+    {"concat", choose_concat, run_concat},
+    {"stack", choose_stack, run_stack},
+    {"softmax", choose_with_axis, run_softmax},
+    {"matmul", choose_matmul, run_matmul},
+    {"top_k", choose_top_k, run_top_k},
+    {NULL},
 };

@@ -82,7 +82,7 @@ def test_clang_builds_the_library_and_the_binding_without_a_warning(machine, sou
 
 def test_the_library_is_small_and_needs_only_the_c_runtime(machine, prefix):
     library = prefix / "lib/librowkit.so"
-    assert library.stat().st_size < 2_000_000
+    assert library.stat().st_size < 3_000_000
     assert [name for name in needed(machine, library) if not re.match(r"lib(c|m|dl|pthread)\.so|ld-linux", name)] == []
 
 

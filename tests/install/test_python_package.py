@@ -114,7 +114,9 @@ def test_the_wheel_holds_the_package_and_nothing_else(source, unpacked):
 
 
 def test_the_extension_and_the_library_are_small(unpacked):
-    assert sum((unpacked / "rowkit" / name).stat().st_size for name in BINARIES) < 2_000_000
+    extension, library = ((unpacked / "rowkit" / name).stat().st_size for name in BINARIES)
+    assert extension < 300_000
+    assert library < 3_000_000
 
 
 def test_the_extension_links_to_the_library_and_exports_only_its_entry(machine, unpacked):

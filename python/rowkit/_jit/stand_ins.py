@@ -23,6 +23,8 @@ _UFUNCS: dict[str, np.ufunc] = {
     "lt": np.less, "le": np.less_equal, "gt": np.greater, "ge": np.greater_equal,
 }  # fmt: skip
 _OPERATOR_NAMES = {ufunc: name for name, ufunc in _UFUNCS.items()}
+# The operators that are ops if either operand is a Tensor.
+_TENSOR_OPERATORS = (*_UFUNCS, "matmul", "and", "or")
 _ARITHMETIC = (
     "add",
     "sub",
@@ -153,7 +155,7 @@ class ForeignStandIn(StandIn):
 
 def _operator(name: str, is_reflected: bool = False) -> Callable[..., Any]:
     def method(self: ForeignStandIn, *others: Any) -> Any:
-        if others and _is_true_tensor(others[0]) and name in _UFUNCS:
+        if others and _is_true_tensor(others[0]) and name in _TENSOR_OPERATORS:
             return NotImplemented  # The tensor's operator makes this an op, as it does for the original.
         return self._apply(name, *others, self) if is_reflected else self._apply(name, self, *others)
 
@@ -340,13 +342,13 @@ class ListStandIn(StandIn):
     def __iadd__(self, other: object) -> NoReturn:
         _refuse("writing in place")
 
-    __isub__ = __imul__ = __itruediv__ = __iadd__
+    __isub__ = __imul__ = __itruediv__ = __iand__ = __ior__ = __iadd__
 
 
 for _name, _method in vars(Tensor).items():
     if not (hasattr(list, _name) or hasattr(ListStandIn, _name) or _name == "__weakref__"):
         setattr(ListStandIn, _name, _method)
-for _name in _UFUNCS:
+for _name in _TENSOR_OPERATORS:
     setattr(ListStandIn, f"__{_name}__", _list_operator(_name))
     if _name not in _COMPARISONS:
         setattr(ListStandIn, f"__r{_name}__", _list_operator(_name, is_reflected=True))

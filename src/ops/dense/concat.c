@@ -1,7 +1,9 @@
-/* concat, and its gradient, which cuts the result apart again. */
+/* concat; its gradient, which cuts the result apart again; and stack, which is made of it. */
 #include "dispatch/apply.h"
 #include "dispatch/operands.h"
 #include "dispatch/tasks.h"
+#include "ops/dense/slice.h"
+#include "ops/dense/views.h"
 
 static int axis_of(int64_t axis, const rk_tensor *tensor) {
     return (int)(axis < 0 ? axis + tensor->ndim : axis);
@@ -114,4 +116,22 @@ rk_status rk_concat(rk_tensor *const *tensors, int count, int64_t axis, rk_tenso
     if (count < 1 || !tensors)
         return RKI_FAIL(RK_ERROR_VALUE, "concat: needs at least one tensor");
     return rki_apply(&(rki_call){.op = &op, .attrs = &axis, .inputs = tensors, .num_inputs = count}, result);
+}
+
+rk_status rk_stack(rk_tensor *const *tensors, int count, int64_t axis, rk_tensor **result) {
+    if (count < 1 || !tensors)
+        return RKI_FAIL(RK_ERROR_VALUE, "stack: needs at least one tensor");
+    for (int i = 0; i < count; i++)
+        RKI_TRY(rki_require_dense("stack", tensors[i]));
+    int resolved;
+    RKI_TRY(rki_check_ndim("stack", tensors[0]->ndim + 1));
+    RKI_TRY(rki_resolve_axis("stack", axis, tensors[0]->ndim + 1, &resolved));
+    for (int i = 1; i < count; i++)
+        RKI_TRY(rki_check_same_shape("stack: the tensors differ in shape", tensors[0], tensors[i]));
+    rki_scope scope;
+    rki_scope_open(&scope);
+    rk_tensor **layers = rki_tensor_list(&scope, count);
+    for (int i = 0; layers && i < count; i++)
+        layers[i] = rki_insert_axes(&scope, tensors[i], 1u << resolved);
+    return rki_scope_return(&scope, RKI_DO(&scope, rk_concat, layers, count, resolved), result);
 }

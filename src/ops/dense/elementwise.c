@@ -18,7 +18,11 @@ static bool compares(rki_map_op op) {
 }
 
 static bool gives_floats(rki_map_op op) {
-    return op == RKI_MAP_DIVIDE || (op >= RKI_MAP_SQRT && op <= RKI_MAP_SOFTPLUS);
+    return op == RKI_MAP_DIVIDE || (op >= RKI_MAP_SQRT && op <= RKI_MAP_COS);
+}
+
+static bool works_on_bits(rki_map_op op) {
+    return op == RKI_MAP_INVERT || op == RKI_MAP_AND || op == RKI_MAP_OR;
 }
 
 /* Finds the type that the operands are promoted to. The condition of `where` takes no part. */
@@ -37,6 +41,8 @@ static rk_status check_operands(const rki_call *call, rk_dtype dtype) {
     const double exponent = attrs->exponent;
     if (dtype == RK_BOOL && (attrs->op == RKI_MAP_NEGATIVE || attrs->op == RKI_MAP_SUBTRACT))
         return RKI_FAIL(RK_ERROR_TYPE, "%s: is not defined for bool; convert with astype", call->op->name);
+    if (works_on_bits(attrs->op) && rki_is_float(dtype))
+        return RKI_FAIL(RK_ERROR_TYPE, "%s: takes bools and integers, not %s", call->op->name, rk_dtype_name(dtype));
     if (attrs->op == RKI_MAP_WHERE && call->inputs[0]->dtype != RK_BOOL)
         return RKI_FAIL(RK_ERROR_TYPE, "where: the condition must be bool, not %s",
                         rk_dtype_name(call->inputs[0]->dtype));
@@ -67,10 +73,15 @@ static rk_status check(const rki_call *call, rki_spec *spec) {
 }
 
 static rk_status run(rki_scope *scope, const rki_call *call, rk_tensor *const *results) {
-    (void)scope;
     const map_attrs *attrs = call->attrs;
     rk_dtype dtype;
     RKI_TRY(common_type(call, &dtype));
+    /* Kernels compute on bools as integers, and both 0 and 1 are true once their bits are flipped. */
+    if (attrs->op == RKI_MAP_INVERT && dtype == RK_BOOL) {
+        rk_tensor *operands[] = {call->inputs[0], RKI_DO(scope, rk_scalar_int, 0, RK_INT64)};
+        RKI_STEP(scope, rki_map_into(results[0], RKI_MAP_EQUAL, RK_INT64, 0, operands, 2));
+        return scope->status;
+    }
     return rki_map_into(results[0], attrs->op, rki_compute_type(dtype), attrs->exponent, call->inputs,
                         call->num_inputs);
 }
@@ -135,6 +146,8 @@ static rk_tensor *unary_gradient(rki_scope *s, const rki_backward *backward, int
     case RKI_MAP_TANH: return rki_times(s, dout, one_minus(s, rki_unary(s, RK_SQUARE, v)));
     case RKI_MAP_SIGMOID: return rki_times(s, dout, rki_times(s, v, one_minus(s, v)));
     case RKI_MAP_SOFTPLUS: return rki_times(s, dout, rki_unary(s, RK_SIGMOID, v));
+    case RKI_MAP_SIN: return rki_times(s, dout, rki_unary(s, RK_COS, v));
+    case RKI_MAP_COS: return rki_times(s, dout, rki_unary(s, RK_NEGATIVE, rki_unary(s, RK_SIN, v)));
     default: return power_gradient(s, dout, v, attrs->exponent);
     }
 }
@@ -188,7 +201,7 @@ static rk_tensor *binary_gradient(rki_scope *s, const rki_backward *backward, in
      .link = link}
 #define UNARY(name) MAP_OP(name, RKI_NO_FUSION, unary_gradient, RKI_DIFFERENTIABLE)
 #define BINARY(name) MAP_OP(name, RKI_NO_FUSION, binary_gradient, RKI_DIFFERENTIABLE, RKI_DIFFERENTIABLE)
-#define COMPARISON(name) MAP_OP(name, RKI_NO_FUSION, NULL, 0)
+#define NO_GRADIENT(name) MAP_OP(name, RKI_NO_FUSION, NULL, 0)
 
 static const rki_op ops[] = {
     [RKI_MAP_COPY] = MAP_OP("astype", RKI_CONVERTS, unary_gradient, RKI_DIFFERENTIABLE),
@@ -202,6 +215,9 @@ static const rki_op ops[] = {
     [RKI_MAP_TANH] = UNARY("tanh"),
     [RKI_MAP_SIGMOID] = UNARY("sigmoid"),
     [RKI_MAP_SOFTPLUS] = UNARY("softplus"),
+    [RKI_MAP_SIN] = UNARY("sin"),
+    [RKI_MAP_COS] = UNARY("cos"),
+    [RKI_MAP_INVERT] = NO_GRADIENT("invert"),
     [RKI_MAP_POWER] = UNARY("power"),
     [RKI_MAP_ADD] = MAP_OP("add", RKI_ADDS, binary_gradient, RKI_DIFFERENTIABLE, RKI_DIFFERENTIABLE),
     [RKI_MAP_SUBTRACT] = BINARY("subtract"),
@@ -209,17 +225,19 @@ static const rki_op ops[] = {
     [RKI_MAP_DIVIDE] = BINARY("divide"),
     [RKI_MAP_MAXIMUM] = BINARY("maximum"),
     [RKI_MAP_MINIMUM] = BINARY("minimum"),
-    [RKI_MAP_EQUAL] = COMPARISON("equal"),
-    [RKI_MAP_NOT_EQUAL] = COMPARISON("not_equal"),
-    [RKI_MAP_LESS] = COMPARISON("less"),
-    [RKI_MAP_LESS_EQUAL] = COMPARISON("less_equal"),
-    [RKI_MAP_GREATER] = COMPARISON("greater"),
-    [RKI_MAP_GREATER_EQUAL] = COMPARISON("greater_equal"),
+    [RKI_MAP_EQUAL] = NO_GRADIENT("equal"),
+    [RKI_MAP_NOT_EQUAL] = NO_GRADIENT("not_equal"),
+    [RKI_MAP_LESS] = NO_GRADIENT("less"),
+    [RKI_MAP_LESS_EQUAL] = NO_GRADIENT("less_equal"),
+    [RKI_MAP_GREATER] = NO_GRADIENT("greater"),
+    [RKI_MAP_GREATER_EQUAL] = NO_GRADIENT("greater_equal"),
+    [RKI_MAP_AND] = NO_GRADIENT("bitwise_and"),
+    [RKI_MAP_OR] = NO_GRADIENT("bitwise_or"),
     [RKI_MAP_WHERE] = MAP_OP("where", RKI_NO_FUSION, binary_gradient, 0, RKI_DIFFERENTIABLE, RKI_DIFFERENTIABLE),
 };
 
-_Static_assert(RKI_MAP_NEGATIVE + RK_SOFTPLUS == RKI_MAP_SOFTPLUS, "rk_unary_op follows rki_map_op");
-_Static_assert(RKI_MAP_ADD + RK_GREATER_EQUAL == RKI_MAP_GREATER_EQUAL, "rk_binary_op follows rki_map_op");
+_Static_assert(RKI_MAP_NEGATIVE + RK_INVERT == RKI_MAP_INVERT, "rk_unary_op follows rki_map_op");
+_Static_assert(RKI_MAP_ADD + RK_BITWISE_OR == RKI_MAP_OR, "rk_binary_op follows rki_map_op");
 
 /* Applies astype or negative. These two also accept a row tensor, and then map its values. */
 static rk_status apply_to_values(const map_attrs *attrs, rk_tensor *x, rk_tensor **result) {
@@ -236,7 +254,7 @@ rk_status rk_astype(rk_tensor *x, rk_dtype dtype, rk_tensor **result) {
 }
 
 rk_status rk_unary(rk_unary_op op, rk_tensor *x, rk_tensor **result) {
-    if ((unsigned)op > RK_SOFTPLUS)
+    if ((unsigned)op > RK_INVERT)
         return RKI_FAIL(RK_ERROR_VALUE, "unary: %d is not an op", (int)op);
     const map_attrs attrs = {.op = RKI_MAP_NEGATIVE + (int)op};
     return op == RK_NEGATIVE ? apply_to_values(&attrs, x, result)

@@ -17,7 +17,7 @@ typedef struct reduce_attrs {
 static rk_status check(const rki_call *call, rki_spec *spec) {
     const reduce_attrs *attrs = call->attrs;
     const rk_tensor *x = call->inputs[0];
-    const bool needs_elements = (attrs->op == RK_REDUCE_MAX || attrs->op == RK_REDUCE_ARGMAX) && !attrs->allow_empty;
+    const bool needs_elements = attrs->op != RK_REDUCE_SUM && attrs->op != RK_REDUCE_MEAN && !attrs->allow_empty;
     spec->ndim = 0;
     for (int axis = 0; axis < x->ndim; axis++) {
         const bool is_reduced = attrs->mask >> axis & 1;
@@ -59,21 +59,28 @@ static void make_count(rki_scope *scope, const rki_call *call, const rki_spec *s
     results[0] = RKI_DO(scope, rk_scalar_int, count, rki_accumulator(rki_float_or_default(spec->dtype)));
 }
 
-static rk_status run_max_backward(rki_scope *scope, const rki_call *call, rk_tensor *const *results) {
-    return rki_route_to_maxima(scope, call->inputs[0], *(const unsigned *)call->attrs, call->inputs[1], results[0]);
+static rk_status run_routing(rki_scope *scope, const rki_call *call, rk_tensor *const *results) {
+    const reduce_attrs *attrs = call->attrs;
+    return rki_route_to_extremes(scope, attrs->op, call->inputs[0], attrs->mask, call->inputs[1], results[0]);
 }
 
 static rk_tensor *gradient(rki_scope *scope, const rki_backward *backward, int input) {
     static const rki_op count_op = {
         .name = "count", .attrs_bytes = sizeof(unsigned), .inputs = {[0] = RKI_SHAPE_ONLY}, .make = make_count};
     static const rki_op max_backward_op = {.name = "max_backward",
-                                           .attrs_bytes = sizeof(unsigned),
+                                           .attrs_bytes = sizeof(reduce_attrs),
                                            .inputs = {[1] = RKI_DIFFERENTIABLE},
-                                           .run = run_max_backward};
+                                           .run = run_routing};
+    static const rki_op min_backward_op = {.name = "min_backward",
+                                           .attrs_bytes = sizeof(reduce_attrs),
+                                           .inputs = {[1] = RKI_DIFFERENTIABLE},
+                                           .run = run_routing};
     const reduce_attrs *attrs = backward->call.attrs;
     rk_tensor *x = backward->call.inputs[input], *dout = backward->dout;
-    if (attrs->op == RK_REDUCE_MAX)
-        return RKI_EMIT(scope, &max_backward_op, &attrs->mask, rki_saved(scope, backward, input), dout);
+    if (attrs->op == RK_REDUCE_MAX || attrs->op == RK_REDUCE_MIN) {
+        const rki_op *op = attrs->op == RK_REDUCE_MAX ? &max_backward_op : &min_backward_op;
+        return RKI_EMIT(scope, op, attrs, rki_saved(scope, backward, input), dout);
+    }
     if (attrs->op == RK_REDUCE_MEAN)
         dout =
             rki_as(scope, rki_binary(scope, RK_DIVIDE, dout, RKI_EMIT(scope, &count_op, &attrs->mask, x)), dout->dtype);
@@ -96,6 +103,7 @@ static const rki_op ops[] = {
                         .link = link},
     [RK_REDUCE_MAX] = {REDUCE_OP("max"), .inputs = {RKI_DIFFERENTIABLE}, .gradient = gradient, .saves = saves_input},
     [RK_REDUCE_ARGMAX] = {REDUCE_OP("argmax")},
+    [RK_REDUCE_MIN] = {REDUCE_OP("min"), .inputs = {RKI_DIFFERENTIABLE}, .gradient = gradient, .saves = saves_input},
 };
 
 bool rki_is_mean(const rki_op *op) {
@@ -113,7 +121,7 @@ rk_tensor *rki_sum_axes(rki_scope *scope, rk_tensor *x, unsigned mask) {
 /* ---- The public functions ---- */
 
 rk_status rk_reduce(rk_reduce_op op, rk_tensor *x, const rk_reduce_options *options, rk_tensor **result) {
-    if ((unsigned)op > RK_REDUCE_ARGMAX)
+    if ((unsigned)op > RK_REDUCE_MIN)
         return RKI_FAIL(RK_ERROR_VALUE, "reduce: %d is not an op", (int)op);
     const char *name = ops[op].name;
     RKI_READ_OPTIONS(name, options);
@@ -130,10 +138,11 @@ rk_status rk_reduce(rk_reduce_op op, rk_tensor *x, const rk_reduce_options *opti
     return rki_apply(RKI_CALL(&ops[op], &attrs, x), result);
 }
 
-rk_status rk_log_softmax(rk_tensor *x, int64_t axis, rk_tensor **result) {
+static rk_status softmax(bool gives_logs, rk_tensor *x, int64_t axis, rk_tensor **result) {
+    const char *name = gives_logs ? "log_softmax" : "softmax";
     int resolved;
-    RKI_TRY(rki_require_dense("log_softmax", x));
-    RKI_TRY(rki_resolve_axis("log_softmax", axis, x->ndim, &resolved));
+    RKI_TRY(rki_require_dense(name, x));
+    RKI_TRY(rki_resolve_axis(name, axis, x->ndim, &resolved));
     const rk_dtype dtype = rki_float_or_default(x->dtype);
     rki_scope scope, *s = &scope;
     rki_scope_open(s);
@@ -142,6 +151,16 @@ rk_status rk_log_softmax(rk_tensor *x, int64_t axis, rk_tensor **result) {
     rk_tensor *largest = reduce(s, along, RKI_DO(s, rk_stop_gradient, wide));
     rk_tensor *shifted = rki_minus(s, wide, largest);
     along.op = RK_REDUCE_SUM;
-    rk_tensor *total = reduce(s, along, rki_unary(s, RK_EXP, shifted));
-    return rki_scope_return(s, rki_as(s, rki_minus(s, shifted, rki_unary(s, RK_LOG, total)), dtype), result);
+    rk_tensor *powers = rki_unary(s, RK_EXP, shifted), *total = reduce(s, along, powers);
+    rk_tensor *shares =
+        gives_logs ? rki_minus(s, shifted, rki_unary(s, RK_LOG, total)) : rki_binary(s, RK_DIVIDE, powers, total);
+    return rki_scope_return(s, rki_as(s, shares, dtype), result);
+}
+
+rk_status rk_softmax(rk_tensor *x, int64_t axis, rk_tensor **result) {
+    return softmax(false, x, axis, result);
+}
+
+rk_status rk_log_softmax(rk_tensor *x, int64_t axis, rk_tensor **result) {
+    return softmax(true, x, axis, result);
 }

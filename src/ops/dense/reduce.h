@@ -1,4 +1,4 @@
-/* The ops sum, mean, max and argmax, and log_softmax, which is made of them. */
+/* The ops sum, mean, max, min and argmax, and softmax and log_softmax, which are made of them. */
 #pragma once
 
 #include "dispatch/op.h"

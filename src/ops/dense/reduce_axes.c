@@ -42,6 +42,19 @@ static rki_terms terms_of(const arrangement *a, rk_tensor *source, rk_dtype dtyp
                        .source = rki_matrix(rki_data(source), dtype, a->outer * a->length, a->inner)};
 }
 
+static rki_reduction reduction_for(rk_reduce_op op) {
+    return op == RK_REDUCE_MAX ? RKI_REDUCE_MAX : op == RK_REDUCE_MIN ? RKI_REDUCE_MIN : RKI_REDUCE_SUM;
+}
+
+static rki_flat_op flat_op_for(rk_reduce_op op) {
+    switch (op) {
+    case RK_REDUCE_MAX: return RKI_FLAT_MAX;
+    case RK_REDUCE_MIN: return RKI_FLAT_MIN;
+    case RK_REDUCE_ARGMAX: return RKI_FLAT_ARGMAX;
+    default: return RKI_FLAT_SUM;
+    }
+}
+
 rk_status rki_reduce_axes(rki_scope *scope, rk_reduce_op op, rk_tensor *x, unsigned mask, rk_tensor *result) {
     if (result->size == 0)
         return RK_OK;
@@ -52,10 +65,7 @@ rk_status rki_reduce_axes(rki_scope *scope, rk_reduce_op op, rk_tensor *x, unsig
     rk_tensor *reduced = is_direct ? result : rki_temporary(scope, result, type);
     rk_tensor *source = arranged(scope, x, &a, a.inner == 1 ? type : terms_type);
     if (a.inner == 1) {
-        const rki_flat_op flat = op == RK_REDUCE_ARGMAX ? RKI_FLAT_ARGMAX
-                                 : op == RK_REDUCE_MAX  ? RKI_FLAT_MAX
-                                                        : RKI_FLAT_SUM;
-        const rki_reduce_flat_job job = {.op = flat,
+        const rki_reduce_flat_job job = {.op = flat_op_for(op),
                                          .dtype = type,
                                          .count = a.outer,
                                          .length = a.length,
@@ -64,7 +74,7 @@ rk_status rki_reduce_axes(rki_scope *scope, rk_reduce_op op, rk_tensor *x, unsig
         RKI_STEP(scope, x->backend->reduce_flat(&job));
     } else {
         rki_reduce_rows_job job = {.terms = terms_of(&a, source, terms_type),
-                                   .reduction = op == RK_REDUCE_MAX ? RKI_REDUCE_MAX : RKI_REDUCE_SUM,
+                                   .reduction = reduction_for(op),
                                    .target = rki_matrix(rki_data(reduced), type, a.outer, a.inner)};
         RKI_STEP(scope, rki_reduce_rows(scope, x->backend, &job));
     }
@@ -77,12 +87,13 @@ rk_status rki_reduce_axes(rki_scope *scope, rk_reduce_op op, rk_tensor *x, unsig
     return scope->status;
 }
 
-rk_status rki_route_to_maxima(rki_scope *scope, rk_tensor *x, unsigned mask, rk_tensor *dout, rk_tensor *dx) {
+rk_status rki_route_to_extremes(rki_scope *scope, rk_reduce_op op, rk_tensor *x, unsigned mask, rk_tensor *dout,
+                                rk_tensor *dx) {
     const arrangement a = arrange(x, mask, false);
     const rk_dtype type = rki_accumulator(x->dtype);
     rk_tensor *target = RKI_DO(scope, rk_transpose, dx, x->ndim, a.axes), *shares = rki_temporary(scope, target, type);
     const rki_route_job job = {.terms = terms_of(&a, arranged(scope, x, &a, x->dtype), x->dtype),
-                               .reduction = RKI_REDUCE_MAX,
+                               .reduction = reduction_for(op),
                                .dout = rki_matrix(rki_data(rki_contiguous(scope, dout, type)), type, a.outer, a.inner),
                                .out = rki_data(shares)};
     RKI_STEP(scope, x->backend->route(&job));

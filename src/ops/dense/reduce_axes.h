@@ -9,5 +9,6 @@
 
 rk_status rki_reduce_axes(rki_scope *scope, rk_reduce_op op, rk_tensor *x, unsigned mask, rk_tensor *result);
 
-/* Fills `dx` with the gradient of a maximum: `dout` at each element that won, and zero at the others. */
-rk_status rki_route_to_maxima(rki_scope *scope, rk_tensor *x, unsigned mask, rk_tensor *dout, rk_tensor *dx);
+/* Fills `dx` with the gradient of a maximum or a minimum: `dout` at each element that won, and zero at the others. */
+rk_status rki_route_to_extremes(rki_scope *scope, rk_reduce_op op, rk_tensor *x, unsigned mask, rk_tensor *dout,
+                                rk_tensor *dx);

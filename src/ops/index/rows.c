@@ -140,7 +140,7 @@ static rk_status binary(rk_binary_op op, rk_tensor *a, rk_tensor *b, rk_dtype dt
 }
 
 rk_status rk_binary(rk_binary_op op, rk_tensor *a, rk_tensor *b, rk_tensor **result) {
-    if ((unsigned)op > RK_GREATER_EQUAL)
+    if ((unsigned)op > RK_BITWISE_OR)
         return RKI_FAIL(RK_ERROR_VALUE, "binary: %d is not an op", (int)op);
     return binary(op, a, b, RK_DTYPE_DEFAULT, NULL, result);
 }
@@ -154,7 +154,7 @@ rk_status rk_binary_as(rk_binary_op op, rk_tensor *a, rk_tensor *b, rk_dtype dty
 }
 
 rk_status rk_binary_in_place(rk_binary_op op, rk_tensor *a, rk_tensor *b) {
-    if ((unsigned)op > RK_MINIMUM)
+    if ((unsigned)op > RK_MINIMUM && op != RK_BITWISE_AND && op != RK_BITWISE_OR)
         return RKI_FAIL(RK_ERROR_VALUE, "binary: %d is not an op that works in place", (int)op);
     RKI_TRY(rki_require("binary", a));
     /* A row tensor cannot be written to, so it goes to the dense op, which refuses it. */

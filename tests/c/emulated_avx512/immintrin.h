@@ -90,6 +90,18 @@ static inline __m512d _mm512_sqrt_pd(__m512d v) {
     return v;
 }
 
+static inline __m512 _mm512_fmadd_ps(__m512 a, __m512 b, __m512 c) {
+    for (int i = 0; i < 16; i++)
+        c[i] = fmaf(a[i], b[i], c[i]);
+    return c;
+}
+
+static inline __m512d _mm512_fmadd_pd(__m512d a, __m512d b, __m512d c) {
+    for (int i = 0; i < 8; i++)
+        c[i] = fma(a[i], b[i], c[i]);
+    return c;
+}
+
 static inline unsigned _mm512_test_epi64_mask(__m512i a, __m512i b) {
     unsigned mask = 0;
     for (int i = 0; i < 8; i++)

@@ -28,7 +28,7 @@ def dense(gradient):
 # Conversions
 
 IMPLICIT = {
-    "matmul": lambda t: t @ np.ones(3),
+    "dot": lambda t: np.dot(t, np.ones(3)),
     "ufunc": np.exp,
     "reduction": np.add.reduce,
     "function": lambda t: np.concatenate([np.ones(1), t]),

@@ -24,8 +24,10 @@ def samples():
         (rk.sqrt, np.sqrt, 0.5),
         (rk.sigmoid, reference.sigmoid, 8),
         (rk.softplus, reference.softplus, 8),
+        (rk.sin, np.sin, 2),
+        (rk.cos, np.cos, 2),
     ],
-    ids=["exp", "log", "tanh", "sqrt", "sigmoid", "softplus"],
+    ids=["exp", "log", "tanh", "sqrt", "sigmoid", "softplus", "sin", "cos"],
 )
 def test_error_in_ulps(samples, function, exact, limit):
     got = function(samples).numpy()
@@ -39,6 +41,15 @@ def test_error_in_ulps(samples, function, exact, limit):
     assert ulps[worst] <= limit, f"at {samples[finite][worst]!r}"
 
 
+@pytest.mark.parametrize(("function", "exact"), [(rk.sin, np.sin), (rk.cos, np.cos)], ids=["sin", "cos"])
+def test_angles_that_are_almost_whole_quarter_turns_lose_no_accuracy(function, exact):
+    multiples = np.concatenate([np.arange(1, 20_000), np.geomspace(2e4, 2**30, 20_000).round()]) * np.pi / 2
+    # The first is the closest of all float32 to a multiple of pi / 2. The reduction changes its method at the last.
+    x = np.array([16_367_173 * 2.0**72, 2.0**28 - 16, 2.0**28, *multiples], "float32")
+    want = exact(x.astype("float64"))
+    assert (np.abs(function(x).numpy() - want) / np.spacing(np.abs(want).astype("float32"))).max() <= 2
+
+
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 @pytest.mark.parametrize(
     ("name", "x", "want"),
@@ -49,6 +60,8 @@ def test_error_in_ulps(samples, function, exact, limit):
         ("sqrt", [0.0, -0.0, np.inf, -1.0], [0.0, -0.0, np.inf, np.nan]),
         ("sigmoid", [0.0, np.inf, -np.inf, 1e4, -1e4], [0.5, 1, 0, 1, 0]),
         ("softplus", [np.inf, -np.inf, 1e4, -1e4], [np.inf, 0, 1e4, 0]),
+        ("sin", [0.0, -0.0, np.inf, -np.inf], [0.0, -0.0, np.nan, np.nan]),
+        ("cos", [0.0, -0.0, np.inf, -np.inf], [1, 1, np.nan, np.nan]),
     ],
 )
 def test_special_values(dtype, name, x, want):

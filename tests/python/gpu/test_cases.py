@@ -11,7 +11,7 @@ from support.devices import GPU, IS_STAND_IN, devices_in, mirror, upload
 import rowkit as rk
 
 # CUDA has a libm of its own, and these are what comes from it.
-FROM_LIBM = re.compile(r"(exp|log|tanh|sigmoid|softplus|log_softmax)-.*float64|power")
+FROM_LIBM = re.compile(r"(exp|log|tanh|sigmoid|softplus|sin|cos|softmax|log_softmax)-.*float64|power")
 LIBM_SLACK = 64
 
 

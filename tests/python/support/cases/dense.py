@@ -35,6 +35,8 @@ FLOAT_FUNCTIONS = {
     "tanh": np.tanh,
     "sigmoid": reference.sigmoid,
     "softplus": reference.softplus,
+    "sin": np.sin,
+    "cos": np.cos,
 }
 BROADCASTS = [
     ((), ()),
@@ -49,7 +51,7 @@ BROADCASTS = [
     ((0, 3), (3,)),
     ((1, 3), (0, 1)),
 ]
-REDUCTIONS = ("sum", "mean", "max", "argmax")
+REDUCTIONS = ("sum", "mean", "max", "min", "argmax")
 AXES = (None, 0, 1, -1, (0, 2), (-1, 1), (0, 1, 2))
 
 
@@ -131,6 +133,18 @@ def log_softmax(shape, dtype, axis):
     return dense(f"log_softmax-axis={axis}", partial(rk.log_softmax, axis=axis), expect, [shape], [dtype], slack=16)
 
 
+def softmax(shape, dtype, axis):
+    expect = partial(reference.in_float64, lambda x: np.exp(reference.log_softmax(x, axis)))
+    return dense(f"softmax-axis={axis}", partial(rk.softmax, axis=axis), expect, [shape], [dtype], slack=4)
+
+
+def bitwise(dtypes):
+    def each(a, b):
+        return [a & b, a | b, ~a]
+
+    return dense("bitwise", each, each, ((5, 19), (19,)), dtypes)
+
+
 def reduction(name, shape, dtype="float32", kind=None, **options):
     rounds = name in ("sum", "mean")
     kind = kind or ("positive" if name == "mean" or (name == "sum" and dtype in FLOATS) else "normal")
@@ -142,7 +156,7 @@ def reduction(name, shape, dtype="float32", kind=None, **options):
         [dtype],
         kind,
         slack=32 if rounds else 0,
-        differentiable=rounds or (name == "max" and dtype in ("float32", "float64")),
+        differentiable=rounds or (name in ("max", "min") and dtype in ("float32", "float64")),
     )
 
 
@@ -163,6 +177,8 @@ def elementwise_cases():
     for dtype in DTYPES:
         yield comparisons((dtype, dtype), "ties")
         yield where([(5, 19)] * 3, dtype)
+    for dtypes in [(dtype, dtype) for dtype in DTYPES if dtype not in FLOATS] + [("bool", "int8"), ("uint8", "int8")]:
+        yield bitwise(dtypes)
     for dtypes in (("int64", "int64"), ("uint64", "uint64"), ("uint32", "int32"), ("float16", "float64")):
         yield comparisons(dtypes, "normal")
     for dtype in FLOATS:
@@ -187,6 +203,7 @@ def function_cases():
         yield power(exponent, dtype)
     for dtype, axis in product(FLOATS, (0, 1, -1)):
         yield log_softmax((4, 3, 19), dtype, axis)
+        yield softmax((4, 3, 19), dtype, axis)
 
 
 def reduction_cases():
@@ -201,7 +218,7 @@ def reduction_cases():
             yield replace(reduction(name, (4, 5, 19), axis=axis), layout=layout)
         yield reduction(name, ())
         yield reduction(name, (0, 3), axis=1)
-    for name, kind, axis in product(("max", "argmax"), ("ties", "special"), (None, 0, 1)):
+    for name, kind, axis in product(("max", "min", "argmax"), ("ties", "special"), (None, 0, 1)):
         yield reduction(name, (9, 70), kind=kind, axis=axis)
     for axis in (None, 0):
         yield reduction("sum", (0, 3), axis=axis)
@@ -225,6 +242,9 @@ def shape_cases():
     ):
         run, expect = (lambda *xs, a=axis: rk.concat(xs, a)), (lambda *xs, a=axis: np.concatenate(xs, a))
         yield rearrange(f"concat-axis={axis}", run, expect, *shapes, dtype=dtype)
+    for axis, shapes in [(0, [()] * 2), (0, [(2, 3)]), (1, [(2, 17)] * 3), (-1, [(2, 3)] * 2), (0, [(0, 3)] * 2)]:
+        run, expect = (lambda *xs, a=axis: rk.stack(xs, a)), (lambda *xs, a=axis: np.stack(xs, a))
+        yield rearrange(f"stack-axis={axis}", run, expect, *shapes)
     keys = {
         "int": np.s_[-2],
         "ints": np.s_[1, 2, 3],

@@ -72,5 +72,9 @@ def reduce_max(x, axis=None, *, keepdims=False):
     return cast(np.max(widen(x), axis, keepdims=keepdims), x.dtype)
 
 
+def reduce_min(x, axis=None, *, keepdims=False):
+    return cast(np.min(widen(x), axis, keepdims=keepdims), x.dtype)
+
+
 def reduce_argmax(x, axis=None, *, keepdims=False):
     return np.argmax(widen(x), axis, keepdims=keepdims).astype("int64")
