@@ -181,6 +181,7 @@ bench: .venv-bench/.rowkit .venv-bench/.peers
 	$(if $(filter-out --publish,$(ARGS)),,.venv-bench/bin/python -m bench --sweep $(ARGS))
 	$(if $(ARGS),,.venv-bench/bin/python -m bench.growth)
 	$(if $(ARGS),,.venv-bench/bin/python -m bench.mapped)
+	$(if $(ARGS),,.venv-bench/bin/python -m bench.checkpoints)
 	$(if $(ARGS),,.venv-bench/bin/python -m bench.sharding)
 
 clean:

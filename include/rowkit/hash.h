@@ -41,8 +41,8 @@ RK_API rk_status rk_hash_string_views(rk_tensor *views, rk_tensor *const *buffer
  * `values` is uint8 bytes or uint32 code points. A surrogate, or a number past U+10FFFF, is refused. */
 RK_API rk_status rk_hash_padded_strings(rk_tensor *values, const rk_hash_options *options, rk_tensor **result);
 
-/* The key of the bytes of each row values[i], in row-major order. `values` has any dtype, and at least one axis. A save
- * compares these with the last save's, to find the rows that have changed. */
+/* A 64-bit hash of the bytes of each row values[i], by which a save finds the rows that have changed. `values` has any
+ * dtype, and at least one axis. Unlike a key, this hash may differ in another release, so do not store it. */
 RK_API rk_status rk_hash_rows(rk_tensor *values, const rk_hash_options *options, rk_tensor **result);
 
 #ifdef __cplusplus

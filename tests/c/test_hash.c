@@ -80,10 +80,22 @@ static void test_padded_strings(void) {
     FAILS(RK_ERROR_TYPE, "uint8 or uint32", rk_hash_padded_strings(IDS(1), NULL, &made));
 }
 
+/* Row 0 is zeros, each of the next has one bit set, and the last is zeros again. */
 static void test_rows(void) {
-    CHECK(same(MAKE(rk_hash_rows, tensor_of("a\0\0\0\0b", RK_UINT8, 2, 3), NULL), IDS(KEY("a\0\0"), KEY("\0\0b"))));
-    CHECK(same(MAKE(rk_hash_rows, tensor_of("abcd", RK_UINT16, 2, -1), &(rk_hash_options){.seed = 3}),
-               IDS(rk_hash_bytes("ab", 2, 3), rk_hash_bytes("cd", 2, 3))));
+    const int64_t lengths[] = {1, 31, 32, 50, 512, 1070};
+    for (int i = 0; i < COUNT(lengths); i++) {
+        const int64_t length = lengths[i], count = 8 * length + 2;
+        uint8_t *bytes = calloc((size_t)count, (size_t)length);
+        for (int64_t bit = 0; bytes && bit < 8 * length; bit++)
+            bytes[(bit + 1) * length + bit / 8] = (uint8_t)(1 << bit % 8);
+        rk_tensor *rows = tensor_of(bytes, RK_UINT8, count, length);
+        rk_tensor *both[] = {MAKE(rk_hash_rows, rows, NULL), MAKE(rk_hash_rows, rows, &(rk_hash_options){.seed = 1})};
+        rk_tensor *all = MAKE(rk_concat, both, 2, 0);
+        CHECK(rk_tensor_size(MAKE(rk_unique, all, NULL)) == 2 * (count - 1));
+        free(bytes);
+    }
+    CHECK(same(MAKE(rk_hash_rows, tensor_of("abcd", RK_UINT16, 2, -1), NULL),
+               MAKE(rk_hash_rows, tensor_of("abcd", RK_UINT8, 2, 2), NULL)));
     FAILS(RK_ERROR_VALUE, "no rows", rk_hash_rows(MAKE(rk_scalar, 1, RK_FLOAT32), NULL, &made));
 }
 

@@ -22,16 +22,17 @@ if [int(part) for part in _torch.__version__.split(".")[:2]] < [2, 11]:
     raise ImportError(f"rowkit.torch needs PyTorch 2.11 or later, not {_torch.__version__}: pip install -U torch")
 
 from . import ops, optim
+from ._checkpoints import Checkpoints, load_sharded, save_sharded
 from ._clipping import clip_grad_norm_
 from ._collection import EmbeddingCollection
 from ._edges import Edges
 from ._keyed_layers import KeyedEmbedding, KeyedEmbeddingBag
 from ._layers import Embedding, EmbeddingBag, convert, revert
 from ._serving import load, quantize, save
-from ._sharded import ShardedEmbedding, ShardedEmbeddingBag, exclude_sharded_from_ddp, load_sharded, save_sharded
+from ._sharded import ShardedEmbedding, ShardedEmbeddingBag, exclude_sharded_from_ddp
 
 __all__ = [
-    "Edges", "Embedding", "EmbeddingBag", "EmbeddingCollection", "KeyedEmbedding", "KeyedEmbeddingBag",
+    "Checkpoints", "Edges", "Embedding", "EmbeddingBag", "EmbeddingCollection", "KeyedEmbedding", "KeyedEmbeddingBag",
     "ShardedEmbedding", "ShardedEmbeddingBag", "clip_grad_norm_", "convert", "exclude_sharded_from_ddp", "load",
     "load_sharded", "ops", "optim", "quantize", "revert", "save", "save_sharded",
 ]  # fmt: skip

@@ -4,6 +4,7 @@
 #include "core/tuning.h"
 #include "dispatch/apply.h"
 #include "dispatch/operands.h"
+#include "ops/index/row_hash.h"
 #include "ops/index/xxh64.h"
 #include "rowkit/hash.h"
 
@@ -383,10 +384,11 @@ static int64_t row_bytes_of(const rk_tensor *values) {
 
 static void hash_rows(void *context, int64_t begin, int64_t end) {
     const hash_job *job = context;
+    const rki_row_hasher hasher = rki_new_row_hasher(job->seed);
     const int64_t length = row_bytes_of(job->items);
+    const uint8_t *rows = rki_data(job->items);
     for (int64_t i = begin; i < end; i++)
-        job->keys[i] = (int64_t)rki_xxh64(length ? (const uint8_t *)job->items->data + i * length : NULL,
-                                          (size_t)length, job->seed);
+        job->keys[i] = (int64_t)rki_hash_row(&hasher, length > 0 ? rows + i * length : NULL, (size_t)length);
 }
 
 static rk_status run_rows(rki_scope *scope, const rki_call *call, rk_tensor *const *results) {

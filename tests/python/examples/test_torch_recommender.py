@@ -128,7 +128,7 @@ def test_a_missing_file_or_a_damaged_checkpoint_gets_one_line(tmp_path):
     arguments = [str(write(tmp_path, PLAIN)), "--checkpoint", str(tmp_path)]
     main(arguments)
     (tmp_path / "manifest.json").write_text("[]")
-    with pytest.raises(SystemExit, match=r"^error: .*manifest\.json: not the manifest of a sharded checkpoint$"):
+    with pytest.raises(SystemExit, match=r"^error: .*manifest\.json: not the manifest of a checkpoint$"):
         main(arguments)
     (tmp_path / "columns.json").write_text("[]")
     with pytest.raises(SystemExit, match=r"^error: .*columns\.json is missing or damaged"):

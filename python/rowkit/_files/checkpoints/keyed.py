@@ -168,7 +168,8 @@ def prepare(table: CheckpointTable, chains: list[Chain], head: Part, is_own: boo
 
 
 def check_writable(table: CheckpointTable) -> None:
-    _core.mark_keyed(table._members[ROWS])
+    if table._members[ROWS].read_only:
+        raise ValueError("the keyed table is read-only, because it is mapped or quantised")
 
 
 def merge(chain: Chain) -> NewPart:

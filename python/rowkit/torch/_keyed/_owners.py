@@ -11,7 +11,7 @@ _FIRST, _SECOND = 0xBF58476D1CE4E5B9 - 2**64, 0x94D049BB133111EB - 2**64
 
 
 def owners_of(keys: Tensor, num_ranks: int) -> Tensor:
-    """The rank of each int64 key. Keys with a pattern spread as random ones do. No file depends on this function."""
+    """The rank of each int64 key. Keys with a pattern spread as random ones do. Saved files rely on it."""
     mixed = (keys ^ (keys >> 30)) * _FIRST
     mixed = (mixed ^ (mixed >> 27)) * _SECOND
     return (mixed >> 32) % num_ranks

@@ -46,6 +46,10 @@ class KeyedState:
             self._live, self._waiting = table, None
         return self._live
 
+    def is_like(self, start: float, is_rowwise: bool) -> bool:
+        """Whether it was made with these arguments."""
+        return (self._start, self._is_rowwise) == (start, is_rowwise)
+
     def _are_stored(self, keys: Tensor) -> Tensor:
         return to_torch(self._weight.table.contains(to_rowkit(keys)))
 

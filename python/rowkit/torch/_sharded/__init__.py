@@ -1,6 +1,5 @@
 """Tables whose rows are spread over the ranks of a `torch.distributed` process group."""
 
-from ._checkpoints import load_sharded, save_sharded
 from ._ddp import exclude_sharded_from_ddp
 from ._features import fail_sharded, look_up_sharded
 from ._layers import ShardedEmbedding, ShardedEmbeddingBag
@@ -12,7 +11,5 @@ __all__ = [
     "ShardedTable",
     "exclude_sharded_from_ddp",
     "fail_sharded",
-    "load_sharded",
     "look_up_sharded",
-    "save_sharded",
 ]

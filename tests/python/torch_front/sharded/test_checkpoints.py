@@ -18,8 +18,9 @@ from torch_front.sharded.models import Model, assert_equal, parallel, place, tra
 import rowkit as rk
 import rowkit.torch as rkt
 
-# What `write_version_1` wrote on three ranks. It must load for as long as the format's version is read.
+# What `write_version_1` wrote on three ranks, and later on one. They must load for as long as that version is read.
 VERSION_1 = Path(__file__).parent / "version_1"
+WITH_CHECKSUMS = Path(__file__).parent / "version_1_with_checksums"
 
 OPTIMIZERS = {
     "Adagrad": lambda model, lr: [rkt.optim.Adagrad(model.parameters(), lr=lr)],
@@ -98,11 +99,12 @@ def write_version_1(folder):
     rkt.save_sharded(folder, model, optimizer)
 
 
+@pytest.mark.parametrize("folder", [VERSION_1, WITH_CHECKSUMS], ids=lambda path: path.name)
 @on_ranks(1, 2)
-def test_a_checkpoint_of_version_1_loads():
+def test_a_checkpoint_of_version_1_loads(folder):
     model, optimizer = small_model()
     optimizer.param_groups[0]["lr"] = 9.0
-    rkt.load_sharded(VERSION_1, model, optimizer)
+    rkt.load_sharded(folder, model, optimizer)
     assert model.table.full_weight().tolist() == [[0, 1], [1.5, 3.5], [4, 5], [5.5, 7.5]]
     assert model.head.weight.tolist() == [[1.5, -3.5]]
     state = optimizer.state[model.table.weight]
@@ -148,8 +150,8 @@ def test_a_killed_save_leaves_the_previous_checkpoint_and_the_next_save_tidies_u
     assert saved_weights(tmp_path) == previous
 
     assert save_seed(tmp_path, seed=3) == saved_weights(tmp_path) != previous
-    files = json.loads((tmp_path / "manifest.json").read_text())["files"]
-    assert sorted(os.listdir(tmp_path)) == ["manifest.json", "notes.safetensors", *files]
+    file = f"rank-00000-of-00001.{json.loads((tmp_path / 'manifest.json').read_text())['last']}.full.safetensors"
+    assert sorted(os.listdir(tmp_path)) == ["manifest.json", "notes.safetensors", file]
 
 
 @on_ranks(3)
@@ -216,12 +218,26 @@ def test_a_changed_value_or_manifest_and_swapped_files_fail_the_load_on_all(tmp_
         ({first: flipped[first]}, f"{first.name}: the checksum"),
         ({second: flipped[second]}, f"{second.name}: the checksum"),
         ({second: good[first]}, f"saved as {first.name}"),
-        ({manifest: good[manifest].replace(b"0.5", b"0.7")}, "manifest.json: its checksum"),
-        ({manifest: good[manifest].replace(b"checksum", b"checksun")}, "only one of this file and manifest.json"),
+        ({manifest: good[manifest].replace(b'"ranks": 2', b'"ranks": 3')}, "manifest.json: its checksum"),
+        ({manifest: good[manifest].replace(b"checksum", b"checksun")}, "manifest.json: its checksum"),
     ]:
         for path, data in (good | damage).items():
             path.write_bytes(data)
         assert run(2, fail_to_load, folder=tmp_path, error=ValueError, message=message) == [None] * 2
+
+
+def test_version_1_is_checked_against_its_checksums(tmp_path):
+    shutil.copytree(WITH_CHECKSUMS, tmp_path, dirs_exist_ok=True)
+    manifest, file = sorted(tmp_path.iterdir())
+    text, data = manifest.read_bytes(), file.read_bytes()
+    for changed_text, changed_data, message in [
+        (text, data[:-1] + bytes([data[-1] ^ 1]), f"{file.name}: the checksum"),
+        (text.replace(b"0.5", b"0.7"), data, "manifest.json: its checksum"),
+        (text.replace(b"checksum", b"checksun"), data, "only one of this file and manifest.json"),
+    ]:
+        manifest.write_bytes(changed_text)
+        file.write_bytes(changed_data)
+        fail_to_load(tmp_path, ValueError, message)
 
 
 def bytes_checked(folder):
@@ -237,13 +253,13 @@ def test_a_rank_checks_its_own_rows_and_not_the_whole_file(tmp_path):
 
 
 def test_a_second_save_to_a_folder_is_refused_while_the_first_is_under_way(tmp_path):
-    def save_and_start_another(*arguments):
-        save(*arguments)
-        with mock.patch.object(rk, "save", save), pytest.raises(OSError, match="another save"):
+    def replace_and_start_another(*arguments, **folders):
+        replace(*arguments, **folders)
+        with mock.patch("os.replace", replace), pytest.raises(OSError, match="another save"):
             save_seed(tmp_path, seed=2)
 
-    save = rk.save
-    with mock.patch.object(rk, "save", save_and_start_another):
+    replace = os.replace
+    with mock.patch("os.replace", replace_and_start_another):
         want = save_seed(tmp_path, seed=1)
     assert saved_weights(tmp_path) == want
 

@@ -143,12 +143,15 @@ def test_a_resumed_run_has_the_same_bits_and_a_bad_folder_loads_nothing(tmp_path
     assert train(range(4, 8), load=tmp_path)[-1] == train(range(8))[-1]
     model = Model()
     model.tables["best"] = rkt.KeyedEmbeddingBag(2, sharded=True)
-    with pytest.raises(ValueError, match=r"best\.rows has shape"):
+    with pytest.raises(ValueError, match=r"best\.weight has shape"):
         rkt.load_sharded(tmp_path, model)
-    model.tables["best"] = rkt.KeyedEmbeddingBag(1, sharded=True)
+    model = Model()
     if dist.get_rank() == 0:
         (path,) = tmp_path.glob("rank-00001*")
-        rows, data = rk.load(path)["module/tables.tags.rows"].numpy().tobytes(), path.read_bytes()
+        rows, data = (
+            rk.load(path)["module/tables.tags.weight"].state_dict()["rows"].numpy().tobytes(),
+            path.read_bytes(),
+        )
         path.write_bytes(data.replace(rows, bytes(len(rows))))
     dist.barrier()
     with pytest.raises(ValueError, match="checksum"):
