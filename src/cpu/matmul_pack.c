@@ -49,6 +49,10 @@ RKI_INLINE void turn_square(char *out, const char *in, int64_t in_stride) {
 /* Packs up to TURNED_COLUMNS columns of a factor that is computed in float32. `columns` has each of them as a row. */
 static void turn_columns(char *out, patch columns, int64_t count, int64_t depth) {
     _Alignas(LINE_BYTES) char converted[TURNED_COLUMNS * RKI_RUN * 4];
+    /* The processor's own prefetcher cannot follow so many short streams, so this asks for the next panel's columns. */
+    const char *next = columns.data + PANEL_BYTES / 4 * columns.row_stride;
+    for (int64_t column = 0; columns.step == rki_itemsize(columns.dtype) && column < count; column++)
+        prefetch_bytes(next + column * columns.row_stride, depth * columns.step);
     if (columns.dtype != RK_FLOAT32 || columns.step != 4) {
         const patch staged = {.data = converted, .dtype = RK_FLOAT32, .row_stride = depth * 4, .step = 4};
         ISA(convert_patch)(staged, columns, count, depth);

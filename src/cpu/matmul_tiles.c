@@ -11,17 +11,38 @@ typedef struct tile {
     bool is_first;
 } tile;
 
+/* A vector of sums, in the member for its type. Given raw bytes to carry round a loop, GCC keeps a second, typed copy
+ * of each, and so runs out of registers. */
+typedef struct typed_sums {
+    vec_f32 f32;
+    vec_f64 f64;
+    vec_u64 u64;
+} typed_sums;
+
+RKI_INLINE vec read_sums(const typed_sums *sums, rk_dtype type) {
+    return type == RK_FLOAT32 ? (vec)sums->f32 : type == RK_FLOAT64 ? (vec)sums->f64 : (vec)sums->u64;
+}
+
+RKI_INLINE void write_sums(typed_sums *sums, vec value, rk_dtype type) {
+    if (type == RK_FLOAT32)
+        sums->f32 = (vec_f32)value;
+    else if (type == RK_FLOAT64)
+        sums->f64 = (vec_f64)value;
+    else
+        sums->u64 = (vec_u64)value;
+}
+
 /* If the tile has fewer than `rows`, its last row is computed again in their place, and those sums are dropped. */
 RKI_INLINE void multiply_tile(const tile *t, int rows, int vecs, rk_dtype type) {
     const int64_t part = vecs == 1 ? t->part : 0, a_step = t->a.step, b_row_stride = t->b_row_stride;
     const char *a_rows[PRODUCT_ROWS], *b = t->b;
-    vec sums[PRODUCT_ROWS][PRODUCT_VECS];
+    typed_sums sums[PRODUCT_ROWS][PRODUCT_VECS];
 #pragma GCC unroll 6
     for (int row = 0; row < rows; row++) {
         a_rows[row] = t->a.data + rki_min(row, t->rows - 1) * t->a.row_stride;
 #pragma GCC unroll 4
         for (int i = 0; i < vecs; i++)
-            sums[row][i] = VEC_ZERO;
+            write_sums(&sums[row][i], VEC_ZERO, type);
     }
     for (int64_t k = 0, depth = t->depth; k < depth; k++) {
         vec of_b[PRODUCT_VECS];
@@ -33,7 +54,7 @@ RKI_INLINE void multiply_tile(const tile *t, int rows, int vecs, rk_dtype type) 
             const vec of_a = vec_splat(a_rows[row] + k * a_step, rki_itemsize(type));
 #pragma GCC unroll 4
             for (int i = 0; i < vecs; i++)
-                sums[row][i] = vec_multiply_add(of_a, of_b[i], sums[row][i], type);
+                write_sums(&sums[row][i], vec_multiply_add(of_a, of_b[i], read_sums(&sums[row][i], type), type), type);
         }
     }
     const tile own = *t;
@@ -45,7 +66,7 @@ RKI_INLINE void multiply_tile(const tile *t, int rows, int vecs, rk_dtype type) 
         for (int64_t i = 0; i < vecs; i++) {
             char *out = own.out.data + row * own.out.row_stride + i * VEC_BYTES;
             const vec before = own.is_first ? VEC_ZERO : vec_load_some(out, part);
-            vec_store_some(out, vec_add(before, sums[row][i], type), part);
+            vec_store_some(out, vec_add(before, read_sums(&sums[row][i], type), type), part);
         }
     }
 }
