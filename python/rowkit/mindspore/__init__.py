@@ -10,6 +10,7 @@ from . import communication as communication
 from . import context as context
 from . import log as log
 from . import nn as nn
+from . import numpy as numpy
 from . import ops as ops
 from . import parallel as parallel
 from . import train as train

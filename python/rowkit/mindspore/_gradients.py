@@ -128,6 +128,8 @@ def _match(outputs: Any, sens: Any) -> Any:
         return {key: _match(output, sens[key]) for key, output in outputs.items()}
     if not isinstance(outputs, rk.Tensor | rk.RowTensor):
         return None
+    if isinstance(sens, rk.Tensor) and isinstance(outputs, rk.Tensor) and (outputs.ndim, sens.ndim) == (0, 1):
+        sens = rk.reshape(sens, ())
     return _devices.on(outputs.device, sens.values if isinstance(sens, rk.RowTensor) else sens)
 
 

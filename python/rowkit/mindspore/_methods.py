@@ -33,12 +33,39 @@ def _scatter(name: str, operation: str) -> Callable[..., Any]:
     return method
 
 
+def _conversion(dtype: rk.DType) -> Callable[..., Any]:
+    def method(self: Any) -> Any:
+        return self.astype(dtype)
+
+    method.__doc__ = f"Return the values converted to {dtype}."
+    return method
+
+
+class Conversions:
+    """The base class that gives Tensor the methods that are named after types, and would hide those in its body."""
+
+    bool = _conversion(rk.bool)
+    int = _conversion(rk.int32)
+    long = _conversion(rk.int64)
+    half = _conversion(rk.float16)
+    float = _conversion(rk.float32)
+
+
 class OperatorMethods:
     """The base class that gives Tensor these methods."""
 
-    abs = _function("abs")
+    abs = absolute = _function("abs")
+    all = _function("all")
     amax = _function("amax")
+    amin = _function("amin")
+    any = _function("any")
+    argmin = _function("argmin")
+    bmm = _function("bmm")
+    broadcast_to = _function("broadcast_to")
+    chunk = _function("chunk")
     clamp = clip = _function("clamp")
+    cos = _function("cos")
+    cumsum = _function("cumsum")
     div = _function("div")
     equal = eq = _function("equal")
     exp = _function("exp")
@@ -47,21 +74,41 @@ class OperatorMethods:
     gather_nd = _function("gather_nd")
     greater = gt = _function("greater")
     greater_equal = ge = _function("greater_equal")
+    isfinite = _function("isfinite")
+    isnan = _function("isnan")
     less = lt = _function("less")
     less_equal = le = _function("less_equal")
     log = _function("log")
+    logical_and = _function("logical_and")
+    logical_not = _function("logical_not")
+    logical_or = _function("logical_or")
+    masked_fill = _function("masked_fill")
+    matmul = _function("matmul")
     maximum = _function("maximum")
     minimum = _function("minimum")
+    mm = _function("mm")
     mul = _function("mul")
     neg = _function("neg")
+    norm = _function("norm")
     not_equal = ne = _function("not_equal")
     pow = _function("pow")
+    reciprocal = _function("reciprocal")
+    rsqrt = _function("rsqrt")
     sigmoid = _function("sigmoid")
+    sign = _function("sign")
+    sin = _function("sin")
+    softmax = _function("softmax")
+    sort = _function("sort")
     sqrt = _function("sqrt")
     square = _function("square")
+    squeeze = _function("squeeze")
+    swapaxes = _function("swapaxes")
     tanh = _function("tanh")
+    tile = _function("tile")
+    topk = _function("topk")
     unsorted_segment_max = _function("unsorted_segment_max")
     unsorted_segment_min = _function("unsorted_segment_min")
+    unsqueeze = _function("unsqueeze")
 
     _add_at_tuples = _scatter("scatter_add", "sum")
     scatter_sub = _scatter("scatter_sub", "sub")
@@ -102,6 +149,26 @@ class OperatorMethods:
             order[first], order[second] = order[second], order[first]
             return operators["transpose"](self, order)
         return operators["transpose"](self, (axes[0] if len(axes) == 1 and axes != (0,) else axes) or order[::-1])
+
+    def permute(self, *axis: Any) -> Any:
+        """Put the axes in an order that is given as a tuple or one by one."""
+        return operators["transpose"](self, axis[0] if len(axis) == 1 and axis != (0,) else axis)
+
+    def flatten(self, start_dim: int = 0, end_dim: int = -1) -> Any:
+        """Merge the axes from ``start_dim`` to ``end_dim``, by default all of them."""
+        return operators["flatten"](self, start_dim=start_dim, end_dim=end_dim)
+
+    def expand_as(self, x: Any) -> Any:
+        """Broadcast to the shape of ``x``."""
+        return operators["broadcast_to"](self, x.shape)
+
+    def dim(self) -> Any:
+        """Return the number of axes."""
+        return operators["rank"](self)
+
+    def numel(self) -> Any:
+        """Return the number of elements."""
+        return operators["size"](self)
 
     @property
     def T(self) -> Any:

@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 import rowkit as rk
 from rowkit.extend import carries_gradient, is_array, wrap
 
-from . import _devices, _dtypes, context
+from . import _devices, _dtypes, _subscripts, context
 from ._errors import not_provided, translating_bad_ids
-from ._methods import OperatorMethods, is_by_dim, operators
+from ._methods import Conversions, OperatorMethods, is_by_dim, operators
 
 _Axes = SupportsIndex | Sequence[SupportsIndex] | None
 
@@ -28,18 +28,24 @@ def _operator(method: Callable[..., Any]) -> Callable[..., "Tensor"]:
     return operator
 
 
-class Tensor(rk.Tensor, OperatorMethods):
+class Tensor(rk.Tensor, OperatorMethods, Conversions):
     """A copy, on the target's device, of ``input_data``: a tensor, an array, a nested list or a number.
 
     Without ``dtype``, Python floats become float32 and ints int64. ``Tensor(shape=[None, 3], dtype=float32)`` is a
-    placeholder for ``Cell.set_inputs``.
+    placeholder for ``Cell.set_inputs``, and ``init`` is an initializer that fills a Tensor of a known shape.
     """
 
     __module__ = "rowkit.mindspore.common.tensor"
     # Set where MindSpore would have made a view and this is a copy. It returns the original, which writes must reach.
     _origin: Callable[[], rk.Tensor] | None = None
 
-    def __new__(cls, input_data: Any = None, dtype: Any = None, shape: Sequence[int | None] | None = None) -> Self:
+    def __new__(
+        cls, input_data: Any = None, dtype: Any = None, shape: Sequence[int | None] | None = None, init: Any = None
+    ) -> Self:
+        if init is not None:
+            if input_data is not None or shape is None or dtype is None:
+                raise ValueError("Tensor: init needs shape and dtype, and no input_data")
+            return wrap(cls, operators["initializer"](init, shape, dtype))
         if input_data is not None:
             if shape is not None:
                 raise ValueError("Tensor: give input_data or shape, not both")
@@ -80,6 +86,12 @@ class Tensor(rk.Tensor, OperatorMethods):
         """Return the values in another shape, given as a tuple or as separate sizes."""
         return self._writable_view(lambda x: rk.reshape(x, shape[0] if len(shape) == 1 else shape))
 
+    view = reshape
+
+    def init_data(self) -> Self:
+        """Return this tensor, which has had its values from the start."""
+        return self
+
     def sum(self, axis: _Axes = None, dtype: Any = None, keepdims: bool = False) -> "Tensor":
         """Return the sum over ``axis`` in ``dtype``, which for integers and bools is by default int64."""
         if dtype is None and self.dtype not in _dtypes.FLOATS:
@@ -93,6 +105,10 @@ class Tensor(rk.Tensor, OperatorMethods):
     def max(self, axis: _Axes = None, keepdims: bool = False) -> "Tensor":
         """Return the largest values along ``axis``."""
         return wrap(Tensor, rk.max(self, axis, keepdims=keepdims))
+
+    def min(self, axis: _Axes = None, keepdims: bool = False) -> "Tensor":
+        """Return the smallest values along ``axis``."""
+        return wrap(Tensor, rk.min(self, axis, keepdims=keepdims))
 
     def argmax(self, axis: SupportsIndex | None = None, keepdims: bool = False) -> "Tensor":
         """Return the positions of the largest values along ``axis``."""
@@ -142,6 +158,8 @@ class Tensor(rk.Tensor, OperatorMethods):
     def __getitem__(self, key: Any) -> "Tensor":
         if isinstance(key, rk.Tensor):
             return wrap(Tensor, translating_bad_ids(rk.Tensor.__getitem__, *_devices.on_target(self, key)))
+        if _subscripts.has_ids(key):
+            return wrap(Tensor, translating_bad_ids(_subscripts.picked, rk.asarray(*_devices.on_target(self)), key))
         return self._writable_view(lambda x: translating_bad_ids(rk.Tensor.__getitem__, x, key))
 
     def __setitem__(self, key: Any, value: Any) -> None:
@@ -167,6 +185,13 @@ class Tensor(rk.Tensor, OperatorMethods):
     __rmul__ = _operator(rk.Tensor.__rmul__)
     __rtruediv__ = _operator(rk.Tensor.__rtruediv__)
     __pow__ = _operator(rk.Tensor.__pow__)
+    __matmul__ = _operator(rk.Tensor.__matmul__)
+    __rmatmul__ = _operator(rk.Tensor.__rmatmul__)
+    __and__ = __iand__ = _operator(rk.Tensor.__and__)
+    __or__ = __ior__ = _operator(rk.Tensor.__or__)
+    __rand__ = _operator(rk.Tensor.__rand__)
+    __ror__ = _operator(rk.Tensor.__ror__)
+    __invert__ = _operator(rk.Tensor.__invert__)
     __neg__ = _operator(rk.Tensor.__neg__)
     __abs__ = _operator(rk.abs)
     __lt__ = _operator(rk.Tensor.__lt__)

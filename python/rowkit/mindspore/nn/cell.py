@@ -1,19 +1,22 @@
 """The base class of networks."""
 
 from collections import OrderedDict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, Self
 
 import rowkit as rk
 
-from .. import _tracing
+from .. import _precision, _tracing
 from .._errors import not_provided
 from .._graphs import Graphs, in_graph_mode
 from .._parallel import check_strategy
 from .._tensor import Placeholder, Tensor
+from .._tree import map_leaves
 from ..common.parameter import _UNNAMED, Parameter, ParameterTuple
 
 __all__ = ["Cell"]
+
+_FLOAT_FLAGS = {"fp16": rk.float16, "fp32": rk.float32, "bf16": rk.bfloat16}
 
 
 class Cell:
@@ -29,29 +32,47 @@ class Cell:
     _cell_inputs: tuple[Any, ...] | None = None
     _cell_auto_prefix = True
     _cell_training: bool
+    _cell_flags: dict[str, Any]
+    _cell_float_type: rk.DType | None
+    # False in a layer that applies its float type in a way of its own.
+    _converts_parameters = True
     requires_grad = False
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         # These are made here because copying and unpickling look attributes up without calling __init__.
         cell = super().__new__(cls)
         vars(cell).update(_cell_members={}, _cell_tuple_paths={}, _cell_graphs=Graphs(), _cell_training=False)
+        vars(cell).update(_cell_flags={}, _cell_float_type=None)
         return cell
 
     def __init__(self, auto_prefix: bool = True, flags: dict[str, Any] | None = None) -> None:
         self._cell_auto_prefix = auto_prefix
+        if flags:
+            self.add_flags(**flags)
 
     def construct(self, *args: Any, **kwargs: Any) -> Any:
         """Compute the Cell's outputs. In graph mode a call replays what an earlier one did, if that gives the same."""
         raise AttributeError(f"{type(self).__name__} does not define construct")
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        construct = self.construct if self._cell_float_type is None else self._construct_in_float_type
         if in_graph_mode():
             if self._cell_inputs is not None:
                 _check_inputs(self._cell_inputs, (*args, *kwargs.values()))
-            return self._cell_graphs.run(self.construct, args, kwargs)
+            return self._cell_graphs.run(construct, args, kwargs)
         if _tracing.is_differentiating() and hasattr(type(self), "bprop"):
             raise NotImplementedError(not_provided(f"custom gradients, such as {type(self).__name__}.bprop"))
-        return self.construct(*args, **kwargs)
+        return construct(*args, **kwargs)
+
+    def _construct_in_float_type(self, *args: Any, **kwargs: Any) -> Any:
+        args, kwargs = map_leaves(lambda value: _precision.as_float(value, self._cell_float_type), (args, kwargs))
+        with _precision.converting():
+            return self.construct(*args, **kwargs)
+
+    @property
+    def cls_name(self) -> str:
+        """The name of the Cell's class."""
+        return type(self).__name__
 
     @property
     def training(self) -> bool:
@@ -79,6 +100,60 @@ class Cell:
         check_strategy("out_strategy", out_strategy)
         check_strategy("parameter_plan", tuple((parameter_plan or {}).values()))
         return self
+
+    def to_float(self, dst_type: rk.DType) -> Self:
+        """Make this Cell and all below it convert their float inputs, and the Parameters that they read, to a dtype.
+
+        The Parameters themselves, and their gradients, keep their own dtype.
+        """
+        if dst_type not in _FLOAT_FLAGS.values():
+            raise ValueError(f"to_float: dst_type must be float16, float32 or bfloat16, not {dst_type!r}")
+        return self.add_flags_recursive(**{flag: dst_type == dtype for flag, dtype in _FLOAT_FLAGS.items()})
+
+    def add_flags(self, **flags: Any) -> Self:
+        """Set attributes. ``fp16``, ``fp32`` and ``bf16`` choose this Cell's float type, as ``to_float`` does."""
+        self._cell_flags.update(flags)
+        for name, value in flags.items():
+            Cell.__setattr__(self, name, value)
+            if value and name in _FLOAT_FLAGS:
+                self._cell_float_type = _FLOAT_FLAGS[name]
+        return self
+
+    def add_flags_recursive(self, **flags: Any) -> Self:
+        """Call ``add_flags`` on this Cell and all below it."""
+        return self.apply(lambda cell: cell.add_flags(**flags))
+
+    def get_flags(self) -> dict[str, Any]:
+        """Return what ``add_flags`` has been given."""
+        return self._cell_flags
+
+    def apply(self, fn: Callable[["Cell"], object]) -> Self:
+        """Call ``fn`` on every Cell below this one, children first, and then on this one."""
+        for cell in self.cells():
+            cell.apply(fn)
+        fn(self)
+        return self
+
+    def insert_child_to_cell(self, child_name: str, child_cell: "Cell") -> None:
+        """Make a Cell an attribute, without renaming its Parameters."""
+        if not isinstance(child_cell, Cell):
+            raise TypeError(f"insert_child_to_cell: child_cell must be a Cell, not {type(child_cell).__name__}")
+        self._cell_members[self._free_name(child_name)] = child_cell
+
+    def insert_param_to_cell(self, param_name: str, param: Parameter) -> None:
+        """Make a Parameter an attribute."""
+        if not isinstance(param, Parameter):
+            raise TypeError(f"insert_param_to_cell: param must be a Parameter, not {type(param).__name__}")
+        self._adopt(self._free_name(param_name), param)
+
+    def _free_name(self, name: str) -> str:
+        if not name or "." in name or (hasattr(self, name) and name not in self._cell_members):
+            raise KeyError(f"{name!r} is empty, has a dot, or is another attribute of {type(self).__name__}")
+        return name
+
+    def init_parameters_data(self, auto_parallel_mode: bool = False) -> dict[Parameter, Parameter]:
+        """Return each Parameter paired with itself: they have their values from the start."""
+        return {parameter: parameter for parameter in self.get_parameters()}
 
     def set_inputs(self, *inputs: Any) -> None:
         """Declare the inputs' dtypes and shapes, which graph mode then checks. Graphs serve any size without it."""
@@ -177,7 +252,10 @@ class Cell:
 
     def __getattr__(self, name: str) -> Any:
         if name in self._cell_members:
-            return self._cell_members[name]
+            member = self._cell_members[name]
+            if self._cell_float_type is not None and self._converts_parameters and _precision.is_converting():
+                return _precision.as_float(member, self._cell_float_type)
+            return member
         problem = f"{type(self).__name__!r} object has no attribute {name!r}"
         raise AttributeError(f"{problem}, and {not_provided(f'mindspore.nn.Cell.{name}')}")
 

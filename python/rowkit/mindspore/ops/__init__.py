@@ -11,5 +11,6 @@ from .operations.math_ops import *  # noqa: F403
 from .operations.nn_ops import *  # noqa: F403
 from .operations.other_ops import *  # noqa: F403
 from .primitive import Primitive as Primitive
+from .primitive import constexpr as constexpr
 
 _methods.operators.update(vars(function), scatter_tuples=_scatters.scatter_tuples, add_elements=_scatters.add_elements)

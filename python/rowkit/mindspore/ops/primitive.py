@@ -8,7 +8,7 @@ from typing import Any, ParamSpec, Self, TypeVar
 from .._parallel import check_strategy
 from ..context import _TARGETS, _is_cpu_target
 
-__all__ = ["Primitive"]
+__all__ = ["Primitive", "constexpr"]
 
 _P = ParamSpec("_P")
 _T = TypeVar("_T")
@@ -55,6 +55,25 @@ class _WithoutAttributes(Primitive):
 
     def __init__(self) -> None:
         super().__init__(type(self).__name__)
+
+
+def constexpr(
+    fn: Callable[..., Any] | None = None,
+    get_instance: bool = True,
+    name: str | None = None,
+    reuse_result: bool = True,
+    check: bool = True,
+) -> Any:
+    """Mark a function of constants, as ``@constexpr`` or ``@constexpr(...)``.
+
+    Any function of constants runs only while a graph is recorded, so the function stays as it is. Without
+    ``get_instance``, the result is a factory that gives the function.
+    """
+
+    def mark(fn: Callable[..., Any]) -> Callable[..., Any]:
+        return fn if get_instance else lambda: fn
+
+    return mark if fn is None else mark(fn)
 
 
 def _variant(base: type[_T], name: str, doc: str, **members: object) -> type[_T]:

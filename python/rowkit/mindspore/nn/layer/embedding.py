@@ -5,27 +5,34 @@ from typing import Any
 import rowkit as rk
 from rowkit.extend import wrap
 
-from ... import _checks, _devices, _dtypes, context, ops
+from ... import _checks, _devices, _dtypes, _precision, context, ops
 from ...common import Parameter, Tensor
 from ...common.initializer import Init, initializer
 from ...ops.operations._segments import check_segment_ids
 from ..cell import Cell
+from .basic import _shortened
 
 __all__ = ["Embedding", "EmbeddingLookup", "MultiFieldEmbeddingLookup"]
 
 
 class _Table(Cell):
+    # The rows are converted instead, which keeps the cost and the gradient sparse.
+    _converts_parameters = False
+
     def __init__(self, vocab_size: int, embedding_size: int, init: Init, dtype: rk.DType) -> None:
         super().__init__()
         self.vocab_size = _checks.positive_integer(type(self).__name__, "vocab_size", vocab_size)
         self.embedding_size = _checks.positive_integer(type(self).__name__, "embedding_size", embedding_size)
         self.embedding_table = Parameter(initializer(init, (vocab_size, embedding_size), dtype), "embedding_table")
 
+    def _in_float_type(self, rows: rk.Tensor) -> Tensor:
+        return wrap(Tensor, _precision.as_float(rows, self._cell_float_type))
+
 
 class Embedding(_Table):
     """Looks ids up as ``Gather`` does, with a dense gradient. With ``use_one_hot``, a bad id gives zeros.
 
-    Row ``padding_idx`` initial as zeros, and is trained like any other. As in MindSpore, the table is float32 whatever
+    Row ``padding_idx`` starts as zeros, and is trained like any other. As in MindSpore, the table is float32 whatever
     ``dtype`` says, unless ``embedding_table`` is a Tensor.
     """
 
@@ -52,10 +59,10 @@ class Embedding(_Table):
     def construct(self, ids: Tensor) -> Tensor:
         """Return the rows, in the shape of ``ids`` followed by ``embedding_size``."""
         if not self.use_one_hot:
-            return ops.gather(self.embedding_table, ids, 0)
+            return self._in_float_type(ops.gather(self.embedding_table, ids, 0))
         _checks.tensors("Embedding", ids=ids)
         table, ids = _devices.on_target(self.embedding_table, ids)
-        return wrap(Tensor, rk.gather(table, ids, bounds="skip"))
+        return self._in_float_type(rk.gather(table, ids, bounds="skip"))
 
 
 class EmbeddingLookup(_Table):
@@ -100,15 +107,10 @@ class EmbeddingLookup(_Table):
     def _rows(self, indices: Tensor) -> rk.Tensor:
         lookup = ops.EmbeddingLookup if self.target == "CPU" else ops.SparseGatherV2 if self.sparse else ops.Gather
         rows = rk.asarray(lookup()(self.embedding_table, indices, 0))
-        return rows if self.max_norm is None else _shortened(rows, self.max_norm)
-
-
-def _shortened(rows: rk.Tensor, max_norm: float) -> rk.Tensor:
-    wide = _dtypes.widened(rows, rk.float32)
-    limit = rk.Tensor(max_norm, wide.dtype, wide.device)
-    # The maximum comes before the root, whose gradient at a row of zeros is infinite.
-    norms = rk.sqrt(rk.maximum(rk.sum(rk.square(wide), -1, keepdims=True), rk.square(limit)))
-    return _dtypes.converted(wide * (limit / norms), rows.dtype)
+        if self.max_norm is not None:
+            limit = rk.Tensor(self.max_norm, rk.float64 if rows.dtype is rk.float64 else rk.float32, rows.device)
+            rows = _dtypes.converted(_shortened(rows, limit, -1), rows.dtype)
+        return rk.asarray(self._in_float_type(rows))
 
 
 class MultiFieldEmbeddingLookup(EmbeddingLookup):
@@ -163,7 +165,7 @@ class MultiFieldEmbeddingLookup(EmbeddingLookup):
         _checks.tensors(owner, **inputs)
         for name, tensor in inputs.items():
             _checks.rank(owner, name, tensor, 2)
-        _checks.dtype(owner, "input_values", values, rk.float32)
+        _checks.dtype(owner, "input_values", values, self._cell_float_type or rk.float32)
         _checks.dtype(owner, "field_ids", field_ids, rk.int32)
         ids, weights, fields = map(rk.asarray, _devices.on_target(indices, values, field_ids))
         _checks.same_shape(f"{owner}: the three inputs must have the same shape", ids, weights, fields)

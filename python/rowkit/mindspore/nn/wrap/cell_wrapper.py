@@ -3,12 +3,14 @@
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from ... import ops
+import rowkit as rk
+
+from ... import _checks, _precision, ops
 from ..._gradients import differentiate
 from ..cell import Cell
 from ..optim import Optimizer
 
-__all__ = ["TrainOneStepCell", "WithLossCell"]
+__all__ = ["TrainOneStepCell", "WithEvalCell", "WithLossCell"]
 
 _T = TypeVar("_T")
 
@@ -29,6 +31,23 @@ class WithLossCell(Cell):
     def construct(self, data: Any, label: Any) -> Any:
         """Return the loss."""
         return self._loss_fn(self._backbone(data), label)
+
+
+class WithEvalCell(Cell):
+    """Gives the loss, the network's outputs and the label. ``add_cast_fp32`` makes the last two float32 if floats."""
+
+    def __init__(self, network: Cell, loss_fn: Callable[[Any, Any], Any], add_cast_fp32: bool = False) -> None:
+        super().__init__(auto_prefix=False)
+        self._network = network
+        self._loss_fn = loss_fn
+        self.add_cast_fp32 = _checks.flag("WithEvalCell", "add_cast_fp32", add_cast_fp32)
+
+    def construct(self, data: Any, label: Any) -> tuple[Any, Any, Any]:
+        """Return ``(loss, outputs, label)``."""
+        outputs = self._network(data)
+        if self.add_cast_fp32:
+            outputs, label = ops.cast(outputs, rk.float32), _precision.as_float(label, rk.float32)
+        return self._loss_fn(outputs, label), outputs, label
 
 
 class TrainOneStepCell(Cell):

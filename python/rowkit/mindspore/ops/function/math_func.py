@@ -1,5 +1,6 @@
 """The functions that MindSpore files under mathematics."""
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import rowkit as rk
@@ -14,11 +15,17 @@ from ..operations._reductions import Axes
 from ..primitive import _as_function
 
 neg = _as_function(P.Neg, __name__)
-abs = _as_function(P.Abs, __name__)
+abs = absolute = _as_function(P.Abs, __name__)
 square = _as_function(P.Square, __name__)
 exp = _as_function(P.Exp, __name__)
 log = _as_function(P.Log, __name__)
 tanh = _as_function(P.Tanh, __name__)
+sin = _as_function(P.Sin, __name__)
+cos = _as_function(P.Cos, __name__)
+rsqrt = _as_function(P.Rsqrt, __name__)
+reciprocal = _as_function(P.Reciprocal, __name__)
+sign = _as_function(P.Sign, __name__)
+logical_not = _as_function(P.LogicalNot, __name__)
 
 add = _as_function(P.Add, __name__)
 sub = _as_function(P.Sub, __name__)
@@ -32,6 +39,23 @@ less_equal = le = _as_function(P.LessEqual, __name__)
 greater = gt = _as_function(P.Greater, __name__)
 greater_equal = ge = _as_function(P.GreaterEqual, __name__)
 pow = _as_function(P.Pow, __name__)
+logical_and = _as_function(P.LogicalAnd, __name__)
+logical_or = _as_function(P.LogicalOr, __name__)
+
+
+def addn(x: Sequence[Tensor]) -> Tensor:
+    """Return the sum of Tensors of one shape."""
+    return P.AddN()(x)
+
+
+def isfinite(input: Tensor) -> Tensor:
+    """Return true except at infinities and NaN."""
+    return P.IsFinite()(input)
+
+
+def isnan(input: Tensor) -> Tensor:
+    """Return true at NaN."""
+    return P.IsNan()(input)
 
 
 def index_add(

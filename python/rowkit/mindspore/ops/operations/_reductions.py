@@ -8,6 +8,7 @@ from rowkit.extend import wrap
 from ... import _checks, _devices, _dtypes
 from ...common import Tensor
 from ..primitive import Primitive
+from ._shapes import along, viewable
 
 Axes = int | Sequence[int] | Tensor | None
 
@@ -69,14 +70,61 @@ class ReduceMax(_Reduce):
     _compute = staticmethod(rk.max)
 
 
+class ReduceMin(_Reduce):
+    """The minimum over ``axis``. No axes means all of them."""
+
+    _compute = staticmethod(rk.min)
+
+
+class ReduceAny(_Reduce):
+    """Whether some element over ``axis`` is true. No axes means all of them."""
+
+    def __call__(self, x: Tensor, axis: Axes = ()) -> Tensor:
+        return wrap(Tensor, rk.sum(viewable(self.name, x) != 0, self._axes(axis), keepdims=self.keep_dims) > 0)
+
+
+class ReduceAll(_Reduce):
+    """Whether every element over ``axis`` is true. No axes means all of them."""
+
+    def __call__(self, x: Tensor, axis: Axes = ()) -> Tensor:
+        return wrap(Tensor, rk.sum(viewable(self.name, x) == 0, self._axes(axis), keepdims=self.keep_dims) == 0)
+
+
+class CumSum(Primitive):
+    """The running sums along ``axis``: with ``exclusive`` of the earlier elements, with ``reverse`` from the end."""
+
+    exclusive: bool
+    reverse: bool
+
+    def __init__(self, exclusive: bool = False, reverse: bool = False) -> None:
+        super().__init__("CumSum")
+        self.add_prim_attr("exclusive", _checks.flag(self.name, "exclusive", exclusive))
+        self.add_prim_attr("reverse", _checks.flag(self.name, "reverse", reverse))
+
+    def __call__(self, input: Tensor, axis: int) -> Tensor:
+        x = viewable(self.name, input)
+        axis = _checks.axis(self.name, axis, x.ndim)
+        in_order = along(axis, slice(None, None, -1 if self.reverse else 1))
+        sums = _delayed(x[in_order], axis, 1) if self.exclusive else x[in_order].copy()
+        # Each pass doubles the number of elements that a sum covers.
+        for power in range(max(x.shape[axis] - 1, 0).bit_length()):
+            sums = sums + _delayed(sums, axis, 2**power)
+        return wrap(Tensor, sums[in_order])
+
+
+def _delayed(x: rk.Tensor, axis: int, places: int) -> rk.Tensor:
+    return rk.concat([rk.zeros_like(x[along(axis, slice(places))]), x[along(axis, slice(-places))]], axis)
+
+
 class Argmax(Primitive):
     """The first position of the maximum along ``axis``, as int32 or int64."""
 
+    _find: Callable[..., rk.Tensor] = staticmethod(rk.argmax)
     axis: int
     output_type: rk.DType
 
     def __init__(self, axis: int = -1, output_type: rk.DType = rk.int32) -> None:
-        super().__init__("Argmax")
+        super().__init__(type(self).__name__)
         if output_type not in (rk.int32, rk.int64):
             raise TypeError(f"{self.name}: output_type must be int32 or int64, not {output_type}")
         self.add_prim_attr("axis", _checks.integer(self.name, "axis", axis))
@@ -84,7 +132,7 @@ class Argmax(Primitive):
 
     def __call__(self, input_x: Tensor) -> Tensor:
         _checks.tensors(self.name, input_x=input_x)
-        return wrap(Tensor, _dtypes.converted(rk.argmax(_devices.on_target(input_x)[0], self.axis), self.output_type))
+        return wrap(Tensor, _dtypes.converted(self._find(_devices.on_target(input_x)[0], self.axis), self.output_type))
 
 
 class LogSoftmax(Primitive):

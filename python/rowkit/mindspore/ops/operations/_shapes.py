@@ -18,10 +18,23 @@ def viewable(owner: str, x: Tensor) -> rk.Tensor:
     return rk.asarray(snapshot(*_devices.on_target(x)))
 
 
+def listed(owner: str, tensors: Sequence[Tensor]) -> list[rk.Tensor]:
+    """Return a tuple or a list of Tensors on the target."""
+    if not isinstance(tensors, tuple | list):
+        raise TypeError(f"{owner}: tensors must be a tuple or a list, not {type(tensors).__name__}")
+    _checks.tensors(owner, **{f"tensors[{at}]": tensor for at, tensor in enumerate(tensors)})
+    return _devices.on_target(*tensors)
+
+
+def along(axis: int, part: slice | int | None) -> tuple[slice | int | None, ...]:
+    """Return the subscript that applies ``part`` to one axis."""
+    return (*[slice(None)] * axis, part)
+
+
 def pieces(x: rk.Tensor, axis: int, sizes: Sequence[int]) -> tuple[Tensor, ...]:
     """Return consecutive slices of ``x`` along ``axis``."""
     bounds = itertools.pairwise(itertools.accumulate(sizes, initial=0))
-    return tuple(wrap(Tensor, x[(*[slice(None)] * axis, slice(start, stop))]) for start, stop in bounds)
+    return tuple(wrap(Tensor, x[along(axis, slice(start, stop))]) for start, stop in bounds)
 
 
 class Reshape(_WithoutAttributes):
@@ -43,7 +56,7 @@ class ExpandDims(_WithoutAttributes):
 
     def __call__(self, input_x: Tensor, axis: int) -> Tensor:
         x = viewable(self.name, input_x)
-        return wrap(Tensor, x[(*[slice(None)] * _checks.axis(self.name, axis, x.ndim + 1), None)])
+        return wrap(Tensor, x[along(_checks.axis(self.name, axis, x.ndim + 1), None)])
 
 
 class Cast(_WithoutAttributes):
@@ -64,6 +77,22 @@ class Shape(_WithoutAttributes):
         return x.shape
 
 
+class Rank(_WithoutAttributes):
+    """A Tensor's number of axes."""
+
+    def __call__(self, input_x: Tensor) -> int:
+        _checks.tensors(self.name, input_x=input_x)
+        return input_x.ndim
+
+
+class Size(_WithoutAttributes):
+    """A Tensor's number of elements. Reading an input's ties a graph to its shape."""
+
+    def __call__(self, input_x: Tensor) -> int:
+        _checks.tensors(self.name, input_x=input_x)
+        return input_x.size
+
+
 class DType(_WithoutAttributes):
     """A Tensor's dtype."""
 
@@ -82,10 +111,7 @@ class Concat(Primitive):
         self.add_prim_attr("axis", _checks.integer(self.name, "axis", axis))
 
     def __call__(self, tensors: Sequence[Tensor]) -> Tensor:
-        if not isinstance(tensors, tuple | list):
-            raise TypeError(f"{self.name}: tensors must be a tuple or a list, not {type(tensors).__name__}")
-        _checks.tensors(self.name, **{f"tensors[{at}]": tensor for at, tensor in enumerate(tensors)})
-        return wrap(Tensor, rk.concat(_devices.on_target(*tensors), self.axis))
+        return wrap(Tensor, rk.concat(listed(self.name, tensors), self.axis))
 
 
 class Split(Primitive):

@@ -1,5 +1,12 @@
 """The primitives that MindSpore files under arrays."""
 
+from ._constants import Fill as Fill
+from ._constants import FillV2 as FillV2
+from ._constants import Ones as Ones
+from ._constants import ScalarToTensor as ScalarToTensor
+from ._constants import TupleToArray as TupleToArray
+from ._constants import Zeros as Zeros
+from ._elementwise import MaskedFill as MaskedFill
 from ._elementwise import OnesLike as OnesLike
 from ._elementwise import Select as Select
 from ._elementwise import ZerosLike as ZerosLike
@@ -9,6 +16,18 @@ from ._gathers import GatherD as GatherD
 from ._gathers import GatherNd as GatherNd
 from ._gathers import GatherV2 as GatherV2
 from ._gathers import SparseGatherV2 as SparseGatherV2
+from ._layouts import BroadcastTo as BroadcastTo
+from ._layouts import Slice as Slice
+from ._layouts import Squeeze as Squeeze
+from ._layouts import Stack as Stack
+from ._layouts import StridedSlice as StridedSlice
+from ._layouts import Tile as Tile
+from ._layouts import Unstack as Unstack
+from ._ranking import ArgMaxWithValue as ArgMaxWithValue
+from ._ranking import Argmin as Argmin
+from ._ranking import ArgMinWithValue as ArgMinWithValue
+from ._ranking import Sort as Sort
+from ._ranking import TopK as TopK
 from ._reductions import Argmax as Argmax
 from ._scatters import ScatterAdd as ScatterAdd
 from ._scatters import ScatterDiv as ScatterDiv
@@ -25,7 +44,9 @@ from ._shapes import Cast as Cast
 from ._shapes import Concat as Concat
 from ._shapes import DType as DType
 from ._shapes import ExpandDims as ExpandDims
+from ._shapes import Rank as Rank
 from ._shapes import Reshape as Reshape
 from ._shapes import Shape as Shape
+from ._shapes import Size as Size
 from ._shapes import Split as Split
 from ._shapes import Transpose as Transpose

@@ -1,9 +1,25 @@
 """The primitives that MindSpore files under neural networks."""
 
+from ._activations import Dropout as Dropout
+from ._activations import Elu as Elu
+from ._activations import GeLU as GeLU
+from ._activations import L2Normalize as L2Normalize
+from ._activations import PReLU as PReLU
+from ._activations import ReLU6 as ReLU6
+from ._activations import Softmax as Softmax
 from ._elementwise import ReLU as ReLU
 from ._elementwise import Sigmoid as Sigmoid
 from ._elementwise import Softplus as Softplus
 from ._elementwise import Tanh as Tanh
+from ._layouts import Flatten as Flatten
+from ._layouts import Pad as Pad
+from ._losses import BCEWithLogitsLoss as BCEWithLogitsLoss
+from ._losses import BinaryCrossEntropy as BinaryCrossEntropy
+from ._losses import L2Loss as L2Loss
+from ._losses import SigmoidCrossEntropyWithLogits as SigmoidCrossEntropyWithLogits
+from ._losses import SoftmaxCrossEntropyWithLogits as SoftmaxCrossEntropyWithLogits
+from ._losses import SparseSoftmaxCrossEntropyWithLogits as SparseSoftmaxCrossEntropyWithLogits
+from ._matrices import BiasAdd as BiasAdd
 from ._one_hot import OneHot as OneHot
 from ._reductions import LogSoftmax as LogSoftmax
 from ._sparse_optimizers import FusedSparseAdam as FusedSparseAdam
