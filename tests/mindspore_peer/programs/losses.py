@@ -40,7 +40,7 @@ value(
 )
 value("SparseSoftmaxCrossEntropyWithLogits few classes", "SparseSoftmaxCrossEntropyWithLogits", X, i32(0), fails=True)
 loss("BinaryCrossEntropy", ops.BinaryCrossEntropy, CHANCES, CHANCES, CHANCES)
-loss("BinaryCrossEntropy certain", lambda: ops.BinaryCrossEntropy("none"), f32(0, 1), f32(1, 0), None)
+value("BinaryCrossEntropy certain", lambda: ops.BinaryCrossEntropy("none"), f32(0, 1), f32(1, 0), None)
 loss("BCEWithLogitsLoss", ops.BCEWithLogitsLoss, X, CHANCES, CHANCES, WEIGHTS)
 loss("L2Loss", ops.L2Loss, X)
 

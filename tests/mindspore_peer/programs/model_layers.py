@@ -28,7 +28,7 @@ def layer(name, make, *args, **options):
 
 
 layer("Dense", lambda: nn.Dense(4, 2), X)
-layer("Dense 3-D", lambda: nn.Dense(4, 2, activation="tanh"), CUBE)
+layer("Dense 3-D", lambda: nn.Dense(4, 2, activation="leakyrelu"), CUBE)
 layer("Dense without bias", lambda: nn.Dense(4, 2, has_bias=False, activation=ops.ReLU()), floats(4))
 layer("Dense wrong shape", lambda: nn.Dense(3, 2), X, fails=True)
 layer("PReLU layer", lambda: nn.PReLU(4), X)
@@ -72,7 +72,7 @@ class Scaling(nn.Cell):
 class Towers(nn.Cell):
     def __init__(self):
         super().__init__()
-        self.first = nn.SequentialCell(nn.Dense(4, 4), nn.Tanh())
+        self.first = nn.SequentialCell(nn.Dense(4, 4), nn.ReLU())
         self.first.append(nn.Dense(4, 4))
         self.rest = nn.CellList([nn.Dense(4, 2), nn.SequentialCell(OrderedDict(scale=Scaling(), out=nn.Dense(4, 2)))])
         self.rest.insert(1, nn.Dense(4, 2))

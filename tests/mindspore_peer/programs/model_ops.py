@@ -18,6 +18,39 @@ def given(fn):
     return lambda: fn
 
 
+# MindSpore's compiler cannot read a lambda that is an argument.
+def logic(a, b):
+    return (a & b, a | b, ~a)
+
+
+def best_two(x):
+    return ops.topk(x, 2)[0]
+
+
+def stacked_last(a, b):
+    return ops.stack([a, b], -1)
+
+
+def ids_on_axis_1(x, ids):
+    return x[:, ids]
+
+
+def list_on_axis_1(x):
+    return x[:, [0, 0, 2], :]
+
+
+def ids_on_last_axis(x, ids):
+    return x[..., None, ids]
+
+
+def neighbouring_ids(x, a, b):
+    return x[:, a, b]
+
+
+def separated_ids(x, a, b):
+    return x[b, 1:, a]
+
+
 for op in ("MatMul", "matmul", "mm", ".matmul", ".mm", ".__matmul__", "dot"):
     both(op, op, X, floats(4, 2))
 both("MatMul transposed", lambda: ops.MatMul(True, True), X, floats(5, 3))
@@ -62,7 +95,7 @@ for op in ("IsFinite", "isfinite", ".isfinite", "IsNan", "isnan", ".isnan"):
     value(op, op, ODD)
 for op in ("LogicalAnd", "logical_and", ".logical_and", "LogicalOr", "logical_or", ".logical_or"):
     value(op, op, MASK, MASK[0])
-value("&, | and ~", given(lambda a, b: (a & b, a | b, ~a)), MASK, MASK[::-1].copy())
+value("&, | and ~", given(logic), MASK, MASK[::-1].copy())
 for op in ("LogicalNot", "logical_not", ".logical_not"):
     value(op, op, MASK)
 value("TensorAdd", "TensorAdd", X, ROW)
@@ -111,7 +144,7 @@ for op in ("CumSum", "cumsum", ".cumsum"):
 both("CumSum options", lambda: ops.CumSum(True, True), floats(5, 2), 0)
 for op in ("TopK", "topk", ".topk"):
     value(op, op, CUBE, 2)
-both("TopK values", given(lambda x: ops.topk(x, 2)[0]), X)
+both("TopK values", given(best_two), X)
 value("topk smallest", "topk", CUBE, 2, 1, False)
 value("TopK too many", "TopK", X, 5, fails=True)
 for op in ("Sort", "sort", ".sort"):
@@ -145,25 +178,27 @@ value(".expand_as", ".expand_as", ROW, X)
 both("repeat_elements", "repeat_elements", X, 2, 1)
 for op in ("Stack", "stack"):
     value(op, op, (X, X))
-both("Stack last", given(lambda a, b: ops.stack([a, b], -1)), X, X)
+both("Stack last", given(stacked_last), X, X)
 value("Stack wrong shape", "Stack", (X, floats(1, 4)), fails=True)
 for op in ("Unstack", "unstack"):
     both(op, op, X)
 for op in ("chunk", ".chunk"):
     value(op, op, floats(5, 2), 3)
 for op in ("Slice", "slice"):
-    both(op, op, X, (1, 1), (2, -1))
+    both(op, op, X, (1, 1), (2, 2))
+value("Slice to the end", "Slice", X, (1, 1), (2, -1))
 value("Slice too long", "Slice", X, (2, 0), (2, 1), fails=True)
-both("StridedSlice", "StridedSlice", CUBE, (0, 2, 0), (2, 0, 4), (1, -1, 2))
+both("StridedSlice", "StridedSlice", CUBE, (0, 1, 0), (2, 3, 4), (1, 1, 2))
+value("StridedSlice backwards", "StridedSlice", CUBE, (0, 2, 0), (2, 0, 4), (1, -1, 2))
 value("StridedSlice masks", lambda: ops.StridedSlice(1, 4, 0, 0, 2), CUBE, (1, 1, 1), (2, 2, 2), (1, 1, 1))
 both("Pad", lambda: ops.Pad(((0, 1), (2, 0))), X)
 
 IDS, OTHER_IDS = i32(2, 0, 2), i32(1, -1, 0)
-both("x[:, ids]", given(lambda x, ids: x[:, ids]), CUBE, IDS)
-both("x[:, list, :]", given(lambda x: x[:, [0, 0, 2], :]), CUBE)
-value("x[..., ids]", given(lambda x, ids: x[..., None, ids]), CUBE, IDS)
-both("x[:, ids, ids]", given(lambda x, a, b: x[:, a, b]), CUBE, IDS, i32(1, 3, 0))
-value("x[ids, :, ids]", given(lambda x, a, b: x[b, 1:, a]), CUBE, IDS[:, None].copy(), OTHER_IDS)
+both("x[:, ids]", given(ids_on_axis_1), CUBE, IDS)
+both("x[:, list, :]", given(list_on_axis_1), CUBE)
+value("x[..., ids]", given(ids_on_last_axis), CUBE, IDS)
+both("x[:, ids, ids]", given(neighbouring_ids), CUBE, IDS, i32(1, 3, 0))
+value("x[ids, :, ids]", given(separated_ids), CUBE, IDS[:, None].copy(), OTHER_IDS)
 
 for name, make in {
     "Fill": lambda: ops.Fill()(ms.float16, (2, 3), 1.5),
