@@ -49,9 +49,9 @@ def test_every_path_gives_the_same_object(name):
         (".train", "Model"),
         (".nn", "Conv2d"),
         (".nn.optim", "Lamb"),
-        (".ops", "MatMul"),
-        (".ops.operations", "BiasAdd"),
-        (".ops.functional", "matmul"),
+        (".ops", "Conv2D"),
+        (".ops.operations", "LSTM"),
+        (".ops.functional", "conv2d"),
         (".context", "set_ps_context"),
         (".common.dtype", "complex64"),
     ],
@@ -74,10 +74,10 @@ def test_the_modules_that_define_ops_are_not_passed_on_as_names(module):
 def test_a_missing_module_or_method_says_so_too():
     with pytest.raises(ModuleNotFoundError, match=r"rowkit does not provide mindspore\.dataset"):
         importlib.import_module("rowkit.mindspore.dataset.vision")
-    with pytest.raises(AttributeError, match=r"rowkit does not provide mindspore\.Tensor\.matmul"):
-        ms.Tensor(1).matmul(ms.Tensor(1))
-    with pytest.raises(AttributeError, match=r"rowkit does not provide mindspore\.nn\.Cell\.to_float"):
-        ms.nn.Cell().to_float(ms.float16)
+    with pytest.raises(AttributeError, match=r"rowkit does not provide mindspore\.Tensor\.cholesky"):
+        ms.Tensor(1).cholesky()
+    with pytest.raises(AttributeError, match=r"rowkit does not provide mindspore\.nn\.Cell\.register_forward_hook"):
+        ms.nn.Cell().register_forward_hook(print)
 
 
 def test_vmap_raises_when_called():
