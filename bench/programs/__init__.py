@@ -10,7 +10,7 @@ from bench.case import Target, Workload
 from bench.data import MEGA
 from bench.libraries import PANDAS, PYG, TORCH
 from bench.outside import TORCHREC
-from bench.programs import bpr, graph_layers, lightgcn, sharded, tables, words
+from bench.programs import bpr, dlrm, graph_layers, lightgcn, matmul, sharded, tables, words
 from bench.programs.graphs import BAGS, CACHED_TRANSPOSE, SPARSE_MM
 from bench.programs.tables import SEPARATE
 from bench.workloads import unique
@@ -21,6 +21,8 @@ _gat = partial(graph_layers.gat, **_gcn.keywords, heads=8)
 _tables = partial(tables.case, num_rows=[round(10 * 50_000 ** (place / 25)) for place in range(26)], width=16)
 _collection, _converted = partial(_tables, as_collection=True), partial(_tables, as_collection=False)
 _over_one_call = [Target(1.2, [TORCH]), Target(1.2, [TORCHREC])]
+_matmul = partial(matmul.case, num_inputs=416, num_outputs=256)
+_dlrm = partial(dlrm.case, **_tables.keywords, num_hidden=256)
 _unique = partial(unique.hashed, num_ids=MEGA, limit=100_000)
 
 PROGRAMS = (
@@ -38,6 +40,9 @@ PROGRAMS = (
     Workload("tables-convert-4096", partial(_converted, batch_size=4_096), [Target(3)]),
     Workload("sharded", partial(sharded.case, **_tables.keywords, batch_size=256), [Target(0.8)]),
     Workload("bpr", partial(bpr.case, num_users=30_000, num_items=41_000, width=64, batch_size=2_048), [Target(1)]),
+    *(Workload(f"matmul-{rows}", partial(_matmul, batch_size=rows), [Target(0.7)]) for rows in (128, 1_024, 4_096)),
+    Workload("dlrm-128", partial(_dlrm, batch_size=128), [Target(2)]),
+    Workload("dlrm-4096", partial(_dlrm, batch_size=4_096), [Target(1)]),
     Workload("unique-unsorted", partial(_unique, is_sorted=False), [Target(3, [PANDAS])]),
     Workload("unique-sorted", partial(_unique, is_sorted=True), [Target(2, [TORCH])]),
 )

@@ -4,7 +4,7 @@
 #include "core/shape.h"
 
 /* Blocks of fewer rows than this would spend too much of their time on packing the right factor. */
-#define FEWEST_SHARED_ROWS (4 * PRODUCT_ROWS)
+#define FEWEST_SHARED_ROWS (INT64_C(4) * PRODUCT_ROWS)
 /* This bounds the memory for the runs' sums, when threads share the runs. */
 #define MOST_SHARED_SUMS (INT64_C(1) << 24)
 

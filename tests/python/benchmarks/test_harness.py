@@ -183,7 +183,7 @@ def test_rowkit_and_pytorch_agree_on_every_workload(where):
     "name",
     [
         *("lightgcn", "lightgcn-torch", "gcn", "gat", "unique-unsorted", "unique-sorted"),
-        *("tables-128", "tables-convert-128", "bpr"),
+        *("tables-128", "tables-convert-128", "bpr", "matmul-128", "dlrm-128"),
     ],
 )
 def test_rowkit_and_every_peer_agree_on_a_small_program(name):
