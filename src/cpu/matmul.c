@@ -1,5 +1,5 @@
 /* Cuts a matrix product into blocks of its result, and shares them among the threads. */
-#include "cpu/matmul.h"
+#include "cpu/matmul_run.h"
 
 #include "core/shape.h"
 

@@ -1,5 +1,5 @@
 /* Lays out a run of a matrix product's factors, from any strides and dtype, so that its tiles read them fast. */
-#include "cpu/matmul.h"
+#include "cpu/matmul_run.h"
 
 #include <stdlib.h>
 

@@ -1,6 +1,6 @@
 /* The arithmetic of the matrix product. Each lane of a register holds one result's sum, so neither the vectors' width
  * nor a tile's shape can change its bits. */
-#include "cpu/matmul.h"
+#include "cpu/matmul_run.h"
 
 typedef struct tile {
     patch a, out;
