@@ -176,7 +176,7 @@ compare-mindspore: .venv/.rowkit .venv-mindspore/.peer
 bench: .venv-bench/.rowkit .venv-bench/.peers
 	$(if $(filter --sweep,$(ARGS)),,-$(MAKE) .venv/.rowkit .venv-oldest-torch/.torch)
 	$(if $(filter --quick --sweep,$(ARGS)),,-$(MAKE) .venv-fbgemm/.peer)
-	$(if $(filter --programs --quick --sweep,$(ARGS)),,-$(MAKE) .venv-mindspore/.peer)
+	$(if $(filter --quick --sweep,$(ARGS)),,-$(MAKE) .venv-mindspore/.peer)
 	.venv-bench/bin/python -m bench $(ARGS)
 	$(if $(filter-out --publish,$(ARGS)),,.venv-bench/bin/python -m bench --sweep $(ARGS))
 	$(if $(ARGS),,.venv-bench/bin/python -m bench.growth)

@@ -10,7 +10,7 @@ from mindspore.common.api import _pynative_executor
 
 from bench.case import Batch, Call, Function, Spelling, bind
 from bench.data import Array
-from bench.outside import MINDSPORE
+from bench.outside import MINDSPORE, click_model
 
 
 def configure(threads: int) -> None:
@@ -52,6 +52,10 @@ def one_hot(depth: int) -> list[Spelling]:
         _spell("one_hot", lambda ids: ops.one_hot(ids, depth, on, off)),
         _spell("gather(eye)", lambda ids: ops.gather(identity, ids, 0)),
     ]
+
+
+def wide_and_deep(num_ids: int, batch_size: int) -> list[Spelling]:
+    return [click_model.spell(MINDSPORE, num_ids, batch_size)]
 
 
 def _spell(name: str, function: Function) -> Spelling:

@@ -9,8 +9,8 @@ from functools import partial
 from bench.case import Target, Workload
 from bench.data import MEGA
 from bench.libraries import PANDAS, PYG, TORCH
-from bench.outside import TORCHREC
-from bench.programs import bpr, dlrm, graph_layers, lightgcn, matmul, sharded, tables, words
+from bench.outside import MINDSPORE, TORCHREC
+from bench.programs import bpr, dlrm, graph_layers, lightgcn, matmul, sharded, tables, wide_and_deep, words
 from bench.programs.graphs import BAGS, CACHED_TRANSPOSE, SPARSE_MM
 from bench.programs.tables import SEPARATE
 from bench.workloads import unique
@@ -23,6 +23,7 @@ _collection, _converted = partial(_tables, as_collection=True), partial(_tables,
 _over_one_call = [Target(1.2, [TORCH]), Target(1.2, [TORCHREC])]
 _matmul = partial(matmul.case, num_inputs=416, num_outputs=256)
 _dlrm = partial(dlrm.case, **_tables.keywords, num_hidden=256)
+_wide_and_deep = partial(wide_and_deep.case, num_ids=1_000_000, num_steps=50)
 _unique = partial(unique.hashed, num_ids=MEGA, limit=100_000)
 
 PROGRAMS = (
@@ -43,6 +44,7 @@ PROGRAMS = (
     *(Workload(f"matmul-{rows}", partial(_matmul, batch_size=rows), [Target(0.7)]) for rows in (128, 1_024, 4_096)),
     Workload("dlrm-128", partial(_dlrm, batch_size=128), [Target(2)]),
     Workload("dlrm-4096", partial(_dlrm, batch_size=4_096), [Target(1)]),
+    Workload("wide-and-deep", partial(_wide_and_deep, batch_size=1_024), [Target(2, [MINDSPORE])]),
     Workload("unique-unsorted", partial(_unique, is_sorted=False), [Target(3, [PANDAS])]),
     Workload("unique-sorted", partial(_unique, is_sorted=True), [Target(2, [TORCH])]),
 )

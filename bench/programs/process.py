@@ -12,7 +12,7 @@ from bench.case import first_line
 from bench.clock import HostClock
 from bench.contest import Outcome, Rules
 from bench.data import Source
-from bench.outside import TORCHREC
+from bench.outside import MINDSPORE, TORCHREC
 from bench.outside.client import ROOT, Worker
 from bench.programs import PROGRAMS
 
@@ -26,7 +26,7 @@ def measure(python: Path, name: str, rounds: int, *, with_workers: bool) -> tupl
     with tempfile.TemporaryDirectory() as folder:
         answer = Path(folder, "answer")
         command = [str(python.absolute()), "-m", "bench.programs.process", name, str(rounds), str(answer)]
-        command += [TORCHREC] if with_workers else []
+        command += [TORCHREC, MINDSPORE] if with_workers else []
         done = subprocess.run(command, cwd=ROOT, stderr=subprocess.PIPE, text=True, check=False)
         if done.returncode != 0:
             last_line = done.stderr.strip().rpartition("\n")[2] if done.returncode > 0 else ""

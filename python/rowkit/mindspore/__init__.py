@@ -8,6 +8,8 @@ from . import _imports
 from . import common as common
 from . import communication as communication
 from . import context as context
+from . import dataset as dataset
+from . import experimental as experimental
 from . import log as log
 from . import nn as nn
 from . import numpy as numpy
@@ -28,6 +30,14 @@ from .context import *  # noqa: F403
 from .ops import grad as grad
 from .ops import value_and_grad as value_and_grad
 from .ops import vmap as vmap
+from .train import Callback as Callback
+from .train import CheckpointConfig as CheckpointConfig
+from .train import FixedLossScaleManager as FixedLossScaleManager
+from .train import LossMonitor as LossMonitor
+from .train import Model as Model
+from .train import ModelCheckpoint as ModelCheckpoint
+from .train import RunContext as RunContext
+from .train import TimeMonitor as TimeMonitor
 from .train import load_checkpoint as load_checkpoint
 from .train import load_param_into_net as load_param_into_net
 from .train import save_checkpoint as save_checkpoint

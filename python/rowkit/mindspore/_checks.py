@@ -21,7 +21,7 @@ def tensors(owner: str, **values: object) -> None:
         if not isinstance(value, rk.Tensor):
             raise _wrong_type(owner, name, "a Tensor", value)
         if isinstance(value, Placeholder):
-            raise TypeError(f"{owner}: {name} is a placeholder for set_inputs and holds no data")
+            raise TypeError(f"{owner}: {name} is {value._description} and holds no data as a Tensor")
 
 
 def flag(owner: str, name: str, value: object) -> bool:

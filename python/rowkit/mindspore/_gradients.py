@@ -13,6 +13,7 @@ from ._tensor import Tensor
 from ._tree import map_leaves
 from .common.parameter import Parameter
 from .common.sparse_tensor import RowTensorInner
+from .experimental.map_parameter import MapGradient, MapParameter, stored
 
 Gradient = Tensor | RowTensorInner
 Weights = Parameter | Iterable[Parameter] | None
@@ -77,7 +78,7 @@ def differentiate(
         return fn(*arguments[: len(args)], **dict(zip(kwargs, arguments[len(args) :], strict=True)))
 
     with _tracing.differentiating() as sparse_tables:
-        outputs, pullback = rk.vjp(call, variables)
+        outputs, pullback = rk.vjp(call, list(map(stored, variables)))
     gradients = translating_bad_ids(pullback, _output_gradients(outputs, sens, fill, has_aux))
     found = {
         id(variable): _present(gradient, variable, any(table is variable for table in sparse_tables))
@@ -86,8 +87,12 @@ def differentiate(
     return Derivatives(
         outputs,
         {slot: found[id(arguments[slot])] for slot in slots},
-        tuple(found[id(weight)] if weight.requires_grad else wrap(Tensor, rk.zeros_like(weight)) for weight in weights),
+        tuple(found[id(weight)] if weight.requires_grad else _zeros(weight) for weight in weights),
     )
+
+
+def _zeros(weight: Parameter) -> Gradient:
+    return MapGradient.of(weight) if isinstance(weight, MapParameter) else wrap(Tensor, rk.zeros_like(weight))
 
 
 def _as_variable(tensor: rk.Tensor, others: list[Any], device: str) -> rk.Tensor:
@@ -136,6 +141,8 @@ def _match(outputs: Any, sens: Any) -> Any:
 def _present(gradient: rk.Tensor | rk.RowTensor, variable: rk.Tensor, was_looked_up: bool) -> Gradient:
     if not isinstance(gradient, rk.RowTensor):
         return wrap(Tensor, gradient)
+    if isinstance(variable, MapParameter):
+        return MapGradient.of(variable, gradient)
     if gradient.dtype != variable.dtype:
         gradient = gradient.astype(variable.dtype)
     # rowkit gives an empty RowTensor where MindSpore gives zeros. Its length cannot tell the two cases apart:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 import rowkit as rk
 from rowkit.extend import carries_gradient, is_array, wrap
 
-from . import _devices, _dtypes, _subscripts, context
+from . import _devices, _dtypes, _subscripts, _tracing, context
 from ._errors import not_provided, translating_bad_ids
 from ._methods import Conversions, OperatorMethods, is_by_dim, operators
 
@@ -228,6 +228,7 @@ class Placeholder(Tensor):
     """A dtype and a shape, with -1 for each unknown size, and no values."""
 
     ANY_RANK = (-2,)
+    _description = "a placeholder for set_inputs"
     _declared_shape: tuple[int, ...]
 
     @property
@@ -248,6 +249,7 @@ class Placeholder(Tensor):
 
 def with_origin(tensor: rk.Tensor) -> list[rk.Tensor]:
     """Return the tensors that a write must reach. This one is last, since the values written may be a view of it."""
+    _tracing.check_write(tensor)
     origin = getattr(tensor, "_origin", None)
     return [tensor] if origin is None else [origin(), tensor]
 

@@ -4,10 +4,14 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+import rowkit as rk
+
 
 class _State(threading.local):
     is_recording = False
     sparse_tables: list[object] | None = None
+    # For each open vmap, from the outermost, the slices of Parameters that its function may write.
+    slices: tuple[list[object], ...] = ()
 
 
 _state = _State()
@@ -35,6 +39,29 @@ def differentiating() -> Iterator[list[object]]:
         _state.sparse_tables = outer
         if outer is not None:
             outer.extend(tables)
+
+
+@contextmanager
+def mapping() -> Iterator[list[object]]:
+    """Mark the block as one of vmap's calls, and yield the list of the Parameters that it may write."""
+    outer = _state.slices
+    _state.slices = (*outer, [])
+    try:
+        yield _state.slices[-1]
+    finally:
+        _state.slices = outer
+
+
+def may_write(parameter: object, outer: bool = False) -> bool:
+    """Tell whether the innermost vmap, or with ``outer`` the one around it, allows a write to a Parameter."""
+    levels = _state.slices[:-1] if outer else _state.slices
+    return not levels or any(parameter is each for each in levels[-1])
+
+
+def check_write(tensor: object) -> None:
+    """Refuse a write that vmap would repeat for each slice."""
+    if isinstance(tensor, rk.Parameter) and not may_write(tensor):
+        raise ValueError(f"vmap: the function writes to {tensor.name}, which must then be a mapped argument")
 
 
 def note_sparse_read(table: object) -> None:

@@ -1,4 +1,18 @@
 """Programs that use nothing but MindSpore's interface. Importing a module adds its programs to ALL."""
 
-from . import base, checkpoints, dense, indexing, layers, losses, model_layers, model_ops, optimizers  # noqa: F401
+from . import (  # noqa: F401
+    base,
+    checkpoints,
+    datasets,
+    dense,
+    indexing,
+    layers,
+    loops,
+    losses,
+    maps,
+    model_layers,
+    model_ops,
+    optimizers,
+    schedules,
+)
 from .kit import ALL as ALL

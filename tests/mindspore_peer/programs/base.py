@@ -183,7 +183,7 @@ def ms_function(rng):
     return ms.ms_function(product)(*pair(rng))
 
 
-@program(fails=True, differs="not-provided", modes=[EAGER])
+@program(modes=[EAGER])
 def vmap(rng):
     return ms.vmap(product)(*pair(rng))
 

@@ -46,7 +46,7 @@ def test_every_path_gives_the_same_object(name):
     ("path", "name"),
     [
         ("", "export"),
-        (".train", "Model"),
+        (".train", "SummaryCollector"),
         (".nn", "Conv2d"),
         (".nn.optim", "Lamb"),
         (".ops", "Conv2D"),
@@ -78,11 +78,6 @@ def test_a_missing_module_or_method_says_so_too():
         ms.Tensor(1).cholesky()
     with pytest.raises(AttributeError, match=r"rowkit does not provide mindspore\.nn\.Cell\.register_forward_hook"):
         ms.nn.Cell().register_forward_hook(print)
-
-
-def test_vmap_raises_when_called():
-    with pytest.raises(NotImplementedError, match="vmap"):
-        ms.vmap(abs)
 
 
 def test_dtypes_are_rowkits():

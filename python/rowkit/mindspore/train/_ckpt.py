@@ -10,15 +10,18 @@ import itertools
 import math
 import os
 import zlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import IO, Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 import rowkit as rk
 from rowkit.extend import unchanging
 
-Entry = rk.Tensor | str
+# A MapParameter's keys, rows and statuses.
+MapEntry = list[NDArray[Any]]
+Entry = rk.Tensor | str | MapEntry
 
 _DTYPES = {
     "Bool": rk.bool,
@@ -36,6 +39,8 @@ _DTYPES = {
     "BFloat16": rk.bfloat16,
 }
 _TYPE_NAMES = {dtype: name for name, dtype in _DTYPES.items()}
+# A MapParameter's arrays have NumPy's names for their types.
+_MAP_DTYPES = {str(dtype): dtype for dtype in _DTYPES.values()}
 _TEXT_TYPE, _TEXT_ENCODING = "str", "utf-32-le"
 
 # Each message's fields. Strings are declared as bytes, because proto2 does not check their UTF-8.
@@ -45,9 +50,11 @@ _SCHEMA: dict[str, list[tuple[int, str, str, str, str | None]]] = {
         (2, "tensor_type", "LABEL_REQUIRED", "TYPE_BYTES", None),
         (3, "tensor_content", "LABEL_REQUIRED", "TYPE_BYTES", None),
     ],
+    "MapTensorProto": [(1, "tensor", "LABEL_REPEATED", "TYPE_MESSAGE", "TensorProto")],
     "Value": [
         (1, "tag", "LABEL_REQUIRED", "TYPE_BYTES", None),
         (2, "tensor", "LABEL_OPTIONAL", "TYPE_MESSAGE", "TensorProto"),
+        (3, "maptensor", "LABEL_OPTIONAL", "TYPE_MESSAGE", "MapTensorProto"),
         (1000, "has_crc", "LABEL_OPTIONAL", "TYPE_BOOL", None),  # rowkit's own. MindSpore skips it as unknown.
     ],
     "Checkpoint": [(1, "value", "LABEL_REPEATED", "TYPE_MESSAGE", "Value")],
@@ -92,24 +99,36 @@ def write(file: IO[bytes], entries: Mapping[str, Entry], with_crc: bool, announc
 
     A file that is cut between two records loses its CRC, and looks whole unless its first record announced one.
     """
-    tensors = {name: entry for name, entry in entries.items() if not isinstance(entry, str)}
+    tensors = {name: entry for name, entry in entries.items() if isinstance(entry, rk.Tensor)}
     crc, announcement = 0, {"has_crc": True} if announces_crc else {}
     with unchanging("save_checkpoint", tensors, _PIECE_BYTES) as pieces_of:
         for name, entry in entries.items():
-            if isinstance(entry, str):
-                # As in NumPy, the empty string has one character, a NUL.
-                header = {"dims": (0,), "tensor_type": _TEXT_TYPE.encode()}
-                contents = iter([(entry or "\0").encode(_TEXT_ENCODING)])
-            else:
-                header = {"dims": entry.shape, "tensor_type": _TYPE_NAMES[entry.dtype].encode()}
-                contents = _recut(pieces_of(name))
-            for content in contents:
-                value = {"tag": name.encode(), "tensor": {**header, "tensor_content": content}, **announcement}
+            for fields in _records(entry, functools.partial(pieces_of, name)):
+                value = {"tag": name.encode(), **fields, **announcement}
                 record = _messages().checkpoint(value=[value]).SerializeToString()
                 crc, announcement = zlib.crc32(record, crc) if with_crc else 0, {}
                 file.write(record)
     if with_crc:
         file.write(_CRC_MARK + crc.to_bytes(_CRC_BYTES, "big"))
+
+
+def _records(entry: Entry, pieces: Callable[[], Iterator[memoryview]]) -> Iterator[dict[str, Any]]:
+    """Yield the fields of each of an entry's records, apart from its name."""
+    if isinstance(entry, str):
+        # As in NumPy, the empty string has one character, a NUL.
+        yield {"tensor": _tensor_fields((0,), _TEXT_TYPE, (entry or "\0").encode(_TEXT_ENCODING))}
+    elif isinstance(entry, rk.Tensor):
+        for content in _recut(pieces()):
+            yield {"tensor": _tensor_fields(entry.shape, _TYPE_NAMES[entry.dtype], content)}
+    else:
+        step = max(_PIECE_BYTES // max(sum(array[:1].nbytes for array in entry), 1), 1)
+        for first in range(0, max(len(entry[0]), 1), step):
+            parts = [array[first : first + step] for array in entry]
+            yield {"maptensor": {"tensor": [_tensor_fields(p.shape, p.dtype.name, p.tobytes()) for p in parts]}}
+
+
+def _tensor_fields(dims: tuple[int, ...], type_name: str, content: bytes) -> dict[str, Any]:
+    return {"dims": dims, "tensor_type": type_name.encode(), "tensor_content": content}
 
 
 def _recut(pieces: Iterator[memoryview]) -> Iterator[bytes]:
@@ -129,6 +148,7 @@ class _Piece(NamedTuple):
     dims: tuple[int, ...]
     content: bytes
     announces_crc: bool
+    map_tensors: Sequence[Any]  # The TensorProtos of a MapParameter.
 
 
 class Reader:
@@ -193,6 +213,8 @@ class Reader:
 
     def _join(self, pieces: Iterator[_Piece]) -> Entry:
         first = next(pieces)
+        if first.map_tensors:
+            return _joined_map(_quoted(first.name), itertools.chain([first], pieces))
         name, contents = _quoted(first.name), _contents(first, pieces)
         if first.type_name == _TEXT_TYPE:
             return _text(b"".join(contents), _TEXT_ENCODING, name).rstrip("\0")
@@ -211,7 +233,7 @@ class Reader:
     def _allocate(self, first: _Piece) -> rk.Tensor:
         name = _quoted(first.name)
         if first.type_name is None:
-            raise ValueError(f"{name} holds no tensor: it is damaged, or a MapParameter, which rowkit lacks")
+            raise ValueError(f"{name} holds no tensor: it is damaged")
         if first.type_name not in _DTYPES:
             raise ValueError(f"{name} has the type {_quoted(first.type_name)}, which rowkit lacks")
         dtype = _DTYPES[first.type_name]
@@ -224,6 +246,26 @@ class Reader:
             return rk.empty(shape, dtype, "cpu")
         except ValueError:
             raise ValueError(f"{name} has the shape {shape}, which is too large even with no elements") from None
+
+
+def _joined_map(name: str, pieces: Iterator[_Piece]) -> MapEntry:
+    """Return a MapParameter's arrays. Each record has some of the keys, with their rows and statuses."""
+    records = [[_map_array(name, tensor) for tensor in piece.map_tensors] for piece in pieces]
+    forms = {tuple((array.dtype, array.shape[1:]) for array in arrays) for arrays in records}
+    if len(forms) > 1 or len(records[0]) != 3:
+        raise ValueError(f"the records of {name} do not all have keys, rows and statuses of one form")
+    return [np.concatenate(parts) for parts in zip(*records, strict=True)]
+
+
+def _map_array(name: str, tensor: Any) -> NDArray[Any]:
+    type_name, dims = tensor.tensor_type.decode(errors="replace"), tuple(tensor.dims)
+    if type_name not in _MAP_DTYPES:
+        raise ValueError(f"{name} has the type {_quoted(type_name)}, which rowkit lacks")
+    dtype = _MAP_DTYPES[type_name].dtype
+    is_shape = 0 < len(dims) <= _MOST_DIMS and min(dims) >= 0
+    if not is_shape or math.prod(dims) * dtype.itemsize != len(tensor.tensor_content):
+        raise ValueError(f"a record of {name} has a shape that does not fit its {len(tensor.tensor_content)} bytes")
+    return np.frombuffer(tensor.tensor_content, dtype).reshape(dims)
 
 
 def _quoted(text: str) -> str:
@@ -259,7 +301,7 @@ def _parse(record: bytes, start: int) -> _Piece:
         raise ValueError(f"the record at byte {start} lacks its name, its type or its content")
     name, tensor = _text(value.tag, "utf-8", f"the name at byte {start}"), value.tensor
     type_name = tensor.tensor_type.decode(errors="replace") if value.HasField("tensor") else None
-    return _Piece(name, type_name, tuple(tensor.dims), tensor.tensor_content, value.has_crc)
+    return _Piece(name, type_name, tuple(tensor.dims), tensor.tensor_content, value.has_crc, value.maptensor.tensor)
 
 
 def _text(content: bytes, encoding: str, what: str) -> str:

@@ -1,5 +1,6 @@
 """Saves Parameters to ``.ckpt`` files, and loads them into networks."""
 
+import functools
 import os
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -13,6 +14,7 @@ from rowkit.extend import replacing
 from .. import _checks, _dtypes
 from .._errors import not_provided
 from ..common import Parameter, Tensor
+from ..experimental import MapParameter
 from ..nn import Cell, Optimizer
 from . import _ckpt
 
@@ -20,6 +22,7 @@ __all__ = ["load_checkpoint", "load_param_into_net", "save_checkpoint"]
 
 _Path = str | os.PathLike[str]
 _Prefixes = str | Sequence[str] | None
+_Loaded = Parameter | str | _ckpt.MapEntry
 _Choice = Callable[[str], bool] | None
 
 _SUFFIX = ".ckpt"
@@ -87,8 +90,10 @@ def load_checkpoint(
     crc_check: bool = False,
     remove_redundancy: bool = False,
     format: str = "ckpt",
-) -> dict[str, Parameter | str]:
+) -> dict[str, _Loaded]:
     """Return a file's Parameters and strings by name, and load them into ``net`` if that is given.
+
+    A MapParameter is a list of three arrays: its keys, rows and statuses.
 
     A name must start with ``specify_prefix`` and not with ``filter_prefix``; ``choice_func`` decides if neither is
     given. A missing or damaged file is a ``ValueError``. A CRC is always checked, and ``crc_check`` warns of a file
@@ -111,8 +116,8 @@ def load_checkpoint(
             raise ValueError(f"its name does not end with {_SUFFIX}")
         with open(path, "rb") as file:
             reader = _ckpt.Reader(file)
-            loaded = {
-                name: entry if isinstance(entry, str) else Parameter._holding(entry, name)
+            loaded: dict[str, _Loaded] = {
+                name: Parameter._holding(entry, name) if isinstance(entry, rk.Tensor) else entry
                 for name, entry in reader.entries(is_wanted)
             }
     except (OSError, ValueError) as error:
@@ -128,7 +133,7 @@ def load_checkpoint(
 
 
 def load_param_into_net(
-    net: Cell, parameter_dict: Mapping[str, Parameter | str], strict_load: bool = False, remove_redundancy: bool = False
+    net: Cell, parameter_dict: Mapping[str, _Loaded], strict_load: bool = False, remove_redundancy: bool = False
 ) -> tuple[list[str], list[str]]:
     """Copy values into the Parameters of the same names, and return ``(param_not_load, ckpt_not_load)``.
 
@@ -141,32 +146,34 @@ def load_param_into_net(
     if not isinstance(net, Cell):
         raise TypeError(f"{owner}: net must be a Cell, not {type(net).__name__}")
     if not isinstance(parameter_dict, Mapping) or not all(
-        isinstance(key, str) and isinstance(value, Parameter | str) for key, value in parameter_dict.items()
+        isinstance(key, str) and isinstance(value, Parameter | str | list) for key, value in parameter_dict.items()
     ):
-        raise TypeError(f"{owner}: parameter_dict must be a dict of Parameters or strings by name")
+        raise TypeError(f"{owner}: parameter_dict must be a dict of Parameters, strings or a MapParameter's arrays")
     _checks.flag(owner, "strict_load", strict_load)
     _refuse_options(owner, remove_redundancy=remove_redundancy)
-    saved = {key: value for key, value in parameter_dict.items() if isinstance(value, Parameter)}
+    saved: dict[str, Any] = {key: value for key, value in parameter_dict.items() if not isinstance(value, str)}
     parameters = list(net.get_parameters())
     keys = _match([parameter.name for parameter in parameters], saved, strict_load)
-    pairs = [(each, _fitted(saved[keys[each.name]], each, strict_load)) for each in parameters if each.name in keys]
+    # Loading a MapParameter resets its optimizer state, so the states come last.
+    found = sorted(
+        (each for each in parameters if each.name in keys), key=lambda each: getattr(each, "_is_state", False)
+    )
+    loads = [_prepare_load(saved[keys[each.name]], each, strict_load) for each in found]
     restores = [
         cell._prepare_to_restore(options)
         for _, cell in net.cells_and_names()
         if isinstance(cell, Optimizer) and cell._kind and cell.global_step.name in keys
         if (options := saved[keys[cell.global_step.name]]._optimizer_options)
     ]
-    for restore in restores:
-        restore()
-    for parameter, value in pairs:
-        parameter.set_data(value)
+    for apply in (*restores, *loads):
+        apply()
     missing = [parameter.name for parameter in parameters if parameter.name not in keys]
     if missing:
         warnings.warn(f"{owner}: there are no values for {missing}", RuntimeWarning, stacklevel=2)
     return missing, [key for key in parameter_dict if keys.get(key) != key]
 
 
-def _attach_options(loaded: dict[str, Parameter | str]) -> None:
+def _attach_options(loaded: dict[str, _Loaded]) -> None:
     """Move each optimizer's options to its global_step, so that they follow it through a program's renaming."""
     for name, text in list(loaded.items()):
         step = loaded.get(name.removesuffix(_OPTIONS_SUFFIX))
@@ -220,6 +227,10 @@ def _entry(name: object, value: Any) -> _ckpt.Entry:
         raise TypeError(f"save_checkpoint: a name must be a string, not {type(name).__name__}")
     if isinstance(value, str):
         return value
+    if isinstance(value, MapParameter):
+        return list(value.export_data())
+    if isinstance(value, list) and len(value) == 3 and all(isinstance(each, np.ndarray) for each in value):
+        return value
     if not isinstance(value, np.ndarray):
         _checks.tensors("save_checkpoint", **{repr(name): value})
     return rk.asarray(value)
@@ -233,6 +244,20 @@ def _match(names: list[str], saved: Mapping[str, Parameter], strict: bool) -> di
             prefix = key.removesuffix(name)
             keys = {other: prefix + other for other in names if prefix + other in saved} | keys
     return keys
+
+
+def _prepare_load(value: Any, parameter: Parameter, strict: bool) -> Callable[[], object]:
+    """Check a saved value, and return a function that loads it."""
+    if isinstance(value, MapParameter):
+        value = list(value.export_data())
+    if isinstance(value, list) != isinstance(parameter, MapParameter):
+        raise RuntimeError(f"load_param_into_net: {parameter.name} is a MapParameter on one side only")
+    if not isinstance(parameter, MapParameter):
+        return functools.partial(parameter.set_data, _fitted(value, parameter, strict))
+    try:
+        return parameter._prepare_import("load_param_into_net", value)
+    except (TypeError, ValueError) as error:
+        raise RuntimeError(*error.args) from None
 
 
 def _fitted(value: Parameter, parameter: Parameter, strict: bool) -> Tensor:

@@ -9,9 +9,11 @@ from ... import _checks
 from ..._errors import not_provided
 from ...common import Parameter, Tensor
 from ...common.parameter import _HostParameter
+from ..learning_rate_schedule import LearningRateSchedule
 
 Params = Iterable[Parameter] | Iterable[dict[str, Any]]
-LearningRate = float | Tensor | Iterable[float]
+LearningRate = float | Tensor | Iterable[float] | LearningRateSchedule
+Rate = Parameter | LearningRateSchedule
 
 _KEYS = frozenset({"params", "lr", "weight_decay", "order_params", "grad_centralization"})
 
@@ -20,12 +22,14 @@ class Member(NamedTuple):
     """A Parameter with its options. Members that share a learning rate hold the same object."""
 
     weight: Parameter
-    rate: Parameter
+    rate: Rate
     decay: float | None  # None if it follows the optimizer's weight_decay
 
 
-def as_rate(owner: str, value: LearningRate, name: str) -> Parameter:
-    """Return a learning rate as a 0-d Parameter or, if there is one for each step, a 1-D one."""
+def as_rate(owner: str, value: LearningRate, name: str) -> Rate:
+    """Return a learning rate as a 0-d Parameter, a 1-D one with an element for each step, or a schedule."""
+    if isinstance(value, LearningRateSchedule):
+        return value
     if isinstance(value, int | float):
         value = _checks.number(owner, "learning_rate", value, "at least 0")
     elif isinstance(value, Iterable) and not isinstance(value, str | rk.Tensor):
@@ -38,7 +42,7 @@ def as_rate(owner: str, value: LearningRate, name: str) -> Parameter:
     return rate
 
 
-def read_members(owner: str, params: Params, rate: Parameter, decays_all: bool) -> list[Member]:
+def read_members(owner: str, params: Params, rate: Rate, decays_all: bool) -> list[Member]:
     """Return the members, in the order of their gradients.
 
     Outside groups, and unless ``decays_all``, a Parameter with ``beta`` or ``gamma`` in its name does not decay:
@@ -72,7 +76,7 @@ def _as_weights(owner: str, params: object) -> list[Parameter]:
     return weights
 
 
-def _from_groups(owner: str, groups: list[dict[str, Any]], rate: Parameter) -> list[Member]:
+def _from_groups(owner: str, groups: list[dict[str, Any]], rate: Rate) -> list[Member]:
     members: list[Member] = []
     order = None
     for number, group in enumerate(groups):

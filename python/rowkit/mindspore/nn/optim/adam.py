@@ -10,7 +10,7 @@ from ...common.parameter import _HostParameter
 from ._groups import LearningRate, Member, Params
 from .optimizer import Gradient, Optimizer, Rule
 
-__all__ = ["Adam"]
+__all__ = ["Adam", "AdamWeightDecay"]
 
 
 class Adam(Optimizer):
@@ -72,10 +72,7 @@ class Adam(Optimizer):
 
     def _prepare(self, member: Member, gradient: Any) -> Gradient:
         prepared = super()._prepare(member, gradient)
-        if self.use_lazy or not isinstance(prepared, rk.RowTensor):
-            return prepared
-        self._check_fit(member.weight, prepared)
-        return _updates.on_every_row(member.weight, prepared)
+        return prepared if self.use_lazy else self._on_every_row(member.weight, prepared)
 
     def _next_powers(self) -> tuple[rk.Tensor, rk.Tensor]:
         return rk.reshape(self.beta1_power, ()) * self.beta1, rk.reshape(self.beta2_power, ()) * self.beta2
@@ -91,3 +88,32 @@ class Adam(Optimizer):
         super()._count_step()
         for power, value in zip((self.beta1_power, self.beta2_power), self._next_powers(), strict=True):
             power.copy_from(value)
+
+
+class AdamWeightDecay(Optimizer):
+    """Adam with no correction of its bias, whose ``weight_decay`` shrinks the weights and bypasses the moments."""
+
+    _decouples_decay = True
+    _options: ClassVar[_updates.Options] = {"beta1": "between 0 and 1", "beta2": "between 0 and 1", "eps": "positive"}
+
+    def __init__(
+        self,
+        params: Params,
+        learning_rate: LearningRate = 1e-3,
+        beta1: float = 0.9,
+        beta2: float = 0.999,
+        eps: float = 1e-6,
+        weight_decay: float = 0.0,
+    ) -> None:
+        super().__init__(learning_rate, params, weight_decay)
+        self._init_options(beta1=beta1, beta2=beta2, eps=eps)
+        self.moments1 = self._new_states("adam_m", 0.0)
+        self.moments2 = self._new_states("adam_v", 0.0)
+        self._finish_construction("AdamWeightDecay")
+
+    def _prepare(self, member: Member, gradient: Any) -> Gradient:
+        return self._on_every_row(member.weight, super()._prepare(member, gradient))
+
+    def _rule(self, lr: rk.Tensor) -> Rule:
+        scalars = self._scalars(lr=lr, beta1=self.beta1, beta2=self.beta2, eps=self.eps)
+        return Rule("adam", scalars, (self.moments1, self.moments2), {"decoupled_weight_decay": True})

@@ -47,7 +47,7 @@ class FTRL(Optimizer):
     @property
     def lr(self) -> float:
         """``learning_rate``, as the shortest decimal that gives the same float32."""
-        return float(str(self.learning_rate.asnumpy()))  # type: ignore[union-attr]
+        return float(str(self.learning_rate.asnumpy()))
 
     @lr.setter
     def lr(self, value: float) -> None:

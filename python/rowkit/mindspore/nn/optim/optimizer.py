@@ -7,13 +7,14 @@ from typing import Any, ClassVar, NamedTuple
 import rowkit as rk
 from rowkit.extend import wrap
 
-from ... import _checks, _devices, _dtypes, _updates, context
+from ... import _checks, _devices, _dtypes, _tracing, _updates, context
 from ..._errors import translating_bad_ids
 from ...common import Parameter, ParameterTuple, Tensor
 from ...common.initializer import initializer
 from ...common.parameter import _HostParameter
+from ...experimental.map_parameter import MapParameter, stored
 from ..cell import Cell
-from ._groups import LearningRate, Member, Params, as_rate, read_members
+from ._groups import LearningRate, Member, Params, Rate, as_rate, read_members
 
 __all__ = ["Optimizer"]
 
@@ -36,14 +37,16 @@ class Optimizer(Cell):
     ``weight_decay * loss_scale * w`` is added to each entry of a gradient, which is then divided by ``loss_scale``.
     Duplicate rows are summed, and rows that a Parameter lacks are dropped. A bad gradient changes nothing.
 
-    ``learning_rate`` is a number, or a sequence with one for each step. ``parameters`` may be dicts of ``params``,
-    ``lr`` and ``weight_decay``, and one of ``order_params`` to give the order of the gradients.
+    ``learning_rate`` is a number, a sequence with one for each step, or a schedule. ``parameters`` may be dicts of
+    ``params``, ``lr`` and ``weight_decay``, and one of ``order_params`` to give the order of the gradients.
 
     An option that is assigned later applies from the next step, and a name that is no option is an ``AttributeError``.
     16-bit Parameters have float32 state.
     """
 
     _decays_all = False
+    # Whether the update itself decays the weights, so that the gradients are left alone.
+    _decouples_decay = False
     # The options that are plain numbers and flags, beside the common ones.
     _options: ClassVar[_updates.Options] = {}
     # The name of the built-in class, once its constructor has finished.
@@ -60,9 +63,12 @@ class Optimizer(Cell):
         self._members = read_members(owner, parameters, rate, self._decays_all)
         self._target: str = context.get_context("device_target")
         self.is_group_lr = any(member.rate is not rate for member in self._members)
-        self.dynamic_lr = any(member.rate.ndim for member in self._members)
+        self.dynamic_lr = any(isinstance(member.rate, Cell) or member.rate.ndim for member in self._members)
         self.global_step = _HostParameter(Tensor([0], rk.int32), "global_step")
-        self.learning_rate = ParameterTuple(member.rate for member in self._members) if self.is_group_lr else rate
+        rates: Any = tuple(member.rate for member in self._members)
+        if all(isinstance(each, Parameter) for each in rates):
+            rates = ParameterTuple(rates)
+        self.learning_rate = rates if self.is_group_lr else rate
         self.parameters = ParameterTuple(member.weight for member in self._members)
 
     def _init_options(self, **given: object) -> None:
@@ -72,8 +78,11 @@ class Optimizer(Cell):
 
     def _new_states(self, prefix: str, start: float) -> ParameterTuple:
         """Return a state for each Parameter. In 16 bits, the squares of small gradients would vanish."""
-        states = []
+        states: list[Parameter] = []
         for weight in self.parameters:
+            if isinstance(weight, MapParameter):
+                states.append(weight._new_state(start, f"{prefix}.{weight.name}"))
+                continue
             dtype = rk.float32 if weight.dtype in (rk.float16, rk.bfloat16) else weight.dtype
             states.append(
                 Parameter(initializer(start, weight.shape, dtype), f"{prefix}.{weight.name}", weight.requires_grad)
@@ -127,7 +136,7 @@ class Optimizer(Cell):
             super().__setattr__(name, value)
         elif name in self._all_options():
             self._set_option(name, value)
-        elif name in ("learning_rate", "momentum", "global_step") and name in self._cell_members:
+        elif name == "learning_rate" or (name in ("momentum", "global_step") and name in self._cell_members):
             self._overwrite(name, value)
         else:
             self._check_assignment(name, value)
@@ -147,6 +156,8 @@ class Optimizer(Cell):
             return
         if isinstance(current, ParameterTuple):
             raise ValueError(f"{owner}: its groups have their own rates; use set_data on each of learning_rate")
+        if not isinstance(current, Parameter) or isinstance(value, Cell):
+            raise ValueError(f"{owner}: a schedule cannot be assigned or replaced; make another optimizer")
         if isinstance(value, Parameter):
             raise TypeError(f"{owner}: {name} cannot become another Parameter; assign its value()")
         if not isinstance(value, rk.Tensor | list | tuple):
@@ -191,22 +202,27 @@ class Optimizer(Cell):
         if len(gradients) != len(self._members):
             raise ValueError(f"{owner}: there are {len(self._members)} Parameters, but {len(gradients)} gradients")
         _devices.prepare_target()
+        _tracing.check_write(self.global_step)
         prepared = [self._prepare(*pair) for pair in zip(self._members, gradients, strict=True)]
-        places: dict[int, list[int]] = {}
+        places: dict[tuple[int, float], list[int]] = {}
         for place, member in enumerate(self._members):
-            places.setdefault(id(member.rate), []).append(place)
+            places.setdefault((id(member.rate), self._decay(member) * self._decouples_decay), []).append(place)
         rules = [self._rule(self._present_rate(self._members[group[0]].rate)) for group in places.values()]
         if len(rules) > 1:
             # Each learning rate has an update of its own, and the last must not fail after the first has written.
             for rule in rules:
                 rk.optim.update(rule.name, (), (), lr=rule.scalars["lr"])
-            rk.optim.update("sgd", self.parameters, [None] * len(prepared), lr=0.0)
+            rk.optim.update("sgd", tuple(map(stored, self.parameters)), [None] * len(prepared), lr=0.0)
             for member, gradient in zip(self._members, prepared, strict=True):
                 self._check_fit(member.weight, gradient)
-        for group, rule in zip(places.values(), rules, strict=True):
-            weights, *states = (tuple(tensors[at] for at in group) for tensors in (self.parameters, *rule.states))
+        for weight, gradient in zip(self.parameters, prepared, strict=True):
+            if isinstance(weight, MapParameter) and isinstance(gradient, rk.RowTensor):
+                weight._prepare_step(gradient.indices)
+        for ((_, decay), group), rule in zip(places.items(), rules, strict=True):
+            weights, *states = (tuple(stored(each[at]) for at in group) for each in (self.parameters, *rule.states))
             own = tuple(prepared[at] for at in group)
-            rk.optim.update(rule.name, weights, own, states, bounds="skip", **rule.scalars, **rule.options)
+            scalars: dict[str, Any] = rule.scalars | (self._scalars(weight_decay=decay) if decay else {})
+            rk.optim.update(rule.name, weights, own, states, bounds="skip", **scalars, **rule.options)
         self._count_step()
         return (True,) * len(prepared)
 
@@ -220,26 +236,37 @@ class Optimizer(Cell):
     def _scalars(self, **values: Any) -> dict[str, rk.Tensor]:
         return {name: _updates.scalar(type(self).__name__, name, value) for name, value in values.items()}
 
-    def _present_rate(self, rate: Parameter) -> rk.Tensor:
+    def _decay(self, member: Member) -> float:
+        return self.weight_decay if member.decay is None else member.decay
+
+    def _present_rate(self, rate: Rate) -> rk.Tensor:
+        if isinstance(rate, Cell):
+            return _updates.scalar(type(self).__name__, "the schedule's rate", rate(self.global_step))
         return rk.reshape(translating_bad_ids(rk.gather, rate, self.global_step) if rate.ndim else rate, ())
 
     def _prepare(self, member: Member, gradient: Any) -> Gradient:
         """Return a gradient on its Parameter's device, with the weight decay and without the loss scale."""
         owner, weight = type(self).__name__, rk.asarray(member.weight)
+        if isinstance(member.weight, MapParameter):
+            self._check_fit(member.weight, gradient)
         if not isinstance(gradient, rk.RowTensor):
             _checks.tensors(owner, gradient=gradient)
         _checks.dtype(owner, member.weight.name, weight, *_dtypes.FLOATS)
-        gradient = _devices.on(weight.device, gradient)
+        gradient = _devices.on(member.weight.device, gradient)
         plain = wrap(rk.RowTensor, gradient) if isinstance(gradient, rk.RowTensor) else rk.asarray(gradient)
         result: Any = _dtypes.widened(plain, weight.dtype)  # type: ignore[type-var]
         _checks.dtype(owner, f"the gradient of {member.weight.name}", result, weight.dtype)
-        decay = (self.weight_decay if member.decay is None else member.decay) * self.loss_scale
+        decay = 0 if self._decouples_decay else self._decay(member) * self.loss_scale
         if decay or self.loss_scale != 1:
             # In 16 bits, the scaled decay could overflow, and the unscaled gradient vanish.
             result = _dtypes.widened(result, rk.float32)
         if decay:
             self._check_fit(member.weight, result)
-            if isinstance(result, rk.RowTensor):
+            if isinstance(member.weight, MapParameter):
+                result = result.coalesce()
+                rows = _dtypes.widened(member.weight._rows(result.indices), rk.float32)
+                result = rk.RowTensor(result.indices, rows * decay + result.values, (None, member.weight._keyed.width))
+            elif isinstance(result, rk.RowTensor):
                 rows = _dtypes.widened(rk.gather(weight, result.indices, bounds="skip"), rk.float32)
                 values = rows * decay + result.values
                 result = rk.RowTensor(result.indices, values, weight.shape)
@@ -248,7 +275,20 @@ class Optimizer(Cell):
         scaled: Gradient = result if self.loss_scale == 1 else result * (1 / self.loss_scale)
         return scaled
 
+    def _on_every_row(self, weight: Parameter, gradient: Gradient) -> Gradient:
+        """Return a gradient as a dense one, for a step that visits the whole table."""
+        if isinstance(weight, MapParameter):
+            raise TypeError(f"{type(self).__name__}: the MapParameter {weight.name} needs LazyAdam or use_lazy=True")
+        if not isinstance(gradient, rk.RowTensor):
+            return gradient
+        self._check_fit(weight, gradient)
+        return _updates.on_every_row(weight, gradient)
+
     def _check_fit(self, weight: Parameter, gradient: Gradient) -> None:
+        if isinstance(weight, MapParameter):
+            if not isinstance(gradient, rk.RowTensor) or gradient.dense_shape != (None, weight._keyed.width):
+                raise ValueError(f"{type(self).__name__}: {weight.name} needs the gradient of a MapParameter like it")
+            return
         problem = f"{type(self).__name__}: the gradient of {weight.name} must have its shape, {weight.shape}"
         if not isinstance(gradient, rk.RowTensor):
             _checks.same_shape(problem, weight, gradient)

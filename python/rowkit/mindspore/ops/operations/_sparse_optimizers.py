@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Self
 import rowkit as rk
 
 from ... import _checks, _devices, _dtypes, _updates
+from ..._tensor import with_origin
 from ...common import Tensor
 from ..primitive import Primitive
 
@@ -59,8 +60,11 @@ class _SparseOptimizer(Primitive):
     def _update(
         self, rule: str, written: tuple[Tensor, ...], gradient: Any, scalars: dict[str, Any], **options: Any
     ) -> tuple[Tensor, ...]:
-        var, *states = ((tensor,) for tensor in written)
+        var, *states = ((with_origin(tensor)[0],) for tensor in written)
         rk.optim.update(rule, var, (gradient,), states, bounds="skip", **scalars, **options)
+        for tensor, (updated,) in zip(written, (var, *states), strict=True):
+            if updated is not tensor:
+                rk.Tensor.copy_from(tensor, updated)
         return written
 
 

@@ -1,0 +1,5 @@
+"""What MindSpore calls experimental."""
+
+from .map_parameter import MapParameter
+
+__all__ = ["MapParameter"]
