@@ -10,6 +10,7 @@ import torch
 from support import raises
 from support.checkpoints import bytes_added, files_read, sizes
 from torch import nn
+from torch.distributed.algorithms._checkpoint.checkpoint_wrapper import checkpoint_wrapper
 
 import rowkit as rk
 import rowkit.torch as rkt
@@ -196,6 +197,49 @@ def test_compiled_modules_have_the_names_of_plain_ones(tmp_path):
     rkt.Checkpoints(tmp_path, torch.compile(model, backend="eager"), optimizers).save()
     rkt.Checkpoints(tmp_path, other, others).restore()
     assert_equal(contents(other, others), wanted)
+
+
+@pytest.mark.parametrize("wrap", [checkpoint_wrapper, nn.DataParallel])
+def test_a_wrapped_part_has_the_names_of_a_plain_one(tmp_path, wrap):
+    model, other = Model(), Model(1)
+    optimizers, others = OPTIMIZERS["Adam"](model, 0.05), OPTIMIZERS["Adam"](other, 1.0)
+    train(model, optimizers, range(2))
+    wanted, head = copy.deepcopy(contents(model, optimizers)), model.head
+    model.head = wrap(head)
+    with rkt.Checkpoints(tmp_path, model, optimizers) as checkpoints:
+        checkpoints.save()
+        rkt.Checkpoints(tmp_path, other, others).restore()
+        assert_equal(contents(other, others), wanted)
+        nn.init.zeros_(head[2].weight)
+        checkpoints.restore()
+    model.head = head
+    assert_equal(contents(model, optimizers), wanted)
+
+
+def test_names_that_were_saved_with_a_parts_wrapper_still_load(tmp_path):
+    model, other = (nn.Sequential(nn.DataParallel(nn.Linear(2, 2))) for _ in range(2))
+    optimizer, other_optimizer = (rkt.optim.Adagrad(each.parameters()) for each in (model, other))
+    with mock.patch("rowkit.torch._checkpoints._model.without_wrappers", lambda key, module: key):
+        rkt.save_sharded(tmp_path, model, optimizer)
+    rkt.load_sharded(tmp_path, other, other_optimizer)
+    assert_equal(other.state_dict(), model.state_dict())
+
+
+def test_weights_that_were_saved_apart_do_not_load_into_tied_ones(tmp_path):
+    apart, tied = Model(), Model(1)
+    apart.again = nn.Embedding(4000, 16)
+    rkt.Checkpoints(tmp_path, apart).save()
+    before = copy.deepcopy(contents(tied))
+    with raises(ValueError, "ties items.weight and again.weight"):
+        rkt.Checkpoints(tmp_path, tied).restore()
+    assert_equal(contents(tied), before)
+
+
+def test_a_keyed_layers_state_does_not_load_into_pytorchs_optimizer_of_the_same_name(tmp_path):
+    model = Model()
+    rkt.Checkpoints(tmp_path, model, rkt.optim.Adagrad(model.parameters())).save()
+    with raises(ValueError, "users.weight is keyed, so its optimizer must be rowkit's"):
+        rkt.Checkpoints(tmp_path, model, torch.optim.Adagrad(model.parameters())).restore()
 
 
 def test_buffers_of_every_kind_are_saved(tmp_path):

@@ -14,7 +14,7 @@ from rowkit.extend import CheckpointPlan, SavedCheckpoint
 from .._bridge import CPU
 from .._keyed import KeyedState, KeyedWeight
 from .._optimizer import Optimizer as OwnOptimizer
-from ._model import Model, plain_name
+from ._model import Model
 from ._tables import Table, is_foreign, is_reachable
 
 
@@ -45,6 +45,12 @@ class _Decoder:
         self.tables: list[tuple[str, Table]] = []
         self._by_id: dict[int, Table] = {}
         self._by_name: dict[str, Table] = {}
+        self._state = model.state()
+        self._own_names = set(map(model.name_of, self._state))
+
+    def _name_for(self, saved_name: str) -> str:
+        """Version 1 kept the wrappers of a module's parts in their names."""
+        return saved_name if saved_name in self._own_names else self._model.name_of(saved_name)
 
     def _add(self, name: str, rows: Tensor, block: tuple[int, int] | None) -> Tensor:
         if id(rows) not in self._by_id:
@@ -99,11 +105,15 @@ class _Decoder:
 
     def decode_module(self) -> Callable[[], object]:
         """Return the function that gives the module its state dict, so that its hooks and extra state follow."""
-        nodes = {plain_name(key): node for key, node in self._saved.description["module"].items()}
-        state = self._model.state()
-        self._saved.check_names("the module", nodes, map(plain_name, state))
+        nodes = {self._name_for(key): node for key, node in self._saved.description["module"].items()}
+        self._saved.check_names("the module", nodes, self._own_names)
+        state, first_names = self._state, dict[int, str]()
         for key, value in list(state.items()):
-            state[key] = self._decode_entry(key, nodes[plain_name(key)], value)
+            name = self._model.name_of(key)
+            is_filled = self._model.holds(value) and is_reachable(value)
+            if is_filled and nodes[first := first_names.setdefault(id(value), name)] != nodes[name]:
+                raise ValueError(f"{self._saved.path}: the module ties {first} and {name}, but they were saved apart")
+            state[key] = self._decode_entry(key, nodes[name], value)
             if isinstance(value, KeyedWeight):
                 del state[key]
         return functools.partial(self._model.module.load_state_dict, state, strict=False)
@@ -137,7 +147,7 @@ class _Decoder:
         if len(groups) != len(group_names):
             raise ValueError(f"{path}: the number of parameter groups is {len(groups)}, not {len(group_names)}")
         for place, (group, names) in enumerate(zip(groups, group_names, strict=True)):
-            self._saved.check_names(f"the optimizer's group {place}", map(plain_name, group["params"]), names)
+            self._saved.check_names(f"the optimizer's group {place}", map(self._name_for, group["params"]), names)
             group["params"] = names
         if isinstance(optimizer, OwnOptimizer):
             optimizer._check_saved_groups(settings)
@@ -146,7 +156,7 @@ class _Decoder:
     def decode_optimizer(self, optimizer: Optimizer, entry: dict[str, Any]) -> Callable[[], object]:
         """Return the function that gives the optimizer a state dict over the tensors that will have been filled."""
         settings, numbers = self._decode_groups(optimizer, entry), itertools.count()
-        nodes, states = {plain_name(name): node["dict"] for name, node in entry["state"].items()}, {}
+        nodes, states = {self._name_for(name): node["dict"] for name, node in entry["state"].items()}, {}
         for own, group in zip(optimizer.param_groups, settings["param_groups"], strict=True):
             names, group["params"] = group["params"], list(itertools.islice(numbers, len(own["params"])))
             for param, name, number in zip(own["params"], names, group["params"], strict=True):
@@ -163,6 +173,8 @@ class _Decoder:
         table = self._by_name[node["tensor"]]
         state: Tensor | KeyedState
         if isinstance(param, KeyedWeight):
+            if not isinstance(optimizer, OwnOptimizer):
+                raise ValueError(f"{self._saved.path}: {node['tensor']} is keyed, so its optimizer must be rowkit's")
             start, is_rowwise = optimizer._first_states(group).get(key, 0.0), len(self._form(node)[1]) == 1
             is_fit = isinstance(current, KeyedState) and current.is_like(start, is_rowwise)
             state = current if is_fit else KeyedState(param, start, is_rowwise)

@@ -13,14 +13,14 @@ from .._bridge import dtype_name
 from .._keyed import KeyedState, KeyedWeight
 from .._optimizer import Optimizer as OwnOptimizer
 from .._sharded._weight import is_dtensor
-from ._model import Model, plain_name
+from ._model import Model
 from ._tables import Table, is_foreign
 
 
 def encode(model: Model, optimizers: list[Optimizer]) -> tuple[dict[str, CheckpointTable], dict[str, Any]]:
     encoder = _Encoder(model)
     module = {
-        plain_name(key): encoder.encode(value, f"module/{plain_name(key)}", model.block_of(value))
+        model.name_of(key): encoder.encode(value, f"module/{model.name_of(key)}", model.block_of(value))
         for key, value in model.state().items()
     }
     entries = [encoder.encode_optimizer(optimizer, place) for place, optimizer in enumerate(optimizers)]

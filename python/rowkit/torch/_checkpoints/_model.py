@@ -14,11 +14,7 @@ from .._bridge import CPU, on_stream
 from .._keyed_layers import live_state_dict
 from .._sharded._ranks import Ranks
 from .._sharded._table import sharded_layers, sharded_tables
-
-
-def plain_name(key: str) -> str:
-    """Return a key without what `torch.compile` adds to it."""
-    return key.replace("_orig_mod.", "")
+from .._wrappers import without_wrappers
 
 
 class Model:
@@ -51,6 +47,10 @@ class Model:
         """Whether an entry of the state dict is a parameter or a buffer itself, and not something made from one."""
         return id(value) in self._tensors
 
+    def name_of(self, key: str) -> str:
+        """Return the name under which a key of the state dict is saved."""
+        return without_wrappers(key, self.module)
+
     def state(self) -> dict[str, Any]:
         """Return the state dict, with the parameters themselves, those of keyed layers too."""
         state = live_state_dict(self.module)
@@ -61,7 +61,7 @@ class Model:
 
     def group_names(self, optimizer: Optimizer) -> list[list[str]]:
         """Return the names of the parameters in each of an optimizer's groups."""
-        names = {id(parameter): plain_name(name) for name, parameter in self.module.named_parameters()}
+        names = {id(parameter): self.name_of(name) for name, parameter in self.module.named_parameters()}
         if any(id(parameter) not in names for group in optimizer.param_groups for parameter in group["params"]):
             raise ValueError("the optimizer has a parameter that is not in the module")
         return [[names[id(parameter)] for parameter in group["params"]] for group in optimizer.param_groups]

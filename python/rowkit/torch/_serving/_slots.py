@@ -3,14 +3,11 @@
 from typing import Any, NamedTuple
 
 from torch import Tensor, nn
-from torch.nn.parallel import DistributedDataParallel
 
 from .._keyed_layers import KeyedLayer, live_state_dict
 from .._layers import check_module
 from .._sharded._table import sharded_layers
-
-# The attributes in which torch.compile and activation checkpointing keep the module that they wrap.
-_WRAPPED = ("_orig_mod", "_checkpoint_wrapped_module")
+from .._wrappers import without_wrappers
 
 
 class Holder(NamedTuple):
@@ -37,17 +34,6 @@ class Slot(NamedTuple):
         """The name under which it is saved, which is a table's if any layer has it as one."""
         names = list(self.names.values())
         return next((holder.name for holder in self.holders if holder.is_table and holder.name in names), names[0])
-
-
-def without_wrappers(key: str, module: nn.Module | None = None) -> str:
-    """Return the key that an entry of the state dict of `module` would have if nothing were wrapped."""
-    kept = []
-    for part in key.split("."):
-        is_parallel = part == "module" and isinstance(module, DistributedDataParallel | nn.DataParallel)
-        if part not in _WRAPPED and not is_parallel:
-            kept.append(part)
-        module = None if module is None else module._modules.get(part)
-    return ".".join(kept)
 
 
 def holders_of(module: nn.Module) -> dict[int, list[Holder]]:

@@ -15,7 +15,8 @@ from .._bridge import dtype_name, to_torch
 from .._keyed import ENTRIES, KeyedWeight
 from .._layers import QuantizedLayer
 from .._quantized import PIECE_SIZE, bits_of
-from ._slots import Slot, without_wrappers
+from .._wrappers import without_wrappers
+from ._slots import Slot
 
 Source: TypeAlias = rk.Tensor | rk.QuantizedTable | rk.KeyedTable
 
