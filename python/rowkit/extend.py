@@ -22,6 +22,7 @@ from ._core import (
     from_torch,
     is_recording,
     read_torch_counts,
+    reserve_keys,
     rows_from_torch,
     rows_to_torch,
     to_capsule,
@@ -31,7 +32,6 @@ from ._core import (
 from ._edges import Edges
 from ._files.checkpoints import CheckpointFolder, CheckpointPlan, CheckpointTable, SavedCheckpoint
 from ._files.mapping import load_mapped
-from ._files.reading import verify
 from ._files.snapshot import unchanging
 from ._interchange import is_array
 from ._jit import Compiled, layouts
@@ -46,8 +46,8 @@ __all__ = [
     "TensorJit", "borrow_torch_group", "break_graph", "carries_gradient", "check_torch_storage", "copy_keyed",
     "count_waiting", "fill_torch_counts", "from_capsule", "from_packed", "from_torch", "guarded", "is_array",
     "is_recording", "keyed_ages", "load_mapped", "move", "new_variable", "packed_rows", "read_torch_counts",
-    "replacing", "rows_from_torch", "rows_to_torch", "to_capsule", "to_torch", "unchanging", "using_allocator",
-    "verify", "wrap",
+    "replacing", "reserve_keys", "rows_from_torch", "rows_to_torch", "to_capsule", "to_torch", "unchanging",
+    "using_allocator", "wrap",
 ]  # fmt: skip
 
 _T = TypeVar("_T")

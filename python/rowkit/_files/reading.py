@@ -4,7 +4,7 @@ import collections
 import contextlib
 import functools
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -150,14 +150,3 @@ def reading(path: PathLike) -> Iterator[Reader]:
     """Like ``opening``, but a ValueError from the block gets the file's name too."""
     with opening(path) as reader, naming(reader.path):
         yield reader
-
-
-def verify(path: PathLike, rows: Mapping[str, range | None]) -> bool:
-    """Check consecutive rows of tensors in a file, or all for None, which ``load(mmap=True)`` does not.
-
-    It returns whether the file has checksums. A mismatch is a ``ValueError``.
-    """
-    with reading(path) as reader:
-        for name, wanted in rows.items():
-            reader.verify(name, wanted)
-        return reader.has_checksums

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.optim.optimizer import _global_optimizer_post_hooks, _global_optimizer_pre_hooks
 
 import rowkit as rk
-from rowkit.extend import borrow_torch_group, fill_torch_counts, read_torch_counts
+from rowkit.extend import borrow_torch_group, fill_torch_counts, read_torch_counts, reserve_keys
 
 from ._bridge import CPU, has_rows, on_stream, to_rowkit, to_rows
 from ._coalesced import update_options
@@ -124,6 +124,16 @@ def _is_trainable(param: Tensor) -> bool:
 def _check_disjoint(params: Sequence[rk.Tensor | rk.KeyedTable]) -> None:
     """Have the update op refuse parameters that share memory, in a step without gradients."""
     rk.optim.update("sgd", params, [None] * len(params), lr=1.0)
+
+
+def _grow_tables(bucket: Bucket) -> None:
+    """Give the bucket's keyed tables the room that its update will need."""
+    if not bucket.keyed:
+        return
+    with on_stream(bucket.device):
+        for param, grad in zip(bucket.operands.params, bucket.operands.grads, strict=True):
+            if isinstance(param, rk.KeyedTable) and isinstance(grad, rk.RowTensor):
+                reserve_keys(param, grad.indices)
 
 
 def _have_dtypes(tensors: list[Any], dtypes: list[torch.dtype | None]) -> bool:
@@ -386,8 +396,10 @@ class Optimizer(torch.optim.Optimizer):  # type: ignore[misc]
         buckets = self._buckets()
         if len(buckets) > 1 or (buckets and buckets[0].operands.copies):
             self._check_buckets(buckets)
-            # A table that grows may run out of memory, and should do so before anything else is written.
+            # A table that grows may run out of memory or disk, and should do so before anything is written.
             buckets.sort(key=lambda bucket: not bucket.keyed)
+            for bucket in buckets[1:]:
+                _grow_tables(bucket)
         for bucket in buckets:
             self._update(bucket)
             fill_torch_counts(bucket.operands.counts, bucket.steps_done + 1)

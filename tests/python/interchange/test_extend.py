@@ -94,10 +94,12 @@ def test_unchanging_gives_the_bytes_and_notices_a_write():
         x[0] = 7
 
 
-def test_verify_finds_damage(tmp_path):
-    path = tmp_path / "file"
-    rk.save(path, {"table": rk.ones((4, 2))})
-    assert extend.verify(path, {"table": range(1, 3)})
-    path.write_bytes(path.read_bytes()[:-1] + b"\0")
-    with pytest.raises(ValueError, match="checksum"):
-        extend.verify(path, {"table": None})
+def test_reserving_keys_grows_a_table_and_changes_nothing_in_it():
+    table = rk.KeyedTable(2, min_count=2)
+    table.put([5], [[1.0, 2.0]])
+    before, nbytes = table.state_dict(), table.nbytes
+    extend.reserve_keys(table, np.arange(6000).reshape(3, -1) % 5000)
+    assert table.nbytes > nbytes + 5000 * 24
+    assert {name: each.tolist() for name, each in table.state_dict().items()} == {
+        name: each.tolist() for name, each in before.items()
+    }

@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import resource
 
 import pytest
 import torch
@@ -229,3 +230,32 @@ def test_a_failed_step_changes_nothing(groups, tmp_path):
     with pytest.raises(ValueError, match="read-only"):
         train(model, optimizer, [3])
     assert_equal([model.state_dict(), optimizer.state_dict()["state"]], before)
+
+
+def test_a_full_disk_under_a_later_group_leaves_the_earlier_ones_as_they_were(tmp_path):
+    def backward(layers, count):
+        layers.zero_grad()
+        sum(layer(torch.arange(count)).square().sum() for layer in layers).backward()
+
+    def contents(layers, optimizer):
+        return copy.deepcopy([layers.state_dict(), optimizer.state_dict()["state"]])
+
+    runs = []
+    for folder in (None, tmp_path):
+        layers = nn.ModuleList([rt.KeyedEmbedding(4, min_count=2), rt.KeyedEmbedding(256, folder=folder)])
+        optimizer = rt.optim.Adam([{"params": layer.parameters()} for layer in layers])
+        backward(layers, 3)
+        optimizer.step()
+        backward(layers, 2000)
+        runs.append((layers, optimizer))
+    before, limits = contents(layers, optimizer), resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (1 << 20, limits[1]))
+    try:
+        with pytest.raises(OSError, match="scratch file"):
+            optimizer.step()
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert_equal(contents(layers, optimizer), before)
+    for _, optimizer in runs:
+        optimizer.step()
+    assert_equal(contents(*runs[1]), contents(*runs[0]))
