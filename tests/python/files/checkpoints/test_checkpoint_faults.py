@@ -4,6 +4,7 @@ import errno
 import itertools
 import json
 import os
+import resource
 import shutil
 import signal
 import threading
@@ -11,7 +12,7 @@ from unittest import mock
 
 import numpy as np
 import pytest
-from support import assert_same, raises
+from support import assert_same, needs_plain_malloc, raises, run_script
 from support.checkpoints import Job, bytes_added, failing_at, kill, sizes
 from support.keyed import gradient_for
 
@@ -200,6 +201,55 @@ def test_a_change_during_a_save_fails_it_and_is_in_the_next(tmp_path, saves, wri
     job.checkpoints.save()
     (other := Tiny(tmp_path)).checkpoints.restore()
     assert_same(*([each.plain, *each.keyed.state_dict().values()] for each in (other, job)))
+
+
+@needs_plain_malloc
+def test_a_table_with_no_memory_to_note_its_evictions_steps_and_is_then_saved_whole(tmp_path):
+    run_script(f"""
+        import resource
+        import numpy as np
+        import rowkit as rk
+        from support import assert_same
+        from support.keyed import gradient_for
+
+        rk.set_num_threads(1)
+        table, served = rk.KeyedTable(1, max_age=1), rk.KeyedTable(1)
+        optimizer, gradient = rk.optim.SGD(table, 0.1), gradient_for(table, [-1])
+        table.put(np.arange(1 << 19), rk.ones((1 << 19, 1)))
+        optimizer.step(gradient)
+        writer, reader = (rk.Checkpoints({str(tmp_path)!r}, dict(table=each)) for each in (table, served))
+        writer.save()
+        reader.refresh()
+        mark = rk._core.mark_keyed(table)
+        in_use = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
+        resource.setrlimit(resource.RLIMIT_AS, (in_use + (2 << 20), -1))
+        optimizer.step(gradient)  # The keys that it evicts take 4 MiB.
+        resource.setrlimit(resource.RLIMIT_AS, (-1, -1))
+        assert len(table) == 1 and rk._core.export_changes(mark) is None
+        writer.save()
+        reader.refresh()
+        assert_same(list(served.state_dict().values()), list(table.state_dict().values()))
+    """)
+
+
+def test_a_restore_onto_a_full_disk_cannot_be_saved_and_the_next_makes_it_good(tmp_path):
+    def make(fill, folder=None):
+        return {"bias": rk.full(100, fill), "users": rk.KeyedTable(256, folder=folder)}
+
+    saved, own = make(1.0), make(0.0, tmp_path / "scratch")
+    saved["users"].put(np.arange(2000), rk.normal((2000, 256), seed=1))
+    rk.Checkpoints(tmp_path, saved).save()
+    checkpoints, limits = rk.Checkpoints(tmp_path, own), resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (1 << 20, limits[1]))
+    try:
+        with raises(OSError, "scratch file"):
+            checkpoints.restore()
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    with raises(FileExistsError, "has not restored"):
+        checkpoints.save()
+    checkpoints.restore()
+    assert_same(*([each["bias"], *each["users"].state_dict().values()] for each in (own, saved)))
 
 
 def test_a_save_from_inside_a_save_is_refused_and_another_thread_waits(tmp_path):
