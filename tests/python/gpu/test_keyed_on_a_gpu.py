@@ -10,6 +10,7 @@ from support.keyed import contents, gradient_for, hashed
 from support.optimizers import RECIPES, every_recipe
 
 import rowkit as rk
+from rowkit import extend
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -27,6 +28,16 @@ def test_every_optimizer_gives_a_plain_tables_bits(recipe, dtype):
 @pytest.mark.parametrize("compiles", [False, True])
 def test_every_use_gives_a_plain_tables_bits(loss_of, compiles):
     keyed.train_beside_a_plain_table(loss_of, RECIPES["adam"], device=GPU, compiles=compiles, clips=not compiles)
+
+
+def test_reserving_keys_changes_nothing():
+    table = rk.KeyedTable(129, device=GPU)
+    optimizer = rk.optim.Adagrad(table, 0.1)
+    optimizer.step(gradient_for(table, hashed(20)))
+    before, nbytes = contents(table, optimizer), table.nbytes
+    extend.reserve_keys(table, rk.Tensor(hashed(900), device=GPU))
+    assert table.nbytes > nbytes
+    assert_same(contents(table, optimizer), before)
 
 
 @pytest.mark.parametrize("width", [129, 512])
