@@ -11,6 +11,7 @@ from . import context as context
 from . import dataset as dataset
 from . import experimental as experimental
 from . import log as log
+from . import mindrecord as mindrecord
 from . import nn as nn
 from . import numpy as numpy
 from . import ops as ops

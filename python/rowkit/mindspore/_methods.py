@@ -63,7 +63,7 @@ class OperatorMethods:
     bmm = _function("bmm")
     broadcast_to = _function("broadcast_to")
     chunk = _function("chunk")
-    clamp = clip = _function("clamp")
+    clamp = _function("clamp")
     cos = _function("cos")
     cumsum = _function("cumsum")
     div = _function("div")
@@ -130,6 +130,10 @@ class OperatorMethods:
     def sub(self, other: Any, *, alpha: float = 1) -> Any:
         """Return ``self - alpha * other``."""
         return operators["sub"](self, other if alpha == 1 else other * alpha)
+
+    def clip(self, min: Any = None, max: Any = None, *, xmin: Any = None, xmax: Any = None) -> Any:
+        """Return ``ops.clamp(self, min, max)``. The limits were once called ``xmin`` and ``xmax``."""
+        return operators["clamp"](self, xmin if min is None else min, xmax if max is None else max)
 
     def where(self, condition: Any, y: Any) -> Any:
         """Return this tensor's values where ``condition`` holds, and those of ``y`` elsewhere."""

@@ -3,27 +3,18 @@
 import numpy as np
 from mindspore import Tensor, nn, ops
 
-from .kit import add, f32, floats, i32, like, made, refused, value
+from .kit import Calling, add, f32, floats, i32, like, made, refused, value
 
 X, CHANCES, WEIGHTS = floats(3, 4), floats(3, 4, low=0.05, high=0.95), f32(0.5, 1, 2, 3)
 ROWS = np.full((3, 4), 0.125, np.float32) + np.eye(3, 4, dtype=np.float32) / 2
 CLASSES, SIGNS = i32(3, 0, 1), f32(1, -1, -1)
 
 
-class Loss(nn.Cell):
-    def __init__(self, loss):
-        super().__init__()
-        self.loss = loss
-
-    def construct(self, *args):
-        return self.loss(*args)
-
-
 def loss(name, make, *args, **options):
     """Register a loss, and its gradient by its first argument."""
 
     def run(rng):
-        net, inputs = Loss(make() if callable(make) else getattr(ops, make)), made(args, rng)
+        net, inputs = Calling(make() if callable(make) else getattr(ops, make)), made(args, rng)
         result = net(*inputs)
         return result, ops.GradOperation(sens_param=True)(net)(*inputs, like(result, rng))
 

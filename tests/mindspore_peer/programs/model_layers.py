@@ -6,6 +6,7 @@ import mindspore as ms
 import numpy as np
 from mindspore import Parameter, Tensor, nn, ops
 from mindspore.common import initializer as init
+from mindspore.mindrecord import FileWriter
 
 from .kit import EAGER, add, both, f32, floats, ints, like, made, program, refused, value
 
@@ -159,6 +160,7 @@ def constant_initializers(rng):
 add(
     "Constant array", lambda rng: init.initializer(init.Constant(f32(1, 2)), (2,)), modes=[EAGER], differs="fails-there"
 )
+refused("FileWriter", lambda: FileWriter("rows.mindrecord"), differs="not-provided")
 for name, attempt in {
     "XavierUniform of a vector": lambda: init.initializer(init.XavierUniform(), (3,)).asnumpy(),
     "unknown activation": lambda: nn.get_activation("plaid"),

@@ -93,6 +93,9 @@ for op in ("Sign", "sign", ".sign"):
 gradient("Sign", "Sign", X)
 for op in ("IsFinite", "isfinite", ".isfinite", "IsNan", "isnan", ".isnan"):
     value(op, op, ODD)
+value("FloatStatus odd", "FloatStatus", ODD)
+value("FloatStatus finite", "FloatStatus", X)
+value(".clip older keywords", given(lambda x: x.clip(xmax=1)), X, modes=[EAGER], differs="removed-names")
 for op in ("LogicalAnd", "logical_and", ".logical_and", "LogicalOr", "logical_or", ".logical_or"):
     value(op, op, MASK, MASK[0])
 value("&, | and ~", given(logic), MASK, MASK[::-1].copy())
@@ -210,6 +213,9 @@ for name, make in {
     "TupleToArray": lambda: (ops.TupleToArray()((1, 2)), ops.tuple_to_array((0.5,))),
     "ScalarToTensor": lambda: (ops.ScalarToTensor()(2), ops.scalar_to_tensor(2, ms.int32)),
     "numpy constants": lambda: (mnp.zeros(2), mnp.ones((1, 2), mnp.int32), mnp.array([[1]]), mnp.array([0.5])),
+    "arange": lambda: (ops.arange(3), ops.arange(5, 0, -2, dtype=ms.int32), ops.arange(0.5, 2, 0.5)),
+    "eye": lambda: (ops.eye(2), ops.eye(3, 2, ms.int32)),
+    "ops.P": lambda: ops.P.Neg()(Tensor(1)),
     "Print": lambda: ops.Print()("printed") and None,
 }.items():
     add(name, lambda rng, make=make: make(), modes=[EAGER])

@@ -68,7 +68,7 @@ def test_a_missing_name_says_that_rowkit_does_not_provide_it(path, name):
 @pytest.mark.parametrize("module", [ms.ops, ms.ops.functional])
 def test_the_modules_that_define_ops_are_not_passed_on_as_names(module):
     modules = {name for name, value in vars(module).items() if inspect.ismodule(value) and not name.startswith("_")}
-    assert modules <= {"composite", "function", "functional", "operations", "primitive"}
+    assert modules <= {"P", "composite", "function", "functional", "operations", "primitive"}
 
 
 def test_a_missing_module_or_method_says_so_too():
@@ -78,6 +78,11 @@ def test_a_missing_module_or_method_says_so_too():
         ms.Tensor(1).cholesky()
     with pytest.raises(AttributeError, match=r"rowkit does not provide mindspore\.nn\.Cell\.register_forward_hook"):
         ms.nn.Cell().register_forward_hook(print)
+
+
+def test_a_mindrecord_writer_can_be_imported_but_not_made():
+    with pytest.raises(NotImplementedError, match="does not provide MindRecord files"):
+        importlib.import_module("rowkit.mindspore.mindrecord").FileWriter("rows.mindrecord")
 
 
 def test_dtypes_are_rowkits():

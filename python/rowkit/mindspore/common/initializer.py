@@ -67,7 +67,7 @@ class Constant(Initializer):
     def _values(self, shape: _Shape, dtype: rk.DType) -> rk.Tensor:
         device = context._device()
         if isinstance(self.value, int | float | np.number):
-            return rk.full(shape, self.value, dtype, device)  # type: ignore[arg-type]
+            return rk.full(shape, self.value, dtype, device)
         return rk.empty(shape, dtype, device).copy_from(_devices.on(device, self.value))
 
 

@@ -3,6 +3,7 @@
 from .. import _methods
 from . import function as function
 from . import functional as functional
+from . import operations as P  # noqa: F401
 from .composite import *  # noqa: F403
 from .functional import *  # noqa: F403
 from .operations import _scatters

@@ -81,4 +81,5 @@ class HyperMap(Map):
     def _over(self, fn: Callable[..., Any], sequences: tuple[Any, ...]) -> Any:
         return super()._over(fn, sequences) if isinstance(sequences[0], tuple | list) else fn(*sequences)
 
-    _at = _over
+    def _at(self, fn: Callable[..., Any], items: tuple[Any, ...]) -> Any:
+        return self._over(fn, items)

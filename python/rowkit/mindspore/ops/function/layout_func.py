@@ -1,5 +1,6 @@
 """Functions that make, stack, repeat or cut a Tensor."""
 
+import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
@@ -39,6 +40,22 @@ def fill(type: rk.DType, shape: Sizes, value: float | Tensor) -> Tensor:
 def full(size: Sizes, fill_value: float, *, dtype: rk.DType | None = None) -> Tensor:
     """Return a Tensor filled with a number, by default of int64 as in MindSpore."""
     return P.Fill()(dtype or rk.int64, size, fill_value)
+
+
+def arange(start: float = 0, end: float | None = None, step: float = 1, *, dtype: rk.DType | None = None) -> Tensor:
+    """Return ``start``, ``start + step`` and so on before ``end``. By default ints give int64, and floats float32."""
+    first, stop = (0, start) if end is None else (start, end)
+    if step == 0:
+        raise ValueError("arange: step must not be 0")
+    are_ints = all(isinstance(each, int) for each in (first, stop, step))
+    values = [first + step * place for place in range(math.ceil((stop - first) / step))]
+    return Tensor(values, dtype or (rk.int64 if are_ints else rk.float32))
+
+
+def eye(n: int, m: int | None = None, dtype: rk.DType | None = None) -> Tensor:
+    """Return a matrix with ones on its diagonal, by default square and of float32."""
+    on, off = (Tensor(value, dtype or rk.float32) for value in (1, 0))
+    return P.OneHot()(arange(_checks.positive_integer("eye", "n", n)), n if m is None else m, on, off)
 
 
 def squeeze(input: Tensor, axis: Axes = None) -> Tensor:

@@ -1,5 +1,6 @@
 """Primitives that work along axes."""
 
+import math
 from collections.abc import Callable, Sequence
 
 import rowkit as rk
@@ -7,7 +8,7 @@ from rowkit.extend import wrap
 
 from ... import _checks, _devices, _dtypes
 from ...common import Tensor
-from ..primitive import Primitive
+from ..primitive import Primitive, _WithoutAttributes
 from ._shapes import along, viewable
 
 Axes = int | Sequence[int] | Tensor | None
@@ -88,6 +89,14 @@ class ReduceAll(_Reduce):
 
     def __call__(self, x: Tensor, axis: Axes = ()) -> Tensor:
         return wrap(Tensor, rk.sum(viewable(self.name, x) == 0, self._axes(axis), keepdims=self.keep_dims) == 0)
+
+
+class FloatStatus(_WithoutAttributes):
+    """A float32 of shape ``(1,)``: 1 if the input has an infinity or a NaN, and else 0."""
+
+    def __call__(self, x: Tensor) -> Tensor:
+        is_finite = rk.abs(viewable(self.name, x)) < math.inf
+        return wrap(Tensor, rk.reshape(rk.sum(~is_finite) > 0, 1).astype(rk.float32))
 
 
 class CumSum(Primitive):

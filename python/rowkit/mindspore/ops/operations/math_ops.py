@@ -35,6 +35,7 @@ from ._elementwise import TensorAdd as TensorAdd
 from ._matrices import BatchMatMul as BatchMatMul
 from ._matrices import MatMul as MatMul
 from ._reductions import CumSum as CumSum
+from ._reductions import FloatStatus as FloatStatus
 from ._reductions import ReduceAll as ReduceAll
 from ._reductions import ReduceAny as ReduceAny
 from ._reductions import ReduceMax as ReduceMax
