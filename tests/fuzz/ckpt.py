@@ -144,7 +144,9 @@ def plain_entries(data):
 
 def described(loaded):
     def entry(value):
-        array = value.asnumpy()
+        if isinstance(value, list):
+            return [entry(array) for array in value]
+        array = value if isinstance(value, np.ndarray) else value.asnumpy()
         return array.dtype, array.shape, array.tobytes()
 
     return [(name, value if isinstance(value, str) else entry(value)) for name, value in loaded.items()]
@@ -165,8 +167,14 @@ def check(path, data):
         assert entries == plain_entries(data), (entries, plain_entries(data))
     if loaded:
         written = io.BytesIO()
-        _ckpt.write(written, {name: v if isinstance(v, str) else rk.asarray(v) for name, v in loaded.items()}, True)
-        assert plain_entries(written.getvalue()) == entries
+        plain = {name: value if isinstance(value, str | list) else rk.asarray(value) for name, value in loaded.items()}
+        _ckpt.write(written, plain, True)
+        # The plain reading takes a MapParameter's records for unusual, so those are only read back.
+        if any(isinstance(value, list) for value in plain.values()):
+            path.write_bytes(written.getvalue())
+            assert described(load_checkpoint(path)) == entries
+        else:
+            assert plain_entries(written.getvalue()) == entries
 
 
 def mutate(data, max_size, seed):
@@ -206,6 +214,9 @@ def seeds():
         yield encode([(b"w", (2, 3), kind, np.arange(6).astype(dtype).tobytes())], with_crc=dtype.itemsize == 2)
     yield encode([(b"w", (2, 2), b"Int16", bytes(range(size))) for size in (5, 0, 3)], with_crc=True)
     yield encode([(b"none", (0, 3), b"Float32", b""), (b"old", (0,), b"Int8", b"\7"), (b"", (), b"Bool", b"\1")], False)
+    keyed = io.BytesIO()
+    _ckpt.write(keyed, {"map": [np.arange(2), np.ones((2, 3), np.float16), np.zeros(2, np.int32)]}, False)
+    yield keyed.getvalue() * 2
     yield encode([(b"note", (0,), b"str", part.encode("utf-32-le")) for part in ("grö", "ße")], with_crc=False)
 
 

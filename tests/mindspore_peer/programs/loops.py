@@ -215,10 +215,8 @@ def ranks(rng):
     return [getattr(communication, name)() for name in names], communication.GlobalComm.INITED
 
 
-@program(modes=[EAGER], differs="one-process")
-def init_alone(rng):
-    communication.init()
-    communication.release()
+# With a valid name, MindSpore would try to start a cluster.
+refused("init with a backend that is no string", lambda: communication.init(7))
 
 
 @program(modes=[EAGER], differs="one-process")

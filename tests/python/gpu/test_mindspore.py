@@ -225,3 +225,35 @@ def test_an_optimizer_of_rowkit_follows_a_parameter_that_moves_or_refuses_it(swi
     with pytest.raises(ValueError, match="cuda:0"):
         stateful.step([gradient])
     assert table.asnumpy().tolist() == [0.75]
+
+
+class Keyed(nn.Cell):
+    def __init__(self):
+        super().__init__()
+        self.table = ms.experimental.MapParameter(ms.int64, ms.float32, 2, default_value=0.5)
+
+    def construct(self, keys):
+        return self.table[keys]
+
+
+def test_a_model_trains_a_map_parameter_alike_on_both_targets(tmp_path):
+    found = []
+    for target, device in DEVICES.items():
+        ms.set_context(device_target=target)
+        net = Keyed()
+        data = ms.dataset.NumpySlicesDataset((np.array([7, -(2**50), 7, 3]), TABLE), shuffle=False).batch(3)
+        model = ms.Model(net, nn.MSELoss(), nn.LazyAdam(net.trainable_params(), nn.WarmUpLR(0.1, 2)), {"mse"})
+        saver = ms.ModelCheckpoint(target, tmp_path)
+        model.train(3, data, saver)
+        ms.load_checkpoint(saver.latest_ckpt_file_name, model.train_network)
+        assert net.table.get_values().device == device
+        found.append((model.eval(data), [each.tolist() for each in net.table.get_data()]))
+    assert found[0] == found[1]
+
+
+def test_vmap_writes_to_a_parameter_that_has_moved(switch):
+    table, step = Parameter(Tensor(TABLE)), ms.vmap(ops.scatter_add)
+    for _ in range(2):
+        step(table, Tensor([[1]] * 4), Tensor([[1.0]] * 4))
+        device = switch()
+    assert (table.device, table.tolist()) == (device, (TABLE + np.array([0, 2])).tolist())

@@ -27,7 +27,7 @@ def read(dataset):
         (lambda: numbers().batch(3), [[0, 1, 2], [3, 4, 5], [6]]),
         (lambda: numbers().batch(3, drop_remainder=True), [[0, 1, 2], [3, 4, 5]]),
         (lambda: numbers(3).repeat(2).batch(4, True), [[0, 1, 2, 0]]),
-        (lambda: numbers(3).repeat().take(5), [0, 1, 2, 0, 1]),
+        (lambda: numbers(3).repeat().take(5).take(9), [0, 1, 2, 0, 1]),
         (lambda: numbers().skip(2).take(2) + numbers(1), [2, 3, 0]),
         (lambda: numbers(num_shards=3, shard_id=2).batch(2), [[2, 5], [1]]),
         (lambda: numbers(num_samples=2), [0, 1]),

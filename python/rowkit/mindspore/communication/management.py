@@ -31,6 +31,8 @@ def _check_alone(owner: str, group: object = GlobalComm.WORLD_COMM_GROUP) -> Non
 
 def init(backend_name: str | None = None) -> None:
     """Join the group. It is a ``NotImplementedError`` if a launcher has started other processes too."""
+    if not isinstance(backend_name, str | None):
+        raise TypeError(f"init: backend_name must be a string, not {type(backend_name).__name__}")
     if backend_name is not None:
         _checks.choice("init", "backend_name", backend_name, _BACKENDS)
     _check_alone("init")

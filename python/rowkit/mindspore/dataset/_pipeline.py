@@ -24,6 +24,7 @@ class Dataset:
     _names: list[str]
     _batch_size = 1
     _repeat_count = 1
+    _is_endless = False
     _size: int | None = None
 
     def _read(self) -> Iterator[Row]:
@@ -108,7 +109,7 @@ class Dataset:
                 yield from rows
 
         stage = _Stage(self, read, lambda rows: rows * abs(times))
-        stage._repeat_count = times
+        stage._repeat_count, stage._is_endless = times, self._is_endless or times == -1
         return stage
 
     def take(self, count: int = -1) -> "Dataset":
@@ -116,9 +117,8 @@ class Dataset:
         if count == -1:
             return self
         _checks.positive_integer("take", "count", count)
-        is_endless = self._repeat_count == -1
         stage = _Stage(self, lambda: itertools.islice(self._read(), count), lambda rows: min(rows, count))
-        stage._size = count if is_endless else None
+        stage._size, stage._is_endless = count if self._is_endless else None, False
         return stage
 
     def skip(self, count: int) -> "Dataset":
@@ -217,6 +217,7 @@ class _Stage(Dataset):
         self._source, self._reader, self._counter = source, read, count
         self._names = names or source._names
         self._batch_size, self._repeat_count = source._batch_size, source._repeat_count
+        self._is_endless = source._is_endless
 
     def _read(self) -> Iterator[Row]:
         return self._reader()

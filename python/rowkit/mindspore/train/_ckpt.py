@@ -262,7 +262,7 @@ def _map_array(name: str, tensor: Any) -> NDArray[Any]:
     if type_name not in _MAP_DTYPES:
         raise ValueError(f"{name} has the type {_quoted(type_name)}, which rowkit lacks")
     dtype = _MAP_DTYPES[type_name].dtype
-    is_shape = 0 < len(dims) <= _MOST_DIMS and min(dims) >= 0
+    is_shape = 0 < len(dims) <= _MOST_DIMS and min(dims) >= 0 and 0 < math.prod(dims[1:]) < _RECORD_LIMIT
     if not is_shape or math.prod(dims) * dtype.itemsize != len(tensor.tensor_content):
         raise ValueError(f"a record of {name} has a shape that does not fit its {len(tensor.tensor_content)} bytes")
     return np.frombuffer(tensor.tensor_content, dtype).reshape(dims)

@@ -122,6 +122,7 @@ class Model:
             parallel_mode=context.ParallelMode.STAND_ALONE,
             device_number=1,
             train_dataset=train_dataset,
+            train_dataset_element=None,
             epoch_num=epoch - initial_epoch,
             batch_num=sink_size if dataset_sink_mode and sink_size > 0 else size,
             dataset_sink_mode=sinks,
