@@ -110,6 +110,16 @@ def test_a_frozen_or_unused_map_has_an_empty_gradient():
     assert frozen.table.get_values().tolist() == [[0, 0]]
 
 
+def test_maps_and_a_dense_weight_train_in_groups(mode):
+    first, second, bias = new_map(1, evict_filter_value=1), new_map(1, name="b"), Parameter(Tensor([0.0]), "bias")
+    optimizer = nn.SGD([{"params": [first], "lr": 0.5}, {"params": [second, bias]}], 0.25)
+    gradients = ms.grad(lambda ids: (first[ids] + second[ids] + bias).sum(), None, optimizer.parameters)
+    for ids in (keys(1, 1), keys(2), keys(3)):
+        optimizer(gradients(ids))
+    assert [each.tolist() for each in first.get_data()] == [[2, 3], [[-0.5], [-0.5]]]
+    assert (second.get_values().tolist(), bias.item()) == ([[-0.5], [-0.25], [-0.25]], -1)
+
+
 def test_the_filters_admit_and_evict(mode):
     net = Keyed(permit_filter_value=2, evict_filter_value=1)
     step, stored = trainer(net), []
