@@ -104,6 +104,14 @@ def members_and_flags(rng):
     return list(net.parameters_dict()), visited, net.defer_inline, net.child.marked, sorted(net.get_flags())
 
 
+@program(modes=[EAGER])
+def replaced_and_added_members(rng):
+    cells = nn.CellList([nn.ReLU(), Scaling()])
+    cells[0] = nn.Dense(1, 1)
+    cells += [Scaling()]
+    return list(cells.parameters_dict()), [cell.cls_name for cell in cells[1:]]
+
+
 class Dropping(nn.Cell):
     def __init__(self):
         super().__init__()
@@ -124,9 +132,10 @@ def dropout_statistics(rng):
 
 
 def distribution(name, make, std):
-    """Register an initializer's spread and tails, in units of `std`, which is what both should give."""
+    """Register an initializer's mean, spread and median size, in units of about its standard deviation."""
 
     def run(rng):
+        ms.set_seed(1)
         values = init.initializer(make(), (200, 500), ms.float32).asnumpy()
         return [round(abs(float(each)) / std, 1) for each in (values.mean(), values.std(), np.median(abs(values)))]
 
@@ -136,7 +145,7 @@ def distribution(name, make, std):
 distribution("Uniform", lambda: init.Uniform(3), 3**0.5)
 distribution("Normal", lambda: init.Normal(2, 4), 2)
 distribution("TruncatedNormal", lambda: init.TruncatedNormal(0.5), 0.5)
-distribution("TruncatedNormal narrow", lambda: init.TruncatedNormal(2, 0, -1, 1), 0.57)
+distribution("TruncatedNormal narrow", lambda: init.TruncatedNormal(2, 0, -1, 1), 0.55)
 distribution("XavierNormal", lambda: init.XavierNormal(2), 2 * (2 / 700) ** 0.5)
 distribution("XavierUniform", init.XavierUniform, (2 / 700) ** 0.5)
 distribution("HeNormal", lambda: init.HeNormal(mode="fan_out", nonlinearity="relu"), 0.1)

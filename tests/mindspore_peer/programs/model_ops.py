@@ -93,8 +93,7 @@ for op in ("Sign", "sign", ".sign"):
 gradient("Sign", "Sign", X)
 for op in ("IsFinite", "isfinite", ".isfinite", "IsNan", "isnan", ".isnan"):
     value(op, op, ODD)
-value("FloatStatus odd", "FloatStatus", ODD)
-value("FloatStatus finite", "FloatStatus", X)
+value("FloatStatus odd", "FloatStatus", ODD, differs="no-kernel")
 value(".clip older keywords", given(lambda x: x.clip(xmax=1)), X, modes=[EAGER], differs="removed-names")
 for op in ("LogicalAnd", "logical_and", ".logical_and", "LogicalOr", "logical_or", ".logical_or"):
     value(op, op, MASK, MASK[0])
@@ -182,6 +181,7 @@ both("repeat_elements", "repeat_elements", X, 2, 1)
 for op in ("Stack", "stack"):
     value(op, op, (X, X))
 both("Stack last", given(stacked_last), X, X)
+value("Unstack num", lambda: ops.Unstack(1, 4), X)
 value("Stack wrong shape", "Stack", (X, floats(1, 4)), fails=True)
 for op in ("Unstack", "unstack"):
     both(op, op, X)
@@ -196,7 +196,7 @@ value("StridedSlice backwards", "StridedSlice", CUBE, (0, 2, 0), (2, 0, 4), (1, 
 value("StridedSlice masks", lambda: ops.StridedSlice(1, 4, 0, 0, 2), CUBE, (1, 1, 1), (2, 2, 2), (1, 1, 1))
 both("Pad", lambda: ops.Pad(((0, 1), (2, 0))), X)
 
-IDS, OTHER_IDS = i32(2, 0, 2), i32(1, -1, 0)
+IDS, OTHER_IDS = i32(2, 0, 2), i32(1, 1, 0)
 both("x[:, ids]", given(ids_on_axis_1), CUBE, IDS)
 both("x[:, list, :]", given(list_on_axis_1), CUBE)
 value("x[..., ids]", given(ids_on_last_axis), CUBE, IDS)

@@ -26,6 +26,7 @@ CASES = {
     "Sort": (lambda x: ops.sort(x)[1], (np.float32([1, np.nan, 0, 1, 0]),), np.int32([2, 4, 0, 3, 1])),
     "TopK": (lambda x: ops.TopK()(x, 2)[1], (X,), np.argsort(-X)[:, :2].astype(np.int32)),
     "argmin": (ops.argmin, (np.uint8([3, 0, 0]),), np.int32(1)),
+    "FloatStatus": (lambda x: ops.cat([ops.FloatStatus()(x / by) for by in (0, 1)]), (X,), np.float32([1, 0])),
     "LogSigmoid": (nn.LogSigmoid(), (X * 200,), -np.logaddexp(0, X * -200)),
     "ClipByNorm": (nn.ClipByNorm(), (X, np.float32([2])), 2 * X / np.linalg.norm(X)),
     "clip_by_global_norm": (lambda a, b: ops.clip_by_global_norm((a, b))[0], (X, Y), X / np.linalg.norm([X, Y])),

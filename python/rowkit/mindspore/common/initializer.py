@@ -45,14 +45,14 @@ class Initializer:
 
     def _initialize(self, arr: NDArray[Any]) -> None:
         target = rk.asarray(arr)
-        target.copy_from(self._values(target.shape, target.dtype).to("cpu"))
+        target.copy_from(self._generate(target.shape, target.dtype).to("cpu"))
 
-    def _values(self, shape: _Shape, dtype: rk.DType) -> rk.Tensor:
+    def _generate(self, shape: _Shape, dtype: rk.DType) -> rk.Tensor:
         raise NotImplementedError(f"{type(self).__name__} does not define _initialize")
 
     def _tensor(self, shape: _Shape, dtype: rk.DType) -> rk.Tensor:
         if type(self)._initialize is Initializer._initialize:
-            return self._values(shape, dtype)
+            return self._generate(shape, dtype)
         values = rk.zeros(shape, dtype, "cpu")
         self._initialize(values.numpy())
         return values.to(context._device())
@@ -64,7 +64,7 @@ class Constant(Initializer):
     def __init__(self, value: Any) -> None:
         self.value = value
 
-    def _values(self, shape: _Shape, dtype: rk.DType) -> rk.Tensor:
+    def _generate(self, shape: _Shape, dtype: rk.DType) -> rk.Tensor:
         device = context._device()
         if isinstance(self.value, int | float | np.number):
             return rk.full(shape, self.value, dtype, device)
@@ -91,9 +91,9 @@ class Uniform(Initializer):
     def __init__(self, scale: float = 0.07) -> None:
         self.scale = scale
 
-    def _values(self, shape: _Shape, dtype: rk.DType) -> rk.Tensor:
+    def _generate(self, shape: _Shape, dtype: rk.DType) -> rk.Tensor:
         if self.scale == 0:
-            return Zero()._values(shape, dtype)
+            return Zero()._generate(shape, dtype)
         return _drawn(rk.uniform, shape, dtype, -abs(self.scale), abs(self.scale))
 
 
@@ -103,7 +103,7 @@ class Normal(Initializer):
     def __init__(self, sigma: float = 0.01, mean: float = 0.0) -> None:
         self.sigma, self.mean = sigma, mean
 
-    def _values(self, shape: _Shape, dtype: rk.DType) -> rk.Tensor:
+    def _generate(self, shape: _Shape, dtype: rk.DType) -> rk.Tensor:
         return _drawn(rk.normal, shape, dtype, self.mean, self.sigma)
 
 
@@ -113,14 +113,14 @@ class TruncatedNormal(Initializer):
     def __init__(self, sigma: float = 0.01, mean: float = 0.0, a: float = -2.0, b: float = 2.0) -> None:
         self.sigma, self.mean, self.a, self.b = sigma, mean, a, b
 
-    def _values(self, shape: _Shape, dtype: rk.DType) -> rk.Tensor:
+    def _generate(self, shape: _Shape, dtype: rk.DType) -> rk.Tensor:
         normal = Normal(self.sigma, self.mean)
-        values = normal._values(shape, dtype)
+        values = normal._generate(shape, dtype)
         for _ in range(_MAX_REDRAWS):
             outside = (values < self.a) | (values > self.b)
             if not rk.sum(outside).item():
                 return values
-            values = rk.where(outside, normal._values(shape, dtype), values)
+            values = rk.where(outside, normal._generate(shape, dtype), values)
         raise ValueError(f"TruncatedNormal: too few values fall in [{self.a}, {self.b}]")
 
 
@@ -135,15 +135,15 @@ class _Xavier(Initializer):
 class XavierNormal(_Xavier):
     """Normal, with the standard deviation ``gain * sqrt(2 / (inputs + outputs))``."""
 
-    def _values(self, shape: _Shape, dtype: rk.DType) -> rk.Tensor:
-        return Normal(self._std(shape))._values(shape, dtype)
+    def _generate(self, shape: _Shape, dtype: rk.DType) -> rk.Tensor:
+        return Normal(self._std(shape))._generate(shape, dtype)
 
 
 class XavierUniform(_Xavier):
     """Uniform, with the standard deviation of :class:`XavierNormal`."""
 
-    def _values(self, shape: _Shape, dtype: rk.DType) -> rk.Tensor:
-        return Uniform(math.sqrt(3) * self._std(shape))._values(shape, dtype)
+    def _generate(self, shape: _Shape, dtype: rk.DType) -> rk.Tensor:
+        return Uniform(math.sqrt(3) * self._std(shape))._generate(shape, dtype)
 
 
 class _He(Initializer):
@@ -160,15 +160,15 @@ class _He(Initializer):
 class HeNormal(_He):
     """Normal, with the nonlinearity's gain over the root of the number of inputs, or outputs, as standard deviation."""
 
-    def _values(self, shape: _Shape, dtype: rk.DType) -> rk.Tensor:
-        return Normal(self._std(shape))._values(shape, dtype)
+    def _generate(self, shape: _Shape, dtype: rk.DType) -> rk.Tensor:
+        return Normal(self._std(shape))._generate(shape, dtype)
 
 
 class HeUniform(_He):
     """Uniform, with the standard deviation of :class:`HeNormal`."""
 
-    def _values(self, shape: _Shape, dtype: rk.DType) -> rk.Tensor:
-        return Uniform(math.sqrt(3) * self._std(shape))._values(shape, dtype)
+    def _generate(self, shape: _Shape, dtype: rk.DType) -> rk.Tensor:
+        return Uniform(math.sqrt(3) * self._std(shape))._generate(shape, dtype)
 
 
 Init = Tensor | Initializer | str | float
