@@ -68,4 +68,5 @@ def on(device: str, value: Any) -> Any:
 def on_target(*values: object) -> list[Any]:
     """Return the operands of one operator on the target's device."""
     device = prepare_target()
-    return [on(device, value) for value in values]
+    # A NumPy float64, such as np.sqrt(width), is a Python float to MindSpore, and so widens no Tensor.
+    return [float(value) if isinstance(value, float) else on(device, value) for value in values]

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 import rowkit as rk
 from rowkit.extend import carries_gradient, is_array, wrap
 
-from . import _devices, _dtypes, _subscripts, _tracing, context
+from . import _devices, _dtypes, _floors, _subscripts, _tracing, context
 from ._errors import not_provided, translating_bad_ids
 from ._methods import Conversions, OperatorMethods, is_by_dim, operators
 
@@ -26,6 +26,11 @@ def _operator(method: Callable[..., Any]) -> Callable[..., "Tensor"]:
         return wrap(Tensor, result) if isinstance(result, rk.Tensor) else result
 
     return operator
+
+
+def _axes(axis: _Axes) -> _Axes:
+    """Return axes as rowkit takes them. In MindSpore, an empty tuple means all of them."""
+    return None if isinstance(axis, tuple | list) and not axis else axis
 
 
 class Tensor(rk.Tensor, OperatorMethods, Conversions):
@@ -96,19 +101,21 @@ class Tensor(rk.Tensor, OperatorMethods, Conversions):
         """Return the sum over ``axis`` in ``dtype``, which for integers and bools is by default int64."""
         if dtype is None and self.dtype not in _dtypes.FLOATS:
             dtype = rk.int64
-        return wrap(Tensor, rk.sum(self if dtype is None else self.astype(dtype), axis, keepdims=keepdims))
+        return wrap(Tensor, rk.sum(self if dtype is None else self.astype(dtype), _axes(axis), keepdims=keepdims))
 
     def mean(self, axis: _Axes = None, keep_dims: bool = False) -> "Tensor":  # type: ignore[override]
-        """Return the mean over ``axis``."""
-        return wrap(Tensor, rk.mean(self, axis, keepdims=keep_dims))
+        """Return the mean over ``axis``, in this tensor's dtype unless that is bool."""
+        if self.dtype not in (rk.bool, *_dtypes.FLOATS):
+            return self.astype(rk.float64).mean(axis, keep_dims).astype(self.dtype)
+        return wrap(Tensor, rk.mean(self, _axes(axis), keepdims=keep_dims))
 
     def max(self, axis: _Axes = None, keepdims: bool = False) -> "Tensor":
         """Return the largest values along ``axis``."""
-        return wrap(Tensor, rk.max(self, axis, keepdims=keepdims))
+        return wrap(Tensor, rk.max(self, _axes(axis), keepdims=keepdims))
 
     def min(self, axis: _Axes = None, keepdims: bool = False) -> "Tensor":
         """Return the smallest values along ``axis``."""
-        return wrap(Tensor, rk.min(self, axis, keepdims=keepdims))
+        return wrap(Tensor, rk.min(self, _axes(axis), keepdims=keepdims))
 
     def argmax(self, axis: SupportsIndex | None = None, keepdims: bool = False) -> "Tensor":
         """Return the positions of the largest values along ``axis``."""
@@ -175,7 +182,7 @@ class Tensor(rk.Tensor, OperatorMethods, Conversions):
     def __iter__(self) -> Iterator["Tensor"]:
         return (self[row] for row in range(len(self)))
 
-    # MindSpore's `x += y` rebinds x and leaves the old tensor alone, whereas rowkit's writes in place.
+    # In PyNative mode `x += y` rebinds x and leaves the old tensor alone, whereas rowkit's writes in place.
     __add__ = __iadd__ = _operator(rk.Tensor.__add__)
     __sub__ = __isub__ = _operator(rk.Tensor.__sub__)
     __mul__ = __imul__ = _operator(rk.Tensor.__mul__)
@@ -184,7 +191,10 @@ class Tensor(rk.Tensor, OperatorMethods, Conversions):
     __rsub__ = _operator(rk.Tensor.__rsub__)
     __rmul__ = _operator(rk.Tensor.__rmul__)
     __rtruediv__ = _operator(rk.Tensor.__rtruediv__)
-    __pow__ = _operator(rk.Tensor.__pow__)
+    __floordiv__ = _operator(lambda self, other: _floors.floor_divide(self, other))
+    __mod__ = _operator(lambda self, other: _floors.remainder(self, other))
+    __rfloordiv__ = _operator(lambda self, other: _floors.floor_divide(other, self))
+    __rmod__ = _operator(lambda self, other: _floors.remainder(other, self))
     __matmul__ = _operator(rk.Tensor.__matmul__)
     __rmatmul__ = _operator(rk.Tensor.__rmatmul__)
     __and__ = __iand__ = _operator(rk.Tensor.__and__)
@@ -201,6 +211,16 @@ class Tensor(rk.Tensor, OperatorMethods, Conversions):
     __eq__ = _operator(rk.Tensor.__eq__)  # type: ignore[assignment]
     __ne__ = _operator(rk.Tensor.__ne__)  # type: ignore[assignment]
     __hash__ = object.__hash__
+
+    def __pow__(self, value: Any, mod: None = None, /) -> "Tensor":
+        if mod is not None:
+            raise TypeError("pow: a Tensor takes no modulus")
+        result: Tensor = operators["pow"](self, value.item() if isinstance(value, np.generic) else value)
+        return result
+
+    def __rpow__(self, other: Any) -> "Tensor":
+        result: Tensor = operators["pow"](other, self)
+        return result
 
     def __str__(self) -> str:
         return str(self.numpy())

@@ -120,3 +120,70 @@ for op in ("Depend", "depend"):
 for op in ("Assign", "assign"):
     value(op, op, X, X, in_place=True)
 value("Assign wrong shape", "Assign", X, ROW, in_place=True, fails=True)
+
+
+# Python's operators. MindSpore's compiler cannot read a lambda that is an argument.
+def floors(a, b):
+    return a // b, a % b
+
+
+def floors_with_numbers(a):
+    return a // 3, a % -3, 20 // a, 20 % a
+
+
+def floors_in_place(a, b):
+    quotient = rest = a
+    quotient //= b
+    rest %= b
+    return quotient, rest, a
+
+
+def sum_in_place(a, b):
+    result = a
+    result += b
+    return result, a
+
+
+def product_in_place(a, b):
+    result = a
+    result @= b
+    return result, a
+
+
+def bits_in_place(a, b):
+    common = either = a
+    common &= b
+    either |= b
+    return common, either, a
+
+
+def bits_reflected(a):
+    return 6 & a, 6 | a
+
+
+def power(a, b):
+    return a**b
+
+
+def with_numpy_floats(x):
+    return x / np.sqrt(2), ops.maximum(x, np.float64(0.5)), x == np.float64(0.1)
+
+
+DIVISORS = i32(2, -3, 4, -5)
+value("// and % of ints", lambda: floors, WHOLE, DIVISORS)
+both("// and % of floats", lambda: floors, X, f32(0.5, -0.25, 2, -1))
+value("// and % with numbers", lambda: floors_with_numbers, DIVISORS)
+value("// and % of large ints", lambda: floors, np.array([2**62 + 1]), np.array([10]), differs="floors")
+value("// and % by zero", lambda: floors, i32(7), i32(0), differs="floors")
+value("//= and %=", lambda: floors_in_place, WHOLE, DIVISORS, differs={GRAPH: "augmented"})
+value("+=", lambda: sum_in_place, X, ROW, differs={GRAPH: "augmented"})
+value("@=", lambda: product_in_place, X, floats(4, 4))
+value("@ reflected", ".__rmatmul__", X, floats(2, 3), modes=[EAGER])
+value("&= and |=", lambda: bits_in_place, WHOLE, DIVISORS)
+value("& and | reflected", lambda: bits_reflected, WHOLE, differs="more-dtypes", modes=[EAGER])
+both("** of a Tensor", lambda: power, positives(3), f32([1.5]))
+value("NumPy floats as operands", lambda: with_numpy_floats, f32(0.1, 2), modes=[EAGER])
+value("Mul by a wider scalar", "Mul", floats(3, dtype="float16"), floats(), differs="promotion")
+value(".mean int32", ".mean", WHOLE)
+for op in (".sum", ".mean", ".max", ".min"):
+    value(f"{op} over an empty tuple", op, X, ())

@@ -11,6 +11,7 @@ import mindspore as ms
 import mindspore.dataset as ds
 import numpy as np
 from mindspore import Tensor, communication, nn, ops, train
+from mindspore.nn.optim.optimizer import opt_init_args_register
 from mindspore.parallel import _utils, set_algo_parameters
 
 from .kit import EAGER, GRAPH, add, floats, ints, made, program, refused
@@ -55,6 +56,39 @@ def make_model(rng, loss_scale=1.0, **options):
 
 def results(metrics):
     return [(name, np.float32(metrics[name])) for name in sorted(metrics)]
+
+
+class ScorerWithMode(Scorer):
+    def construct(self, ids):
+        return ops.gather(self.table, ids, 0).sum(1) * (1.0 if self.training else 2.0)
+
+
+@program()
+def callback_leaves_the_backbone_out_of_training(rng):
+    net = ScorerWithMode(rng)
+
+    class Leaving(train.Callback):
+        def on_train_epoch_end(self, run_context):
+            net.set_train(False)
+
+    train.Model(net, SquaredError(), nn.SGD(net.trainable_params(), 0.1)).train(2, examples(rng), [Leaving()])
+    return net.table
+
+
+class OwnOptimizer(nn.Optimizer):
+    @opt_init_args_register
+    def __init__(self, params, learning_rate=0.5):
+        super().__init__(learning_rate, params)
+
+    def construct(self, gradients):
+        return ops.assign_sub(self.parameters[0], self.get_lr() * gradients[0])
+
+
+@program()
+def optimizer_with_registered_arguments(rng):
+    net = Scorer(rng)
+    train.Model(net, SquaredError(), OwnOptimizer(net.trainable_params(), learning_rate=0.1)).train(2, examples(rng))
+    return net.table
 
 
 class Diary(train.Callback):

@@ -167,3 +167,11 @@ def test_checkpoints_by_time(tmp_path, monkeypatch):
 def test_refusals(error, message, attempt):
     with pytest.raises(error, match=message):
         attempt()
+
+
+def test_a_graph_goes_on_training_after_another_model_has_evaluated_its_network(graph_mode):
+    model = make_model()
+    other = ms.Model(model.predict_network, squared_error, metrics={"mae"})
+    diary = Diary(lambda run: other.eval(examples()))
+    model.train(2, examples(), diary)
+    assert [step[2] for step in diary.steps] == reference_losses(6)

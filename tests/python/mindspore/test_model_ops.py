@@ -118,3 +118,52 @@ def test_print_repeats_in_graph_mode(graph_mode, cell, capsys):
     net = cell(lambda: ops.Print()("step"))
     net(), net()
     assert capsys.readouterr().out == "step\nstep\n"
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.uint8, np.int32, np.uint32, np.int64])
+def test_floor_division_of_integers_is_exact(dtype, mode, cell):
+    rng, limits = np.random.default_rng(1), np.iinfo(dtype)
+    drawn = rng.integers(limits.min, limits.max, 150, dtype) >> rng.integers(limits.bits, size=150).astype(dtype)
+    edges = np.array([limits.min, limits.min + 1, limits.max - 1, limits.max, 0, 1, 10, -1]).astype(dtype)
+    values, net = np.concatenate([edges, drawn, drawn + 1]), cell(lambda x, y: (x // y, x % y))
+    for x in (values[:3, None], values[:, None]):
+        with np.errstate(all="ignore"):
+            for found, wanted in zip(net(Tensor(x), Tensor(values)), np.divmod(x, values), strict=True):
+                np.testing.assert_array_equal(found.asnumpy(), wanted, strict=True)
+    assert "op by op" not in net._cell_graphs.explain()
+
+
+def test_floor_division_of_floats_and_numbers(mode, cell):
+    x = np.float32([1, -7.5, 6, 1e6])
+    found = cell(lambda x: (x // 0.1, x % -2, 7 // x, 7 % x))(Tensor(x))
+    for each, wanted in zip(found, (x // 0.1, x % -2, 7 // x, 7 % x), strict=True):
+        np.testing.assert_array_equal(each.asnumpy(), wanted, strict=True)
+    gradients = ms.grad(lambda a, b: a % b + a // b, (0, 1))(Tensor([7.5]), Tensor([2.0]))
+    assert [each.item() for each in gradients] == [1, -3]
+    with pytest.raises(TypeError, match="uint64"):
+        Tensor([1], ms.uint64) % 2
+
+
+def test_an_exponent_gets_its_gradient_and_broadcasts(mode):
+    exponent = ms.Parameter([[3.0]])
+    differentiate = ms.value_and_grad(lambda x: x**exponent, 0, exponent)
+    for power in (3, 2, 4):
+        exponent.set_data(power)
+        result, (by_base, by_exponent) = differentiate(Tensor([2.0, 0.0]))
+        assert (result.tolist(), by_base.tolist()) == ([[2**power, 0]], [power * 2 ** (power - 1), 0])
+        assert by_exponent.item() == pytest.approx(2**power * np.log(2))
+    assert (2 ** Tensor([3.0])).tolist() == [8]
+
+
+@pytest.mark.parametrize("name", ["sum", "mean", "max", "min"])
+def test_a_method_reduces_all_axes_for_an_empty_tuple(name):
+    assert getattr(Tensor(X), name)(()).item() == pytest.approx(getattr(X, name)(), rel=1e-5)
+
+
+def test_the_mean_of_integers_keeps_their_dtype():
+    np.testing.assert_array_equal(Tensor(np.int32([[1, 2]])).mean(1).asnumpy(), np.int32([1]), strict=True)
+
+
+def test_a_numpy_float_widens_no_tensor(mode, cell):
+    net = cell(lambda x: (x / np.sqrt(2), np.sqrt(2) * x, ops.maximum(x, np.float64(0))))
+    assert [each.dtype for each in net(Tensor(X))] == [ms.float32] * 3

@@ -85,6 +85,17 @@ def test_a_mindrecord_writer_can_be_imported_but_not_made():
         importlib.import_module("rowkit.mindspore.mindrecord").FileWriter("rows.mindrecord")
 
 
+def test_an_optimizer_can_register_its_arguments():
+    register = importlib.import_module("rowkit.mindspore.nn.optim.optimizer").opt_init_args_register
+
+    class Own(ms.nn.Optimizer):
+        @register
+        def __init__(self, params, rate):
+            super().__init__(rate, params)
+
+    assert Own([ms.Parameter([1.0])], rate=0.5).get_lr().item() == 0.5
+
+
 def test_dtypes_are_rowkits():
     assert (ms.bool_, ms.half, ms.intc, ms.bfloat16) == (rk.bool, rk.float16, rk.int32, rk.bfloat16)
     assert ms.dtype_to_nptype(ms.uint16) is np.uint16

@@ -59,6 +59,7 @@ class Model:
             eval_network, eval_indexes = WithEvalCell(network, loss_fn), [0, 1, 2]
         self._eval_network, self._eval_indexes = eval_network, eval_indexes
         self._last_prepared: tuple[Cell, bool] | None = None
+        self._prepared_cells: list[Cell] = []
 
     @property
     def train_network(self) -> Cell:
@@ -220,9 +221,16 @@ class Model:
 
     def _in_mode(self, network: Cell, training: bool) -> Cell:
         """Set a network's mode, unless that was the last to be set. A callback may have evaluated meanwhile."""
-        if self._last_prepared != (network, training):
+        if self._last_prepared != (network, training) or self._has_strayed(network, training):
             self._last_prepared = network.set_train(training), training
+            self._prepared_cells = [cell for _, cell in network.cells_and_names()]
         return network
+
+    def _has_strayed(self, network: Cell, training: bool) -> bool:
+        """Tell whether a callback has left a part of the network in the other mode, which MindSpore's graphs ignore."""
+        if context.get_context("mode") != context.GRAPH_MODE or network.training != training:
+            return False
+        return any(cell.training != training for cell in self._prepared_cells)
 
     @contextmanager
     def _running(self, progress: Progress, given: _Callbacks) -> Iterator[tuple[RunContext, Callable[[str], None]]]:
@@ -255,7 +263,7 @@ def _epochs_to_validate(frequency: int | list[int], last: int) -> Sequence[int]:
 
 
 def _refuse_mixed_precision(amp_level: str, boost_level: str, options: dict[str, Any]) -> None:
-    # With no normalisation layers and no boost, the last two options have nothing to act on.
+    # Without mixed precision and boost, the last two options have nothing to act on.
     if unknown := options.keys() - {"loss_scale_manager", "keep_batchnorm_fp32", "boost_config_dict"}:
         raise ValueError(f"Model: unknown options {sorted(unknown)}")
     for name, level in {"amp_level": amp_level, "boost_level": boost_level}.items():

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import rowkit as rk
-from rowkit.extend import wrap
+from rowkit.extend import carries_gradient, wrap
 
 from ... import _checks, _devices, _dtypes
 from ..._errors import not_provided
@@ -123,15 +123,21 @@ class AddN(_WithoutAttributes):
 
 
 class Pow(_WithoutAttributes):
-    """``input ** exponent``, for an exponent that is a number or a Tensor of one. It gets no gradient."""
+    """``input ** exponent``, for an exponent that is a number or a Tensor of one."""
 
     def __call__(self, input: Operand, exponent: Operand) -> Tensor:
-        if isinstance(exponent, rk.Tensor):
-            if exponent.size != 1:
-                raise NotImplementedError(not_provided("Pow with more than one exponent"))
-            exponent = exponent.item()
         base, power = operands(self.name, input=input, exponent=exponent)
-        return wrap(Tensor, base**power)
+        if not isinstance(power, rk.Tensor):
+            return wrap(Tensor, base**power)
+        if power.size != 1:
+            raise NotImplementedError(not_provided("Pow with more than one exponent"))
+        # The result has the shape and the dtype of a product.
+        base, number = base * rk.ones_like(power), power.item()
+        if not carries_gradient(power):
+            return wrap(Tensor, base**number)
+        # rowkit's exponents are numbers. This factor is 1, and gives the exponent its gradient.
+        factor = rk.exp((power - number) * rk.log(rk.where((base > 0) & (base < math.inf), base, 1)))
+        return wrap(Tensor, base**number * factor)
 
 
 class Select(_WithoutAttributes):
