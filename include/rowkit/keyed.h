@@ -84,10 +84,6 @@ RK_API rk_status rk_keyed_put(rk_tensor *table, rk_tensor *keys, rk_tensor *rows
 /* Makes the keys as if they had never been written or counted. They need not be stored. */
 RK_API rk_status rk_keyed_erase(rk_tensor *table, rk_tensor *keys);
 
-/* Gives the table and its states the memory and the disk space that a step on these keys needs them to have, and
- * changes nothing else. With it, a step that takes several calls of rk_update can find a shortage before the first. */
-RK_API rk_status rk_keyed_reserve(rk_tensor *table, rk_tensor *keys);
-
 /* ---- Saving and loading ---- */
 
 /* All that a table holds. Apart from `rows`, these are int64 vectors on the host, and both sets of keys ascend. */

@@ -71,6 +71,19 @@ typedef struct rk_update_options {
 RK_API rk_status rk_update(rk_optimizer optimizer, rk_tensor *const *params, rk_tensor *const *grads, int count,
                            rk_tensor *lr, const rk_update_options *options);
 
+/* The arguments of one rk_update. */
+typedef struct rk_update_group {
+    rk_optimizer optimizer;
+    rk_tensor *const *params, *const *grads;
+    int count;
+    rk_tensor *lr;
+    const rk_update_options *options;
+} rk_update_group;
+
+/* Takes one step for groups that differ in their rules or options, with the bits of an rk_update for each. If one
+ * fails, for lack of memory too, none writes. No two may share a `step`. A graph records an update for each. */
+RK_API rk_status rk_update_groups(const rk_update_group *groups, int count);
+
 /* Takes the L2 norm of float gradients together, with duplicate rows summed first, and scales them by max_norm / norm
  * if that is below 1. clipped[i] receives a new tensor like grads[i], or NULL for NULL. *norm is 0-d, on the first
  * gradient's device, and float32 unless a gradient is float64. */

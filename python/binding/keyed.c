@@ -117,13 +117,6 @@ RKPY_HELPER(keyed_erase, "(table: KeyedTable, keys) -> None", "erase", "") {
     return Py_NewRef(Py_None);
 }
 
-RKPY_HELPER(reserve_keys, "(table: KeyedTable, keys) -> None", "reserve_keys",
-            "Grow the table and its states as a step on these keys would, and change nothing else.") {
-    rk_tensor *table = rkpy_tensor(call, "table"), *keys = read_keys(call, "keys");
-    RKPY_STEP(call, rk_keyed_reserve(table, keys));
-    return Py_NewRef(Py_None);
-}
-
 RKPY_HELPER(export_keyed, "(table: KeyedTable) -> tuple[Any, ...]", NAME,
             "Return the keys and their ages, and then the waiting keys, their counts and their ages.\n\n"
             "Last come the rows of a read-only table, or None.") {

@@ -60,11 +60,14 @@ static inline int64_t rkpy_num_rows(rkpy_call *call) {
     return rkpy_arg(call, "num_rows") == Py_None ? RK_KEYED : rkpy_int(call, "num_rows", 0);
 }
 
-/* These read the arguments `bounds`, `dtype` and `device`. */
-
-static inline rk_bounds rkpy_bounds(rkpy_call *call) {
+static inline rk_bounds rkpy_to_bounds(rkpy_call *call, PyObject *object) {
     static const char *const names[] = {"raise", "signed", "skip", "clip", NULL};
-    return (rk_bounds)rkpy_choice(call, "bounds", names);
+    return object ? (rk_bounds)rkpy_to_choice(call, object, "bounds", names) : RK_BOUNDS_RAISE;
+}
+
+/* These read the arguments `bounds`, `dtype` and `device`. */
+static inline rk_bounds rkpy_bounds(rkpy_call *call) {
+    return rkpy_to_bounds(call, rkpy_arg(call, "bounds"));
 }
 
 static inline rk_dtype rkpy_dtype(rkpy_call *call, rk_dtype fallback) {

@@ -52,9 +52,9 @@ static void split_states(rkpy_call *call, rkpy_tensors states, int num_params, r
     options->more_states = more;
 }
 
-/* The truth of each item of a tuple that has one for each parameter, or NULL for None. */
+/* The truth of each item of a tuple that has one for each parameter. */
 static const bool *read_promises(rkpy_call *call, PyObject *tuple, int num_params) {
-    bool *promises = tuple ? rkpy_allocate(call, (size_t)num_params + 1, sizeof(bool)) : NULL;
+    bool *promises = rkpy_allocate(call, (size_t)num_params + 1, sizeof(bool));
     for (int i = 0; promises && i < num_params && rkpy_ok(call); i++) {
         PyObject *item = PyTuple_GetItem(tuple, i);
         promises[i] = item && PyObject_IsTrue(item) > 0;
@@ -63,30 +63,63 @@ static const bool *read_promises(rkpy_call *call, PyObject *tuple, int num_param
     return promises;
 }
 
-RKPY_HELPER(update,
-            "(rule: str, params: tuple[Tensor | KeyedTable, ...], gradients: tuple[Any, ...], "
-            "states: tuple[Tensor | KeyedTable, ...], "
-            "scalars: Mapping[str, Scalar], decoupled_weight_decay: bool = False, nesterov: bool = False, "
-            "rowwise: bool = False, keep_accumulator: bool = False, bounds: Bounds = 'raise', "
-            "coalesced: bool = False, are_coalesced: tuple[bool, ...] | None = None) -> None",
-            "step", "Take one step of an optimizer.") {
+/* The fields of rowkit._update.Update. */
+enum {
+    RULE,
+    PARAMS,
+    GRADIENTS,
+    STATES,
+    SCALARS,
+    IS_DECOUPLED,
+    NESTEROV,
+    ROWWISE,
+    KEEP_ACCUMULATOR,
+    BOUNDS,
+    COALESCED,
+    ARE_COALESCED,
+    NUM_FIELDS
+};
+
+static bool is_true(rkpy_call *call, PyObject *object) {
+    const int truth = rkpy_ok(call) ? PyObject_IsTrue(object) : 0;
+    return truth < 0 ? rkpy_check(call) : truth;
+}
+
+static rk_update_group read_group(rkpy_call *call, PyObject *update, rk_update_options *options) {
+    PyObject *fields[NUM_FIELDS];
+    for (int i = 0; i < NUM_FIELDS; i++)
+        if (!(fields[i] = PyTuple_GetItem(update, i)) && !rkpy_check(call))
+            return (rk_update_group){0};
     const char *rules[16] = {NULL};
     for (int i = 0; i < RKPY_COUNT(rules) - 1; i++)
         rules[i] = rk_optimizer_name((rk_optimizer)i);
-    const rk_optimizer rule = (rk_optimizer)rkpy_choice(call, "rule", rules);
-    const rkpy_tensors params = rkpy_tensor_tuple(call, "params", NULL);
-    const rkpy_tensors grads = rkpy_tensor_tuple(call, "gradients", &params);
-    rk_update_options options = {.decoupled_weight_decay = rkpy_flag(call, "decoupled_weight_decay"),
-                                 .nesterov = rkpy_flag(call, "nesterov"),
-                                 .rowwise = rkpy_flag(call, "rowwise"),
-                                 .keep_accumulator = rkpy_flag(call, "keep_accumulator"),
-                                 .coalesced = rkpy_flag(call, "coalesced"),
-                                 .bounds = rkpy_bounds(call)};
-    options.are_coalesced = read_promises(call, rkpy_optional(call, "are_coalesced"), params.count);
-    split_states(call, rkpy_tensor_tuple(call, "states", NULL), params.count, &options);
+    const rk_optimizer rule = (rk_optimizer)rkpy_to_choice(call, fields[RULE], "rule", rules);
+    const rkpy_tensors params = rkpy_to_tensors(call, fields[PARAMS], "params", NULL);
+    const rkpy_tensors grads = rkpy_to_tensors(call, fields[GRADIENTS], "gradients", &params);
+    *options = (rk_update_options){.decoupled_weight_decay = is_true(call, fields[IS_DECOUPLED]),
+                                   .nesterov = is_true(call, fields[NESTEROV]),
+                                   .rowwise = is_true(call, fields[ROWWISE]),
+                                   .keep_accumulator = is_true(call, fields[KEEP_ACCUMULATOR]),
+                                   .coalesced = is_true(call, fields[COALESCED]),
+                                   .bounds = rkpy_to_bounds(call, fields[BOUNDS])};
+    if (fields[ARE_COALESCED] != Py_None)
+        options->are_coalesced = read_promises(call, fields[ARE_COALESCED], params.count);
+    split_states(call, rkpy_to_tensors(call, fields[STATES], "states", NULL), params.count, options);
     rk_tensor *lr = NULL;
-    read_scalars(call, rkpy_arg(call, "scalars"), &lr, &options);
-    RKPY_STEP(call, rk_update(rule, params.items, grads.items, params.count, lr, &options));
+    read_scalars(call, fields[SCALARS], &lr, options);
+    return (rk_update_group){rule, params.items, grads.items, params.count, lr, options};
+}
+
+RKPY_HELPER(update, "(updates: tuple[tuple[Any, ...], ...]) -> None", "step",
+            "Take one step of an optimizer, of all of these updates or of none.") {
+    PyObject *updates = rkpy_arg(call, "updates");
+    const Py_ssize_t count = PyTuple_Size(updates);
+    rkpy_check(call);
+    rk_update_group *groups = rkpy_allocate(call, (size_t)count + 1, sizeof *groups);
+    rk_update_options *options = rkpy_allocate(call, (size_t)count + 1, sizeof *options);
+    for (Py_ssize_t at = 0; at < count && rkpy_ok(call); at++)
+        groups[at] = read_group(call, PyTuple_GetItem(updates, at), &options[at]);
+    RKPY_STEP(call, rk_update_groups(groups, (int)count));
     return Py_NewRef(Py_None);
 }
 

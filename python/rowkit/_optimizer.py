@@ -12,6 +12,7 @@ from ._interchange import asarray
 from ._keyed import KeyedTable, load_rows, set_start
 from ._tensors import Tensor
 from ._types import Scalar, TensorLike
+from ._update import Update
 
 FORMAT_VERSION = 2
 # A snapshot's `rule` is a place in this list.
@@ -133,7 +134,7 @@ class Optimizer:
         self._scalars = {key: _scalar(key, value) for key, value in {"lr": lr, **numbers}.items()}
         self._check(self._scalars)
         # A step without gradients refuses parameters that share memory.
-        _core.update("sgd", self._params.tensors, (None,) * len(self._params.tensors), (), {"lr": 0.0})
+        _core.update((Update("sgd", self._params.tensors, (None,) * len(self._params.tensors), (), {"lr": 0.0}),))
         self._scalars["step"] = zeros((), _dtypes.int64)
         self._scalars["seed"] = _seed_bits(seed)
         is_rowwise = self._options.get("rowwise", False)
@@ -154,7 +155,7 @@ class Optimizer:
 
     def _check(self, scalars: dict[str, Tensor]) -> None:
         """Have the update op refuse bad values, in a step on no parameters."""
-        _core.update(self._rule, (), (), (), {"lr": self._scalars["lr"]} | scalars)
+        _core.update((Update(self._rule, (), (), (), {"lr": self._scalars["lr"]} | scalars),))
 
     def _set_numbers(self, values: Mapping[str, Scalar]) -> None:
         scalars = {name: _scalar(name, value) for name, value in values.items()}
@@ -178,7 +179,7 @@ class Optimizer:
         """
         matched = self._params.match(grads, "step: grads")
         states = sum(self._states.values(), ())
-        _core.update(self._rule, self._params.tensors, matched, states, self._scalars, **self._options)
+        _core.update((Update(self._rule, self._params.tensors, matched, states, self._scalars, **self._options),))
 
     def _number_names(self) -> list[str]:
         return [name for name in self._scalars if name not in ("step", "seed", "lr")]

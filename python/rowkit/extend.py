@@ -22,7 +22,6 @@ from ._core import (
     from_torch,
     is_recording,
     read_torch_counts,
-    reserve_keys,
     rows_from_torch,
     rows_to_torch,
     to_capsule,
@@ -40,14 +39,15 @@ from ._keyed import KeyedTable, copy_keyed, read_contents
 from ._quantized import QuantizedTable, from_packed
 from ._tensors import RowTensor, Tensor
 from ._torch_tensors import check_torch_storage
+from ._update import update_groups
 
 __all__ = [
     "CheckpointFolder", "CheckpointPlan", "CheckpointTable", "SavedCheckpoint",
     "TensorJit", "borrow_torch_group", "break_graph", "carries_gradient", "check_torch_storage", "copy_keyed",
     "count_waiting", "fill_torch_counts", "from_capsule", "from_packed", "from_torch", "guarded", "is_array",
     "is_recording", "keyed_ages", "load_mapped", "move", "new_variable", "packed_rows", "read_torch_counts",
-    "replacing", "reserve_keys", "rows_from_torch", "rows_to_torch", "to_capsule", "to_torch", "unchanging",
-    "using_allocator", "wrap",
+    "replacing", "rows_from_torch", "rows_to_torch", "to_capsule", "to_torch", "unchanging",
+    "update_groups", "using_allocator", "wrap",
 ]  # fmt: skip
 
 _T = TypeVar("_T")

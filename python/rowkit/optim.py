@@ -14,7 +14,7 @@ from collections.abc import Mapping as _Mapping
 from collections.abc import Sequence as _Sequence
 from typing import Any as _Any
 
-from . import _core, _optimizer, _tensors
+from . import _core, _optimizer, _tensors, _update
 from ._groups import Tensors as _Tensors
 from ._groups import Variable as _Variable
 from ._types import Bounds as _Bounds
@@ -227,20 +227,21 @@ def update(
     >>> w.tolist(), squares.tolist()
     ([1.0, 0.75], [0.0, 4.0])
     """
-    for role, given in [("params", params), ("grads", grads), *(("each of states", state) for state in states)]:
-        if not isinstance(given, tuple | list):
-            raise TypeError(f"update: {role} must be a list or tuple, not {type(given).__name__}")
-        if len(given) != len(params):
-            raise ValueError(f"update: {role} must have {len(params)} items, as params has, not {len(given)}")
-    all_states = tuple([tensor for state in states for tensor in state])
-    # Anything else might be converted to a copy, in which the update would be lost.
-    if not all(issubclass(kind, _Variable) for kind in set(map(type, (*params, *all_states)))):
-        raise TypeError("update: params and states must hold Tensors or KeyedTables")
-    for_all, for_each = (False, tuple(coalesced)) if isinstance(coalesced, _Sequence) else (coalesced, None)
-    if for_each is not None and len(for_each) != len(params):
-        raise ValueError(f"update: coalesced must have {len(params)} items, as params has, not {len(for_each)}")
-    options = decoupled_weight_decay, nesterov, rowwise, keep_accumulator, bounds, for_all, for_each
-    _core.update(rule, tuple(params), tuple(grads), all_states, scalars | {"lr": lr}, *options)
+    described = _update.describe(
+        rule,
+        params,
+        grads,
+        states,
+        lr=lr,
+        decoupled_weight_decay=decoupled_weight_decay,
+        nesterov=nesterov,
+        rowwise=rowwise,
+        keep_accumulator=keep_accumulator,
+        bounds=bounds,
+        coalesced=coalesced,
+        **scalars,
+    )
+    _core.update((described,))
 
 
 def clip_by_global_norm(grads: _Any, max_norm: _Scalar) -> tuple[_Any, _tensors.Tensor]:

@@ -62,15 +62,20 @@ static rk_status check_devices(const rki_call *call, const rk_tensor *on_gpu) {
     return call->out ? rki_check_same_device(call->op->name, on_gpu, call->out) : RK_OK;
 }
 
-/* `specs` must have room for one spec even if there are no results. */
-static rk_status check_call(const rki_call *call, const rk_tensor *on_gpu, rki_spec *specs, int num_results) {
-    const rki_op *op = call->op;
+rk_status rki_check_input_kinds(const rki_call *call) {
     for (int i = 0; i < call->num_inputs; i++) {
         const rk_tensor *input = call->inputs[i];
         if (input ? rki_is_rows(input) || (rki_is_keyed(input) && !rki_input_is(call, i, RKI_KEYED))
                   : !rki_input_is(call, i, RKI_OPTIONAL))
-            return rki_require_dense(op->name, input);
+            return rki_require_dense(call->op->name, input);
     }
+    return RK_OK;
+}
+
+/* `specs` must have room for one spec even if there are no results. */
+static rk_status check_call(const rki_call *call, const rk_tensor *on_gpu, rki_spec *specs, int num_results) {
+    const rki_op *op = call->op;
+    RKI_TRY(rki_check_input_kinds(call));
     specs[0] = call->num_inputs > 0 && call->inputs[0] ? rki_spec_of(call->inputs[0]) : (rki_spec){0};
     if (on_gpu) {
         RKI_TRY(check_devices(call, on_gpu));

@@ -11,6 +11,9 @@ rk_status rki_apply(const rki_call *call, rk_tensor **results);
 /* The same within a scope, which holds the results. After a failure they are NULL. */
 void rki_apply_in(rki_scope *scope, const rki_call *call, rk_tensor **results);
 
+/* Refuses an input that is missing, a row tensor or a keyed table, unless the op's flags allow it. */
+rk_status rki_check_input_kinds(const rki_call *call);
+
 /* Only checks a call whose `check` describes its one result, and gives a meta tensor like that result. */
 rk_status rki_apply_meta(const rki_call *call, rk_tensor **result);
 

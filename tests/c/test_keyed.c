@@ -240,8 +240,6 @@ static void null_and_plain_arguments_are_refused(void) {
         REFUSES(rk_keyed_put(table, other, rows));
         REFUSES(rk_keyed_erase(other, keys));
         REFUSES(rk_keyed_erase(table, other));
-        REFUSES(rk_keyed_reserve(other, keys));
-        REFUSES(rk_keyed_reserve(table, other));
         REFUSES(rk_keyed_export(other, &contents));
         REFUSES(rk_keyed_import(other, &contents));
         REFUSES(rk_keyed_import(table, &(rk_keyed_contents){.keys = other, .rows = rows}));

@@ -28,7 +28,6 @@ static rk_tensor *some_keys(int64_t first, int64_t count) {
 static void put(rk_tensor *table, int64_t first, int64_t count) {
     rk_tensor *keys = some_keys(first, count), *rows;
     RETRIED(rk_tensor_wrap(all_rows + first, RK_FLOAT32, 2, (int64_t[]){count, 1}, NULL, &rows));
-    RETRIED(rk_keyed_reserve(table, keys));
     RETRIED(rk_keyed_put(table, keys, rows));
     rk_tensor_release(rows);
     rk_tensor_release(keys);

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.optim.optimizer import _global_optimizer_post_hooks, _global_optimizer_pre_hooks
 
 import rowkit as rk
-from rowkit.extend import borrow_torch_group, fill_torch_counts, read_torch_counts, reserve_keys
+from rowkit.extend import borrow_torch_group, fill_torch_counts, read_torch_counts, update_groups
 
 from ._bridge import CPU, has_rows, on_stream, to_rowkit, to_rows
 from ._coalesced import update_options
@@ -124,16 +124,6 @@ def _is_trainable(param: Tensor) -> bool:
 def _check_disjoint(params: Sequence[rk.Tensor | rk.KeyedTable]) -> None:
     """Have the update op refuse parameters that share memory, in a step without gradients."""
     rk.optim.update("sgd", params, [None] * len(params), lr=1.0)
-
-
-def _grow_tables(bucket: Bucket) -> None:
-    """Give the bucket's keyed tables the room that its update will need."""
-    if not bucket.keyed:
-        return
-    with on_stream(bucket.device):
-        for param, grad in zip(bucket.operands.params, bucket.operands.grads, strict=True):
-            if isinstance(param, rk.KeyedTable) and isinstance(grad, rk.RowTensor):
-                reserve_keys(param, grad.indices)
 
 
 def _have_dtypes(tensors: list[Any], dtypes: list[torch.dtype | None]) -> bool:
@@ -341,7 +331,7 @@ class Optimizer(torch.optim.Optimizer):  # type: ignore[misc]
         return buckets
 
     def _check_buckets(self, buckets: list[Bucket]) -> None:
-        """Check every call's options, and that no two calls share memory, before the first call writes anything."""
+        """Check every bucket's options, and that no two share memory, before the first device writes anything."""
         params = []
         for bucket in buckets:
             rule = self._rule(bucket)
@@ -351,17 +341,29 @@ class Optimizer(torch.optim.Optimizer):  # type: ignore[misc]
             params += bucket.operands.params + [to_rowkit(whole) for whole, _, _ in bucket.operands.copies]
         _check_disjoint(params)
 
-    def _update(self, bucket: Bucket) -> None:
+    def _is_idle(self, group: Group) -> bool:
+        """Whether a step of this group only counts."""
+        return False
+
+    def _arguments(self, bucket: Bucket) -> dict[str, Any]:
+        """Return those of `rowkit.optim.update`."""
         (name, options), (params, grads, states, _, _, copies) = self._rule(bucket), bucket.operands
         if bucket.device.type == "cuda" and not copies:
             options = options | update_options([param.grad for param in bucket.operands.written[: len(params)]])
-        with on_stream(bucket.device):
-            if bucket.group.get("maximize"):
-                grads = [-grad for grad in grads]
-            step = rk.full((), bucket.steps_done, rk.int64)
-            rk.optim.update(name, params, grads, states, step=step, seed=bucket.seed, **options)
-        for whole, index, copy in copies:
-            whole.detach()[index] = copy
+        if bucket.group.get("maximize"):
+            grads = [-grad for grad in grads]
+        step = rk.full((), bucket.steps_done, rk.int64)
+        return dict(options, rule=name, params=params, grads=grads, states=states, step=step, seed=bucket.seed)
+
+    def _update(self, buckets: list[Bucket]) -> None:
+        """Update all of one device's buckets, or none."""
+        with on_stream(buckets[0].device):
+            update_groups([self._arguments(bucket) for bucket in buckets if not self._is_idle(bucket.group)])
+        for bucket in buckets:
+            for whole, index, copy in bucket.operands.copies:
+                whole.detach()[index] = copy
+            fill_torch_counts(bucket.operands.counts, bucket.steps_done + 1)
+            torch.autograd.graph.increment_version(bucket.operands.written)
 
     @staticmethod
     def profile_hook_step(func: Callable[..., Any]) -> Callable[..., Any]:
@@ -396,14 +398,13 @@ class Optimizer(torch.optim.Optimizer):  # type: ignore[misc]
         buckets = self._buckets()
         if len(buckets) > 1 or (buckets and buckets[0].operands.copies):
             self._check_buckets(buckets)
-            # A table that grows may run out of memory or disk, and should do so before anything is written.
-            buckets.sort(key=lambda bucket: not bucket.keyed)
-            for bucket in buckets[1:]:
-                _grow_tables(bucket)
+        by_device: dict[torch.device, list[Bucket]] = {}
+        # A table that grows may run out of memory or disk, and should do so before another device is written.
+        for bucket in sorted(buckets, key=lambda bucket: not bucket.keyed):
+            by_device.setdefault(bucket.device, []).append(bucket)
+        for own in by_device.values():
+            self._update(own)
         for bucket in buckets:
-            self._update(bucket)
-            fill_torch_counts(bucket.operands.counts, bucket.steps_done + 1)
-            torch.autograd.graph.increment_version(bucket.operands.written)
             if bucket.keyed:
                 evict_together(bucket.keyed)
         return loss

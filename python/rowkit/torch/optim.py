@@ -177,7 +177,6 @@ class FTRL(_Optimizer):
     def _rule(self, bucket: _Bucket) -> _Rule:
         return _Rule("ftrl", _numbers(bucket.group, "lr", "l1", "l2", "lr_power"))
 
-    def _update(self, bucket: _Bucket) -> None:
+    def _is_idle(self, group: _Group) -> bool:
         # The rule divides by the rate, and a warm-up may start that at 0.
-        if bucket.group["lr"]:
-            super()._update(bucket)
+        return not group["lr"]

@@ -182,24 +182,3 @@ rk_status rk_keyed_erase(rk_tensor *table, rk_tensor *keys) {
                               .run = run_erase};
     return rki_apply(RKI_CALL(&op, NULL, table, keys), NULL);
 }
-
-/* Plans a step, and never commits it. A key that is listed twice only gets room twice. */
-static rk_status run_reserve(rki_scope *scope, const rki_call *call, rk_tensor *const *results) {
-    (void)results;
-    rki_keyed *table = rki_part_of(call->inputs[TABLE])->table;
-    rk_tensor *keys = rki_keys_on_host(scope, call->inputs[KEYS]);
-    rki_keyed_write write;
-    rki_hold_table(scope, table, true);
-    RKI_TRY(rki_plan_write(scope, table, keys, true, &write));
-    return rki_flush_bundle();
-}
-
-rk_status rk_keyed_reserve(rk_tensor *table, rk_tensor *keys) {
-    static const rki_op op = {.name = "reserve_keys",
-                              .flags = RKI_ANY_DEVICES,
-                              .inputs = {RKI_KEYED | RKI_WRITTEN},
-                              .count_results = rki_no_results,
-                              .check = check_write,
-                              .run = run_reserve};
-    return rki_apply(RKI_CALL(&op, NULL, table, keys), NULL);
-}

@@ -2,6 +2,7 @@
 
 #include "dispatch/operands.h"
 #include "ops/keyed/keyed.h"
+#include "ops/optim/update.h"
 
 #include <stdlib.h>
 
@@ -30,16 +31,21 @@ static int compare_tables(const void *a, const void *b) {
 }
 
 /* Every thread takes the locks in the order of their addresses, so no two can wait for each other. */
-bool rki_hold_keyed_params(rki_scope *scope, const rki_call *call) {
-    const int step = ((const rki_update_attrs *)call->attrs)->inputs_per_param;
+bool rki_hold_keyed_params(rki_scope *scope, const rki_call *calls, int num_calls) {
+    int num_params = 0;
+    for (const rki_call *call = calls; call < calls + num_calls; call++)
+        num_params += rki_count_params(call->attrs, call->num_inputs);
     rk_tensor **tables = NULL;
     size_t count = 0;
-    for (int input = RKI_NUM_SCALARS; input < call->num_inputs; input += step) {
-        if (!rki_is_keyed(call->inputs[input]))
-            continue;
-        if (!tables && !(tables = rki_tensor_list(scope, call->num_inputs / step)))
-            return false;
-        tables[count++] = call->inputs[input];
+    for (const rki_call *call = calls; call < calls + num_calls; call++) {
+        for (int index = 0; index < rki_count_params(call->attrs, call->num_inputs); index++) {
+            rk_tensor *param = call->inputs[rki_first_input_of_param(call->attrs, index)];
+            if (!rki_is_keyed(param))
+                continue;
+            if (!tables && !(tables = rki_tensor_list(scope, num_params)))
+                return false;
+            tables[count++] = param;
+        }
     }
     if (count > 0)
         qsort((void *)tables, count, sizeof(rk_tensor *), compare_tables);

@@ -8,4 +8,4 @@ rk_status rki_check_keyed_param(const char *name, int index, rk_tensor *const *w
 
 /* Holds each keyed table for writing until the scope is closed, and refuses one that is listed twice. Gives whether
  * there are any. */
-bool rki_hold_keyed_params(rki_scope *scope, const rki_call *call);
+bool rki_hold_keyed_params(rki_scope *scope, const rki_call *calls, int num_calls);

@@ -2,6 +2,7 @@
 #include "dispatch/apply.h"
 #include "ops/index/live_count.h"
 #include "ops/optim/update.h"
+#include "ops/optim/update_groups.h"
 
 #include <float.h>
 #include <math.h>
@@ -91,6 +92,10 @@ static rk_tensor *const *state_array(const rk_update_options *options, int state
     return more ? *more : NULL;
 }
 
+static int count_states(const rki_rule *rule, const rk_update_options *options) {
+    return rule->is_stateless && rule->is_stateless(options) ? 0 : rule->num_states;
+}
+
 static rk_status check_states(const char *name, const rk_update_options *options, int num_states, int count) {
     static const char *const fields[] = {"states[0]", "states[1]", "more_states[0]", "more_states[1]"};
     _Static_assert(RKI_COUNT(fields) == RKI_MAX_STATES + 1, "each state needs a name, and so does one too many");
@@ -113,46 +118,80 @@ static void list_gradient(rk_tensor *grad, rk_tensor **own) {
     }
 }
 
-rk_status rk_update(rk_optimizer optimizer, rk_tensor *const *params, rk_tensor *const *grads, int count, rk_tensor *lr,
-                    const rk_update_options *options) {
-    static const rk_update_options defaults;
-    const rk_update_options *o = options ? options : &defaults;
-    const char *name = rk_optimizer_name(optimizer);
+static rk_status check_group(const rk_update_group *group, const rk_update_options *options, rki_update_attrs *attrs) {
+    const char *name = rk_optimizer_name(group->optimizer);
     if (!name)
-        return RKI_FAIL(RK_ERROR_VALUE, "update: %d is not an optimizer", (int)optimizer);
-    const rki_rule *rule = &rules[optimizer];
-    const int num_states = rule->is_stateless && rule->is_stateless(o) ? 0 : rule->num_states;
-    RKI_TRY(RKI_CHECK_RESERVED(name, o));
-    if (count > INT32_MAX / (2 * RKI_PER_FUSED_PARAM) || (count > 0 && !grads))
-        return RKI_FAIL(RK_ERROR_VALUE, "%s: grads is not an array of %d tensors", name, count);
-    RKI_TRY(rki_require_all(name, "params", params, count));
-    RKI_TRY(check_states(name, o, num_states, count));
+        return RKI_FAIL(RK_ERROR_VALUE, "update: %d is not an optimizer", (int)group->optimizer);
+    const rki_rule *rule = &rules[group->optimizer];
+    RKI_TRY(RKI_CHECK_RESERVED(name, options));
+    if (group->count > RKI_MAX_PARAMS || (group->count > 0 && !group->grads))
+        return RKI_FAIL(RK_ERROR_VALUE, "%s: grads is not an array of %d tensors", name, group->count);
+    RKI_TRY(rki_require_all(name, "params", group->params, group->count));
+    *attrs = (rki_update_attrs){.rule = rule,
+                                .formula = group->optimizer,
+                                .options = {.nesterov = options->nesterov,
+                                            .rowwise = options->rowwise,
+                                            .keep_accumulator = options->keep_accumulator},
+                                .is_decoupled = options->decoupled_weight_decay,
+                                .bounds = options->bounds,
+                                .inputs_per_param = RKI_PER_PARAM};
+    return check_states(name, options, count_states(rule, options), group->count);
+}
 
-    const rki_update_attrs attrs = {
-        .rule = rule,
-        .formula = optimizer,
-        .options = {.nesterov = o->nesterov, .rowwise = o->rowwise, .keep_accumulator = o->keep_accumulator},
-        .is_decoupled = o->decoupled_weight_decay,
-        .bounds = o->bounds,
-        .inputs_per_param = RKI_PER_PARAM};
-    rk_tensor *const scalars[RKI_NUM_SCALARS] = {lr,     o->step,  o->seed,  o->weight_decay, o->momentum, o->dampening,
-                                                 o->eps, o->beta1, o->beta2, o->l1,           o->l2,       o->lr_power};
-    const int num_inputs = rki_first_input_of_param(&attrs, count);
+/* Fills in a call and its attributes. The caller frees the call's inputs. */
+static rk_status describe_call(const rk_update_group *group, rki_update_attrs *attrs, rki_call *call) {
+    static const rk_update_options defaults;
+    const rk_update_options *o = group->options ? group->options : &defaults;
+    RKI_TRY(check_group(group, o, attrs));
+    rk_tensor *const scalars[RKI_NUM_SCALARS] = {group->lr,   o->step,      o->seed, o->weight_decay,
+                                                 o->momentum, o->dampening, o->eps,  o->beta1,
+                                                 o->beta2,    o->l1,        o->l2,   o->lr_power};
+    const int num_inputs = rki_first_input_of_param(attrs, group->count), num_states = count_states(attrs->rule, o);
     rk_tensor **inputs = calloc((size_t)num_inputs, sizeof(rk_tensor *));
     if (!inputs)
         return RKI_OUT_OF_MEMORY();
     memcpy(inputs, scalars, sizeof scalars);
-    for (int index = 0; index < count; index++) {
-        rk_tensor **own = inputs + rki_first_input_of_param(&attrs, index);
-        own[RKI_PARAM] = params[index];
+    for (int index = 0; index < group->count; index++) {
+        rk_tensor **own = inputs + rki_first_input_of_param(attrs, index);
+        own[RKI_PARAM] = group->params[index];
         for (int state = 0; state < num_states; state++)
             own[RKI_FIRST_STATE + state] = state_array(o, state)[index];
-        list_gradient(rki_untrimmed(grads[index]), own);
+        list_gradient(rki_untrimmed(group->grads[index]), own);
         if (o->coalesced || (o->are_coalesced && o->are_coalesced[index]))
-            own[RKI_GRAD_PROMISE] = lr;
+            own[RKI_GRAD_PROMISE] = group->lr;
     }
-    const rki_call call = {.op = &rule->op, .attrs = &attrs, .inputs = inputs, .num_inputs = num_inputs};
+    *call = (rki_call){.op = &attrs->rule->op, .attrs = attrs, .inputs = inputs, .num_inputs = num_inputs};
+    return RK_OK;
+}
+
+rk_status rk_update(rk_optimizer optimizer, rk_tensor *const *params, rk_tensor *const *grads, int count, rk_tensor *lr,
+                    const rk_update_options *options) {
+    rki_update_attrs attrs;
+    rki_call call;
+    RKI_TRY(describe_call(&(rk_update_group){optimizer, params, grads, count, lr, options}, &attrs, &call));
     const rk_status status = rki_apply(&call, NULL);
-    free(inputs);
+    free((void *)call.inputs);
+    return status;
+}
+
+rk_status rk_update_groups(const rk_update_group *groups, int count) {
+    if (count < 0 || (count > 0 && !groups))
+        return RKI_FAIL(RK_ERROR_VALUE, "update: groups is not an array of %d groups", count);
+    if (count == 0)
+        return RK_OK;
+    if (count == 1)
+        return rk_update(groups->optimizer, groups->params, groups->grads, groups->count, groups->lr, groups->options);
+    rki_call *calls = calloc((size_t)count, sizeof *calls + sizeof(rki_update_attrs));
+    if (!calls)
+        return RKI_OUT_OF_MEMORY();
+    rki_update_attrs *attrs = (rki_update_attrs *)(calls + count);
+    rk_status status = RK_OK;
+    for (int at = 0; at < count && status == RK_OK; at++)
+        status = describe_call(&groups[at], &attrs[at], &calls[at]);
+    if (status == RK_OK)
+        status = rki_apply_updates(calls, count);
+    for (int at = 0; at < count; at++)
+        free((void *)calls[at].inputs);
+    free(calls);
     return status;
 }

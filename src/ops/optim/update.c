@@ -87,6 +87,8 @@ rk_status rki_check_update(const rki_call *call, rki_spec *specs) {
 
 /* One parameter's update, with everything checked and allocated, so that carrying it out cannot fail. */
 typedef struct plan {
+    const rki_call *call;            /* the update that the parameter is in */
+    rk_tensor *const *own;           /* the parameter's inputs of that call */
     rki_scope scope;                 /* holds what the plan refers to */
     rk_tensor *values;               /* the gradient's values, or a copy that the step will not overwrite */
     rki_reduce_rows_job sums;        /* sums the duplicate rows of a row tensor */
@@ -118,17 +120,17 @@ static rk_status refuse_overlap(const char *name, const int labels[2]) {
 }
 
 /* Parameters without a gradient are listed too, so that a step without gradients can check a model for overlaps. */
-static rk_status list_targets(const rki_call *call, targets *written) {
-    for (int index = 0; index < count_params(call); index++) {
+static rk_status list_targets(const plan *plans, int count, targets *written) {
+    for (int index = 0; index < count; index++) {
         for (int role = RKI_PARAM; role < NUM_WRITTEN; role++) {
-            const rk_tensor *tensor = inputs_of(call, index)[role];
+            const rk_tensor *tensor = plans[index].own[role];
             if (tensor && tensor->size > 0)
                 written->regions[written->count++] = rki_region_of(tensor, index * NUM_WRITTEN + role);
         }
     }
     int labels[2];
     const bool overlaps = rki_sort_and_find_overlap(written->regions, written->count, labels);
-    return overlaps ? refuse_overlap(rki_rule_name(call), labels) : RK_OK;
+    return overlaps ? refuse_overlap(rki_rule_name(plans->call), labels) : RK_OK;
 }
 
 /* The first parameter whose update may write to a gradient's memory, or NO_PARAM. */
@@ -313,15 +315,15 @@ static rk_status carry_out(rk_tensor *const *own, plan *p) {
 /* ---- A task for each parameter ---- */
 
 typedef struct step {
-    const rki_call *call;
     plan *plans;
+    int count;
     bool has_keyed_params;
 } step;
 
 static int64_t weigh_param(void *context, int index) {
-    const rki_call *call = ((const step *)context)->call;
-    rk_tensor *const *own = inputs_of(call, index);
-    const rk_tensor *param = own[RKI_PARAM], *groups = fused_input(call, own, RKI_GRAD_GROUPS);
+    const plan *p = &((const step *)context)->plans[index];
+    rk_tensor *const *own = p->own;
+    const rk_tensor *param = own[RKI_PARAM], *groups = fused_input(p->call, own, RKI_GRAD_GROUPS);
     if (!own[RKI_GRAD_VALUES])
         return 0;
     /* A row is read, read again and written, and so is a row of state. */
@@ -335,27 +337,26 @@ static int64_t weigh_param(void *context, int index) {
 static rk_status plan_param(void *context, int index) {
     const step *s = context;
     plan *p = &s->plans[index];
-    if (inputs_of(s->call, index)[RKI_GRAD_VALUES])
-        read_gradient(&p->scope, s->call, inputs_of(s->call, index), p);
+    if (p->own[RKI_GRAD_VALUES])
+        read_gradient(&p->scope, p->call, p->own, p);
     return p->scope.status ? RKI_FAIL(p->scope.status, "%s", p->scope.message) : RK_OK;
 }
 
 static rk_status update_param(void *context, int index) {
-    const step *s = context;
-    rk_tensor *const *own = inputs_of(s->call, index);
-    return own[RKI_GRAD_VALUES] ? carry_out(own, &s->plans[index]) : RK_OK;
+    plan *p = &((const step *)context)->plans[index];
+    return p->own[RKI_GRAD_VALUES] ? carry_out(p->own, p) : RK_OK;
 }
 
 /* Plans every update, and only then carries them out. */
 static rk_status take_step(step *s, const targets *written) {
-    rki_tasks tasks = {.count = count_params(s->call), .weigh = weigh_param, .run = plan_param, .context = s};
+    rki_tasks tasks = {.count = s->count, .weigh = weigh_param, .run = plan_param, .context = s};
     for (int index = 0; index < tasks.count; index++) {
-        rk_tensor *const *own = inputs_of(s->call, index);
+        rk_tensor *const *own = s->plans[index].own;
         const int writer = own[RKI_GRAD_VALUES] ? first_to_overwrite(written, own[RKI_GRAD_VALUES]) : NO_PARAM;
-        const rk_tensor *weights = fused_input(s->call, own, RKI_GRAD_WEIGHTS);
+        const rk_tensor *weights = fused_input(s->plans[index].call, own, RKI_GRAD_WEIGHTS);
         s->plans[index].is_overwritten = writer <= index;
         s->plans[index].has_written_weights = weights && first_to_overwrite(written, weights) != NO_PARAM;
-        tasks.backend = inputs_of(s->call, 0)[RKI_PARAM]->backend;
+        tasks.backend = s->plans[0].own[RKI_PARAM]->backend;
         tasks.keeps_order |= (writer > index && writer != NO_PARAM) || own[RKI_PARAM]->backend != tasks.backend;
     }
     const bool has_bundle = tasks.count > 1 && !tasks.keeps_order && rki_begin_bundle(tasks.backend);
@@ -374,29 +375,44 @@ static rk_status take_step(step *s, const targets *written) {
     return RK_OK;
 }
 
-rk_status rki_run_update(rki_scope *scope, const rki_call *call, rk_tensor *const *results) {
-    (void)results;
-    const int count = count_params(call);
+/* Begins a plan for each of a call's parameters. */
+static rk_status add_plans(step *s, const rki_call *call) {
     rki_update update;
     RKI_TRY(rki_read_update_factors(call, &update));
-    plan *plans = rki_take_piece((size_t)(count + 1) * (sizeof *plans + NUM_WRITTEN * sizeof(rki_region)));
-    if (!plans)
-        return RKI_OUT_OF_MEMORY();
-    for (int index = 0; index < count; index++) {
-        plans[index] = (plan){.rows.update = update};
-        plans[index].rows.update.key = rki_mix_key(update.key, (uint64_t)index);
-        rki_scope_open(&plans[index].scope);
+    for (int index = 0; index < count_params(call); index++) {
+        plan *p = &s->plans[s->count++];
+        *p = (plan){.call = call, .own = inputs_of(call, index), .rows.update = update};
+        p->rows.update.key = rki_mix_key(update.key, (uint64_t)index);
+        rki_scope_open(&p->scope);
     }
-    targets written = {.regions = (rki_region *)(plans + count)};
-    RKI_STEP(scope, list_targets(call, &written));
-    const bool has_keyed_params = rki_hold_keyed_params(scope, call);
-    RKI_STEP(scope, take_step(&(step){.call = call, .plans = plans, .has_keyed_params = has_keyed_params}, &written));
-    if (call->inputs[RKI_STEP_COUNT])
-        RKI_STEP(scope, rki_count_unless_failed(call->inputs[RKI_STEP_COUNT]));
-    for (int index = 0; index < count; index++)
-        (void)rki_scope_close(&plans[index].scope, RK_OK);
-    rki_return_piece(plans);
+    return RK_OK;
+}
+
+rk_status rki_run_updates(rki_scope *scope, const rki_call *calls, int num_calls) {
+    size_t count = 0;
+    for (int at = 0; at < num_calls; at++)
+        count += (size_t)count_params(&calls[at]);
+    step s = {.plans = rki_take_piece((count + 1) * (sizeof(plan) + NUM_WRITTEN * sizeof(rki_region)))};
+    if (!s.plans)
+        return RKI_OUT_OF_MEMORY();
+    for (int at = 0; at < num_calls; at++)
+        RKI_STEP(scope, add_plans(&s, &calls[at]));
+    targets written = {.regions = (rki_region *)(s.plans + count)};
+    RKI_STEP(scope, list_targets(s.plans, s.count, &written));
+    s.has_keyed_params = rki_hold_keyed_params(scope, calls, num_calls);
+    RKI_STEP(scope, take_step(&s, &written));
+    for (int at = 0; at < num_calls; at++)
+        if (calls[at].inputs[RKI_STEP_COUNT])
+            RKI_STEP(scope, rki_count_unless_failed(calls[at].inputs[RKI_STEP_COUNT]));
+    for (int index = 0; index < s.count; index++)
+        (void)rki_scope_close(&s.plans[index].scope, RK_OK);
+    rki_return_piece(s.plans);
     return scope->status;
+}
+
+rk_status rki_run_update(rki_scope *scope, const rki_call *call, rk_tensor *const *results) {
+    (void)results;
+    return rki_run_updates(scope, call, 1);
 }
 
 const rki_op rki_backward_and_update_op = RKI_UPDATE_OP("backward_and_update");

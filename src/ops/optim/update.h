@@ -21,6 +21,9 @@ enum {
  */
 enum { RKI_GRAD_GROUPS = RKI_PER_PARAM, RKI_GRAD_LABELS, RKI_GRAD_WEIGHTS, RKI_PER_FUSED_PARAM };
 
+/* With so many, the number of inputs still fits in an int. */
+#define RKI_MAX_PARAMS (INT32_MAX / (2 * RKI_PER_FUSED_PARAM))
+
 extern const rki_op rki_backward_and_update_op;
 
 /* Where the inputs for parameter `index` begin. */
@@ -35,6 +38,8 @@ static inline int rki_count_params(const rki_update_attrs *attrs, int num_inputs
 unsigned rki_update_input_flags(const void *attrs, int input);
 rk_status rki_check_update(const rki_call *call, rki_spec *specs);
 rk_status rki_run_update(rki_scope *scope, const rki_call *call, rk_tensor *const *results);
+/* Runs checked calls as one step: every parameter's update is planned before any is carried out. */
+rk_status rki_run_updates(rki_scope *scope, const rki_call *calls, int num_calls);
 
 /* The op's descriptor. Each rule has a copy, so that graphs show the rule's name. */
 #define RKI_UPDATE_OP(op_name)                                                                                         \

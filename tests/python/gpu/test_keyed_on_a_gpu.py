@@ -30,14 +30,23 @@ def test_every_use_gives_a_plain_tables_bits(loss_of, compiles):
     keyed.train_beside_a_plain_table(loss_of, RECIPES["adam"], device=GPU, compiles=compiles, clips=not compiles)
 
 
-def test_reserving_keys_changes_nothing():
-    table = rk.KeyedTable(129, device=GPU)
-    optimizer = rk.optim.Adagrad(table, 0.1)
-    optimizer.step(gradient_for(table, hashed(20)))
-    before, nbytes = contents(table, optimizer), table.nbytes
-    extend.reserve_keys(table, rk.Tensor(hashed(900), device=GPU))
-    assert table.nbytes > nbytes
-    assert_same(contents(table, optimizer), before)
+def test_groups_with_rules_of_their_own_have_the_hosts_bits():
+    results = []
+    for device in ("cpu", GPU):
+        tables = [rk.KeyedTable(129, device=device) for _ in range(4)]
+        groups = [
+            {"rule": "sgd", "lr": 0.5},
+            {"rule": "sgd", "lr": 0.125, "weight_decay": 0.1},
+            {"rule": "adagrad", "lr": 0.1, "states": [[tables[2].new_state(0.1)]]},
+            {"rule": "adam", "lr": 0.2, "states": [[tables[3].new_state(0.0)] for _ in range(2)]},
+        ]
+        for count in (20, 300):
+            extend.update_groups(
+                group | {"params": [table], "grads": [gradient_for(table, hashed(count))]}
+                for group, table in zip(groups, tables, strict=True)
+            )
+        results.append([rk.embedding_lookup(table, hashed(300)).tolist() for table in tables])
+    assert results[1] == results[0]
 
 
 @pytest.mark.parametrize("width", [129, 512])

@@ -94,12 +94,51 @@ def test_unchanging_gives_the_bytes_and_notices_a_write():
         x[0] = 7
 
 
-def test_reserving_keys_grows_a_table_and_changes_nothing_in_it():
-    table = rk.KeyedTable(2, min_count=2)
-    table.put([5], [[1.0, 2.0]])
-    before, nbytes = table.state_dict(), table.nbytes
-    extend.reserve_keys(table, np.arange(6000).reshape(3, -1) % 5000)
-    assert table.nbytes > nbytes + 5000 * 24
-    assert {name: each.tolist() for name, each in table.state_dict().items()} == {
-        name: each.tolist() for name, each in before.items()
-    }
+def groups_of(keyed, plain, squares, row):
+    return [
+        {"rule": "sgd", "params": [keyed], "grads": [rk.RowTensor([7], [[1.0]], (None, 1))], "lr": 0.5},
+        {
+            "rule": "adagrad",
+            "params": [plain],
+            "grads": [rk.RowTensor(row, [2.0], (2,))],
+            "states": [[squares]],
+            "lr": 1,
+        },
+    ]
+
+
+@pytest.mark.parametrize("compiles", [False, True])
+def test_groups_have_rules_of_their_own(compiles):
+    keyed, plain, squares = rk.KeyedTable(1), rk.ones(2), rk.zeros(2)
+    keyed.put([7], [[0.0]])
+
+    def step(row):
+        extend.update_groups(groups_of(keyed, plain, squares, row))
+
+    step = rk.jit(step) if compiles else step
+    for row in (1, 0):
+        step(rk.Tensor([row]))
+    assert (rk.embedding_lookup(keyed, [7]).tolist(), plain.tolist(), squares.tolist()) == ([[-1.0]], [0, 0], [4, 4])
+
+
+@pytest.mark.parametrize(
+    ("change", "error", "message"),
+    [
+        ({"grads": [rk.RowTensor([1], [2.0], (3,))]}, ValueError, "shape"),
+        ({"lr": -1}, ValueError, "lr is -1"),
+        ({"lr": rk.KeyedTable(1)}, TypeError, "[kK]eyed"),
+        ({"rule": "adam"}, ValueError, "states"),
+        ({"bounds": "wrap"}, ValueError, "bounds"),
+    ],
+)
+def test_no_group_is_written_if_a_later_one_is_refused(change, error, message):
+    keyed = rk.KeyedTable(1)
+    first, second = groups_of(keyed, rk.ones(2), rk.zeros(2), [1])
+    with pytest.raises(error, match=message):
+        extend.update_groups([first, second | change])
+    with pytest.raises(ValueError, match="twice"):
+        extend.update_groups([first, first])
+    step = {"step": rk.zeros((), rk.int64)}
+    with pytest.raises(ValueError, match="share a step"):
+        extend.update_groups([first | step, second | step])
+    assert len(keyed) == 0

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, NamedTuple
 
 import rowkit as rk
-from rowkit.extend import wrap
+from rowkit.extend import update_groups, wrap
 
 from ... import _checks, _devices, _dtypes, _tracing, _updates, context
 from ..._errors import translating_bad_ids
@@ -209,7 +209,7 @@ class Optimizer(Cell):
             places.setdefault((id(member.rate), self._decay(member) * self._decouples_decay), []).append(place)
         rules = [self._rule(self._present_rate(self._members[group[0]].rate)) for group in places.values()]
         if len(rules) > 1:
-            # Each learning rate has an update of its own, and the last must not fail after the first has written.
+            # A graph has an update for each learning rate, and the last must not fail after the first has written.
             for rule in rules:
                 rk.optim.update(rule.name, (), (), lr=rule.scalars["lr"])
             rk.optim.update("sgd", tuple(map(stored, self.parameters)), [None] * len(prepared), lr=0.0)
@@ -218,11 +218,14 @@ class Optimizer(Cell):
         for weight, gradient in zip(self.parameters, prepared, strict=True):
             if isinstance(weight, MapParameter) and isinstance(gradient, rk.RowTensor):
                 weight._prepare_step(gradient.indices)
+        updates = []
         for ((_, decay), group), rule in zip(places.items(), rules, strict=True):
             weights, *states = (tuple(stored(each[at]) for at in group) for each in (self.parameters, *rule.states))
             own = tuple(prepared[at] for at in group)
             scalars: dict[str, Any] = rule.scalars | (self._scalars(weight_decay=decay) if decay else {})
-            rk.optim.update(rule.name, weights, own, states, bounds="skip", **scalars, **rule.options)
+            operands = {"rule": rule.name, "params": weights, "grads": own, "states": states, "bounds": "skip"}
+            updates.append(operands | scalars | rule.options)
+        update_groups(updates)
         self._count_step()
         return (True,) * len(prepared)
 
