@@ -124,7 +124,7 @@ static rk_status check_group(const rk_update_group *group, const rk_update_optio
         return RKI_FAIL(RK_ERROR_VALUE, "update: %d is not an optimizer", (int)group->optimizer);
     const rki_rule *rule = &rules[group->optimizer];
     RKI_TRY(RKI_CHECK_RESERVED(name, options));
-    if (group->count > RKI_MAX_PARAMS || (group->count > 0 && !group->grads))
+    if (group->count > INT32_MAX / (2 * RKI_PER_FUSED_PARAM) || (group->count > 0 && !group->grads))
         return RKI_FAIL(RK_ERROR_VALUE, "%s: grads is not an array of %d tensors", name, group->count);
     RKI_TRY(rki_require_all(name, "params", group->params, group->count));
     *attrs = (rki_update_attrs){.rule = rule,

@@ -21,9 +21,6 @@ enum {
  */
 enum { RKI_GRAD_GROUPS = RKI_PER_PARAM, RKI_GRAD_LABELS, RKI_GRAD_WEIGHTS, RKI_PER_FUSED_PARAM };
 
-/* With so many, the number of inputs still fits in an int. */
-#define RKI_MAX_PARAMS (INT32_MAX / (2 * RKI_PER_FUSED_PARAM))
-
 extern const rki_op rki_backward_and_update_op;
 
 /* Where the inputs for parameter `index` begin. */

@@ -38,7 +38,7 @@ static rk_status apply_unobserved(const rki_call *calls, int count) {
     int64_t num_inputs = 0;
     for (int at = 0; at < count; at++)
         num_inputs += calls[at].num_inputs;
-    if (num_inputs > RKI_MAX_PARAMS * RKI_PER_PARAM)
+    if (num_inputs > INT32_MAX / 2)
         return RKI_FAIL(RK_ERROR_VALUE, "update: the groups have too many parameters");
     rk_tensor **inputs = calloc((size_t)num_inputs + 1, sizeof(rk_tensor *));
     if (!inputs)

@@ -152,3 +152,10 @@ def test_a_programs_initializer_fills_an_array_and_may_call_the_built_in_ones():
             arr *= 2
 
     assert Tensor(shape=(2,), dtype=ms.int32, init=Doubled()).tolist() == [2, 2]
+
+
+@pytest.mark.parametrize(("name", "value"), [("p", 0), ("keep_prob", 1)])
+def test_dropout_can_be_switched_off_by_its_attributes(name, value):
+    layer = nn.Dropout(p=0.5).set_train()
+    setattr(layer, name, value)
+    assert layer(ops.ones(64)).asnumpy().tolist() == [1] * 64

@@ -48,7 +48,7 @@ class Dropout(Cell):
 
     def construct(self, x: Tensor) -> Tensor:
         """Return ``x`` with a new choice of zeros, or as it is outside training."""
-        return self.dropout(x)[0] if self.training and self.dropout.keep_prob < 1 else x
+        return self.dropout(x)[0] if self.training and self.keep_prob != 1 and self.p != 0 else x
 
 
 class Flatten(Cell):

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable, Sequence
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, TypeVar
 
 import rowkit as rk
 from rowkit.extend import update_groups, wrap
@@ -16,10 +16,16 @@ from ...experimental.map_parameter import MapParameter, stored
 from ..cell import Cell
 from ._groups import LearningRate, Member, Params, Rate, as_rate, read_members
 
-__all__ = ["Optimizer"]
+__all__ = ["Optimizer", "opt_init_args_register"]
 
 Gradient = rk.Tensor | rk.RowTensor
 _COMMON_OPTIONS: _updates.Options = {"loss_scale": "positive", "weight_decay": "at least 0"}
+_Constructor = TypeVar("_Constructor")
+
+
+def opt_init_args_register(fn: _Constructor) -> _Constructor:
+    """Return ``fn``. MindSpore keeps its arguments for ``LARS`` and for boosting, which rowkit does not provide."""
+    return fn
 
 
 class Rule(NamedTuple):
