@@ -7,6 +7,7 @@ import pkgutil
 import pytest
 
 import rowkit as rk
+from rowkit import extend
 
 torch = pytest.importorskip("torch")
 rt = pytest.importorskip("rowkit.torch")
@@ -147,7 +148,13 @@ FEATURES = repr(
 )
 MATRIX_FEATURES = repr((tuple((name, 0, None, None, False, False, False) for name in "abc"), True))
 BAG_WEIGHTS, DFEATURES = floats(*IDS.shape), floats(len(IDS), 6).detach()
+PACKED = (torch.from_dlpack(extend.packed_rows(rk.quantize(X.detach().float(), 8))).clone(), 8, 2)
+PACKED_BAG = (*PACKED, IDS.flatten(), OFFSETS, WEIGHTS.detach().float(), "mean", 3, "raise", None)
 REGISTERED = {
+    "quantized_lookup": (*PACKED, IDS, "raise"),
+    "quantized_bag": (*PACKED_BAG[:5], WEIGHTS.detach().float().requires_grad_(), *PACKED_BAG[6:]),
+    "quantized_bag_weights_backward": (DBAGS.float(), *PACKED_BAG),
+    "quantized_features": ([PACKED[0]], [IDS], [], [], MATRIX_FEATURES, [8] * 3, [2] * 3),
     "sort_edges": (*PAIRS.int(), 5, 6),
     "checked_edge_index": (PAIRS, 5, 6, "layer"),
     "aggregate": (X, WEIGHTS, *GRAPH),
