@@ -6,6 +6,8 @@ ARGS ?=
 BIN := .venv/bin
 PIP := -m pip install --quiet --disable-pip-version-check
 WITH_TOOLS := MAKEFLAGS= PATH="$(CURDIR)/$(BIN):$$PATH"
+# Tests share the cores, so PyTorch's idle threads must not spin.
+WITHOUT_SPINNING := OMP_WAIT_POLICY=PASSIVE
 COMMA := ,
 PROCESSORS := $(shell getconf _NPROCESSORS_ONLN)
 C_FILES := $(shell find include src python/binding tests examples/c \
@@ -40,7 +42,8 @@ test: test-c test-python
 
 # Each file stays in one process, because its tests share cached results and worker processes.
 test-python: .venv/.rowkit .venv/.test
-	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile --ignore tests/python/gpu
+	$(WITHOUT_SPINNING) $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile \
+		--ignore tests/python/gpu --durations 10
 
 # Adds PyTorch and Lightning, without which the tests that use them skip.
 torch: .venv/.build
@@ -48,10 +51,10 @@ torch: .venv/.build
 
 # The PyTorch front's tests, on the oldest PyTorch that pyproject.toml allows. Only this environment has PyTorch
 # Geometric, which does not import on the newest PyTorch. Its tests would skip in silence if it broke here too.
+OLDEST_TESTS ?= tests/python/torch_front tests/python/benchmarks
 test-oldest-torch: .venv/.rowkit .venv/.test .venv-oldest-torch/.torch
 	.venv-oldest-torch/bin/python -c 'import torch_geometric'
-	.venv-oldest-torch/bin/python -m pytest -p no:cacheprovider tests/python/torch_front \
-		tests/python/benchmarks $(ARGS)
+	$(WITHOUT_SPINNING) .venv-oldest-torch/bin/python -m pytest -p no:cacheprovider $(OLDEST_TESTS) $(ARGS)
 
 # $(call configure,folder,options)
 configure = $(WITH_TOOLS) cmake -S . -B $(1) -G Ninja --log-level=WARNING --no-warn-unused-cli -DROWKIT_WERROR=ON $(2)

@@ -29,6 +29,9 @@ def serve(connection):
     faulthandler.enable()
     os.environ["GLOO_SOCKET_IFNAME"] = "lo"
     torch.set_num_threads(1)
+    # A gloo thread that preempts the holder of its lock spins for a whole time slice. Batch threads preempt none.
+    if hasattr(os, "SCHED_BATCH"):
+        os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
     # Freeing a gloo group joins its threads, which may be waiting for the GIL to drop a tensor. So none is freed.
     groups = []
     while True:
