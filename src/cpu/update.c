@@ -97,7 +97,7 @@ RKI_INLINE void update_rows_of(rki_update update, rki_slab param, gradient_rows 
             prefetch((const char *)&update.original_rows[grads.rows[index + ahead]]);
         stretch s = {.param = element_of(&param, row, grads.column, k.dtype),
                      .grad = grads.data + index * grads.width * rki_itemsize(type),
-                     .first = original_row * (uint32_t)param.width + grads.column};
+                     .first = original_row * (uint32_t)param.width + (uint32_t)grads.column};
         if (index < prefetch_end)
             prefetch_row(&param, grads.rows[index + ahead], &grads, k.dtype);
 #pragma GCC unroll 8
