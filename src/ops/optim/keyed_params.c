@@ -2,7 +2,6 @@
 
 #include "dispatch/operands.h"
 #include "ops/keyed/keyed.h"
-#include "ops/optim/update.h"
 
 #include <stdlib.h>
 

@@ -51,6 +51,15 @@ typedef struct rki_update_attrs {
     int inputs_per_param;
 } rki_update_attrs;
 
+/* Where the inputs for parameter `index` begin. */
+static inline int rki_first_input_of_param(const rki_update_attrs *attrs, int index) {
+    return RKI_NUM_SCALARS + index * attrs->inputs_per_param;
+}
+
+static inline int rki_count_params(const rki_update_attrs *attrs, int num_inputs) {
+    return (num_inputs - RKI_NUM_SCALARS) / attrs->inputs_per_param;
+}
+
 /* For messages. */
 static inline const char *rki_rule_name(const rki_call *call) {
     return ((const rki_update_attrs *)call->attrs)->rule->op.name;

@@ -23,15 +23,6 @@ enum { RKI_GRAD_GROUPS = RKI_PER_PARAM, RKI_GRAD_LABELS, RKI_GRAD_WEIGHTS, RKI_P
 
 extern const rki_op rki_backward_and_update_op;
 
-/* Where the inputs for parameter `index` begin. */
-static inline int rki_first_input_of_param(const rki_update_attrs *attrs, int index) {
-    return RKI_NUM_SCALARS + index * attrs->inputs_per_param;
-}
-
-static inline int rki_count_params(const rki_update_attrs *attrs, int num_inputs) {
-    return (num_inputs - RKI_NUM_SCALARS) / attrs->inputs_per_param;
-}
-
 unsigned rki_update_input_flags(const void *attrs, int input);
 rk_status rki_check_update(const rki_call *call, rki_spec *specs);
 rk_status rki_run_update(rki_scope *scope, const rki_call *call, rk_tensor *const *results);
