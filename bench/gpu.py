@@ -19,12 +19,11 @@ from bench.clock import Clock, Time
 from bench.contest import Rules
 from bench.data import MEGA, ZIPF_EXPONENT, Array, Pattern, Shape, Source
 from bench.floor import Bandwidth
-from bench.libraries import CUPY, DETERMINISTIC, TORCH
+from bench.libraries import CUPY, DETERMINISTIC, PYG, TORCH
 from bench.options import deliver, parse
-from bench.programs import PROGRAMS
+from bench.programs import NEED_PYG, PROGRAMS
 from bench.programs.tables import SEPARATE
 from bench.workloads import WORKLOADS as CPU_WORKLOADS
-from bench.workloads import message_passing
 
 DEVICE = "cuda:0"
 ROUNDS = 9
@@ -113,8 +112,8 @@ def _workloads(prefixes: Sequence[str], *targets: Target, bandwidth_target: floa
     return [Workload(name, _scaled(name), targets, bandwidth_target) for name in names]
 
 
-_GRAPH: dict[str, Any] = {"num_nodes": 170_000, "num_edges": 2_500_000, "width": 128}
 # PyTorch with a sparse gradient for each table, as a model has them. One merged table is timed too.
+_WITHOUT_TARGETS = ("dlrm-128", "dlrm-4096", "bpr", "lightgcn", "lightgcn-torch", "matmul-4096")
 _OVER_SEPARATE = [Target(10.0, [TORCH], SEPARATE)]
 
 WORKLOADS = (
@@ -141,8 +140,8 @@ WORKLOADS = (
         "launch-step-tables", _unscaled("step-tables", batch_size=32), [Target(10.0, [TORCH], "sparse gradients")]
     ),
     Workload("launch-tables", _unscaled("tables-128"), _OVER_SEPARATE),
-    Workload("gcn", partial(message_passing.gcn, **_GRAPH)),
-    Workload("gat", partial(message_passing.gat, **_GRAPH, heads=8)),
+    *(Workload(name, _unscaled(name)) for name in _WITHOUT_TARGETS),
+    *(Workload(name, _unscaled(name)) for name in NEED_PYG if find_spec("torch_geometric")),
     *_workloads(["coalesce", "unique", "tiny"]),
 )
 
@@ -158,7 +157,7 @@ def main() -> None:
 
     _require_gpu()
     libraries.configure_torch()
-    peers = [TORCH, DETERMINISTIC, CUPY] if find_spec("cupy") else [TORCH, DETERMINISTIC]
+    peers = [TORCH, DETERMINISTIC, PYG, *([CUPY] if find_spec("cupy") else [])]
     rules = Rules(
         clock=CudaClock(warm_seconds=0.002, block_seconds=0.02),
         rounds=options.rounds or ROUNDS,

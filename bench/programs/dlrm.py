@@ -17,7 +17,7 @@ from bench.case import Batch, Call, Case, Function, Spelling, bind
 from bench.data import Array, Source
 from bench.libraries import ROWKIT, TORCH
 from bench.programs.tables import NUM_BATCHES, SEPARATE
-from bench.reference import checked_by_first_peer
+from bench.reference import checked_by_first_peer, on_host
 from bench.workloads.by_hand import EPS, LEARNING_RATE
 
 # With an accumulator of zero, Adagrad's first step has the same length for any gradient, even one of rounding errors.
@@ -30,10 +30,12 @@ def case(source: Source, num_rows: Sequence[int], width: int, num_hidden: int, b
     shapes = (len(tables) * width, num_hidden), (num_hidden,), (num_hidden, 1), (1,)
     weights = [source.values(shape) / 16 for shape in shapes]
     by_table = [source.id_sets(NUM_BATCHES, (batch_size,), rows, "zipf") for rows in num_rows]
-    clicks = [source.place((source.values((batch_size, 1)) > 0).astype(np.float32)) for _ in range(NUM_BATCHES)]
+    clicks = [
+        source.place((on_host(source.values((batch_size, 1))) > 0).astype(np.float32)) for _ in range(NUM_BATCHES)
+    ]
 
     def bind_rowkit(batches: Sequence[Batch]) -> list[Call]:
-        side_by_side = [(labels, source.place(np.stack(ids, axis=1))) for labels, *ids in batches]
+        side_by_side = [(labels, source.place(np.stack(list(map(on_host, ids)), axis=1))) for labels, *ids in batches]
         return bind(_rowkit_step(tables, weights), rk.from_dlpack, side_by_side)
 
     def bind_torch(batches: Sequence[Batch], *, is_fused: bool) -> list[Call]:
@@ -68,8 +70,8 @@ def _rowkit_step(table_starts: Sequence[Array], weight_starts: Sequence[Array]) 
 
 
 def _torch_step(table_starts: Sequence[Array], weight_starts: Sequence[Array], *, is_fused: bool) -> Function:
-    tables = [torch.tensor(start, requires_grad=True) for start in table_starts]
-    weights = [torch.tensor(start, requires_grad=True) for start in weight_starts]
+    tables = [torch.as_tensor(start).clone().requires_grad_() for start in table_starts]
+    weights = [torch.as_tensor(start).clone().requires_grad_() for start in weight_starts]
     hidden, hidden_bias, last, last_bias = weights
     adagrad = partial(torch.optim.Adagrad, lr=LEARNING_RATE, eps=EPS, initial_accumulator_value=INITIAL_ACCUMULATOR)
     optimizers = [adagrad(tables), adagrad(weights, fused=True)] if is_fused else [adagrad([*tables, *weights])]

@@ -25,10 +25,10 @@ TOLERANCE = 1e-3
 
 
 def gcn(source: Source, num_nodes: int, num_edges: int, width: int) -> Case:
-    graph = graphs.undirected(num_edges, range(num_nodes), range(num_nodes))
+    graph = graphs.undirected(source, num_edges, range(num_nodes), range(num_nodes))
     torch.manual_seed(0)
     # On a graph that does not change, `cached` spares the layer from normalising the weights in each call.
-    layer = pyg_layers.GCNConv(width, width, cached=True)
+    layer = pyg_layers.GCNConv(width, width, cached=True).to(source.device)
     by_hand = [
         spell_step(TORCH, name, partial(_gcn_by_hand, layer, graph, graphs.TORCH_PRODUCTS[name]))
         for name in (graphs.CACHED_TRANSPOSE, graphs.BAGS)
@@ -37,9 +37,9 @@ def gcn(source: Source, num_nodes: int, num_edges: int, width: int) -> Case:
 
 
 def gat(source: Source, num_nodes: int, num_edges: int, width: int, heads: int) -> Case:
-    graph = graphs.undirected(num_edges, range(num_nodes), range(num_nodes))
+    graph = graphs.undirected(source, num_edges, range(num_nodes), range(num_nodes))
     torch.manual_seed(0)
-    return _case(source, graph, pyg_layers.GATConv(width, width // heads, heads), [])
+    return _case(source, graph, pyg_layers.GATConv(width, width // heads, heads).to(source.device), [])
 
 
 def _case(source: Source, graph: Graph, layer: Any, by_hand: Sequence[Spelling]) -> Case:
@@ -49,7 +49,9 @@ def _case(source: Source, graph: Graph, layer: Any, by_hand: Sequence[Spelling])
     name = type(layer).__name__
     theirs = spell_step(PYG, name, lambda: partial(_run, copy.deepcopy(layer)))
     ours = spell_step(ROWKIT_TORCH, name, lambda: partial(_run, rt.convert(copy.deepcopy(layer))))
-    return checked_by_first_peer([(x, graph.edge_index, upstream)], ours, [theirs, *by_hand], tolerance=TOLERANCE)
+    return checked_by_first_peer(
+        [(x, source.place(graph.edge_index), upstream)], ours, [theirs, *by_hand], tolerance=TOLERANCE
+    )
 
 
 def _run(layer: Any, x: Any, edge_index: Any, upstream: Any) -> list[Any]:

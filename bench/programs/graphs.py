@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 
 from bench.case import Function
-from bench.data import Array, copy
+from bench.data import Array, Source
 
 # The chance of the k-th most popular node falls as this power of k, so the busiest have thousands of edges.
 POPULARITY_EXPONENT = 0.5
@@ -17,23 +17,24 @@ POPULARITY_EXPONENT = 0.5
 
 @dataclass(frozen=True)
 class Graph:
-    """`edge_index` has a row of sources and a row of targets, as in PyTorch Geometric."""
+    """`edge_index` has a row of sources and a row of targets, as in PyTorch Geometric. It is on the host."""
 
     edge_index: Array
     num_nodes: int
+    place: Function  # copies an array to the device that the program runs on
 
     def normalised_weights(self) -> Array:
         """For each edge, 1 over the root of the product of its ends' degrees."""
         source, target = self.edge_index
         degrees = np.bincount(target, minlength=self.num_nodes)
-        return copy(((degrees[source] * degrees[target]) ** -0.5).astype(np.float32))
+        return self.place(((degrees[source] * degrees[target]) ** -0.5).astype(np.float32))
 
     def with_self_loops(self) -> "Graph":
         loops = np.tile(np.arange(self.num_nodes), (2, 1))
-        return Graph(np.hstack([self.edge_index, loops]), self.num_nodes)
+        return Graph(np.hstack([self.edge_index, loops]), self.num_nodes, self.place)
 
 
-def undirected(num_edges: int, firsts: range, seconds: range) -> Graph:
+def undirected(source: Source, num_edges: int, firsts: range, seconds: range) -> Graph:
     """Joins nodes of the first range to nodes of the second, both ways, with no loop and no edge twice.
 
     The edges are ordered by source, as PyTorch Geometric's `to_undirected` leaves them.
@@ -47,14 +48,15 @@ def undirected(num_edges: int, firsts: range, seconds: range) -> Graph:
     first, second = draw(firsts), draw(seconds)
     codes = np.unique(np.concatenate([first * num_nodes + second, second * num_nodes + first]))
     edge_index = np.stack(np.divmod(codes, num_nodes))
-    return Graph(copy(edge_index[:, edge_index[0] != edge_index[1]]), num_nodes)
+    return Graph(edge_index[:, edge_index[0] != edge_index[1]], num_nodes, source.place)
 
 
 def torch_matrix(graph: Graph) -> Any:
     """The normalised matrix, as CSR with 32-bit indices. It is symmetric, and so serves as its own transpose."""
-    weights, size = torch.from_numpy(graph.normalised_weights()), (graph.num_nodes, graph.num_nodes)
+    ends, weights = torch.as_tensor(graph.place(graph.edge_index)), torch.as_tensor(graph.normalised_weights())
+    size = graph.num_nodes, graph.num_nodes
     with warnings.catch_warnings(action="ignore"):  # CSR is called a beta feature
-        matrix = torch.sparse_coo_tensor(torch.from_numpy(graph.edge_index), weights, size).coalesce().to_sparse_csr()
+        matrix = torch.sparse_coo_tensor(ends, weights, size).coalesce().to_sparse_csr()
         return torch.sparse_csr_tensor(matrix.crow_indices().int(), matrix.col_indices().int(), matrix.values(), size)
 
 

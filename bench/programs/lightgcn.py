@@ -32,7 +32,7 @@ def case(
     source: Source, num_users: int, num_items: int, num_edges: int, width: int, batch_size: int, *, from_torch: bool
 ) -> Case:
     items = range(num_users, num_users + num_items)
-    graph = graphs.undirected(num_edges, range(num_users), items)
+    graph = graphs.undirected(source, num_edges, range(num_users), items)
     start = source.values((graph.num_nodes, width)) / 8
     peers = [
         spell_step(TORCH, name, partial(_torch, graph, make_product, partial(torch.optim.Adam, fused=True)), start)
@@ -49,12 +49,13 @@ def _batches(graph: Graph, items: range, batch_size: int) -> list[Batch]:
     rng = np.random.default_rng(1)
     likes = graph.edge_index[:, graph.edge_index[0] < items.start]
     picks = rng.integers(likes.shape[1], size=(NUM_BATCHES, batch_size))
-    return [(likes[0, pick], likes[1, pick], rng.integers(items.start, items.stop, batch_size)) for pick in picks]
+    batches = [(*likes[:, pick], rng.integers(items.start, items.stop, batch_size)) for pick in picks]
+    return [tuple(map(graph.place, batch)) for batch in batches]
 
 
 def _rowkit(graph: Graph, start: Array) -> Function:
     """The plain spelling, which leaves it to the compiler to fuse each layer and to sort the edges only once."""
-    source, target = (rk.Tensor(ends) for ends in graph.edge_index)
+    source, target = (rk.Tensor(graph.place(ends)) for ends in graph.edge_index)
     weights, num_nodes = rk.Tensor(graph.normalised_weights()[:, None]), graph.num_nodes
     table = rk.Parameter(start)
     optimizer = rk.optim.Adam(table, LEARNING_RATE)
@@ -82,8 +83,8 @@ def _rowkit(graph: Graph, start: Array) -> Function:
 
 
 def _by_aggregate(graph: Graph) -> Function:
-    source, target = torch.from_numpy(graph.edge_index)
-    edges, weights = rt.Edges(source, target, graph.num_nodes), torch.from_numpy(graph.normalised_weights())
+    source, target = torch.as_tensor(graph.place(graph.edge_index))
+    edges, weights = rt.Edges(source, target, graph.num_nodes), torch.as_tensor(graph.normalised_weights())
     return lambda x: rt.ops.aggregate(x, edges, weights=weights)
 
 

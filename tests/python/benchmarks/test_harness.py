@@ -170,6 +170,7 @@ def test_rowkit_and_pytorch_agree_on_every_workload(where):
         # PyTorch has no strings and no keys.
         others = {"hash-keys": libraries.PANDAS, "keys": libraries.PANDAS}
         others |= dict.fromkeys(["keyed-step", "keyed-folder"], libraries.ROWKIT)
+        others |= dict.fromkeys(["gcn", "gat"], libraries.PYG)
         peer = others.get(workload.name, libraries.TORCH)
         rules = Rules(FakeClock(), rounds=1, admits=lambda library, _, peer=peer: library == peer)
         outcome = contest.measure(shrunk(workload.build)(make_source()), rules)
