@@ -190,6 +190,7 @@ struct Divisor {
 
 /* A divisor for each axis of a shape. */
 struct Divisors {
+    Divisors() = default;
     Divisors(int ndim, const int64_t *shape) {
         for (int axis = 0; axis < RK_MAX_NDIM; axis++)
             of[axis] = Divisor(axis < ndim ? shape[axis] : 1);

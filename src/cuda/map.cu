@@ -1,6 +1,7 @@
-/* The element-wise ops. A thread takes one element, of any dtype, strides and alignment. */
+/* The element-wise ops. A thread takes one element, of any dtype, strides and alignment, or a pack of floats. */
 #include "cuda/kernels.cuh"
 #include "cuda/lane_math.cuh"
+#include "cuda/packs.cuh"
 
 namespace rowkit {
 
@@ -13,6 +14,14 @@ struct Mapping {
 struct Offsets {
     int64_t bytes[RKI_MAX_OPERANDS];
 };
+
+/* Of the addresses at which the first `ndim` axes put an operand's elements. */
+static int alignment_of(const rki_operand &operand, int ndim) {
+    int alignment = common_alignment(operand.data);
+    for (int axis = 0; axis < ndim; axis++)
+        alignment = common_alignment(alignment, operand.strides[axis]);
+    return alignment;
+}
 
 DEVICE_INLINE Offsets offsets_of(const Mapping &work, int64_t item) {
     Offsets offsets = {};
@@ -151,6 +160,82 @@ template <class Number> static rk_status convert(Call &call, const Mapping work,
     });
 }
 
+/* ---- Packs of floats, which keep enough bytes in flight to fill the memory's bandwidth ---- */
+
+constexpr int FLOATS = PACK_BYTES / sizeof(float);
+using Floats = Pack<float, FLOATS>;
+/* A smaller op takes no longer than its launch, which it may share with others. */
+constexpr int64_t FEWEST_PACKED = 1 << 18;
+
+/* True if every operand is computed as a float, and either has aligned packs along the last axis or is broadcast. */
+static bool has_float_packs(const rki_map_job &job) {
+    const int last = job.ndim - 1;
+    if (last < 0 || job.shape[last] % FLOATS != 0)
+        return false;
+    /* A copy within one dtype must keep a NaN's bits. */
+    bool fits = job.op == RKI_MAP_COPY ? job.operands[0].dtype != job.operands[1].dtype : job.compute == RK_FLOAT32;
+    for (int i = 0; i < job.num_operands; i++) {
+        const rki_operand &operand = job.operands[i];
+        const int64_t size = rki_itemsize(operand.dtype);
+        const bool is_broadcast = i > 0 && operand.strides[last] == 0;
+        fits &= rki_compute_type(operand.dtype) == RK_FLOAT32 && (is_broadcast || operand.strides[last] == size) &&
+                alignment_of(operand, last) >= (is_broadcast ? 1 : FLOATS) * size;
+    }
+    return fits;
+}
+
+DEVICE_INLINE Floats read_floats(const Mapping &work, const Offsets &offsets, int index) {
+    const rki_operand &operand = work.job.operands[index];
+    const char *address = operand.data + offsets.bytes[index];
+    if (operand.data && operand.strides[work.job.ndim - 1] != 0)
+        return load_numbers<float, FLOATS>(address, 0, operand.dtype);
+    const uint64_t bits = operand.bits;
+    const float value = operand.data                  ? load_accumulated<float>(address, 0, operand.dtype)
+                        : operand.dtype == RK_FLOAT32 ? rki_bits_float((uint32_t)bits)
+                                                      : from_half((uint16_t)bits, operand.dtype);
+    return {value, value, value, value};
+}
+
+/* The common ops get a loop each. The others share one, which rotates the packs because registers cannot be indexed. */
+DEVICE_INLINE Floats apply_to_floats(const rki_map_job &job, Floats a, Floats b, Floats c) {
+    const auto each = [&](auto fn) -> Floats {
+        return {fn(a.items[0], b.items[0]), fn(a.items[1], b.items[1]), fn(a.items[2], b.items[2]),
+                fn(a.items[3], b.items[3])};
+    };
+    switch (job.op) {
+    case RKI_MAP_COPY: return a;
+    case RKI_MAP_ADD: return each([](float x, float y) { return x + y; });
+    case RKI_MAP_SUBTRACT: return each([](float x, float y) { return x - y; });
+    case RKI_MAP_MULTIPLY: return each([](float x, float y) { return x * y; });
+    case RKI_MAP_RELU: return each([](float x, float /*y*/) { return maximum(x, 0.0F); });
+    default: break;
+    }
+#pragma unroll 1
+    for (int i = 0; i < FLOATS; i++) {
+        a = {a.items[1], a.items[2], a.items[3], apply(job, a.items[0], b.items[0], c.items[0])};
+        b = {b.items[1], b.items[2], b.items[3]};
+        c = {c.items[1], c.items[2], c.items[3]};
+    }
+    return a;
+}
+
+static rk_status compute_packs(Call &call, rki_map_job job, int64_t size) {
+    job.shape[job.ndim - 1] /= FLOATS;
+    for (rki_operand &operand : job.operands)
+        operand.strides[job.ndim - 1] *= FLOATS;
+    const Mapping work = {.job = job, .lengths = Divisors(job.ndim, job.shape), .is_aligned = true};
+    return launch<Launched::APART>(call, size / FLOATS, [=] __device__(int64_t item) {
+        const Offsets offsets = offsets_of(work, item);
+        Floats in[RKI_MAX_OPERANDS] = {};
+#pragma unroll
+        for (int i = 1; i < RKI_MAX_OPERANDS; i++)
+            if (i < work.job.num_operands)
+                in[i] = read_floats(work, offsets, i);
+        const rki_operand &out = work.job.operands[0];
+        store_numbers(out.data + offsets.bytes[0], 0, out.dtype, apply_to_floats(work.job, in[1], in[2], in[3]));
+    });
+}
+
 /* Copies and fills of whole tensors are common and large, so they move in packs where they can. */
 static bool moves_in_packs(const rki_map_job &job) {
     const rki_operand &out = job.operands[0], &in = job.operands[1];
@@ -172,17 +257,14 @@ static rk_status move_packs(Call &call, const rki_map_job &job) {
 rk_status map(Call &call, const rki_map_job *job) {
     if (moves_in_packs(*job))
         return move_packs(call, *job);
-    Mapping work = {.job = *job, .lengths = Divisors(job->ndim, job->shape), .is_aligned = true};
     int64_t size = 1;
     for (int axis = 0; axis < job->ndim; axis++)
         size *= job->shape[axis];
-    for (int i = 0; i < job->num_operands; i++) {
-        const rki_operand &operand = job->operands[i];
-        int alignment = common_alignment(operand.data);
-        for (int axis = 0; axis < job->ndim; axis++)
-            alignment = common_alignment(alignment, operand.strides[axis]);
-        work.is_aligned &= alignment >= rki_itemsize(operand.dtype);
-    }
+    if (size >= FEWEST_PACKED && has_float_packs(*job))
+        return compute_packs(call, *job, size);
+    Mapping work = {.job = *job, .lengths = Divisors(job->ndim, job->shape), .is_aligned = true};
+    for (int i = 0; i < job->num_operands; i++)
+        work.is_aligned &= alignment_of(job->operands[i], job->ndim) >= rki_itemsize(job->operands[i].dtype);
     if (job->op == RKI_MAP_COPY)
         return with_number(job->operands[1].dtype,
                            [&](auto number) { return convert<decltype(number)>(call, work, size); });

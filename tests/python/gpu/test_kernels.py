@@ -69,6 +69,32 @@ def test_flat_reductions_of_any_length(length, dtype):
         check(lambda x: (x.sum(1), x.max(1), x.argmax(1)), arrays.values(rng, (3, length), dtype, kind))
 
 
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
+@pytest.mark.parametrize("sizes", [(8, 1, 64), (7, 17, 64), (65, 15, 63), (64, 256, 65), (30, 257, 70), (70, 530, 20)])
+def test_matrices_are_multiplied_in_tiles_of_any_layout(sizes, dtype):
+    (rows, depth, columns), rng = sizes, np.random.default_rng(sizes)
+    for layouts in ("contiguous", "transposed"), ("transposed", "contiguous"), ("reversed", "stepped"):
+        factors = arrays.values(rng, (2, rows, depth), dtype), arrays.values(rng, (depth, columns), dtype)
+        check(rk.matmul, *map(arrays.lay_out, factors, layouts))
+
+
+def test_enough_tiles_take_all_their_runs_themselves():
+    rng = np.random.default_rng(0)
+    check(rk.matmul, arrays.values(rng, (256, 23, 270)), arrays.values(rng, (256, 270, 23)))
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32", *["bfloat16"] * HAS_BFLOAT16])
+def test_large_element_wise_ops_take_packs_where_they_are_aligned(dtype):
+    rng = np.random.default_rng(0)
+    x, row = arrays.values(rng, (2048, 136), dtype, "special"), arrays.values(rng, (136,), "float32")
+
+    def outcome(x, row):
+        packed = x + row, x - x[:, :1], x[:, 4:] * 3, rk.relu(x), x.astype("float16"), rk.tanh(x), row / x
+        return *packed, x[:, 1:133] + x[:, :132], x[:, :133] * 2
+
+    check(outcome, x, row)
+
+
 @pytest.mark.parametrize("rows", [1, 2, 255, 256, 257, 2**32 - 1, 2**32, 2**32 + 1])
 def test_the_last_row_sorts_before_skipped_ids_at_any_key_width(rows):
     def gradient(table, ids):
