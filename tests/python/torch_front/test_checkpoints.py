@@ -5,6 +5,7 @@ import shutil
 from pathlib import Path
 from unittest import mock
 
+import numpy as np
 import pytest
 import torch
 from support import raises
@@ -240,6 +241,14 @@ def test_a_keyed_layers_state_does_not_load_into_pytorchs_optimizer_of_the_same_
     rkt.Checkpoints(tmp_path, model, rkt.optim.Adagrad(model.parameters())).save()
     with raises(ValueError, "users.weight is keyed, so its optimizer must be rowkit's"):
         rkt.Checkpoints(tmp_path, model, torch.optim.Adagrad(model.parameters())).restore()
+
+
+def test_numpy_scalars_among_an_optimizers_options_keep_their_types(tmp_path):
+    layer, options = nn.Linear(1, 1), {"lr": np.float32(0.1), "momentum": np.float64(0.9), "epoch": np.int64(3)}
+    rkt.Checkpoints(tmp_path, layer, rkt.optim.SGD([{"params": layer.parameters(), **options}])).save()
+    rkt.Checkpoints(tmp_path, layer, optimizer := rkt.optim.SGD(layer.parameters())).restore()
+    for name, value in options.items():
+        assert (restored := optimizer.param_groups[0][name], type(restored)) == (value, type(value))
 
 
 def test_buffers_of_every_kind_are_saved(tmp_path):

@@ -5,6 +5,7 @@ import itertools
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.optim import Optimizer
@@ -16,6 +17,8 @@ from .._keyed import KeyedState, KeyedWeight
 from .._optimizer import Optimizer as OwnOptimizer
 from ._model import Model
 from ._tables import Table, is_foreign, is_reachable
+
+_NUMPY_SCALARS = frozenset(np.dtype(code).name for code in "?bhiqBHIQefd")
 
 
 def plan(model: Model, optimizers: list[Optimizer], saved: SavedCheckpoint) -> CheckpointPlan:
@@ -91,6 +94,8 @@ class _Decoder:
                 # It shares the memory of both, so it has their elements once they are filled.
                 options = {"is_coalesced": True, "check_invariants": False}
                 return torch.sparse_coo_tensor(own["indices"], own["values"], shape, **options)
+            case {"numpy": str(name), "value": int(value) | float(value)} if name in _NUMPY_SCALARS:
+                return np.dtype(name).type(value)
             case {"tuple": list(items)}:
                 return tuple(self._decode(item, None, param) for item in items)
             case {"dict": dict(items)}:

@@ -3,6 +3,7 @@
 import itertools
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.optim import Optimizer
@@ -58,6 +59,8 @@ class _Encoder:
                 if id(value) not in self._names:
                     self._names[id(value)], self.tables[name] = name, Table(value, block if value.dim() else None)
                 return _with_dtype({"tensor": self._names[id(value)]}, value)
+            case np.bool_() | np.integer() | np.float16() | np.float32() | np.float64():
+                return {"numpy": value.dtype.name, "value": value.item()}
             case None | bool() | int() | float() | str():
                 return value
             case list() | tuple():
