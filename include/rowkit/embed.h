@@ -8,6 +8,7 @@
 
 #include "rowkit/dense.h"
 #include "rowkit/graph.h"
+#include "rowkit/optim.h"
 
 #ifdef __cplusplus
 extern "C" {
@@ -58,6 +59,18 @@ RK_API void *rk_tensor_owner(const rk_tensor *tensor, void (*release)(void *owne
  * called as that allocator's is, without waiting for the GPU. Without an allocator for its device, this does nothing.
  */
 RK_API rk_status rk_tensor_adopt_allocator(rk_tensor *tensor);
+
+/* ---- One step on several devices or processes ---- */
+
+/* Like rk_update_groups, but it calls `agrees` once, when all is checked and allocated and nothing is written yet. If
+ * that gives true the step is taken, which then takes no more memory. Otherwise nothing changes, and the status is
+ * RK_ERROR_STATE. A step that fails earlier does not call it. It is an error while a tape or a graph is recording.
+ *
+ * `agrees` may ask other processes, or run ops, such as the step of a later device with its own stream and allocator.
+ * It must not write to this step's tensors. The step's keyed tables can be read meanwhile, and are as they were.
+ * Another thread's write to one waits for the step, and this thread's is an error. */
+RK_API rk_status rk_update_groups_if(const rk_update_group *groups, int count, bool (*agrees)(void *context),
+                                     void *context);
 
 /* ---- Making tensors ---- */
 

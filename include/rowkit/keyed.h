@@ -84,6 +84,22 @@ RK_API rk_status rk_keyed_put(rk_tensor *table, rk_tensor *keys, rk_tensor *rows
 /* Makes the keys as if they had never been written or counted. They need not be stored. */
 RK_API rk_status rk_keyed_erase(rk_tensor *table, rk_tensor *keys);
 
+/* ---- One limit on several tables ----
+ * These two take no memory, so they can end a step that must not fail any more. Each reads the age of every stored key
+ * or, with `are_waiting`, of every key that waits for admission. Each is a graph break. */
+
+/* A place in the order of eviction. It covers the keys that are older than `age`, and those of that age up to `key`. */
+typedef struct rk_keyed_cutoff {
+    int64_t age, key;
+} rk_keyed_cutoff;
+
+/* Sets counts[i] to the number of keys that cutoffs[i] covers. No cutoff may come before the previous one. */
+RK_API rk_status rk_keyed_count_oldest(rk_tensor *table, bool are_waiting, const rk_keyed_cutoff *cutoffs, int count,
+                                       int64_t *counts);
+
+/* Erases the keys that a cutoff covers. */
+RK_API rk_status rk_keyed_erase_oldest(rk_tensor *table, bool are_waiting, rk_keyed_cutoff cutoff);
+
 /* ---- Saving and loading ---- */
 
 /* All that a table holds. Apart from `rows`, these are int64 vectors on the host, and both sets of keys ascend. */

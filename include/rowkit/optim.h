@@ -61,7 +61,9 @@ typedef struct rk_update_options {
      */
     bool coalesced;
     const bool *are_coalesced; /* are_coalesced[i] makes that promise for grads[i] alone. May be NULL. */
-    int64_t reserved[13];
+    /* A number that fills the row of each key that a keyed table stores at this step, in place of its initial row. */
+    rk_tensor *row_start;
+    int64_t reserved[12];
 } rk_update_options;
 
 /* Takes one step. params[i] is a float tensor, and grads[i] a dense or row tensor of its shape, or NULL. A gradient has
@@ -81,7 +83,7 @@ typedef struct rk_update_group {
 } rk_update_group;
 
 /* Takes one step for groups that differ in their rules or options, with the bits of an rk_update for each. If one
- * fails, for lack of memory too, none writes. No two may share a `step`. A graph records an update for each. */
+ * fails, for lack of memory too, none writes, in a graph's replay as well. No two may share a `step`. */
 RK_API rk_status rk_update_groups(const rk_update_group *groups, int count);
 
 /* Takes the L2 norm of float gradients together, with duplicate rows summed first, and scales them by max_norm / norm

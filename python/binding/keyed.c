@@ -87,6 +87,47 @@ RKPY_HELPER(count_waiting, "(table: KeyedTable) -> int", NAME, "Return the numbe
     return PyLong_FromLongLong(count);
 }
 
+static rk_keyed_cutoff to_cutoff(rkpy_call *call, PyObject *pair) {
+    if (!rkpy_check(call))
+        return (rk_keyed_cutoff){0};
+    if (!PyTuple_Check(pair) || PyTuple_Size(pair) != 2) {
+        rkpy_wrong_type(call, "a cutoff", "a tuple of an age and a key", pair);
+        return (rk_keyed_cutoff){0};
+    }
+    const int64_t age = rkpy_to_int(call, PyTuple_GetItem(pair, 0), "an age");
+    return (rk_keyed_cutoff){.age = age, .key = rkpy_to_int(call, PyTuple_GetItem(pair, 1), "a key")};
+}
+
+RKPY_HELPER(
+    count_oldest, "(table: KeyedTable, cutoffs: list[tuple[int, int]], *, waiting: bool = False) -> tuple[int, ...]",
+    "count_oldest",
+    "For each ``(age, key)``, count the keys that are older, or as old and no larger. The oldest comes first.") {
+    rk_tensor *table = rkpy_tensor(call, "table");
+    const bool are_waiting = rkpy_flag(call, "waiting");
+    PyObject *list = rkpy_arg(call, "cutoffs");
+    if (!list || !PyList_Check(list))
+        return list ? rkpy_wrong_type(call, "cutoffs", "a list", list) : NULL;
+    const Py_ssize_t count = PyList_Size(list);
+    rk_keyed_cutoff *cutoffs = rkpy_allocate(call, (size_t)count, sizeof *cutoffs);
+    int64_t *counts = rkpy_allocate(call, (size_t)count, sizeof *counts);
+    for (Py_ssize_t i = 0; i < count && rkpy_ok(call); i++) {
+        PyObject *pair = PySequence_GetItem(list, i);
+        cutoffs[i] = to_cutoff(call, pair);
+        Py_XDECREF(pair);
+    }
+    RKPY_STEP(call, rk_keyed_count_oldest(table, are_waiting, cutoffs, (int)count, counts));
+    return rkpy_ok(call) ? rkpy_tuple_of(counts, (int)count) : NULL;
+}
+
+RKPY_HELPER(erase_oldest, "(table: KeyedTable, cutoff: tuple[int, int], *, waiting: bool = False) -> None",
+            "erase_oldest", "Erase the keys that ``count_oldest`` counts for this cutoff.") {
+    rk_tensor *table = rkpy_tensor(call, "table");
+    const bool are_waiting = rkpy_flag(call, "waiting");
+    const rk_keyed_cutoff cutoff = to_cutoff(call, rkpy_arg(call, "cutoff"));
+    RKPY_STEP(call, rk_keyed_erase_oldest(table, are_waiting, cutoff));
+    return Py_NewRef(Py_None);
+}
+
 RKPY_HELPER(keyed_keys, "(table: KeyedTable) -> Tensor", "keys", "") {
     rk_tensor *table = rkpy_tensor(call, "table");
     return rkpy_result(call, RKPY_DO(call, rk_keyed_keys, table));

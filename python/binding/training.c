@@ -19,7 +19,8 @@ static void read_scalars(rkpy_call *call, PyObject *dict, rk_tensor **lr, rk_upd
                    {"beta2", &o->beta2},
                    {"l1", &o->l1},
                    {"l2", &o->l2},
-                   {"lr_power", &o->lr_power}};
+                   {"lr_power", &o->lr_power},
+                   {"row_start", &o->row_start}};
     PyObject *key, *value;
     if (dict && !PyDict_Check(dict))
         rkpy_wrong_type(call, "scalars", "a dict", dict);
@@ -110,7 +111,24 @@ static rk_update_group read_group(rkpy_call *call, PyObject *update, rk_update_o
     return (rk_update_group){rule, params.items, grads.items, params.count, lr, options};
 }
 
-RKPY_HELPER(update, "(updates: tuple[tuple[Any, ...], ...]) -> None", "step",
+/* A Python function that a step calls before it writes, and the call that remembers what it raises. */
+typedef struct callback {
+    rkpy_call *call;
+    PyObject *function;
+} callback;
+
+static void run_callback(void *context) {
+    const callback *own = context;
+    Py_XDECREF(PyObject_CallNoArgs(own->function));
+    rkpy_check(own->call);
+}
+
+static bool returns_normally(void *context) {
+    rkpy_call_back(run_callback, context);
+    return rkpy_ok(((const callback *)context)->call);
+}
+
+RKPY_HELPER(update, "(updates: tuple[tuple[Any, ...], ...], before_writing: Any = None) -> None", "step",
             "Take one step of an optimizer, of all of these updates or of none.") {
     PyObject *updates = rkpy_arg(call, "updates");
     const Py_ssize_t count = PyTuple_Size(updates);
@@ -119,7 +137,9 @@ RKPY_HELPER(update, "(updates: tuple[tuple[Any, ...], ...]) -> None", "step",
     rk_update_options *options = rkpy_allocate(call, (size_t)count + 1, sizeof *options);
     for (Py_ssize_t at = 0; at < count && rkpy_ok(call); at++)
         groups[at] = read_group(call, PyTuple_GetItem(updates, at), &options[at]);
-    RKPY_STEP(call, rk_update_groups(groups, (int)count));
+    callback asked = {.call = call, .function = rkpy_optional(call, "before_writing")};
+    RKPY_STEP(call, asked.function ? rk_update_groups_if(groups, (int)count, returns_normally, &asked)
+                                   : rk_update_groups(groups, (int)count));
     return Py_NewRef(Py_None);
 }
 

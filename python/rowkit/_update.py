@@ -1,6 +1,6 @@
 """The arguments of an update on states that the caller owns."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from . import _core
@@ -57,6 +57,9 @@ def describe(
     return Update(rule, tuple(params), tuple(grads), all_states, scalars | {"lr": lr}, *options)
 
 
-def update_groups(groups: Iterable[Mapping[str, Any]]) -> None:
-    """Call ``optim.update`` with each of these keyword arguments, as one step: if one call fails, none writes."""
-    _core.update(tuple([describe(**group) for group in groups]))
+def update_groups(groups: Iterable[Mapping[str, Any]], before_writing: Callable[[], object] | None = None) -> None:
+    """Call ``optim.update`` with each of these keyword arguments, as one step: if one call fails, none writes.
+
+    ``before_writing()`` is called once nothing else can make the step fail. If it raises, nothing is written.
+    """
+    _core.update(tuple([describe(**group) for group in groups]), before_writing)

@@ -16,7 +16,9 @@ from ._atomic import replacing
 from ._core import (
     borrow_torch_group,
     carries_gradient,
+    count_oldest,
     count_waiting,
+    erase_oldest,
     fill_torch_counts,
     from_capsule,
     from_torch,
@@ -44,9 +46,9 @@ from ._update import update_groups
 __all__ = [
     "CheckpointFolder", "CheckpointPlan", "CheckpointTable", "SavedCheckpoint",
     "TensorJit", "borrow_torch_group", "break_graph", "carries_gradient", "check_torch_storage", "copy_keyed",
-    "count_waiting", "fill_torch_counts", "from_capsule", "from_packed", "from_torch", "guarded", "is_array",
-    "is_recording", "keyed_ages", "load_mapped", "move", "new_variable", "packed_rows", "read_torch_counts",
-    "replacing", "rows_from_torch", "rows_to_torch", "to_capsule", "to_torch", "unchanging",
+    "count_oldest", "count_waiting", "erase_oldest", "fill_torch_counts", "from_capsule", "from_packed", "from_torch",
+    "guarded", "is_array", "is_recording", "keyed_ages", "load_mapped", "move", "new_variable", "packed_rows",
+    "read_torch_counts", "replacing", "rows_from_torch", "rows_to_torch", "to_capsule", "to_torch", "unchanging",
     "update_groups", "using_allocator", "wrap",
 ]  # fmt: skip
 

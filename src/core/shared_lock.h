@@ -17,7 +17,7 @@ typedef struct rki_holders {
 typedef struct rki_shared_lock {
     _Atomic rki_holders holders;
     _Atomic int waiting_writers;
-    bool lets_forks_pass; /* no fork waits for its writer, so a child must not use what it guards */
+    bool lets_forks_pass; /* no fork waits for its writer, so a child may find what it guards half written */
 } rki_shared_lock;
 
 void rki_lock_for_reading(rki_shared_lock *lock);

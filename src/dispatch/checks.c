@@ -119,6 +119,16 @@ rk_status rki_end_deferring(rk_status status) {
     return settled;
 }
 
+int rki_pause_deferring(void) {
+    const int outer_depth = depth;
+    depth = 0;
+    return outer_depth;
+}
+
+void rki_go_on_deferring(int outer_depth) {
+    depth = outer_depth;
+}
+
 rk_status rki_download(const rki_backend *backend, void *host, const void *data, size_t bytes) {
     if (!rki_is_gpu(backend)) {
         memcpy(host, data, bytes);

@@ -44,6 +44,10 @@ static inline rk_status rki_resume_checks(bool were_deferred, rk_status status) 
     return were_deferred ? rki_end_deferring(status) : status;
 }
 
+/* Between these two, each op is an outermost one. No check may be queued. Give the second what the first returns. */
+int rki_pause_deferring(void);
+void rki_go_on_deferring(int outer_depth);
+
 /* Waits for all the queued checks, before a change on the host that no failed check could stop. */
 rk_status rki_settle_checks(void);
 

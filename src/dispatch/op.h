@@ -25,6 +25,9 @@ typedef struct rki_grouping {
     int64_t limit;     /* the number of rows that the ids were checked against */
 } rki_grouping;
 
+/* In a replay, the updates that are parts of one step wait here for the last of them; see ops/optim/held_updates.h. */
+typedef struct rki_held_updates rki_held_updates;
+
 typedef struct rki_call {
     const rki_op *op;
     const void *attrs; /* op->attrs_bytes of plain data, which may point only at static objects */
@@ -32,6 +35,7 @@ typedef struct rki_call {
     int num_inputs;
     rk_tensor *out;         /* where the caller wants the only result of an op with `run`, or NULL */
     rki_grouping *grouping; /* may be NULL */
+    rki_held_updates *held; /* NULL outside a replay */
 } rki_call;
 
 /* What a gradient rule works from. */

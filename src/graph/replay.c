@@ -12,6 +12,8 @@
 #include "dispatch/chain.h"
 #include "dispatch/checks.h"
 #include "dispatch/unfilled.h"
+#include "ops/optim/held_updates.h"
+#include "ops/optim/update_groups.h"
 #include "os/os.h"
 
 #include <string.h>
@@ -21,6 +23,7 @@ typedef struct frame {
     const rk_graph *graph;
     const rki_program *program;
     rki_grouping *groupings;
+    rki_held_updates *held;
     rki_steady_visit *steady;
     rki_stages *stages; /* NULL without a bundle */
     rk_tensor **slots, **outputs, **operands;
@@ -57,7 +60,8 @@ static rki_call call_of(const frame *f, const rki_node *node, rk_tensor **operan
                       .inputs = operands,
                       .num_inputs = node->num_inputs,
                       .out = operands[node->num_inputs],
-                      .grouping = node->grouping ? &f->groupings[node->grouping - 1] : NULL};
+                      .grouping = node->grouping ? &f->groupings[node->grouping - 1] : NULL,
+                      .held = f->held};
 }
 
 /* Applies a node's call, after replacing the ids and weights that have not changed by their frozen copies. */
@@ -228,6 +232,14 @@ static void run_parallel_group(const frame *f, const rki_node *leader) {
 
 /* ---- The program ---- */
 
+static rk_status apply_held_updates(rki_held_updates *held) {
+    if (!rki_holds_whole_step(held))
+        return RK_OK;
+    const rk_status status = rki_apply_updates_unobserved(held->calls, held->count, NULL);
+    rki_drop_held_updates(held);
+    return status;
+}
+
 static rk_status run_node(const frame *f, int index) {
     const rki_node *node = node_at(f, index);
     if (f->stages)
@@ -245,6 +257,8 @@ static rk_status run_node(const frame *f, int index) {
         RKI_TRY(run_chain(f, node, index));
     else if (!has_run)
         RKI_TRY(run_alone(f, node, index));
+    if (f->held->calls)
+        RKI_TRY(apply_held_updates(f->held));
     if (f->stages)
         RKI_TRY(rki_finish_node(f->stages, node));
     if (node->writes)
@@ -338,15 +352,19 @@ rk_status rk_graph_replay(const rk_graph *graph, rk_tensor *const *inputs, int n
     memset(groupings, 0, bytes);
     rk_tensor **slots = (rk_tensor **)(groupings + program->num_groupings);
     rki_steady_visit steady = rki_begin_visit((rki_steady_list *)&graph->steady);
+    rki_held_updates held = {0};
     frame f = {.graph = graph,
                .program = program,
                .groupings = groupings,
+               .held = &held,
                .steady = &steady,
                .slots = slots,
                .outputs = slots + num_slots,
                .operands = slots + num_slots + num_outputs};
     const bool deferred = rki_defer_checks();
     const rk_status status = rki_resume_checks(deferred, run_in_bundle(&f, inputs));
+    if (held.calls)
+        rki_drop_held_updates(&held);
     rki_end_visit(&steady);
     for (int i = 0; i < program->num_groupings; i++)
         rk_tensor_release(groupings[i].groups);

@@ -233,6 +233,8 @@ static void null_and_plain_arguments_are_refused(void) {
         REFUSES(rk_keyed_describe(other, &(rk_keyed_info){0}));
         REFUSES(rk_keyed_size(other, NULL, NULL));
         REFUSES(rk_keyed_count_waiting(other, &(int64_t){0}));
+        REFUSES(rk_keyed_count_oldest(other, false, &(rk_keyed_cutoff){0}, 1, &(int64_t){0}));
+        REFUSES(rk_keyed_erase_oldest(other, false, (rk_keyed_cutoff){0}));
         REFUSES(rk_keyed_keys(other, &made));
         REFUSES(rk_keyed_contains(other, keys, &made));
         REFUSES(rk_keyed_contains(table, other, &made));

@@ -15,12 +15,15 @@ from rowkit.extend import borrow_torch_group, fill_torch_counts, read_torch_coun
 from ._bridge import CPU, has_rows, on_stream, to_rowkit, to_rows
 from ._coalesced import update_options
 from ._dispatch import PLAIN_TYPES, check_before_pytorch
+from ._interrupts import deferring_interrupts
 from ._keyed import KeyedGradient, KeyedState, KeyedWeight, check_saved_state, export_state, import_state
-from ._sharded._eviction import evict_together
+from ._sharded._step import find_voters, step_together
 from ._sharded._weight import ShardedWeight
 
 Group = dict[str, Any]
 State = dict[str, Any]
+# Each state that a step has made for a parameter that had steps before: its dict, its name, and the number of those.
+LateStates = list[tuple[State, str, int]]
 
 # An optimizer refuses those of these options that it does not have. Other keys of a group are the user's own.
 _RULE_OPTIONS = frozenset(
@@ -64,7 +67,6 @@ class Bucket(NamedTuple):
     # With the step, it decides the stochastic rounding, which is the same on every replica and after resuming.
     seed: int
     operands: Operands
-    keyed: Sequence[KeyedWeight] = ()
 
 
 @dataclass
@@ -124,6 +126,21 @@ def _is_trainable(param: Tensor) -> bool:
 def _check_disjoint(params: Sequence[rk.Tensor | rk.KeyedTable]) -> None:
     """Have the update op refuse parameters that share memory, in a step without gradients."""
     rk.optim.update("sgd", params, [None] * len(params), lr=1.0)
+
+
+def _check_copied(buckets: list[Bucket]) -> None:
+    """Refuse parameters that share memory, where the update sees only copies of their elements."""
+    wholes = [to_rowkit(whole) for bucket in buckets for whole, _, _ in bucket.operands.copies]
+    _check_disjoint([param for bucket in buckets for param in bucket.operands.params] + wholes)
+
+
+def _finish(buckets: list[Bucket]) -> None:
+    """Tell PyTorch's side of what the update has written."""
+    for bucket in buckets:
+        for whole, index, copy in bucket.operands.copies:
+            whole.detach()[index] = copy
+        fill_torch_counts(bucket.operands.counts, bucket.steps_done + 1)
+        torch.autograd.graph.increment_version(bucket.operands.written)
 
 
 def _have_dtypes(tensors: list[Any], dtypes: list[torch.dtype | None]) -> bool:
@@ -256,7 +273,7 @@ class Optimizer(torch.optim.Optimizer):  # type: ignore[misc]
                 if isinstance(param, KeyedWeight) and param in self.state:
                     import_state(param, self.state[param], self._first_states(group))
 
-    def _prepare(self, param: Tensor, group: Group) -> bool:
+    def _prepare(self, param: Tensor, group: Group, late: LateStates | None = None) -> bool:
         """Give a parameter the state that the update op needs, and return whether any had to be made."""
         state = self.state[param]
         step = state.get("step")
@@ -277,6 +294,8 @@ class Optimizer(torch.optim.Optimizer):  # type: ignore[misc]
                 state[key], is_new = param.new_full(self._state_shape(param, group), value, dtype=dtype), True
             elif tensor.is_sparse or tensor.dtype is not dtype:
                 state[key] = tensor.to_dense().to(dtype)
+            if tensor is None and late is not None and (steps_done := int(state["step"])):
+                late.append((state, key, steps_done))
         return is_new
 
     def _check_params(self, params: list[Tensor]) -> None:
@@ -293,7 +312,7 @@ class Optimizer(torch.optim.Optimizer):  # type: ignore[misc]
         own_params = list(map(borrow_variable, params))
         return Operands(own_params, grads, own_states, *written_by(params, states, keys))
 
-    def _sort_into_buckets(self, group: Group, keys: Sequence[str], first_place: int) -> list[Bucket]:
+    def _sort_into_buckets(self, group: Group, keys: Sequence[str], first_place: int, late: LateStates) -> list[Bucket]:
         """Serve any group: one that is keyed or on a GPU, needs several calls, or needs its state made or converted."""
         places = [place for place, param in enumerate(group["params"]) if param.grad is not None]
         params = [group["params"][place] for place in places]
@@ -303,7 +322,7 @@ class Optimizer(torch.optim.Optimizer):  # type: ignore[misc]
         counts: Any = read_torch_counts([state.get("step") for state in states])
         are_new = [False] * len(params)
         if None in counts or not all(_have_dtypes([state.get(key) for state in states], dtypes) for key in keys):
-            are_new = [self._prepare(param, group) for param in params]
+            are_new = [self._prepare(param, group, late) for param in params]
             counts = read_torch_counts([state["step"] for state in states])
         members: dict[tuple[torch.device, int, bool], list[int]] = {}
         for at, param in enumerate(params):
@@ -312,11 +331,10 @@ class Optimizer(torch.optim.Optimizer):  # type: ignore[misc]
         for (device, steps_done, is_new), chosen in members.items():
             with on_stream(device):
                 operands = self._borrow([params[at] for at in chosen], [states[at] for at in chosen], keys)
-            keyed = [params[at] for at in chosen if isinstance(params[at], KeyedWeight)]
-            buckets.append(Bucket(group, device, steps_done, is_new, first_place + places[chosen[0]], operands, keyed))
+            buckets.append(Bucket(group, device, steps_done, is_new, first_place + places[chosen[0]], operands))
         return buckets
 
-    def _buckets(self) -> list[Bucket]:
+    def _buckets(self, late: LateStates) -> list[Bucket]:
         """Convert all that the step needs. Nothing is kept from the last one, since a program may change any of it."""
         buckets, first_place = [], 1
         for group in self.param_groups:
@@ -324,22 +342,11 @@ class Optimizer(torch.optim.Optimizer):  # type: ignore[misc]
             keys = tuple(self._first_states(group))
             usual = borrow_torch_group(group["params"], self.state, keys, PLAIN_TYPES)
             if usual is None:
-                buckets += self._sort_into_buckets(group, keys, first_place)
+                buckets += self._sort_into_buckets(group, keys, first_place, late)
             elif (operands := Operands(*usual[2:])).params:
                 buckets.append(Bucket(group, CPU, int(usual[0]), False, first_place + usual[1], operands))
             first_place += len(group["params"])
         return buckets
-
-    def _check_buckets(self, buckets: list[Bucket]) -> None:
-        """Check every bucket's options, and that no two share memory, before the first device writes anything."""
-        params = []
-        for bucket in buckets:
-            rule = self._rule(bucket)
-            # A rate of 0 is legal here for every rule.
-            rule.options["lr"] = rule.options["lr"] or 1.0
-            rk.optim.update(rule.name, (), (), **rule.options)
-            params += bucket.operands.params + [to_rowkit(whole) for whole, _, _ in bucket.operands.copies]
-        _check_disjoint(params)
 
     def _is_idle(self, group: Group) -> bool:
         """Whether a step of this group only counts."""
@@ -355,15 +362,57 @@ class Optimizer(torch.optim.Optimizer):  # type: ignore[misc]
         step = rk.full((), bucket.steps_done, rk.int64)
         return dict(options, rule=name, params=params, grads=grads, states=states, step=step, seed=bucket.seed)
 
-    def _update(self, buckets: list[Bucket]) -> None:
-        """Update all of one device's buckets, or none."""
+    def _list_arguments(self, buckets: list[Bucket]) -> list[dict[str, Any]]:
+        return [self._arguments(bucket) for bucket in buckets if not self._is_idle(bucket.group)]
+
+    def _update_one_device(self, buckets: list[Bucket]) -> None:
         with on_stream(buckets[0].device):
-            update_groups([self._arguments(bucket) for bucket in buckets if not self._is_idle(bucket.group)])
-        for bucket in buckets:
-            for whole, index, copy in bucket.operands.copies:
-                whole.detach()[index] = copy
-            fill_torch_counts(bucket.operands.counts, bucket.steps_done + 1)
-            torch.autograd.graph.increment_version(bucket.operands.written)
+            updates = self._list_arguments(buckets)
+            try:
+                update_groups(updates)
+            except KeyboardInterrupt:
+                # Python notices Ctrl-C only after the update, which has counted itself if it was taken.
+                first = next((bucket for bucket in buckets if not self._is_idle(bucket.group)), None)
+                if first is not None and int(updates[0]["step"]) > first.steps_done:
+                    _finish(buckets)
+                raise
+        _finish(buckets)
+
+    def _update_nested(self, buckets: list[Bucket], before_writing: Callable[[], None] | None) -> None:
+        """Plan one device's update, make those of the other devices, and only then write the first's.
+
+        A thread has one stream and one allocator, so each device needs a call. Only the innermost call, which is the
+        first to write, may lack a callback and so share its kernels' launches.
+        """
+        device = min((bucket.device for bucket in buckets), key=lambda each: (each != CPU, each.index), default=CPU)
+        own, rest = ([each for each in buckets if (each.device == device) is is_own] for is_own in (True, False))
+        then = functools.partial(self._update_nested, rest, before_writing) if rest else before_writing
+        with on_stream(device):
+            update_groups(self._list_arguments(own), then)
+
+    def _take_step(self, before_writing: Callable[[], None] | None = None) -> None:
+        """Update every parameter that has a gradient, or none."""
+        late: LateStates = []
+        try:
+            buckets = self._buckets(late)
+            is_nested, has_copies = before_writing is not None, False
+            for bucket in buckets:
+                is_nested = is_nested or bucket.device != buckets[0].device
+                has_copies = has_copies or bool(bucket.operands.copies)
+            if has_copies:
+                _check_copied(buckets)
+            if is_nested:
+                with deferring_interrupts():
+                    self._update_nested(buckets, before_writing)
+                    _finish(buckets)
+            elif buckets:
+                self._update_one_device(buckets)
+        except BaseException:
+            # SGD does not dampen the step that makes a buffer, so the next try must make it again.
+            for state, key, steps_done in late:
+                if int(state["step"]) == steps_done:
+                    del state[key]
+            raise
 
     @staticmethod
     def profile_hook_step(func: Callable[..., Any]) -> Callable[..., Any]:
@@ -395,16 +444,8 @@ class Optimizer(torch.optim.Optimizer):  # type: ignore[misc]
         if closure is not None:
             with torch.enable_grad():
                 loss = closure()
-        buckets = self._buckets()
-        if len(buckets) > 1 or (buckets and buckets[0].operands.copies):
-            self._check_buckets(buckets)
-        by_device: dict[torch.device, list[Bucket]] = {}
-        # A table that grows may run out of memory or disk, and should do so before another device is written.
-        for bucket in sorted(buckets, key=lambda bucket: not bucket.keyed):
-            by_device.setdefault(bucket.device, []).append(bucket)
-        for own in by_device.values():
-            self._update(own)
-        for bucket in buckets:
-            if bucket.keyed:
-                evict_together(bucket.keyed)
+        if KeyedWeight.is_any_sharded and (voters := find_voters(self.param_groups)):
+            step_together(voters, self._take_step)
+        else:
+            self._take_step()
         return loss

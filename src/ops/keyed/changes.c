@@ -121,9 +121,9 @@ static rk_status run_changes(rki_scope *scope, const rki_call *call, rk_tensor *
     if (steps < 0 || steps > RKI_OLDEST - table->steps)
         return RKI_FAIL(RK_ERROR_VALUE, NAME ": steps is %" PRId64 ", which is out of range", steps);
 
-    rki_keyed_write write;
+    rki_keyed_write write = {.table = table};
     RKI_TRY(rki_reserve_waiting(table, table->waiting.set.count + written.waiting_keys->size));
-    RKI_TRY(rki_plan_write(scope, table, written.keys, false, &write));
+    RKI_TRY(rki_plan_write(scope, written.keys, &write));
     const rki_reduce_rows_job job = rki_plan_writing(scope, &table->rows.column, write.slots, rows, NULL);
     RKI_STEP(scope, rki_settle_checks());
     RKI_STEP(scope, rki_write_rows(&table->rows.column, &job));

@@ -50,24 +50,23 @@ static void free_dropped_marks(rki_keyed *table) {
     }
 }
 
-/* The caller holds the table for writing, or has its last reference. */
-static void free_dropped(rki_keyed *table) {
+void rki_free_dropped(rki_keyed *table) {
     free_dropped_states(table);
     free_dropped_marks(table);
 }
 
 /* This may run inside a call that holds the lock. What cannot be freed now goes at the next write. */
 static void try_to_free_dropped(rki_keyed *table) {
-    if (rki_try_lock_for_writing(&table->lock)) {
-        free_dropped(table);
-        rki_unlock_shared(&table->lock);
+    if (rki_try_lock_for_writing(&table->locks.access)) {
+        rki_free_dropped(table);
+        rki_unlock_shared(&table->locks.access);
     }
 }
 
 static void release_table(rki_keyed *table) {
     if (--table->references > 0)
         return;
-    free_dropped(table);
+    rki_free_dropped(table);
     rki_free_column(&table->rows.column);
     free_aging_keys(&table->stored);
     free_aging_keys(&table->waiting);
@@ -144,11 +143,12 @@ rk_status rk_keyed_new(int64_t width, const rk_keyed_options *options, rk_tensor
         return RKI_OUT_OF_MEMORY();
     own.folder = NULL;
     /* A child cannot use a GPU, and a front's allocator for one may need a lock that the forking thread holds. */
-    *table = (rki_keyed){.references = 1,
-                         .lock.lets_forks_pass = rki_is_gpu(backend),
-                         .options = own,
-                         .process = rki_os_process_id(),
-                         .rows = {.table = table, .column = {.backend = backend, .dtype = own.dtype, .width = width}}};
+    *table = (rki_keyed){
+        .references = 1,
+        .locks = {.access.lets_forks_pass = rki_is_gpu(backend), .turn.lets_forks_pass = true, .device = own.device},
+        .options = own,
+        .process = rki_os_process_id(),
+        .rows = {.table = table, .column = {.backend = backend, .dtype = own.dtype, .width = width}}};
     rk_status status = open_files(table, options->folder);
     if (status == RK_OK)
         status = new_handle(&table->rows, 2, result);
@@ -190,7 +190,7 @@ static rk_tensor *add_state(rki_scope *scope, rki_keyed *table, double start, bo
     rk_tensor *handle = RKI_DO(scope, new_handle, state, is_rowwise ? 1 : 2);
     if (!handle) {
         state->is_dropped = true;
-        free_dropped(table);
+        rki_free_dropped(table);
     }
     return handle;
 }
@@ -220,9 +220,9 @@ rk_status rk_keyed_set_start(rk_tensor *state, double start) {
         return RKI_FAIL(RK_ERROR_TYPE, NAME ": only an optimizer's state has a start");
     RKI_TRY(check_start(start));
     rki_notify(RKI_KEYED_SET_UP, NULL);
-    rki_lock_for_writing(&part->table->lock);
+    rki_lock_for_writing(&part->table->locks.access);
     part->start = start;
-    rki_unlock_shared(&part->table->lock);
+    rki_unlock_shared(&part->table->locks.access);
     return RK_OK;
 }
 
@@ -242,12 +242,12 @@ rk_status rk_keyed_new_mark(rk_tensor *table, rk_keyed_mark **result) {
     rk_keyed_mark *mark = malloc(sizeof *mark);
     if (!mark)
         return RKI_OUT_OF_MEMORY();
-    rki_lock_for_writing(&own->lock);
+    rki_lock_for_writing(&own->locks.access);
     *mark = (rk_keyed_mark){.handle = rk_tensor_retain(table), .steps = own->steps, .next = own->marks};
     own->marks = mark;
     const rk_status stored = add_journal(&own->stored.set, &mark->stored);
     const rk_status waiting = add_journal(&own->waiting.set, &mark->waiting);
-    rki_unlock_shared(&own->lock);
+    rki_unlock_shared(&own->locks.access);
     if (stored || waiting)
         rk_keyed_mark_release(mark);
     else
@@ -293,8 +293,12 @@ rk_status rki_require_writable_keyed(const char *name, const rk_tensor *tensor) 
     return RK_OK;
 }
 
-static void unlock(void *table) {
-    rki_unlock_shared(&((rki_keyed *)table)->lock);
+static void end_reading(void *table) {
+    rki_unlock_shared(&((rki_keyed *)table)->locks.access);
+}
+
+static void end_writing(void *table) {
+    rki_unlock_table(&((rki_keyed *)table)->locks);
 }
 
 /* An empty tensor stands for the hold, so that the scope ends it along with its temporaries. */
@@ -304,10 +308,13 @@ void rki_hold_table(rki_scope *scope, rki_keyed *table, bool writes) {
     rk_tensor *hold = RKI_DO(scope, rki_tensor_borrow, &nothing, NULL, &(rk_wrap_options){.context = table});
     if (!hold)
         return;
-    (writes ? rki_lock_for_writing : rki_lock_for_reading)(&table->lock);
-    hold->storage->release = unlock;
-    if (writes)
-        free_dropped(table);
+    if (!writes) {
+        rki_lock_for_reading(&table->locks.access);
+        hold->storage->release = end_reading;
+    } else if (rki_scope_check(scope, rki_lock_table(&table->locks))) {
+        hold->storage->release = end_writing;
+        rki_free_dropped(table);
+    }
 }
 
 /* ---- Room ---- */

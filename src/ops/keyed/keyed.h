@@ -2,9 +2,9 @@
  * host, wherever the rows are. */
 #pragma once
 
-#include "core/shared_lock.h"
 #include "ops/keyed/column.h"
 #include "ops/keyed/eviction.h"
+#include "ops/keyed/locks.h"
 
 /* What one handle stands for: a table's rows, or one of its optimizer states. */
 typedef struct rki_keyed_part {
@@ -31,7 +31,7 @@ struct rk_keyed_mark {
 
 typedef struct rki_keyed {
     _Atomic int64_t references; /* one for each part that has handles */
-    rki_shared_lock lock;
+    rki_table_locks locks;
     rk_keyed_options options;
     int64_t process; /* the one that made it */
     int64_t steps;
@@ -61,6 +61,9 @@ rk_status rki_require_readable_keyed(const char *name, const rk_tensor *tensor);
 
 /* The same, and refuses one that is read-only. */
 rk_status rki_require_writable_keyed(const char *name, const rk_tensor *tensor);
+
+/* Frees the states and marks that were dropped while the table was in use. The caller holds it for writing. */
+void rki_free_dropped(rki_keyed *table);
 
 /* Locks a table until the scope is closed. The scope must not hold it already. */
 void rki_hold_table(rki_scope *scope, rki_keyed *table, bool writes);

@@ -32,12 +32,12 @@ rk_status rk_keyed_size(rk_tensor *table, int64_t *num_keys, int64_t *num_bytes)
     RKI_TRY(rki_require_keyed("KeyedTable", table));
     rki_notify(RKI_VALUE_READ, table);
     const rki_keyed_part *part = rki_part_of(table);
-    rki_lock_for_reading(&part->table->lock);
+    rki_lock_for_reading(&part->table->locks.access);
     if (num_keys)
         *num_keys = part->table->stored.set.count;
     if (num_bytes)
         *num_bytes = count_bytes(part);
-    rki_unlock_shared(&part->table->lock);
+    rki_unlock_shared(&part->table->locks.access);
     return RK_OK;
 }
 
@@ -46,9 +46,9 @@ rk_status rk_keyed_count_waiting(rk_tensor *table, int64_t *count) {
     RKI_TRY(rki_require_result("KeyedTable", count));
     rki_notify(RKI_VALUE_READ, table);
     rki_keyed *own = rki_part_of(table)->table;
-    rki_lock_for_reading(&own->lock);
+    rki_lock_for_reading(&own->locks.access);
     *count = own->waiting.set.count;
-    rki_unlock_shared(&own->lock);
+    rki_unlock_shared(&own->locks.access);
     return RK_OK;
 }
 
@@ -129,18 +129,18 @@ static rk_status run_put(rki_scope *scope, const rki_call *call, rk_tensor *cons
     const rki_keyed_part *part = rki_part_of(call->inputs[TABLE]);
     rk_tensor *positions, *keys = distinct_keys(scope, call->inputs[KEYS], &positions);
     rk_tensor *rows = rki_rows_for_column(scope, &part->column, call->inputs[ROWS]);
-    rki_keyed_write write = {0};
+    rki_keyed_write write = {.table = part->table};
     rki_hold_table(scope, part->table, true);
     if (rki_is_state(part))
         write.slots = rki_stored_slots(scope, call->op->name, part->table, keys);
     else
-        RKI_STEP(scope, rki_plan_write(scope, part->table, keys, false, &write));
+        RKI_STEP(scope, rki_plan_write(scope, keys, &write));
     const rki_reduce_rows_job job = rki_plan_writing(scope, &part->column, write.slots, rows, positions);
     RKI_STEP(scope, rki_settle_checks());
     RKI_STEP(scope, rki_write_rows(&part->column, &job));
     RKI_STEP(scope, rki_flush_bundle());
     RKI_TRY(scope->status);
-    if (write.table)
+    if (!rki_is_state(part))
         rki_commit_write(&write);
     else
         rki_note_written(part->table->stored.set.journals, rki_data(write.slots), write.slots->size);

@@ -71,6 +71,7 @@ static rk_status prepare_rows(rki_scope *scope, const rki_keyed_write *write, rk
         if (!rki_is_state(part) && !write->is_step)
             continue;
         rk_tensor *source = rki_is_state(part) ? RKI_DO(scope, rk_scalar, part->start, part->column.dtype)
+                            : write->row_start ? write->row_start
                                                : rki_initial_rows(scope, part, keys);
         const rki_reduce_rows_job job = rki_plan_writing(scope, &part->column, write->added_slots, source, NULL);
         RKI_STEP(scope, rki_write_rows(&part->column, &job));
@@ -113,15 +114,16 @@ static int64_t length_of(const rk_tensor *vector) {
     return vector ? vector->size : 0;
 }
 
-rk_status rki_plan_write(rki_scope *scope, rki_keyed *table, rk_tensor *keys, bool is_step, rki_keyed_write *write) {
+rk_status rki_plan_write(rki_scope *scope, rk_tensor *keys, rki_keyed_write *write) {
     RKI_TRY(scope->status);
-    *write = (rki_keyed_write){.table = table, .is_step = is_step, .slots = rki_host_vector(scope, keys->size)};
+    rki_keyed *table = write->table;
+    write->slots = rki_host_vector(scope, keys->size);
     RKI_TRY(scope->status);
     const int64_t num_missing =
         rki_find_slots(&table->stored.set.index, integers_in(keys), keys->size, integers_in(write->slots));
     if (num_missing > 0)
         RKI_TRY(plan_missing(scope, write, integers_in(keys), num_missing));
-    if (!is_step)
+    if (!write->is_step)
         return RK_OK;
     RKI_TRY(rki_reserve_eviction(&table->stored.queue, &table->options,
                                  table->stored.set.count + length_of(write->added_slots)));
@@ -168,11 +170,18 @@ static rk_tensor *keys_of(rki_scope *scope, const rki_backend *backend, const rk
                             RKI_DO(scope, rki_tensor_borrow, &spec, (void *)sums->target_rows, &(rk_wrap_options){0}));
 }
 
-rk_status rki_plan_keyed_step(rki_scope *scope, rk_tensor *const *handles, rki_reduce_rows_job *sums,
-                              rki_update_rows_job *rows, rki_keyed_step *step) {
+rk_status rki_plan_keyed_step(rki_scope *scope, rk_tensor *const *handles, const rk_tensor *row_start,
+                              rki_reduce_rows_job *sums, rki_update_rows_job *rows, rki_keyed_step *step) {
     rki_keyed *table = rki_part_of(handles[0])->table;
     const bool is_on_gpu = rki_is_gpu(handles[0]->backend);
-    RKI_TRY(rki_plan_write(scope, table, keys_of(scope, handles[0]->backend, sums), true, &step->write));
+    rki_free_dropped(table);
+    step->write = (rki_keyed_write){.table = table, .is_step = true};
+    if (row_start) {
+        double start;
+        RKI_TRY(rki_read_number(row_start, &start));
+        step->write.row_start = RKI_DO(scope, rk_scalar, start, handles[0]->dtype);
+    }
+    RKI_TRY(rki_plan_write(scope, keys_of(scope, handles[0]->backend, sums), &step->write));
     rk_tensor *slots = step->write.slots;
     if (is_on_gpu)
         step->write_backs = rki_data(

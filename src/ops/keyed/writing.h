@@ -9,6 +9,7 @@
 typedef struct rki_keyed_write {
     rki_keyed *table;
     bool is_step;
+    rk_tensor *row_start; /* a step's 0-d value for new rows, or NULL for their initial rows */
     /* A distinct slot for each key. That of a key which must still wait is free, so what is written there is lost. */
     rk_tensor *slots;
     rk_tensor *added_slots;    /* among those, the slots of the keys that will be stored for the first time */
@@ -18,8 +19,9 @@ typedef struct rki_keyed_write {
 } rki_keyed_write;
 
 /* `keys` is a vector of distinct int64 on the host. A step gives new keys their initial rows, and counts them if the
- * table has a `min_count`. Otherwise all are admitted, and the caller writes their rows. */
-rk_status rki_plan_write(rki_scope *scope, rki_keyed *table, rk_tensor *keys, bool is_step, rki_keyed_write *write);
+ * table has a `min_count`. Otherwise all are admitted, and the caller writes their rows. The caller sets the first
+ * three fields of `write`, and leaves the others zero. */
+rk_status rki_plan_write(rki_scope *scope, rk_tensor *keys, rki_keyed_write *write);
 
 /* Stores the new keys, and renews the ages. A step then ages the other keys, and evicts. */
 void rki_commit_write(const rki_keyed_write *write);
@@ -37,9 +39,10 @@ typedef struct rki_keyed_step {
 } rki_keyed_step;
 
 /* Plans a step on `handles`, which are the table and then its states, or NULL. `sums` has a segment for each distinct
- * key, with the keys as its target_rows. This turns those into rows, and gives `rows` its slabs. */
-rk_status rki_plan_keyed_step(rki_scope *scope, rk_tensor *const *handles, rki_reduce_rows_job *sums,
-                              rki_update_rows_job *rows, rki_keyed_step *step);
+ * key, with the keys as its target_rows. This turns those into rows, and gives `rows` its slabs. `row_start` may be
+ * NULL. */
+rk_status rki_plan_keyed_step(rki_scope *scope, rk_tensor *const *handles, const rk_tensor *row_start,
+                              rki_reduce_rows_job *sums, rki_update_rows_job *rows, rki_keyed_step *step);
 
 /* Call it after the kernels. */
 rk_status rki_write_step_back(const rki_keyed_step *step);

@@ -3,6 +3,7 @@
 #include "ops/index/live_count.h"
 #include "ops/optim/update.h"
 #include "ops/optim/update_groups.h"
+#include "rowkit/embed.h"
 
 #include <float.h>
 #include <math.h>
@@ -143,9 +144,9 @@ static rk_status describe_call(const rk_update_group *group, rki_update_attrs *a
     static const rk_update_options defaults;
     const rk_update_options *o = group->options ? group->options : &defaults;
     RKI_TRY(check_group(group, o, attrs));
-    rk_tensor *const scalars[RKI_NUM_SCALARS] = {group->lr,   o->step,      o->seed, o->weight_decay,
-                                                 o->momentum, o->dampening, o->eps,  o->beta1,
-                                                 o->beta2,    o->l1,        o->l2,   o->lr_power};
+    rk_tensor *const scalars[RKI_NUM_SCALARS] = {group->lr,    o->step,     o->seed,     o->weight_decay, o->momentum,
+                                                 o->dampening, o->eps,      o->beta1,    o->beta2,        o->l1,
+                                                 o->l2,        o->lr_power, o->row_start};
     const int num_inputs = rki_first_input_of_param(attrs, group->count), num_states = count_states(attrs->rule, o);
     rk_tensor **inputs = calloc((size_t)num_inputs, sizeof(rk_tensor *));
     if (!inputs)
@@ -174,24 +175,38 @@ rk_status rk_update(rk_optimizer optimizer, rk_tensor *const *params, rk_tensor 
     return status;
 }
 
-rk_status rk_update_groups(const rk_update_group *groups, int count) {
+/* `consent` may be NULL. */
+static rk_status update_groups(const rk_update_group *groups, int count, const rki_consent *consent) {
     if (count < 0 || (count > 0 && !groups))
         return RKI_FAIL(RK_ERROR_VALUE, "update: groups is not an array of %d groups", count);
-    if (count == 0)
-        return RK_OK;
-    if (count == 1)
-        return rk_update(groups->optimizer, groups->params, groups->grads, groups->count, groups->lr, groups->options);
-    rki_call *calls = calloc((size_t)count, sizeof *calls + sizeof(rki_update_attrs));
+    rki_call *calls = calloc((size_t)count + 1, sizeof *calls + sizeof(rki_update_attrs));
     if (!calls)
         return RKI_OUT_OF_MEMORY();
     rki_update_attrs *attrs = (rki_update_attrs *)(calls + count);
     rk_status status = RK_OK;
-    for (int at = 0; at < count && status == RK_OK; at++)
+    for (int at = 0; at < count && status == RK_OK; at++) {
         status = describe_call(&groups[at], &attrs[at], &calls[at]);
+        attrs[at].num_groups = count > 1 ? count : 0;
+    }
     if (status == RK_OK)
-        status = rki_apply_updates(calls, count);
+        status = consent ? rki_apply_updates_unobserved(calls, count, consent) : rki_apply_updates(calls, count);
     for (int at = 0; at < count; at++)
         free((void *)calls[at].inputs);
     free(calls);
     return status;
+}
+
+rk_status rk_update_groups(const rk_update_group *groups, int count) {
+    if (count == 1 && groups)
+        return rk_update(groups->optimizer, groups->params, groups->grads, groups->count, groups->lr, groups->options);
+    return update_groups(groups, count, NULL);
+}
+
+rk_status rk_update_groups_if(const rk_update_group *groups, int count, bool (*agrees)(void *context), void *context) {
+    if (!agrees)
+        return RKI_FAIL(RK_ERROR_VALUE, "update: agrees is NULL");
+    if (rk_is_recording())
+        return RKI_FAIL(RK_ERROR_STATE,
+                        "update: a tape or a graph cannot record a step that calls back before it writes");
+    return update_groups(groups, count, &(rki_consent){.agrees = agrees, .context = context});
 }

@@ -6,7 +6,8 @@
 #include <float.h>
 
 static const char *const scalar_names[RKI_NUM_SCALARS] = {
-    "lr", "step", "seed", "weight_decay", "momentum", "dampening", "eps", "beta1", "beta2", "l1", "l2", "lr_power"};
+    "lr",    "step",  "seed", "weight_decay", "momentum", "dampening", "eps",
+    "beta1", "beta2", "l1",   "l2",           "lr_power", "row_start"};
 
 static rk_status check_taken(const char *name, const char *option, bool is_given, bool is_taken) {
     return is_given && !is_taken ? RKI_FAIL(RK_ERROR_VALUE, "%s: has no option %s", name, option) : RK_OK;
@@ -27,8 +28,11 @@ rk_status rki_check_update_options(const rki_call *call) {
     const rki_update_attrs *attrs = call->attrs;
     const char *name = rki_rule_name(call);
     for (int i = 0; i < RKI_NUM_SCALARS; i++) {
-        const bool is_taken = i == RKI_STEP_COUNT || i == RKI_SEED || attrs->rule->scalars[i].range != RKI_NOT_TAKEN;
-        RKI_TRY(check_taken(name, scalar_names[i], call->inputs[i], is_taken));
+        if (!call->inputs[i])
+            continue;
+        const bool is_taken = i == RKI_STEP_COUNT || i == RKI_SEED || i == RKI_ROW_START ||
+                              attrs->rule->scalars[i].range != RKI_NOT_TAKEN;
+        RKI_TRY(check_taken(name, scalar_names[i], true, is_taken));
         RKI_TRY(rki_check_0d(name, scalar_names[i], call->inputs[i]));
     }
     const rki_rule_options given = attrs->options, taken = attrs->rule->options;
@@ -70,12 +74,22 @@ uint64_t rki_mix_key(uint64_t key, uint64_t number) {
     return key ^ key >> 32;
 }
 
+static rk_status check_row_start(const rki_call *call) {
+    double start;
+    RKI_TRY(rki_read_number(call->inputs[RKI_ROW_START], &start));
+    if (!isfinite(start))
+        return RKI_FAIL(RK_ERROR_VALUE, "%s: row_start is %g, but must be finite", rki_rule_name(call), start);
+    return RK_OK;
+}
+
 rk_status rki_read_update_factors(const rki_call *call, rki_update *update) {
     const rki_update_attrs *attrs = call->attrs;
     const rk_tensor *step = call->inputs[RKI_STEP_COUNT], *seed = call->inputs[RKI_SEED];
     double values[RKI_NUM_SCALARS];
     for (int i = 0; i < RKI_NUM_SCALARS; i++)
         RKI_TRY(read_scalar(call, i, &values[i]));
+    if (call->inputs[RKI_ROW_START])
+        RKI_TRY(check_row_start(call));
     const int64_t done = step ? rki_load_integer(step->data, RK_INT64) : 0;
     if (done < 0)
         return RKI_FAIL(RK_ERROR_VALUE, "%s: step is negative", rki_rule_name(call));

@@ -17,6 +17,7 @@ enum {
     RKI_L1,
     RKI_L2,
     RKI_LR_POWER,
+    RKI_ROW_START,
     RKI_NUM_SCALARS
 };
 
@@ -32,7 +33,7 @@ typedef struct rki_rule {
     struct {
         rki_range range;
         double by_default;
-    } scalars[RKI_NUM_SCALARS]; /* every rule takes the step and the seed, which are not listed */
+    } scalars[RKI_NUM_SCALARS]; /* every rule takes the step, the seed and row_start, which are not listed */
     rki_rule_options options;   /* those that it takes */
     int num_states;             /* at most RKI_MAX_STATES */
     /* True if a call with these options has no states after all. May be NULL. */
@@ -49,6 +50,7 @@ typedef struct rki_update_attrs {
     bool is_decoupled;
     rk_bounds bounds;
     int inputs_per_param;
+    int num_groups; /* in its step, if that has several; and otherwise 0 */
 } rki_update_attrs;
 
 /* Where the inputs for parameter `index` begin. */

@@ -10,6 +10,7 @@
 #include "ops/index/ids.h"
 #include "ops/index/picked_rows.h"
 #include "ops/keyed/writing.h"
+#include "ops/optim/held_updates.h"
 #include "ops/optim/keyed_params.h"
 
 /* The number of a parameter's inputs that are written: the parameter itself and its states, which come first. */
@@ -221,7 +222,7 @@ static rk_status plan_sums(rki_scope *scope, const rki_call *call, rk_tensor *co
     const rki_backend *backend = own[RKI_PARAM]->backend;
     RKI_TRY(find_terms(scope, call, own, p));
     if (rki_is_keyed(own[RKI_PARAM]))
-        RKI_TRY(rki_plan_keyed_step(scope, own, &p->sums, &p->rows, &p->keyed));
+        RKI_TRY(rki_plan_keyed_step(scope, own, call->inputs[RKI_ROW_START], &p->sums, &p->rows, &p->keyed));
     if (p->sums_first || (p->rows.update.is_rowwise && p->rows.param.width > backend->widest_rowwise_sink)) {
         p->rows.rows = p->sums.target_rows;
         sum_into_scratch(scope, call, own[RKI_PARAM], rki_min(p->sums.terms.segments.count, p->rows.param.rows), p);
@@ -317,7 +318,8 @@ static rk_status carry_out(rk_tensor *const *own, plan *p) {
 typedef struct step {
     plan *plans;
     int count;
-    bool has_keyed_params;
+    rki_written_tables keyed;
+    const rki_consent *consent; /* may be NULL */
 } step;
 
 static int64_t weigh_param(void *context, int index) {
@@ -347,6 +349,17 @@ static rk_status update_param(void *context, int index) {
     return p->own[RKI_GRAD_VALUES] ? carry_out(p->own, p) : RK_OK;
 }
 
+/* The callback may run any ops, so it is called as a program would be: with no check waiting and no table locked. */
+static rk_status ask_for_consent(step *s) {
+    RKI_TRY(rki_settle_checks());
+    const int depth = rki_pause_deferring();
+    rki_pause_writing(&s->keyed);
+    const bool agrees = s->consent->agrees(s->consent->context);
+    rki_resume_writing(&s->keyed);
+    rki_go_on_deferring(depth);
+    return agrees ? RK_OK : RKI_FAIL(RK_ERROR_STATE, "update: the step was called off");
+}
+
 /* Plans every update, and only then carries them out. */
 static rk_status take_step(step *s, const targets *written) {
     rki_tasks tasks = {.count = s->count, .weigh = weigh_param, .run = plan_param, .context = s};
@@ -359,20 +372,32 @@ static rk_status take_step(step *s, const targets *written) {
         tasks.backend = s->plans[0].own[RKI_PARAM]->backend;
         tasks.keeps_order |= (writer > index && writer != NO_PARAM) || own[RKI_PARAM]->backend != tasks.backend;
     }
-    const bool has_bundle = tasks.count > 1 && !tasks.keeps_order && rki_begin_bundle(tasks.backend);
+    const bool has_bundle = !s->consent && tasks.count > 1 && !tasks.keeps_order && rki_begin_bundle(tasks.backend);
     rk_status status = rki_run_tasks(&tasks);
     tasks.run = update_param;
+    if (status == RK_OK && s->consent) {
+        /* Kernels that share a launch take memory, and nothing may fail once others have agreed. */
+        tasks.keeps_order |= tasks.count > 0 && rki_is_gpu(tasks.backend);
+        status = ask_for_consent(s);
+    }
     /* Other threads would not know of the checks that this one has queued on a GPU. */
     if (status == RK_OK && tasks.count > 0)
-        status = s->has_keyed_params ? rki_settle_checks() : rki_before_writing_on(tasks.backend);
+        status = s->keyed.count > 0 ? rki_settle_checks() : rki_before_writing_on(tasks.backend);
     if (status == RK_OK)
         status = rki_run_tasks(&tasks);
     RKI_TRY(rki_end_bundle(has_bundle, status));
     RKI_TRY(rki_flush_bundle());
-    for (int index = 0; s->has_keyed_params && index < tasks.count; index++)
+    for (int index = 0; s->keyed.count > 0 && index < tasks.count; index++)
         if (s->plans[index].keyed.write.table)
             rki_commit_write(&s->plans[index].keyed.write);
     return RK_OK;
+}
+
+static rk_status take_step_under_locks(step *s, const targets *written) {
+    RKI_TRY(rki_lock_tables(&s->keyed));
+    const rk_status status = take_step(s, written);
+    rki_unlock_tables(&s->keyed);
+    return status;
 }
 
 /* Begins a plan for each of a call's parameters. */
@@ -388,19 +413,20 @@ static rk_status add_plans(step *s, const rki_call *call) {
     return RK_OK;
 }
 
-rk_status rki_run_updates(rki_scope *scope, const rki_call *calls, int num_calls) {
+rk_status rki_run_updates(rki_scope *scope, const rki_call *calls, int num_calls, const rki_consent *consent) {
     size_t count = 0;
     for (int at = 0; at < num_calls; at++)
         count += (size_t)count_params(&calls[at]);
-    step s = {.plans = rki_take_piece((count + 1) * (sizeof(plan) + NUM_WRITTEN * sizeof(rki_region)))};
+    step s = {.plans = rki_take_piece((count + 1) * (sizeof(plan) + NUM_WRITTEN * sizeof(rki_region))),
+              .consent = consent};
     if (!s.plans)
         return RKI_OUT_OF_MEMORY();
     for (int at = 0; at < num_calls; at++)
         RKI_STEP(scope, add_plans(&s, &calls[at]));
     targets written = {.regions = (rki_region *)(s.plans + count)};
     RKI_STEP(scope, list_targets(s.plans, s.count, &written));
-    s.has_keyed_params = rki_hold_keyed_params(scope, calls, num_calls);
-    RKI_STEP(scope, take_step(&s, &written));
+    s.keyed = rki_list_keyed_params(scope, calls, num_calls);
+    RKI_STEP(scope, s.keyed.count > 0 ? take_step_under_locks(&s, &written) : take_step(&s, &written));
     for (int at = 0; at < num_calls; at++)
         if (calls[at].inputs[RKI_STEP_COUNT])
             RKI_STEP(scope, rki_count_unless_failed(calls[at].inputs[RKI_STEP_COUNT]));
@@ -412,7 +438,8 @@ rk_status rki_run_updates(rki_scope *scope, const rki_call *calls, int num_calls
 
 rk_status rki_run_update(rki_scope *scope, const rki_call *call, rk_tensor *const *results) {
     (void)results;
-    return rki_run_updates(scope, call, 1);
+    const bool is_one_of_several = ((const rki_update_attrs *)call->attrs)->num_groups > 0;
+    return is_one_of_several ? rki_hold_update(call) : rki_run_updates(scope, call, 1, NULL);
 }
 
 const rki_op rki_backward_and_update_op = RKI_UPDATE_OP("backward_and_update");

@@ -26,8 +26,16 @@ extern const rki_op rki_backward_and_update_op;
 unsigned rki_update_input_flags(const void *attrs, int input);
 rk_status rki_check_update(const rki_call *call, rki_spec *specs);
 rk_status rki_run_update(rki_scope *scope, const rki_call *call, rk_tensor *const *results);
-/* Runs checked calls as one step: every parameter's update is planned before any is carried out. */
-rk_status rki_run_updates(rki_scope *scope, const rki_call *calls, int num_calls);
+
+/* The last two arguments of rk_update_groups_if. */
+typedef struct rki_consent {
+    bool (*agrees)(void *context);
+    void *context;
+} rki_consent;
+
+/* Runs checked calls as one step: every parameter's update is planned before any is carried out. `consent` may be
+ * NULL. */
+rk_status rki_run_updates(rki_scope *scope, const rki_call *calls, int num_calls, const rki_consent *consent);
 
 /* The op's descriptor. Each rule has a copy, so that graphs show the rule's name. */
 #define RKI_UPDATE_OP(op_name)                                                                                         \

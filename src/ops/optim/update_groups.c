@@ -1,15 +1,15 @@
 #include "ops/optim/update_groups.h"
 
+#include "core/pieces.h"
 #include "dispatch/apply.h"
-#include "ops/optim/update.h"
 
-#include <stdlib.h>
 #include <string.h>
 
 /* The op's inputs are those of all these calls. Nothing may keep it, since the calls are not static. */
 typedef struct call_list {
     const rki_call *calls;
     int count;
+    const rki_consent *consent;
 } call_list;
 
 static rk_status check_all(const rki_call *call, rki_spec *specs) {
@@ -24,10 +24,10 @@ static rk_status check_all(const rki_call *call, rki_spec *specs) {
 static rk_status run_all(rki_scope *scope, const rki_call *call, rk_tensor *const *results) {
     (void)results;
     const call_list *list = call->attrs;
-    return rki_run_updates(scope, list->calls, list->count);
+    return rki_run_updates(scope, list->calls, list->count, list->consent);
 }
 
-static rk_status apply_unobserved(const rki_call *calls, int count) {
+static rk_status apply_as_one_op(const rki_call *calls, int count, const rki_consent *consent) {
     static const rki_op op = {.name = "update",
                               .attrs_bytes = sizeof(call_list),
                               .flags = RKI_ANY_DEVICES,
@@ -40,15 +40,15 @@ static rk_status apply_unobserved(const rki_call *calls, int count) {
         num_inputs += calls[at].num_inputs;
     if (num_inputs > INT32_MAX / 2)
         return RKI_FAIL(RK_ERROR_VALUE, "update: the groups have too many parameters");
-    rk_tensor **inputs = calloc((size_t)num_inputs + 1, sizeof(rk_tensor *));
+    rk_tensor **inputs = rki_take_piece(((size_t)num_inputs + 1) * sizeof(rk_tensor *));
     if (!inputs)
         return RKI_OUT_OF_MEMORY();
     for (int at = 0, first = 0; at < count; first += calls[at++].num_inputs)
         memcpy(inputs + first, calls[at].inputs, (size_t)calls[at].num_inputs * sizeof(rk_tensor *));
     const rki_call call = {
-        .op = &op, .attrs = &(call_list){calls, count}, .inputs = inputs, .num_inputs = (int)num_inputs};
+        .op = &op, .attrs = &(call_list){calls, count, consent}, .inputs = inputs, .num_inputs = (int)num_inputs};
     const rk_status status = rki_apply(&call, NULL);
-    free(inputs);
+    rki_return_piece((void *)inputs);
     return status;
 }
 
@@ -66,11 +66,23 @@ static rk_status check_counts_differ(const rki_call *calls, int count) {
     return RK_OK;
 }
 
+rk_status rki_apply_updates_unobserved(const rki_call *calls, int count, const rki_consent *consent) {
+    rki_observer *observers = rki_observers;
+    rki_observers = NULL;
+    rk_status status = check_counts_differ(calls, count);
+    if (status == RK_OK)
+        status = apply_as_one_op(calls, count, consent);
+    rki_observers = observers;
+    if (status != RK_OK)
+        rki_notify(RKI_OP_FAILED, NULL);
+    return status;
+}
+
 rk_status rki_apply_updates(const rki_call *calls, int count) {
-    RKI_TRY(check_counts_differ(calls, count));
-    if (!rki_observers)
-        return apply_unobserved(calls, count);
+    RKI_TRY(rki_apply_updates_unobserved(calls, count, NULL));
     for (int at = 0; at < count; at++)
-        RKI_TRY(rki_apply(&calls[at], NULL));
+        for (rki_observer *observer = rki_observers; observer; observer = observer->next)
+            if (observer->on_call)
+                observer->on_call(observer, &calls[at], NULL, 0);
     return RK_OK;
 }

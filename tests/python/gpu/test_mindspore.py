@@ -1,6 +1,7 @@
 """The MindSpore front on a CUDA device."""
 
 import copy
+import itertools
 import pickle
 import warnings
 
@@ -8,12 +9,13 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 from support import run_log
-from support.devices import needs_two
+from support.devices import failing_allocations, needs_stand_in, needs_two
 
 import rowkit as rk
 from rowkit import mindspore as ms
 from rowkit.mindspore import Parameter, Tensor, context, nn, ops
 from rowkit.mindspore.common.sparse_tensor import RowTensorInner
+from rowkit.mindspore.experimental import MapParameter
 
 TABLE = np.arange(8, dtype=np.float32).reshape(4, 2)
 DEVICES = {"CPU": "cpu", "GPU": "cuda:0"}
@@ -257,3 +259,32 @@ def test_vmap_writes_to_a_parameter_that_has_moved(switch):
         step(table, Tensor([[1]] * 4), Tensor([[1.0]] * 4))
         device = switch()
     assert (table.device, table.tolist()) == (device, (TABLE + np.array([0, 2])).tolist())
+
+
+@needs_stand_in
+def test_a_step_on_a_map_parameter_that_runs_out_of_memory_changes_nothing():
+    class Net(nn.Cell):
+        def __init__(self):
+            super().__init__()
+            self.table = MapParameter(ms.int64, ms.float32, 1, default_value="ones", name="table")
+            self.bias = Parameter(Tensor([0.0]), "bias")
+
+        def construct(self, keys):
+            return (self.table.get(keys, False) + self.bias).sum()
+
+    def contents():
+        return [each.tolist() for each in (*net.table.get_data(), net.bias, optimizer.global_step)]
+
+    ms.set_context(device_target="GPU")
+    net = Net()
+    optimizer = nn.SGD([{"params": [net.table], "lr": 0.5}, {"params": [net.bias]}], 0.25)
+    step, keys = nn.TrainOneStepCell(net, optimizer), Tensor([2], ms.int64)
+    step(Tensor([1], ms.int64))
+    for successes in itertools.count():
+        try:
+            with failing_allocations(successes):
+                step(keys)
+            break
+        except MemoryError:
+            assert contents() == [[1], [[0.5]], [-0.25], [1]]
+    assert (successes > 5, contents()) == (True, [[1, 2], [[0.5], [0.5]], [-0.5], [2]])

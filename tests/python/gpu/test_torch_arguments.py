@@ -1,12 +1,14 @@
 """PyTorch's CUDA tensors over the stand-in's memory. PyTorch can describe and free them without a driver."""
 
 import ctypes
+import itertools
+import signal
 import types
 
 import numpy as np
 import pytest
 from support import assert_same, capsules
-from support.devices import View, address_of, control, needs_stand_in
+from support.devices import View, address_of, control, failing_allocations, needs_stand_in
 
 import rowkit as rk
 
@@ -52,16 +54,23 @@ def test_a_tensor_is_read_after_pytorchs_work_whatever_the_device_and_stream(mon
         assert_same(rk.gather(lend_to_pytorch(memory)[0], [5, 1]), VALUES[[5, 1]])
 
 
-@pytest.mark.parametrize("has_own_stream", [False, True])
-def test_zero_grad_frees_a_gradient_whose_step_is_still_queued(monkeypatch, has_own_stream):
+@pytest.fixture
+def pytorch_allocates(monkeypatch):
+    """PyTorch cannot allocate here, so the stand-in does."""
+
     def storage(cls, nbytes, device):
+        control("set_device")(device.index)
         address = control("allocate")(nbytes)
+        control("set_device")(0)
         return types.SimpleNamespace(data_ptr=lambda: address)
 
-    set_current_stream(monkeypatch, "cuda:0", control("new_stream")(0) if has_own_stream else 0)
-    # PyTorch cannot allocate here.
     monkeypatch.setattr("rowkit.torch._bridge.torch", types.SimpleNamespace(**vars(torch)))
     monkeypatch.setattr("rowkit.torch._bridge.torch.UntypedStorage", type("Storage", (), {"__new__": storage}))
+
+
+@pytest.mark.parametrize("has_own_stream", [False, True])
+def test_zero_grad_frees_a_gradient_whose_step_is_still_queued(monkeypatch, pytorch_allocates, has_own_stream):
+    set_current_stream(monkeypatch, "cuda:0", control("new_stream")(0) if has_own_stream else 0)
     weights, gradient = rk.zeros(6, device="cuda"), rk.Tensor(VALUES, device="cuda")
     param = torch.nn.Parameter(lend_to_pytorch(weights)[0])
     optimizer = rt.optim.SGD([param], lr=1.0)
@@ -72,3 +81,51 @@ def test_zero_grad_frees_a_gradient_whose_step_is_still_queued(monkeypatch, has_
         optimizer.zero_grad()
         assert (producer.deleted, control("count_waits")()) == (1, waits)
     assert_same(weights, 0 - 3 * VALUES)
+
+
+@pytest.fixture
+def three_devices(monkeypatch, pytorch_allocates):
+    """An optimizer of a keyed layer on the host and two parameters on each GPU, and a function that reads them all."""
+    devices = [torch.device("cuda", index) for index in (1, 0)]
+    streams = {
+        each: types.SimpleNamespace(device=each, cuda_stream=control("new_stream")(each.index)) for each in devices
+    }
+    monkeypatch.setattr(torch.cuda, "current_stream", streams.get)
+    weights = [rk.zeros(6, device=str(device)) for device in devices for _ in range(2)]
+    loans = [lend_to_pytorch(memory) for each in weights for memory in (each, rk.Tensor(VALUES, device=each.device))]
+    params = [torch.nn.Parameter(tensor) for tensor, _ in loans[::2]]
+    for param, (gradient, _) in zip(params, loans[1::2], strict=True):
+        param.grad = gradient
+    layer = rt.KeyedEmbedding(1)
+    layer(torch.tensor([7])).sum().backward()
+    # Negating the gradients takes memory.
+    optimizer = rt.optim.SGD([*params, layer.weight], lr=1.0, maximize=True)
+
+    def read():
+        counts = [int(state["step"]) for state in optimizer.state.values()]
+        return len(layer.table), [each[1].item() for each in weights], counts
+
+    yield optimizer, read
+    optimizer.zero_grad()
+
+
+def test_a_step_that_runs_out_of_memory_on_one_device_changes_no_other(three_devices):
+    optimizer, read = three_devices
+    for successes in itertools.count():
+        try:
+            with failing_allocations(successes):
+                optimizer.step()
+            break
+        except MemoryError:
+            assert read() == (0, [0] * 4, [0] * 5)
+    assert (successes > 4, read()) == (True, (1, [1] * 4, [1] * 5))
+
+
+def test_ctrl_c_does_not_come_between_devices(three_devices, monkeypatch):
+    (optimizer, read), update = three_devices, rk.extend.update_groups
+    monkeypatch.setattr(
+        "rowkit.torch._optimizer.update_groups", lambda *args: (update(*args), signal.raise_signal(signal.SIGINT))
+    )
+    with pytest.raises(KeyboardInterrupt):
+        optimizer.step()
+    assert (read(), signal.getsignal(signal.SIGINT)) == ((1, [1] * 4, [1] * 5), signal.default_int_handler)

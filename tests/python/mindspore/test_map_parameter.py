@@ -102,6 +102,14 @@ def test_duplicate_keys_gradients_are_summed_and_decay_counts_once(mode):
     assert net.table.get_values().tolist() == [[[0, 0]], [[-0.5, -0.5]]]
 
 
+def test_a_gradient_that_does_not_fit_leaves_no_new_key():
+    table, bias = new_map(default_value="ones"), Parameter(Tensor([0.0]), "bias")
+    (gradient,) = ms.grad(lambda ids: table.get(ids, False).sum(), None, [table])(keys(4))
+    with pytest.raises(ValueError, match="shape"):
+        nn.SGD([table, bias], 0.5)((gradient, Tensor([1.0, 1.0])))
+    assert table.get_keys().tolist() == []
+
+
 def test_a_frozen_or_unused_map_has_an_empty_gradient():
     frozen, unused = Keyed(requires_grad=False), new_map(name="unused")
     gradients = ms.grad(frozen, None, [frozen.table, unused])(keys(1), Tensor(1.0))
@@ -118,6 +126,38 @@ def test_maps_and_a_dense_weight_train_in_groups(mode):
         optimizer(gradients(ids))
     assert [each.tolist() for each in first.get_data()] == [[2, 3], [[-0.5], [-0.5]]]
     assert (second.get_values().tolist(), bias.item()) == ([[-0.5], [-0.25], [-0.25]], -1)
+
+
+def test_a_failed_step_stores_no_key_and_renews_no_age(mode, cell):
+    first, second = new_map(1, default_value=0.1, evict_filter_value=9), new_map(1, default_value="ones", name="b")
+    bias = Parameter(Tensor([0.0]), "bias")
+    optimizer = nn.Adam([{"params": [first, second], "lr": 0.5}, {"params": [bias]}], 0.25, use_lazy=True)
+    gradients = ms.grad(
+        lambda ids: (first.get(ids, False) + second.get(ids, False) + bias).sum(), None, optimizer.parameters
+    )
+    step = cell(lambda ids: optimizer(gradients(ids)))
+
+    def contents():
+        tables = [each.tolist() for table in (first, second) for each in table._keyed.state_dict().values()]
+        return [*tables, bias.item(), optimizer.global_step.item(), optimizer.beta1_power.item()]
+
+    step(keys(1, 1))
+    step(keys(2, 2))
+    before = contents()
+    optimizer.learning_rate[2].set_data(-1.0)
+    with pytest.raises(ValueError, match="lr is -"):
+        step(keys(1, 3))
+    assert contents() == before
+    assert [each.get_values()[0].item() for each in (first, second)] == pytest.approx([-0.4, 0.5], rel=1e-4)
+
+
+@pytest.mark.parametrize("dtype", [ms.float16, ms.bfloat16, ms.float32, ms.float64])
+def test_a_step_starts_a_key_from_the_row_that_was_read(dtype):
+    # Rounded to float32 first, this is halfway between two float16.
+    table = MapParameter(ms.int64, dtype, 1, default_value=1 + 2**-11 + 2**-30, name="t")
+    read = table.get(keys(4), False).tolist()
+    nn.SGD([table], 0.0)(ms.grad(lambda ids: table.get(ids, False).sum(), None, [table])(keys(4)))
+    assert table.get_values().tolist() == read
 
 
 def test_the_filters_admit_and_evict(mode):

@@ -7,6 +7,7 @@ import pickle
 import pytest
 
 import rowkit as rk
+from rowkit.extend import update_groups
 
 torch = pytest.importorskip("torch")
 rt = pytest.importorskip("rowkit.torch")
@@ -334,6 +335,31 @@ def test_a_strided_parameter_is_written_in_place():
     weight.grad = torch.randn(2, 3, 4, 5)
     rt.optim.SGD([weight], lr=1.0, momentum=0.5).step()
     assert torch.equal(weight, -weight.grad)
+
+
+def test_a_step_that_ctrl_c_follows_is_counted(monkeypatch):
+    def update_and_interrupt(updates):
+        update_groups(updates)
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("rowkit.torch._optimizer.update_groups", update_and_interrupt)
+    optimizer = rt.optim.SGD([weight := nn.Parameter(torch.zeros(1))], lr=1.0)
+    weight.grad = torch.ones(1)
+    with pytest.raises(KeyboardInterrupt):
+        optimizer.step()
+    assert (weight.item(), optimizer.state[weight]["step"], weight._version) == (-1, 1, 1)
+
+
+def test_momentum_that_begins_with_a_failed_step_begins_again():
+    optimizer = rt.optim.SGD([weight := nn.Parameter(torch.zeros(1))], lr=1.0, dampening=0.5)
+    weight.grad = torch.ones(1)
+    optimizer.step()
+    optimizer.param_groups[0].update(momentum=0.9, lr=-1.0)
+    with pytest.raises(ValueError, match="lr is -1"):
+        optimizer.step()
+    optimizer.param_groups[0]["lr"] = 1.0
+    optimizer.step()
+    assert weight.item() == -2
 
 
 def test_a_bad_index_in_a_gradient_writes_nothing():

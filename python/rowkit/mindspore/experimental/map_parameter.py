@@ -129,11 +129,6 @@ class MapParameter(Parameter, Placeholder):
             raise ValueError(f"{owner}: {self.name} has rows of shape {self.value_shape}, not {values.shape[leading:]}")
         return rk.reshape(values, (*values.shape[:leading], self._keyed.width))
 
-    def _prepare_step(self, keys: rk.Tensor) -> None:
-        """Store the missing keys if a step would not start them from their default."""
-        if self._constant:
-            self._keyed.put(keys, self._rows(keys))
-
     def get(self, key_tensor: Tensor, insert_default_value: bool = True) -> Tensor:
         """Return the keys' rows. Missing ones are stored if that is asked for and ``permit_filter_value`` is 1."""
         keys = self._keys("get", key_tensor)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import weakref
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import TYPE_CHECKING, Any, ClassVar, NoReturn
 
 import torch
 import torch.distributed as dist
@@ -53,6 +53,9 @@ class KeyedWeight(_Unwritable, torch.nn.Parameter):  # type: ignore[misc]
     since the limit is on them all; that is `shared_max_rows`.
     """
 
+    # Whether any weight has had `ranks`. Until then, no optimizer's step need look for one.
+    is_any_sharded: ClassVar[bool] = False
+
     table: rk.KeyedTable
     ranks: Ranks | None
     shared_max_rows: int | None
@@ -70,6 +73,8 @@ class KeyedWeight(_Unwritable, torch.nn.Parameter):  # type: ignore[misc]
         weight: KeyedWeight = Tensor._make_subclass(cls, _no_rows(table, dtype), requires_grad)
         weight.table, weight.ranks, weight.shared_max_rows = table, ranks, shared_max_rows
         weight.states = weakref.WeakSet()
+        if ranks is not None:
+            KeyedWeight.is_any_sharded = True
         return weight
 
     @property

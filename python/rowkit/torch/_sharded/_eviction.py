@@ -1,58 +1,50 @@
 """Applies `max_rows` to the keys of all ranks together, so that they evict what one table would.
 
-Each step costs one small sum over the ranks. The ages are read only when the limit is passed, which then takes a
-sixteenth of `max_rows` new keys to happen again.
+It follows the step's writes, so it takes no memory beyond a few short lists. The ages are read only when the limit is
+passed, which then takes a sixteenth of `max_rows` new keys to happen again.
 """
 
-from collections.abc import Sequence
+import bisect
+from collections.abc import Callable, Sequence
 
-import torch
-from torch import Tensor
+import rowkit as rk
+from rowkit.extend import count_oldest, count_waiting, erase_oldest
 
-from rowkit.extend import count_waiting, keyed_ages
+# A search over the ranks asks about this many places at once.
+PROBES = 256
 
-from .._bridge import on_stream, to_rowkit, to_torch
-from .._keyed import KeyedWeight
-from ._ranks import Ranks
-
-# A search over the ranks asks about this many values at once, so eight rounds find any int64.
-_PROBES = 256
+# Gives the sum of every rank's numbers.
+Summing = Callable[[Sequence[int]], list[int]]
 
 
-def evict_together(weights: Sequence[KeyedWeight]) -> None:
-    """End a step on these weights. If any is sharded and has a `max_rows`, all its ranks must call this."""
-    parties: dict[object, list[tuple[KeyedWeight, Ranks, int]]] = {}
-    for weight in weights:
-        if weight.ranks is not None and weight.shared_max_rows is not None:
-            party = parties.setdefault((weight.ranks.group, weight.device), [])
-            party.append((weight, weight.ranks, weight.shared_max_rows))
-    for party in parties.values():
-        first, ranks, _ = party[0]
-        counts = [[len(weight.table), count_waiting(weight.table)] for weight, _, _ in party]
-        totals = ranks.sum(torch.tensor(counts, device=first.device)).tolist()
-        for (weight, _, max_rows), both in zip(party, totals, strict=True):
-            for are_waiting, total in enumerate(both):
-                if total > max_rows:
-                    _evict_oldest(weight, ranks, bool(are_waiting), total - max_rows * 15 // 16)
+def count_keys(table: rk.KeyedTable) -> tuple[int, int]:
+    """The numbers of stored and of waiting keys."""
+    return len(table), count_waiting(table)
 
 
-def _evict_oldest(weight: KeyedWeight, ranks: Ranks, are_waiting: bool, count: int) -> None:
-    """Erase so many of all ranks' stored or waiting keys: the oldest, the smaller key first among equals."""
-    with on_stream(weight.device):
-        keys, ages = (to_torch(each).to(weight.device) for each in keyed_ages(weight.table, waiting=are_waiting))
-        stamps = -ages
-        last_stamp, num_older = _select(stamps.sort().values, count, ranks)
-        last_key, _ = _select(keys[stamps == last_stamp], count - num_older, ranks)
-        weight.table.erase(to_rowkit(keys[(stamps < last_stamp) | ((stamps == last_stamp) & (keys <= last_key))]))
+def evict_together(limited: Sequence[tuple[rk.KeyedTable, int]], sum_over_ranks: Summing) -> None:
+    """End a step on this rank's part of some tables, each given with the `max_rows` of the whole."""
+    totals = iter(sum_over_ranks([count for table, _ in limited for count in count_keys(table)]))
+    for table, max_rows in limited:
+        for are_waiting in (False, True):
+            if (total := next(totals)) > max_rows:
+                cutoff = _find_cutoff(table, are_waiting, total - max_rows * 15 // 16, sum_over_ranks)
+                erase_oldest(table, cutoff, waiting=are_waiting)
 
 
-def _select(ascending: Tensor, count: int, ranks: Ranks) -> tuple[int, int]:
-    """Return the `count`-th smallest of all ranks' int64 values, from 1, and how many are smaller than that one."""
-    low, span, num_below = -(2**63), 2**64, 0
-    while span > 1:
-        span //= _PROBES
-        ends = ascending.new_tensor([low + span * (probe + 1) - 1 for probe in range(_PROBES)])
-        totals = ranks.sum(torch.searchsorted(ascending, ends, right=True))
-        if passed := int((totals < count).sum()):
-            low, num_below = low + span * passed, int(totals[passed - 1])
-    return low, num_below
+def _cutoff_at(place: int) -> tuple[int, int]:
+    """The age and the key at a place in the order of eviction, which is `key + 2**63 - age * 2**64`."""
+    return -(place >> 64), place % 2**64 - 2**63
+
+
+def _find_cutoff(table: rk.KeyedTable, are_waiting: bool, count: int, sum_over_ranks: Summing) -> tuple[int, int]:
+    """Return the cutoff that covers so many of all ranks' keys: the oldest, the smaller key first among equals."""
+    # Each round reads every key's age. Ages are small, so the first round only finds the nearest power of two.
+    low, *places = *(-(2**bits) * 2**64 for bits in range(62, -1, -1)), 2**64 - 1
+    while True:
+        totals = sum_over_ranks(count_oldest(table, list(map(_cutoff_at, places)), waiting=are_waiting))
+        at = bisect.bisect_left(totals, count, hi=len(totals) - 1)
+        low, high = places[at - 1] if at else low, places[at]
+        if totals[at] == count or high - low <= 1:
+            return _cutoff_at(high)
+        places = [low + (high - low) * (probe + 1) // PROBES for probe in range(PROBES)]

@@ -1,9 +1,12 @@
 """Sharded keyed layers store, admit and evict what one table does, on any number of ranks."""
 
 import collections
+import contextlib
 import copy
 import io
 import math
+import resource
+import signal
 from unittest import mock
 
 import pytest
@@ -159,10 +162,9 @@ def test_a_resumed_run_has_the_same_bits_and_a_bad_folder_loads_nothing(tmp_path
     assert not any(len(model.tables[name].table) for name in KEYED)
 
 
-@on_ranks(3)
-def test_a_collection_takes_one_exchange_and_gives_the_bits_of_its_layers():
-    together, inputs, calls = Model().tables, batch(1, *place()), collections.Counter()
-    apart = copy.deepcopy(together)
+@contextlib.contextmanager
+def counting_collectives():
+    calls = collections.Counter()
 
     def counted(name):
         original = getattr(dist, name)
@@ -170,11 +172,101 @@ def test_a_collection_takes_one_exchange_and_gives_the_bits_of_its_layers():
 
     names = ("all_to_all_single", "all_reduce", "all_gather_object")
     with mock.patch.multiple(dist, **{name: counted(name) for name in names}):
+        yield calls
+
+
+@on_ranks(3)
+def test_a_collection_takes_one_exchange_and_gives_the_bits_of_its_layers():
+    together, inputs = Model().tables, batch(1, *place())
+    apart = copy.deepcopy(together)
+    with counting_collectives() as calls:
         (got := together(inputs)).square().sum().backward()
     assert calls == {"all_to_all_single": 4}
     (want := torch.cat([apart[table](inputs[name]) for name, table in FEATURES.items()], 1)).square().sum().backward()
     assert_equal(got, want)
     assert_equal(*([each[name].weight.grad.values() for name in KEYED] for each in (together, apart)))
+
+
+@contextlib.contextmanager
+def full_disk(model, optimizer):
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (1 << 20, limits[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+
+
+@contextlib.contextmanager
+def bad_gradient(model, optimizer):
+    bias = model["head"].bias
+    good, bias.grad = bias.grad, torch.sparse_coo_tensor([[5]], [1.0], (1,), check_invariants=False)
+    yield
+    bias.grad = good
+
+
+def no_memory_for_state(model, optimizer):
+    return mock.patch.object(optimizer, "_borrow", side_effect=MemoryError("out of memory"))
+
+
+@on_ranks(3)
+def test_a_step_that_fails_on_one_rank_changes_no_rank(tmp_path):
+    def everything(model, optimizer):
+        states = [state for each in optimizer.state_dict()["state"].values() for state in each.values()]
+        return [each.clone().as_subclass(torch.Tensor) for each in (*model.state_dict().values(), *states)]
+
+    runs = []
+    for folder in (None, tmp_path):
+        torch.manual_seed(0)
+        layers = {
+            "few": rkt.KeyedEmbedding(256, sharded=True, min_count=2, max_rows=20),
+            "many": rkt.KeyedEmbedding(256, sharded=True, folder=folder),
+        }
+        model = torch.nn.ModuleDict(layers | {"head": torch.nn.Linear(256, 1)})
+        optimizer = rkt.optim.Adam([{"params": each.parameters()} for each in model.values()])
+        for count in (9, 4000):
+            optimizer.step()
+            optimizer.zero_grad()
+            model["head"](sum(layer(torch.arange(count)) for layer in layers.values())).sum().backward()
+        runs.append((model, optimizer))
+    before = everything(model, optimizer)
+    failures = [(full_disk, OSError), (bad_gradient, IndexError), (no_memory_for_state, MemoryError)]
+    for rank, (failure, error) in enumerate(failures):
+        is_failing = dist.get_rank() == rank
+        with failure(model, optimizer) if is_failing else contextlib.nullcontext(), pytest.raises(error) as caught:
+            optimizer.step()
+        assert (f"(on rank {rank})" in str(caught.value)) != is_failing
+        assert_equal(everything(model, optimizer), before)
+    for _, optimizer in runs:
+        optimizer.step()
+    assert_equal(everything(*runs[1]), everything(*runs[0]))
+
+
+@on_ranks(2)
+def test_the_ranks_agree_in_one_sum_that_a_lone_rank_and_ctrl_c_do_not_upset():
+    layers = torch.nn.ModuleList(rkt.KeyedEmbedding(1, sharded=True, max_rows=most) for most in (None, 32, 99))
+    plain = rkt.ShardedEmbedding(9, 1, seed=0)
+    optimizer = rkt.optim.SGD([{"params": layer.parameters()} for layer in layers])
+    sum(layer(torch.arange(9)).sum() for layer in (*layers, plain)).backward()
+    with counting_collectives() as calls:
+        optimizer.step()
+        rkt.optim.SGD(plain.parameters()).step()
+    assert calls == {"all_reduce": 1}
+    if dist.get_rank() == 1:
+        optimizer.zero_grad()
+    optimizer.step()
+
+    optimizer.zero_grad()
+    layers[1](torch.arange(100, 140)).sum().backward()
+    all_reduce = dist.all_reduce
+    with contextlib.ExitStack() as stack:
+        if dist.get_rank() == 1:
+            stack.enter_context(pytest.raises(KeyboardInterrupt))
+            interrupted = lambda *args, **kwargs: (all_reduce(*args, **kwargs), signal.raise_signal(signal.SIGINT))  # noqa: E731
+            stack.enter_context(mock.patch.object(dist, "all_reduce", interrupted))
+        optimizer.step()
+    kept = torch.arange(110, 140)
+    assert layers[1].table.keys().tolist() == kept[layers[1].owns(kept)].tolist()
 
 
 @on_ranks(3)

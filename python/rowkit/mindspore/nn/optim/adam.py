@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 import rowkit as rk
 
 from ... import _checks, _updates, context
-from ...common import Tensor
+from ...common import Parameter, Tensor
 from ...common.parameter import _HostParameter
 from ._groups import LearningRate, Member, Params
 from .optimizer import Gradient, Optimizer, Rule
@@ -84,10 +84,8 @@ class Adam(Optimizer):
             return Rule("amsgrad", scalars, (self.moment1, self.moment2, self.vhat), {})
         return Rule("adam", scalars, (self.moment1, self.moment2), {"nesterov": self.use_nesterov})
 
-    def _count_step(self) -> None:
-        super()._count_step()
-        for power, value in zip((self.beta1_power, self.beta2_power), self._next_powers(), strict=True):
-            power.copy_from(value)
+    def _next_counts(self) -> list[tuple[Parameter, rk.Tensor]]:
+        return [*super()._next_counts(), *zip((self.beta1_power, self.beta2_power), self._next_powers(), strict=True)]
 
 
 class AdamWeightDecay(Optimizer):

@@ -210,37 +210,33 @@ class Optimizer(Cell):
         _devices.prepare_target()
         _tracing.check_write(self.global_step)
         prepared = [self._prepare(*pair) for pair in zip(self._members, gradients, strict=True)]
-        places: dict[tuple[int, float], list[int]] = {}
+        places: dict[tuple[int, float, float], list[int]] = {}
         for place, member in enumerate(self._members):
-            places.setdefault((id(member.rate), self._decay(member) * self._decouples_decay), []).append(place)
-        rules = [self._rule(self._present_rate(self._members[group[0]].rate)) for group in places.values()]
-        if len(rules) > 1:
-            # A graph has an update for each learning rate, and the last must not fail after the first has written.
-            for rule in rules:
-                rk.optim.update(rule.name, (), (), lr=rule.scalars["lr"])
-            rk.optim.update("sgd", tuple(map(stored, self.parameters)), [None] * len(prepared), lr=0.0)
-            for member, gradient in zip(self._members, prepared, strict=True):
-                self._check_fit(member.weight, gradient)
-        for weight, gradient in zip(self.parameters, prepared, strict=True):
-            if isinstance(weight, MapParameter) and isinstance(gradient, rk.RowTensor):
-                weight._prepare_step(gradient.indices)
+            row_start = member.weight._constant if isinstance(member.weight, MapParameter) else 0.0
+            decay = self._decay(member) * self._decouples_decay
+            places.setdefault((id(member.rate), decay, row_start), []).append(place)
         updates = []
-        for ((_, decay), group), rule in zip(places.items(), rules, strict=True):
+        for (_, decay, row_start), group in places.items():
+            rule = self._rule(self._present_rate(self._members[group[0]].rate))
             weights, *states = (tuple(stored(each[at]) for at in group) for each in (self.parameters, *rule.states))
             own = tuple(prepared[at] for at in group)
             scalars: dict[str, Any] = rule.scalars | (self._scalars(weight_decay=decay) if decay else {})
             operands = {"rule": rule.name, "params": weights, "grads": own, "states": states, "bounds": "skip"}
-            updates.append(operands | scalars | rule.options)
+            updates.append(operands | scalars | rule.options | ({"row_start": row_start} if row_start else {}))
+        # Computing these takes memory, so it must come before anything is written.
+        counts = self._next_counts()
         update_groups(updates)
-        self._count_step()
+        for count, value in counts:
+            count.copy_from(value)
         return (True,) * len(prepared)
 
     def _rule(self, lr: rk.Tensor) -> Rule:
         """Return the update of the next step, changing nothing."""
         raise NotImplementedError(f"{type(self).__name__} does not define construct")
 
-    def _count_step(self) -> None:
-        self.global_step.copy_from(rk.asarray(self.global_step) + 1)
+    def _next_counts(self) -> list[tuple[Parameter, rk.Tensor]]:
+        """Return each Parameter that counts the steps, with its value after the next one."""
+        return [(self.global_step, rk.asarray(self.global_step) + 1)]
 
     def _scalars(self, **values: Any) -> dict[str, rk.Tensor]:
         return {name: _updates.scalar(type(self).__name__, name, value) for name, value in values.items()}
