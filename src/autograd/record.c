@@ -37,7 +37,8 @@ static void add_region(rk_tape *tape, const rk_tensor *tensor) {
 /* Whether the tape never saw a handle made, though it shares elements with a variable. The variables that may have such
  * aliases are kept in the order of their addresses, so the search does not grow with their number. */
 static bool is_unseen_alias(const rk_tape *tape, const rk_tensor *tensor) {
-    if (tape->regions.count == 0 || !rki_may_have_aliases(tensor))
+    /* A span does not share the elements that merely lie between its members. */
+    if (tape->regions.count == 0 || !rki_may_have_aliases(tensor) || tensor->storage->members)
         return false;
     int first, end;
     rki_find_candidates(tape->regions.items, tape->regions.count, tensor, &first, &end);

@@ -114,8 +114,8 @@ typedef struct rki_terms {
     rki_given_offsets given_offsets; /* in place of segments.offsets; a bad one leaves the target unspecified */
     bool has_skips;                  /* some ids or rows may be skipped, and those are not terms at all */
     bool has_weights_by_row;         /* the weight of term i is weights[rows[i]] */
-    /* For reduce_rows with RKI_SINK_STORE and no target_rows. If not 0, the source's rows are as rk_quantization says,
-     * and its dtype and width are those of the values that they stand for. */
+    /* For reduce_rows, except with addends or, on a GPU, RKI_SINK_UPDATE. If not 0, the source's rows are as
+     * rk_quantization says, and its dtype and width are those of the values that they stand for. */
     int code_bits;
     rki_addends addends; /* for a sum by reduce_rows of one matrix, in place of rows and weights; or zero */
 } rki_terms;

@@ -71,30 +71,59 @@ static rk_status check_unchanged(const char *name, rki_watched_file *file) {
     return state == RKI_FILE_UNCHANGED ? RK_OK : report_change(name, file, state);
 }
 
-/* Adds `change` to the count of accesses of each tensor's mapping, and checks its file. Neighbours from one file count
- * once, so that many tensors cost one check. */
-static rk_status count_access(const char *name, rk_tensor *const *tensors, int count, int change) {
-    rk_status status = RK_OK;
-    const rki_mapping *last = NULL;
+/* Gives the number of tensors that a dense one stands for, if it is a span or lazy. Some of them may be NULL. */
+static int list_inner(const rk_tensor *tensor, rk_tensor *const **inner) {
+    *inner = tensor->storage->members ? tensor->storage->members : tensor->parts;
+    int count = 0;
+    while (tensor->storage->members && (*inner)[count])
+        count++;
+    return tensor->parts[0] ? RKI_NUM_PARTS : count;
+}
+
+bool rki_reads_mapping(const rk_tensor *tensor) {
+    if (!tensor || rki_is_rows(tensor))
+        return false;
+    rk_tensor *const *inner;
+    for (int i = list_inner(tensor, &inner) - 1; i >= 0; i--)
+        if (rki_reads_mapping(inner[i]))
+            return true;
+    return rki_is_mapped(tensor);
+}
+
+typedef struct counting {
+    const char *name;
+    int change;
+    const rki_mapping *last;
+    rk_status status;
+} counting;
+
+/* Adds the change to the count of accesses of each mapping that the tensors read, and checks its file. Neighbours from
+ * one file count once, so that many tensors cost one check. */
+static rk_status count_access(counting *work, rk_tensor *const *tensors, int count) {
     for (int i = 0; i < count; i++) {
-        rki_mapping *map = tensors[i] && !rki_is_rows(tensors[i]) ? tensors[i]->storage->mapping : NULL;
-        if (!map || map == last)
+        if (!tensors[i] || rki_is_rows(tensors[i]))
             continue;
-        last = map;
-        map->accesses += change;
-        accesses_in_process += change;
-        if (status == RK_OK)
-            status = check_unchanged(name, map->file);
+        rk_tensor *const *inner;
+        const int num_inner = list_inner(tensors[i], &inner);
+        (void)count_access(work, inner, num_inner);
+        rki_mapping *map = tensors[i]->storage->mapping;
+        if (!map || map == work->last)
+            continue;
+        work->last = map;
+        map->accesses += work->change;
+        accesses_in_process += work->change;
+        if (work->status == RK_OK)
+            work->status = check_unchanged(work->name, map->file);
     }
-    return status;
+    return work->status;
 }
 
 rk_status rki_begin_mapped_access(const char *name, rk_tensor *const *tensors, int count) {
-    return count_access(name, tensors, count, 1);
+    return count_access(&(counting){.name = name, .change = 1}, tensors, count);
 }
 
 rk_status rki_end_mapped_access(const char *name, rk_tensor *const *tensors, int count, rk_status status) {
-    RKI_TRY(count_access(name, tensors, count, -1));
+    RKI_TRY(count_access(&(counting){.name = name, .change = -1}, tensors, count));
     return status;
 }
 

@@ -13,6 +13,9 @@ static inline bool rki_is_mapped(const rk_tensor *tensor) {
     return tensor->storage->mapping != NULL;
 }
 
+/* Whether a tensor is mapped, or is a span or a lazy tensor that reads one which is. NULL is allowed. */
+bool rki_reads_mapping(const rk_tensor *tensor);
+
 /* Call these two around code that reads or writes tensors, any of which may be NULL or unmapped. In between, a page
  * that a file has lost reads as zeros. Each fails if a file has changed; otherwise the second returns `status`. The
  * second must be called even if the first fails. */

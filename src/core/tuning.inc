@@ -135,8 +135,8 @@ TUNE(most_grouped_bytes, 0, 1024 * MIB, ALL(16 * MIB))
 TUNE(fewest_steady_ids, 1, ANY, ALL(2048))
 /* The call that a graph records stores picked rows and their products unless they take this many bytes. */
 TUNE(fewest_postponed_bytes, 0, ANY, ALL(16 * MIB))
-/* An aggregation that no kernel fuses makes its messages a few columns at a time: this many elements, or as many as
- * its input has. */
+/* A sum by id that no kernel fuses makes its terms a few columns at a time: this many elements, or for an aggregation
+ * as many as its input has. */
 TUNE(message_block_elements, 1, ANY, ALL(1 * MIB))
 /* This bounds the results of a parallel group, which are all alive at once where eager calls might keep only one. */
 TUNE(most_early_bytes, 0, ANY, ALL(32 * MIB))

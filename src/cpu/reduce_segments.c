@@ -217,12 +217,12 @@ RKI_INLINE void reduce_tile(const block *segments, tile t, rk_dtype dtype, int b
     int64_t term = b.offsets ? b.offsets[t.first] - origin : t.first * b.length;
     for (int64_t segment = t.first; segment < t.last; segment++) {
         const int64_t end = b.offsets ? b.offsets[segment + 1] - origin : term + b.length;
-        char *row = bits ? target.own.data + segment * target.own.stride : fetch(target, segment, t, dtype);
+        char *row = fetch(target, segment, t, dtype);
         term = takes_last ? rki_max(term, end - 1) : term;
         vec sums[DOUBLE_TILE_VECS];
         UNROLLED
         for (int index = 0; index < count_vectors(t); index++)
-            sums[index] = b.adds && !bits ? read_tile(row, t, index, dtype) : VEC_ZERO;
+            sums[index] = b.adds ? read_tile(row, t, index, dtype) : VEC_ZERO;
         if (how == MAXIMUM && !b.adds && term < end)
             reduce_term(sums, &b, source, term++, VEC_ZERO, t, dtype, bits, COPY);
         UNROLLED

@@ -154,26 +154,24 @@ static rk_status check_and_run(rki_scope *scope, const rki_call *call, const res
 }
 
 /* A file may change under an op as well as before it, so it is checked at both ends. */
-static __attribute__((noinline)) rk_status begin_mapped_access(const rki_call *call) {
+__attribute__((noinline)) rk_status rki_begin_mapped_call(const rki_call *call) {
     const rk_status of_out = rki_begin_mapped_access(call->op->name, &call->out, 1);
     const rk_status of_inputs = rki_begin_mapped_access(call->op->name, call->inputs, call->num_inputs);
     return of_inputs != RK_OK ? of_inputs : of_out;
 }
 
-static __attribute__((noinline)) rk_status end_mapped_access(const rki_call *call, rk_status status) {
+__attribute__((noinline)) rk_status rki_end_mapped_call(const rki_call *call, rk_status status) {
     status = rki_end_mapped_access(call->op->name, &call->out, 1, status);
     return rki_end_mapped_access(call->op->name, call->inputs, call->num_inputs, status);
 }
 
-static bool has_mapped_operand(const rki_call *call) {
+bool rki_has_mapped_operand(const rki_call *call) {
     if (!rki_has_mappings())
         return false;
-    for (int i = 0; i <= call->num_inputs; i++) {
-        const rk_tensor *operand = i < call->num_inputs ? call->inputs[i] : call->out;
-        if (operand && !rki_is_rows(operand) && rki_is_mapped(operand))
+    for (int i = 0; i < call->num_inputs; i++)
+        if (rki_reads_mapping(call->inputs[i]))
             return true;
-    }
-    return false;
+    return rki_reads_mapping(call->out);
 }
 
 /* Runs a call unobserved, in the standard floating-point mode, and with any mapped files checked. */
@@ -184,8 +182,8 @@ static rk_status run_guarded(const rki_call *call, const result_list *results) {
     *list = NULL;
     const rki_float_mode mode = rki_enter_ieee();
     const bool deferred = rki_defer_checks();
-    const bool is_mapped = has_mapped_operand(call);
-    rk_status status = is_mapped ? begin_mapped_access(call) : RK_OK;
+    const bool is_mapped = rki_has_mapped_operand(call);
+    rk_status status = is_mapped ? rki_begin_mapped_call(call) : RK_OK;
     bool is_done = false;
     for (rki_observer *observer = observers; observer && status == RK_OK && !is_done; observer = observer->next)
         if (observer->try_call)
@@ -196,7 +194,7 @@ static rk_status run_guarded(const rki_call *call, const result_list *results) {
         status = check_and_run(&scope, call, results);
     status = rki_resume_checks(deferred, rki_scope_close(&scope, status));
     if (is_mapped)
-        status = end_mapped_access(call, status);
+        status = rki_end_mapped_call(call, status);
     rki_leave_ieee(mode);
     *list = observers;
     return status;

@@ -17,6 +17,11 @@ rk_status rki_check_input_kinds(const rki_call *call);
 /* Only checks a call whose `check` describes its one result, and gives a meta tensor like that result. */
 rk_status rki_apply_meta(const rki_call *call, rk_tensor **result);
 
+/* For code that runs a call without rki_apply. If the first is true, the others go around it; see core/mapping.h. */
+bool rki_has_mapped_operand(const rki_call *call);
+rk_status rki_begin_mapped_call(const rki_call *call);
+rk_status rki_end_mapped_call(const rki_call *call, rk_status status);
+
 /* A call on the tensors listed, with or without `out`. */
 #define RKI_CALL_INTO(out_, op_, attrs_, ...)                                                                          \
     (&(rki_call){.op = op_,                                                                                            \

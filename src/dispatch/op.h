@@ -105,6 +105,8 @@ typedef enum rki_fusion {
     RKI_CONCATENATES,     /* Its attribute is the axis. */
     RKI_SCATTERS,         /* with rki_scatter_attrs */
     RKI_REDUCES_SEGMENTS, /* rk_segment_reduce */
+    RKI_FINDS_NORM,       /* the squared norm of a gradient; see ops/optim/clip.h */
+    RKI_CLIPS,            /* multiplies a gradient's values by a 0-d factor */
 } rki_fusion;
 
 /* What a call computes if a graph fuses it into a chain of element-wise ops; see chain.h. */

@@ -86,7 +86,8 @@ void rki_run_passes(rki_analysis *analysis, rki_pass *const *passes) {
 bool rki_holds_lookup_gradients(const rki_analysis *analysis, int slot) {
     for (int index; (index = analysis->facts[slot].source) != RKI_NO_NODE;) {
         const rki_node *node = rki_node_at(analysis, index);
-        if (node->op->fusion != RKI_CONCATENATES && node->op->fusion != RKI_GATHERS)
+        const rki_fusion fusion = node->op->fusion;
+        if (fusion != RKI_CONCATENATES && fusion != RKI_GATHERS && fusion != RKI_CLIPS && node->op->role != RKI_OWNS)
             return node->op->role == RKI_LOOKS_UP_BACK;
         slot = node->operands[0];
     }

@@ -53,5 +53,5 @@ bool rki_inputs_written_since(const rki_analysis *analysis, const rki_node *node
 /* Whether an earlier node would see the same inputs if it ran in place of the one being visited. */
 bool rki_can_postpone(const rki_analysis *analysis, const rki_node *node);
 
-/* Whether a slot has the values of a lookup's gradient, perhaps joined with others, or without some of its rows. */
+/* Whether a slot has the values of a lookup's gradient, perhaps clipped, joined with others, or without some rows. */
 bool rki_holds_lookup_gradients(const rki_analysis *analysis, int slot);

@@ -1,10 +1,10 @@
 #include "graph/laziness.h"
 
-#include "graph/lazy.h"
+#include "graph/lazy_calls.h"
 #include "ops/dense/broadcast.h"
-#include "ops/dense/reduce.h"
 #include "ops/index/lookup.h"
 #include "ops/index/segment.h"
+#include "ops/optim/clip.h"
 #include "ops/optim/update.h"
 
 #include <stdlib.h>
@@ -17,6 +17,7 @@ typedef enum form {
     ADDED,   /* the sum of several of those */
     WIDENED, /* any of those in 16 bits, as float32 */
     PAIRED,  /* rows times rows */
+    CLIPPED, /* a gradient's terms, all times one more factor */
 } form;
 
 typedef struct slot_plan {
@@ -50,23 +51,50 @@ static bool is_terms(form f) {
     return is_scaled_rows(f) || f == ADDED;
 }
 
-/* Whether a gather picks among the rows of a gradient, which is how those of skipped ids are dropped. */
-static bool picks_terms(const planner *p, const rki_node *gather) {
-    const form f = form_of_input(p, gather, 0);
-    return f != STORED && f != PICKED && f != PAIRED && rki_holds_lookup_gradients(p->analysis, gather->operands[0]);
+/* Whether it can be the values of a row tensor. */
+static bool is_gradient(form f) {
+    return is_terms(f) || f == WIDENED;
+}
+
+/* The node that makes an input if that is a broadcast, and otherwise NULL. */
+static const rki_node *broadcast_of(const planner *p, const rki_node *node, int input) {
+    const int source = p->analysis->facts[node->operands[input]].source;
+    const rki_node *maker = source == RKI_NO_NODE ? NULL : rki_node_at(p->analysis, source);
+    return maker && maker->op->fusion == RKI_BROADCASTS ? maker : NULL;
+}
+
+/* The gradient of a sum of rows is a broadcast. It takes no memory, and its repeats can be read as scaled rows. */
+static form form_as_terms(const planner *p, const rki_node *node, int input) {
+    return broadcast_of(p, node, input) ? SCALED : form_of_input(p, node, input);
+}
+
+/* Whether input 0 could be the lazy values of a lookup's gradient. A gather picks among them to drop those of skipped
+ * ids. */
+static bool takes_lookup_gradients(const planner *p, const rki_node *node) {
+    const form f = form_of_input(p, node, 0);
+    return is_gradient(f) && f != PICKED && rki_holds_lookup_gradients(p->analysis, node->operands[0]);
 }
 
 /* ---- What each node could give ---- */
 
 /* The shape of a multiplication's input before any broadcast. */
 static const rki_spec *unbroadcast_spec(const planner *p, const rki_node *node, int input) {
-    const int source = p->analysis->facts[node->operands[input]].source;
-    const rki_node *maker = source == RKI_NO_NODE ? NULL : rki_node_at(p->analysis, source);
-    return spec_of(p, maker && maker->op->fusion == RKI_BROADCASTS ? maker->operands[0] : node->operands[input]);
+    const rki_node *broadcast = broadcast_of(p, node, input);
+    return spec_of(p, broadcast ? broadcast->operands[0] : node->operands[input]);
 }
 
 static bool has_rows(const rki_spec *factor) {
     return factor->ndim > 0 && factor->shape[factor->ndim - 1] > 1;
+}
+
+/* Whether a factor can be given the product's dtype first, with the same bits and with no copy of the product's size.
+ */
+static bool converts_to_product(const planner *p, const rki_node *node, int input) {
+    const rki_spec *product = spec_of(p, node->result), *factor = unbroadcast_spec(p, node, input);
+    const bool is_widened_by_other = rki_is_float(factor->dtype) &&
+                                     rki_itemsize(factor->dtype) < rki_itemsize(product->dtype) &&
+                                     spec_of(p, node->operands[1 - input])->dtype == product->dtype;
+    return is_widened_by_other && (form_of_input(p, node, input) == PICKED || size_of(factor) < size_of(product));
 }
 
 /* A product is worth leaving lazy if its rows were picked, or if it repeats them. */
@@ -76,7 +104,7 @@ static form form_of_product(const planner *p, const rki_node *node) {
     bool is_picked = false, repeats = false;
     for (int input = 0; input < 2; input++) {
         const rki_spec *factor = unbroadcast_spec(p, node, input);
-        if (spec_of(p, node->operands[input])->dtype != product->dtype)
+        if (factor->dtype != product->dtype && !converts_to_product(p, node, input))
             return STORED;
         num_with_rows += has_rows(factor);
         is_picked |= has_rows(factor) && form_of_input(p, node, input) == PICKED;
@@ -91,7 +119,7 @@ static form form_of_sum(const planner *p, const rki_node *node) {
     const rki_spec *sum = spec_of(p, node->result);
     for (int input = 0; input < 2; input++) {
         const rki_spec *side = spec_of(p, node->operands[input]);
-        if (!is_terms(form_of_input(p, node, input)) || side->dtype != sum->dtype || !RKI_SAME_SHAPE(side, sum))
+        if (!is_terms(form_as_terms(p, node, input)) || side->dtype != sum->dtype || !RKI_SAME_SHAPE(side, sum))
             return STORED;
     }
     return form_of_input(p, node, 0) == ADDED && form_of_input(p, node, 1) == ADDED ? STORED : ADDED;
@@ -101,7 +129,7 @@ static form form_of_join(const planner *p, const rki_node *node) {
     form joined = STORED;
     for (int input = 0; input < node->num_inputs; input++) {
         const form f = form_of_input(p, node, input);
-        if (f == PAIRED || spec_of(p, node->operands[input])->dtype != spec_of(p, node->result)->dtype)
+        if (f >= PAIRED || spec_of(p, node->operands[input])->dtype != spec_of(p, node->result)->dtype)
             return STORED;
         joined = f != PICKED && f > joined ? f : joined;
     }
@@ -113,22 +141,25 @@ static form form_of_result(const planner *p, const rki_node *node) {
     if (node->execution != RKI_RUNS || !rki_is_float(spec->dtype) || spec->ndim < 2)
         return STORED;
     if (node->op->role == RKI_LOOKS_UP_BACK) {
-        const form f = form_of_input(p, node, RKI_LOOKUP_DOUT);
-        return f == PAIRED ? STORED : f == PICKED ? SCALED : f;
+        const form f = form_as_terms(p, node, RKI_LOOKUP_DOUT);
+        return !is_gradient(f) ? STORED : f == PICKED ? SCALED : f;
     }
+    if (node->op->role == RKI_OWNS)
+        return takes_lookup_gradients(p, node) ? form_of_input(p, node, 0) : STORED;
     switch (node->op->fusion) {
     case RKI_GATHERS: {
         const form f = form_of_input(p, node, 0);
-        const bool picks_rows = rki_picks_rows(node->attrs, spec_of(p, node->operands[0]), spec->dtype);
-        return !picks_rows ? STORED : picks_terms(p, node) ? f : PICKED;
+        const bool picks_rows = rki_picks_rows(node->attrs, spec_of(p, node->operands[0])->ndim);
+        return !picks_rows ? STORED : takes_lookup_gradients(p, node) ? f : PICKED;
     }
     case RKI_MULTIPLIES: return form_of_product(p, node);
     case RKI_ADDS: return form_of_sum(p, node);
     case RKI_CONCATENATES: return form_of_join(p, node);
     case RKI_SUMS_LIKE: return RKI_SAME_SHAPE(spec, spec_of(p, node->operands[0])) ? form_of_input(p, node, 0) : STORED;
+    case RKI_CLIPS: return takes_lookup_gradients(p, node) ? CLIPPED : STORED;
     case RKI_CONVERTS: {
         const bool widens = rki_is_half(spec_of(p, node->operands[0])->dtype) && spec->dtype == RK_FLOAT32;
-        return widens && is_terms(form_of_input(p, node, 0)) ? WIDENED : STORED;
+        return widens && is_terms(form_as_terms(p, node, 0)) ? WIDENED : STORED;
     }
     default: return STORED;
     }
@@ -139,8 +170,6 @@ static form form_of_result(const planner *p, const rki_node *node) {
 /* Pairs are summed along their rows or over everything, and scaled rows across them. */
 static bool sum_takes(const planner *p, const rki_node *node, form f) {
     const rki_spec *terms = spec_of(p, node->operands[0]);
-    if (rki_is_mean(node->op) && rki_is_half(terms->dtype))
-        return false;
     const unsigned mask = node->op->fusion == RKI_SUMS ? *(const unsigned *)node->attrs
                                                        : rki_broadcast_axes(spec_of(p, node->result), terms);
     const bool sums_last_axis = mask >> (terms->ndim - 1) & 1, sums_first_axis = mask & 1;
@@ -161,8 +190,9 @@ static bool update_takes(const rki_node *node, int input) {
 static bool is_worth_picking(const planner *p, const rki_node *product, int input) {
     const rki_spec *rows = spec_of(p, product->operands[input]);
     const rki_node *gather = rki_node_at(p->analysis, p->analysis->facts[product->operands[input]].source);
-    return has_rows(rows) && (size_of(rows) == size_of(spec_of(p, product->result)) ||
-                              size_of(rows) >= size_of(spec_of(p, gather->operands[0])));
+    const int64_t num_rows = spec_of(p, gather->operands[0])->shape[0];
+    const bool outnumber_table = num_rows != RK_KEYED && size_of(spec_of(p, gather->operands[1])) >= num_rows;
+    return has_rows(rows) && (size_of(rows) == size_of(spec_of(p, product->result)) || outnumber_table);
 }
 
 /* The node's own execution must have been decided. */
@@ -176,12 +206,13 @@ static bool takes_lazy(const planner *p, const rki_node *node, int input) {
         return f == PICKED && is_worth_picking(p, node, input);
     }
     if (node->execution == RKI_LAZY)
-        return node->op->fusion != RKI_GATHERS || (input == 0 && picks_terms(p, node));
+        return node->op->fusion != RKI_GATHERS || (input == 0 && takes_lookup_gradients(p, node));
     switch (node->op->fusion) {
     case RKI_SUMS:
     case RKI_SUMS_LIKE: return sum_takes(p, node, f);
+    case RKI_FINDS_NORM: return is_gradient(f) && node->operands[RKI_NORM_INDICES] != RKI_NO_SLOT;
     case RKI_SCATTERS:
-        return input == 2 && is_terms(f) && rki_adds_rows(node->attrs, spec_of(p, node->operands[0])->ndim);
+        return input == 2 && is_gradient(f) && rki_adds_rows(node->attrs, spec_of(p, node->operands[0])->ndim);
     case RKI_REDUCES_SEGMENTS: {
         const rk_segment_mode mode = ((const rki_segment_attrs *)node->attrs)->mode;
         return node->num_results == 1 && (rki_is_linear(mode) ? is_terms(f) : rki_is_extreme(mode) && f == PICKED);

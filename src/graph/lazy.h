@@ -4,12 +4,27 @@
  * would give. */
 #pragma once
 
-#include "dispatch/op.h"
-#include "graph/steady.h"
+#include "ops/index/picked_rows.h"
 
 /* NULL is allowed. */
 static inline bool rki_is_lazy(const rk_tensor *tensor) {
     return tensor && tensor->storage && tensor->parts[0];
+}
+
+/* It has one factor or two, and each takes two of its parts. */
+static inline rki_factor rki_factor_of(const rk_tensor *lazy, ptrdiff_t index) {
+    return (rki_factor){.source = lazy->parts[2 * index], .rows = lazy->parts[2 * index + 1]};
+}
+
+/* Whether it is a sum of scaled rows. Their source and labels are then its first factor, and their weights stand in
+ * place of the rows of a second factor that has no source. */
+static inline bool rki_is_added(const rk_tensor *lazy) {
+    return !rki_factor_of(lazy, 1).source && rki_factor_of(lazy, 1).rows;
+}
+
+/* Whether it is a clipped gradient. Its first source is then another lazy tensor, and its second the 0-d factor. */
+static inline bool rki_is_clipped(const rk_tensor *lazy) {
+    return rki_is_lazy(rki_factor_of(lazy, 0).source);
 }
 
 /* Whether a lazy tensor is picked rows alone, and no product. */
@@ -17,18 +32,14 @@ static inline bool rki_is_picked(const rk_tensor *lazy) {
     return !lazy->parts[2] && !lazy->parts[3];
 }
 
-/* Whether a gather with these attributes picks whole rows of the table as they are stored. */
-bool rki_picks_rows(const void *attrs, const rki_spec *table, rk_dtype result);
+/* `second` may be zero. Neither has skips. */
+rk_tensor *rki_new_lazy(rki_scope *scope, const rki_spec *spec, rki_factor first, rki_factor second);
 
-/* Whether a scatter with these attributes adds whole rows to a tensor of that rank. */
-bool rki_adds_rows(const void *attrs, int ndim);
+/* Describes a tensor, lazy or not, whose first `leading` axes count its rows. False if it is no scaled rows. */
+bool rki_as_scaled_rows(rki_scope *scope, rk_tensor *tensor, int leading, bool may_have_heads, rki_scaled_rows *terms);
 
-/* Checks and runs a call whose inputs may be lazy. A gather, a multiplication, an addition, a concatenation and a
- * lookup's backward op give a lazy result, and with `stays_lazy` so does an op that changes no value. If the sizes rule
- * the fused form out, it does nothing, and *is_done is false. It leaves the version of `out` to the caller. `steady`
- * may be NULL. */
-rk_status rki_try_lazily(const rki_call *call, bool stays_lazy, rki_steady_visit *steady, rk_tensor **results,
-                         bool *is_done);
+/* The inverse of that, for terms without heads. Unless they have addends, the spec has one leading axis. */
+rk_tensor *rki_lazy_terms(rki_scope *scope, const rki_spec *spec, rki_scaled_rows terms);
 
 /* Computes the elements. */
 rk_status rki_store_lazy(rk_tensor *lazy, rk_tensor **result);
@@ -38,3 +49,6 @@ rk_status rki_fill_from_lazy(rk_tensor *lazy, void *data);
 
 /* Whether writing to `target` may change them. */
 bool rki_lazy_may_overlap(const rk_tensor *lazy, const rk_tensor *target);
+
+/* The same elements, lazy or stored, which such a write leaves as they are. It copies each row that it needs once. */
+rk_status rki_detach_lazy(rk_tensor *lazy, const rk_tensor *target, rk_tensor **result);

@@ -1,10 +1,9 @@
 #include "graph/postpone.h"
 
-#include "core/mapping.h"
 #include "core/number.h"
 #include "core/tuning.h"
 #include "dispatch/unfilled.h"
-#include "graph/lazy.h"
+#include "graph/lazy_calls.h"
 #include "ops/index/lookup.h"
 #include "ops/index/segment.h"
 
@@ -71,21 +70,15 @@ static rk_tensor *lazy_of(const rki_postponed_list *list, const rk_tensor *input
 /* A private copy of a factor, or NULL if it is too large beside the product. Repeats take no memory in it. */
 static rk_tensor *copy_if_small(rki_scope *scope, rk_tensor *factor, const rk_tensor *product) {
     rk_tensor *distinct = rki_without_repeats(scope, factor, factor->ndim, factor->ndim);
-    if (!distinct || distinct->size > product->size / LEAST_GROWTH || rki_is_mapped(factor) || rki_is_unfilled(factor))
+    if (!distinct || distinct->size > product->size / LEAST_GROWTH || rki_is_unfilled(factor))
         return NULL;
-    const rk_tensor *copy = rki_copy_of(scope, distinct, factor->dtype);
-    if (!copy)
-        return NULL;
-    const rki_spec spec = rki_spec_of(factor);
-    int64_t strides[RK_MAX_NDIM];
-    rki_broadcast_strides(copy, spec.ndim, strides);
-    return RKI_DO(scope, rki_tensor_view, copy, &spec, strides, 0);
+    return rki_copy_without_repeats(scope, factor, factor->dtype);
 }
 
 /* A meta tensor for the result of a gather or a multiplication, if that is large floats on the host. */
 static const rk_tensor *large_result(rki_scope *scope, const rki_call *call) {
-    int64_t most = rki_itemsize(call->inputs[0]->dtype);
-    if (call->out || !rki_is_float(call->inputs[0]->dtype) || rki_is_gpu(call->inputs[0]->backend))
+    int64_t most = sizeof(double);
+    if (call->out || rki_is_keyed(call->inputs[0]) || rki_is_gpu(call->inputs[0]->backend))
         return NULL;
     /* This bound on the size spares small calls a second check. */
     for (int i = 0; i < call->num_inputs; i++)
@@ -93,16 +86,14 @@ static const rk_tensor *large_result(rki_scope *scope, const rki_call *call) {
     const rk_tensor *meta = most < rki_tuning.fewest_postponed_bytes ? NULL : RKI_DO(scope, rki_apply_meta, call);
     const bool is_large =
         meta && meta->size > 0 && meta->size * rki_itemsize(meta->dtype) >= rki_tuning.fewest_postponed_bytes;
-    return is_large && meta->ndim >= 2 && !rki_is_gpu(meta->backend) ? meta : NULL;
+    return is_large && rki_is_float(meta->dtype) && meta->ndim >= 2 && !rki_is_gpu(meta->backend) ? meta : NULL;
 }
 
 /* These set the inputs for rki_try_lazily, and give false if the call is not one for it. */
 
 static bool prepare_gather(rki_scope *scope, const rki_call *call, rk_tensor **inputs) {
     const rk_tensor *rows = large_result(scope, call);
-    const rki_spec table = rki_spec_of(inputs[0]);
-    return rows && rki_picks_rows(call->attrs, &table, rows->dtype) &&
-           (inputs[0] = copy_if_small(scope, inputs[0], rows));
+    return rows && rki_picks_rows(call->attrs, inputs[0]->ndim) && (inputs[0] = copy_if_small(scope, inputs[0], rows));
 }
 
 static bool prepare_product(rki_scope *scope, const rki_postponed_list *list, const rki_call *call,

@@ -1,6 +1,6 @@
 /* Replaying a graph. Each node goes through its op's checks again, so it behaves as the eager call would. */
 #include "graph/analysis.h"
-#include "graph/lazy.h"
+#include "graph/lazy_calls.h"
 #include "graph/stages.h"
 
 #include "core/number.h"
@@ -131,17 +131,18 @@ static rk_status run_chain(const frame *f, const rki_node *last, int index) {
 
 /* ---- Lazy tensors ---- */
 
-static rk_status store_slot(const frame *f, int slot) {
-    rk_tensor *stored;
-    RKI_TRY(rki_store_lazy(f->slots[slot], &stored));
-    set_slot(f, slot, stored);
+/* Stores a lazy slot or, if `target` is given, only detaches it from that. */
+static rk_status replace_lazy(const frame *f, int slot, const rk_tensor *target) {
+    rk_tensor *lazy = f->slots[slot], *same;
+    RKI_TRY(target ? rki_detach_lazy(lazy, target, &same) : rki_store_lazy(lazy, &same));
+    set_slot(f, slot, same);
     if (f->stages)
         f->stages->of_slots[slot] = rki_get_stage();
     return RK_OK;
 }
 
-/* Stores the lazy tensors whose factors a node is about to overwrite. An update takes care of its own gradients. */
-static rk_status store_before_writes(const frame *f, const rki_node *node, int index) {
+/* Detaches the lazy tensors from what a node is about to overwrite. An update takes care of its own gradients. */
+static rk_status detach_before_writes(const frame *f, const rki_node *node, int index) {
     for (int i = 0; i < f->program->lazy_slots.count; i++) {
         const int slot = f->program->lazy_slots.items[i];
         if (node->op->role == RKI_UPDATES && f->program->last_uses[slot] == index)
@@ -150,7 +151,7 @@ static rk_status store_before_writes(const frame *f, const rki_node *node, int i
             const rk_tensor *target = tensor_in(f, node->operands[operand]);
             const bool is_written = operand == node->num_inputs || rki_operand_is(node, operand, RKI_WRITTEN);
             if (target && is_written && rki_lazy_may_overlap(f->slots[slot], target))
-                RKI_TRY(store_slot(f, slot));
+                RKI_TRY(replace_lazy(f, slot, target));
         }
     }
     return RK_OK;
@@ -168,7 +169,7 @@ static rk_status run_lazily(const frame *f, const rki_node *node, int index) {
         return RK_OK;
     for (int i = 0; i < node->num_inputs; i++)
         if (rki_needs_elements(node, i) && rki_is_lazy(f->slots[node->operands[i]]))
-            RKI_TRY(store_slot(f, node->operands[i]));
+            RKI_TRY(replace_lazy(f, node->operands[i], NULL));
     return run_alone(f, node, index);
 }
 
@@ -248,7 +249,7 @@ static rk_status run_node(const frame *f, int index) {
         run_parallel_group(f, node);
     const bool has_run = node->num_results > 0 && f->slots[node->result];
     if (node->writes)
-        RKI_TRY(store_before_writes(f, node, index));
+        RKI_TRY(detach_before_writes(f, node, index));
     if (node->execution == RKI_LAZY || node->reads_lazy)
         RKI_TRY(run_lazily(f, node, index));
     else if (node->execution != RKI_RUNS)

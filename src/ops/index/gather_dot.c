@@ -8,6 +8,8 @@
 #include "ops/index/joined_rows.h"
 #include "ops/index/live_count.h"
 #include "ops/index/lookup.h"
+#include "ops/index/pair_sums.h"
+#include "ops/index/spans.h"
 
 /* B is NULL if both sets of ids pick from A, whose gradient is then one sum over the terms of both. */
 enum { A, A_IDS, B, B_IDS };
@@ -149,6 +151,7 @@ static void make_terms(rki_scope *scope, const rki_call *call, const rki_spec *s
     const int64_t num_picked = call->inputs[OTHER_IDS]->size;
     if (table->dtype != dout->dtype || (num_picked < num_pairs && num_picked < table->shape[0]))
         other = (rki_factor){.source = rki_as(scope, rki_factor_values(scope, other), dout->dtype)};
+    other = rki_span_skips(scope, other);
     product.spec.dtype = dout->dtype;
 
     rki_spec scale_spec = product.spec;
@@ -173,6 +176,7 @@ static void make_joined(rki_scope *scope, const rki_call *call, const rki_spec *
         rk_tensor *const *own = call->inputs + (ptrdiff_t)i * NUM_PARTS;
         parts[i] = (rki_scaled_rows){.source = own[SOURCE], .labels = own[LABELS], .weights = own[WEIGHTS]};
     }
+    rki_span_sources(scope, parts, 2);
     give_parts(scope, rki_join_scaled_rows(scope, parts, 2), results);
 }
 

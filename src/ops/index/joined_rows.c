@@ -86,7 +86,7 @@ rk_tensor *rki_add_up(rki_scope *scope, rki_scaled_rows terms) {
     rki_reduce_rows_job job = {.terms.segments = {.count = count, .num_terms = count}, .sink = RKI_SINK_ADD};
     rki_with_slab(scope, terms.source, 0, 1, &job.terms.source);
     rki_with_slab(scope, result, 0, 1, &job.target);
-    rki_give_addends(scope, terms.labels, terms.weights, &job);
+    rki_give_terms(scope, terms.labels, terms.weights, &job);
     RKI_STEP(scope, rki_reduce_rows(scope, spec.backend, &job));
     return result;
 }

@@ -10,5 +10,5 @@ rki_scaled_rows rki_join_scaled_rows(rki_scope *scope, const rki_scaled_rows *pa
 /* Terms that are the sums of those of `a` and `b`, which have one dtype, one shape and no heads. `b` has no addends. */
 rki_scaled_rows rki_add_scaled_rows(rki_scope *scope, rki_scaled_rows a, rki_scaled_rows b);
 
-/* Computes terms that have addends, as a tensor with a row for each. */
+/* Computes terms that have labels, no heads and no decoded view, as a tensor with a row for each. */
 rk_tensor *rki_add_up(rki_scope *scope, rki_scaled_rows terms);

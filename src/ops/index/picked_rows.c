@@ -45,6 +45,17 @@ rk_tensor *rki_without_repeats(rki_scope *scope, const rk_tensor *tensor, int nd
     return RKI_DO(scope, rki_tensor_view, tensor, &spec, strides, 0);
 }
 
+rk_tensor *rki_copy_without_repeats(rki_scope *scope, const rk_tensor *tensor, rk_dtype dtype) {
+    rki_spec spec = rki_spec_of(tensor);
+    spec.dtype = dtype;
+    const rk_tensor *copy = rki_copy_of(scope, rki_without_repeats(scope, tensor, spec.ndim, spec.ndim), spec.dtype);
+    if (!copy)
+        return NULL;
+    int64_t strides[RK_MAX_NDIM];
+    rki_broadcast_strides(copy, spec.ndim, strides);
+    return RKI_DO(scope, rki_tensor_view, copy, &spec, strides, 0);
+}
+
 rk_tensor *rki_count_up(rki_scope *scope, const rki_backend *backend, int64_t count, int64_t repeats) {
     rk_tensor *numbers = rki_vector(scope, backend, RK_INT64, count * repeats);
     RKI_STEP(scope,
@@ -55,8 +66,61 @@ rk_tensor *rki_count_up(rki_scope *scope, const rki_backend *backend, int64_t co
 /* ---- Factors ---- */
 
 rk_tensor *rki_factor_values(rki_scope *scope, rki_factor factor) {
+    rk_tensor *codes = rki_codes_of(factor.source);
+    if (codes) {
+        const rk_embedding_lookup_options options = {.bounds = RK_BOUNDS_SKIP,
+                                                     .quantization = rki_quantization_of(factor.source)};
+        return RKI_DO(scope, rk_embedding_lookup, codes, factor.rows, &options);
+    }
     const rk_gather_options options = {.bounds = RK_BOUNDS_SKIP};
     return factor.rows ? RKI_DO(scope, rk_gather, factor.source, factor.rows, &options) : factor.source;
+}
+
+rk_tensor *rki_distinct(rki_scope *scope, rk_tensor *ids, rk_tensor **places) {
+    rk_tensor *inverse = NULL;
+    /* Each of the two orders is the cheaper one on its device. */
+    const rk_unique_options options = {.keep_order = !rki_is_gpu(ids->backend), .inverse = &inverse};
+    rk_tensor *distinct = RKI_DO(scope, rk_unique, ids, &options);
+    *places = RKI_DO(scope, rki_tensor_alias, inverse);
+    rk_tensor_release(inverse);
+    return distinct;
+}
+
+/* Most rows of a span, or of its decoded view, must not be read. */
+static bool is_span(const rk_tensor *source) {
+    const rk_tensor *codes = rki_codes_of(source);
+    return (codes ? codes : source)->storage->members != NULL;
+}
+
+rki_factor rki_copy_rows(rki_scope *scope, rki_factor factor) {
+    if (scope->status)
+        return (rki_factor){0};
+    const rki_backend *backend = factor.rows->backend;
+    rk_tensor *rows = factor.rows;
+    rki_factor wanted = {.source = factor.source}, copy = {0};
+    if (!rki_is_gpu(backend)) {
+        wanted.rows = rki_distinct(scope, rows, &copy.rows);
+    } else if (rows->size > factor.source->shape[0] && !is_span(factor.source)) {
+        /* Gathering one row too many puts a row of zeros after the others, for the skips. */
+        const int64_t num_rows = factor.source->shape[0];
+        wanted.rows = rki_count_up(scope, backend, num_rows + 1, 1);
+        copy.rows = RKI_DO(scope, rk_where, rki_against_zero(scope, RK_LESS, rows),
+                           RKI_DO(scope, rk_scalar_int, num_rows, RK_INT64), rows);
+    } else {
+        wanted.rows = view_as(scope, rows, 1, &rows->size);
+        copy.rows = view_as(scope, rki_count_up(scope, backend, rows->size, 1), rows->ndim, rows->shape);
+    }
+    copy.source = rki_factor_values(scope, wanted);
+    return copy;
+}
+
+rki_factor rki_convert_factor(rki_scope *scope, rki_factor factor, rk_dtype dtype) {
+    if (scope->status || factor.source->dtype == dtype)
+        return factor;
+    if (!factor.rows)
+        return (rki_factor){.source = rki_copy_without_repeats(scope, factor.source, dtype)};
+    const rki_factor copy = rki_copy_rows(scope, factor);
+    return (rki_factor){.source = rki_as(scope, copy.source, dtype), .rows = copy.rows};
 }
 
 rki_factor rki_pick_rows(rki_scope *scope, const rki_indexing *indexing, rk_tensor *table, rk_tensor *ids) {
@@ -66,24 +130,14 @@ rki_factor rki_pick_rows(rki_scope *scope, const rki_indexing *indexing, rk_tens
     const rki_factor picked = {.source = table,
                                .rows = view_as(scope, rki_shared_rows(scope, &reader), ids->ndim, ids->shape),
                                .has_skips = indexing->rule.bounds == RK_BOUNDS_SKIP};
+    rki_slab slab;
+    if (rki_as_slab(table, 0, 1, &slab)) {
+        if (picked.rows && rki_is_mapped(table))
+            rki_request_rows(table, &slab, rki_data(picked.rows), ids->size);
+        return picked;
+    }
     const rki_strided_rows strided = {.tensor = table, .end = 1, .count = ids->size};
-    const bool is_at_hand =
-        !rki_is_mapped(table) && (rki_as_slab(table, 0, 1, &(rki_slab){0}) || rki_is_worth_copying(&strided));
-    return is_at_hand ? picked : (rki_factor){.source = rki_factor_values(scope, picked)};
-}
-
-rki_factor rki_without_skips(rki_scope *scope, rki_factor factor) {
-    if (!factor.has_skips || scope->status)
-        return factor;
-    const int64_t num_rows = factor.source->shape[0];
-    if (factor.rows->size <= num_rows)
-        return (rki_factor){.source = rki_factor_values(scope, factor)};
-    /* Gathering one row too many puts a row of zeros after the others. */
-    const rki_factor padded = {.source = factor.source,
-                               .rows = rki_count_up(scope, factor.rows->backend, num_rows + 1, 1)};
-    return (rki_factor){.source = rki_factor_values(scope, padded),
-                        .rows = RKI_DO(scope, rk_where, rki_against_zero(scope, RK_LESS, factor.rows),
-                                       RKI_DO(scope, rk_scalar_int, num_rows, RK_INT64), factor.rows)};
+    return rki_is_worth_copying(&strided) ? picked : rki_copy_rows(scope, picked);
 }
 
 bool rki_has_whole_rows(rki_factor factor, const rki_product_spec *product) {
@@ -108,8 +162,7 @@ static rk_tensor *broadcast_labels(rki_scope *scope, const rk_tensor *source, co
     return broadcast_flat(scope, numbers, leading, shape);
 }
 
-/* The same elements as a source with one axis of rows, and with NULL or a vector for its rows. */
-static rki_factor flatten(rki_scope *scope, rki_factor factor, const rki_product_spec *product) {
+rki_factor rki_flatten_factor(rki_scope *scope, rki_factor factor, const rki_product_spec *product) {
     if (factor.rows) {
         factor.rows = broadcast_flat(scope, factor.rows, product->leading, product->spec.shape);
         return factor;
@@ -128,95 +181,19 @@ void rki_split_heads(rki_slab *slab, int64_t heads) {
     slab->outer_stride = slab->width * rki_itemsize(slab->dtype);
 }
 
-rk_status rki_dot_factors(rki_scope *scope, rki_factor a, rki_factor b, const rki_product_spec *product,
-                          rk_tensor *result) {
-    if (scope->status || result->size == 0)
-        return scope->status;
-    a = flatten(scope, a, product);
-    b = flatten(scope, b, product);
-    rki_dot_rows_job job = {.count = rki_product(product->spec.shape, 0, product->leading),
-                            .a_rows = rki_data(a.rows),
-                            .b_rows = rki_data(b.rows),
-                            .dtype = result->dtype,
-                            .out = result->data};
-    rki_with_slab(scope, a.source, 0, 1, &job.a);
-    rki_with_slab(scope, b.source, 0, 1, &job.b);
-    RKI_TRY(scope->status);
-    rki_split_heads(&job.a, result->size / job.count);
-    rki_split_heads(&job.b, result->size / job.count);
-    return result->backend->dot_rows(&job);
-}
-
-/* ---- The sum of a whole product ---- */
-
-/* reduce_flat adds the sums of such blocks from left to right in float64, and so does one run of reduce_rows. */
-#define BLOCK ((int64_t)RKI_LANES * RKI_RUN)
-/* The product is computed in pieces of this many blocks, which stay in the cache. */
-#define BLOCKS_AT_ONCE 64
-_Static_assert(BLOCKS_AT_ONCE <= RKI_RUN, "a piece's sums must be one run");
-
-/* Rows [first, first + count) of a flattened factor. */
-static rk_tensor *some_rows(rki_scope *scope, rki_factor factor, int64_t first, int64_t count) {
-    rk_tensor **whole = factor.rows ? &factor.rows : &factor.source;
-    rki_spec spec = rki_spec_of(*whole);
-    spec.shape[0] = count;
-    *whole = RKI_DO(scope, rki_tensor_view, *whole, &spec, (*whole)->strides, first * (*whole)->strides[0]);
-    return scope->status ? NULL : rki_factor_values(scope, factor);
-}
-
-/* Adds the sums of the blocks in elements [begin, end) of the product to a float64 total. */
-static rk_status add_blocks(rki_factor a, rki_factor b, int64_t begin, int64_t end, rk_tensor *total) {
-    rki_scope scope, *s = &scope;
-    rki_scope_open(s);
-    const rki_backend *backend = total->backend;
-    const rk_dtype type = rki_compute_type(a.source->dtype);
-    const int64_t width = rki_product(a.source->shape, 1, a.source->ndim), size = rki_itemsize(type);
-    const int64_t first = begin / width, count = rki_ceil_div(end, width) - first;
-    const int64_t num_whole = (end - begin) / BLOCK, rest = (end - begin) % BLOCK, num_blocks = num_whole + (rest > 0);
-    const rk_tensor *products =
-        rki_contiguous(s, rki_times(s, some_rows(s, a, first, count), some_rows(s, b, first, count)), type);
-    rk_tensor *sums = rki_vector(s, backend, type, num_blocks);
-    if (s->status)
-        return rki_scope_close(s, RK_OK);
-    const char *data = products->data + (begin - first * width) * size;
-    if (num_whole > 0)
-        RKI_STEP(s, backend->reduce_flat(&(rki_reduce_flat_job){
-                        .dtype = type, .count = num_whole, .length = BLOCK, .data = data, .out = sums->data}));
-    if (rest > 0)
-        RKI_STEP(s, backend->reduce_flat(&(rki_reduce_flat_job){.dtype = type,
-                                                                .count = 1,
-                                                                .length = rest,
-                                                                .data = data + num_whole * BLOCK * size,
-                                                                .out = sums->data + num_whole * size}));
-    rki_reduce_rows_job job = {.terms.segments = {.count = 1, .num_terms = num_blocks},
-                               .terms.source =
-                                   rki_matrix(rki_data(rki_contiguous(s, sums, RK_FLOAT64)), RK_FLOAT64, num_blocks, 1),
-                               .sink = RKI_SINK_ADD,
-                               .target = rki_matrix(total->data, RK_FLOAT64, 1, 1)};
-    RKI_STEP(s, rki_reduce_rows(s, backend, &job));
-    return rki_scope_close(s, RK_OK);
-}
-
-rk_status rki_sum_whole_product(rki_scope *scope, rki_factor a, rki_factor b, const rki_product_spec *product,
-                                rk_tensor *result) {
-    const int64_t size = rki_product(product->spec.shape, 0, product->spec.ndim), step = BLOCKS_AT_ONCE * BLOCK;
-    a = flatten(scope, a, product);
-    b = flatten(scope, b, product);
-    rk_tensor *total = rki_temporary(scope, result, RK_FLOAT64);
-    RKI_STEP(scope, rki_zero_new(total));
-    for (int64_t begin = 0; begin < size; begin += step)
-        RKI_STEP(scope, add_blocks(a, b, begin, rki_min(begin + step, size), total));
-    RKI_STEP(scope, rki_copy(result, rki_contiguous(scope, total, rki_compute_type(result->dtype))));
-    return scope->status;
-}
-
 /* ---- Scaled rows ---- */
 
 /* A span may have the addresses of another source, but it holds and stands for its own members alone. */
+static bool are_one_source(const rk_tensor *a, const rk_tensor *b) {
+    if (!rki_same_elements(a, b) || a->storage->code_bits != b->storage->code_bits)
+        return false;
+    return rki_codes_of(a) ? are_one_source(rki_codes_of(a), rki_codes_of(b))
+                           : a->storage->members == b->storage->members;
+}
+
 bool rki_share_source(const rki_scaled_rows *parts, int count) {
-    const rk_tensor *first = parts[0].source;
     for (int i = 1; i < count; i++)
-        if (!rki_same_elements(parts[i].source, first) || parts[i].source->storage->members != first->storage->members)
+        if (!are_one_source(parts[i].source, parts[0].source))
             return false;
     return true;
 }
@@ -242,10 +219,17 @@ bool rki_scale_rows(rki_scope *scope, rki_factor rows, rk_tensor *scale, const r
         const int64_t by_head[] = {rki_product(shape, 0, leading), rki_product(shape, leading, spec.ndim)};
         terms->weights = has_heads ? view_as(scope, flat, 2, by_head) : flat;
     }
-    rows = flatten(scope, rki_without_skips(scope, rows), product);
+    rows = rki_flatten_factor(scope, rows, product);
     terms->source = rows.source;
     terms->labels = rows.rows;
     return scope->status == RK_OK;
+}
+
+rki_scaled_rows rki_decode_terms(rki_scope *scope, rki_scaled_rows terms) {
+    if (!rki_codes_of(terms.source))
+        return terms;
+    const rki_factor copy = rki_copy_rows(scope, (rki_factor){.source = terms.source, .rows = terms.labels});
+    return (rki_scaled_rows){.source = copy.source, .labels = copy.rows, .weights = terms.weights};
 }
 
 rki_scaled_rows rki_spell_out(rki_scope *scope, rki_scaled_rows terms) {
@@ -272,7 +256,7 @@ static void give_weights(rki_scope *scope, rk_tensor *weights, rki_reduce_rows_j
     job->terms.rounds_products = rki_is_half(job->terms.source.dtype);
 }
 
-void rki_give_addends(rki_scope *scope, const rk_tensor *labels, rk_tensor *weights, rki_reduce_rows_job *job) {
+static void give_addends(rki_scope *scope, const rk_tensor *labels, rk_tensor *weights, rki_reduce_rows_job *job) {
     if (scope->status)
         return;
     job->terms.rows = NULL;
@@ -280,6 +264,15 @@ void rki_give_addends(rki_scope *scope, const rk_tensor *labels, rk_tensor *weig
         (rki_addends){.count = labels->shape[1],
                       .rows = rki_data(labels),
                       .weights = rki_data(rki_contiguous(scope, weights, rki_accumulator(job->terms.source.dtype)))};
+}
+
+void rki_give_terms(rki_scope *scope, const rk_tensor *labels, rk_tensor *weights, rki_reduce_rows_job *job) {
+    if (labels && labels->ndim == 2) {
+        give_addends(scope, labels, weights, job);
+        return;
+    }
+    job->terms.rows = rki_data(labels);
+    give_weights(scope, weights, job);
 }
 
 static bool are_frozen(const rk_tensor *values, const rk_tensor *packed) {
@@ -310,8 +303,8 @@ rk_status rki_take_groups(rki_scope *scope, const rk_tensor *packed, rk_tensor *
     RKI_TRY(scope->status);
     rki_give_groups(packed, job);
     if (labels && labels->ndim == 2) {
-        rki_give_addends(scope, in_group_order(scope, labels, true, packed),
-                         in_group_order(scope, weights, true, packed), job);
+        give_addends(scope, in_group_order(scope, labels, true, packed), in_group_order(scope, weights, true, packed),
+                     job);
         return scope->status;
     }
     const bool has_heads = weights && weights->ndim == 2;
@@ -366,10 +359,9 @@ bool rki_sum_scaled_rows(rki_scope *scope, rki_scaled_rows terms, const rki_prod
         terms.weights = with_length_last(scope, terms.weights, outer, length, inner);
     }
     rki_reduce_rows_job job = {.terms.segments = {.count = outer * inner, .num_terms = outer * inner * length},
-                               .terms.rows = rki_data(terms.labels),
                                .target = rki_matrix(result->data, result->dtype, outer * inner, width)};
-    rki_with_slab(scope, terms.source, 0, 1, &job.terms.source);
-    give_weights(scope, terms.weights, &job);
+    rki_give_source(scope, terms.source, 1, &job.terms);
+    rki_give_terms(scope, terms.labels, terms.weights, &job);
     RKI_STEP(scope, rki_reduce_rows(scope, result->backend, &job));
     return true;
 }

@@ -75,7 +75,7 @@ rk_status rki_reduce_groups(rki_scope *scope, rk_tensor *packed, rki_scaled_rows
                             rk_tensor *result) {
     rki_reduce_rows_job job = {.sink = adds ? RKI_SINK_ADD : RKI_SINK_STORE};
     RKI_TRY(scope->status);
-    rki_with_slab(scope, terms.source, 0, 1, &job.terms.source);
+    rki_give_source(scope, terms.source, 1, &job.terms);
     rki_as_slab(result, 0, 1, &job.target);
     RKI_TRY(prepare(scope, packed, &terms, mode, &job));
     const bool fills_every_row = !rki_is_gpu(result->backend) && *job.terms.segments.live_count == result->shape[0];

@@ -50,6 +50,7 @@ static rk_tensor *new_span(rki_scope *scope, const rki_scaled_rows *parts, int c
     }
     members[list_members(parts, count, members)] = NULL;
     span->storage->members = members;
+    span->storage->mapping = NULL;
     return span;
 }
 
@@ -73,7 +74,7 @@ void rki_span_sources(rki_scope *scope, rki_scaled_rows *parts, int count) {
     if (scope->status || rki_share_source(parts, count))
         return;
     for (int i = 0; i < count; i++) {
-        parts[i] = rki_spell_out(scope, parts[i]);
+        parts[i] = rki_spell_out(scope, rki_decode_terms(scope, parts[i]));
         parts[i].source = rki_with_slab(scope, parts[i].source, 0, 1, &(rki_slab){0});
     }
     rk_tensor *span = scope->status ? NULL : new_span(scope, parts, count);
@@ -94,7 +95,7 @@ rki_factor rki_span_skips(rki_scope *scope, rki_factor factor) {
     RKI_STEP(scope, rki_zero_new(zeros));
     rk_tensor *span = scope->status ? NULL : new_span(scope, (rki_scaled_rows[]){{table}, {zeros}}, 2);
     if (!span)
-        return rki_without_skips(scope, factor);
+        return rki_copy_rows(scope, factor);
     return (rki_factor){.source = span,
                         .rows = move_into(scope, span, table, factor.rows, integer(scope, first_row_in(span, zeros)))};
 }

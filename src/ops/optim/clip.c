@@ -1,43 +1,104 @@
 /* clip_by_global_norm. It keeps a row tensor's rows as they are, so no size depends on the data. */
+#include "ops/optim/clip.h"
+
 #include "core/number.h"
 #include "ops/dense/elementwise.h"
 #include "ops/dense/views.h"
+#include "ops/index/column_blocks.h"
 #include "ops/index/groups.h"
-#include "ops/index/ids.h"
 #include "ops/index/live_count.h"
+#include "ops/index/pair_sums.h"
 
 #define NAME "clip_by_global_norm"
 
-/* The inputs of squared_norm. A dense gradient has only VALUES. */
-enum { VALUES, INDICES, META, LIVE_COUNT };
+/* ---- Sums of duplicate rows ---- */
 
-/* Sums the duplicates of each row. On a GPU, rows past the live count are zeros, which add nothing to the norm. */
-static rk_tensor *sum_rows(rki_scope *scope, const rki_call *call) {
-    rk_tensor *values = call->inputs[VALUES], *indices = call->inputs[INDICES];
-    const rki_backend *backend = values->backend;
-    const rki_indexing indexing = {
-        NAME, "a gradient's indices", {.has_padding_id = call->inputs[LIVE_COUNT] != NULL, .padding_id = RKI_SKIPPED}};
-    rki_reduce_rows_job job = {0};
+static rk_tensor *group_rows(rki_scope *scope, const rki_term_rows *rows) {
+    const rki_indexing indexing = {.name = NAME,
+                                   .noun = "a gradient's indices",
+                                   .rule = {.has_padding_id = rows->live_count != NULL, .padding_id = RKI_SKIPPED}};
     rki_id_reader reader;
-    rki_with_slab(scope, values, 0, 1, &job.terms.source);
-    RKI_STEP(scope, rki_open_ids(scope, &indexing, indices, 0, call->inputs[META]->shape[0], &reader));
-    RKI_STEP(scope, rki_group_terms(scope, &reader, NULL, &job));
-    rki_spec spec = {
-        backend,
-        rki_accumulator(values->dtype),
-        2,
-        {rki_is_keyed(call->inputs[META]) ? indices->size : rki_min(indices->size, call->inputs[META]->shape[0]),
-         job.terms.source.width}};
-    if (!rki_is_gpu(backend))
-        RKI_STEP(scope, rki_download(backend, &spec.shape[0], job.terms.segments.live_count, sizeof(int64_t)));
+    RKI_STEP(scope, rki_open_ids(scope, &indexing, rows->indices, 0, rows->meta->shape[0], &reader));
+    return scope->status ? NULL : rki_find_groups(scope, &reader, NULL);
+}
+
+/* Gives a matrix for the sum of each group, and makes it the job's target. Unless `is_exact`, it has room for as many
+ * groups as there could be, which spares a GPU a wait. */
+static rk_tensor *new_sums(rki_scope *scope, const rki_term_rows *rows, const rk_tensor *packed, bool is_exact,
+                           rki_reduce_rows_job *job) {
+    if (scope->status)
+        return NULL;
+    const rk_tensor *source = rows->terms.source;
+    const int64_t count = rows->indices->size;
+    rki_spec spec = {.backend = source->backend,
+                     .dtype = rki_accumulator(source->dtype),
+                     .ndim = 2,
+                     .shape = {rki_is_keyed(rows->meta) ? count : rki_min(count, rows->meta->shape[0]),
+                               rki_product(source->shape, 1, source->ndim)}};
+    if (is_exact)
+        RKI_STEP(scope, rki_download(spec.backend, &spec.shape[0], rki_unpack_groups(packed).count, sizeof(int64_t)));
     rk_tensor *sums = RKI_DO(scope, rki_tensor_new, NAME, &spec);
+    job->target = rki_matrix(rki_data(sums), spec.dtype, spec.shape[0], spec.shape[1]);
+    return sums;
+}
+
+/* On a GPU, rows past the live count are zeros, which add nothing to the norm. */
+static rk_tensor *sum_rows(rki_scope *scope, const rki_term_rows *rows) {
+    const rki_backend *backend = rows->terms.source->backend;
+    const rk_tensor *packed = group_rows(scope, rows);
+    rki_reduce_rows_job job = {0};
+    rk_tensor *sums = new_sums(scope, rows, packed, !rki_is_gpu(backend), &job);
     if (rki_is_gpu(backend))
         RKI_STEP(scope, rki_zero_new(sums));
-    job.target = rki_matrix(rki_data(sums), spec.dtype, spec.shape[0], spec.shape[1]);
+    rki_give_source(scope, rows->terms.source, 1, &job.terms);
+    rki_take_groups_in_place(scope, packed, rows->terms.labels, rows->terms.weights, &job);
     job.target_rows = NULL;
     RKI_STEP(scope, rki_reduce_rows(scope, backend, &job));
     return sums;
 }
+
+/* A view of the packed groups that starts at one of their arrays. */
+static rk_tensor *view_of(rki_scope *scope, const rk_tensor *packed, const int64_t *array, int ndim, int64_t length) {
+    const rki_spec spec = {.backend = packed->backend, .dtype = RK_INT64, .ndim = ndim, .shape = {length}};
+    return RKI_DO(scope, rki_tensor_view, packed, &spec, NULL, (const char *)array - packed->data);
+}
+
+/* No kernel scales a term twice, so the clipped terms are summed here, into a row for each distinct index. */
+static rki_term_rows sum_clipped(rki_scope *scope, const rki_term_rows *rows, rk_tensor *factor) {
+    const rk_tensor *packed = group_rows(scope, rows);
+    const bool has_live_count = rki_is_gpu(rows->terms.source->backend) && !rki_is_keyed(rows->meta);
+    rki_reduce_rows_job job = {0};
+    const rk_tensor *sums = new_sums(scope, rows, packed, !has_live_count, &job);
+    if (!sums)
+        return *rows;
+    rki_give_groups(packed, &job);
+    job.target_rows = NULL;
+    RKI_STEP(scope, rki_sum_in_column_blocks(scope, rows->terms, factor, &job));
+    const rki_groups groups = rki_unpack_groups(packed);
+    rki_spec spec = rki_spec_of(rows->terms.source);
+    spec.dtype = sums->dtype;
+    spec.shape[0] = sums->shape[0];
+    return (rki_term_rows){.terms.source = RKI_DO(scope, rki_tensor_view, sums, &spec, NULL, 0),
+                           .indices = view_of(scope, packed, groups.rows, 1, sums->shape[0]),
+                           .meta = rows->meta,
+                           .live_count = has_live_count ? view_of(scope, packed, groups.count, 0, 0) : NULL};
+}
+
+rki_term_rows rki_clip_rows(rki_scope *scope, rki_term_rows rows, rk_tensor *factor) {
+    const rk_tensor *source = rows.terms.source;
+    double value = 0;
+    if (!rki_is_gpu(factor->backend))
+        RKI_STEP(scope, rki_read_number(factor, &value));
+    if (scope->status || value == 1)
+        return rows;
+    if (rows.terms.weights || rki_is_half(source->dtype))
+        return sum_clipped(scope, &rows, factor);
+    rows.terms.weights = rki_vector(scope, source->backend, source->dtype, rows.indices->size);
+    RKI_STEP(scope, rki_copy(rows.terms.weights, factor));
+    return rows;
+}
+
+/* ---- The ops ---- */
 
 static rk_status check_floats(const rki_call *call, rki_spec *spec) {
     (void)call;
@@ -47,20 +108,42 @@ static rk_status check_floats(const rki_call *call, rki_spec *spec) {
 }
 
 /* The squares are float64, so that gradients large enough to need clipping do not overflow. */
-static void make_squared_norm(rki_scope *scope, const rki_call *call, const rki_spec *spec, rk_tensor **results) {
-    (void)spec;
-    rk_tensor *elements = call->inputs[INDICES] ? sum_rows(scope, call) : call->inputs[VALUES];
+static rk_tensor *sum_squares(rki_scope *scope, rk_tensor *elements) {
     rk_tensor *squares = rki_temporary(scope, elements, RK_FLOAT64);
     RKI_STEP(scope, rki_map_into(squares, RKI_MAP_SQUARE, RK_FLOAT64, 0, &elements, 1));
-    results[0] = RKI_DO(scope, rk_reduce, RK_REDUCE_SUM, squares, NULL);
+    return RKI_DO(scope, rk_reduce, RK_REDUCE_SUM, squares, NULL);
+}
+
+/* The CPU makes the squares a piece at a time, which would cost a GPU many launches. */
+rk_tensor *rki_squared_norm_of_rows(rki_scope *scope, const rki_term_rows *rows) {
+    rk_tensor *sums = sum_rows(scope, rows);
+    if (!sums || sums->size == 0 || rki_is_gpu(sums->backend))
+        return sum_squares(scope, sums);
+    rki_product_spec squares = {.spec = rki_spec_of(sums), .leading = 1};
+    squares.spec.dtype = RK_FLOAT64;
+    const rki_factor factor = {.source = sums};
+    rk_tensor *total = RKI_DO(scope, rki_tensor_new, NAME, &(rki_spec){.backend = sums->backend, .dtype = RK_FLOAT64});
+    RKI_STEP(scope, rki_sum_whole_product(scope, factor, factor, &squares, total));
+    return total;
+}
+
+static void make_squared_norm(rki_scope *scope, const rki_call *call, const rki_spec *spec, rk_tensor **results) {
+    (void)spec;
+    rk_tensor *const *inputs = call->inputs;
+    const rki_term_rows rows = {.terms.source = inputs[RKI_NORM_VALUES],
+                                .indices = inputs[RKI_NORM_INDICES],
+                                .meta = inputs[RKI_NORM_META],
+                                .live_count = inputs[RKI_NORM_LIVE_COUNT]};
+    results[0] = rows.indices ? rki_squared_norm_of_rows(scope, &rows) : sum_squares(scope, rows.terms.source);
 }
 
 static rk_tensor *squared_norm(rki_scope *scope, rk_tensor *grad) {
     static const rki_op op = {.name = "squared_norm",
-                              .inputs = {[VALUES] = RKI_DIFFERENTIABLE,
-                                         [INDICES] = RKI_OPTIONAL,
-                                         [META] = RKI_OPTIONAL | RKI_KEYED,
-                                         [LIVE_COUNT] = RKI_OPTIONAL},
+                              .fusion = RKI_FINDS_NORM,
+                              .inputs = {[RKI_NORM_VALUES] = RKI_DIFFERENTIABLE,
+                                         [RKI_NORM_INDICES] = RKI_OPTIONAL,
+                                         [RKI_NORM_META] = RKI_OPTIONAL | RKI_KEYED,
+                                         [RKI_NORM_LIVE_COUNT] = RKI_OPTIONAL},
                               .check = check_floats,
                               .make = make_squared_norm};
     rk_tensor *const *parts = grad->parts;
@@ -93,6 +176,7 @@ static rk_status run_scale(rki_scope *scope, const rki_call *call, rk_tensor *co
 
 static rk_tensor *scale(rki_scope *scope, rk_tensor *grad, rk_tensor *factor) {
     static const rki_op op = {.name = "scale",
+                              .fusion = RKI_CLIPS,
                               .flags = RKI_SHAPED_BY_FIRST | RKI_ANY_DEVICES,
                               .inputs = {RKI_DIFFERENTIABLE, RKI_DIFFERENTIABLE},
                               .run = run_scale};

@@ -71,7 +71,9 @@ static rk_status check_param(const rki_call *call, int index) {
     }
     if (!values)
         return RK_OK;
-    if (type != (rki_is_half(param->dtype) ? rki_accumulator(values->dtype) : values->dtype))
+    /* In a replay, 16-bit rows may stand for a float32 gradient. */
+    const bool may_be_half = rki_is_half(param->dtype) || call->op == &rki_backward_and_update_op;
+    if (type != (may_be_half ? rki_accumulator(values->dtype) : values->dtype))
         return refuse_dtype(name, index, param, "gradient", values->dtype);
     return check_layout(name, index, param, "gradient", own[RKI_GRAD_META] ? own[RKI_GRAD_META] : values, param->ndim);
 }
@@ -183,7 +185,7 @@ static rk_status find_terms(rki_scope *scope, const rki_call *call, rk_tensor *c
     if (may_repeat)
         rki_scale_rows(scope, (rki_factor){.source = p->values}, NULL,
                        &(rki_product_spec){.spec = rki_spec_of(p->values), .leading = leading}, false, &terms);
-    rki_with_slab(scope, terms.source, 0, may_repeat ? 1 : leading, &job->terms.source);
+    rki_give_source(scope, terms.source, may_repeat ? 1 : leading, &job->terms);
     rk_tensor *labels = terms.labels, *weights = fused_input(call, own, RKI_GRAD_WEIGHTS);
     if (!indices)
         return take_groups(scope, own[RKI_GRAD_GROUPS], labels, weights, p);
@@ -223,9 +225,13 @@ static rk_status plan_sums(rki_scope *scope, const rki_call *call, rk_tensor *co
     RKI_TRY(find_terms(scope, call, own, p));
     if (rki_is_keyed(own[RKI_PARAM]))
         RKI_TRY(rki_plan_keyed_step(scope, own, call->inputs[RKI_ROW_START], &p->sums, &p->rows, &p->keyed));
-    if (p->sums_first || (p->rows.update.is_rowwise && p->rows.param.width > backend->widest_rowwise_sink)) {
+    const bool decodes_on_gpu = p->sums.terms.code_bits && rki_is_gpu(backend);
+    if (p->sums_first || decodes_on_gpu ||
+        (p->rows.update.is_rowwise && p->rows.param.width > backend->widest_rowwise_sink)) {
         p->rows.rows = p->sums.target_rows;
-        sum_into_scratch(scope, call, own[RKI_PARAM], rki_min(p->sums.terms.segments.count, p->rows.param.rows), p);
+        const rki_segments *sums = &p->sums.terms.segments;
+        const int64_t count = rki_is_gpu(backend) ? sums->count : live_segments(sums);
+        sum_into_scratch(scope, call, own[RKI_PARAM], rki_min(count, p->rows.param.rows), p);
     } else {
         p->sums.sink = RKI_SINK_UPDATE;
         p->sums.target = p->rows.param;

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from support import assert_same, raises
+from support import assert_same, raises, tuned
 from support.devices import GPU
 
 import rowkit as rk
@@ -51,31 +51,130 @@ def halved_layer(a, b, source, target):
     return rk.tanh(rk.index_add(b, target, a[source] * 0.5)).sum()
 
 
-def trainer(loss_of, device):
-    params = [rk.Parameter(rk.normal((30, 12), std=0.3, seed=seed, device=device)) for seed in (0, 1)]
+def fused_pairs_that_skip(a, b, first, second):
+    return rk.softplus(rk.gather_dot(a, first - 1, a, second - 2, bounds="skip")).sum()
+
+
+def narrowed_pairs(a, b, first, second):
+    rows = [rk.embedding_lookup(x, some, dtype="bfloat16") for x, some in ((a, first), (b, second))]
+    return rk.softplus((rows[0] * rows[1]).mean(-1)).sum()
+
+
+def trainer(loss_of, device, width=12, dtype="float32", max_norm=None):
+    params = [rk.Parameter(rk.normal((30, width), std=0.3, seed=seed, dtype=dtype, device=device)) for seed in (0, 1)]
     optimizer = rk.optim.Adagrad(params, 0.1)
 
     def step(*batch):
-        optimizer.step(rk.value_and_grad(loss_of, params)(*params, *batch)[1])
+        loss, grads = rk.value_and_grad(loss_of, params)(*params, *batch)
+        optimizer.step(rk.optim.clip_by_global_norm(grads, max_norm)[0] if max_norm else grads)
+        return loss
 
     return step, params
 
 
-@pytest.mark.parametrize(
-    "loss_of",
-    [pairs, pairs_of_one_table, fused_pairs, shared_lookup, skips_and_a_penalty, both_ends, means, layer, halved_layer],
-)
-def test_replays_have_the_bits_of_eager_calls_on_the_host(loss_of):
-    (eager, expected), (fn, params) = trainer(loss_of, "cpu"), trainer(loss_of, GPU)
+def check_against_the_host(build):
+    """`build` takes a device, and gives a step and its parameters. Returns the compiled step's explanation."""
+    (eager, expected), (fn, params) = build("cpu"), build(GPU)
     step, batch = rk.jit(fn), [rk.Tensor(ids(700, 3, seed=seed), device=GPU) for seed in (0, 1)]
-    for turn in range(8):
+    for turn in range(10):
         if turn == 5:
             batch[1][9] = 29
-        step(*batch)
-        eager(*(part.to("cpu") for part in batch))
+        assert_same(step(*batch), eager(*(part.to("cpu") for part in batch)))
         assert_same(params, expected)
     assert step.traces == 1
-    assert "not stored" in step.explain() or loss_of is fused_pairs
+    assert "op by op" not in step.explain()
+    return step.explain()
+
+
+@pytest.mark.parametrize(
+    "loss_of",
+    [
+        pairs,
+        pairs_of_one_table,
+        fused_pairs,
+        fused_pairs_that_skip,
+        shared_lookup,
+        skips_and_a_penalty,
+        both_ends,
+        means,
+        layer,
+        halved_layer,
+        narrowed_pairs,
+    ],
+)
+def test_replays_have_the_bits_of_eager_calls_on_the_host(loss_of):
+    explanation = check_against_the_host(lambda device: trainer(loss_of, device))
+    assert "not stored" in explanation or loss_of in (fused_pairs, fused_pairs_that_skip)
+
+
+@pytest.mark.parametrize("loss_of", [pairs, shared_lookup, skips_and_a_penalty, means])
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_clipped_replays_have_the_bits_of_eager_calls_on_the_host(loss_of, dtype):
+    with tuned(message_block_elements=1):
+        check_against_the_host(lambda device: trainer(loss_of, device, width=20, dtype=dtype, max_norm=0.01))
+
+
+@pytest.mark.parametrize("loss_of", [pairs, skips_and_a_penalty])
+@pytest.mark.parametrize("order", [(0, 1), (1, 0)], ids=str)
+def test_a_table_that_one_optimizer_has_stepped_gives_the_next_its_old_rows(loss_of, order):
+    def build(device):
+        params = trainer(loss_of, device)[1]
+        optimizers = [rk.optim.SGD(param, 0.1) for param in params]
+
+        def step(*batch):
+            loss, grads = rk.value_and_grad(loss_of, params)(*params, *batch)
+            grads = rk.optim.clip_by_global_norm(grads, 1.0)[0]
+            for index in order:
+                optimizers[index].step(grads[index])
+            return loss
+
+        return step, params
+
+    check_against_the_host(build)
+
+
+TABLES = {
+    "8 bits": lambda rows: rk.quantize(rows),
+    "4 bits": lambda rows: rk.quantize(rows, bits=4),
+    "strided": lambda rows: rk.transpose(rk.transpose(rk.concat([rows] * 700)).copy()),
+}
+
+
+def sums_of_lookups(a, b, source, target):
+    rows = rk.embedding_lookup(a, source - 1, bounds="skip") * b[:, :1][target]
+    converted = rk.embedding_lookup(a, source, dtype="float16")
+    return rk.tanh(rk.index_add(b, target, rows) + rk.segment_reduce(converted, target, 30, reduce="max")).sum()
+
+
+def ranked_lookups(a, b, first, second):
+    user, liked, other = rk.embedding_lookup(b, first), rk.embedding_lookup(a, second), rk.embedding_lookup(a, first)
+    return rk.softplus((user * other).sum(-1) - (user * liked).sum(-1)).sum()
+
+
+@pytest.mark.parametrize("loss_of", [pairs, skips_and_a_penalty, sums_of_lookups, ranked_lookups])
+@pytest.mark.parametrize("kind", TABLES)
+def test_rows_of_any_table_have_the_bits_of_eager_calls_on_the_host(loss_of, kind):
+    def build(device):
+        fixed = TABLES[kind](rk.normal((30, 12), seed=5, device=device))
+        return trainer(lambda _, b, *batch: loss_of(fixed, b, *batch), device)
+
+    check_against_the_host(build)
+
+
+@pytest.mark.parametrize("max_norm", [None, 0.01])
+def test_keyed_tables_have_the_bits_of_eager_calls_on_the_host(max_norm):
+    def build(device):
+        tables = [rk.KeyedTable(12, std=0.3, seed=seed, device=device) for seed in (0, 1)]
+        optimizer = rk.optim.Adagrad(tables, 0.1)
+
+        def step(*batch):
+            loss, grads = rk.value_and_grad(ranked_lookups, tables)(*tables, *batch)
+            optimizer.step(rk.optim.clip_by_global_norm(grads, max_norm)[0] if max_norm else grads)
+            return loss
+
+        return step, []
+
+    check_against_the_host(build)
 
 
 def test_a_failed_replay_leaves_no_sort_behind():

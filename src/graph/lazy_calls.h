@@ -1,0 +1,18 @@
+/* The calls that give or read lazy tensors. */
+#pragma once
+
+#include "graph/lazy.h"
+#include "graph/steady.h"
+
+/* Whether a gather with these attributes picks whole rows of a table of that rank. */
+bool rki_picks_rows(const void *attrs, int ndim);
+
+/* Whether a scatter with these attributes adds whole rows to a tensor of that rank. */
+bool rki_adds_rows(const void *attrs, int ndim);
+
+/* Checks and runs a call whose inputs may be lazy. A gather, a multiplication, an addition, a concatenation, a
+ * widening, a clipping and a lookup's backward op give a lazy result, and with `stays_lazy` so does an op that changes
+ * no value. If the sizes rule the fused form out, it does nothing, and *is_done is false. It leaves the version of
+ * `out` to the caller. `steady` may be NULL. */
+rk_status rki_try_lazily(const rki_call *call, bool stays_lazy, rki_steady_visit *steady, rk_tensor **results,
+                         bool *is_done);

@@ -1,0 +1,75 @@
+"""The call that is recorded leaves large picked rows unfilled, and nothing can tell."""
+
+import threading
+
+import numpy as np
+import pytest
+from support import assert_same, needs_plain_malloc
+from support.lazy_rows import (  # noqa: F401
+    first_call_bytes,
+    ids,
+    table,
+    while_recording,
+)
+
+import rowkit as rk
+from rowkit import _core
+
+pytestmark = pytest.mark.usefixtures("while_recording")
+
+
+@needs_plain_malloc
+def test_the_first_call_touches_no_memory_for_messages():
+    setup = """
+        rng = np.random.default_rng(0)
+        x, w = rk.normal((1000, 256), seed=0), rk.normal((200_000, 1), seed=1)
+        source, target = rng.integers(0, 1000, (2, 200_000))
+
+        def loss():
+            h = rk.segment_reduce(x[source] * w, target, 1000)
+            return rk.index_add(h, target, rk.embedding_lookup(h, source) * w).sum()
+    """
+    assert first_call_bytes(setup, "rk.jit(rk.value_and_grad(loss, [x, w]))()") < 200_000 * 256 * 4 / 2
+
+
+def on_another_thread(rows):
+    result = []
+    worker = threading.Thread(target=lambda: result.append(rows + 0))
+    worker.start()
+    worker.join()
+    return result[0]
+
+
+def written_in_place(rows):
+    rows += 1
+    return rows
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda rows: rows,
+        lambda rows: rows[3:, ::2],
+        lambda rows: rk.Tensor(rows.numpy()),
+        lambda rows: rk.Tensor(rows.tolist()),
+        lambda rows: rk.from_dlpack(rows).copy(),
+        lambda rows: rk.exp(rows),
+        lambda rows: rows * rows,
+        lambda rows: rows.sum(),
+        lambda rows: rk.segment_reduce(rows, np.arange(40) % 3, 3, reduce="std"),
+        lambda rows: rk.index_add(rows, np.arange(40), rows, out=rows),
+        on_another_thread,
+        written_in_place,
+    ],
+)
+@pytest.mark.parametrize("scaled", [False, True])
+def test_any_use_of_rows_in_a_recording_sees_them_as_they_were_picked(use, scaled):
+    def fn(x, w):
+        rows = x[ids(5, 40)] * w if scaled else x[ids(5, 40)]
+        x.numpy()[:], w[...] = 0, 0
+        return use(rows)
+
+    graph = _core.begin_graph((), lambda: None, (), (), ())[0]
+    got = fn(table(5, 8), table(40, 1))
+    graph.abandon()
+    assert_same(got, fn(table(5, 8), table(40, 1)))
