@@ -114,6 +114,8 @@ def _workloads(prefixes: Sequence[str], *targets: Target, bandwidth_target: floa
 
 # PyTorch with a sparse gradient for each table, as a model has them. One merged table is timed too.
 _WITHOUT_TARGETS = ("dlrm-128", "dlrm-4096", "bpr", "lightgcn", "lightgcn-torch", "matmul-4096")
+# PyTorch Geometric does not import without TorchScript.
+_HAS_PYG = find_spec("torch_geometric") and hasattr(torch.jit, "script")
 _OVER_SEPARATE = [Target(10.0, [TORCH], SEPARATE)]
 
 WORKLOADS = (
@@ -141,7 +143,7 @@ WORKLOADS = (
     ),
     Workload("launch-tables", _unscaled("tables-128"), _OVER_SEPARATE),
     *(Workload(name, _unscaled(name)) for name in _WITHOUT_TARGETS),
-    *(Workload(name, _unscaled(name)) for name in NEED_PYG if find_spec("torch_geometric")),
+    *(Workload(name, _unscaled(name)) for name in NEED_PYG if _HAS_PYG),
     *_workloads(["coalesce", "unique", "tiny"]),
 )
 

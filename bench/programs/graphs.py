@@ -1,6 +1,7 @@
 """What the graph programs share: a random graph, and PyTorch's fastest ways to multiply by its weighted matrix."""
 
 import warnings
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -21,7 +22,7 @@ class Graph:
 
     edge_index: Array
     num_nodes: int
-    place: Function  # copies an array to the device that the program runs on
+    place: Callable[[Array], Array]  # copies an array to the device that the program runs on
 
     def normalised_weights(self) -> Array:
         """For each edge, 1 over the root of the product of its ends' degrees."""

@@ -37,7 +37,7 @@ from ._files.snapshot import unchanging
 from ._interchange import is_array
 from ._jit import Compiled, layouts
 from ._jit.guards import break_graph, guarded, moves
-from ._keyed import KeyedTable, copy_keyed, read_contents
+from ._keyed import copy_keyed
 from ._quantized import QuantizedTable, from_packed
 from ._tensors import RowTensor, Tensor
 from ._torch_tensors import check_torch_storage
@@ -47,7 +47,7 @@ __all__ = [
     "CheckpointFolder", "CheckpointPlan", "CheckpointTable", "SavedCheckpoint",
     "TensorJit", "borrow_torch_group", "break_graph", "carries_gradient", "check_torch_storage", "copy_keyed",
     "count_oldest", "count_waiting", "erase_oldest", "fill_torch_counts", "from_capsule", "from_packed", "from_torch",
-    "guarded", "is_array", "is_recording", "keyed_ages", "load_mapped", "move", "new_variable", "packed_rows",
+    "guarded", "is_array", "is_recording", "load_mapped", "move", "new_variable", "packed_rows",
     "read_torch_counts", "replacing", "rows_from_torch", "rows_to_torch", "to_capsule", "to_torch", "unchanging",
     "update_groups", "using_allocator", "wrap",
 ]  # fmt: skip
@@ -64,12 +64,6 @@ def move(tensor: Tensor, device: str) -> None:
 def new_variable(tensor: Tensor) -> Tensor:
     """Return a view of a whole tensor that can be in ``wrt`` while ``fn`` also uses the tensor, as a constant."""
     return _core.separate(Tensor.__getitem__(tensor, ...))
-
-
-def keyed_ages(table: KeyedTable, *, waiting: bool = False) -> tuple[Tensor, Tensor]:
-    """Return the stored keys, or those that wait for admission, ascending, and their ages. No row is read."""
-    vectors, prefix = read_contents(table)[0], "waiting_" if waiting else ""
-    return vectors[prefix + "keys"], vectors[prefix + "ages"]
 
 
 def packed_rows(table: QuantizedTable) -> Tensor:

@@ -79,7 +79,7 @@ static int count_alike(const Bundle &bundle, int first) {
     return count;
 }
 
-/* Plans every launch, and gives the size of `merged`. The first job of several gets their array's offset there. */
+/* Plans every launch, and gives the size of `merged`. */
 static size_t merge_jobs(const Call &call, Bundle &bundle) {
     size_t bytes = 0;
     for (int first = 0, count = 0; first < bundle.num_jobs; first += count) {
@@ -93,10 +93,22 @@ static size_t merge_jobs(const Call &call, Bundle &bundle) {
         for (int i = 0; i < count; i++)
             memcpy(bundle.merged + bytes + i * kind.bytes, bundle.jobs + held[i].offset, kind.bytes);
         kind.plan(call, bundle.merged + bytes, count);
-        held->offset = bytes;
         bytes += padded(count * kind.bytes);
     }
     return bytes;
+}
+
+static rk_status upload_merged(Call &call, const Bundle &bundle, size_t bytes, Scratch &scratch, char **uploaded) {
+    RKI_TRY(scratch.take((int64_t)bytes, uploaded));
+    return upload(call, *uploaded, bundle.merged, bytes);
+}
+
+static rk_status run_one_by_one(Call &call, Bundle &bundle) {
+    for (const HeldJob *held = bundle.held; held < bundle.held + bundle.num_jobs; held++) {
+        held->kind->plan(call, bundle.jobs + held->offset, 1);
+        RKI_TRY(held->kind->run(call, bundle.jobs + held->offset, nullptr, 1));
+    }
+    return RK_OK;
 }
 
 static rk_status run_jobs(Call &call, Bundle &bundle) {
@@ -104,15 +116,18 @@ static rk_status run_jobs(Call &call, Bundle &bundle) {
     const size_t bytes = merge_jobs(call, bundle);
     Scratch scratch(call);
     char *uploaded = nullptr;
-    if (bytes > 0) {
-        RKI_TRY(scratch.take((int64_t)bytes, &uploaded));
-        RKI_TRY(upload(call, uploaded, bundle.merged, bytes));
-    }
+    const rk_status status = bytes > 0 ? upload_merged(call, bundle, bytes, scratch, &uploaded) : RK_OK;
+    /* An earlier flush may have written a part of a step, so the rest must not fail for lack of memory. */
+    if (status == RK_ERROR_MEMORY)
+        return run_one_by_one(call, bundle);
+    RKI_TRY(status);
+    size_t offset = 0;
     for (int first = 0, count = 0; first < bundle.num_jobs; first += count) {
         const HeldJob &held = bundle.held[first];
         count = count_alike(bundle, first);
         RKI_TRY(count == 1 ? held.kind->run(call, bundle.jobs + held.offset, nullptr, 1)
-                           : held.kind->run(call, bundle.merged + held.offset, uploaded + held.offset, count));
+                           : held.kind->run(call, bundle.merged + offset, uploaded + offset, count));
+        offset += count == 1 ? 0 : padded(count * held.kind->bytes);
     }
     return RK_OK;
 }

@@ -15,7 +15,7 @@ bool rki_begin_bundle(const rki_backend *backend);
 /* Flushes. Gives the failure of any flush, after which no more kernels were launched, or else `status`. */
 rk_status rki_end_bundle(bool has_begun, rk_status status);
 
-/* A flush may fail for lack of memory. So a write must be flushed before the host takes it as done. */
+/* A flush may fail if a sort lacks memory. So a write must be flushed before the host takes it as done. */
 rk_status rki_flush_bundle(void);
 
 /* The device of the calling thread's bundle, or NULL. */

@@ -378,13 +378,15 @@ static rk_status take_step(step *s, const targets *written) {
         tasks.backend = s->plans[0].own[RKI_PARAM]->backend;
         tasks.keeps_order |= (writer > index && writer != NO_PARAM) || own[RKI_PARAM]->backend != tasks.backend;
     }
-    const bool has_bundle = !s->consent && tasks.count > 1 && !tasks.keeps_order && rki_begin_bundle(tasks.backend);
+    const bool shares_launches = tasks.count > 1 && !tasks.keeps_order;
+    bool has_bundle = shares_launches && rki_begin_bundle(tasks.backend);
     rk_status status = rki_run_tasks(&tasks);
     tasks.run = update_param;
-    if (status == RK_OK && s->consent) {
-        /* Kernels that share a launch take memory, and nothing may fail once others have agreed. */
-        tasks.keeps_order |= tasks.count > 0 && rki_is_gpu(tasks.backend);
-        status = ask_for_consent(s);
+    if (s->consent) {
+        /* The plan's kernels may need memory, and nothing may fail once others have agreed. */
+        RKI_TRY(rki_end_bundle(has_bundle, status));
+        RKI_TRY(ask_for_consent(s));
+        has_bundle = shares_launches && rki_begin_bundle(tasks.backend);
     }
     /* Other threads would not know of the checks that this one has queued on a GPU. */
     if (status == RK_OK && tasks.count > 0)

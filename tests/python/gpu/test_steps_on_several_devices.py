@@ -6,7 +6,7 @@ import itertools
 import numpy as np
 import pytest
 from support import assert_same, raises
-from support.devices import GPU, failing_allocations, needs_stand_in
+from support.devices import GPU, count_launches, failing_allocations, needs_stand_in
 from support.keyed import contents, gradient_for
 
 import rowkit as rk
@@ -87,6 +87,16 @@ def test_a_step_that_runs_out_of_memory_changes_no_part(take_step, compiles, dev
     take_step(twins, ids)
     assert_same(contents_of(parts), contents_of(twins))
     assert successes > 20 and (not compiles or step.traces == 1)
+
+
+@pytest.mark.parametrize("before_writing", [None, lambda: None])
+def test_a_step_that_overflows_a_bundle_shares_launches_and_needs_no_memory_to_write(before_writing):
+    params, grad = [rk.zeros(4, device=GPU) for _ in range(9_000)], rk.ones(4, device=GPU)
+    group = {"rule": "sgd", "lr": 1, "params": params, "grads": [grad] * len(params)}
+    assert count_launches(extend.update_groups, [group], before_writing) < 20
+    with failing_allocations(1):
+        extend.update_groups([group], before_writing)
+    assert rk.stack(params).tolist() == [[-2] * 4] * len(params)
 
 
 def test_a_bad_id_that_a_gpu_finds_late_stops_the_steps_around_it():

@@ -118,7 +118,8 @@ def test_a_step_that_runs_out_of_memory_on_one_device_changes_no_other(three_dev
             break
         except MemoryError:
             assert read() == (0, [0] * 4, [0] * 5)
-    assert (successes > 4, read()) == (True, (1, [1] * 4, [1] * 5))
+    # Each of the four negations failed once. The updates need no memory.
+    assert (successes, read()) == (4, (1, [1] * 4, [1] * 5))
 
 
 def test_ctrl_c_does_not_come_between_devices(three_devices, monkeypatch):

@@ -59,7 +59,7 @@ class _Encoder:
                 if id(value) not in self._names:
                     self._names[id(value)], self.tables[name] = name, Table(value, block if value.dim() else None)
                 return _with_dtype({"tensor": self._names[id(value)]}, value)
-            case np.bool_() | np.integer() | np.float16() | np.float32() | np.float64():
+            case np.generic() if value.dtype.kind in "biuf" and value.itemsize <= 8:
                 return {"numpy": value.dtype.name, "value": value.item()}
             case None | bool() | int() | float() | str():
                 return value

@@ -141,4 +141,5 @@ def test_cutoffs_count_and_erase_in_the_order_of_eviction(waiting):
     with pytest.raises(TypeError, match="an age and a key"):
         extend.erase_oldest(table, 3)
     extend.erase_oldest(table, cutoffs[4], waiting=waiting)
-    assert_same(extend.keyed_ages(table, waiting=waiting), (keys[~covered[4]], ages[~covered[4]]))
+    state, prefix = table.state_dict(), "waiting_" if waiting else ""
+    assert_same((state[prefix + "keys"], state[prefix + "ages"]), (keys[~covered[4]], ages[~covered[4]]))
