@@ -316,6 +316,43 @@ static void a_lookup_sees_all_or_none_of_a_step_while_the_table_grows_and_evicts
     CHECK(rk_tensor_size(MAKE(rk_keyed_keys, keep(shared_table))) == FIXED_KEYS + (STEPS / 2 + 1) * NEW_KEYS);
 }
 
+static bool agrees_every_other_time(void *num_calls) {
+    MAKE(rk_keyed_keys, shared_table);
+    return ++*(int *)num_calls % 2 == 0;
+}
+
+static void *take_steps_that_pause(void *first_new_key) {
+    for (int i = 0, num_calls = 0; i < STEPS / 2; i++) {
+        const int64_t first = *(int64_t *)first_new_key + (int64_t)i * NEW_KEYS;
+        rk_tensor *keys[] = {keys_from(0, FIXED_KEYS), keys_from(first, NEW_KEYS)}, *loss, *grad;
+        OK(rk_value_and_grad(sum_of_rows, &(batch){shared_table, MAKE(rk_concat, keys, 2, 0)}, &shared_table, 1, &loss,
+                             &grad));
+        keep(loss);
+        keep(grad);
+        const rk_update_group group = {
+            .optimizer = RK_SGD, .params = &shared_table, .grads = &grad, .count = 1, .lr = MAKE(rk_scalar, 1, RK_FLOAT64)};
+        CHECK(rk_update_groups_if(&group, 1, agrees_every_other_time, &num_calls) == (i % 2 ? RK_OK : RK_ERROR_STATE));
+        release_kept();
+    }
+    return NULL;
+}
+
+static void steps_that_pause_lose_nothing_to_each_other_or_to_readers(void) {
+    int64_t first_new_keys[] = {FIXED_KEYS, FIXED_KEYS + (int64_t)STEPS * NEW_KEYS};
+    pthread_t reader, writer;
+    OK(rk_keyed_new(WIDTH, NULL, &shared_table));
+    has_finished = false;
+    CHECK(pthread_create(&reader, NULL, read_rows, NULL) == 0);
+    CHECK(pthread_create(&writer, NULL, take_steps_that_pause, &first_new_keys[0]) == 0);
+    take_steps_that_pause(&first_new_keys[1]);
+    CHECK(pthread_join(writer, NULL) == 0);
+    has_finished = true;
+    CHECK(pthread_join(reader, NULL) == 0);
+    CHECK(rk_tensor_size(MAKE(rk_keyed_keys, keep(shared_table))) == FIXED_KEYS + STEPS / 2 * NEW_KEYS);
+    rk_tensor *values = MAKE(rk_unique, MAKE(rk_embedding_lookup, shared_table, IDS(0), NULL), NULL);
+    CHECK(same(values, FLOATS(-0.5 * STEPS)));
+}
+
 int main(void) {
     run(an_unwritten_row_is_a_row_of_normal_and_a_lookup_stores_nothing);
     run(any_key_can_be_put_and_erased);
@@ -327,5 +364,6 @@ int main(void) {
     run(null_and_plain_arguments_are_refused);
     run(a_keyed_table_has_no_elements_to_read);
     run(a_lookup_sees_all_or_none_of_a_step_while_the_table_grows_and_evicts);
+    run(steps_that_pause_lose_nothing_to_each_other_or_to_readers);
     run(a_graph_breaks_at_each_call_that_it_cannot_repeat);
 }
