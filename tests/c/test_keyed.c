@@ -329,8 +329,11 @@ static void *take_steps_that_pause(void *first_new_key) {
                              &grad));
         keep(loss);
         keep(grad);
-        const rk_update_group group = {
-            .optimizer = RK_SGD, .params = &shared_table, .grads = &grad, .count = 1, .lr = MAKE(rk_scalar, 1, RK_FLOAT64)};
+        const rk_update_group group = {.optimizer = RK_SGD,
+                                       .params = &shared_table,
+                                       .grads = &grad,
+                                       .count = 1,
+                                       .lr = MAKE(rk_scalar, 1, RK_FLOAT64)};
         CHECK(rk_update_groups_if(&group, 1, agrees_every_other_time, &num_calls) == (i % 2 ? RK_OK : RK_ERROR_STATE));
         release_kept();
     }

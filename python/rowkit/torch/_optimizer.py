@@ -22,8 +22,8 @@ from ._sharded._weight import ShardedWeight
 
 Group = dict[str, Any]
 State = dict[str, Any]
-# Each state that a step has made for a parameter that had steps before: its dict, its name, and the number of those.
-LateStates = list[tuple[State, str, int]]
+# Each state that a step has made: its dict, its name, and the number of steps that its parameter had before.
+NewStates = list[tuple[State, str, int]]
 
 # An optimizer refuses those of these options that it does not have. Other keys of a group are the user's own.
 _RULE_OPTIONS = frozenset(
@@ -273,7 +273,7 @@ class Optimizer(torch.optim.Optimizer):  # type: ignore[misc]
                 if isinstance(param, KeyedWeight) and param in self.state:
                     import_state(param, self.state[param], self._first_states(group))
 
-    def _prepare(self, param: Tensor, group: Group, late: LateStates | None = None) -> bool:
+    def _prepare(self, param: Tensor, group: Group, made: NewStates | None = None) -> bool:
         """Give a parameter the state that the update op needs, and return whether any had to be made."""
         state = self.state[param]
         step = state.get("step")
@@ -283,6 +283,8 @@ class Optimizer(torch.optim.Optimizer):  # type: ignore[misc]
             # PyTorch's SGD does not count, but has a buffer only after a step. A float32 count would stop at 2^24.
             count = any(value is not None for value in state.values()) if step is None else step
             state["step"] = torch.tensor(float(count), dtype=torch.float64, device="cpu")
+            if step is None and made is not None:
+                made.append((state, "step", int(count)))
         is_new, dtype = False, state_dtype(param)
         for key, start in self._first_states(group).items():
             tensor = state.get(key)
@@ -294,8 +296,8 @@ class Optimizer(torch.optim.Optimizer):  # type: ignore[misc]
                 state[key], is_new = param.new_full(self._state_shape(param, group), value, dtype=dtype), True
             elif tensor.is_sparse or tensor.dtype is not dtype:
                 state[key] = tensor.to_dense().to(dtype)
-            if tensor is None and late is not None and (steps_done := int(state["step"])):
-                late.append((state, key, steps_done))
+            if tensor is None and made is not None:
+                made.append((state, key, int(state["step"])))
         return is_new
 
     def _check_params(self, params: list[Tensor]) -> None:
@@ -312,7 +314,7 @@ class Optimizer(torch.optim.Optimizer):  # type: ignore[misc]
         own_params = list(map(borrow_variable, params))
         return Operands(own_params, grads, own_states, *written_by(params, states, keys))
 
-    def _sort_into_buckets(self, group: Group, keys: Sequence[str], first_place: int, late: LateStates) -> list[Bucket]:
+    def _sort_into_buckets(self, group: Group, keys: Sequence[str], first_place: int, made: NewStates) -> list[Bucket]:
         """Serve any group: one that is keyed or on a GPU, needs several calls, or needs its state made or converted."""
         places = [place for place, param in enumerate(group["params"]) if param.grad is not None]
         params = [group["params"][place] for place in places]
@@ -322,7 +324,7 @@ class Optimizer(torch.optim.Optimizer):  # type: ignore[misc]
         counts: Any = read_torch_counts([state.get("step") for state in states])
         are_new = [False] * len(params)
         if None in counts or not all(_have_dtypes([state.get(key) for state in states], dtypes) for key in keys):
-            are_new = [self._prepare(param, group, late) for param in params]
+            are_new = [self._prepare(param, group, made) for param in params]
             counts = read_torch_counts([state["step"] for state in states])
         members: dict[tuple[torch.device, int, bool], list[int]] = {}
         for at, param in enumerate(params):
@@ -334,7 +336,7 @@ class Optimizer(torch.optim.Optimizer):  # type: ignore[misc]
             buckets.append(Bucket(group, device, steps_done, is_new, first_place + places[chosen[0]], operands))
         return buckets
 
-    def _buckets(self, late: LateStates) -> list[Bucket]:
+    def _buckets(self, made: NewStates) -> list[Bucket]:
         """Convert all that the step needs. Nothing is kept from the last one, since a program may change any of it."""
         buckets, first_place = [], 1
         for group in self.param_groups:
@@ -342,7 +344,7 @@ class Optimizer(torch.optim.Optimizer):  # type: ignore[misc]
             keys = tuple(self._first_states(group))
             usual = borrow_torch_group(group["params"], self.state, keys, PLAIN_TYPES)
             if usual is None:
-                buckets += self._sort_into_buckets(group, keys, first_place, late)
+                buckets += self._sort_into_buckets(group, keys, first_place, made)
             elif (operands := Operands(*usual[2:])).params:
                 buckets.append(Bucket(group, CPU, int(usual[0]), False, first_place + usual[1], operands))
             first_place += len(group["params"])
@@ -370,19 +372,18 @@ class Optimizer(torch.optim.Optimizer):  # type: ignore[misc]
             updates = self._list_arguments(buckets)
             try:
                 update_groups(updates)
-            except KeyboardInterrupt:
-                # Python notices Ctrl-C only after the update, which has counted itself if it was taken.
+                _finish(buckets)
+            except BaseException:
+                # A signal's handler runs only after the update, which has counted itself if it was taken.
                 first = next((bucket for bucket in buckets if not self._is_idle(bucket.group)), None)
                 if first is not None and int(updates[0]["step"]) > first.steps_done:
                     _finish(buckets)
                 raise
-        _finish(buckets)
 
     def _update_nested(self, buckets: list[Bucket], before_writing: Callable[[], None] | None) -> None:
         """Plan one device's update, make those of the other devices, and only then write the first's.
 
-        A thread has one stream and one allocator, so each device needs a call. Only the innermost call, which is the
-        first to write, may lack a callback and so share its kernels' launches.
+        A thread has one stream and one allocator, so each device needs a call.
         """
         device = min((bucket.device for bucket in buckets), key=lambda each: (each != CPU, each.index), default=CPU)
         own, rest = ([each for each in buckets if (each.device == device) is is_own] for is_own in (True, False))
@@ -392,9 +393,9 @@ class Optimizer(torch.optim.Optimizer):  # type: ignore[misc]
 
     def _take_step(self, before_writing: Callable[[], None] | None = None) -> None:
         """Update every parameter that has a gradient, or none."""
-        late: LateStates = []
+        made: NewStates = []
         try:
-            buckets = self._buckets(late)
+            buckets = self._buckets(made)
             is_nested, has_copies = before_writing is not None, False
             for bucket in buckets:
                 is_nested = is_nested or bucket.device != buckets[0].device
@@ -408,8 +409,8 @@ class Optimizer(torch.optim.Optimizer):  # type: ignore[misc]
             elif buckets:
                 self._update_one_device(buckets)
         except BaseException:
-            # SGD does not dampen the step that makes a buffer, so the next try must make it again.
-            for state, key, steps_done in late:
+            # Whether a state is new decides SGD's dampening and the buckets' seeds, so the next try must make it again.
+            for state, key, steps_done in reversed(made):
                 if int(state["step"]) == steps_done:
                     del state[key]
             raise

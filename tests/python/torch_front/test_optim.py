@@ -3,6 +3,7 @@
 import copy
 import io
 import pickle
+from unittest import mock
 
 import pytest
 
@@ -337,15 +338,16 @@ def test_a_strided_parameter_is_written_in_place():
     assert torch.equal(weight, -weight.grad)
 
 
-def test_a_step_that_ctrl_c_follows_is_counted(monkeypatch):
+@pytest.mark.parametrize("error", [KeyboardInterrupt, SystemExit])
+def test_a_step_that_a_signal_follows_is_counted(monkeypatch, error):
     def update_and_interrupt(updates):
         update_groups(updates)
-        raise KeyboardInterrupt
+        raise error
 
     monkeypatch.setattr("rowkit.torch._optimizer.update_groups", update_and_interrupt)
     optimizer = rt.optim.SGD([weight := nn.Parameter(torch.zeros(1))], lr=1.0)
     weight.grad = torch.ones(1)
-    with pytest.raises(KeyboardInterrupt):
+    with pytest.raises(error):
         optimizer.step()
     assert (weight.item(), optimizer.state[weight]["step"], weight._version) == (-1, 1, 1)
 
@@ -362,6 +364,19 @@ def test_momentum_that_begins_with_a_failed_step_begins_again():
     assert weight.item() == -2
 
 
+def test_a_first_step_without_memory_for_all_its_state_leaves_none_and_changes_no_later_rounding():
+    runs = [[nn.Parameter(torch.ones(500, dtype=torch.bfloat16)) for _ in range(2)] for _ in range(2)]
+    optimizers = [rt.optim.Adam(each, lr=0.01) for each in runs]
+    for param in (*runs[0], *runs[1]):
+        param.grad = torch.ones_like(param)
+    with mock.patch.object(runs[0][1], "new_full", side_effect=MemoryError), pytest.raises(MemoryError):
+        optimizers[0].step()
+    assert not any(optimizers[0].state.values())
+    for optimizer in optimizers:
+        optimizer.step()
+    assert all(map(torch.equal, *runs))
+
+
 def test_a_bad_index_in_a_gradient_writes_nothing():
     tensors = params(shapes=[(3,), (10,)])
     before, optimizer = copy.deepcopy(tensors), rt.optim.Adam(tensors)
@@ -370,7 +385,7 @@ def test_a_bad_index_in_a_gradient_writes_nothing():
     with pytest.raises(IndexError, match="20"):
         optimizer.step()
     assert_close(tensors, before, rtol=0, atol=0)
-    assert optimizer.state[tensors[0]]["step"] == 0
+    assert not any(optimizer.state.values())
 
 
 @pytest.mark.parametrize(

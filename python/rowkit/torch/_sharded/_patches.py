@@ -100,9 +100,10 @@ def _load_state_dict(original: Callable[..., None], optimizer: Optimizer, state_
 def _unscale_grads(
     original: Callable[..., dict[torch.device, torch.Tensor]], scaler: object, optimizer: Optimizer, *args: Any
 ) -> dict[torch.device, torch.Tensor]:
-    """Makes an overflow in any rank's rows count on every rank, so that all skip the step and lower the scale."""
+    """Makes an overflow on any rank count on every rank, so that all skip the step and lower the scale."""
     params = [param for group in optimizer.param_groups for param in group["params"]]
-    weights = [param for param in params if _is_sharded(param) and param.grad is not None]
+    # A keyed layer makes the step collective even if it has no gradient.
+    weights = [each for each in params if _is_sharded(each) and (each.grad is not None or type(each) is KeyedWeight)]
     if any(weight.ranks.size != dist.get_world_size() for weight in weights):
         raise RuntimeError(
             "a rowkit table is sharded over only some of the ranks, so GradScaler cannot tell which must skip a step "
@@ -110,6 +111,8 @@ def _unscale_grads(
         )
     overflows = original(scaler, optimizer, *args)
     for device, group in {weight.device: weight.ranks.group for weight in weights}.items():
+        on_any_device = [torch.zeros((), dtype=torch.float32, device=device), *overflows.values()]
+        overflows[device] = torch.stack([each.to(device) for each in on_any_device]).max()
         dist.all_reduce(overflows[device], dist.ReduceOp.MAX, group=group)
     return overflows
 

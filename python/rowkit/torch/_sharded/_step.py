@@ -23,7 +23,7 @@ class Voters:
         self._limited = [(each, each.shared_max_rows) for each in weights if each.shared_max_rows is not None]
         self._may_be_over: list[tuple[KeyedWeight, int]] = []
         # The step may leave no memory on the device.
-        self._room = torch.empty(PROBES + 2 * len(self._limited), dtype=torch.int64, device=weights[0].device)
+        self._room = torch.empty(PROBES + 3 * len(self._limited), dtype=torch.int64, device=weights[0].device)
 
     def _sum(self, numbers: Sequence[int]) -> list[int]:
         own = self._room[: len(numbers)].copy_(torch.tensor(numbers, device="cpu"))
@@ -32,12 +32,13 @@ class Voters:
 
     def vote(self, error: Exception | None) -> Exception | None:
         """Share whether this rank has failed, and return its `error`, or else that of another."""
-        own = [number for weight, _ in self._limited for number in _bound_keys(weight)]
-        num_failed, *bounds = self._sum([int(error is not None), *own])
+        own = [each for weight, _ in self._limited for each in (int(weight.grad is not None), *_bound_keys(weight))]
+        num_failed, *totals = self._sum([int(error is not None), *own])
         if num_failed:
             return self._ranks.first_error(error)
-        for (weight, max_rows), stored, waiting in zip(self._limited, bounds[::2], bounds[1::2], strict=True):
-            if max(stored, waiting) > max_rows:
+        for at, (weight, max_rows) in enumerate(self._limited):
+            num_gradients, stored, waiting = totals[3 * at : 3 * at + 3]
+            if num_gradients and max(stored, waiting) > max_rows:
                 self._may_be_over.append((weight, max_rows))
         return None
 
@@ -47,9 +48,7 @@ class Voters:
 
 
 def _bound_keys(weight: KeyedWeight) -> tuple[int, int]:
-    """The most stored and waiting keys that this rank can have after the step; or zeros, if the table takes none."""
-    if weight.grad is None:
-        return 0, 0
+    """The most stored and waiting keys that this rank can have after the step."""
     most_new = len(weight.grad.indices()) if isinstance(weight.grad, KeyedGradient) else 0
     stored, waiting = count_keys(weight.table)
     return stored + most_new, waiting + most_new

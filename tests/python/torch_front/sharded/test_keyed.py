@@ -269,6 +269,39 @@ def test_the_ranks_agree_in_one_sum_that_a_lone_rank_and_ctrl_c_do_not_upset():
     assert layers[1].table.keys().tolist() == kept[layers[1].owns(kept)].tolist()
 
 
+@on_ranks(2)
+def test_a_handler_that_exits_waits_for_the_step_that_the_ranks_have_agreed_on():
+    def leave(number, frame):
+        sizes.append(len(layer.table))
+        raise SystemExit
+
+    def sum_and_be_told_to_stop(*args, **kwargs):
+        all_reduce(*args, **kwargs)
+        signal.raise_signal(signal.SIGTERM)
+
+    layer, sizes, all_reduce = rkt.KeyedEmbedding(1, sharded=True), [], dist.all_reduce
+    layer(keys := torch.arange(9)).sum().backward()
+    usual = signal.signal(signal.SIGTERM, leave)
+    with mock.patch.object(dist, "all_reduce", sum_and_be_told_to_stop), pytest.raises(SystemExit):
+        rkt.optim.SGD(layer.parameters()).step()
+    assert signal.signal(signal.SIGTERM, usual) is leave
+    assert sizes == [layer.owns(keys).sum()]
+
+
+@on_ranks(2)
+def test_the_limit_counts_the_keys_of_a_rank_without_a_gradient():
+    layer = rkt.KeyedEmbedding(1, sharded=True, max_rows=32)
+    optimizer = rkt.optim.SGD(layer.parameters())
+    for keys in (torch.arange(32), torch.arange(100, 110)):
+        optimizer.zero_grad()
+        layer(keys).sum().backward()
+        if len(layer.table) and dist.get_rank() == 1:
+            optimizer.zero_grad()
+        optimizer.step()
+    dist.all_reduce(total := torch.tensor(len(layer.table)))
+    assert total == 32 * 15 // 16
+
+
 @on_ranks(3)
 def test_missing_keys_are_skipped_or_raise_on_every_rank():
     layer, whole = rkt.KeyedEmbeddingBag(2, sharded=True, missing="skip"), rkt.KeyedEmbeddingBag(2, missing="skip")
@@ -303,6 +336,18 @@ def test_an_overflow_on_one_rank_skips_the_step_on_all():
     scaler.scale((layer(torch.arange(9))[:, 0] * torch.tensor([math.inf] + [1] * 8)).sum()).backward()
     scaler.step(rkt.optim.SGD(layer.parameters()))
     assert len(layer.weight.grad.indices()) and not len(layer.table)
+
+
+@on_ranks(2)
+def test_an_overflow_skips_the_collective_step_on_all_ranks_also_if_the_layer_has_no_gradient():
+    layer, own = rkt.KeyedEmbedding(1, sharded=True), torch.nn.Parameter(torch.zeros(1))
+    optimizer, scaler = rkt.optim.SGD([layer.weight, own], lr=1.0), torch.amp.GradScaler("cpu", init_scale=4.0)
+    for factor in (math.inf if dist.get_rank() == 1 else 1, 2):
+        optimizer.zero_grad()
+        scaler.scale(own.sum() * factor).backward()
+        scaler.step(optimizer)
+        scaler.update()
+        assert (own.item(), scaler.get_scale()) == (-2 if factor == 2 else 0, 2)
 
 
 @on_ranks(2)
