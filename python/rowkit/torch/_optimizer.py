@@ -409,11 +409,16 @@ class Optimizer(torch.optim.Optimizer):  # type: ignore[misc]
             elif buckets:
                 self._update_one_device(buckets)
         except BaseException:
-            # Whether a state is new decides SGD's dampening and the buckets' seeds, so the next try must make it again.
-            for state, key, steps_done in reversed(made):
-                if int(state["step"]) == steps_done:
-                    del state[key]
+            self._drop_unused(made)
             raise
+
+    def _drop_unused(self, made: NewStates) -> None:
+        """Whether a state is new decides SGD's dampening and the buckets' seeds, so the next try must make it again."""
+        for state, key, steps_done in reversed(made):
+            if int(state["step"]) == steps_done:
+                del state[key]
+        for param in [param for param, state in self.state.items() if not state]:
+            del self.state[param]
 
     @staticmethod
     def profile_hook_step(func: Callable[..., Any]) -> Callable[..., Any]:

@@ -117,7 +117,7 @@ def test_a_step_that_runs_out_of_memory_on_one_device_changes_no_other(three_dev
                 optimizer.step()
             break
         except MemoryError:
-            assert read() == (0, [0] * 4, [0] * 5)
+            assert read() == (0, [0] * 4, [])
     # Each of the four negations failed once. The updates need no memory.
     assert (successes, read()) == (4, (1, [1] * 4, [1] * 5))
 

@@ -371,7 +371,7 @@ def test_a_first_step_without_memory_for_all_its_state_leaves_none_and_changes_n
         param.grad = torch.ones_like(param)
     with mock.patch.object(runs[0][1], "new_full", side_effect=MemoryError), pytest.raises(MemoryError):
         optimizers[0].step()
-    assert not any(optimizers[0].state.values())
+    assert not optimizers[0].state
     for optimizer in optimizers:
         optimizer.step()
     assert all(map(torch.equal, *runs))
@@ -385,7 +385,7 @@ def test_a_bad_index_in_a_gradient_writes_nothing():
     with pytest.raises(IndexError, match="20"):
         optimizer.step()
     assert_close(tensors, before, rtol=0, atol=0)
-    assert not any(optimizer.state.values())
+    assert not optimizer.state
 
 
 @pytest.mark.parametrize(
