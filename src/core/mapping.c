@@ -77,7 +77,7 @@ static int list_inner(const rk_tensor *tensor, rk_tensor *const **inner) {
     int count = 0;
     while (tensor->storage->members && (*inner)[count])
         count++;
-    return tensor->parts[0] ? RKI_NUM_PARTS : count;
+    return tensor->parts[0] && !tensor->storage->members ? RKI_NUM_PARTS : count;
 }
 
 bool rki_reads_mapping(const rk_tensor *tensor) {

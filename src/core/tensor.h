@@ -42,7 +42,7 @@ typedef struct rki_storage {
     _Atomic(rki_filler *) fill; /* NULL unless it is unfilled; see dispatch/unfilled.h */
     rk_tensor *lazy;            /* what `fill` fills it from; retained */
     rk_tensor *original;        /* retained, if this is a snapshot that a graph takes for that tensor; or NULL */
-    rk_tensor **members;        /* of a span: the retained tensors that it reads, and a NULL; see ops/index/spans.h */
+    rk_tensor **members;        /* of a span or a deferred call: the retained tensors that it reads, and a NULL */
     int code_bits;              /* if not 0, it stands for the values of its one member; see ops/index/decoded.h */
 } rki_storage;
 

@@ -1,28 +1,36 @@
 #include "graph/laziness.h"
 
+#include "core/number.h"
 #include "graph/lazy_calls.h"
 #include "ops/dense/broadcast.h"
 #include "ops/index/lookup.h"
+#include "ops/index/scatter_shares.h"
 #include "ops/index/segment.h"
 #include "ops/optim/clip.h"
 #include "ops/optim/update.h"
 
 #include <stdlib.h>
 
+/* A deferred call is repeated for each of its readers, which this limit keeps from compounding. */
+#define MOST_DEFERRED_CALLS 32
+
 /* What a slot could be if it were lazy. A concatenation has the latest of its inputs' forms in this order. */
 typedef enum form {
     STORED,
-    PICKED,  /* rows that ids pick */
-    SCALED,  /* rows, each times a number or times one for each head */
-    ADDED,   /* the sum of several of those */
-    WIDENED, /* any of those in 16 bits, as float32 */
-    PAIRED,  /* rows times rows */
-    CLIPPED, /* a gradient's terms, all times one more factor */
+    PICKED,   /* rows that ids pick */
+    SCALED,   /* rows, each times a number or times one for each head */
+    ADDED,    /* the sum of several of those */
+    WIDENED,  /* any of those in 16 bits, as float32 */
+    DEFERRED, /* any other result of those whose columns can be computed apart */
+    PAIRED,   /* rows times rows */
+    CLIPPED,  /* a gradient's terms, all times one more factor */
 } form;
 
 typedef struct slot_plan {
     form form;
+    int num_calls;      /* how many calls computing it takes, if it is deferred */
     bool is_read_whole; /* by a node that needs it stored */
+    bool cannot_be_deferred;
 } slot_plan;
 
 typedef struct planner {
@@ -53,7 +61,7 @@ static bool is_terms(form f) {
 
 /* Whether it can be the values of a row tensor. */
 static bool is_gradient(form f) {
-    return is_terms(f) || f == WIDENED;
+    return is_terms(f) || f == WIDENED || f == DEFERRED;
 }
 
 /* The node that makes an input if that is a broadcast, and otherwise NULL. */
@@ -91,10 +99,15 @@ static bool has_rows(const rki_spec *factor) {
  */
 static bool converts_to_product(const planner *p, const rki_node *node, int input) {
     const rki_spec *product = spec_of(p, node->result), *factor = unbroadcast_spec(p, node, input);
-    const bool is_widened_by_other = rki_is_float(factor->dtype) &&
-                                     rki_itemsize(factor->dtype) < rki_itemsize(product->dtype) &&
-                                     spec_of(p, node->operands[1 - input])->dtype == product->dtype;
-    return is_widened_by_other && (form_of_input(p, node, input) == PICKED || size_of(factor) < size_of(product));
+    const bool is_exact =
+        rki_converts_exactly(factor->dtype, spec_of(p, node->operands[1 - input])->dtype, product->dtype);
+    return is_exact && (form_of_input(p, node, input) == PICKED || size_of(factor) < size_of(product));
+}
+
+/* DEFERRED if an input has rows that are not stored. */
+static form form_if_deferred(const planner *p, const rki_node *node, int input) {
+    return is_gradient(form_as_terms(p, node, input)) && has_rows(spec_of(p, node->operands[input])) ? DEFERRED
+                                                                                                     : STORED;
 }
 
 /* A product is worth leaving lazy if its rows were picked, or if it repeats them. */
@@ -104,8 +117,9 @@ static form form_of_product(const planner *p, const rki_node *node) {
     bool is_picked = false, repeats = false;
     for (int input = 0; input < 2; input++) {
         const rki_spec *factor = unbroadcast_spec(p, node, input);
-        if (factor->dtype != product->dtype && !converts_to_product(p, node, input))
-            return STORED;
+        const bool is_deferred = form_of_input(p, node, input) == DEFERRED;
+        if (is_deferred || (factor->dtype != product->dtype && !converts_to_product(p, node, input)))
+            return form_if_deferred(p, node, 0) == DEFERRED ? DEFERRED : form_if_deferred(p, node, 1);
         num_with_rows += has_rows(factor);
         is_picked |= has_rows(factor) && form_of_input(p, node, input) == PICKED;
         repeats |= has_rows(factor) && size_of(factor) < size_of(product);
@@ -119,9 +133,12 @@ static form form_of_sum(const planner *p, const rki_node *node) {
     const rki_spec *sum = spec_of(p, node->result);
     for (int input = 0; input < 2; input++) {
         const rki_spec *side = spec_of(p, node->operands[input]);
-        if (!is_terms(form_as_terms(p, node, input)) || side->dtype != sum->dtype || !RKI_SAME_SHAPE(side, sum))
+        const form f = form_as_terms(p, node, input);
+        if (!(is_terms(f) || f == DEFERRED) || side->dtype != sum->dtype || !RKI_SAME_SHAPE(side, sum))
             return STORED;
     }
+    if (form_of_input(p, node, 0) == DEFERRED || form_of_input(p, node, 1) == DEFERRED)
+        return DEFERRED;
     return form_of_input(p, node, 0) == ADDED && form_of_input(p, node, 1) == ADDED ? STORED : ADDED;
 }
 
@@ -159,7 +176,12 @@ static form form_of_result(const planner *p, const rki_node *node) {
     case RKI_CLIPS: return takes_lookup_gradients(p, node) ? CLIPPED : STORED;
     case RKI_CONVERTS: {
         const bool widens = rki_is_half(spec_of(p, node->operands[0])->dtype) && spec->dtype == RK_FLOAT32;
-        return widens && is_terms(form_as_terms(p, node, 0)) ? WIDENED : STORED;
+        return widens && is_terms(form_as_terms(p, node, 0)) ? WIDENED : form_if_deferred(p, node, 0);
+    }
+    case RKI_ROUTES: {
+        const bool routes_rows = rki_picks_rows(node->attrs, spec_of(p, node->operands[RKI_SHARES_DOUT])->ndim);
+        return routes_rows && node->operands[RKI_SHARES_X] == RKI_NO_SLOT ? form_if_deferred(p, node, RKI_SHARES_Y)
+                                                                          : STORED;
     }
     default: return STORED;
     }
@@ -175,7 +197,7 @@ static bool sum_takes(const planner *p, const rki_node *node, form f) {
     const bool sums_last_axis = mask >> (terms->ndim - 1) & 1, sums_first_axis = mask & 1;
     if (f == PAIRED)
         return (sums_last_axis && !sums_first_axis) || mask == (1u << terms->ndim) - 1;
-    return is_scaled_rows(f) && mask && !sums_last_axis;
+    return (is_scaled_rows(f) || (f == DEFERRED && node->op->fusion == RKI_SUMS)) && mask && !sums_last_axis;
 }
 
 static bool update_takes(const rki_node *node, int input) {
@@ -202,9 +224,8 @@ static bool takes_lazy(const planner *p, const rki_node *node, int input) {
         return false;
     if (node->op->role == RKI_UPDATES)
         return f != PAIRED && update_takes(node, input);
-    if (node->execution == RKI_LAZY && node->op->fusion == RKI_MULTIPLIES) {
+    if (node->execution == RKI_LAZY && node->op->fusion == RKI_MULTIPLIES && p->slots[node->result].form != DEFERRED)
         return f == PICKED && is_worth_picking(p, node, input);
-    }
     if (node->execution == RKI_LAZY)
         return node->op->fusion != RKI_GATHERS || (input == 0 && takes_lookup_gradients(p, node));
     switch (node->op->fusion) {
@@ -215,13 +236,35 @@ static bool takes_lazy(const planner *p, const rki_node *node, int input) {
         return input == 2 && is_gradient(f) && rki_adds_rows(node->attrs, spec_of(p, node->operands[0])->ndim);
     case RKI_REDUCES_SEGMENTS: {
         const rk_segment_mode mode = ((const rki_segment_attrs *)node->attrs)->mode;
-        return node->num_results == 1 && (rki_is_linear(mode) ? is_terms(f) : rki_is_extreme(mode) && f == PICKED);
+        return node->num_results == 1 && (rki_is_linear(mode) || rki_is_extreme(mode)) &&
+               (is_terms(f) || f == DEFERRED);
     }
     default: return false;
     }
 }
 
 /* ---- The pass ---- */
+
+static void find_forms(const planner *p) {
+    for (int index = 0; index < p->analysis->program->nodes.count; index++) {
+        const rki_node *node = rki_node_at(p->analysis, index);
+        if (node->num_results == 0)
+            continue;
+        slot_plan *slot = &p->slots[node->result + node->num_results - 1];
+        slot->form = form_of_result(p, node);
+        slot->num_calls = 0;
+        if (slot->form != DEFERRED)
+            continue;
+        /* Each input of a concatenation gives only a part of its rows, so those count as the one with the most. */
+        for (int i = 0; i < node->num_inputs; i++) {
+            const int own = rki_needs_elements(node, i) ? p->slots[node->operands[i]].num_calls : 0;
+            slot->num_calls =
+                node->op->fusion == RKI_CONCATENATES ? (int)rki_max(slot->num_calls, own) : slot->num_calls + own;
+        }
+        if (++slot->num_calls > MOST_DEFERRED_CALLS || slot->cannot_be_deferred)
+            *slot = (slot_plan){.form = STORED, .cannot_be_deferred = slot->cannot_be_deferred};
+    }
+}
 
 /* A result is lazy if all its readers take it so, which is decided from the last node back to the first. */
 static bool choose_lazy_nodes(const planner *p) {
@@ -247,6 +290,25 @@ static bool choose_lazy_nodes(const planner *p) {
     return true;
 }
 
+/* Readers of a result that must be stored may have factors after all, if they know that it will not be deferred. So
+ * this rules that out and undoes the choices, unless there is no such result. */
+static bool reconsider(const planner *p) {
+    const int num_slots = p->analysis->graph->slots.count;
+    rki_program *program = p->analysis->program;
+    bool has_learned = false;
+    for (slot_plan *slot = p->slots; slot < p->slots + num_slots; slot++)
+        if (slot->form == DEFERRED && slot->is_read_whole)
+            has_learned = slot->cannot_be_deferred = true;
+    if (!has_learned)
+        return false;
+    for (int slot = 0; slot < num_slots; slot++)
+        p->slots[slot].is_read_whole = false;
+    for (int i = 0; i < program->lazy_slots.count; i++)
+        rki_node_at(p->analysis, p->analysis->facts[program->lazy_slots.items[i]].source)->execution = RKI_RUNS;
+    program->lazy_slots.count = 0;
+    return true;
+}
+
 bool rki_plan_laziness(rki_analysis *analysis) {
     const planner p = {.analysis = analysis,
                        .slots = calloc((size_t)analysis->graph->slots.count + 1, sizeof(slot_plan))};
@@ -254,12 +316,11 @@ bool rki_plan_laziness(rki_analysis *analysis) {
         return false;
     const int count = analysis->program->nodes.count;
     rki_run_passes(analysis, (rki_pass *[]){NULL});
-    for (int index = 0; index < count; index++) {
-        const rki_node *node = rki_node_at(analysis, index);
-        if (node->num_results > 0)
-            p.slots[node->result + node->num_results - 1].form = form_of_result(&p, node);
-    }
-    const bool has_chosen = choose_lazy_nodes(&p);
+    bool has_chosen;
+    do {
+        find_forms(&p);
+        has_chosen = choose_lazy_nodes(&p);
+    } while (has_chosen && reconsider(&p));
     for (int index = 0; index < count; index++) {
         rki_node *node = rki_node_at(analysis, index);
         for (int i = 0; i < node->num_inputs; i++)

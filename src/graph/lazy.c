@@ -1,8 +1,30 @@
 #include "graph/lazy.h"
 
 #include "core/mapping.h"
+#include "core/number.h"
+#include "core/pieces.h"
+#include "dispatch/apply.h"
 #include "ops/dense/elementwise.h"
 #include "ops/index/joined_rows.h"
+
+#include <string.h>
+
+/* What the first part of a deferred call holds. */
+typedef struct deferred_call {
+    const rki_op *op;
+    int num_inputs;
+    max_align_t attrs[];
+} deferred_call;
+
+static rki_call call_of(const rk_tensor *deferred) {
+    const deferred_call *kept = rki_data(deferred->parts[0]);
+    return (rki_call){
+        .op = kept->op, .attrs = kept->attrs, .inputs = deferred->storage->members, .num_inputs = kept->num_inputs};
+}
+
+const rki_op *rki_deferred_op(const rk_tensor *deferred) {
+    return call_of(deferred).op;
+}
 
 static rki_scaled_rows addends_of(const rk_tensor *lazy) {
     const rki_factor picked = rki_factor_of(lazy, 0);
@@ -17,21 +39,110 @@ rk_tensor *rki_new_lazy(rki_scope *scope, const rki_spec *spec, rki_factor first
     return lazy;
 }
 
-static rk_tensor *compute(rki_scope *scope, const rk_tensor *lazy) {
-    const rki_factor first = rki_factor_of(lazy, 0), second = rki_factor_of(lazy, 1);
-    if (rki_is_clipped(lazy))
-        return rki_times(scope, compute(scope, first.source), rki_as(scope, second.source, lazy->dtype));
-    rk_tensor *values = rki_is_added(lazy) ? rki_add_up(scope, addends_of(lazy)) : rki_factor_values(scope, first);
-    if (second.source)
-        values = rki_times(scope, values, rki_factor_values(scope, second));
-    return RKI_DO(scope, rk_reshape, rki_as(scope, values, lazy->dtype), lazy->ndim, lazy->shape);
+rk_tensor *rki_defer_call(rki_scope *scope, const rki_spec *spec, const rki_call *call) {
+    const rki_backend *host = NULL;
+    RKI_STEP(scope, rki_find_backend("graph", RK_CPU, &host));
+    rk_tensor *bytes = rki_vector(scope, host, RK_UINT8, (int64_t)(sizeof(deferred_call) + call->op->attrs_bytes));
+    rk_tensor *lazy = rki_new_lazy(scope, spec, (rki_factor){.source = bytes}, (rki_factor){0});
+    rk_tensor **inputs = lazy ? rki_take_piece(((size_t)call->num_inputs + 1) * sizeof(rk_tensor *)) : NULL;
+    if (!inputs) {
+        RKI_STEP(scope, RKI_OUT_OF_MEMORY());
+        return NULL;
+    }
+    for (int i = 0; i <= call->num_inputs; i++)
+        inputs[i] = i < call->num_inputs ? rk_tensor_retain(call->inputs[i]) : NULL;
+    lazy->storage->members = inputs;
+    deferred_call *kept = rki_data(bytes);
+    kept->op = call->op;
+    kept->num_inputs = call->num_inputs;
+    if (call->op->attrs_bytes)
+        memcpy(kept->attrs, call->attrs, call->op->attrs_bytes);
+    return lazy;
+}
+
+rk_tensor *rki_lazy_as(rki_scope *scope, const rki_spec *spec, const rk_tensor *lazy) {
+    if (!rki_is_deferred(lazy))
+        return rki_new_lazy(scope, spec, rki_factor_of(lazy, 0), rki_factor_of(lazy, 1));
+    const rki_call call = call_of(lazy);
+    return rki_defer_call(scope, spec, &call);
+}
+
+/* ---- Computing ---- */
+
+static bool has_columns(const rk_tensor *tensor) {
+    return tensor && tensor->ndim > 0 && tensor->shape[tensor->ndim - 1] > 1;
+}
+
+static rki_spec spec_of_columns(const rk_tensor *tensor, const rki_columns *columns) {
+    rki_spec spec = rki_spec_of(tensor);
+    if (columns && has_columns(tensor))
+        spec.shape[spec.ndim - 1] = columns->count;
+    return spec;
+}
+
+rk_tensor *rki_view_columns(rki_scope *scope, rk_tensor *tensor, const rki_columns *columns) {
+    if (!columns || !has_columns(tensor))
+        return tensor;
+    const rki_spec spec = spec_of_columns(tensor, columns);
+    const int64_t offset = tensor->size > 0 ? columns->first * tensor->strides[spec.ndim - 1] : 0;
+    return RKI_DO(scope, rki_tensor_view, tensor, &spec, tensor->strides, offset);
+}
+
+int64_t rki_tallest_column(const rk_tensor *lazy) {
+    int64_t height = rki_product(lazy->shape, 0, lazy->ndim - 1);
+    for (rk_tensor *const *input = lazy->storage->members; input && *input; input++)
+        if (rki_is_lazy(*input))
+            height = rki_max(height, rki_tallest_column(*input));
+    return height;
+}
+
+static rk_tensor *apply_to_columns(rki_scope *scope, rk_tensor *deferred, const rki_columns *columns) {
+    const rki_call whole = call_of(deferred);
+    rki_call call = whole;
+    for (int i = 0; i < whole.num_inputs; i++)
+        if (whole.inputs[i] && rki_input_is(&whole, i, RKI_DIFFERENTIABLE))
+            rki_replace_input(scope, &whole, &call, i, RKI_DO(scope, rki_compute_columns, whole.inputs[i], columns));
+    return RKI_DO(scope, rki_apply, &call);
+}
+
+/* One kernel picks and scales rows of one axis, which is much faster than two for the short rows of a block. */
+static bool has_one_kernel(rki_scope *scope, rk_tensor *lazy, rki_scaled_rows *terms) {
+    const bool is_picked = rki_factor_of(lazy, 0).rows || rki_factor_of(lazy, 1).rows;
+    return is_picked && rki_as_scaled_rows(scope, lazy, lazy->ndim - 1, false, terms) && terms->weights;
+}
+
+static rk_tensor *multiply_out(rki_scope *scope, rk_tensor *lazy, const rki_columns *columns) {
+    rki_scaled_rows terms = addends_of(lazy);
+    if (rki_is_added(lazy) || (columns && has_columns(lazy) && has_one_kernel(scope, lazy, &terms))) {
+        terms.source = rki_view_columns(scope, terms.source, columns);
+        return scope->status ? NULL : rki_add_up(scope, terms);
+    }
+    rki_factor first = rki_factor_of(lazy, 0), second = rki_factor_of(lazy, 1);
+    first.source = rki_view_columns(scope, first.source, columns);
+    second.source = rki_view_columns(scope, second.source, columns);
+    rk_tensor *values = rki_factor_values(scope, first);
+    return second.source ? rki_times(scope, values, rki_factor_values(scope, second)) : values;
+}
+
+static rk_tensor *compute(rki_scope *scope, rk_tensor *lazy, const rki_columns *columns) {
+    const rki_spec spec = spec_of_columns(lazy, columns);
+    rk_tensor *values = (rki_is_deferred(lazy) ? apply_to_columns : multiply_out)(scope, lazy, columns);
+    return RKI_DO(scope, rk_reshape, rki_as(scope, values, spec.dtype), spec.ndim, spec.shape);
+}
+
+rk_status rki_compute_columns(rk_tensor *tensor, const rki_columns *columns, rk_tensor **result) {
+    rki_scope scope;
+    rki_scope_open(&scope);
+    rk_tensor *values =
+        rki_is_lazy(tensor) ? compute(&scope, tensor, columns) : rki_view_columns(&scope, tensor, columns);
+    return rki_scope_return(&scope, values, result);
 }
 
 rk_status rki_store_lazy(rk_tensor *lazy, rk_tensor **result) {
     rki_scope scope;
     rki_scope_open(&scope);
     rki_scope_check(&scope, rki_begin_mapped_access("gather", &lazy, 1));
-    rk_tensor *values = compute(&scope, lazy);
+    rk_tensor *values = compute(&scope, lazy, NULL);
     rki_scope_check(&scope, rki_end_mapped_access("gather", &lazy, 1, RK_OK));
     return rki_scope_return(&scope, values, result);
 }
@@ -51,11 +162,17 @@ rk_status rki_fill_from_lazy(rk_tensor *lazy, void *data) {
     return rki_scope_close(s, RK_OK);
 }
 
+/* ---- Copying ---- */
+
 bool rki_lazy_may_overlap(const rk_tensor *lazy, const rk_tensor *target) {
-    const rk_tensor *first = rki_factor_of(lazy, 0).source, *second = rki_factor_of(lazy, 1).source;
-    if (rki_is_clipped(lazy) ? rki_lazy_may_overlap(first, target) : rki_may_overlap(first, target))
-        return true;
-    return second && rki_may_overlap(second, target);
+    if (!rki_is_deferred(lazy)) {
+        const rk_tensor *second = rki_factor_of(lazy, 1).source;
+        return rki_may_overlap(rki_factor_of(lazy, 0).source, target) || (second && rki_may_overlap(second, target));
+    }
+    for (rk_tensor *const *input = lazy->storage->members; *input; input++)
+        if (rki_is_lazy(*input) ? rki_lazy_may_overlap(*input, target) : rki_may_overlap(*input, target))
+            return true;
+    return false;
 }
 
 /* The same elements from a copy. Labels of addends keep their skips, which leave an addend out. */
@@ -68,40 +185,59 @@ static rki_factor copy_factor(rki_scope *scope, rki_factor factor, bool has_adde
     return copy;
 }
 
-/* A GPU might copy a row for each addend, which would take more memory than their sums. */
-static bool is_better_stored(const rk_tensor *lazy) {
-    return rki_is_clipped(lazy) ? is_better_stored(rki_factor_of(lazy, 0).source)
-                                : rki_is_added(lazy) && rki_is_gpu(lazy->backend);
+/* Quantised rows have no columns. A block of rows with several axes is not a slab, so it may be copied whole, which a
+ * span forbids and which addends would need each time. */
+static bool can_view_columns(const rk_tensor *source, bool has_addends) {
+    return !rki_codes_of(source) && (source->ndim <= 2 || !(source->storage->members || has_addends));
 }
 
-static rk_tensor *detach(rki_scope *scope, const rk_tensor *lazy, const rk_tensor *target) {
-    rki_factor factors[] = {rki_factor_of(lazy, 0), rki_factor_of(lazy, 1)};
-    for (int i = 0; i < 2; i++) {
-        if (rki_is_lazy(factors[i].source))
-            factors[i].source = detach(scope, factors[i].source, target);
-        else if (factors[i].source && rki_may_overlap(factors[i].source, target))
-            factors[i] = copy_factor(scope, factors[i], rki_is_added(lazy));
+/* Copies what a write to `target` may change or, if that is NULL, the sources whose columns cannot be viewed. */
+static rk_tensor *with_copies(rki_scope *scope, rk_tensor *tensor, const rk_tensor *target) {
+    if (!tensor || scope->status || (target && rki_is_lazy(tensor) && !rki_lazy_may_overlap(tensor, target)))
+        return tensor;
+    if (!rki_is_lazy(tensor))
+        return target && rki_may_overlap(tensor, target) ? rki_copy_without_repeats(scope, tensor, tensor->dtype)
+                                                         : tensor;
+    const rki_spec spec = rki_spec_of(tensor);
+    if (rki_is_deferred(tensor)) {
+        const rki_call original = call_of(tensor);
+        rki_call call = original;
+        for (int i = 0; i < call.num_inputs; i++)
+            rki_replace_input(scope, &original, &call, i, with_copies(scope, original.inputs[i], target));
+        return rki_defer_call(scope, &spec, &call);
     }
-    const rki_spec spec = rki_spec_of(lazy);
+    const bool has_addends = rki_is_added(tensor);
+    /* A GPU might copy a row for each addend, which would take more memory than their sums. */
+    if (has_addends && rki_is_gpu(tensor->backend) &&
+        (target || !can_view_columns(rki_factor_of(tensor, 0).source, true)))
+        return compute(scope, tensor, NULL);
+    rki_factor factors[] = {rki_factor_of(tensor, 0), rki_factor_of(tensor, 1)};
+    for (int i = 0; i < 2 && factors[i].source; i++)
+        if (target ? rki_may_overlap(factors[i].source, target) : !can_view_columns(factors[i].source, has_addends))
+            factors[i] = copy_factor(scope, factors[i], has_addends);
     return rki_new_lazy(scope, &spec, factors[0], factors[1]);
 }
 
+rk_tensor *rki_prepare_columns(rki_scope *scope, rk_tensor *lazy) {
+    return with_copies(scope, lazy, NULL);
+}
+
 rk_status rki_detach_lazy(rk_tensor *lazy, const rk_tensor *target, rk_tensor **result) {
-    if (is_better_stored(lazy))
-        return rki_store_lazy(lazy, result);
     rki_scope scope;
     rki_scope_open(&scope);
     rki_scope_check(&scope, rki_begin_mapped_access("gather", &lazy, 1));
-    rk_tensor *detached = detach(&scope, lazy, target);
+    rk_tensor *detached = with_copies(&scope, lazy, target);
     rki_scope_check(&scope, rki_end_mapped_access("gather", &lazy, 1, RK_OK));
     return rki_scope_return(&scope, detached, result);
 }
+
+/* ---- Scaled rows ---- */
 
 bool rki_as_scaled_rows(rki_scope *scope, rk_tensor *tensor, int leading, bool may_have_heads, rki_scaled_rows *terms) {
     const rki_product_spec product = {.spec = rki_spec_of(tensor), .leading = leading};
     if (!rki_is_lazy(tensor))
         return rki_scale_rows(scope, (rki_factor){.source = tensor}, NULL, &product, false, terms);
-    if (rki_is_clipped(tensor))
+    if (rki_is_deferred(tensor))
         return false;
     if (rki_is_added(tensor)) {
         *terms = addends_of(tensor);

@@ -1,7 +1,10 @@
 /* A lazy tensor stands, within one replay, for picked rows, a product of two factors, or a sum of scaled rows, and is
  * never stored. It is a meta tensor whose parts are the factors' sources and rows. The ops that sum it read those
  * instead: along its rows as gather_dot does, or across them as aggregate does, with the bits that the stored tensor
- * would give. */
+ * would give.
+ *
+ * What factors cannot describe is a deferred call: one whose inputs may be lazy, and which treats each column on its
+ * own. A column is an index on the last axis. So any block of columns can be computed alone; see column_blocks.h. */
 #pragma once
 
 #include "ops/index/picked_rows.h"
@@ -11,7 +14,18 @@ static inline bool rki_is_lazy(const rk_tensor *tensor) {
     return tensor && tensor->storage && tensor->parts[0];
 }
 
-/* It has one factor or two, and each takes two of its parts. */
+/* Whether it is a deferred call. Its first part then holds the op and the attributes, and it has no factors. */
+static inline bool rki_is_deferred(const rk_tensor *tensor) {
+    return rki_is_lazy(tensor) && tensor->storage->members;
+}
+
+const rki_op *rki_deferred_op(const rk_tensor *deferred);
+
+static inline rk_tensor *rki_deferred_input(const rk_tensor *deferred, int input) {
+    return deferred->storage->members[input];
+}
+
+/* Any other has one factor or two, and each takes two of its parts. */
 static inline rki_factor rki_factor_of(const rk_tensor *lazy, ptrdiff_t index) {
     return (rki_factor){.source = lazy->parts[2 * index], .rows = lazy->parts[2 * index + 1]};
 }
@@ -22,18 +36,21 @@ static inline bool rki_is_added(const rk_tensor *lazy) {
     return !rki_factor_of(lazy, 1).source && rki_factor_of(lazy, 1).rows;
 }
 
-/* Whether it is a clipped gradient. Its first source is then another lazy tensor, and its second the 0-d factor. */
-static inline bool rki_is_clipped(const rk_tensor *lazy) {
-    return rki_is_lazy(rki_factor_of(lazy, 0).source);
-}
-
 /* Whether a lazy tensor is picked rows alone, and no product. */
 static inline bool rki_is_picked(const rk_tensor *lazy) {
-    return !lazy->parts[2] && !lazy->parts[3];
+    return !rki_is_deferred(lazy) && !lazy->parts[2] && !lazy->parts[3];
 }
 
 /* `second` may be zero. Neither has skips. */
 rk_tensor *rki_new_lazy(rki_scope *scope, const rki_spec *spec, rki_factor first, rki_factor second);
+
+/* The call must have been checked, and only its last input may be NULL. Its differentiable inputs have the result's
+ * columns, or are broadcast along them, and the others are ids. */
+rk_tensor *rki_defer_call(rki_scope *scope, const rki_spec *spec, const rki_call *call);
+
+/* The same elements as a lazy tensor, with another shape of the same size and columns, or as float32 if they are 16-bit
+ * factors. */
+rk_tensor *rki_lazy_as(rki_scope *scope, const rki_spec *spec, const rk_tensor *lazy);
 
 /* Describes a tensor, lazy or not, whose first `leading` axes count its rows. False if it is no scaled rows. */
 bool rki_as_scaled_rows(rki_scope *scope, rk_tensor *tensor, int leading, bool may_have_heads, rki_scaled_rows *terms);
@@ -41,7 +58,24 @@ bool rki_as_scaled_rows(rki_scope *scope, rk_tensor *tensor, int leading, bool m
 /* The inverse of that, for terms without heads. Unless they have addends, the spec has one leading axis. */
 rk_tensor *rki_lazy_terms(rki_scope *scope, const rki_spec *spec, rki_scaled_rows terms);
 
-/* Computes the elements. */
+/* A block of columns. Where a function takes one, NULL stands for all, and a tensor of one column is left whole. */
+typedef struct rki_columns {
+    int64_t first, count;
+} rki_columns;
+
+/* For a tensor that is not lazy, or NULL. */
+rk_tensor *rki_view_columns(rki_scope *scope, rk_tensor *tensor, const rki_columns *columns);
+
+/* The most elements that one column takes, in a lazy tensor or in any from which it is computed. */
+int64_t rki_tallest_column(const rk_tensor *lazy);
+
+/* The same elements, of which any block can be computed. It may copy each row that it needs once. */
+rk_tensor *rki_prepare_columns(rki_scope *scope, rk_tensor *lazy);
+
+/* Computes a block of a tensor, which need not be lazy. */
+rk_status rki_compute_columns(rk_tensor *tensor, const rki_columns *columns, rk_tensor **result);
+
+/* Computes all the elements. */
 rk_status rki_store_lazy(rk_tensor *lazy, rk_tensor **result);
 
 /* The same as an rki_filler. */

@@ -1,10 +1,10 @@
 #include "graph/lazy_calls.h"
 
 #include "core/float_mode.h"
+#include "graph/column_blocks.h"
 #include "ops/dense/broadcast.h"
 #include "ops/dense/elementwise.h"
 #include "ops/dense/reduce.h"
-#include "ops/index/column_blocks.h"
 #include "ops/index/gather_scatter.h"
 #include "ops/index/groups.h"
 #include "ops/index/joined_rows.h"
@@ -30,6 +30,18 @@ bool rki_picks_rows(const void *attrs, int ndim) {
 bool rki_adds_rows(const void *attrs, int ndim) {
     const rki_scatter_attrs *own = attrs;
     return own->reduction == RKI_REDUCE_SUM && !own->broadcasts && is_on_first_axis(&own->indexing, ndim);
+}
+
+/* A product of 16-bit floats is computed in float32, which holds integers that they do not. */
+bool rki_converts_exactly(rk_dtype a, rk_dtype b, rk_dtype product) {
+    const bool has_wide_integers =
+        (!rki_is_float(a) && rki_itemsize(a) > 1) || (!rki_is_float(b) && rki_itemsize(b) > 1);
+    return rk_promote_types(a, b) == product && !(rki_is_half(product) && has_wide_integers);
+}
+
+/* Whether it is lazy, and has factors of its own dtype. */
+static bool has_plain_factors(const rk_tensor *tensor) {
+    return rki_is_lazy(tensor) && !rki_is_deferred(tensor) && rki_factor_of(tensor, 0).source->dtype == tensor->dtype;
 }
 
 /* ---- Calls. Each function gives false if it has done nothing, which it may also do after failing the scope. ---- */
@@ -61,11 +73,20 @@ static bool pick_terms(attempt *a) {
 /* A keyed table's rows may move once it is let go, so each distinct key's row is copied. If a key is missing, the
  * call is left to fail as it would eagerly, so that the message has the key's true position. */
 static bool pick_by_key(attempt *a) {
+    rk_tensor *const *inputs = a->call->inputs;
+    const bool skips = ((const rki_indexing *)a->call->attrs)->missing == RK_MISSING_SKIP;
     rki_scope scope;
     rki_scope_open(&scope);
     rki_factor copy = {0};
-    rk_tensor *keys = rki_distinct(&scope, a->call->inputs[1], &copy.rows);
-    copy.source = RKI_EMIT(&scope, a->call->op, a->call->attrs, a->call->inputs[0], keys);
+    rk_tensor *keys = rki_distinct(&scope, inputs[skips ? RKI_SKIPPING_KEYS : 1], &copy.rows);
+    copy.source = rki_look_up_as(&scope, a->call->attrs, inputs[0], keys);
+    if (skips) {
+        /* Gathering with skips gives 0, so the rows are counted from 1 meanwhile. */
+        rk_tensor *one = RKI_DO(&scope, rk_scalar_int, 1, RK_INT64);
+        rk_tensor *rows = rki_take(&scope, rki_binary(&scope, RK_ADD, copy.rows, one), inputs[RKI_SKIPPING_PLACES]);
+        copy = rki_span_skips(
+            &scope, (rki_factor){.source = copy.source, .rows = rki_minus(&scope, rows, one), .has_skips = true});
+    }
     if (!scope.status)
         a->results[0] = rki_new_lazy(a->scope, &a->spec, copy, (rki_factor){0});
     const rk_status status = rki_scope_close(&scope, RK_OK);
@@ -92,9 +113,13 @@ static bool pick(attempt *a) {
 }
 
 static bool multiply(attempt *a) {
+    rk_tensor *const *inputs = a->call->inputs;
+    if (!rki_converts_exactly(inputs[0]->dtype, inputs[1]->dtype, a->spec.dtype) ||
+        (rki_is_lazy(inputs[0]) && !rki_is_picked(inputs[0])) || (rki_is_lazy(inputs[1]) && !rki_is_picked(inputs[1])))
+        return false;
     rki_factor factors[2];
     for (int i = 0; i < 2; i++) {
-        rk_tensor *input = a->call->inputs[i];
+        rk_tensor *input = inputs[i];
         factors[i] = rki_is_lazy(input) ? rki_factor_of(input, 0) : (rki_factor){.source = input};
         factors[i] = rki_convert_factor(a->scope, factors[i], a->spec.dtype);
     }
@@ -110,7 +135,8 @@ static int count_leading_axes(const rk_tensor *lazy) {
 
 static bool add(attempt *a) {
     rk_tensor *const *inputs = a->call->inputs;
-    if (!rki_is_lazy(inputs[0]) && !rki_is_lazy(inputs[1]))
+    if ((!rki_is_lazy(inputs[0]) && !rki_is_lazy(inputs[1])) || rki_is_deferred(inputs[0]) ||
+        rki_is_deferred(inputs[1]))
         return false;
     const int leading = count_leading_axes(rki_is_lazy(inputs[0]) ? inputs[0] : inputs[1]);
     rki_scaled_rows sides[2];
@@ -134,29 +160,35 @@ static bool pass_on(attempt *a) {
     const rk_tensor *input = a->call->inputs[0];
     if (!rki_is_lazy(input) || !RKI_SAME_SHAPE(input, &a->spec))
         return false;
-    a->results[0] = rki_new_lazy(a->scope, &a->spec, rki_factor_of(input, 0), rki_factor_of(input, 1));
+    a->results[0] = rki_lazy_as(a->scope, &a->spec, input);
     return true;
 }
 
 /* Its input may be a broadcast, whose repeats it does not copy. */
 static bool widen(attempt *a) {
-    if (rki_is_lazy(a->call->inputs[0]))
+    rk_tensor *input = a->call->inputs[0];
+    if (!rki_is_half(input->dtype) || a->spec.dtype != RK_FLOAT32 || rki_is_deferred(input))
+        return false;
+    if (rki_is_lazy(input))
         return pass_on(a);
-    a->results[0] = rki_new_lazy(a->scope, &a->spec, (rki_factor){.source = a->call->inputs[0]}, (rki_factor){0});
+    a->results[0] = rki_new_lazy(a->scope, &a->spec, (rki_factor){.source = input}, (rki_factor){0});
     return true;
 }
 
 /* So may its dout. */
 static bool look_up_back(attempt *a) {
     rk_tensor *const *inputs = a->call->inputs, *dout = inputs[RKI_LOOKUP_DOUT], *ids = inputs[RKI_LOOKUP_IDS];
-    rki_scaled_rows terms;
-    if (!rki_as_scaled_rows(a->scope, dout, ids->ndim, false, &terms) || !(rki_is_lazy(dout) || terms.labels))
+    rki_scaled_rows terms = {0};
+    const bool is_deferred = rki_is_deferred(dout);
+    if (!is_deferred &&
+        !(rki_as_scaled_rows(a->scope, dout, ids->ndim, false, &terms) && (rki_is_lazy(dout) || terms.labels)))
         return false;
-    rki_spec spec = rki_spec_of(terms.source);
+    rki_spec spec = rki_spec_of(inputs[RKI_LOOKUP_TABLE]);
+    spec.backend = dout->backend;
     spec.dtype = dout->dtype;
     spec.shape[0] = ids->size;
     a->results[0] = rki_lookup_indices(a->scope, a->call);
-    a->results[1] = rki_lazy_terms(a->scope, &spec, terms);
+    a->results[1] = is_deferred ? rki_lazy_as(a->scope, &spec, dout) : rki_lazy_terms(a->scope, &spec, terms);
     return true;
 }
 
@@ -175,10 +207,55 @@ static bool concatenate(attempt *a) {
     return fits;
 }
 
+/* Whether a tensor takes less memory than its elements would. */
+static bool is_compact(const rk_tensor *tensor) {
+    bool repeats = false;
+    for (int axis = 0; tensor && axis < tensor->ndim; axis++)
+        repeats |= tensor->shape[axis] > 1 && tensor->strides[axis] == 0;
+    return repeats || rki_is_lazy(tensor);
+}
+
+/* Leaves the call for its readers to compute. Ids that every block will need are checked, or sorted, only once. */
+static bool defer(attempt *a) {
+    const rki_call *call = a->call;
+    rki_call changed = *call;
+    bool saves_memory = false;
+    for (int i = 0; i < call->num_inputs; i++)
+        saves_memory |= is_compact(call->inputs[i]);
+    if (!saves_memory)
+        return false;
+    if (call->op->fusion == RKI_GATHERS)
+        rki_resolve(a->scope, call->attrs, call->inputs[1], call->inputs[0]);
+    for (int i = 0; i < call->num_inputs; i++) {
+        rk_tensor *ids = rki_input_is(call, i, RKI_GROUPED) ? rki_steady(a->scope, a->steady, call->inputs[i]) : NULL;
+        if (ids)
+            rki_replace_input(a->scope, call, &changed, i, rki_sorted_once(a->scope, ids));
+    }
+    a->results[0] = rki_defer_call(a->scope, &a->spec, &changed);
+    return true;
+}
+
+/* For a reduction across the rows of an input, if that is lazy and its last axis is not reduced. */
+static bool reduce_by_columns(attempt *a, int terms) {
+    const rki_call *call = a->call;
+    const rk_tensor *lazy = call->inputs[terms];
+    const bool is_sum = call->op->fusion == RKI_SUMS;
+    if (!rki_is_lazy(lazy) || lazy->ndim < 2)
+        return false;
+    const bool keeps_columns = is_sum ? !(*(const unsigned *)call->attrs >> (lazy->ndim - 1)) : a->spec.ndim >= 2;
+    if (!keeps_columns)
+        return false;
+    rki_call changed = *call;
+    if (!is_sum)
+        rki_replace_input(a->scope, call, &changed, 1, rki_steady(a->scope, a->steady, call->inputs[1]));
+    a->results[0] = rki_reduce_in_column_blocks(a->scope, &changed, terms, &a->spec);
+    return true;
+}
+
 /* The sums have that dtype, which is the result's or its accumulator type. */
 static bool sum(attempt *a, rk_dtype dtype) {
     rk_tensor *lazy = a->call->inputs[0];
-    if (!rki_is_lazy(lazy) || rki_is_added(lazy))
+    if (!has_plain_factors(lazy) || rki_is_added(lazy))
         return false;
     const rki_factor first = rki_factor_of(lazy, 0), second = rki_factor_of(lazy, 1);
     const int ndim = lazy->ndim;
@@ -225,10 +302,7 @@ static bool average(attempt *a) {
 static rk_tensor *group_terms(attempt *a, rk_tensor *lazy, int64_t limit, rki_scaled_rows *terms) {
     rk_tensor *ids = a->call->inputs[1];
     rki_id_reader reader;
-    if (!rki_is_lazy(lazy))
-        return NULL;
-    const bool is_widened = rki_factor_of(lazy, 0).source->dtype != lazy->dtype;
-    if (!rki_as_scaled_rows(a->scope, lazy, ids->ndim, !is_widened, terms))
+    if (!has_plain_factors(lazy) || !rki_as_scaled_rows(a->scope, lazy, ids->ndim, true, terms))
         return NULL;
     ids = rki_steady(a->scope, a->steady, ids);
     if (!ids || rki_open_ids(a->scope, a->call->attrs, ids, 0, limit, &reader) != RK_OK)
@@ -239,6 +313,8 @@ static rk_tensor *group_terms(attempt *a, rk_tensor *lazy, int64_t limit, rki_sc
 
 static bool reduce_segments(attempt *a) {
     const rki_segment_attrs *attrs = a->call->attrs;
+    if (rki_is_extreme(attrs->mode) && !rki_is_picked(a->call->inputs[0]))
+        return false;
     rki_scaled_rows terms;
     rk_tensor *groups = group_terms(a, a->call->inputs[0], attrs->num_segments, &terms);
     if (!groups)
@@ -255,17 +331,10 @@ static bool add_at_ids(attempt *a) {
     rki_scaled_rows terms;
     rk_tensor *groups = group_terms(a, a->call->inputs[2], x->shape[0], &terms);
     if (!groups)
-        return false;
+        return reduce_by_columns(a, 2);
     rk_tensor *result = a->results[0] = out ? out : rki_copy_of(a->scope, x, x->dtype);
     RKI_STEP(a->scope, rki_before_writing_on(x->backend));
-    if (a->scope->status || terms.source->dtype == result->dtype) {
-        RKI_STEP(a->scope, rki_reduce_groups(a->scope, groups, terms, RK_SEGMENT_SUM, true, result));
-        return true;
-    }
-    rki_reduce_rows_job job = {.sink = RKI_SINK_ADD};
-    rki_give_groups(groups, &job);
-    rki_as_slab(result, 0, 1, &job.target);
-    RKI_STEP(a->scope, rki_sum_in_column_blocks(a->scope, terms, NULL, &job));
+    RKI_STEP(a->scope, rki_reduce_groups(a->scope, groups, terms, RK_SEGMENT_SUM, true, result));
     return true;
 }
 
@@ -273,31 +342,35 @@ static bool find_norm(attempt *a) {
     rk_tensor *const *inputs = a->call->inputs, *values = inputs[RKI_NORM_VALUES];
     rki_term_rows rows = {
         .indices = inputs[RKI_NORM_INDICES], .meta = inputs[RKI_NORM_META], .live_count = inputs[RKI_NORM_LIVE_COUNT]};
-    if (!rki_is_lazy(values) || !rki_as_scaled_rows(a->scope, values, 1, false, &rows.terms))
-        return false;
-    a->results[0] = rki_squared_norm_of_rows(a->scope, &rows);
-    return true;
-}
-
-static bool clip(attempt *a) {
-    rk_tensor *values = a->call->inputs[0], *factor = a->call->inputs[1];
     if (!rki_is_lazy(values))
         return false;
-    a->results[0] = rki_new_lazy(a->scope, &a->spec, (rki_factor){.source = values}, (rki_factor){.source = factor});
+    if (!rki_as_scaled_rows(a->scope, values, 1, false, &rows.terms)) {
+        const rk_tensor *groups = rki_group_indices(a->scope, "clip_by_global_norm", RK_BOUNDS_RAISE, &rows);
+        rows = rki_coalesce_in_column_blocks(a->scope, values, NULL, groups, rows.meta);
+    }
+    a->results[0] = a->scope->status ? NULL : rki_squared_norm_of_rows(a->scope, &rows);
     return true;
 }
 
 /* Describes the lazy gradient among a parameter's inputs of an update. */
-static rki_term_rows gradient_of(rki_scope *scope, rk_tensor *const *own) {
+static rki_term_rows gradient_of(attempt *a, rk_tensor *const *own) {
     rk_tensor *values = own[RKI_GRAD_VALUES];
     rki_term_rows rows = {
         .indices = own[RKI_GRAD_INDICES], .meta = own[RKI_GRAD_META], .live_count = own[RKI_GRAD_LIVE_COUNT]};
-    if (rki_is_clipped(values) && rows.indices &&
-        rki_as_scaled_rows(scope, rki_factor_of(values, 0).source, 1, false, &rows.terms))
-        return rki_clip_rows(scope, rows, rki_factor_of(values, 1).source);
-    if (!rki_as_scaled_rows(scope, values, values->ndim - rows.meta->ndim + 1, false, &rows.terms))
-        rows.terms = (rki_scaled_rows){.source = RKI_DO(scope, rki_store_lazy, values)};
-    return rows;
+    const bool is_clipped = rows.indices && rki_is_deferred(values) && rki_deferred_op(values)->fusion == RKI_CLIPS;
+    rk_tensor *unclipped = is_clipped ? rki_deferred_input(values, 0) : values;
+    rk_tensor *factor = is_clipped ? rki_deferred_input(values, 1) : NULL;
+    if (rki_as_scaled_rows(a->scope, unclipped, values->ndim - rows.meta->ndim + 1, false, &rows.terms) &&
+        (!factor || rki_clip_rows(a->scope, &rows, factor)))
+        return rows;
+    if (rows.meta->ndim < 2) {
+        rows.terms = (rki_scaled_rows){.source = RKI_DO(a->scope, rki_store_lazy, values)};
+        return rows;
+    }
+    const rk_bounds bounds = ((const rki_update_attrs *)a->call->attrs)->bounds;
+    const rk_tensor *groups =
+        rows.indices ? rki_group_indices(a->scope, rki_rule_name(a->call), bounds, &rows) : own[RKI_GRAD_GROUPS];
+    return rki_coalesce_in_column_blocks(a->scope, unclipped, factor, groups, rows.meta);
 }
 
 /* Hands each lazy gradient to the update as labels and weights. */
@@ -308,7 +381,7 @@ static bool update(attempt *a) {
         const int first = rki_first_input_of_param(call->attrs, param);
         if (!rki_is_lazy(call->inputs[first + RKI_GRAD_VALUES]))
             continue;
-        const rki_term_rows rows = gradient_of(a->scope, call->inputs + first);
+        const rki_term_rows rows = gradient_of(a, call->inputs + first);
         rki_replace_input(a->scope, call, &changed, first + RKI_GRAD_INDICES, rows.indices);
         rki_replace_input(a->scope, call, &changed, first + RKI_GRAD_LIVE_COUNT, rows.live_count);
         rki_replace_input(a->scope, call, &changed, first + RKI_GRAD_VALUES, rows.terms.source);
@@ -330,16 +403,18 @@ static bool run(attempt *a, bool stays_lazy) {
         return false;
     a->spec = rki_spec_of(meta);
     switch (op->fusion) {
-    case RKI_GATHERS: return pick(a);
-    case RKI_MULTIPLIES: return multiply(a);
-    case RKI_ADDS: return add(a);
-    case RKI_CONCATENATES: return concatenate(a);
-    case RKI_CONVERTS: return widen(a);
+    case RKI_GATHERS: return pick(a) || (stays_lazy && rki_is_lazy(a->call->inputs[0]) && defer(a));
+    case RKI_MULTIPLIES: return multiply(a) || (stays_lazy && defer(a));
+    case RKI_ADDS: return add(a) || (stays_lazy && defer(a));
+    case RKI_CONCATENATES: return concatenate(a) || defer(a);
+    case RKI_CONVERTS: return widen(a) || defer(a);
+    case RKI_ROUTES:
+    case RKI_CLIPS: return defer(a);
     case RKI_FINDS_NORM: return find_norm(a);
-    case RKI_CLIPS: return clip(a);
     case RKI_SCATTERS: return add_at_ids(a);
-    case RKI_REDUCES_SEGMENTS: return reduce_segments(a);
-    default: return stays_lazy ? pass_on(a) : rki_is_mean(op) ? average(a) : sum(a, a->spec.dtype);
+    case RKI_REDUCES_SEGMENTS: return reduce_segments(a) || reduce_by_columns(a, 0);
+    case RKI_SUMS: return (rki_is_mean(op) ? average(a) : sum(a, a->spec.dtype)) || reduce_by_columns(a, 0);
+    default: return stays_lazy ? pass_on(a) : sum(a, a->spec.dtype);
     }
 }
 

@@ -10,9 +10,12 @@ bool rki_picks_rows(const void *attrs, int ndim);
 /* Whether a scatter with these attributes adds whole rows to a tensor of that rank. */
 bool rki_adds_rows(const void *attrs, int ndim);
 
-/* Checks and runs a call whose inputs may be lazy. A gather, a multiplication, an addition, a concatenation, a
- * widening, a clipping and a lookup's backward op give a lazy result, and with `stays_lazy` so does an op that changes
- * no value. If the sizes rule the fused form out, it does nothing, and *is_done is false. It leaves the version of
- * `out` to the caller. `steady` may be NULL. */
+/* Whether a product of those dtypes has the same bits if its factors are first converted to its own. */
+bool rki_converts_exactly(rk_dtype a, rk_dtype b, rk_dtype product);
+
+/* Checks and runs a call whose inputs may be lazy. A gather, a multiplication, an addition and a lookup's backward
+ * op give a lazy result. With `stays_lazy` so does any op that laziness.c chooses, and it may be deferred. If the sizes
+ * rule the fused form out, it does nothing, and *is_done is false. It leaves the version of `out` to the caller.
+ * `steady` may be NULL. */
 rk_status rki_try_lazily(const rki_call *call, bool stays_lazy, rki_steady_visit *steady, rk_tensor **results,
                          bool *is_done);

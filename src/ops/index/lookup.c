@@ -2,7 +2,6 @@
 
 #include "ops/dense/elementwise.h"
 #include "ops/dense/views.h"
-#include "ops/index/gather_scatter.h"
 #include "ops/index/live_count.h"
 #include "ops/index/stored_keys.h"
 
@@ -36,9 +35,9 @@ static rk_tensor *second_gradient(rki_scope *scope, const rki_backward *backward
     return rki_reshape_like(scope, backward->douts[VALUES], backward->call.inputs[input]);
 }
 
-/* One row for each id that was not skipped. It needs only the table's shape and dtype, and may give a live count. */
-static rk_tensor *lookup_backward(rki_scope *scope, const rki_indexing *indexing, rk_tensor *ids, rk_tensor *dout,
-                                  rk_tensor *table) {
+/* Sets the indices and the values of one row for each id. It needs only the table's shape and dtype. */
+static void list_rows(rki_scope *scope, const rki_indexing *indexing, rk_tensor *ids, rk_tensor *dout, rk_tensor *table,
+                      rk_tensor **results) {
     static const rki_op op = {
         .name = BACKWARD,
         .attrs_bytes = sizeof *indexing,
@@ -48,10 +47,17 @@ static rk_tensor *lookup_backward(rki_scope *scope, const rki_indexing *indexing
         .constant_results = 1 << INDICES,
         .make = make_rows,
         .gradient = second_gradient};
+    rk_tensor *wide = scope->status ? NULL : rki_as(scope, dout, rki_accumulator(table->dtype));
+    rki_apply_in(scope, RKI_CALL(&op, indexing, ids, wide, table), results);
+}
+
+/* One row for each id that was not skipped. It may give a live count. */
+static rk_tensor *lookup_backward(rki_scope *scope, const rki_indexing *indexing, rk_tensor *ids, rk_tensor *dout,
+                                  rk_tensor *table) {
+    rk_tensor *results[2];
+    list_rows(scope, indexing, ids, dout, table, results);
     if (scope->status)
         return NULL;
-    rk_tensor *results[2], *wide = rki_as(scope, dout, rki_accumulator(table->dtype));
-    rki_apply_in(scope, RKI_CALL(&op, indexing, ids, wide, table), results);
     rk_tensor *meta = rki_meta_like(scope, table);
     if (indexing->rule.bounds == RK_BOUNDS_SKIP)
         return rki_drop_skipped(scope, results[INDICES], results[VALUES], meta);
@@ -65,6 +71,57 @@ static rk_tensor *gradient(rki_scope *scope, const rki_backward *backward, int i
     return lookup_backward(scope, &attrs->indexing, ids, backward->dout, rows);
 }
 
+static const rki_op lookup_op = RKI_GATHER_OP(NAME, RKI_LOOKS_UP, gradient, RKI_KEYED);
+
+rk_tensor *rki_look_up_as(rki_scope *scope, const rki_gather_attrs *attrs, rk_tensor *table, rk_tensor *ids) {
+    return RKI_DO(scope, rki_apply_with_ids, RKI_CALL(&lookup_op, attrs, table, ids));
+}
+
+rk_tensor *rki_look_up(rki_scope *scope, const rki_indexing *indexing, rk_tensor *table, rk_tensor *ids) {
+    return rki_look_up_as(scope, &(rki_gather_attrs){.indexing = *indexing}, table, ids);
+}
+
+/* ---- Skipping the keys that are not stored ---- */
+
+static rk_status run_skipping(rki_scope *scope, const rki_call *call, rk_tensor *const *results) {
+    rk_tensor *rows = rki_look_up_as(scope, call->attrs, call->inputs[ROWS], call->inputs[RKI_SKIPPING_KEYS]);
+    const rki_gather_attrs spreading = {.indexing = rki_ids_of(NAME, RK_BOUNDS_SKIP)};
+    rk_tensor *inputs[] = {rows, call->inputs[RKI_SKIPPING_PLACES]};
+    RKI_TRY(scope->status);
+    return rki_run_gather(scope, &(rki_call){.attrs = &spreading, .inputs = inputs, .out = call->out}, results);
+}
+
+static rk_tensor *skipping_gradient(rki_scope *scope, const rki_backward *backward, int input) {
+    const rki_gather_attrs *attrs = backward->call.attrs;
+    rk_tensor *table = backward->call.inputs[input], *all[2];
+    RKI_STEP(scope, rki_check_table_gradient(NAME, table, attrs->format, attrs->dtype));
+    list_rows(scope, &attrs->indexing, rki_saved(scope, backward, RKI_SKIPPING_PLACES), backward->dout, table, all);
+    /* Every position is valid, and this rule spares a GPU from checking that. */
+    const rki_indexing valid = rki_ids_of("gather", RK_BOUNDS_CLIP);
+    rk_tensor *positions = rki_saved(scope, backward, RKI_SKIPPING_POSITIONS);
+    rk_tensor *values = RKI_DO(scope, rki_gather, &valid, all[VALUES], positions, NULL);
+    return rki_assemble_rows(scope, rki_saved(scope, backward, RKI_SKIPPING_KEYS), values, rki_meta_like(scope, table),
+                             NULL);
+}
+
+static rk_status look_up_stored(const rki_call *call, rk_tensor **result) {
+    static const rki_op op = {.name = NAME,
+                              .attrs_bytes = sizeof(rki_gather_attrs),
+                              .fusion = RKI_GATHERS,
+                              .inputs = {[RKI_SKIPPING_TABLE] = RKI_DIFFERENTIABLE | RKI_KEYED},
+                              .check = rki_check_gather,
+                              .run = run_skipping,
+                              .gradient = skipping_gradient};
+    rki_scope scope, *s = &scope;
+    rki_scope_open(s);
+    rk_tensor *table = call->inputs[ROWS];
+    RKI_DO(s, rki_apply_meta, RKI_CALL(call->op, call->attrs, table, rki_ids_beside(s, call->inputs[IDS], table)));
+    const rki_stored_keys stored = rki_keep_stored_keys(s, call->attrs, table, call->inputs[IDS], NULL);
+    rk_tensor *rows = RKI_DO(
+        s, rki_apply, RKI_CALL_INTO(call->out, &op, call->attrs, table, stored.places, stored.keys, stored.positions));
+    return result || !call->out ? rki_scope_return(s, rows, result) : rki_scope_close(s, RK_OK);
+}
+
 /* ---- The public functions ---- */
 
 rk_status rk_gather(rk_tensor *x, rk_tensor *ids, const rk_gather_options *options, rk_tensor **result) {
@@ -76,26 +133,6 @@ rk_status rk_gather(rk_tensor *x, rk_tensor *ids, const rk_gather_options *optio
     if (options->sparse_grad && x && (options->axis == 0 || options->axis == -x->ndim))
         return rki_apply_with_ids(RKI_CALL_INTO(options->out, &sparse_op, &attrs, x, ids), result);
     return rki_gather(&attrs.indexing, x, ids, options->out, result);
-}
-
-static const rki_op lookup_op = RKI_GATHER_OP(NAME, RKI_LOOKS_UP, gradient, RKI_KEYED);
-
-rk_tensor *rki_look_up(rki_scope *scope, const rki_indexing *indexing, rk_tensor *table, rk_tensor *ids) {
-    const rki_gather_attrs attrs = {.indexing = *indexing};
-    return RKI_DO(scope, rki_apply_with_ids, RKI_CALL(&lookup_op, &attrs, table, ids));
-}
-
-static rk_status look_up_stored(const rki_call *call, rk_tensor **result) {
-    rki_scope scope, *s = &scope;
-    rki_scope_open(s);
-    RKI_DO(
-        s, rki_apply_meta,
-        RKI_CALL(call->op, call->attrs, call->inputs[ROWS], rki_ids_beside(s, call->inputs[IDS], call->inputs[ROWS])));
-    const rki_stored_keys stored = rki_keep_stored_keys(s, call->attrs, call->inputs[ROWS], call->inputs[IDS], NULL);
-    rk_tensor *rows = RKI_EMIT(s, call->op, call->attrs, call->inputs[ROWS], stored.keys);
-    const rki_indexing skipping = rki_ids_of(NAME, RK_BOUNDS_SKIP);
-    rk_tensor *spread = RKI_DO(s, rki_gather, &skipping, rows, stored.places, call->out);
-    return result || !call->out ? rki_scope_return(s, spread, result) : rki_scope_close(s, RK_OK);
 }
 
 static rk_status look_up(rk_tensor *rows, rki_row_format format, rk_tensor *ids,

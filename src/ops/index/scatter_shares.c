@@ -3,13 +3,21 @@
 #include "ops/index/groups.h"
 #include "ops/index/places.h"
 
-enum { DOUT, IDS, Y, X };
+enum { DOUT = RKI_SHARES_DOUT, IDS = RKI_SHARES_IDS, Y = RKI_SHARES_Y, X = RKI_SHARES_X };
 
 typedef struct shares_attrs {
     rki_indexing indexing;
     rki_reduction reduction;
     bool is_for_x;
 } shares_attrs;
+
+static rk_status describe_shares(const rki_call *call, rki_spec *spec) {
+    const rki_backend *backend = spec->backend;
+    *spec = rki_spec_of(call->inputs[((const shares_attrs *)call->attrs)->is_for_x ? DOUT : Y]);
+    spec->backend = backend;
+    spec->dtype = rki_accumulator(call->inputs[Y]->dtype);
+    return RK_OK;
+}
 
 static void make_shares(rki_scope *scope, const rki_call *call, const rki_spec *spec, rk_tensor **results) {
     const shares_attrs *attrs = call->attrs;
@@ -41,10 +49,12 @@ rk_tensor *rki_scatter_shares(rki_scope *scope, const rki_indexing *indexing, rk
                               rk_tensor *ids, rk_tensor *y, rk_tensor *x, bool is_for_x) {
     static const rki_op op = {.name = "scatter_shares",
                               .attrs_bytes = sizeof(shares_attrs),
+                              .fusion = RKI_ROUTES,
                               .inputs = {[DOUT] = RKI_DIFFERENTIABLE,
                                          [IDS] = RKI_GROUPED,
                                          [Y] = RKI_DIFFERENTIABLE,
                                          [X] = RKI_OPTIONAL | RKI_DIFFERENTIABLE},
+                              .check = describe_shares,
                               .make = make_shares};
     const shares_attrs attrs = {.indexing = *indexing, .reduction = reduction, .is_for_x = is_for_x};
     return RKI_EMIT(scope, &op, &attrs, dout, ids, y, x);

@@ -4,7 +4,6 @@
 #include "core/number.h"
 #include "ops/dense/elementwise.h"
 #include "ops/dense/views.h"
-#include "ops/index/column_blocks.h"
 #include "ops/index/groups.h"
 #include "ops/index/live_count.h"
 #include "ops/index/pair_sums.h"
@@ -13,18 +12,19 @@
 
 /* ---- Sums of duplicate rows ---- */
 
-static rk_tensor *group_rows(rki_scope *scope, const rki_term_rows *rows) {
-    const rki_indexing indexing = {.name = NAME,
-                                   .noun = "a gradient's indices",
-                                   .rule = {.has_padding_id = rows->live_count != NULL, .padding_id = RKI_SKIPPED}};
+rk_tensor *rki_group_indices(rki_scope *scope, const char *name, rk_bounds bounds, const rki_term_rows *rows) {
+    const rki_indexing indexing = {
+        .name = name,
+        .noun = "a gradient's indices",
+        .rule = {.bounds = bounds, .has_padding_id = rows->live_count != NULL, .padding_id = RKI_SKIPPED}};
     rki_id_reader reader;
     RKI_STEP(scope, rki_open_ids(scope, &indexing, rows->indices, 0, rows->meta->shape[0], &reader));
     return scope->status ? NULL : rki_find_groups(scope, &reader, NULL);
 }
 
-/* Gives a matrix for the sum of each group, and makes it the job's target. Unless `is_exact`, it has room for as many
- * groups as there could be, which spares a GPU a wait. */
-static rk_tensor *new_sums(rki_scope *scope, const rki_term_rows *rows, const rk_tensor *packed, bool is_exact,
+/* Gives a matrix for the sum of each group, and makes it the job's target. On a GPU it has room for as many groups as
+ * there could be, which spares a wait. */
+static rk_tensor *new_sums(rki_scope *scope, const rki_term_rows *rows, const rk_tensor *packed,
                            rki_reduce_rows_job *job) {
     if (scope->status)
         return NULL;
@@ -35,7 +35,7 @@ static rk_tensor *new_sums(rki_scope *scope, const rki_term_rows *rows, const rk
                      .ndim = 2,
                      .shape = {rki_is_keyed(rows->meta) ? count : rki_min(count, rows->meta->shape[0]),
                                rki_product(source->shape, 1, source->ndim)}};
-    if (is_exact)
+    if (!rki_is_gpu(spec.backend))
         RKI_STEP(scope, rki_download(spec.backend, &spec.shape[0], rki_unpack_groups(packed).count, sizeof(int64_t)));
     rk_tensor *sums = RKI_DO(scope, rki_tensor_new, NAME, &spec);
     job->target = rki_matrix(rki_data(sums), spec.dtype, spec.shape[0], spec.shape[1]);
@@ -45,9 +45,9 @@ static rk_tensor *new_sums(rki_scope *scope, const rki_term_rows *rows, const rk
 /* On a GPU, rows past the live count are zeros, which add nothing to the norm. */
 static rk_tensor *sum_rows(rki_scope *scope, const rki_term_rows *rows) {
     const rki_backend *backend = rows->terms.source->backend;
-    const rk_tensor *packed = group_rows(scope, rows);
+    const rk_tensor *packed = rki_group_indices(scope, NAME, RK_BOUNDS_RAISE, rows);
     rki_reduce_rows_job job = {0};
-    rk_tensor *sums = new_sums(scope, rows, packed, !rki_is_gpu(backend), &job);
+    rk_tensor *sums = new_sums(scope, rows, packed, &job);
     if (rki_is_gpu(backend))
         RKI_STEP(scope, rki_zero_new(sums));
     rki_give_source(scope, rows->terms.source, 1, &job.terms);
@@ -57,45 +57,18 @@ static rk_tensor *sum_rows(rki_scope *scope, const rki_term_rows *rows) {
     return sums;
 }
 
-/* A view of the packed groups that starts at one of their arrays. */
-static rk_tensor *view_of(rki_scope *scope, const rk_tensor *packed, const int64_t *array, int ndim, int64_t length) {
-    const rki_spec spec = {.backend = packed->backend, .dtype = RK_INT64, .ndim = ndim, .shape = {length}};
-    return RKI_DO(scope, rki_tensor_view, packed, &spec, NULL, (const char *)array - packed->data);
-}
-
-/* No kernel scales a term twice, so the clipped terms are summed here, into a row for each distinct index. */
-static rki_term_rows sum_clipped(rki_scope *scope, const rki_term_rows *rows, rk_tensor *factor) {
-    const rk_tensor *packed = group_rows(scope, rows);
-    const bool has_live_count = rki_is_gpu(rows->terms.source->backend) && !rki_is_keyed(rows->meta);
-    rki_reduce_rows_job job = {0};
-    const rk_tensor *sums = new_sums(scope, rows, packed, !has_live_count, &job);
-    if (!sums)
-        return *rows;
-    rki_give_groups(packed, &job);
-    job.target_rows = NULL;
-    RKI_STEP(scope, rki_sum_in_column_blocks(scope, rows->terms, factor, &job));
-    const rki_groups groups = rki_unpack_groups(packed);
-    rki_spec spec = rki_spec_of(rows->terms.source);
-    spec.dtype = sums->dtype;
-    spec.shape[0] = sums->shape[0];
-    return (rki_term_rows){.terms.source = RKI_DO(scope, rki_tensor_view, sums, &spec, NULL, 0),
-                           .indices = view_of(scope, packed, groups.rows, 1, sums->shape[0]),
-                           .meta = rows->meta,
-                           .live_count = has_live_count ? view_of(scope, packed, groups.count, 0, 0) : NULL};
-}
-
-rki_term_rows rki_clip_rows(rki_scope *scope, rki_term_rows rows, rk_tensor *factor) {
-    const rk_tensor *source = rows.terms.source;
+bool rki_clip_rows(rki_scope *scope, rki_term_rows *rows, rk_tensor *factor) {
+    const rk_tensor *source = rows->terms.source;
     double value = 0;
     if (!rki_is_gpu(factor->backend))
         RKI_STEP(scope, rki_read_number(factor, &value));
     if (scope->status || value == 1)
-        return rows;
-    if (rows.terms.weights || rki_is_half(source->dtype))
-        return sum_clipped(scope, &rows, factor);
-    rows.terms.weights = rki_vector(scope, source->backend, source->dtype, rows.indices->size);
-    RKI_STEP(scope, rki_copy(rows.terms.weights, factor));
-    return rows;
+        return true;
+    if (rows->terms.weights || rki_is_half(source->dtype))
+        return false;
+    rows->terms.weights = rki_vector(scope, source->backend, source->dtype, rows->indices->size);
+    RKI_STEP(scope, rki_copy(rows->terms.weights, factor));
+    return true;
 }
 
 /* ---- The ops ---- */

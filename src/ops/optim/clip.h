@@ -14,8 +14,12 @@ typedef struct rki_term_rows {
     rk_tensor *live_count; /* or NULL */
 } rki_term_rows;
 
-/* What that op gives for them. */
+/* Checks and groups their indices, for an op of that name. */
+rk_tensor *rki_group_indices(rki_scope *scope, const char *name, rk_bounds bounds, const rki_term_rows *rows);
+
+/* Their squared norm, as the op gives it. */
 rk_tensor *rki_squared_norm_of_rows(rki_scope *scope, const rki_term_rows *rows);
 
-/* Rows whose sums by index are those of `rows` with each value times `factor`, which is 0-d. */
-rki_term_rows rki_clip_rows(rki_scope *scope, rki_term_rows rows, rk_tensor *factor);
+/* Multiplies each value by `factor`, which is 0-d. False if that would scale or round a term twice, as no kernel does.
+ */
+bool rki_clip_rows(rki_scope *scope, rki_term_rows *rows, rk_tensor *factor);

@@ -60,6 +60,18 @@ def narrowed_pairs(a, b, first, second):
     return rk.softplus((rows[0] * rows[1]).mean(-1)).sum()
 
 
+def maxima(a, b, source, target):
+    rows = rk.embedding_lookup(a, source - 1, bounds="skip")
+    largest = rk.segment_reduce(rows, target, 30, reduce="max")
+    return rk.tanh(largest + rk.segment_reduce(b[source] * 0.5, target, 30, reduce="min")).sum()
+
+
+def mixed_precision(a, b, source, target):
+    rows = rk.embedding_lookup(a, source, dtype="bfloat16") * b[:, :1][target]
+    masked = b.astype("float16")[source] * (target * 300)[..., None]
+    return rk.tanh(rk.segment_reduce(rows, target, 30)).sum() + rk.tanh(masked.mean(1)).sum()
+
+
 def trainer(loss_of, device, width=12, dtype="float32", max_norm=None):
     params = [rk.Parameter(rk.normal((30, width), std=0.3, seed=seed, dtype=dtype, device=device)) for seed in (0, 1)]
     optimizer = rk.optim.Adagrad(params, 0.1)
@@ -114,6 +126,14 @@ def test_clipped_replays_have_the_bits_of_eager_calls_on_the_host(loss_of, dtype
         check_against_the_host(lambda device: trainer(loss_of, device, width=20, dtype=dtype, max_norm=0.01))
 
 
+@pytest.mark.parametrize("loss_of", [maxima, mixed_precision])
+@pytest.mark.parametrize("max_norm", [None, 0.01])
+def test_blocks_of_columns_have_the_bits_of_eager_calls_on_the_host(loss_of, max_norm):
+    with tuned(message_block_elements=1):
+        explanation = check_against_the_host(lambda device: trainer(loss_of, device, width=20, max_norm=max_norm))
+    assert all("not stored" in line for line in explanation.splitlines() if "(700, 3, 20) = astype" in line)
+
+
 @pytest.mark.parametrize("loss_of", [pairs, skips_and_a_penalty])
 @pytest.mark.parametrize("order", [(0, 1), (1, 0)], ids=str)
 def test_a_table_that_one_optimizer_has_stepped_gives_the_next_its_old_rows(loss_of, order):
@@ -161,14 +181,20 @@ def test_rows_of_any_table_have_the_bits_of_eager_calls_on_the_host(loss_of, kin
     check_against_the_host(build)
 
 
+def pairs_of_stored_keys(a, b, first, second):
+    rows = rk.embedding_lookup(a, first + second, missing="skip") * rk.embedding_lookup(b, second)
+    return rk.softplus(rows.sum(-1)).sum() + rk.embedding_lookup(a, first).sum()
+
+
+@pytest.mark.parametrize("loss_of", [ranked_lookups, pairs_of_stored_keys])
 @pytest.mark.parametrize("max_norm", [None, 0.01])
-def test_keyed_tables_have_the_bits_of_eager_calls_on_the_host(max_norm):
+def test_keyed_tables_have_the_bits_of_eager_calls_on_the_host(loss_of, max_norm):
     def build(device):
         tables = [rk.KeyedTable(12, std=0.3, seed=seed, device=device) for seed in (0, 1)]
         optimizer = rk.optim.Adagrad(tables, 0.1)
 
         def step(*batch):
-            loss, grads = rk.value_and_grad(ranked_lookups, tables)(*tables, *batch)
+            loss, grads = rk.value_and_grad(loss_of, tables)(*tables, *batch)
             optimizer.step(rk.optim.clip_by_global_norm(grads, max_norm)[0] if max_norm else grads)
             return loss
 

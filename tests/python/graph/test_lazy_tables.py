@@ -229,6 +229,56 @@ def test_the_first_call_touches_no_memory_for_their_rows(kind, tmp_path):
     assert first_call_bytes(setup, call) < 200_000 * 256 * 4 / 2
 
 
+# ---- Keys that are not stored ----
+
+
+def pairs_of_stored_keys(a, b, a_ids, b_ids):
+    return rk.softplus((lookup(a, a_ids, missing="skip") * lookup(b, b_ids)).sum(-1)).sum()
+
+
+def layer_of_stored_keys(a, b, a_ids, b_ids):
+    return rk.tanh(rk.segment_reduce(lookup(a, a_ids, missing="skip") * weights_of(b, b_ids), b_ids, 50)).sum()
+
+
+def maxima_of_stored_keys(a, b, a_ids, b_ids):
+    return (rk.segment_reduce(lookup(a, a_ids, missing="skip", dtype="float16"), b_ids, 50, reduce="max") * b).sum()
+
+
+def bags_of_stored_keys(a, b, a_ids, b_ids):
+    return rk.tanh(lookup(a, a_ids, missing="skip").mean(1) + lookup(a, a_ids + 1, missing="skip").sum(1)).sum()
+
+
+STORED_KEYS = [pairs_of_stored_keys, layer_of_stored_keys, maxima_of_stored_keys, bags_of_stored_keys]
+
+
+def trainer_of_stored_keys(loss_of, width, max_norm=None):
+    """The odd keys are stored."""
+    params = [rk.KeyedTable(width), table(50, width, seed=1)]
+    params[0].put(np.arange(1, 200, 2), table(100, width))
+    optimizer, everything = rk.optim.Adagrad(params, 0.1), rk.Tensor(np.arange(200))
+
+    def step(*batch):
+        loss, grads = rk.value_and_grad(loss_of, params)(*params, *batch)
+        optimizer.step(rk.optim.clip_by_global_norm(grads, max_norm)[0] if max_norm else grads)
+        return loss, lookup(params[0], everything)
+
+    return step, params[1]
+
+
+@pytest.mark.parametrize("loss_of", STORED_KEYS)
+@pytest.mark.parametrize("max_norm", [None, 0.01])
+def test_lookups_that_skip_missing_keys_have_the_eager_bits(loss_of, max_norm):
+    check_ten_calls(lambda: trainer_of_stored_keys(loss_of, 19, max_norm))
+
+
+@pytest.mark.parametrize("loss_of", STORED_KEYS)
+def test_lookups_that_skip_missing_keys_store_no_row_for_each_key(loss_of):
+    step = rk.jit(trainer_of_stored_keys(loss_of, WIDTH)[0])
+    batch = [rk.Tensor(ids(limit, COUNT // 30, 30)) for limit in (200, 50)]
+    step(*batch)
+    assert scratch_bytes(lambda: step(*batch)) < COUNT * WIDTH * 4 / 2
+
+
 # ---- Writes and errors ----
 
 

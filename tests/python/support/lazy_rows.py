@@ -217,6 +217,40 @@ def layer_of_both_ends(x, w, source, target):
     return rk.square(rk.segment_reduce(x[source] * w[source][..., None] + x[target], target, 50, reduce="mean")).sum()
 
 
+def layer_of_maxima(x, w, source, target):
+    return rk.square(rk.segment_reduce(rk.gather(x, source), target, 50, reduce="max")).sum()
+
+
+def layer_of_minima_that_skips(x, w, source, target):
+    rows = rk.embedding_lookup(x, source - 1, bounds="skip")
+    return rk.square(rk.segment_reduce(rows, target - 1, 50, reduce="min", bounds="skip")).sum()
+
+
+def layer_of_weighted_maxima(x, w, source, target):
+    weights = rk.stop_gradient(w)[target][..., None]
+    return rk.square(rk.segment_reduce(rk.embedding_lookup(x, source) * weights, target, 50, reduce="max")).sum()
+
+
+def layers_of_maxima_and_means(x, w, source, target):
+    for _ in range(2):
+        rows = x[source]
+        x = rk.segment_reduce(rows, target, 50, reduce="max") + rk.segment_reduce(rows, target, 50, reduce="mean")
+    return rk.square(x).sum()
+
+
+def maxima_of_two_lookups(x, w, source, target):
+    return layer_of_minima_that_skips(x, w, source, target) + layer_of_weighted_maxima(x, w, target, source)
+
+
+EXTREMES = [
+    layer_of_maxima,
+    layer_of_minima_that_skips,
+    layer_of_weighted_maxima,
+    layers_of_maxima_and_means,
+    maxima_of_two_lookups,
+]
+
+
 def fused_layer(x, w, source, target):
     return rk.square(rk.aggregate(x, rk.Edges(source, target, 50), weights=w[source])).sum()
 
