@@ -84,6 +84,10 @@ RK_API rk_status rk_keyed_put(rk_tensor *table, rk_tensor *keys, rk_tensor *rows
 /* Makes the keys as if they had never been written or counted. They need not be stored. */
 RK_API rk_status rk_keyed_erase(rk_tensor *table, rk_tensor *keys);
 
+/* Takes the memory, or the space on disk, for `num_keys` stored keys in all, with their rows and states. It changes
+ * nothing else, so several loads can each be sure of their room before the first of them writes. */
+RK_API rk_status rk_keyed_reserve(rk_tensor *table, int64_t num_keys);
+
 /* ---- One limit on several tables ----
  * These two take no memory, so they can end a step that must not fail any more. Each reads the age of every stored key
  * or, with `are_waiting`, of every key that waits for admission. Each is a graph break. */

@@ -80,6 +80,14 @@ RKPY_HELPER(keyed_size, "(table: KeyedTable) -> tuple[int, int]", NAME, "Return 
     return rkpy_tuple_of(sizes, 2);
 }
 
+RKPY_HELPER(reserve_keyed, "(table: KeyedTable, num_keys: Int) -> None", NAME,
+            "Take the room for so many keys in all.") {
+    rk_tensor *table = rkpy_tensor(call, "table");
+    const int64_t num_keys = rkpy_int(call, "num_keys", 0);
+    RKPY_STEP(call, rk_keyed_reserve(table, num_keys));
+    return Py_NewRef(Py_None);
+}
+
 RKPY_HELPER(count_waiting, "(table: KeyedTable) -> int", NAME, "Return the number of keys that wait for admission.") {
     rk_tensor *table = rkpy_tensor(call, "table");
     int64_t count = 0;

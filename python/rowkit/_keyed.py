@@ -3,7 +3,7 @@
 import operator
 import os
 import weakref
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, Self, SupportsIndex, final
 
 from . import _core, _dtypes
@@ -13,7 +13,7 @@ from ._types import TensorLike
 
 # What a table holds besides its rows, in the order in which the extension gives them.
 VECTORS = ("keys", "ages", "waiting_keys", "waiting_counts", "waiting_ages")
-_QUANTIZED_AT_ONCE = 1 << 20
+_VALUES_AT_ONCE = 1 << 20
 
 
 @final
@@ -178,16 +178,22 @@ def read_only_table(
     return _core.open_keyed(**given, bits=bits, width=width, rows=rows)
 
 
+def _pieces(num_keys: int, width: int) -> Iterator[slice]:
+    """Cut a table's keys into ranges whose rows are small enough to copy, since all may not fit in memory."""
+    step = max(_VALUES_AT_ONCE // width, 1)
+    return (slice(first, first + step) for first in range(0, num_keys, step))
+
+
 def quantize_keyed(table: KeyedTable, bits: SupportsIndex) -> KeyedTable:
     """Return a read-only table with the stored rows in 8 or 4 bits. Few of them are in floats at a time."""
     if table.bits:
         raise TypeError("quantize: the table is quantised already")
     vectors, _ = read_contents(table)
-    keys, step = vectors["keys"], max(_QUANTIZED_AT_ONCE // table.width, 1)
+    keys = vectors["keys"]
     row_bytes = _core.quantize(_core.embedding_lookup(table, keys[:0]), bits).shape[1]
     rows = _core.empty((len(keys), row_bytes), _dtypes.uint8, table.device)
-    for first in range(0, len(keys), step):
-        rows[first : first + step] = _core.quantize(_core.embedding_lookup(table, keys[first : first + step]), bits)
+    for some in _pieces(len(keys), table.width):
+        rows[some] = _core.quantize(_core.embedding_lookup(table, keys[some]), bits)
     return read_only_table(table.options, rows, vectors, (operator.index(bits), table.width))
 
 
@@ -200,13 +206,15 @@ def table_of(state: object) -> KeyedTable | None:
 def copy_keyed(table: KeyedTable, *, dtype: DTypeLike, folder: str | None, device: str) -> KeyedTable:
     """Return a writable copy with that dtype and place. A quantised table's is quantised, and takes only ``device``."""
     vectors, rows = read_contents(table)
-    if rows is None:
-        rows = _core.embedding_lookup(table, vectors["keys"])
-    if table.bits:
+    if table.bits and rows is not None:
         return read_only_table(table.options, Tensor(rows, device=device), vectors, (table.bits, table.width))
     options: dict[str, Any] = table.options | {"dtype": dtype}
     copy = KeyedTable(table.width, **options, folder=folder, device=device)
-    copy.load_state_dict(vectors | {"rows": rows})
+    keys, ages = vectors.pop("keys"), vectors.pop("ages")
+    _core.reserve_keyed(copy, len(keys))
+    _core.import_keyed(copy, keys[:0], _core.embedding_lookup(table, keys[:0]), **vectors)
+    for some in _pieces(len(keys), table.width):
+        _core.apply_changes(copy, 0, keys[some], _core.embedding_lookup(table, keys[some]), ages[some])
     return copy
 
 

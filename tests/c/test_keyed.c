@@ -232,6 +232,7 @@ static void null_and_plain_arguments_are_refused(void) {
         REFUSES(rk_keyed_set_start(other, 0));
         REFUSES(rk_keyed_describe(other, &(rk_keyed_info){0}));
         REFUSES(rk_keyed_size(other, NULL, NULL));
+        REFUSES(rk_keyed_reserve(other, 1));
         REFUSES(rk_keyed_count_waiting(other, &(int64_t){0}));
         REFUSES(rk_keyed_count_oldest(other, false, &(rk_keyed_cutoff){0}, 1, &(int64_t){0}));
         REFUSES(rk_keyed_erase_oldest(other, false, (rk_keyed_cutoff){0}));
@@ -255,6 +256,8 @@ static void null_and_plain_arguments_are_refused(void) {
     REFUSES(rk_keyed_new(1, NULL, NULL));
     REFUSES(rk_keyed_new_state(table, 0, false, NULL));
     REFUSES(rk_keyed_describe(table, NULL));
+    REFUSES(rk_keyed_reserve(table, -1));
+    REFUSES(rk_keyed_reserve(table, INT64_MAX));
     REFUSES(rk_keyed_keys(table, NULL));
     REFUSES(rk_keyed_put(table, keys, NULL));
     REFUSES(rk_keyed_export(table, NULL));
@@ -324,11 +327,11 @@ static bool agrees_every_other_time(void *num_calls) {
 static void *take_steps_that_pause(void *first_new_key) {
     for (int i = 0, num_calls = 0; i < STEPS / 2; i++) {
         const int64_t first = *(int64_t *)first_new_key + (int64_t)i * NEW_KEYS;
-        rk_tensor *keys[] = {keys_from(0, FIXED_KEYS), keys_from(first, NEW_KEYS)}, *loss, *grad;
-        OK(rk_value_and_grad(sum_of_rows, &(batch){shared_table, MAKE(rk_concat, keys, 2, 0)}, &shared_table, 1, &loss,
-                             &grad));
-        keep(loss);
-        keep(grad);
+        rk_tensor *keys[] = {keys_from(0, FIXED_KEYS), keys_from(first, NEW_KEYS)};
+        /* A tape would refuse the other thread's steps. */
+        const rk_tensor_spec spec = {RK_FLOAT32, 2, {FIXED_KEYS + NEW_KEYS, WIDTH}};
+        rk_tensor *ones = MAKE(rk_full, &spec, MAKE(rk_scalar, 1, RK_FLOAT32));
+        rk_tensor *grad = MAKE(rk_rows, MAKE(rk_concat, keys, 2, 0), ones, 2, (int64_t[]){RK_KEYED, WIDTH});
         const rk_update_group group = {.optimizer = RK_SGD,
                                        .params = &shared_table,
                                        .grads = &grad,

@@ -41,6 +41,18 @@ rk_status rk_keyed_size(rk_tensor *table, int64_t *num_keys, int64_t *num_bytes)
     return RK_OK;
 }
 
+rk_status rk_keyed_reserve(rk_tensor *table, int64_t num_keys) {
+    RKI_TRY(rki_require_writable_keyed("KeyedTable", table));
+    if (num_keys < 0)
+        return RKI_FAIL(RK_ERROR_VALUE, "KeyedTable: cannot reserve room for a negative number of keys");
+    rki_keyed *own = rki_part_of(table)->table;
+    rki_scope scope;
+    rki_scope_open(&scope);
+    rki_hold_table(&scope, own, true);
+    RKI_STEP(&scope, rki_reserve_stored(own, num_keys, num_keys));
+    return rki_scope_close(&scope, RK_OK);
+}
+
 rk_status rk_keyed_count_waiting(rk_tensor *table, int64_t *count) {
     RKI_TRY(rki_require_keyed("KeyedTable", table));
     RKI_TRY(rki_require_result("KeyedTable", count));

@@ -94,6 +94,10 @@ class Capture:
 # ---- Loading and merging ----
 
 
+def _are_among(keys: Integers, ascending: Integers) -> Any:
+    return np.searchsorted(ascending, keys, "left") != np.searchsorted(ascending, keys, "right")
+
+
 def _check_vectors(part: Part) -> None:
     """Refuse now what the table would refuse after other tables have been loaded."""
     vectors, steps = part.vectors, part.summary.steps
@@ -106,8 +110,7 @@ def _check_vectors(part: Part) -> None:
         part.require(len(vector) == len(vectors[_KEYS_OF[name]]) and is_within, f"{name} do not fit its keys")
     keys, waiting = vectors["keys"], vectors["waiting_keys"]
     part.require(len(keys) == part.num_rows, "keys do not fit its rows")
-    are_stored = np.searchsorted(keys, waiting, "left") != np.searchsorted(keys, waiting, "right")
-    part.require(not are_stored.any(), "stored keys also wait")
+    part.require(not _are_among(waiting, keys).any(), "stored keys also wait")
     part.require(type(steps) is int and 0 <= steps <= _MOST_STEPS, "steps are out of range")
 
 
@@ -143,7 +146,7 @@ def _load_share(table: CheckpointTable, part: Part, later_steps: int) -> None:
 
 
 def _load_shares(table: CheckpointTable, chains: list[Chain]) -> None:
-    """Load the chains of other ranks than this one. Each key is in only one of them."""
+    """Load this rank's keys of the chains, a few rows at a time. Each key is in only one of them."""
     rows, first = table._members[ROWS], chains[0][0]
     no_keys, no_rows = first.vectors["keys"][:0], first.member(ROWS)[:0]
     if first.summary.is_whole:
@@ -157,6 +160,48 @@ def _load_shares(table: CheckpointTable, chains: list[Chain]) -> None:
             _load_share(table, part, later_steps)
 
 
+def _set_flags(flags: Any, places: Integers, value: bool) -> int:
+    """Return how many of them it changes."""
+    num_changed = int(np.count_nonzero(flags[places] != value))
+    flags[places] = value
+    return num_changed
+
+
+def _count_most_keys(table: CheckpointTable, chains: list[Chain], is_own: bool) -> int:
+    """Return the most keys that the table stores while it loads the chains. A part adds its keys before any go."""
+
+    def own_vectors(part: Part) -> Mapping[str, Integers]:
+        if is_own:
+            return part.vectors
+        return {name: part.vectors[name][own] for name, own in _owned(table, part.vectors).items()}
+
+    rows, is_whole = table._members[ROWS], chains[0][0].summary.is_whole
+    most = count = 0 if is_whole else len(rows)
+    for chain in chains:
+        changes = list(map(own_vectors, chain))
+        first_keys = changes.pop(0)["keys"] if is_whole else np.zeros(0, np.int64)
+        count += len(first_keys)
+        most = max(most, count)
+        if not changes:
+            continue
+        named = [each[name] for each in changes for name in ("keys", GONE_KEYS, "waiting_keys")]
+        keys, places = (each.numpy() for each in _core.unique(np.concatenate(named), return_inverse=True))
+        are_stored = _are_among(keys, first_keys) if is_whole else rows.contains(keys).to("cpu").numpy()
+        pieces = np.split(places, np.cumsum([len(each) for each in named[:-1]]))
+        for written, gone, waiting in zip(pieces[::3], pieces[1::3], pieces[2::3], strict=True):
+            count += _set_flags(are_stored, written, True)
+            most = max(most, count)
+            count -= _set_flags(are_stored, gone, False) + _set_flags(are_stored, waiting, False)
+            # A key that went may be back.
+            count += _set_flags(are_stored, written, True)
+    return most
+
+
+def reserve(table: CheckpointTable, chains: list[Chain], is_own: bool) -> None:
+    """Take the memory or the disk that checked chains need for their rows and states."""
+    _core.reserve_keyed(table._members[ROWS], _count_most_keys(table, chains, is_own))
+
+
 def prepare(table: CheckpointTable, chains: list[Chain], head: Part, is_own: bool) -> Callable[[], None]:
     """Check the chains, and return the function that loads them. ``is_own``: one has just the table's keys."""
     for part in (part for chain in chains for part in chain):
@@ -164,7 +209,10 @@ def prepare(table: CheckpointTable, chains: list[Chain], head: Part, is_own: boo
         _check_vectors(part)
         for member in table._members:
             part.member(member)
-    return (lambda: _load_chain(table, chains[0])) if is_own else (lambda: _load_shares(table, chains))
+    # One write would convert all the rows in memory, which those of a table in a folder may not fit.
+    rows = table._members[ROWS]
+    is_one_write = is_own and (rows.folder is None or rows.dtype is head.summary.layout.forms[ROWS].dtype)
+    return (lambda: _load_chain(table, chains[0])) if is_one_write else (lambda: _load_shares(table, chains))
 
 
 def check_writable(table: CheckpointTable) -> None:

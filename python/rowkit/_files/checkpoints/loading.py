@@ -1,6 +1,7 @@
 """Matches a save with the tables to load, and reads and checks all of it before any of them is written."""
 
 import contextlib
+import functools
 from collections.abc import Callable, Container, Hashable, Sequence
 from typing import NamedTuple
 
@@ -25,7 +26,7 @@ class CheckpointPlan(NamedTuple):
 
 
 class Load:
-    """A load that has nothing left to refuse. Its files stay readable until ``stack`` is closed.
+    """A load that has its room, and nothing left to refuse. Its files stay readable until ``stack`` is closed.
 
     ``since`` is the save that the tables were last given. Those whose name and version are ``intact`` still hold it.
     """
@@ -52,10 +53,13 @@ class Load:
             # Several ranks would each read everything, so they check only what they load.
             if ranks.size == 1:
                 saved._check_everything()
+            self._reservations: list[Callable[[], None]] = []
             self._steps = [
                 self._prepare(name, table, saved._since if (name, table._version_reader()()) in intact else None)
                 for name, table in self.plan.tables
             ]
+        for reserve in self._reservations:
+            reserve()
 
     def _check_fit(self, head: Part, table: CheckpointTable) -> None:
         saved, own, owner = head.summary.layout, table._layout, self.plan.owner
@@ -98,6 +102,7 @@ class Load:
         # One rank's whole part does not say which of its keys have gone.
         if len({chain[0].summary.is_whole for chain in chains}) > 1:
             chains = [saved._chain(name, rank, None) for rank in sources]
+        self._reservations.append(functools.partial(keyed.reserve, table, chains, is_own))
         return keyed.prepare(table, chains, saved._head(name), is_own)
 
     def run(self) -> None:

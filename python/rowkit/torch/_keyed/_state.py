@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import functools
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import torch
@@ -12,6 +13,8 @@ import rowkit as rk
 
 from .._bridge import on_stream, to_rowkit, to_torch
 from ._weight import KeyedWeight
+
+_VALUES_AT_ONCE = 1 << 20
 
 
 class Saved(NamedTuple):
@@ -68,6 +71,25 @@ class KeyedState:
         self._live, self._waiting = None, saved if saved is not None and len(saved.keys) else None
         if self._waiting is not None and self._are_stored(self._waiting.keys).all():
             self.settle()
+
+    def plan_move(self, table: rk.KeyedTable) -> Callable[[], None]:
+        """Copy its rows to a state of `table`. Return the function that takes that up, once the weight has `table`."""
+        if self._live is None:
+            return functools.partial(self.restore, self._waiting)
+        here, there = self._weight.device, torch.device(table.device)
+        with on_stream(here):
+            all_keys = to_torch(self._live.keys())
+        with on_stream(there):
+            moved = table.new_state(self._start, rowwise=self._is_rowwise)
+        # All the rows may not fit in memory.
+        for keys in all_keys.split(max(_VALUES_AT_ONCE // self._live.width, 1)):
+            with on_stream(there):
+                kept = keys[to_torch(table.contains(to_rowkit(keys))).to(keys.device)]
+            with on_stream(here):
+                rows = to_torch(rk.embedding_lookup(self._live, to_rowkit(kept)))
+            with on_stream(there):
+                moved.put(to_rowkit(kept), to_rowkit(rows))
+        return functools.partial(setattr, self, "_live", moved)
 
     def settle(self) -> None:
         """Stop waiting for keys."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import weakref
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, ClassVar, NoReturn
 
 import torch
@@ -165,19 +165,23 @@ class KeyedWeight(_Unwritable, torch.nn.Parameter):  # type: ignore[misc]
         for state in self.states:
             state.restore(None)
 
-    def load_table(self, table: rk.KeyedTable, dtype: torch.dtype | None = None) -> None:
-        """Like `replace`, but unless the table is read-only, the keys that stay keep their optimizer state."""
-        with on_stream(self.device):
-            kept = [] if table.read_only else [(state, state.export()) for state in self.states]
-        with on_stream(torch.device(table.device)):
-            self.replace(table, dtype)
-            for state, saved in kept:
-                state.restore(saved)
+    def plan_replacing(self, table: rk.KeyedTable, dtype: torch.dtype | None = None) -> Callable[[], None]:
+        """Return a function like `replace`. Unless the table is read-only, the keys that stay keep their state."""
+        moves = [] if table.read_only else [state.plan_move(table) for state in self.states]
+
+        def replace() -> None:
+            with on_stream(torch.device(table.device)):
+                self.replace(table, dtype)
+                for move in moves:
+                    move()
+
+        return replace
 
     def convert(self, dtype: torch.dtype, device: torch.device) -> None:
         """Stand for a copy of the table in that dtype and place, to which the gradient and the states move too."""
         old, grad = self.table, self.grad
-        self.load_table(old if old.bits and device == self.device else self.copy_table(old, dtype, device), dtype)
+        table = old if old.bits and device == self.device else self.copy_table(old, dtype, device)
+        self.plan_replacing(table, dtype)()
         self.grad = None if grad is None else grad.to(device, dtype)
 
     def copy_table(self, table: rk.KeyedTable, dtype: torch.dtype, device: torch.device) -> rk.KeyedTable:

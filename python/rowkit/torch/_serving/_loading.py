@@ -130,7 +130,7 @@ def _plan_keyed(weight: KeyedWeight, name: str, table: rk.KeyedTable, is_mapped:
         table = weight.copy_table(table, weight.dtype, weight.device)
     elif not table.bits:
         _check_mapped_dtype(name, table, weight.dtype)
-    return functools.partial(_set_keyed, weight, table)
+    return functools.partial(_set_keyed, weight, weight.plan_replacing(table))
 
 
 def _plan_tensor(slot: Slot, sources: Mapping[str, Source], is_mapped: bool) -> Iterator[_Change]:
@@ -189,8 +189,8 @@ def _map(source: rk.Tensor) -> Tensor:
 # ---- Changes ----
 
 
-def _set_keyed(weight: KeyedWeight, table: rk.KeyedTable) -> None:
-    weight.load_table(table)
+def _set_keyed(weight: KeyedWeight, replace: _Change) -> None:
+    replace()
     for state in weight.states:
         state.settle()
 

@@ -47,7 +47,7 @@ def join_keyed_entries(sources: dict[str, Any], slots: Sequence[Slot]) -> None:
     for name, weight in ((name, slot.value) for slot in slots for name in slot.names.values()):
         if isinstance(weight, KeyedWeight) and name not in sources and _entry_name(name, "keys") in sources:
             found = {entry: sources.pop(key) for entry in ENTRIES if (key := _entry_name(name, entry)) in sources}
-            sources[name] = rk.KeyedTable(weight.shape[1], **weight.table.options)
+            sources[name] = rk.KeyedTable(weight.shape[1], **weight.table.options, folder=weight.table.folder)
             try:
                 sources[name].load_state_dict(found)
             except (TypeError, ValueError) as error:

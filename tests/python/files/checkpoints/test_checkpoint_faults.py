@@ -1,5 +1,6 @@
 """Kills, full disks, second writers and damage leave a folder's last save whole, or load nothing."""
 
+import contextlib
 import errno
 import itertools
 import json
@@ -13,7 +14,7 @@ from unittest import mock
 import numpy as np
 import pytest
 from support import assert_same, needs_plain_malloc, raises, run_script
-from support.checkpoints import Job, bytes_added, failing_at, kill, sizes
+from support.checkpoints import Job, bytes_added, failing_at, files_read, kill, sizes
 from support.keyed import gradient_for
 
 import rowkit as rk
@@ -232,24 +233,77 @@ def test_a_table_with_no_memory_to_note_its_evictions_steps_and_is_then_saved_wh
     """)
 
 
-def test_a_restore_onto_a_full_disk_cannot_be_saved_and_the_next_makes_it_good(tmp_path):
-    def make(fill, folder=None):
-        return {"bias": rk.full(100, fill), "users": rk.KeyedTable(256, folder=folder)}
+def bias_and_users(fill, folder=None):
+    users = rk.KeyedTable(256, folder=folder)
+    return {"bias": rk.full(100, fill), "users": users, "state": users.new_state(fill)}
 
-    saved, own = make(1.0), make(0.0, tmp_path / "scratch")
-    saved["users"].put(np.arange(2000), rk.normal((2000, 256), seed=1))
-    rk.Checkpoints(tmp_path, saved).save()
-    checkpoints, limits = rk.Checkpoints(tmp_path, own), resource.getrlimit(resource.RLIMIT_FSIZE)
+
+def contents_of(tensors):
+    return [tensors["bias"].copy(), *tensors["users"].state_dict().values(), tensors["state"].state_dict()["rows"]]
+
+
+@contextlib.contextmanager
+def room_for_1024_users():
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (1 << 20, limits[1]))
     try:
-        with raises(OSError, "scratch file"):
-            checkpoints.restore()
+        yield
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+
+
+@pytest.mark.parametrize("has_followed", [False, True])
+def test_a_load_onto_a_full_disk_changes_nothing(tmp_path, has_followed):
+    saved, own = bias_and_users(1.0), bias_and_users(0.0, tmp_path / "scratch")
+    writer, reader = rk.Checkpoints(tmp_path, saved), rk.Checkpoints(tmp_path, own)
+    # Only the third save lacks room, and the fourth would fit again.
+    for number, keys in enumerate([np.arange(900), np.arange(900, 1000), np.arange(1000, 1100)]):
+        saved["users"].put(keys, rk.normal((len(keys), 256), seed=number))
+        saved["bias"] += 1
+        writer.save()
+        if has_followed and number == 0:
+            reader.refresh()
+    saved["users"].erase(np.arange(200))
+    writer.save()
+    before = contents_of(own)
+    with room_for_1024_users(), raises(OSError, "scratch file"):
+        reader.refresh()
+    assert_same(contents_of(own), before)
+    assert any(".full." in name for name in files_read(reader.refresh)) != has_followed
+    assert_same(contents_of(own), contents_of(saved))
+
+
+def test_a_load_takes_no_room_for_keys_that_are_stored_or_that_replace_others(tmp_path):
+    saved, own = bias_and_users(1.0), bias_and_users(0.0, tmp_path / "scratch")
+    writer, reader = rk.Checkpoints(tmp_path, saved), rk.Checkpoints(tmp_path, own)
+    saved["users"].put(np.arange(1000), rk.ones((1000, 256)))
+    for number in range(8):
+        writer.save()
+        if number in (3, 7):
+            with room_for_1024_users():
+                reader.refresh()
+            assert_same(contents_of(own), contents_of(saved))
+        saved["users"].erase(np.arange(20) + 20 * number)
+        saved["users"].put(np.arange(950, 1020) + 20 * number, rk.normal((70, 256), seed=number))
+
+
+@pytest.mark.parametrize("has_followed", [False, True])
+def test_a_load_that_stops_halfway_cannot_be_saved_and_the_next_makes_it_good(tmp_path, has_followed):
+    saved, own = bias_and_users(1.0), bias_and_users(0.0)
+    checkpoints = rk.Checkpoints(tmp_path, own)
+    with rk.Checkpoints(tmp_path, saved) as writer:
+        for number, count in enumerate([500, 9, 9]):
+            saved["users"].put(np.arange(count) << 4 * number, rk.normal((count, 256), seed=number))
+            saved["bias"] += 1
+            writer.save()
+            if has_followed and number == 0:
+                checkpoints.refresh()
+    with mock.patch.object(rk.KeyedTable, "put", side_effect=MemoryError), pytest.raises(MemoryError):
+        checkpoints.refresh()
     with raises(FileExistsError, "has not restored"):
         checkpoints.save()
-    checkpoints.restore()
-    assert_same(*([each["bias"], *each["users"].state_dict().values()] for each in (own, saved)))
+    checkpoints.refresh()
+    assert_same(contents_of(own), contents_of(saved))
 
 
 def test_a_save_from_inside_a_save_is_refused_and_another_thread_waits(tmp_path):

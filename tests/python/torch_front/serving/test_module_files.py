@@ -3,6 +3,7 @@
 import copy
 import json
 import os
+import resource
 import subprocess
 import sys
 
@@ -245,6 +246,73 @@ def test_neither_a_save_nor_a_mapped_load_copies_a_table(path):
     assert growth_of(lambda: rt.save(model, path)) < half_a_table
     served = nn.ModuleList([nn.Embedding(*shape, device="meta"), rt.KeyedEmbedding(shape[1])])
     assert growth_of(lambda: rt.load(served, path, mmap=True)) < half_a_table
+
+
+def peak_of(action):
+    """The most bytes that it adds to rowkit's memory, which leaves out the pages of files."""
+    rk.empty_cache()
+    before = rk.memory_stats()["allocated_bytes"]
+    action()
+    return rk.memory_stats()["peak_bytes"] - before
+
+
+def layer_in(folder, num_keys):
+    layer = rt.KeyedEmbedding(2**10, folder=folder)
+    optimizer = rt.optim.Adagrad(layer.parameters())
+    layer(torch.arange(num_keys)).square().sum().backward()
+    optimizer.step()
+    optimizer.zero_grad()
+    return layer, optimizer
+
+
+@pytest.mark.parametrize("action", ["load", "load and convert", "convert"])
+def test_a_keyed_layer_in_a_folder_is_loaded_and_converted_a_piece_at_a_time(path, action):
+    layer, optimizer = layer_in(path.parent, 2**13)
+    expected, sums = layer.state_dict(), optimizer.state_dict()["state"][0]["sum"]
+    rt.save(layer, path)
+    layer.table.erase([0])
+    layer.table.put([0], expected["rows"][:1])
+    sums[0] = 0
+    if action == "load and convert":
+        layer.half()
+    assert peak_of(layer.half if action == "convert" else lambda: rt.load(layer, path)) < sums.nbytes // 2
+    assert_same(layer.state_dict(), expected | {"rows": expected["rows"].to(layer.weight.dtype)})
+    assert_same(optimizer.state_dict()["state"][0]["sum"], sums)
+    assert layer.table.folder == str(path.parent)
+
+
+def test_a_checkpoint_of_another_dtype_comes_into_a_folder_a_piece_at_a_time(tmp_path):
+    (saved, optimizer), (layer, other) = layer_in(None, 2**14), layer_in(tmp_path, 1)
+    writer, reader = rt.Checkpoints(tmp_path, saved, optimizer), rt.Checkpoints(tmp_path, layer.double(), other)
+    for key in (3, -3):
+        writer.save()
+        saved(torch.tensor([key])).sum().backward()
+        optimizer.step()
+    writer.save()
+    assert peak_of(reader.restore) < saved.table.nbytes // 2
+    assert_same(layer.state_dict(), saved.double().state_dict())
+    assert_same(other.state_dict()["state"], optimizer.state_dict()["state"])
+
+
+@pytest.mark.parametrize("action", [rt.load, lambda layer, path: layer.half()], ids=["load", "convert"])
+def test_no_room_for_a_keyed_layers_new_state_changes_nothing(path, action):
+    layer, optimizer = layer_in(path.parent, 400)
+    rt.save(layer_in(None, 399)[0], path)
+    layer.to(torch.bfloat16)
+    before, limits = [layer.state_dict(), optimizer.state_dict()["state"]], resource.getrlimit(resource.RLIMIT_FSIZE)
+    # The rows of 16 bits fit in that, and their state does not.
+    resource.setrlimit(resource.RLIMIT_FSIZE, (1 << 20, limits[1]))
+    try:
+        with pytest.raises(OSError, match="scratch file"):
+            action(layer, path)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert_same([layer.state_dict(), optimizer.state_dict()["state"]], before)
+
+
+def test_a_keyed_layer_keeps_its_folder_when_it_cannot_map_a_plain_state_dict(path):
+    save_plainly(layer_in(None, 3)[0], path)
+    assert rt.load(rt.KeyedEmbedding(2**10, folder=path.parent), path, mmap=True).table.folder == str(path.parent)
 
 
 def wrapped_and_sharded(folder):

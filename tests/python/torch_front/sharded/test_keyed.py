@@ -243,6 +243,25 @@ def test_a_step_that_fails_on_one_rank_changes_no_rank(tmp_path):
 
 
 @on_ranks(2)
+def test_a_full_disk_on_one_rank_loads_nothing_on_any(tmp_path):
+    whole = rkt.KeyedEmbedding(256)
+    whole.table.put(torch.arange(3000), torch.ones(3000, 256))
+    if dist.get_rank() == 0:
+        rkt.Checkpoints(tmp_path / "saves", whole).save()
+    dist.barrier()
+    layer = rkt.KeyedEmbedding(256, sharded=True, folder=tmp_path / "scratch")
+    reader = rkt.Checkpoints(tmp_path / "saves", layer)
+    with (
+        full_disk(layer, None) if dist.get_rank() == 1 else contextlib.nullcontext(),
+        pytest.raises(OSError, match="scratch file"),
+    ):
+        reader.refresh()
+    assert len(layer.table) == 0
+    reader.refresh()
+    assert len(layer.table) == layer.owns(torch.arange(3000)).sum()
+
+
+@on_ranks(2)
 def test_the_ranks_agree_in_one_sum_that_a_lone_rank_and_ctrl_c_do_not_upset():
     layers = torch.nn.ModuleList(rkt.KeyedEmbedding(1, sharded=True, max_rows=most) for most in (None, 32, 99))
     plain = rkt.ShardedEmbedding(9, 1, seed=0)
