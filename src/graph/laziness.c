@@ -54,13 +54,13 @@ static bool is_scaled_rows(form f) {
     return f == PICKED || f == SCALED;
 }
 
-/* Whether a reduction by id can read it. */
+/* Whether one kernel can reduce it by id. */
 static bool is_terms(form f) {
     return is_scaled_rows(f) || f == ADDED;
 }
 
-/* Whether it can be the values of a row tensor. */
-static bool is_gradient(form f) {
+/* Whether such a reduction can read it if need be by columns, and so whether it can be the values of a row tensor. */
+static bool is_reducible(form f) {
     return is_terms(f) || f == WIDENED || f == DEFERRED;
 }
 
@@ -69,6 +69,18 @@ static const rki_node *broadcast_of(const planner *p, const rki_node *node, int 
     const int source = p->analysis->facts[node->operands[input]].source;
     const rki_node *maker = source == RKI_NO_NODE ? NULL : rki_node_at(p->analysis, source);
     return maker && maker->op->fusion == RKI_BROADCASTS ? maker : NULL;
+}
+
+/* The gather whose lazy rows an input is, perhaps in another dtype; or NULL. */
+static const rki_node *gather_of(const planner *p, const rki_node *node, int input) {
+    if (form_of_input(p, node, input) == STORED)
+        return NULL;
+    const rki_node *maker = rki_node_at(p->analysis, p->analysis->facts[node->operands[input]].source);
+    if (maker->op->fusion == RKI_CONVERTS && form_of_input(p, maker, 0) == PICKED)
+        return gather_of(p, maker, 0);
+    if (form_of_input(p, node, input) != PICKED)
+        return NULL;
+    return maker->op->fusion == RKI_GATHERS ? maker : gather_of(p, maker, 0);
 }
 
 /* The gradient of a sum of rows is a broadcast. It takes no memory, and its repeats can be read as scaled rows. */
@@ -80,7 +92,7 @@ static form form_as_terms(const planner *p, const rki_node *node, int input) {
  * ids. */
 static bool takes_lookup_gradients(const planner *p, const rki_node *node) {
     const form f = form_of_input(p, node, 0);
-    return is_gradient(f) && f != PICKED && rki_holds_lookup_gradients(p->analysis, node->operands[0]);
+    return is_reducible(f) && f != PICKED && rki_holds_lookup_gradients(p->analysis, node->operands[0]);
 }
 
 /* ---- What each node could give ---- */
@@ -101,13 +113,13 @@ static bool converts_to_product(const planner *p, const rki_node *node, int inpu
     const rki_spec *product = spec_of(p, node->result), *factor = unbroadcast_spec(p, node, input);
     const bool is_exact =
         rki_converts_exactly(factor->dtype, spec_of(p, node->operands[1 - input])->dtype, product->dtype);
-    return is_exact && (form_of_input(p, node, input) == PICKED || size_of(factor) < size_of(product));
+    return is_exact && (gather_of(p, node, input) || size_of(factor) < size_of(product));
 }
 
 /* DEFERRED if an input has rows that are not stored. */
 static form form_if_deferred(const planner *p, const rki_node *node, int input) {
-    return is_gradient(form_as_terms(p, node, input)) && has_rows(spec_of(p, node->operands[input])) ? DEFERRED
-                                                                                                     : STORED;
+    return is_reducible(form_as_terms(p, node, input)) && has_rows(spec_of(p, node->operands[input])) ? DEFERRED
+                                                                                                      : STORED;
 }
 
 /* A product is worth leaving lazy if its rows were picked, or if it repeats them. */
@@ -117,11 +129,11 @@ static form form_of_product(const planner *p, const rki_node *node) {
     bool is_picked = false, repeats = false;
     for (int input = 0; input < 2; input++) {
         const rki_spec *factor = unbroadcast_spec(p, node, input);
-        const bool is_deferred = form_of_input(p, node, input) == DEFERRED;
+        const bool is_deferred = form_of_input(p, node, input) == DEFERRED && !gather_of(p, node, input);
         if (is_deferred || (factor->dtype != product->dtype && !converts_to_product(p, node, input)))
             return form_if_deferred(p, node, 0) == DEFERRED ? DEFERRED : form_if_deferred(p, node, 1);
         num_with_rows += has_rows(factor);
-        is_picked |= has_rows(factor) && form_of_input(p, node, input) == PICKED;
+        is_picked |= has_rows(factor) && gather_of(p, node, input);
         repeats |= has_rows(factor) && size_of(factor) < size_of(product);
     }
     if (num_with_rows == 2)
@@ -131,14 +143,15 @@ static form form_of_product(const planner *p, const rki_node *node) {
 
 static form form_of_sum(const planner *p, const rki_node *node) {
     const rki_spec *sum = spec_of(p, node->result);
+    bool are_terms = true;
     for (int input = 0; input < 2; input++) {
         const rki_spec *side = spec_of(p, node->operands[input]);
-        const form f = form_as_terms(p, node, input);
-        if (!(is_terms(f) || f == DEFERRED) || side->dtype != sum->dtype || !RKI_SAME_SHAPE(side, sum))
+        if (!is_reducible(form_as_terms(p, node, input)) || !RKI_SAME_SHAPE(side, sum))
             return STORED;
+        are_terms &= is_terms(form_as_terms(p, node, input)) && side->dtype == sum->dtype;
     }
-    if (form_of_input(p, node, 0) == DEFERRED || form_of_input(p, node, 1) == DEFERRED)
-        return DEFERRED;
+    if (!are_terms)
+        return has_rows(sum) ? DEFERRED : STORED;
     return form_of_input(p, node, 0) == ADDED && form_of_input(p, node, 1) == ADDED ? STORED : ADDED;
 }
 
@@ -159,7 +172,7 @@ static form form_of_result(const planner *p, const rki_node *node) {
         return STORED;
     if (node->op->role == RKI_LOOKS_UP_BACK) {
         const form f = form_as_terms(p, node, RKI_LOOKUP_DOUT);
-        return !is_gradient(f) ? STORED : f == PICKED ? SCALED : f;
+        return !is_reducible(f) ? STORED : f == PICKED ? SCALED : f;
     }
     if (node->op->role == RKI_OWNS)
         return takes_lookup_gradients(p, node) ? form_of_input(p, node, 0) : STORED;
@@ -197,7 +210,8 @@ static bool sum_takes(const planner *p, const rki_node *node, form f) {
     const bool sums_last_axis = mask >> (terms->ndim - 1) & 1, sums_first_axis = mask & 1;
     if (f == PAIRED)
         return (sums_last_axis && !sums_first_axis) || mask == (1u << terms->ndim) - 1;
-    return (is_scaled_rows(f) || (f == DEFERRED && node->op->fusion == RKI_SUMS)) && mask && !sums_last_axis;
+    return (is_scaled_rows(f) || ((f == WIDENED || f == DEFERRED) && node->op->fusion == RKI_SUMS)) && mask &&
+           !sums_last_axis;
 }
 
 static bool update_takes(const rki_node *node, int input) {
@@ -211,7 +225,9 @@ static bool update_takes(const rki_node *node, int input) {
 /* Rows that a product repeats are read faster from a copy, if that is smaller than their table. */
 static bool is_worth_picking(const planner *p, const rki_node *product, int input) {
     const rki_spec *rows = spec_of(p, product->operands[input]);
-    const rki_node *gather = rki_node_at(p->analysis, p->analysis->facts[product->operands[input]].source);
+    const rki_node *gather = gather_of(p, product, input);
+    if (!gather)
+        return false;
     const int64_t num_rows = spec_of(p, gather->operands[0])->shape[0];
     const bool outnumber_table = num_rows != RK_KEYED && size_of(spec_of(p, gather->operands[1])) >= num_rows;
     return has_rows(rows) && (size_of(rows) == size_of(spec_of(p, product->result)) || outnumber_table);
@@ -225,19 +241,18 @@ static bool takes_lazy(const planner *p, const rki_node *node, int input) {
     if (node->op->role == RKI_UPDATES)
         return f != PAIRED && update_takes(node, input);
     if (node->execution == RKI_LAZY && node->op->fusion == RKI_MULTIPLIES && p->slots[node->result].form != DEFERRED)
-        return f == PICKED && is_worth_picking(p, node, input);
+        return is_worth_picking(p, node, input);
     if (node->execution == RKI_LAZY)
         return node->op->fusion != RKI_GATHERS || (input == 0 && takes_lookup_gradients(p, node));
     switch (node->op->fusion) {
     case RKI_SUMS:
     case RKI_SUMS_LIKE: return sum_takes(p, node, f);
-    case RKI_FINDS_NORM: return is_gradient(f) && node->operands[RKI_NORM_INDICES] != RKI_NO_SLOT;
+    case RKI_FINDS_NORM: return is_reducible(f) && node->operands[RKI_NORM_INDICES] != RKI_NO_SLOT;
     case RKI_SCATTERS:
-        return input == 2 && is_gradient(f) && rki_adds_rows(node->attrs, spec_of(p, node->operands[0])->ndim);
+        return input == 2 && is_reducible(f) && rki_adds_rows(node->attrs, spec_of(p, node->operands[0])->ndim);
     case RKI_REDUCES_SEGMENTS: {
         const rk_segment_mode mode = ((const rki_segment_attrs *)node->attrs)->mode;
-        return node->num_results == 1 && (rki_is_linear(mode) || rki_is_extreme(mode)) &&
-               (is_terms(f) || f == DEFERRED);
+        return node->num_results == 1 && (rki_is_linear(mode) || rki_is_extreme(mode)) && is_reducible(f);
     }
     default: return false;
     }

@@ -112,17 +112,27 @@ static bool pick(attempt *a) {
     return true;
 }
 
+/* What a deferred conversion converts, unless it has been reshaped since, and otherwise the tensor itself. */
+static rk_tensor *unconverted(rk_tensor *tensor) {
+    const bool is_converted = rki_is_deferred(tensor) && rki_deferred_op(tensor)->fusion == RKI_CONVERTS;
+    return is_converted && RKI_SAME_SHAPE(tensor, rki_deferred_input(tensor, 0)) ? rki_deferred_input(tensor, 0)
+                                                                                 : tensor;
+}
+
 static bool multiply(attempt *a) {
     rk_tensor *const *inputs = a->call->inputs;
-    if (!rki_converts_exactly(inputs[0]->dtype, inputs[1]->dtype, a->spec.dtype) ||
-        (rki_is_lazy(inputs[0]) && !rki_is_picked(inputs[0])) || (rki_is_lazy(inputs[1]) && !rki_is_picked(inputs[1])))
+    if (!rki_converts_exactly(inputs[0]->dtype, inputs[1]->dtype, a->spec.dtype))
         return false;
     rki_factor factors[2];
     for (int i = 0; i < 2; i++) {
-        rk_tensor *input = inputs[i];
+        rk_tensor *input = unconverted(inputs[i]);
+        if (rki_is_lazy(input) && !rki_is_picked(input))
+            return false;
         factors[i] = rki_is_lazy(input) ? rki_factor_of(input, 0) : (rki_factor){.source = input};
-        factors[i] = rki_convert_factor(a->scope, factors[i], a->spec.dtype);
     }
+    for (int i = 0; i < 2; i++)
+        factors[i] =
+            rki_convert_factor(a->scope, rki_convert_factor(a->scope, factors[i], inputs[i]->dtype), a->spec.dtype);
     a->results[0] = rki_new_lazy(a->scope, &a->spec, factors[0], factors[1]);
     return true;
 }

@@ -98,6 +98,10 @@ def converted(dtype):
     return lambda x, some: lookup(x, some, dtype=dtype)
 
 
+def converted_later(dtype):
+    return lambda x, some: lookup(x, some).astype(dtype)
+
+
 def skipping(x, some):
     return lookup(x, some - 1, bounds="skip")
 
@@ -109,6 +113,8 @@ CASES = {
     "float32 by float64": ("float32", floats("float64"), lookup),
     "read as float64": ("float32", floats("float64"), converted("float64")),
     "read from float64": ("float64", floats("float32"), converted("float32")),
+    "widened": ("bfloat16", floats("float32"), converted_later("float32")),
+    "narrowed": ("float32", floats("float32"), converted_later("float16")),
     "bfloat16 by a mask": ("bfloat16", lambda w, target: target > 2, lookup),
     "bfloat16 by int32": ("bfloat16", integers("int32", 37), lookup),
     "float32 by int64": ("float32", integers("int64", 1_000_003), rk.gather),
@@ -135,9 +141,33 @@ def test_products_of_two_dtypes_and_their_gradients_are_not_stored(spelling, cas
     assert not stores_rows(spelling(weigh, pick), dtype)
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_converted_rows_are_added_and_reduced_without_being_stored(dtype):
+    def loss_of(x, w, source, target):
+        rows = lookup(x, source).astype(dtype)
+        sums = rk.segment_reduce(rows, target, 50, reduce="mean") + rk.segment_reduce(rows + x[target], source, 50)
+        return rk.tanh(sums).sum() + rk.tanh(rows.mean(1)).sum()
+
+    check_training(loss_of, [(50, 33), (50,)], ten_batches(50, 50), dtype="bfloat16")
+    assert not stores_rows(loss_of, "bfloat16")
+
+
+def test_a_converted_gradient_may_be_scaled_and_added_by_hand():
+    def loss_of(source, target):
+        return rk.square(rk.segment_reduce(lookup(x, source, dtype="float64"), target, 50)).sum()
+
+    def fn(source, target):
+        grad = rk.value_and_grad(loss_of, x)(source, target)[1]
+        return rk.index_add(x, grad.indices, grad.values * -0.1)
+
+    x, step = table(50, 40), rk.jit(fn)
+    for batch in ten_batches(50, 50):
+        assert_same(step(*batch), fn(*batch))
+
+
 def test_converted_rows_that_must_be_stored_leave_their_product_unstored():
     x = table(50, 8)
-    step = rk.jit(lambda a, b: (x[a].astype("float16") * x[b]).sum(-1))
+    step = rk.jit(lambda a, b: ((x[a] * 2).astype("float16") * x[b]).sum(-1))
     step(ids(50, 9), ids(50, 9, seed=1))
     assert any("multiply(" in line and "not stored" in line for line in step.explain().splitlines())
 
