@@ -127,6 +127,27 @@ def scratch_bytes(work):
     return rk.memory_stats()["peak_bytes"] - before
 
 
+needs_peak_memory = pytest.mark.skipif(
+    not os.access("/proc/self/clear_refs", os.W_OK), reason="needs Linux's count of peak memory"
+)
+
+
+def growth_of(action):
+    """By how many bytes it raises the process's resident memory. It resets the peak first, whereas `ru_maxrss` would
+    still show that of an earlier test, or of the parent process."""
+
+    def peak():
+        with open("/proc/self/status") as status:
+            return 1024 * next(int(line.split()[1]) for line in status if line.startswith("VmHWM"))
+
+    rk.empty_cache()
+    with open("/proc/self/clear_refs", "w") as reset:
+        reset.write("5")
+    before = peak()
+    action()
+    return peak() - before
+
+
 def run_log():
     """A logger that counts its messages in `runs`. A replay leaves logging out, and any other counter would stop it."""
     log = logging.Logger("runs")

@@ -10,6 +10,7 @@ import sys
 import pytest
 import safetensors.torch
 import torch
+from support import growth_of, needs_peak_memory
 from torch import nn
 from torch.distributed.checkpoint.state_dict import get_state_dict
 from torch.nn.parallel import DistributedDataParallel
@@ -222,22 +223,7 @@ def test_what_would_have_no_values_is_refused(path):
         rt.load(layer, path)
 
 
-def growth_of(action):
-    """By how many bytes it raises the peak of the process's resident memory."""
-
-    def peak():
-        with open("/proc/self/status") as status:
-            return 1024 * next(int(line.split()[1]) for line in status if line.startswith("VmHWM"))
-
-    rk.empty_cache()
-    with open("/proc/self/clear_refs", "w") as reset:
-        reset.write("5")
-    before = peak()
-    action()
-    return peak() - before
-
-
-@pytest.mark.skipif(not os.access("/proc/self/clear_refs", os.W_OK), reason="needs Linux's count of peak memory")
+@needs_peak_memory
 def test_neither_a_save_nor_a_mapped_load_copies_a_table(path):
     shape = 2**14, 2**10
     model = nn.ModuleList([nn.Embedding.from_pretrained(torch.ones(shape)), rt.KeyedEmbedding(shape[1])])

@@ -3,13 +3,13 @@
 import copy
 import doctest
 import pickle
-import resource
 from unittest import mock
 
 import ml_dtypes
 import pytest
 import torch
 import torch.distributed as dist
+from support import growth_of, needs_peak_memory
 from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.fsdp import FullyShardedDataParallel, fully_shard
 from torch.nn import functional
@@ -70,11 +70,9 @@ def test_the_default_seed_comes_from_the_generator_of_rank_0():
     assert run(3, table_without_a_seed, first_seed=5) == [[first, second]] * 3
 
 
+@needs_peak_memory
 @on_ranks(4)
 def test_no_rank_builds_the_whole_table(tmp_path):
-    def peak():
-        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
-
     def work(num_rows):
         layer = rkt.ShardedEmbeddingBag(num_rows, 64)
         layer(own_ids(8, 4, high=num_rows)).sum().backward()
@@ -82,9 +80,7 @@ def test_no_rank_builds_the_whole_table(tmp_path):
         rkt.save_sharded(tmp_path, layer)
 
     work(4)
-    before = peak()
-    work(2**19)
-    assert peak() - before < 0.5 * 2**19 * 64 * 4
+    assert growth_of(lambda: work(2**19)) < 0.5 * 2**19 * 64 * 4
 
 
 @on_ranks(1, 2, 3, 4)
