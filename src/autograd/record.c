@@ -77,8 +77,9 @@ static void free_step(rki_step *step) {
         rk_tensor_release(step->backward.call.inputs[i]);
         if (step->backward.snapshots[i])
             rk_tensor_release(step->backward.snapshots[i]);
+        if (step->rows_read[i])
+            rk_tensor_release(step->rows_read[i]);
     }
-    rk_tensor_release(step->rows_read);
     free(step);
 }
 
@@ -92,12 +93,13 @@ static rki_step *new_step(rk_tape *tape, const rki_call *call, rk_tensor *const 
     const int num_inputs = call->num_inputs, count = num_inputs + num_results;
     const size_t attrs_words = (call->op->attrs_bytes + 7) / 8;
     rki_step *step = malloc(sizeof *step + attrs_words * sizeof(uint64_t) +
-                            (size_t)count * (sizeof(uint64_t) + 2 * sizeof(rk_tensor *) + sizeof(int)));
+                            (size_t)count * (sizeof(uint64_t) + 3 * sizeof(rk_tensor *) + sizeof(int)));
     if (!step)
         return NULL;
     uint64_t *attrs = (uint64_t *)(step + 1), *versions = attrs + attrs_words;
-    rk_tensor **operands = (rk_tensor **)(versions + count), **snapshots = operands + count;
-    int *variables = (int *)(snapshots + count);
+    rk_tensor **operands = (rk_tensor **)(versions + count), **snapshots = operands + count,
+              **rows_read = snapshots + count;
+    int *variables = (int *)(rows_read + count);
     if (attrs_words)
         memcpy(attrs, call->attrs, call->op->attrs_bytes);
     for (int i = 0; i < num_inputs; i++) {
@@ -106,13 +108,13 @@ static rki_step *new_step(rk_tape *tape, const rki_call *call, rk_tensor *const 
         /* Writing `out` through another storage left this input's version unchanged, so force a mismatch. */
         if (call->out && input && input->storage != call->out->storage && rki_may_overlap(input, call->out))
             versions[i]--;
-        snapshots[i] = NULL;
+        snapshots[i] = rows_read[i] = NULL;
         variables[i] = source_of(tape, call, i);
     }
     for (int i = num_inputs; i < count; i++) {
         operands[i] = rk_tensor_retain(results[i - num_inputs]);
         versions[i] = version_of_result(call, operands[i]);
-        snapshots[i] = NULL;
+        snapshots[i] = rows_read[i] = NULL;
         variables[i] = RKI_CONSTANT;
     }
     *step =
@@ -121,7 +123,8 @@ static rki_step *new_step(rk_tape *tape, const rki_call *call, rk_tensor *const 
                                 .versions = versions,
                                 .snapshots = snapshots},
                    .num_operands = count,
-                   .variables = variables};
+                   .variables = variables,
+                   .rows_read = rows_read};
     return step;
 }
 

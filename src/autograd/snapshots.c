@@ -8,8 +8,6 @@
 /* A table up to this size is copied however few of its rows are read. */
 #define SMALL_TABLE_BYTES 16384
 
-enum { TABLE, IDS };
-
 static bool is_needed(const rki_step *step, int operand) {
     const rki_call *call = &step->backward.call;
     const rki_op *op = call->op;
@@ -32,19 +30,27 @@ static size_t bytes_of(const rk_tensor *tensor) {
     return (size_t)(tensor->size * rki_itemsize(tensor->dtype));
 }
 
-static bool is_large_table(const rki_call *call, int operand) {
-    const rk_tensor *table = call->inputs[TABLE];
-    return operand == TABLE && call->op->role == RKI_LOOKS_UP && bytes_of(table) > SMALL_TABLE_BYTES &&
-           table->shape[0] > call->inputs[IDS]->size;
+/* The ids that pick from an operand, if it is a large table with more rows than those. Otherwise the count is 0. */
+static rki_picks picks_of_large_table(const rki_step *step, int operand) {
+    const rki_call *call = &step->backward.call;
+    const rk_tensor *table = operand_of(step, operand);
+    if (!call->op->picks || operand >= call->num_inputs || !table || rki_is_keyed(table) ||
+        bytes_of(table) <= SMALL_TABLE_BYTES)
+        return (rki_picks){0};
+    const rki_picks picks = call->op->picks(call, operand);
+    int64_t num_ids = 0;
+    for (int i = 0; i < picks.count; i++)
+        num_ids += call->inputs[picks.ids[i]]->size;
+    return table->shape[0] > num_ids ? picks : (rki_picks){0};
 }
 
-/* The rows of its table that a step looked up, as they are now. No observer sees this. */
-static rk_tensor *read_rows(rki_scope *scope, const rki_step *step) {
-    const rki_call *call = &step->backward.call;
-    rk_tensor *ids = step->backward.snapshots[IDS] ? step->backward.snapshots[IDS] : call->inputs[IDS];
+/* The rows that one input names in another, as they are now. No observer sees this. */
+static rk_tensor *read_rows(rki_scope *scope, const rki_step *step, const rki_indexing *indexing, int table, int ids) {
+    rk_tensor *snapshot = step->backward.snapshots[ids];
     rki_observer *observers = rki_observers;
     rki_observers = NULL;
-    rk_tensor *rows = RKI_DO(scope, rki_gather, call->attrs, call->inputs[TABLE], ids, NULL);
+    rk_tensor *rows =
+        RKI_DO(scope, rki_gather, indexing, operand_of(step, table), snapshot ? snapshot : operand_of(step, ids), NULL);
     rki_observers = observers;
     return rows;
 }
@@ -68,17 +74,21 @@ static rk_tensor *copy_as_stand_in(rki_scope *scope, rk_tensor *original) {
 
 static void take_snapshot(rk_tape *tape, rki_step *step, int operand) {
     rk_tensor *tensor = operand_of(step, operand);
-    const bool only_rows = is_large_table(&step->backward.call, operand);
-    rk_tensor **snapshot = only_rows ? &step->rows_read : &step->backward.snapshots[operand];
+    const rki_picks picks = picks_of_large_table(step, operand);
+    rk_tensor **snapshot = picks.count ? &step->rows_read[picks.ids[0]] : &step->backward.snapshots[operand];
     /* Rows on a GPU could not be compared without waiting for it. */
     if (*snapshot || tensor->storage->version != step->backward.versions[operand] ||
-        (only_rows && rki_is_gpu(tensor->backend)))
+        (picks.count && rki_is_gpu(tensor->backend)))
         return;
     rki_scope scope;
     rki_scope_open(&scope);
-    rk_tensor *made = only_rows ? read_rows(&scope, step) : copy_as_stand_in(&scope, tensor);
+    if (!picks.count)
+        *snapshot = rk_tensor_retain(copy_as_stand_in(&scope, tensor));
+    for (int i = 0; i < picks.count; i++)
+        step->rows_read[picks.ids[i]] =
+            rk_tensor_retain(read_rows(&scope, step, &picks.indexing, operand, picks.ids[i]));
     /* An id that another thread has made bad since the op ran is left for the backward pass to refuse. */
-    const rk_status status = rki_scope_return(&scope, made, snapshot);
+    const rk_status status = rki_scope_close(&scope, RK_OK);
     tape->is_out_of_memory |= status != RK_OK && status != RK_ERROR_INDEX;
     tape->has_snapshots = true;
 }
@@ -116,17 +126,29 @@ static bool have_same_bytes(const rk_tensor *a, const rk_tensor *b) {
     return a->size == 0 || memcmp(a->data, b->data, bytes_of(a)) == 0;
 }
 
+static void check_rows(rki_scope *scope, const rki_step *step, int table) {
+    const rki_backward *backward = &step->backward;
+    const rki_picks picks = picks_of_large_table(step, table);
+    for (int i = 0; i < picks.count; i++) {
+        const int ids = picks.ids[i];
+        if (!step->rows_read[ids] || !rki_saved(scope, backward, table) || !rki_saved(scope, backward, ids))
+            continue;
+        rki_scope own;
+        rki_scope_open(&own);
+        const rk_tensor *rows = read_rows(&own, step, &picks.indexing, table, ids);
+        if (rows && !have_same_bytes(rows, step->rows_read[ids]))
+            RKI_STEP(&own, RKI_FAIL(RK_ERROR_STATE,
+                                    "%s: rows of the table that its gradient needs have been overwritten through "
+                                    "memory that is shared with other code",
+                                    backward->call.op->name));
+        rki_scope_check(scope, rki_scope_close(&own, RK_OK));
+    }
+}
+
 void rki_check_snapshots(rki_scope *scope, const rki_step *step) {
     const rki_backward *backward = &step->backward;
-    if (step->rows_read && rki_saved(scope, backward, TABLE) && rki_saved(scope, backward, IDS)) {
-        const rk_tensor *rows = read_rows(scope, step);
-        if (rows && !have_same_bytes(rows, step->rows_read))
-            RKI_STEP(scope, RKI_FAIL(RK_ERROR_STATE,
-                                     "%s: rows of the table that its gradient needs have been overwritten through "
-                                     "memory that is shared with other code",
-                                     backward->call.op->name));
-    }
     for (int i = 0; i < step->num_operands; i++) {
+        check_rows(scope, step, i);
         const rk_tensor *snapshot = backward->snapshots[i];
         if (!snapshot || snapshot->id != operand_of(step, i)->id || rki_is_gpu(snapshot->backend))
             continue;

@@ -32,7 +32,7 @@ typedef struct rki_step {
     rki_backward backward; /* without the douts */
     int num_operands;      /* the inputs and then the results, which are one array of references */
     int *variables;        /* for each operand, or RKI_CONSTANT */
-    rk_tensor *rows_read;  /* the rows looked up in a table that is too large for a snapshot, or NULL */
+    rk_tensor **rows_read; /* for each input, NULL or the rows that it names in a table too large for a snapshot */
 } rki_step;
 
 typedef struct rki_tape_output {

@@ -118,6 +118,13 @@ typedef struct rki_linking {
     bool sums, averages; /* whether it reduces its last axes instead of applying `op` */
 } rki_linking;
 
+/* The inputs whose ids name the only rows of a table that a call and its gradients read. */
+typedef struct rki_picks {
+    int count; /* 0 if they may read any row */
+    int ids[2];
+    rki_indexing indexing;
+} rki_picks;
+
 #define RKI_LISTED_INPUTS 8
 
 /* A graph calls `check`, `run` and `make` again on inputs of other sizes, but a gradient rule only once. So a rule, and
@@ -151,6 +158,9 @@ struct rki_op {
     /* Whether the gradient for `input` reads the value of `saved`, a differentiable input or an RKI_RESULT. NULL means
      * never. A tape assumes that every other input is read, unless it is RKI_SHAPE_ONLY. */
     bool (*saves)(const rki_call *call, int input, int saved);
+    /* Describes an input that is saved, so that a tape need not copy all of a table. Its ids come after it. May be
+     * NULL. */
+    rki_picks (*picks)(const rki_call *call, int table);
 
     /* Describes the call as a link of a chain, from dtypes and ranks but never sizes. May be NULL. */
     rki_linking (*link)(const rki_call *call, const rk_tensor *result);

@@ -123,6 +123,11 @@ static bool saves(const rki_call *call, int input, int saved) {
     return (saved == X || saved == WEIGHTS) && (saved != input || !is_linear);
 }
 
+static rki_picks picks(const rki_call *call, int table) {
+    (void)call;
+    return (rki_picks){.count = table == X, .ids = {SOURCE}, .indexing = of_sources};
+}
+
 static rk_tensor *gradient(rki_scope *scope, const rki_backward *backward, int input) {
     const rki_call *call = &backward->call;
     aggregate_attrs attrs = *(const aggregate_attrs *)call->attrs;
@@ -142,7 +147,8 @@ static const rki_op aggregate_op = {
     .check = check,
     .run = run,
     .gradient = gradient,
-    .saves = saves};
+    .saves = saves,
+    .picks = picks};
 
 /* ---- The public functions ---- */
 

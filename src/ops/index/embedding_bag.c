@@ -99,6 +99,11 @@ static bool saves(const rki_call *call, int input, int saved) {
     return saved == WEIGHTS || (saved == TABLE && needs_table);
 }
 
+static rki_picks picks(const rki_call *call, int table) {
+    return (rki_picks){
+        .count = table == TABLE, .ids = {IDS}, .indexing = ((const rki_bag_attrs *)call->attrs)->indexing};
+}
+
 /* The table's gradient needs none of its elements, except for a max bag without an `argmax`, which is on a GPU. */
 static rk_tensor *table_gradient(rki_scope *scope, bag_backward *b, rk_tensor *dout, rk_tensor *argmax) {
     if (b->attrs->mode == RK_BAG_MAX) {
@@ -143,6 +148,7 @@ static const rki_op bag_op = {.name = NAME,
                               .run = rki_run_bag,
                               .gradient = gradient,
                               .saves = saves,
+                              .picks = picks,
                               .role = RKI_LOOKS_UP};
 
 /* ---- The public functions ---- */

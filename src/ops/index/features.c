@@ -313,6 +313,15 @@ static bool saves(const rki_call *call, int input, int saved) {
     return saved == weights || input == weights || needs_argmax(settings_of(call, feature));
 }
 
+/* No gradient reads the tables of a matrix of ids. */
+static rki_picks picks(const rki_call *call, int table) {
+    const int feature = (table - NUM_COMMON_INPUTS) / PER_FEATURE;
+    if (table != input_of(feature, RKI_BAG_TABLE) || call->inputs[MATRIX])
+        return (rki_picks){0};
+    return (rki_picks){
+        .count = 1, .ids = {input_of(feature, RKI_BAG_IDS)}, .indexing = settings_of(call, feature)->bag.indexing};
+}
+
 /* ---- The public functions ---- */
 
 static rk_status read_settings(const rk_feature *feature, const rk_embedding_features_options *options, settings *own) {
@@ -391,7 +400,8 @@ rk_status rk_embedding_features(const rk_feature *features, int count, const rk_
                               .check = check,
                               .run = run,
                               .gradient = gradient,
-                              .saves = saves};
+                              .saves = saves,
+                              .picks = picks};
     RKI_READ_OPTIONS(NAME, options);
     rki_scope scope;
     rki_scope_open(&scope);

@@ -235,6 +235,12 @@ static bool saves(const rki_call *call, int input, int saved) {
     return saved == (input == A && call->inputs[B] ? B : A);
 }
 
+static rki_picks picks(const rki_call *call, int table) {
+    const int count = table == A && !call->inputs[B] ? 2 : table == A || table == B;
+    return (rki_picks){
+        .count = count, .ids = {table == A ? A_IDS : B_IDS, B_IDS}, .indexing = indexing_of(call->attrs, A_IDS)};
+}
+
 static rk_tensor *apply(rki_scope *scope, const dot_attrs *attrs, rk_tensor *a, rk_tensor *a_ids, rk_tensor *b,
                         rk_tensor *b_ids) {
     static const rki_op op = {
@@ -245,7 +251,8 @@ static rk_tensor *apply(rki_scope *scope, const dot_attrs *attrs, rk_tensor *a, 
         .check = check,
         .run = run,
         .gradient = gradient,
-        .saves = saves};
+        .saves = saves,
+        .picks = picks};
     return RKI_DO(scope, rki_apply_with_ids, RKI_CALL(&op, attrs, a, a_ids, a == b ? NULL : b, b_ids));
 }
 

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from support import assert_holds, assert_rows, assert_same, grad, raises
+from support import assert_holds, assert_rows, assert_same, grad, raises, scratch_bytes
 
 import rowkit as rk
 import rowkit.mindspore as ms
@@ -351,6 +351,46 @@ def test_a_large_table_is_checked_and_never_copied(x):
     table[2] = 7
     with raises(RuntimeError, "overwritten"):
         pullback(1.0)
+
+
+READERS_OF_ROWS = {
+    "first of gather_dot": lambda table, x: rk.gather_dot(table, [0, 2, 5], x, [0, 1, 2]),
+    "second of gather_dot": lambda table, x: rk.gather_dot(x, [0, 1, 2], table, [-1, 2, 5], bounds="skip"),
+    "both of gather_dot": lambda table, x: rk.gather_dot(table, [0, 5], table, [4, 2]),
+    "weights of aggregate": lambda table, x: rk.aggregate(
+        table, rk.Edges([0, 2, 5], [0, 1, 1], len(table), 2), weights=x[:, 0]
+    ),
+    "weights of features": lambda table, x: rk.embedding_features(
+        [x, table], [[[0, 1]], [[2, 5]]], modes=["sum", "sum"], weights=[None, x[:1, :2]]
+    ),
+    "maximum of features": lambda table, x: rk.embedding_features(
+        [x, table], [[[0, 1]], [[2, 5]]], modes=["max", "max"]
+    ),
+}
+
+
+@pytest.mark.parametrize("name", READERS_OF_ROWS)
+@pytest.mark.parametrize("is_mapped", [False, True])
+def test_no_op_that_reads_some_rows_has_the_whole_table_copied(name, is_mapped, tmp_path):
+    array = np.arange(2**18, dtype="float32").reshape(-1, 4)
+    rk.save(tmp_path / "x", {"table": array})
+    table, x = (
+        rk.load(tmp_path / "x", mmap=True)["table"] if is_mapped else rk.asarray(array),
+        rk.normal((3, 4), seed=0),
+    )
+
+    def begin(table):
+        return rk.vjp(lambda: READERS_OF_ROWS[name](table, x).sum(), table if "both" in name else x)[1]
+
+    expected = begin(table.copy())(1.0)
+    assert scratch_bytes(lambda: begin(table)(1.0)) < array.nbytes // 8
+    pullback = begin(table)
+    array[1] = 7
+    assert_same(pullback(1.0), expected)
+    if not is_mapped:
+        array[2] = 7
+        with raises(RuntimeError, "overwritten"):
+            pullback(1.0)
 
 
 @both_modes
