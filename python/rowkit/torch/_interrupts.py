@@ -1,6 +1,7 @@
 """Keeps a signal's handler, which may raise or save a checkpoint, from coming between the parts of a step."""
 
 import contextlib
+import ctypes
 import signal
 import threading
 from collections.abc import Callable, Iterator
@@ -17,6 +18,11 @@ _SIGNALS = (
     signal.SIGALRM,
     signal.SIGCHLD,
 )
+_sigaction = ctypes.CDLL(None).sigaction
+# It has room for any system's struct sigaction, which is only saved and put back.
+_Action = ctypes.c_uint64 * 64
+
+_Handler = Callable[[int, FrameType | None], Any]
 
 
 @contextlib.contextmanager
@@ -31,12 +37,21 @@ def deferring_interrupts() -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def _deferring(number: int, handler: Callable[[int, FrameType | None], Any]) -> Iterator[None]:
+def _deferring(number: int, handler: _Handler) -> Iterator[None]:
     frames: list[FrameType | None] = []
-    signal.signal(number, lambda _, frame: frames.append(frame))
+    _set_handler(number, lambda _, frame: frames.append(frame))
     try:
         yield
     finally:
-        signal.signal(number, handler)
+        _set_handler(number, handler)
         if frames:
             handler(number, frames.pop())
+
+
+def _set_handler(number: int, handler: _Handler) -> None:
+    """Replace only Python's handler. `signal.signal` also drops `siginterrupt`, and C handlers like faulthandler's."""
+    _sigaction(number, None, action := _Action())
+    try:
+        signal.signal(number, handler)
+    finally:
+        _sigaction(number, action, None)

@@ -3,10 +3,12 @@
 import collections
 import contextlib
 import copy
+import faulthandler
 import io
 import math
 import resource
 import signal
+import tempfile
 from unittest import mock
 
 import pytest
@@ -305,6 +307,17 @@ def test_a_handler_that_exits_waits_for_the_step_that_the_ranks_have_agreed_on()
         rkt.optim.SGD(layer.parameters()).step()
     assert signal.signal(signal.SIGTERM, usual) is leave
     assert sizes == [layer.owns(keys).sum()]
+
+
+@on_ranks(2)
+def test_a_step_keeps_a_handler_that_python_does_not_know_of():
+    with tempfile.TemporaryFile() as log:
+        faulthandler.register(signal.SIGINT, log, chain=True)
+        rkt.optim.SGD(rkt.KeyedEmbedding(1, sharded=True).parameters()).step()
+        with pytest.raises(KeyboardInterrupt):
+            signal.raise_signal(signal.SIGINT)
+        faulthandler.unregister(signal.SIGINT)
+        assert log.tell() > 0
 
 
 @on_ranks(2)
