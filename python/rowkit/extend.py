@@ -35,6 +35,7 @@ from ._files.checkpoints import CheckpointFolder, CheckpointPlan, CheckpointTabl
 from ._files.mapping import load_mapped
 from ._files.snapshot import unchanging
 from ._interchange import is_array
+from ._interrupts import deferring_interrupts
 from ._jit import Compiled, layouts
 from ._jit.guards import break_graph, guarded, moves
 from ._keyed import copy_keyed
@@ -46,10 +47,10 @@ from ._update import update_groups
 __all__ = [
     "CheckpointFolder", "CheckpointPlan", "CheckpointTable", "SavedCheckpoint",
     "TensorJit", "borrow_torch_group", "break_graph", "carries_gradient", "check_torch_storage", "copy_keyed",
-    "count_oldest", "count_waiting", "erase_oldest", "fill_torch_counts", "from_capsule", "from_packed", "from_torch",
-    "guarded", "is_array", "is_recording", "load_mapped", "move", "new_variable", "packed_rows",
-    "read_torch_counts", "replacing", "rows_from_torch", "rows_to_torch", "to_capsule", "to_torch", "unchanging",
-    "update_groups", "using_allocator", "wrap",
+    "count_oldest", "count_waiting", "deferring_interrupts", "erase_oldest", "fill_torch_counts", "from_capsule",
+    "from_packed", "from_torch", "guarded", "is_array", "is_recording", "load_mapped", "move", "new_variable",
+    "packed_rows",     "read_torch_counts", "replacing", "rows_from_torch", "rows_to_torch", "to_capsule", "to_torch",
+    "unchanging", "update_groups", "using_allocator", "wrap",
 ]  # fmt: skip
 
 _T = TypeVar("_T")

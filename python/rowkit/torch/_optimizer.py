@@ -10,12 +10,11 @@ from torch import Tensor
 from torch.optim.optimizer import _global_optimizer_post_hooks, _global_optimizer_pre_hooks
 
 import rowkit as rk
-from rowkit.extend import borrow_torch_group, fill_torch_counts, read_torch_counts, update_groups
+from rowkit.extend import borrow_torch_group, deferring_interrupts, fill_torch_counts, read_torch_counts, update_groups
 
 from ._bridge import CPU, has_rows, on_stream, to_rowkit, to_rows
 from ._coalesced import update_options
 from ._dispatch import PLAIN_TYPES, check_before_pytorch
-from ._interrupts import deferring_interrupts
 from ._keyed import KeyedGradient, KeyedState, KeyedWeight, check_saved_state, export_state, import_state
 from ._sharded._step import find_voters, step_together
 from ._sharded._weight import ShardedWeight

@@ -9,6 +9,7 @@ from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from typing import Any
 
 from ..._atomic import PathLike, sync_folder
+from ..._interrupts import deferring_interrupts
 from ..._jit.guards import break_graph
 from . import keyed, plain, saving
 from . import manifest as manifests
@@ -224,9 +225,9 @@ class CheckpointFolder:
         return prepared[0]
 
     def _run(self, load: Load, manifest: Manifest, track: bool) -> None:
-        # If this is interrupted, the tables hold a mixture of saves, which must not be saved.
+        # If this fails, the tables hold a mixture of saves, which must not be saved.
         self._known, self._tracked, self._loaded, self._versions = set(), (None, {}), None, []
-        with self._ranks.together():
+        with self._ranks.together(), deferring_interrupts():
             load.run()
             trackers = load.track() if track else {}
             load.plan.finish()

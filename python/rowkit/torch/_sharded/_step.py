@@ -9,7 +9,8 @@ from typing import Any
 
 import torch
 
-from .._interrupts import deferring_interrupts
+from rowkit.extend import deferring_interrupts
+
 from .._keyed import KeyedGradient, KeyedWeight
 from ._eviction import PROBES, count_keys, evict_together
 from ._ranks import Ranks

@@ -287,6 +287,27 @@ def test_a_load_takes_no_room_for_keys_that_are_stored_or_that_replace_others(tm
         saved["users"].put(np.arange(950, 1020) + 20 * number, rk.normal((70, 256), seed=number))
 
 
+def test_ctrl_c_waits_until_a_load_is_whole(tmp_path):
+    saved, own, put = bias_and_users(1.0), bias_and_users(0.0), rk.KeyedTable.put
+    writer = rk.Checkpoints(tmp_path, saved)
+    for count in 500, 9:
+        saved["users"].put(np.arange(count), rk.normal((count, 256), seed=count))
+        writer.save()
+
+    def interrupted(*arguments):
+        signal.raise_signal(signal.SIGINT)
+        put(*arguments)
+
+    # A shell starts a background job with the signal ignored.
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with mock.patch.object(rk.KeyedTable, "put", interrupted), pytest.raises(KeyboardInterrupt):
+            rk.Checkpoints(tmp_path, own).refresh()
+    finally:
+        signal.signal(signal.SIGINT, previous)
+    assert_same(contents_of(own), contents_of(saved))
+
+
 @pytest.mark.parametrize("has_followed", [False, True])
 def test_a_load_that_stops_halfway_cannot_be_saved_and_the_next_makes_it_good(tmp_path, has_followed):
     saved, own = bias_and_users(1.0), bias_and_users(0.0)

@@ -1,4 +1,4 @@
-"""Keeps a signal's handler, which may raise or save a checkpoint, from coming between the parts of a step."""
+"""Keeps a signal's handler, which may raise or save a checkpoint, from coming between the parts of a step or a load."""
 
 import contextlib
 import ctypes
