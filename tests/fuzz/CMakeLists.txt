@@ -9,7 +9,7 @@ endforeach()
 # Filling and hashing would otherwise take most of the time.
 set_source_files_properties(leaves.c PROPERTIES COMPILE_OPTIONS "-O2;-fno-sanitize=all")
 
-foreach(program allocations group_allocations mark_allocations seeded)
+foreach(program allocations block_allocations group_allocations mark_allocations seeded)
   add_executable(${program} ${program}.c)
   target_link_libraries(${program} PRIVATE scripts)
 endforeach()
@@ -21,6 +21,7 @@ add_executable(file_allocations file_allocations.c)
 target_link_libraries(file_allocations PRIVATE survey scripts)
 file(GLOB samples CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/tests/data/*.safetensors)
 add_test(NAME file_allocations COMMAND file_allocations ${samples})
+add_test(NAME block_allocations COMMAND block_allocations)
 add_test(NAME group_allocations COMMAND group_allocations)
 add_test(NAME mark_allocations COMMAND mark_allocations)
 
