@@ -3,6 +3,8 @@
 #include "core/number.h"
 #include "core/tuning.h"
 #include "dispatch/apply.h"
+#include "ops/dense/elementwise.h"
+#include "ops/dense/reduce.h"
 #include "ops/index/groups.h"
 
 /* A block has a multiple of this many columns, so that it uses the whole of each cache line that it reads. */
@@ -59,6 +61,49 @@ rk_tensor *rki_reduce_in_column_blocks(rki_scope *scope, const rki_call *call, i
     for_each_block(scope, call->inputs[terms], reduce_block, &r);
     rk_tensor_release(own.groups);
     return r.result;
+}
+
+/* ---- Sums along rows ---- */
+
+_Static_assert(FEWEST_COLUMNS % RKI_LANES == 0, "every block starts at the first lane");
+
+typedef struct row_sums {
+    int64_t width;
+    rk_tensor *lanes, *totals; /* as reduce_flat keeps them for each row */
+} row_sums;
+
+static void add_to(rki_scope *scope, rk_tensor *sums, rk_tensor *terms) {
+    RKI_STEP(scope, rki_map_into(sums, RKI_MAP_ADD, sums->dtype, 0, (rk_tensor *[]){sums, terms}, 2));
+}
+
+static void add_block_to_lanes(rki_scope *scope, rk_tensor *block, const rki_columns *columns, const void *context) {
+    const row_sums *r = context;
+    const rki_columns own = columns ? *columns : (rki_columns){.count = r->width};
+    for (int64_t done = 0; done < own.count && !scope->status; done += RKI_LANES) {
+        const int64_t count = rki_min(own.count - done, RKI_LANES), end = own.first + done + count;
+        add_to(scope, rki_view_columns(scope, r->lanes, &(rki_columns){.count = count}),
+               rki_view_columns(scope, block, &(rki_columns){.first = done, .count = count}));
+        if (end == r->width || end % ((int64_t)RKI_LANES * RKI_RUN) == 0) {
+            add_to(scope, r->totals, rki_sum_axes(scope, r->lanes, 1u << (r->lanes->ndim - 1)));
+            RKI_STEP(scope, rki_copy(r->lanes, rki_number(scope, 0, r->lanes)));
+        }
+    }
+}
+
+rk_tensor *rki_sum_rows_in_column_blocks(rki_scope *scope, rk_tensor *lazy, const rki_spec *spec) {
+    const int last = lazy->ndim - 1;
+    const rk_dtype accumulator = rki_accumulator(lazy->dtype);
+    rki_spec lanes = rki_spec_of(lazy), totals = lanes;
+    lanes.shape[last] = RKI_LANES;
+    totals.ndim = last;
+    const row_sums r = {.width = lazy->shape[last],
+                        .lanes = rki_zeros_like(scope, RKI_DO(scope, rki_tensor_meta, "graph", &lanes), accumulator),
+                        .totals = rki_zeros_like(scope, RKI_DO(scope, rki_tensor_meta, "graph", &totals), RK_FLOAT64)};
+    if (scope->status)
+        return NULL;
+    for_each_block(scope, lazy, add_block_to_lanes, &r);
+    rk_tensor *sums = rki_as(scope, rki_as(scope, r.totals, accumulator), spec->dtype);
+    return RKI_DO(scope, rk_reshape, sums, spec->ndim, spec->shape);
 }
 
 /* ---- Gradients ---- */

@@ -210,6 +210,8 @@ static bool sum_takes(const planner *p, const rki_node *node, form f) {
     const bool sums_last_axis = mask >> (terms->ndim - 1) & 1, sums_first_axis = mask & 1;
     if (f == PAIRED)
         return (sums_last_axis && !sums_first_axis) || mask == (1u << terms->ndim) - 1;
+    if (f == DEFERRED && node->op->fusion == RKI_SUMS_LIKE)
+        return mask == 1u << (terms->ndim - 1);
     return (is_scaled_rows(f) || ((f == WIDENED || f == DEFERRED) && node->op->fusion == RKI_SUMS)) && mask &&
            !sums_last_axis;
 }

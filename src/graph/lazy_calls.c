@@ -262,6 +262,20 @@ static bool reduce_by_columns(attempt *a, int terms) {
     return true;
 }
 
+static unsigned summed_axes(const attempt *a) {
+    const rki_spec terms = rki_spec_of(a->call->inputs[0]);
+    return a->call->op->fusion == RKI_SUMS ? *(const unsigned *)a->call->attrs : rki_broadcast_axes(&a->spec, &terms);
+}
+
+/* For the gradient of weights, if what they multiplied has a gradient that is computed by columns. */
+static bool sum_deferred_rows(attempt *a) {
+    rk_tensor *lazy = a->call->inputs[0];
+    if (!rki_is_deferred(lazy) || summed_axes(a) != 1u << (lazy->ndim - 1) || lazy->shape[lazy->ndim - 1] < 2)
+        return false;
+    a->results[0] = rki_sum_rows_in_column_blocks(a->scope, lazy, &a->spec);
+    return true;
+}
+
 /* The sums have that dtype, which is the result's or its accumulator type. */
 static bool sum(attempt *a, rk_dtype dtype) {
     rk_tensor *lazy = a->call->inputs[0];
@@ -270,8 +284,7 @@ static bool sum(attempt *a, rk_dtype dtype) {
     const rki_factor first = rki_factor_of(lazy, 0), second = rki_factor_of(lazy, 1);
     const int ndim = lazy->ndim;
     const rki_product_spec product = {.spec = rki_spec_of(lazy), .leading = count_leading_axes(lazy)};
-    const unsigned mask = a->call->op->fusion == RKI_SUMS ? *(const unsigned *)a->call->attrs
-                                                          : rki_broadcast_axes(&a->spec, &product.spec);
+    const unsigned mask = summed_axes(a);
     rki_spec spec = a->spec;
     spec.dtype = dtype;
     rk_tensor *result = a->results[0] = RKI_DO(a->scope, rki_tensor_new, a->call->op->name, &spec);
@@ -424,7 +437,7 @@ static bool run(attempt *a, bool stays_lazy) {
     case RKI_SCATTERS: return add_at_ids(a);
     case RKI_REDUCES_SEGMENTS: return reduce_segments(a) || reduce_by_columns(a, 0);
     case RKI_SUMS: return (rki_is_mean(op) ? average(a) : sum(a, a->spec.dtype)) || reduce_by_columns(a, 0);
-    default: return stays_lazy ? pass_on(a) : sum(a, a->spec.dtype);
+    default: return stays_lazy ? pass_on(a) : sum(a, a->spec.dtype) || sum_deferred_rows(a);
     }
 }
 

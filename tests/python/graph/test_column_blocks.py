@@ -10,6 +10,7 @@ from support.lazy_rows import (
     check_training,
     ids,
     layer_of_maxima,
+    layer_of_maxima_whose_weights_train,
     replay_bytes,
     table,
     ten_batches,
@@ -50,6 +51,12 @@ def test_extremes_and_their_gradients_have_the_eager_bits(loss_of, row, dtype, m
 @pytest.mark.parametrize(("dtype", "max_norm"), [("float32", None), ("bfloat16", 0.01)])
 def test_extremes_and_their_gradients_store_no_message(loss_of, dtype, max_norm):
     assert not stores_rows(loss_of, dtype, max_norm=max_norm)
+
+
+@pytest.mark.parametrize("width", [2, 16, 17, 4096, 4097, 8300])
+def test_the_gradient_of_a_maximums_weights_is_summed_in_the_eager_order(width):
+    batches = [(ids(50, 60), ids(50, 60, seed=1))] * 2
+    check_training(layer_of_maxima_whose_weights_train, [(50, width), (50,)], batches)
 
 
 # ---- Products of two dtypes. Each spelling takes a function that makes weights, and one that looks up rows. ----

@@ -231,6 +231,10 @@ def layer_of_weighted_maxima(x, w, source, target):
     return rk.square(rk.segment_reduce(rk.embedding_lookup(x, source) * weights, target, 50, reduce="max")).sum()
 
 
+def layer_of_maxima_whose_weights_train(x, w, source, target):
+    return rk.square(rk.segment_reduce(x[source] * w[target][..., None], target, 50, reduce="max")).sum()
+
+
 def layers_of_maxima_and_means(x, w, source, target):
     for _ in range(2):
         rows = x[source]
@@ -246,6 +250,7 @@ EXTREMES = [
     layer_of_maxima,
     layer_of_minima_that_skips,
     layer_of_weighted_maxima,
+    layer_of_maxima_whose_weights_train,
     layers_of_maxima_and_means,
     maxima_of_two_lookups,
 ]
