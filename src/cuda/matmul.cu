@@ -194,7 +194,7 @@ template <class Number> static rk_status multiply(Call &call, const rki_matmul_j
     for (int axis = 0; axis < job.batch_ndim; axis++)
         matrices *= job.batch_shape[axis];
     const int64_t tiles = rki_ceil_div(job.rows, TILE) * rki_ceil_div(job.columns, TILE);
-    const bool has_tiles = is_float<Number> && tiles * (TILE * TILE / MOST_PADDING) <= job.rows * job.columns;
+    const bool has_tiles = is_float<Number> && tiles * TILE * TILE / MOST_PADDING <= job.rows * job.columns;
     const int64_t side = has_tiles ? TILE : 1;
     Product<Number> product = {.job = job,
                                .batch = Divisors(job.batch_ndim, job.batch_shape),
