@@ -2,6 +2,7 @@
 
 import ctypes
 import gc
+import signal
 from importlib.util import find_spec
 
 import pytest
@@ -10,6 +11,9 @@ import rowkit as rk
 
 NEED_TORCH = ["torch_front", "examples/test_graph_classifier.py", "examples/test_torch_recommender.py"]
 collect_ignore = [] if find_spec("torch") else NEED_TORCH
+
+# A shell starts a background job with Ctrl-C ignored, and some tests press it.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(autouse=True, scope="session")

@@ -298,13 +298,8 @@ def test_ctrl_c_waits_until_a_load_is_whole(tmp_path):
         signal.raise_signal(signal.SIGINT)
         put(*arguments)
 
-    # A shell starts a background job with the signal ignored.
-    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
-    try:
-        with mock.patch.object(rk.KeyedTable, "put", interrupted), pytest.raises(KeyboardInterrupt):
-            rk.Checkpoints(tmp_path, own).refresh()
-    finally:
-        signal.signal(signal.SIGINT, previous)
+    with mock.patch.object(rk.KeyedTable, "put", interrupted), pytest.raises(KeyboardInterrupt):
+        rk.Checkpoints(tmp_path, own).refresh()
     assert_same(contents_of(own), contents_of(saved))
 
 
