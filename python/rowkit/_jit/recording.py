@@ -60,6 +60,8 @@ class Recording:
         self._input_attributes: dict[int, dict[str, object]] = {}
         self._costly_arrays: list[str] = []
         self._changes_state = False
+        # Whether memory ran out for the graph, so that a later call should record again.
+        self._is_lost = False
         self._reason = self._place = self._unsteady = ""
 
     def run(self, fn: Callable[..., _T], arguments: Arguments) -> _T:
@@ -99,7 +101,13 @@ class Recording:
                 self.result = None if self._place else layouts.split_result(result, outputs, state.containers)
             except layouts.NotReplayableError as error:
                 self._reason = str(error)
-            problem = graph.end(tuple(outputs))
+            try:
+                problem = graph.end(tuple(outputs))
+            except MemoryError:
+                # The call has done its work, perhaps a step, so it must not fail now.
+                graph.abandon()
+                self._is_lost, self._reason = True, "memory ran out while it was recorded"
+                return result
         except BaseException:
             graph.abandon()
             raise
@@ -131,13 +139,13 @@ class Recording:
 
     def is_current(self, inputs: tuple[Leaf, ...]) -> bool:
         """Tell whether the Python state is as it was when the call began."""
-        if self._changes_state or (self._input_attributes and self._changed_input(inputs)):
+        if self._changes_state or self._is_lost or (self._input_attributes and self._changed_input(inputs)):
             return False
         return self._guards.hold()
 
     def may_serve_again(self) -> bool:
         """Tell whether only numbers and flags have changed. If not, its guards may keep an old table alive."""
-        return not self._changes_state and all(
+        return not (self._changes_state or self._is_lost) and all(
             is_plain(old) and label not in self._costly_arrays for label, old in self._guards.changes().items()
         )
 

@@ -74,18 +74,16 @@ class Adam(Optimizer):
         prepared = super()._prepare(member, gradient)
         return prepared if self.use_lazy else self._on_every_row(member.weight, prepared)
 
-    def _next_powers(self) -> tuple[rk.Tensor, rk.Tensor]:
-        return rk.reshape(self.beta1_power, ()) * self.beta1, rk.reshape(self.beta2_power, ()) * self.beta2
+    def _powers(self) -> list[tuple[Parameter, rk.Tensor]]:
+        betas = self._scalars(beta1=self.beta1, beta2=self.beta2)
+        return [(self.beta1_power, betas["beta1"]), (self.beta2_power, betas["beta2"])]
 
     def _rule(self, lr: rk.Tensor) -> Rule:
-        rate = _updates.adam_rate(lr, *self._next_powers())
+        rate = _updates.adam_rate(lr, *(rk.reshape(power, ()) * beta for power, beta in self._powers()))
         scalars = self._scalars(lr=rate, beta1=self.beta1, beta2=self.beta2, eps=self.eps)
         if self.use_amsgrad:
             return Rule("amsgrad", scalars, (self.moment1, self.moment2, self.vhat), {})
         return Rule("adam", scalars, (self.moment1, self.moment2), {"nesterov": self.use_nesterov})
-
-    def _next_counts(self) -> list[tuple[Parameter, rk.Tensor]]:
-        return [*super()._next_counts(), *zip((self.beta1_power, self.beta2_power), self._next_powers(), strict=True)]
 
 
 class AdamWeightDecay(Optimizer):

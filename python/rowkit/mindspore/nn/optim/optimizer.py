@@ -223,20 +223,21 @@ class Optimizer(Cell):
             scalars: dict[str, Any] = rule.scalars | (self._scalars(weight_decay=decay) if decay else {})
             operands = {"rule": rule.name, "params": weights, "grads": own, "states": states, "bounds": "skip"}
             updates.append(operands | scalars | rule.options | ({"row_start": row_start} if row_start else {}))
-        # Computing these takes memory, so it must come before anything is written.
-        counts = self._next_counts()
+        # Nothing after the update may take memory. Arithmetic in place takes none, once its operands are tensors.
+        one, powers, result = rk.Tensor(1, self.global_step.dtype, "cpu"), self._powers(), (True,) * len(prepared)
         update_groups(updates)
-        for count, value in counts:
-            count.copy_from(value)
-        return (True,) * len(prepared)
+        rk.Tensor.__iadd__(self.global_step, one)
+        for power, base in powers:
+            rk.Tensor.__imul__(power, base)
+        return result
 
     def _rule(self, lr: rk.Tensor) -> Rule:
         """Return the update of the next step, changing nothing."""
         raise NotImplementedError(f"{type(self).__name__} does not define construct")
 
-    def _next_counts(self) -> list[tuple[Parameter, rk.Tensor]]:
-        """Return each Parameter that counts the steps, with its value after the next one."""
-        return [(self.global_step, rk.asarray(self.global_step) + 1)]
+    def _powers(self) -> list[tuple[Parameter, rk.Tensor]]:
+        """Return each Parameter that a step multiplies by a number, with that number."""
+        return []
 
     def _scalars(self, **values: Any) -> dict[str, rk.Tensor]:
         return {name: _updates.scalar(type(self).__name__, name, value) for name, value in values.items()}
