@@ -33,20 +33,25 @@ RKPY_HELPER(read_torch_counts, "(tensors: list[Any]) -> list[float | None]", "re
     return counts;
 }
 
+static double *count_at(rkpy_call *call, PyObject *tensors, Py_ssize_t at) {
+    PyObject *tensor = PyList_GetItem(tensors, at);
+    double *element = tensor ? find_count(tensor) : NULL;
+    return element ? element : rkpy_fail(call, PyExc_TypeError, "item %zd is not a 0-d float64 tensor on the CPU", at);
+}
+
 RKPY_HELPER(fill_torch_counts, "(tensors: list[Any], count: float) -> None", "fill_torch_counts",
             "Write a number to each of some 0-d float64 PyTorch tensors on the CPU. Their versions are not raised.") {
     PyObject *tensors = rkpy_find_torch(call) ? list_argument(call, "tensors") : NULL;
     const double count = tensors ? PyFloat_AsDouble(rkpy_arg(call, "count")) : 0;
     const Py_ssize_t size = rkpy_check(call) ? PyList_Size(tensors) : 0;
-    double **elements = rkpy_allocate(call, (size_t)size, sizeof(double *));
-    for (Py_ssize_t i = 0; i < size && rkpy_ok(call); i++) {
-        PyObject *tensor = PyList_GetItem(tensors, i);
-        elements[i] = tensor ? find_count(tensor) : NULL;
-        if (!elements[i])
-            rkpy_fail(call, PyExc_TypeError, "item %zd is not a 0-d float64 tensor on the CPU", i);
-    }
+    /* This follows a step's writes, so it finds each element twice rather than allocate a list of them. */
     for (Py_ssize_t i = 0; i < size && rkpy_ok(call); i++)
-        *elements[i] = count;
+        (void)count_at(call, tensors, i);
+    for (Py_ssize_t i = 0; i < size && rkpy_ok(call); i++) {
+        double *element = count_at(call, tensors, i);
+        if (element)
+            *element = count;
+    }
     return Py_NewRef(Py_None);
 }
 

@@ -16,7 +16,7 @@ from ._bridge import CPU, has_rows, on_stream, to_rowkit, to_rows
 from ._coalesced import update_options
 from ._dispatch import PLAIN_TYPES, check_before_pytorch
 from ._keyed import KeyedGradient, KeyedState, KeyedWeight, check_saved_state, export_state, import_state
-from ._sharded._step import find_voters, step_together
+from ._sharded._step import announcing_outcome, find_voters, step_together
 from ._sharded._weight import ShardedWeight
 
 Group = dict[str, Any]
@@ -52,8 +52,8 @@ class Operands(NamedTuple):
     states: list[list[rk.Tensor | rk.KeyedTable]]
     counts: list[Tensor]
     written: list[Tensor]  # the parameters, and then those of their states that are tensors
-    # For each operand that is a copy of some elements: the whole tensor, the elements' index, and the copy.
-    copies: Sequence[tuple[Tensor, Any, Tensor]] = ()
+    # Each parameter of which the update sees a copy, with that copy.
+    copies: Sequence[tuple[Tensor, Tensor]] = ()
 
 
 class Bucket(NamedTuple):
@@ -128,16 +128,17 @@ def _check_disjoint(params: Sequence[rk.Tensor | rk.KeyedTable]) -> None:
 
 
 def _check_copied(buckets: list[Bucket]) -> None:
-    """Refuse parameters that share memory, where the update sees only copies of their elements."""
-    wholes = [to_rowkit(whole) for bucket in buckets for whole, _, _ in bucket.operands.copies]
+    """Refuse parameters that share memory, where the update sees only copies of them."""
+    wholes = [to_rowkit(whole) for bucket in buckets for whole, _ in bucket.operands.copies]
     _check_disjoint([param for bucket in buckets for param in bucket.operands.params] + wholes)
 
 
 def _finish(buckets: list[Bucket]) -> None:
-    """Tell PyTorch's side of what the update has written."""
+    """Tell PyTorch's side of what the update has written. It is too late to fail, so this must take no memory."""
     for bucket in buckets:
-        for whole, index, copy in bucket.operands.copies:
-            whole.detach()[index] = copy
+        for whole, copy in bucket.operands.copies:
+            with torch.inference_mode():  # PyTorch would otherwise refuse a parameter that was made in that mode
+                whole.copy_(copy)
         fill_torch_counts(bucket.operands.counts, bucket.steps_done + 1)
         torch.autograd.graph.increment_version(bucket.operands.written)
 
@@ -355,8 +356,8 @@ class Optimizer(torch.optim.Optimizer):  # type: ignore[misc]
 
     def _arguments(self, bucket: Bucket) -> dict[str, Any]:
         """Return those of `rowkit.optim.update`."""
-        (name, options), (params, grads, states, _, _, copies) = self._rule(bucket), bucket.operands
-        if bucket.device.type == "cuda" and not copies:
+        (name, options), (params, grads, states, *_) = self._rule(bucket), bucket.operands
+        if bucket.device.type == "cuda":
             options = options | update_options([param.grad for param in bucket.operands.written[: len(params)]])
         if bucket.group.get("maximize"):
             grads = [-grad for grad in grads]
@@ -447,7 +448,7 @@ class Optimizer(torch.optim.Optimizer):  # type: ignore[misc]
         """Update each parameter that has a gradient, dense or sparse, and return what `closure` does."""
         loss = None
         if closure is not None:
-            with torch.enable_grad():
+            with torch.enable_grad(), announcing_outcome(self.param_groups):
                 loss = closure()
         if KeyedWeight.is_any_sharded and (voters := find_voters(self.param_groups)):
             step_together(voters, self._take_step)

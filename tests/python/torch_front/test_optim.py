@@ -1,5 +1,6 @@
 """The optimizers and clipping follow PyTorch's, and leave a sparse gradient's absent rows alone."""
 
+import contextlib
 import copy
 import io
 import pickle
@@ -375,6 +376,49 @@ def test_a_first_step_without_memory_for_all_its_state_leaves_none_and_changes_n
     for optimizer in optimizers:
         optimizer.step()
     assert all(map(torch.equal, *runs))
+
+
+LAYOUTS = {
+    "contiguous": lambda values: values,
+    "transposed": lambda values: values.transpose(0, 1).contiguous().transpose(0, 1),
+    "with gaps": lambda values: torch.cat([values, values], 1)[:, :3],
+}
+
+
+@pytest.mark.parametrize("sparse_dim", [2, 3])
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_sparse_adam_makes_no_tensor_once_it_has_written(layout, sparse_dim, monkeypatch):
+    class WithoutMemory(torch.utils._python_dispatch.TorchDispatchMode):
+        def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+            assert (func, layout) == (torch.ops.aten.copy_.default, "with gaps")
+            return func(*args)
+
+    def update_and_run_out(updates):
+        update_groups(updates)
+        stack.enter_context(WithoutMemory())
+
+    monkeypatch.setattr("rowkit.torch._optimizer.update_groups", update_and_run_out)
+    torch.manual_seed(0)
+    expected = nn.Parameter(torch.randn(4, 3, 2))
+    with torch.inference_mode(sparse_dim == 3):
+        param = nn.Parameter(LAYOUTS[layout](expected.detach().clone()))
+    theirs, own = torch.optim.SparseAdam([expected], lr=0.1), rt.optim.SparseAdam([param], lr=0.1)
+    for _ in range(3):
+        indices = torch.stack([torch.randint(length, (9,)) for length in param.shape[:sparse_dim]])
+        values = torch.randn(9, *param.shape[sparse_dim:])
+        expected.grad = param.grad = torch.sparse_coo_tensor(indices, values, param.shape, check_invariants=True)
+        theirs.step()
+        with contextlib.ExitStack() as stack:
+            own.step()
+    assert_close(param, expected)
+    assert_close(own.state[param]["exp_avg_sq"], theirs.state[expected]["exp_avg_sq"])
+
+    before = param.detach().clone()
+    indices[1, 0], indices[0, 0] = 3, 0
+    param.grad = torch.sparse_coo_tensor(indices, values, param.shape, check_invariants=False)
+    with pytest.raises(IndexError, match=r"is 3, outside \[0, 3\) for axis 1"):
+        own.step()
+    assert torch.equal(param, before) and own.state[param]["step"] == 3
 
 
 def test_a_bad_index_in_a_gradient_writes_nothing():

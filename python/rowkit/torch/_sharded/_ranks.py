@@ -98,6 +98,11 @@ class Ranks:
             raise RuntimeError("the process group of this sharded rowkit table has been destroyed")
         return group
 
+    @property
+    def store(self) -> dist.Store:
+        """The group's own keys and values, through which ranks can talk outside any collective."""
+        return cast(dist.ProcessGroup, self.group).get_group_store()
+
     def __deepcopy__(self, memo: dict[int, object]) -> Ranks:
         return self
 

@@ -4,11 +4,13 @@ import collections
 import contextlib
 import copy
 import faulthandler
+import functools
 import io
 import math
 import resource
 import signal
 import tempfile
+import time
 from unittest import mock
 
 import pytest
@@ -242,6 +244,41 @@ def test_a_step_that_fails_on_one_rank_changes_no_rank(tmp_path):
     for _, optimizer in runs:
         optimizer.step()
     assert_equal(everything(*runs[1]), everything(*runs[0]))
+
+
+@on_ranks(3)
+def test_a_closure_that_raises_on_some_ranks_fails_the_step_on_all():
+    def closure(failing=()):
+        optimizer.zero_grad()
+        layer(keys).sum().backward()
+        if rank in failing:
+            raise ValueError("no loss")
+        time.sleep(0.05 * bool(failing))
+        return 7
+
+    def fail_before_the_lookup():
+        raise ValueError("no batch")
+
+    layer, keys, rank = rkt.KeyedEmbedding(1, std=0.0, sharded=True, max_rows=99), torch.arange(9), dist.get_rank()
+    optimizer = rkt.optim.SGD(layer.parameters(), lr=1.0)
+    for steps_done, failing in enumerate([(1,), (0, 2), (0, 1, 2)]):
+        message = "no loss$" if rank in failing else rf"no loss \(on rank {failing[0]}\)"
+        with pytest.raises(ValueError, match=message):
+            optimizer.step(functools.partial(closure, failing))
+        assert layer(keys).flatten().tolist() == [-steps_done] * 9
+        with counting_collectives() as calls:
+            assert optimizer.step(closure) == 7
+        assert (calls["all_reduce"], calls["all_gather_object"]) == (1, 0)
+
+    # The others wait in their lookup, which a vote must not meet. So this rank raises alone, and can try again.
+    if rank == 1:
+        patience = mock.patch("rowkit.torch._sharded._step._PATIENCE_SECONDS", 0.1)
+        with patience, pytest.raises(ValueError, match="no batch"):
+            optimizer.step(fail_before_the_lookup)
+    optimizer.step(closure)
+    with pytest.raises(ValueError, match="no loss"):
+        optimizer.step(functools.partial(closure, [2]))
+    assert layer(keys).flatten().tolist() == [-4] * 9
 
 
 @on_ranks(2)
