@@ -8,6 +8,7 @@
 
 #include "rowkit/dense.h"
 #include "rowkit/graph.h"
+#include "rowkit/keyed.h"
 #include "rowkit/optim.h"
 
 #ifdef __cplusplus
@@ -71,6 +72,36 @@ RK_API rk_status rk_tensor_adopt_allocator(rk_tensor *tensor);
  * Another thread's write to one waits for the step, and this thread's is an error. */
 RK_API rk_status rk_update_groups_if(const rk_update_group *groups, int count, bool (*agrees)(void *context),
                                      void *context);
+
+/* ---- One load of several tables ----
+ * Adding a write checks it and takes the memory for it, and changes no table. Running the load then takes no memory, so
+ * a lack of it leaves every table as it was. A load to which a write could not be added can only be freed.
+ *
+ * Rows and vectors are contiguous and on the host, and vectors are int64. They are not copied, so they must stay as
+ * they are until the load has run, and overlap no target. Rows are converted to their target's dtype. */
+
+typedef struct rk_load rk_load;
+
+RK_API rk_status rk_load_new(rk_load **result);
+
+/* Adds a write to the rows of a dense tensor that the ascending `places` name, or to all of them if that is NULL. */
+RK_API rk_status rk_load_add_rows(rk_load *load, rk_tensor *target, rk_tensor *places, rk_tensor *rows);
+
+/* Adds changes to a keyed table, which is first emptied if they are `is_whole`. None of their vectors may be NULL, and
+ * their rows are ignored. `targets` has the table and then any of its states. For each, `rows` has a row for every
+ * written key, or those are the rows that the ascending `picks` name. The other states start anew for added keys.
+ *
+ * The caller takes the room for stored keys: rk_keyed_reserve the most that the table has after any of its writes.
+ * Other threads see all or none of a table's consecutive writes. */
+RK_API rk_status rk_load_add_keys(rk_load *load, rk_tensor *const *targets, rk_tensor *const *rows, int count,
+                                  rk_tensor *picks, const rk_keyed_changes *changes, bool is_whole);
+
+/* Makes the writes in order, once. It stops part-way only if a GPU, a disk or a mapped file fails. It is a graph break.
+ */
+RK_API rk_status rk_load_run(rk_load *load);
+
+/* NULL is allowed. */
+RK_API void rk_load_free(rk_load *load);
 
 /* ---- Making tensors ---- */
 

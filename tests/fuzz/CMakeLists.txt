@@ -9,7 +9,7 @@ endforeach()
 # Filling and hashing would otherwise take most of the time.
 set_source_files_properties(leaves.c PROPERTIES COMPILE_OPTIONS "-O2;-fno-sanitize=all")
 
-foreach(program allocations block_allocations group_allocations mark_allocations seeded)
+foreach(program allocations block_allocations group_allocations load_allocations mark_allocations seeded)
   add_executable(${program} ${program}.c)
   target_link_libraries(${program} PRIVATE scripts)
 endforeach()
@@ -23,6 +23,7 @@ file(GLOB samples CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/tests/data/*.safetenso
 add_test(NAME file_allocations COMMAND file_allocations ${samples})
 add_test(NAME block_allocations COMMAND block_allocations)
 add_test(NAME group_allocations COMMAND group_allocations)
+add_test(NAME load_allocations COMMAND load_allocations)
 add_test(NAME mark_allocations COMMAND mark_allocations)
 
 if(ROWKIT_SANITIZE)

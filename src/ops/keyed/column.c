@@ -78,8 +78,17 @@ static void list_piece(piece_list *list, char *start, int64_t num_rows) {
     list->count++;
 }
 
+static void list_column(piece_list *list, const rki_column *column) {
+    list->count = 0;
+    list->first_slots[0] = 0;
+    list->starts[0] = NULL;
+    list_piece(list, column->memory.data, column->memory.data ? column->capacity : 0);
+    for (int i = 0; i < column->pieces.count; i++)
+        list_piece(list, column->pieces.items[i]->data, column->pieces.items[i]->shape[0]);
+}
+
 /* Makes the slab start at the lowest piece, with the largest stride that reaches every row. Gives the rows' limit. */
-static int64_t span_pieces(const piece_list *list, const rk_tensor *slots, int64_t *rows, rki_slab *slab) {
+static int64_t span_pieces(const piece_list *list, const int64_t *slots, int64_t count, int64_t *rows, rki_slab *slab) {
     uintptr_t address_bits = (uintptr_t)slab->row_stride | RKI_ALIGNMENT;
     for (int i = 0; i < list->count; i++) {
         slab->data = (uintptr_t)list->starts[i] < (uintptr_t)slab->data ? list->starts[i] : slab->data;
@@ -92,8 +101,8 @@ static int64_t span_pieces(const piece_list *list, const rk_tensor *slots, int64
         origins[i] = first_row - list->first_slots[i] * step;
         limit = rki_max(limit, origins[i] + list->first_slots[i + 1] * step);
     }
-    for (int64_t i = 0; i < slots->size; i++) {
-        const int64_t slot = ((const int64_t *)slots->data)[i];
+    for (int64_t i = 0; i < count; i++) {
+        const int64_t slot = slots[i];
         int piece = 0;
         for (int later = 1; later < list->count; later++)
             piece += slot >= list->first_slots[later];
@@ -108,19 +117,14 @@ rki_located_rows rki_locate_slots(rki_scope *scope, const rki_column *column, rk
     if (scope->status)
         return (rki_located_rows){0};
     piece_list list;
-    list.count = 0;
-    list.first_slots[0] = 0;
-    list.starts[0] = NULL;
-    list_piece(&list, column->memory.data, column->memory.data ? column->capacity : 0);
-    for (int i = 0; i < column->pieces.count; i++)
-        list_piece(&list, column->pieces.items[i]->data, column->pieces.items[i]->shape[0]);
+    list_column(&list, column);
     list_piece(&list, rki_data(extra), extra ? extra->shape[0] : 0);
     const int64_t num_rows = list.first_slots[list.count];
     rki_located_rows located = {.slab = rki_matrix(list.starts[0], column->dtype, num_rows, column->width),
                                 .limit = num_rows};
     rk_tensor *rows = list.count > 1 ? rki_temporary(scope, slots, RK_INT64) : slots;
     if (rows && list.count > 1)
-        located.limit = span_pieces(&list, slots, rki_data(rows), &located.slab);
+        located.limit = span_pieces(&list, rki_data(slots), slots->size, rki_data(rows), &located.slab);
     located.rows = rows ? rki_data(rki_on(scope, rows, column->backend)) : NULL;
     return located;
 }
@@ -181,6 +185,20 @@ rk_status rki_write_rows(const rki_column *column, const rki_reduce_rows_job *jo
     if (column->memory.file)
         return write_to_file(column, job);
     return job->terms.segments.count == 0 ? RK_OK : column->backend->reduce_rows(job);
+}
+
+rk_status rki_write_staged(const rki_column *column, rki_staging *staging, const int64_t *slots, const rki_slab *rows,
+                           int64_t *places) {
+    piece_list list;
+    list_column(&list, column);
+    rki_reduce_rows_job job = copying(rows->rows);
+    job.terms.source = *rows;
+    job.target = rki_matrix(list.starts[0], column->dtype, rows->rows, column->width);
+    job.target_rows = list.count > 1 ? places : slots;
+    if (list.count > 1)
+        span_pieces(&list, slots, rows->rows, places, &job.target);
+    RKI_TRY(rki_stage_places(staging, column->backend, rows->rows, &job.target_rows));
+    return rki_write_rows(column, &job);
 }
 
 rk_tensor *rki_copy_slots(rki_scope *scope, const rki_column *column, rk_tensor *slots) {

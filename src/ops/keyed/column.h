@@ -4,7 +4,7 @@
 #pragma once
 
 #include "core/growing.h"
-#include "dispatch/scope.h"
+#include "dispatch/staging.h"
 
 typedef struct rki_column {
     const rki_backend *backend;
@@ -46,6 +46,10 @@ rki_reduce_rows_job rki_plan_writing(rki_scope *scope, const rki_column *column,
 
 /* Runs such a job. */
 rk_status rki_write_rows(const rki_column *column, const rki_reduce_rows_job *job);
+
+/* Copies staged rows to distinct slots, and takes no memory. `places` is scratch on the host, as long as `slots`. */
+rk_status rki_write_staged(const rki_column *column, rki_staging *staging, const int64_t *slots, const rki_slab *rows,
+                           int64_t *places);
 
 /* A new matrix of the rows in the slots. */
 rk_tensor *rki_copy_slots(rki_scope *scope, const rki_column *column, rk_tensor *slots);

@@ -2,9 +2,13 @@
 
 import itertools
 
+import numpy as np
+import pytest
 from support import assert_same
 from support.checkpoints import Job, bytes_added
 from support.devices import GPU, failing_allocations, needs_stand_in
+
+import rowkit as rk
 
 
 def test_a_job_and_its_readers_may_each_be_on_a_gpu(tmp_path):
@@ -19,23 +23,36 @@ def test_a_job_and_its_readers_may_each_be_on_a_gpu(tmp_path):
 
 
 @needs_stand_in
-def test_changes_that_find_no_memory_leave_a_keyed_table_as_it_was(tmp_path):
-    job, reader = Job(tmp_path), Job(tmp_path, None, seed=1, device=GPU)
-    job.checkpoints.save()
-    job.step_and_save(0, 60)
-    tables = [each.tensors["users"] for each in (job, reader)]
+@pytest.mark.parametrize("has_followed", [False, True])
+@pytest.mark.parametrize("has_optimizer", [False, True])
+def test_a_load_in_which_any_allocation_fails_changes_nothing(tmp_path, has_followed, has_optimizer):
+    job = Job(tmp_path)
+    reader = Job(tmp_path, seed=1, device=GPU) if has_optimizer else Job(tmp_path, None, seed=1, device=GPU)
+    job.step_and_save(0)
+    if has_followed:
+        reader.checkpoints.refresh()
+    job.optimizer.lr = 0.25
+    for number in (1, 2):
+        job.step_and_save(number, 30)
+    before = reader.contents()
     for successes in itertools.count():
-        reader.checkpoints.restore()
-        before = list(tables[1].state_dict().values())
-        job.step_and_save(successes + 1, 30)
         try:
             with failing_allocations(successes):
                 reader.checkpoints.refresh()
             break
         except MemoryError:
-            is_old = tables[1].keys().tolist() == before[0].tolist()
-            assert_same(
-                list(tables[1].state_dict().values()), before if is_old else list(tables[0].state_dict().values())
-            )
+            assert_same(reader.contents(), before)
     assert successes > 2
     reader.assert_equals(job)
+
+
+def test_a_table_that_grows_in_a_load_gets_every_row_and_starts_its_other_states(tmp_path):
+    table, served = rk.KeyedTable(64), rk.KeyedTable(64, device=GPU)
+    state = served.new_state(0.25, rowwise=True)
+    writer, reader = (rk.Checkpoints(tmp_path, {"table": each}) for each in (table, served))
+    for number, count in enumerate([1500, 400, 400]):
+        table.put(np.arange(count) + 1450 * number, rk.normal((count, 64), seed=number))
+        writer.save()
+        reader.refresh()
+        assert_same(list(served.state_dict().values()), list(table.state_dict().values()))
+        assert_same(state.state_dict()["rows"], np.full(len(table), 0.25, "float32"))

@@ -225,12 +225,10 @@ class CheckpointFolder:
         return prepared[0]
 
     def _run(self, load: Load, manifest: Manifest, track: bool) -> None:
-        # If this fails, the tables hold a mixture of saves, which must not be saved.
-        self._known, self._tracked, self._loaded, self._versions = set(), (None, {}), None, []
         with self._ranks.together(), deferring_interrupts():
-            load.run()
-            trackers = load.track() if track else {}
-            load.plan.finish()
+            # No lack of memory stops it now. A device, a disk or a hook still can, and what they leave is not saved.
+            self._known, self._tracked, self._loaded, self._versions = set(), (None, {}), None, []
+            trackers = load.run(track)
         readers = [(name, table._version_reader()) for name, table in load.plan.tables]
         self._versions = [(name, read(), read) for name, read in readers]
         self._metadata, self._tracked = load.saved.metadata, (manifest.last, trackers)

@@ -1,5 +1,6 @@
 """Keyed tables. Only rowkit can write to one, so the table itself notes what has changed since a mark."""
 
+import functools
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -7,12 +8,11 @@ import numpy as np
 
 from ... import _core, _dtypes
 from ..._interchange import asarray
-from ..._keyed import VECTORS, KeyedTable, load_rows, read_contents
+from ..._keyed import VECTORS, KeyedTable, read_contents
 from ..._tensors import Tensor
 from ..header import KeyedOptions
 from ..writing import Source
 from .parts import GONE_KEYS, NewPart, Part, Summary, ascends, vector_source
-from .plain import write_rows
 from .saved import Chain
 from .tables import ROWS, CheckpointTable, Form, Integers
 
@@ -99,7 +99,7 @@ def _are_among(keys: Integers, ascending: Integers) -> Any:
 
 
 def _check_vectors(part: Part) -> None:
-    """Refuse now what the table would refuse after other tables have been loaded."""
+    """Refuse what the table would refuse, with the name of the file."""
     vectors, steps = part.vectors, part.summary.steps
     for name, vector in vectors.items():
         if _KEYS_OF[name] == name:
@@ -114,50 +114,20 @@ def _check_vectors(part: Part) -> None:
     part.require(type(steps) is int and 0 <= steps <= _MOST_STEPS, "steps are out of range")
 
 
-def _replay(table: KeyedTable, part: Part, rows: Tensor) -> None:
-    """Apply a part to a table in one write, which is all that other threads see."""
-    if part.summary.is_whole:
-        _core.import_keyed(table, rows=rows, **part.vectors)
-    else:
-        _core.apply_changes(table, part.summary.steps, rows=rows, **part.vectors)
+class _Share(NamedTuple):
+    """A part's keys that are to be loaded. ``picks`` has the places of their rows, unless those are all the part's."""
+
+    part: Part
+    vectors: dict[str, Integers]
+    picks: Integers | None
 
 
-def _load_chain(table: CheckpointTable, chain: Chain) -> None:
-    members = table._members
-    for part in chain:
-        _replay(members[ROWS], part, part.member(ROWS))
-        for name in table.states:
-            put = load_rows if part.summary.is_whole else KeyedTable.put
-            put(members[name], part.vectors["keys"], part.member(name))
-
-
-def _load_share(table: CheckpointTable, part: Part, later_steps: int) -> None:
-    """Add this rank's keys of a part to a table whose steps have already passed that part's by ``later_steps``."""
-    members, own = table._members, _owned(table, part.vectors)
-    vectors = {name: part.vectors[name][own[name]] for name in own}
-    keys, ages, places = vectors.pop("keys"), vectors.pop("ages"), np.arange(part.num_rows)[own["keys"]]
-    vectors["waiting_ages"] = vectors["waiting_ages"] + later_steps
-    _core.apply_changes(members[ROWS], 0, keys[:0], part.member(ROWS)[:0], **vectors)
-    for some in part.summary.layout.forms[ROWS].chunks(0, len(keys)):
-        rows = _core.gather(part.member(ROWS), places[some])
-        _core.apply_changes(members[ROWS], 0, keys[some], rows, ages[some] + later_steps)
-        for name in table.states:
-            members[name].put(keys[some], _core.gather(part.member(name), places[some]))
-
-
-def _load_shares(table: CheckpointTable, chains: list[Chain]) -> None:
-    """Load this rank's keys of the chains, a few rows at a time. Each key is in only one of them."""
-    rows, first = table._members[ROWS], chains[0][0]
-    no_keys, no_rows = first.vectors["keys"][:0], first.member(ROWS)[:0]
-    if first.summary.is_whole:
-        _core.import_keyed(rows, no_keys, no_rows)
-    else:
-        _core.apply_changes(rows, sum(part.summary.steps for part in chains[0]), no_keys, no_rows)
-    for chain in chains:
-        later_steps = sum(part.summary.steps for part in chain)
-        for part in chain:
-            later_steps -= part.summary.steps
-            _load_share(table, part, later_steps)
+def _share_of(table: CheckpointTable, part: Part, is_own: bool) -> _Share:
+    vectors = {GONE_KEYS: np.zeros(0, np.int64), **part.vectors}
+    if is_own or table.owns is None:
+        return _Share(part, vectors, None)
+    own = _owned(table, vectors)
+    return _Share(part, {name: vectors[name][own[name]] for name in own}, np.flatnonzero(own["keys"]))
 
 
 def _set_flags(flags: Any, places: Integers, value: bool) -> int:
@@ -167,18 +137,12 @@ def _set_flags(flags: Any, places: Integers, value: bool) -> int:
     return num_changed
 
 
-def _count_most_keys(table: CheckpointTable, chains: list[Chain], is_own: bool) -> int:
-    """Return the most keys that the table stores while it loads the chains. A part adds its keys before any go."""
-
-    def own_vectors(part: Part) -> Mapping[str, Integers]:
-        if is_own:
-            return part.vectors
-        return {name: part.vectors[name][own] for name, own in _owned(table, part.vectors).items()}
-
-    rows, is_whole = table._members[ROWS], chains[0][0].summary.is_whole
+def _count_most_keys(rows: KeyedTable, chains: list[list[_Share]]) -> int:
+    """Return the most keys that the table stores after any of the parts. Each key is in only one of the chains."""
+    is_whole = chains[0][0].part.summary.is_whole
     most = count = 0 if is_whole else len(rows)
     for chain in chains:
-        changes = list(map(own_vectors, chain))
+        changes = [share.vectors for share in chain]
         first_keys = changes.pop(0)["keys"] if is_whole else np.zeros(0, np.int64)
         count += len(first_keys)
         most = max(most, count)
@@ -189,35 +153,50 @@ def _count_most_keys(table: CheckpointTable, chains: list[Chain], is_own: bool) 
         are_stored = _are_among(keys, first_keys) if is_whole else rows.contains(keys).to("cpu").numpy()
         pieces = np.split(places, np.cumsum([len(each) for each in named[:-1]]))
         for written, gone, waiting in zip(pieces[::3], pieces[1::3], pieces[2::3], strict=True):
+            count -= _set_flags(are_stored, gone, False) + _set_flags(are_stored, waiting, False)
             count += _set_flags(are_stored, written, True)
             most = max(most, count)
-            count -= _set_flags(are_stored, gone, False) + _set_flags(are_stored, waiting, False)
-            # A key that went may be back.
-            count += _set_flags(are_stored, written, True)
     return most
 
 
-def reserve(table: CheckpointTable, chains: list[Chain], is_own: bool) -> None:
-    """Take the memory or the disk that checked chains need for their rows and states."""
-    _core.reserve_keyed(table._members[ROWS], _count_most_keys(table, chains, is_own))
+def _add_chains(load: object, table: CheckpointTable, chains: list[list[_Share]]) -> None:
+    """The first write takes all the steps of a chain, so each part's keys are older by the steps that follow it."""
+    members = table._members
+    is_whole, steps = chains[0][0].part.summary.is_whole, sum(share.part.summary.steps for share in chains[0])
+    for chain in chains:
+        later_steps = sum(share.part.summary.steps for share in chain)
+        for part, vectors, picks in chain:
+            later_steps -= part.summary.steps
+            aged = {name: vectors[name] + later_steps for name in ("ages", "waiting_ages") if later_steps}
+            rows = tuple(map(part.member, members))
+            _core.add_keys_to_load(load, tuple(members.values()), rows, picks, is_whole, steps, **vectors | aged)
+            is_whole, steps = False, 0
 
 
-def prepare(table: CheckpointTable, chains: list[Chain], head: Part, is_own: bool) -> Callable[[], None]:
-    """Check the chains, and return the function that loads them. ``is_own``: one has just the table's keys."""
+def prepare(load: object, table: CheckpointTable, chains: list[Chain], head: Part, is_own: bool) -> Callable[[], None]:
+    """Check the chains, and add them to the load. ``is_own``: one has just the table's keys.
+
+    Return the function that takes the memory or the disk for the table's rows and states.
+    """
     for part in (part for chain in chains for part in chain):
         part.require(part.summary.layout == head.summary.layout, "form differs between the ranks")
         _check_vectors(part)
-        for member in table._members:
-            part.member(member)
-    # One write would convert all the rows in memory, which those of a table in a folder may not fit.
-    rows = table._members[ROWS]
-    is_one_write = is_own and (rows.folder is None or rows.dtype is head.summary.layout.forms[ROWS].dtype)
-    return (lambda: _load_chain(table, chains[0])) if is_one_write else (lambda: _load_shares(table, chains))
+    rows, shares = table._members[ROWS], [[_share_of(table, part, is_own) for part in chain] for chain in chains]
+    most_keys = _count_most_keys(rows, shares)
+    _add_chains(load, table, shares)
+    return functools.partial(_core.reserve_keyed, rows, most_keys)
 
 
 def check_writable(table: CheckpointTable) -> None:
     if table._members[ROWS].read_only:
         raise ValueError("the keyed table is read-only, because it is mapped or quantised")
+
+
+def _replay(table: KeyedTable, part: Part, rows: Tensor) -> None:
+    if part.summary.is_whole:
+        _core.import_keyed(table, rows=rows, **part.vectors)
+    else:
+        _core.apply_changes(table, part.summary.steps, rows=rows, **part.vectors)
 
 
 def merge(chain: Chain) -> NewPart:
@@ -237,7 +216,8 @@ def merge(chain: Chain) -> NewPart:
         bounds = np.searchsorted(ascending, starts)
         for at in np.flatnonzero(np.diff(bounds)):
             some = slice(bounds[at], bounds[at + 1])
-            write_rows(merged, order[some], _core.gather(chain[at].member(member), ascending[some] - starts[at]))
+            found = _core.gather(chain[at].member(member), ascending[some] - starts[at])
+            _core.scatter(merged, order[some], found, out=merged)
         return merged
 
     return _new_part(summary, vectors, read)

@@ -1,10 +1,11 @@
 """Matches a save with the tables to load, and reads and checks all of it before any of them is written."""
 
 import contextlib
-import functools
+import mmap
 from collections.abc import Callable, Container, Hashable, Sequence
 from typing import NamedTuple
 
+from ... import _core
 from . import keyed, plain
 from .manifest import Manifest
 from .parts import Part, parsing, tensor_name
@@ -12,6 +13,9 @@ from .ranks import Ranks
 from .saved import SavedCheckpoint
 from .tables import ROWS, CheckpointTable
 from .version_1 import SavedVersion1
+
+# Python's own objects are small, but it takes the memory for them 1 MiB at a time.
+_SPARE_BYTES = 4 << 20
 
 
 class CheckpointPlan(NamedTuple):
@@ -26,7 +30,7 @@ class CheckpointPlan(NamedTuple):
 
 
 class Load:
-    """A load that has its room, and nothing left to refuse. Its files stay readable until ``stack`` is closed.
+    """A load that has all its memory, and nothing left to refuse. Its files stay readable until ``stack`` closes.
 
     ``since`` is the save that the tables were last given. Those whose name and version are ``intact`` still hold it.
     """
@@ -54,12 +58,14 @@ class Load:
             if ranks.size == 1:
                 saved._check_everything()
             self._reservations: list[Callable[[], None]] = []
-            self._steps = [
+            self._writes: object = _core.new_load()
+            # Small changes to keyed tables are then made before a long write lets other threads run, so they do not
+            # come between the two reads of a lookup that skips missing keys.
+            for name, table in sorted(self.plan.tables, key=lambda pair: not pair[1]._is_keyed):
                 self._prepare(name, table, saved._since if (name, table._version_reader()()) in intact else None)
-                for name, table in self.plan.tables
-            ]
         for reserve in self._reservations:
             reserve()
+        self._spare = stack.enter_context(_take_spare_memory())
 
     def _check_fit(self, head: Part, table: CheckpointTable) -> None:
         saved, own, owner = head.summary.layout, table._layout, self.plan.owner
@@ -86,30 +92,39 @@ class Load:
         is_sharded = self.saved.is_sharded(name)
         return is_sharded == table._is_sharded and (not is_sharded or self._manifest.ranks == self._ranks.size)
 
-    def _prepare(self, name: str, table: CheckpointTable, since: str | None) -> Callable[[], None]:
+    def _prepare(self, name: str, table: CheckpointTable, since: str | None) -> None:
         saved, is_own = self.saved, self._is_own(name, table)
         sources = [0] if not saved.is_sharded(name) else [self._ranks.rank] if is_own else range(self._manifest.ranks)
         chains = [saved._chain(name, rank, since) for rank in sources]
         if since == self._manifest.last:
-            return lambda: None
+            return
         kind = keyed if table._is_keyed else plain
         try:
             kind.check_writable(table)
         except ValueError as error:
             raise ValueError(f"cannot load into {name}: {error}") from None
         if not table._is_keyed:
-            return plain.prepare(table, chains, saved._head(name))
+            plain.prepare(self._writes, table, chains, saved._head(name))
+            return
         # One rank's whole part does not say which of its keys have gone.
         if len({chain[0].summary.is_whole for chain in chains}) > 1:
             chains = [saved._chain(name, rank, None) for rank in sources]
-        self._reservations.append(functools.partial(keyed.reserve, table, chains, is_own))
-        return keyed.prepare(table, chains, saved._head(name), is_own)
+        self._reservations.append(keyed.prepare(self._writes, table, chains, saved._head(name), is_own))
 
-    def run(self) -> None:
-        for step in self._steps:
-            step()
+    def run(self, track: bool) -> dict[str, object]:
+        """Write the tables in one call that takes no memory, finish the plan, and return the trackers if asked to."""
+        _core.run_load(self._writes)
+        self._writes = None
+        try:
+            trackers = self._track() if track else {}
+        except MemoryError:
+            # The next save is then a whole one.
+            trackers = {}
+        self._spare.close()
+        self.plan.finish()
+        return trackers
 
-    def track(self) -> dict[str, object]:
+    def _track(self) -> dict[str, object]:
         """Return a tracker for each table that this rank's next save could add changes to."""
         if self._own_file is None:
             return {}
@@ -121,3 +136,11 @@ class Load:
             if summary.layout == table._layout and (table._is_keyed or summary.block == table._own_rows):
                 trackers[name] = (keyed if table._is_keyed else plain).track(table)
         return trackers
+
+
+def _take_spare_memory() -> mmap.mmap:
+    """Return memory to give back just before a plan is finished, so that the interpreter has some for that."""
+    try:
+        return mmap.mmap(-1, _SPARE_BYTES, flags=mmap.MAP_PRIVATE)
+    except OSError as error:
+        raise MemoryError(f"out of memory: cannot allocate {_SPARE_BYTES} bytes") from error

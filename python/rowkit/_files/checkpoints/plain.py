@@ -1,6 +1,6 @@
 """Plain tables. Any library can write to their memory, so a hash of each row tells which rows have changed."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -130,41 +130,28 @@ def _stored_rows(part: Part, wanted: range) -> range:
     return range(*map(int, np.searchsorted(part.vectors[INDEX], [start, stop])))
 
 
-def _copy(target: Tensor, first: int, part: Part, member: str, source: Tensor) -> None:
-    """Write a part's rows into ``target``, which holds the whole table's rows from ``first`` on."""
+def _add_part(load: object, target: Tensor, first: int, part: Part, member: str) -> None:
+    """Add a part's rows to the load. ``target`` holds the whole table's rows from ``first`` on."""
     stored, shift = _stored_rows(part, range(first, first + len(target))), part.summary.block.start - first
-    for rows in part.summary.layout.forms[member].chunks(stored.start, stored.stop):
-        piece = source[rows].to(target.device)
-        if part.summary.is_whole:
-            target[rows.start + shift : rows.stop + shift].copy_from(piece)
-        else:
-            write_rows(target, part.vectors[INDEX][rows] + shift, piece)
+    rows = part.member(member, stored)[stored.start : stored.stop]
+    if part.summary.is_whole:
+        _core.add_rows_to_load(load, target[stored.start + shift : stored.stop + shift], rows)
+    else:
+        _core.add_rows_to_load(load, target, rows, part.vectors[INDEX][stored.start : stored.stop] + shift)
 
 
-def write_rows(target: Tensor, places: Integers, rows: Tensor) -> None:
-    converted = rows if rows.dtype is target.dtype else rows.astype(target.dtype)
-    _core.scatter(target, asarray(places).to(target.device), converted, out=target)
-
-
-def prepare(table: CheckpointTable, chains: list[Chain], head: Part) -> Callable[[], None]:
-    """Check all that a table needs of the ranks' chains, and return the function that loads it."""
+def prepare(load: object, table: CheckpointTable, chains: list[Chain], head: Part) -> None:
+    """Check all that a table needs of the ranks' chains, and add that to the load."""
     wanted = table._own_rows
     chains = [chain for chain in chains if chain and _overlap(chain[0].summary.block, wanted)]
     covered = [_overlap(chain[0].summary.block, wanted) for chain in chains]
     is_covered = [wanted.start, *(each.stop for each in covered)] == [*(each.start for each in covered), wanted.stop]
     head.require(is_covered, "row ranges do not cover it once")
-    copies = []
     for part in (part for chain in chains for part in chain):
         part.require(part.summary.layout == head.summary.layout, "form differs between the ranks")
         _check_index(part)
         for member, target in table._members.items():
-            copies.append((as_rows(target), part, member, part.member(member, _stored_rows(part, wanted))))
-
-    def load() -> None:
-        for target, part, member, source in copies:
-            _copy(target, wanted.start, part, member, source)
-
-    return load
+            _add_part(load, as_rows(target), wanted.start, part, member)
 
 
 def check_writable(table: CheckpointTable) -> None:
@@ -180,11 +167,15 @@ def merge(chain: Chain) -> NewPart:
         _check_index(part)
 
     def pieces(member: str, form: Form) -> Iterator[memoryview]:
-        sources = [part.member(member) for part in chain]
+        # Checked whole, each is read once, and not again for every chunk.
+        for part in chain:
+            part.member(member)
         for rows in form.chunks(summary.block.start, summary.block.stop):
             merged = _core.empty((rows.stop - rows.start, *form.shape[1:]), form.dtype)
-            for part, source in zip(chain, sources, strict=True):
-                _copy(merged, rows.start, part, member, source)
+            load = _core.new_load()
+            for part in chain:
+                _add_part(load, merged, rows.start, part, member)
+            _core.run_load(load)
             yield memoryview(_core.to_bytes(merged))
 
     forms = summary.layout.forms

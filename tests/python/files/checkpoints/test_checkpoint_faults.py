@@ -288,7 +288,7 @@ def test_a_load_takes_no_room_for_keys_that_are_stored_or_that_replace_others(tm
 
 
 def test_ctrl_c_waits_until_a_load_is_whole(tmp_path):
-    saved, own, put = bias_and_users(1.0), bias_and_users(0.0), rk.KeyedTable.put
+    saved, own, run_load = bias_and_users(1.0), bias_and_users(0.0), rk._core.run_load
     writer = rk.Checkpoints(tmp_path, saved)
     for count in 500, 9:
         saved["users"].put(np.arange(count), rk.normal((count, 256), seed=count))
@@ -296,30 +296,75 @@ def test_ctrl_c_waits_until_a_load_is_whole(tmp_path):
 
     def interrupted(*arguments):
         signal.raise_signal(signal.SIGINT)
-        put(*arguments)
+        run_load(*arguments)
 
-    with mock.patch.object(rk.KeyedTable, "put", interrupted), pytest.raises(KeyboardInterrupt):
+    with mock.patch.object(rk._core, "run_load", interrupted), pytest.raises(KeyboardInterrupt):
         rk.Checkpoints(tmp_path, own).refresh()
     assert_same(contents_of(own), contents_of(saved))
 
 
+@needs_plain_malloc
 @pytest.mark.parametrize("has_followed", [False, True])
-def test_a_load_that_stops_halfway_cannot_be_saved_and_the_next_makes_it_good(tmp_path, has_followed):
-    saved, own = bias_and_users(1.0), bias_and_users(0.0)
-    checkpoints = rk.Checkpoints(tmp_path, own)
-    with rk.Checkpoints(tmp_path, saved) as writer:
-        for number, count in enumerate([500, 9, 9]):
-            saved["users"].put(np.arange(count) << 4 * number, rk.normal((count, 256), seed=number))
-            saved["bias"] += 1
-            writer.save()
-            if has_followed and number == 0:
-                checkpoints.refresh()
-    with mock.patch.object(rk.KeyedTable, "put", side_effect=MemoryError), pytest.raises(MemoryError):
-        checkpoints.refresh()
-    with raises(FileExistsError, "has not restored"):
-        checkpoints.save()
-    checkpoints.refresh()
-    assert_same(contents_of(own), contents_of(saved))
+def test_a_load_under_any_cap_on_memory_leaves_the_old_save_or_the_new(tmp_path, has_followed):
+    run_script(f"""
+        import itertools, resource
+        import numpy as np
+        import rowkit as rk
+        from support import assert_same
+
+        def make(fill):
+            tables = dict(a=rk.full((9, 4), fill), b=rk.KeyedTable(64), c=rk.full((40_000, 4), fill))
+            tables["d"] = rk.KeyedTable(1)
+            optimizer = rk.optim.Adagrad([tables["b"], tables["d"]], lr=fill)
+            return tables, optimizer, rk.Checkpoints({str(tmp_path)!r}, tables, optimizer)
+
+        def contents(tables, optimizer, checkpoints):
+            keyed = [tables[name].state_dict().values() for name in "bd"]
+            return [tables["a"].copy(), tables["c"].copy(), *itertools.chain(*keyed, optimizer.state_dict().values())]
+
+        rk.set_num_threads(1)
+        job, reader = make(1.0), make(2.0)
+        for number, count in enumerate([150_000, 60_000]):
+            tables, job[1].lr = job[0], 0.5 + number
+            tables["a"] += 1
+            tables["b"].put(np.arange(2000) + 1500 * number, rk.normal((2000, 64), seed=number))
+            tables["c"][::3] += 1
+            tables["d"].put(np.arange(count) * (number + 2), rk.normal((count, 1), seed=number))
+            job[2].save()
+            if {has_followed} and number == 0:
+                reader[2].refresh()
+        old, new = contents(*reader), contents(*job)
+
+        def loads_with(headroom):
+            rk.empty_cache()
+            in_use = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
+            resource.setrlimit(resource.RLIMIT_AS, (in_use + headroom, -1))
+            try:
+                return reader[2].refresh() is not None
+            except MemoryError:
+                return False
+            finally:
+                resource.setrlimit(resource.RLIMIT_AS, (-1, -1))
+
+        for megabytes in itertools.count(1):
+            if loads_with(megabytes << 20):
+                break
+            assert_same(contents(*reader), old)
+        assert_same(contents(*reader), new)
+        assert megabytes > 3
+    """)
+
+
+def test_a_restore_with_no_memory_for_the_hashes_is_whole_and_so_is_the_next_save(tmp_path):
+    job, resumed = Job(tmp_path), Job(tmp_path, seed=1)
+    job.step_and_save(0)
+    job.checkpoints.close()
+    with mock.patch.object(rk._core, "hash_rows", side_effect=MemoryError):
+        assert resumed.checkpoints.restore() == {"step": "0"}
+    resumed.assert_equals(job)
+    resumed.step_and_save(1)
+    job.checkpoints.restore()
+    job.assert_equals(resumed)
 
 
 def test_a_save_from_inside_a_save_is_refused_and_another_thread_waits(tmp_path):

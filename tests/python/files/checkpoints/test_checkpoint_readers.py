@@ -125,7 +125,7 @@ def test_an_interrupted_refresh_is_made_good_by_the_next_and_cannot_be_saved(tmp
     reader.checkpoints.refresh()
     job.step_and_save(1)
     job.checkpoints.close()
-    with mock.patch.object(rk._core, "apply_changes", side_effect=MemoryError), pytest.raises(MemoryError):
+    with mock.patch.object(rk._core, "run_load", side_effect=OSError("a disk failed")), raises(OSError, "disk"):
         reader.checkpoints.refresh()
     with raises(FileExistsError, "has not restored"):
         reader.checkpoints.save()
