@@ -189,7 +189,7 @@ static rk_status run_guarded(const rki_call *call, const result_list *results) {
         if (observer->try_call)
             status = observer->try_call(observer, call, results->tensors, &is_done);
     if (status == RK_OK && !is_done && rki_num_unfilled > 0)
-        status = rki_fill_operands(call, -1);
+        status = rki_fill_operands(call);
     if (status == RK_OK && !is_done)
         status = check_and_run(&scope, call, results);
     status = rki_resume_checks(deferred, rki_scope_close(&scope, status));

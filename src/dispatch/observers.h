@@ -4,6 +4,7 @@
 #include "core/tensor.h"
 
 typedef struct rki_call rki_call;
+typedef struct rki_scope rki_scope;
 
 typedef enum rki_event {
     RKI_SIZE_READ,           /* the program looked at the tensor's shape */
@@ -21,6 +22,8 @@ struct rki_observer { /* any of the functions may be NULL */
     rki_observer *next;
     /* Before a call is checked. It may check and run the call in a way of its own, and then sets *is_done. */
     rk_status (*try_call)(rki_observer *self, const rki_call *call, rk_tensor **results, bool *is_done);
+    /* The groups of one step are not tried one by one. For each, this gives an update with the same effect. */
+    rki_call (*rewrite_update)(rki_observer *self, rki_scope *scope, const rki_call *call);
     /* After a call has run, but before the version of its `out` has been raised. */
     void (*on_call)(rki_observer *self, const rki_call *call, rk_tensor *const *results, int num_results);
     void (*on_event)(rki_observer *self, rki_event event, rk_tensor *tensor);

@@ -105,7 +105,7 @@ typedef enum rki_fusion {
     RKI_CONCATENATES,     /* Its attribute is the axis. */
     RKI_SCATTERS,         /* with rki_scatter_attrs */
     RKI_REDUCES_SEGMENTS, /* rk_segment_reduce */
-    RKI_ROUTES,           /* rki_scatter_shares */
+    RKI_ROUTES,           /* the op in rki_segment_gradient */
     RKI_FINDS_NORM,       /* the squared norm of a gradient; see ops/optim/clip.h */
     RKI_CLIPS,            /* multiplies a gradient's values by a 0-d factor */
 } rki_fusion;

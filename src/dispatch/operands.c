@@ -78,10 +78,22 @@ rk_tensor *rki_vector(rki_scope *scope, const rki_backend *backend, rk_dtype dty
     return RKI_DO(scope, rki_tensor_new, "scratch", &spec);
 }
 
-rk_tensor **rki_tensor_list(rki_scope *scope, int64_t count) {
+void *rki_scratch(rki_scope *scope, size_t bytes) {
     const rki_backend *host = NULL;
     RKI_STEP(scope, rki_find_backend("scratch", RK_CPU, &host));
-    return rki_data(rki_vector(scope, host, RK_UINT64, count));
+    return rki_data(rki_vector(scope, host, RK_UINT8, (int64_t)bytes));
+}
+
+rk_tensor **rki_tensor_list(rki_scope *scope, int64_t count) {
+    return rki_scratch(scope, (size_t)count * sizeof(rk_tensor *));
+}
+
+rk_tensor *rki_slice_rows(rki_scope *scope, const rk_tensor *whole, int64_t first, int64_t count) {
+    if (scope->status)
+        return NULL;
+    rki_spec spec = rki_spec_of(whole);
+    spec.shape[0] = count;
+    return RKI_DO(scope, rki_tensor_view, whole, &spec, whole->strides, first * whole->strides[0]);
 }
 
 rk_tensor *rki_copy_of(rki_scope *scope, rk_tensor *tensor, rk_dtype dtype) {

@@ -34,8 +34,14 @@ rk_tensor *rki_temporary(rki_scope *scope, const rk_tensor *like, rk_dtype dtype
 /* A new 1-D tensor, with unspecified contents. */
 rk_tensor *rki_vector(rki_scope *scope, const rki_backend *backend, rk_dtype dtype, int64_t count);
 
-/* Room on the host for that many pointers, which are unspecified and are not references. */
+/* Memory on the host, which is not zeroed. */
+void *rki_scratch(rki_scope *scope, size_t bytes);
+
+/* The same for that many pointers, which are not references. */
 rk_tensor **rki_tensor_list(rki_scope *scope, int64_t count);
+
+/* A view of `count` indices on the first axis. */
+rk_tensor *rki_slice_rows(rki_scope *scope, const rk_tensor *whole, int64_t first, int64_t count);
 
 rk_tensor *rki_copy_of(rki_scope *scope, rk_tensor *tensor, rk_dtype dtype);
 

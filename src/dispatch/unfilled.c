@@ -26,9 +26,9 @@ rk_status rki_fill(const rk_tensor *tensor) {
     return status;
 }
 
-rk_status rki_fill_operands(const rki_call *call, int spared) {
+rk_status rki_fill_operands(const rki_call *call) {
     for (int i = 0; (call->op->run || call->op->make) && i < call->num_inputs; i++)
-        if (i != spared && !rki_input_is(call, i, RKI_SHAPE_ONLY))
+        if (!rki_input_is(call, i, RKI_SHAPE_ONLY))
             RKI_TRY(rki_fill(call->inputs[i]));
     return rki_fill(call->out);
 }

@@ -14,5 +14,5 @@ void rki_leave_unfilled(rk_tensor *tensor, rk_tensor *lazy, rki_filler *fill);
 /* Fills a tensor's storage if it is unfilled, or waits for the thread that is doing so. NULL is allowed. */
 rk_status rki_fill(const rk_tensor *tensor);
 
-/* Fills the operands whose elements a call needs, except for input `spared`, which may be -1. */
-rk_status rki_fill_operands(const rki_call *call, int spared);
+/* Fills the operands whose elements a call needs. */
+rk_status rki_fill_operands(const rki_call *call);

@@ -5,14 +5,10 @@
 #include "ops/dense/broadcast.h"
 #include "ops/index/lookup.h"
 #include "ops/index/scatter_shares.h"
-#include "ops/index/segment.h"
 #include "ops/optim/clip.h"
 #include "ops/optim/update.h"
 
 #include <stdlib.h>
-
-/* A deferred call is repeated for each of its readers, which this limit keeps from compounding. */
-#define MOST_DEFERRED_CALLS 32
 
 /* What a slot could be if it were lazy. A concatenation has the latest of its inputs' forms in this order. */
 typedef enum form {
@@ -21,7 +17,7 @@ typedef enum form {
     SCALED,   /* rows, each times a number or times one for each head */
     ADDED,    /* the sum of several of those */
     WIDENED,  /* any of those in 16 bits, as float32 */
-    DEFERRED, /* any other result of those whose columns can be computed apart */
+    DEFERRED, /* any other result of those that can be computed in blocks */
     PAIRED,   /* rows times rows */
     CLIPPED,  /* a gradient's terms, all times one more factor */
 } form;
@@ -59,7 +55,7 @@ static bool is_terms(form f) {
     return is_scaled_rows(f) || f == ADDED;
 }
 
-/* Whether such a reduction can read it if need be by columns, and so whether it can be the values of a row tensor. */
+/* Whether such a reduction can read it if need be in blocks, and so whether it can be the values of a row tensor. */
 static bool is_reducible(form f) {
     return is_terms(f) || f == WIDENED || f == DEFERRED;
 }
@@ -122,6 +118,10 @@ static form form_if_deferred(const planner *p, const rki_node *node, int input) 
                                                                                                       : STORED;
 }
 
+static form form_if_either_deferred(const planner *p, const rki_node *node) {
+    return form_if_deferred(p, node, 0) == DEFERRED ? DEFERRED : form_if_deferred(p, node, 1);
+}
+
 /* A product is worth leaving lazy if its rows were picked, or if it repeats them. */
 static form form_of_product(const planner *p, const rki_node *node) {
     const rki_spec *product = spec_of(p, node->result);
@@ -131,13 +131,15 @@ static form form_of_product(const planner *p, const rki_node *node) {
         const rki_spec *factor = unbroadcast_spec(p, node, input);
         const bool is_deferred = form_of_input(p, node, input) == DEFERRED && !gather_of(p, node, input);
         if (is_deferred || (factor->dtype != product->dtype && !converts_to_product(p, node, input)))
-            return form_if_deferred(p, node, 0) == DEFERRED ? DEFERRED : form_if_deferred(p, node, 1);
+            return form_if_either_deferred(p, node);
         num_with_rows += has_rows(factor);
         is_picked |= has_rows(factor) && gather_of(p, node, input);
         repeats |= has_rows(factor) && size_of(factor) < size_of(product);
     }
     if (num_with_rows == 2)
         return is_picked ? PAIRED : STORED;
+    if (num_with_rows == 0)
+        return form_if_either_deferred(p, node);
     return is_picked || repeats ? SCALED : STORED;
 }
 
@@ -168,7 +170,7 @@ static form form_of_join(const planner *p, const rki_node *node) {
 
 static form form_of_result(const planner *p, const rki_node *node) {
     const rki_spec *spec = spec_of(p, node->result + node->num_results - 1);
-    if (node->execution != RKI_RUNS || !rki_is_float(spec->dtype) || spec->ndim < 2)
+    if (node->execution != RKI_RUNS || !rki_can_be_lazy(node->op, spec->dtype) || spec->ndim < 2)
         return STORED;
     if (node->op->role == RKI_LOOKS_UP_BACK) {
         const form f = form_as_terms(p, node, RKI_LOOKUP_DOUT);
@@ -193,8 +195,9 @@ static form form_of_result(const planner *p, const rki_node *node) {
     }
     case RKI_ROUTES: {
         const bool routes_rows = rki_picks_rows(node->attrs, spec_of(p, node->operands[RKI_SHARES_DOUT])->ndim);
-        return routes_rows && node->operands[RKI_SHARES_X] == RKI_NO_SLOT ? form_if_deferred(p, node, RKI_SHARES_Y)
-                                                                          : STORED;
+        return routes_rows && is_reducible(form_of_input(p, node, RKI_SHARES_Y))
+                   ? form_if_deferred(p, node, RKI_SHARES_Y)
+                   : STORED;
     }
     default: return STORED;
     }
@@ -210,8 +213,8 @@ static bool sum_takes(const planner *p, const rki_node *node, form f) {
     const bool sums_last_axis = mask >> (terms->ndim - 1) & 1, sums_first_axis = mask & 1;
     if (f == PAIRED)
         return (sums_last_axis && !sums_first_axis) || mask == (1u << terms->ndim) - 1;
-    if (f == DEFERRED && node->op->fusion == RKI_SUMS_LIKE)
-        return mask == 1u << (terms->ndim - 1);
+    if (f == DEFERRED && mask && !sums_first_axis)
+        return true;
     return (is_scaled_rows(f) || ((f == WIDENED || f == DEFERRED) && node->op->fusion == RKI_SUMS)) && mask &&
            !sums_last_axis;
 }
@@ -242,8 +245,12 @@ static bool takes_lazy(const planner *p, const rki_node *node, int input) {
         return false;
     if (node->op->role == RKI_UPDATES)
         return f != PAIRED && update_takes(node, input);
+    if (!rki_operand_is(node, input, RKI_DIFFERENTIABLE))
+        return false;
     if (node->execution == RKI_LAZY && node->op->fusion == RKI_MULTIPLIES && p->slots[node->result].form != DEFERRED)
         return is_worth_picking(p, node, input);
+    if (node->execution == RKI_LAZY && node->op->fusion == RKI_ROUTES)
+        return input == RKI_SHARES_Y;
     if (node->execution == RKI_LAZY)
         return node->op->fusion != RKI_GATHERS || (input == 0 && takes_lookup_gradients(p, node));
     switch (node->op->fusion) {
@@ -252,10 +259,7 @@ static bool takes_lazy(const planner *p, const rki_node *node, int input) {
     case RKI_FINDS_NORM: return is_reducible(f) && node->operands[RKI_NORM_INDICES] != RKI_NO_SLOT;
     case RKI_SCATTERS:
         return input == 2 && is_reducible(f) && rki_adds_rows(node->attrs, spec_of(p, node->operands[0])->ndim);
-    case RKI_REDUCES_SEGMENTS: {
-        const rk_segment_mode mode = ((const rki_segment_attrs *)node->attrs)->mode;
-        return node->num_results == 1 && (rki_is_linear(mode) || rki_is_extreme(mode)) && is_reducible(f);
-    }
+    case RKI_REDUCES_SEGMENTS: return node->num_results == 1 && is_reducible(f);
     default: return false;
     }
 }
@@ -278,7 +282,7 @@ static void find_forms(const planner *p) {
             slot->num_calls =
                 node->op->fusion == RKI_CONCATENATES ? (int)rki_max(slot->num_calls, own) : slot->num_calls + own;
         }
-        if (++slot->num_calls > MOST_DEFERRED_CALLS || slot->cannot_be_deferred)
+        if (++slot->num_calls > RKI_MOST_DEFERRED_CALLS || slot->cannot_be_deferred)
             *slot = (slot_plan){.form = STORED, .cannot_be_deferred = slot->cannot_be_deferred};
     }
 }

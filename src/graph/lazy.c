@@ -16,14 +16,25 @@ typedef struct deferred_call {
     max_align_t attrs[];
 } deferred_call;
 
-static rki_call call_of(const rk_tensor *deferred) {
+rki_call rki_deferred_call(const rk_tensor *deferred) {
     const deferred_call *kept = rki_data(deferred->parts[0]);
     return (rki_call){
         .op = kept->op, .attrs = kept->attrs, .inputs = deferred->storage->members, .num_inputs = kept->num_inputs};
 }
 
 const rki_op *rki_deferred_op(const rk_tensor *deferred) {
-    return call_of(deferred).op;
+    return rki_deferred_call(deferred).op;
+}
+
+int rki_count_deferred_calls(const rk_tensor *tensor) {
+    if (!rki_is_deferred(tensor))
+        return 0;
+    int count = 0;
+    for (rk_tensor *const *input = tensor->storage->members; *input; input++) {
+        const int own = rki_count_deferred_calls(*input);
+        count = rki_deferred_op(tensor)->fusion == RKI_CONCATENATES ? (int)rki_max(count, own) : count + own;
+    }
+    return count + 1;
 }
 
 static rki_scaled_rows addends_of(const rk_tensor *lazy) {
@@ -63,7 +74,7 @@ rk_tensor *rki_defer_call(rki_scope *scope, const rki_spec *spec, const rki_call
 rk_tensor *rki_lazy_as(rki_scope *scope, const rki_spec *spec, const rk_tensor *lazy) {
     if (!rki_is_deferred(lazy))
         return rki_new_lazy(scope, spec, rki_factor_of(lazy, 0), rki_factor_of(lazy, 1));
-    const rki_call call = call_of(lazy);
+    const rki_call call = rki_deferred_call(lazy);
     return rki_defer_call(scope, spec, &call);
 }
 
@@ -97,7 +108,7 @@ int64_t rki_tallest_column(const rk_tensor *lazy) {
 }
 
 static rk_tensor *apply_to_columns(rki_scope *scope, rk_tensor *deferred, const rki_columns *columns) {
-    const rki_call whole = call_of(deferred);
+    const rki_call whole = rki_deferred_call(deferred);
     rki_call call = whole;
     for (int i = 0; i < whole.num_inputs; i++)
         if (whole.inputs[i] && rki_input_is(&whole, i, RKI_DIFFERENTIABLE))
@@ -153,7 +164,7 @@ rk_status rki_fill_from_lazy(rk_tensor *lazy, void *data) {
     const rki_spec spec = rki_spec_of(lazy);
     const rki_factor first = rki_factor_of(lazy, 0);
     rk_tensor *target = RKI_DO(s, rki_tensor_borrow, &spec, data, &(rk_wrap_options){0});
-    if (rki_is_picked(lazy) && first.rows && !rki_codes_of(first.source)) {
+    if (rki_is_picked(lazy) && first.rows && first.source->dtype == lazy->dtype && !rki_codes_of(first.source)) {
         RKI_DO(s, rk_gather, first.source, first.rows, &(rk_gather_options){.out = target});
     } else {
         rk_tensor *stored = RKI_DO(s, rki_store_lazy, lazy);
@@ -200,7 +211,7 @@ static rk_tensor *with_copies(rki_scope *scope, rk_tensor *tensor, const rk_tens
                                                          : tensor;
     const rki_spec spec = rki_spec_of(tensor);
     if (rki_is_deferred(tensor)) {
-        const rki_call original = call_of(tensor);
+        const rki_call original = rki_deferred_call(tensor);
         rki_call call = original;
         for (int i = 0; i < call.num_inputs; i++)
             rki_replace_input(scope, &original, &call, i, with_copies(scope, original.inputs[i], target));
@@ -237,7 +248,8 @@ bool rki_as_scaled_rows(rki_scope *scope, rk_tensor *tensor, int leading, bool m
     const rki_product_spec product = {.spec = rki_spec_of(tensor), .leading = leading};
     if (!rki_is_lazy(tensor))
         return rki_scale_rows(scope, (rki_factor){.source = tensor}, NULL, &product, false, terms);
-    if (rki_is_deferred(tensor))
+    /* No kernel scales rows of integers. */
+    if (rki_is_deferred(tensor) || !(rki_is_float(rki_factor_of(tensor, 0).source->dtype) || rki_is_picked(tensor)))
         return false;
     if (rki_is_added(tensor)) {
         *terms = addends_of(tensor);

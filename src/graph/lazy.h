@@ -4,7 +4,8 @@
  * would give.
  *
  * What factors cannot describe is a deferred call: one whose inputs may be lazy, and which treats each column on its
- * own. A column is an index on the last axis. So any block of columns can be computed alone; see column_blocks.h. */
+ * own. A column is an index on the last axis. So any block of columns can be computed alone; see blocks.h. The call is
+ * element-wise, a concatenation or a gather, so the same holds for rows. */
 #pragma once
 
 #include "ops/index/picked_rows.h"
@@ -19,7 +20,14 @@ static inline bool rki_is_deferred(const rk_tensor *tensor) {
     return rki_is_lazy(tensor) && tensor->storage->members;
 }
 
+/* A deferred call is repeated for each of its readers, which this limit keeps from compounding. */
+#define RKI_MOST_DEFERRED_CALLS 32
+
+rki_call rki_deferred_call(const rk_tensor *deferred);
 const rki_op *rki_deferred_op(const rk_tensor *deferred);
+
+/* How many calls computing a tensor takes. The inputs of a concatenation count as the one with the most. */
+int rki_count_deferred_calls(const rk_tensor *tensor);
 
 static inline rk_tensor *rki_deferred_input(const rk_tensor *deferred, int input) {
     return deferred->storage->members[input];

@@ -1,7 +1,9 @@
 #include "graph/lazy_calls.h"
 
 #include "core/float_mode.h"
-#include "graph/column_blocks.h"
+#include "graph/blocks.h"
+#include "graph/lazy_gradients.h"
+#include "graph/lazy_shares.h"
 #include "ops/dense/broadcast.h"
 #include "ops/dense/elementwise.h"
 #include "ops/dense/reduce.h"
@@ -11,10 +13,10 @@
 #include "ops/index/lookup.h"
 #include "ops/index/pair_sums.h"
 #include "ops/index/scatter.h"
+#include "ops/index/scatter_shares.h"
 #include "ops/index/segment.h"
 #include "ops/index/spans.h"
 #include "ops/optim/clip.h"
-#include "ops/optim/update.h"
 
 #include <stdlib.h>
 
@@ -225,10 +227,9 @@ static bool is_compact(const rk_tensor *tensor) {
     return repeats || rki_is_lazy(tensor);
 }
 
-/* Leaves the call for its readers to compute. Ids that every block will need are checked, or sorted, only once. */
+/* Leaves the call for its readers to compute. A gather's ids are checked now. */
 static bool defer(attempt *a) {
     const rki_call *call = a->call;
-    rki_call changed = *call;
     bool saves_memory = false;
     for (int i = 0; i < call->num_inputs; i++)
         saves_memory |= is_compact(call->inputs[i]);
@@ -236,29 +237,31 @@ static bool defer(attempt *a) {
         return false;
     if (call->op->fusion == RKI_GATHERS)
         rki_resolve(a->scope, call->attrs, call->inputs[1], call->inputs[0]);
-    for (int i = 0; i < call->num_inputs; i++) {
-        rk_tensor *ids = rki_input_is(call, i, RKI_GROUPED) ? rki_steady(a->scope, a->steady, call->inputs[i]) : NULL;
-        if (ids)
-            rki_replace_input(a->scope, call, &changed, i, rki_sorted_once(a->scope, ids));
-    }
-    a->results[0] = rki_defer_call(a->scope, &a->spec, &changed);
+    a->results[0] = rki_defer_call(a->scope, &a->spec, call);
     return true;
 }
 
-/* For a reduction across the rows of an input, if that is lazy and its last axis is not reduced. */
-static bool reduce_by_columns(attempt *a, int terms) {
+/* Shares that fit in one block are faster to store. Winners are numbered in 32 bits. */
+static bool share(attempt *a) {
     const rki_call *call = a->call;
-    const rk_tensor *lazy = call->inputs[terms];
-    const bool is_sum = call->op->fusion == RKI_SUMS;
-    if (!rki_is_lazy(lazy) || lazy->ndim < 2)
-        return false;
-    const bool keeps_columns = is_sum ? !(*(const unsigned *)call->attrs >> (lazy->ndim - 1)) : a->spec.ndim >= 2;
-    if (!keeps_columns)
+    rk_tensor *ids = call->inputs[RKI_SHARES_IDS], *y = call->inputs[RKI_SHARES_Y];
+    if (!rki_is_lazy(y) || !rki_needs_blocks(y) || ids->size > INT32_MAX)
         return false;
     rki_call changed = *call;
-    if (!is_sum)
-        rki_replace_input(a->scope, call, &changed, 1, rki_steady(a->scope, a->steady, call->inputs[1]));
-    a->results[0] = rki_reduce_in_column_blocks(a->scope, &changed, terms, &a->spec);
+    ids = rki_steady(a->scope, a->steady, ids);
+    rki_replace_input(a->scope, call, &changed, RKI_SHARES_IDS, ids ? rki_sorted_once(a->scope, ids) : NULL);
+    a->results[0] = a->scope->status ? NULL : rki_lazy_shares(a->scope, &changed, &a->spec);
+    return true;
+}
+
+/* For a reduction by ids, if that input is lazy and its last axis is not among theirs. */
+static bool reduce_in_blocks(attempt *a, int terms) {
+    const rki_call *call = a->call;
+    if (!rki_is_lazy(call->inputs[terms]) || a->spec.ndim < 2)
+        return false;
+    rki_call changed = *call;
+    rki_replace_input(a->scope, call, &changed, 1, rki_steady(a->scope, a->steady, call->inputs[1]));
+    a->results[0] = rki_reduce_in_blocks(a->scope, &changed, &a->spec);
     return true;
 }
 
@@ -267,16 +270,12 @@ static unsigned summed_axes(const attempt *a) {
     return a->call->op->fusion == RKI_SUMS ? *(const unsigned *)a->call->attrs : rki_broadcast_axes(&a->spec, &terms);
 }
 
-/* For the gradient of weights, if what they multiplied has a gradient that is computed by columns. */
-static bool sum_deferred_rows(attempt *a) {
-    rk_tensor *lazy = a->call->inputs[0];
-    if (!rki_is_deferred(lazy) || summed_axes(a) != 1u << (lazy->ndim - 1) || lazy->shape[lazy->ndim - 1] < 2)
-        return false;
-    a->results[0] = rki_sum_rows_in_column_blocks(a->scope, lazy, &a->spec);
-    return true;
+static bool sum_in_blocks(attempt *a) {
+    return rki_is_lazy(a->call->inputs[0]) &&
+           (a->results[0] = rki_sum_in_blocks(a->scope, a->call, summed_axes(a), &a->spec));
 }
 
-/* The sums have that dtype, which is the result's or its accumulator type. */
+/* The sums have that dtype, which is the result's or its accumulator type. For integers it may not be the terms'. */
 static bool sum(attempt *a, rk_dtype dtype) {
     rk_tensor *lazy = a->call->inputs[0];
     if (!has_plain_factors(lazy) || rki_is_added(lazy))
@@ -295,8 +294,9 @@ static bool sum(attempt *a, rk_dtype dtype) {
     const bool sums_along_rows = begin < ndim && length > 0 && length == rki_product(lazy->shape, begin, ndim);
     const bool is_paired = second.source && rki_has_whole_rows(first, &product) && rki_has_whole_rows(second, &product);
     if (is_paired && sums_along_rows) {
-        RKI_STEP(a->scope, (dtype == lazy->dtype ? rki_dot_factors : rki_dot_factors_unrounded)(a->scope, first, second,
-                                                                                                &product, result));
+        const bool has_kernel = dtype == lazy->dtype && rki_is_float(dtype);
+        RKI_STEP(a->scope,
+                 (has_kernel ? rki_dot_factors : rki_dot_factors_unrounded)(a->scope, first, second, &product, result));
         return true;
     }
     if (is_paired && length > 0 && length == lazy->size) {
@@ -304,7 +304,8 @@ static bool sum(attempt *a, rk_dtype dtype) {
         return true;
     }
     rki_scaled_rows terms;
-    return length > 1 && rki_as_scaled_rows(a->scope, lazy, product.leading, true, &terms) &&
+    return length > 1 && (dtype == lazy->dtype || rki_is_half(lazy->dtype)) &&
+           rki_as_scaled_rows(a->scope, lazy, product.leading, true, &terms) &&
            rki_sum_scaled_rows(a->scope, terms, &product, mask, result);
 }
 
@@ -336,7 +337,7 @@ static rk_tensor *group_terms(attempt *a, rk_tensor *lazy, int64_t limit, rki_sc
 
 static bool reduce_segments(attempt *a) {
     const rki_segment_attrs *attrs = a->call->attrs;
-    if (rki_is_extreme(attrs->mode) && !rki_is_picked(a->call->inputs[0]))
+    if (!rki_is_linear(attrs->mode) && !(rki_is_extreme(attrs->mode) && rki_is_picked(a->call->inputs[0])))
         return false;
     rki_scaled_rows terms;
     rk_tensor *groups = group_terms(a, a->call->inputs[0], attrs->num_segments, &terms);
@@ -354,7 +355,7 @@ static bool add_at_ids(attempt *a) {
     rki_scaled_rows terms;
     rk_tensor *groups = group_terms(a, a->call->inputs[2], x->shape[0], &terms);
     if (!groups)
-        return reduce_by_columns(a, 2);
+        return reduce_in_blocks(a, 2);
     rk_tensor *result = a->results[0] = out ? out : rki_copy_of(a->scope, x, x->dtype);
     RKI_STEP(a->scope, rki_before_writing_on(x->backend));
     RKI_STEP(a->scope, rki_reduce_groups(a->scope, groups, terms, RK_SEGMENT_SUM, true, result));
@@ -369,48 +370,14 @@ static bool find_norm(attempt *a) {
         return false;
     if (!rki_as_scaled_rows(a->scope, values, 1, false, &rows.terms)) {
         const rk_tensor *groups = rki_group_indices(a->scope, "clip_by_global_norm", RK_BOUNDS_RAISE, &rows);
-        rows = rki_coalesce_in_column_blocks(a->scope, values, NULL, groups, rows.meta);
+        rows = rki_coalesce_in_blocks(a->scope, values, NULL, groups, rows.meta);
     }
     a->results[0] = a->scope->status ? NULL : rki_squared_norm_of_rows(a->scope, &rows);
     return true;
 }
 
-/* Describes the lazy gradient among a parameter's inputs of an update. */
-static rki_term_rows gradient_of(attempt *a, rk_tensor *const *own) {
-    rk_tensor *values = own[RKI_GRAD_VALUES];
-    rki_term_rows rows = {
-        .indices = own[RKI_GRAD_INDICES], .meta = own[RKI_GRAD_META], .live_count = own[RKI_GRAD_LIVE_COUNT]};
-    const bool is_clipped = rows.indices && rki_is_deferred(values) && rki_deferred_op(values)->fusion == RKI_CLIPS;
-    rk_tensor *unclipped = is_clipped ? rki_deferred_input(values, 0) : values;
-    rk_tensor *factor = is_clipped ? rki_deferred_input(values, 1) : NULL;
-    if (rki_as_scaled_rows(a->scope, unclipped, values->ndim - rows.meta->ndim + 1, false, &rows.terms) &&
-        (!factor || rki_clip_rows(a->scope, &rows, factor)))
-        return rows;
-    if (rows.meta->ndim < 2) {
-        rows.terms = (rki_scaled_rows){.source = RKI_DO(a->scope, rki_store_lazy, values)};
-        return rows;
-    }
-    const rk_bounds bounds = ((const rki_update_attrs *)a->call->attrs)->bounds;
-    const rk_tensor *groups =
-        rows.indices ? rki_group_indices(a->scope, rki_rule_name(a->call), bounds, &rows) : own[RKI_GRAD_GROUPS];
-    return rki_coalesce_in_column_blocks(a->scope, unclipped, factor, groups, rows.meta);
-}
-
-/* Hands each lazy gradient to the update as labels and weights. */
 static bool update(attempt *a) {
-    const rki_call *call = a->call;
-    rki_call changed = *call;
-    for (int param = 0; param < rki_count_params(call->attrs, call->num_inputs); param++) {
-        const int first = rki_first_input_of_param(call->attrs, param);
-        if (!rki_is_lazy(call->inputs[first + RKI_GRAD_VALUES]))
-            continue;
-        const rki_term_rows rows = gradient_of(a, call->inputs + first);
-        rki_replace_input(a->scope, call, &changed, first + RKI_GRAD_INDICES, rows.indices);
-        rki_replace_input(a->scope, call, &changed, first + RKI_GRAD_LIVE_COUNT, rows.live_count);
-        rki_replace_input(a->scope, call, &changed, first + RKI_GRAD_VALUES, rows.terms.source);
-        rki_replace_input(a->scope, call, &changed, first + RKI_GRAD_LABELS, rows.terms.labels);
-        rki_replace_input(a->scope, call, &changed, first + RKI_GRAD_WEIGHTS, rows.terms.weights);
-    }
+    const rki_call changed = rki_with_gradient_terms(a->scope, a->call);
     RKI_STEP(a->scope, rki_apply(&changed, NULL));
     return true;
 }
@@ -431,13 +398,13 @@ static bool run(attempt *a, bool stays_lazy) {
     case RKI_ADDS: return add(a) || (stays_lazy && defer(a));
     case RKI_CONCATENATES: return concatenate(a) || defer(a);
     case RKI_CONVERTS: return widen(a) || defer(a);
-    case RKI_ROUTES:
+    case RKI_ROUTES: return share(a);
     case RKI_CLIPS: return defer(a);
     case RKI_FINDS_NORM: return find_norm(a);
     case RKI_SCATTERS: return add_at_ids(a);
-    case RKI_REDUCES_SEGMENTS: return reduce_segments(a) || reduce_by_columns(a, 0);
-    case RKI_SUMS: return (rki_is_mean(op) ? average(a) : sum(a, a->spec.dtype)) || reduce_by_columns(a, 0);
-    default: return stays_lazy ? pass_on(a) : sum(a, a->spec.dtype) || sum_deferred_rows(a);
+    case RKI_REDUCES_SEGMENTS: return reduce_segments(a) || reduce_in_blocks(a, 0);
+    case RKI_SUMS: return (rki_is_mean(op) ? average(a) : sum(a, a->spec.dtype)) || sum_in_blocks(a);
+    default: return stays_lazy ? pass_on(a) : sum(a, a->spec.dtype) || sum_in_blocks(a);
     }
 }
 

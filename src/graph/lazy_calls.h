@@ -10,6 +10,11 @@ bool rki_picks_rows(const void *attrs, int ndim);
 /* Whether a scatter with these attributes adds whole rows to a tensor of that rank. */
 bool rki_adds_rows(const void *attrs, int ndim);
 
+/* Whether an op may give a lazy result of that dtype. Integers are only picked and multiplied. */
+static inline bool rki_can_be_lazy(const rki_op *op, rk_dtype dtype) {
+    return rki_is_float(dtype) || op->fusion == RKI_GATHERS || op->fusion == RKI_MULTIPLIES;
+}
+
 /* Whether a product of those dtypes has the same bits if its factors are first converted to its own. */
 bool rki_converts_exactly(rk_dtype a, rk_dtype b, rk_dtype product);
 

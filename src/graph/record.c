@@ -46,6 +46,10 @@ static rk_status try_call(rki_observer *observer, const rki_call *call, rk_tenso
     return rki_try_postponing(&((rk_graph *)observer)->postponed, call, results, is_done);
 }
 
+static rki_call rewrite_update(rki_observer *observer, rki_scope *scope, const rki_call *call) {
+    return rki_spare_postponed_gradients(scope, &((rk_graph *)observer)->postponed, call);
+}
+
 static void on_call(rki_observer *observer, const rki_call *call, rk_tensor *const *results, int num_results) {
     rk_graph *graph = (rk_graph *)observer;
     if (graph->graph_break || graph->is_out_of_memory)
@@ -181,8 +185,11 @@ rk_status rk_graph_begin(rk_tensor *const *inputs, int num_inputs, rk_tensor **s
         return scope.status;
     }
     static _Atomic uint64_t graphs_begun;
-    graph->observer =
-        (rki_observer){.try_call = try_call, .on_call = on_call, .on_event = on_event, .graph_id = ++graphs_begun};
+    graph->observer = (rki_observer){.try_call = try_call,
+                                     .rewrite_update = rewrite_update,
+                                     .on_call = on_call,
+                                     .on_event = on_event,
+                                     .graph_id = ++graphs_begun};
     rki_attach(&graph->observer);
     *result = graph;
     return RK_OK;

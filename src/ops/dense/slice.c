@@ -150,8 +150,10 @@ rk_tensor *rki_insert_axes(rki_scope *scope, rk_tensor *x, unsigned mask) {
 
 static rk_status run_assign(rki_scope *scope, const rki_call *call, rk_tensor *const *results) {
     (void)results;
-    rk_tensor *y = call->inputs[Y], *target = NULL;
-    make_slice(scope, call, NULL, &target);
+    rk_tensor *y = call->inputs[Y], *target = call->inputs[0];
+    /* A step ends by writing staged rows back whole, which must then take no memory. */
+    if (((const slice_attrs *)call->attrs)->count > 0)
+        make_slice(scope, call, NULL, &target);
     RKI_TRY(scope->status);
     rki_spec both = rki_spec_of(target);
     if (rki_broadcast("assign", y, &both) != RK_OK || !RKI_SAME_SHAPE(&both, target))

@@ -85,7 +85,7 @@ static rk_tensor *gather_gradient(rki_scope *scope, const rki_backward *backward
     return RKI_DO(scope, rki_index_add, indexing, zeros, ids, backward->dout, zeros);
 }
 
-static const rki_op gather_ops[] = {
+const rki_op rki_gather_ops[] = {
     [RKI_ON_AXIS] = RKI_GATHER_OP("gather", RKI_LOOKS_UP, gather_gradient, 0),
     [RKI_BY_ELEMENT] = RKI_GATHER_OP("gather_elements", RKI_NO_ROLE, gather_gradient, 0),
     [RKI_BY_TUPLE] = RKI_GATHER_OP("gather_nd", RKI_NO_ROLE, gather_gradient, 0),
@@ -93,11 +93,11 @@ static const rki_op gather_ops[] = {
 
 rk_status rki_gather(const rki_indexing *indexing, rk_tensor *x, rk_tensor *ids, rk_tensor *out, rk_tensor **result) {
     const rki_gather_attrs attrs = {.indexing = *indexing};
-    return rki_apply_with_ids(RKI_CALL_INTO(out, &gather_ops[indexing->form], &attrs, x, ids), result);
+    return rki_apply_with_ids(RKI_CALL_INTO(out, &rki_gather_ops[indexing->form], &attrs, x, ids), result);
 }
 
 rk_tensor *rki_take_values(rki_scope *scope, rk_tensor *rows, rki_row_format format, rk_tensor *ids) {
-    const rki_op *op = &gather_ops[RKI_ON_AXIS];
+    const rki_op *op = &rki_gather_ops[RKI_ON_AXIS];
     const rki_gather_attrs attrs = {.indexing = rki_ids_of(op->name, RK_BOUNDS_SKIP), .format = format};
     return RKI_DO(scope, rki_apply_with_ids, RKI_CALL(op, &attrs, rows, ids));
 }
@@ -108,21 +108,22 @@ rk_status rk_gather_backward(rk_tensor *dout, rk_tensor *x, rk_tensor *ids, cons
     rki_gather_attrs attrs = {.indexing = rki_ids_of("gather_backward", options->bounds)};
     attrs.indexing.axis = options->axis;
     attrs.indexing.batch_dims = options->batch_dims;
-    return rki_apply_backward(RKI_CALL_INTO(options->out, &gather_ops[RKI_ON_AXIS], &attrs, x, ids), X, dout, result);
+    return rki_apply_backward(RKI_CALL_INTO(options->out, &rki_gather_ops[RKI_ON_AXIS], &attrs, x, ids), X, dout,
+                              result);
 }
 
 rk_status rk_gather_elements(rk_tensor *x, rk_tensor *ids, const rk_gather_elements_options *options,
                              rk_tensor **result) {
-    RKI_READ_OPTIONS(gather_ops[RKI_BY_ELEMENT].name, options);
-    rki_indexing indexing = rki_ids_of(gather_ops[RKI_BY_ELEMENT].name, options->bounds);
+    RKI_READ_OPTIONS(rki_gather_ops[RKI_BY_ELEMENT].name, options);
+    rki_indexing indexing = rki_ids_of(rki_gather_ops[RKI_BY_ELEMENT].name, options->bounds);
     indexing.form = RKI_BY_ELEMENT;
     indexing.axis = options->axis;
     return rki_gather(&indexing, x, ids, options->out, result);
 }
 
 rk_status rk_gather_nd(rk_tensor *x, rk_tensor *ids, const rk_gather_nd_options *options, rk_tensor **result) {
-    RKI_READ_OPTIONS(gather_ops[RKI_BY_TUPLE].name, options);
-    rki_indexing indexing = rki_ids_of(gather_ops[RKI_BY_TUPLE].name, options->bounds);
+    RKI_READ_OPTIONS(rki_gather_ops[RKI_BY_TUPLE].name, options);
+    rki_indexing indexing = rki_ids_of(rki_gather_ops[RKI_BY_TUPLE].name, options->bounds);
     indexing.form = RKI_BY_TUPLE;
     indexing.batch_dims = options->batch_dims;
     indexing.depth = rki_read_depth(ids);

@@ -24,6 +24,9 @@ rk_status rki_run_gather(rki_scope *scope, const rki_call *call, rk_tensor *cons
      .run = rki_run_gather,                                                                                            \
      .gradient = (rule)}
 
+/* The op for each rki_form. */
+extern const rki_op rki_gather_ops[];
+
 /* A gather of any rki_form; messages use indexing->name. Its gradient is dense. `out` may be NULL. */
 rk_status rki_gather(const rki_indexing *indexing, rk_tensor *x, rk_tensor *ids, rk_tensor *out, rk_tensor **result);
 

@@ -14,6 +14,11 @@ rki_groups rki_unpack_groups(const rk_tensor *packed) {
         .count = data + length - 1, .rows = data, .offsets = data + length, .positions = data + 2 * length};
 }
 
+rk_tensor *rki_new_packed_groups(rki_scope *scope, const char *name, const rk_tensor *ids) {
+    const rki_spec spec = {.backend = ids->backend, .dtype = RK_INT64, .ndim = 2, .shape = {3, ids->size + 2}};
+    return RKI_DO(scope, rki_tensor_new, name, &spec);
+}
+
 /* Keys are grouped on the host, where their table's index is. */
 static rk_tensor *new_groups(rki_scope *scope, const rki_id_reader *reader) {
     rki_ids given = reader->ids;
@@ -24,12 +29,11 @@ static rk_tensor *new_groups(rki_scope *scope, const rki_id_reader *reader) {
         given.data = ids->data;
         given.dtype = ids->dtype;
     }
-    const rki_spec spec = {.backend = ids->backend, .dtype = RK_INT64, .ndim = 2, .shape = {3, ids->size + 2}};
-    rk_tensor *packed = RKI_DO(scope, rki_tensor_new, reader->check.indexing.name, &spec);
+    rk_tensor *packed = rki_new_packed_groups(scope, reader->check.indexing.name, ids);
     if (!packed)
         return NULL;
     const rki_groups groups = rki_unpack_groups(packed);
-    RKI_STEP(scope, rki_explain_ids(reader, spec.backend->group(&given, &groups)));
+    RKI_STEP(scope, rki_explain_ids(reader, ids->backend->group(&given, &groups)));
     return scope->status ? NULL : rki_on(scope, packed, reader->check.tensor->backend);
 }
 

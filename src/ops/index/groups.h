@@ -28,6 +28,9 @@ void rki_give_groups(const rk_tensor *packed, rki_reduce_rows_job *job);
 /* The op that groups ids for rki_give_groups. It has the inputs, attributes and checks of rki_resolve. */
 extern const rki_op rki_group_op;
 
+/* Such a result for those ids, with unspecified contents. */
+rk_tensor *rki_new_packed_groups(rki_scope *scope, const char *name, const rk_tensor *ids);
+
 /* The parts of such a result. */
 rki_groups rki_unpack_groups(const rk_tensor *packed);
 

@@ -14,14 +14,6 @@ bool rki_wants_live_count(const rk_tensor *like) {
     return like && rki_is_gpu(like->backend) && !rki_is_keyed(like) && (keeps_live_counts || rki_recording_graph());
 }
 
-static rk_tensor *first_rows(rki_scope *scope, const rk_tensor *x, int64_t count) {
-    if (scope->status)
-        return NULL;
-    rki_spec spec = rki_spec_of(x);
-    spec.shape[0] = count;
-    return RKI_DO(scope, rki_tensor_view, x, &spec, x->strides, 0);
-}
-
 static int64_t read_count(rki_scope *scope, const rk_tensor *live_count) {
     int64_t count = 0;
     RKI_STEP(scope, rki_download(live_count->backend, &count, live_count->data, sizeof count));
@@ -53,8 +45,8 @@ static void make_kept(rki_scope *scope, const rki_call *call, const rki_spec *sp
         results[KEPT_COUNT] = live_count;
     else
         count = read_count(scope, live_count);
-    results[KEPT_INDICES] = first_rows(scope, indices, count);
-    results[KEPT_POSITIONS] = first_rows(scope, positions, count);
+    results[KEPT_INDICES] = rki_slice_rows(scope, indices, 0, count);
+    results[KEPT_POSITIONS] = rki_slice_rows(scope, positions, 0, count);
 }
 
 rk_tensor *rki_drop_skipped(rki_scope *scope, rk_tensor *indices, rk_tensor *values, rk_tensor *meta) {
@@ -79,13 +71,13 @@ enum { INDICES, VALUES, COUNT };
 static void make_trimmed(rki_scope *scope, const rki_call *call, const rki_spec *specs, rk_tensor **results) {
     (void)specs;
     const int64_t count = read_count(scope, call->inputs[COUNT]);
-    results[INDICES] = first_rows(scope, call->inputs[INDICES], count);
-    results[VALUES] = first_rows(scope, call->inputs[VALUES], count);
+    results[INDICES] = rki_slice_rows(scope, call->inputs[INDICES], 0, count);
+    results[VALUES] = rki_slice_rows(scope, call->inputs[VALUES], 0, count);
 }
 
 /* The inputs are the untrimmed values, and the gradient of the trimmed ones. */
 static rk_status run_trim_backward(rki_scope *scope, const rki_call *call, rk_tensor *const *results) {
-    rk_tensor *dout = call->inputs[1], *live_rows = first_rows(scope, results[0], dout->shape[0]);
+    rk_tensor *dout = call->inputs[1], *live_rows = rki_slice_rows(scope, results[0], 0, dout->shape[0]);
     RKI_STEP(scope, rki_zero_new(results[0]));
     RKI_STEP(scope, rki_copy(live_rows, dout));
     return scope->status;
@@ -153,8 +145,8 @@ void rki_trim_all(rki_scope *scope, rk_tensor **rows, int count) {
         if (!has_live_count(rows[i]))
             continue;
         rk_tensor *const *parts = rows[i]->parts;
-        rows[i] = rki_assemble_rows(scope, first_rows(scope, parts[RKI_INDICES], counts[i]),
-                                    first_rows(scope, parts[RKI_VALUES], counts[i]), parts[RKI_META], NULL);
+        rows[i] = rki_assemble_rows(scope, rki_slice_rows(scope, parts[RKI_INDICES], 0, counts[i]),
+                                    rki_slice_rows(scope, parts[RKI_VALUES], 0, counts[i]), parts[RKI_META], NULL);
     }
 }
 

@@ -10,25 +10,19 @@ _Static_assert(BLOCKS_AT_ONCE <= RKI_RUN, "a piece's sums must be one run");
 
 /* ---- Pieces ---- */
 
-static rk_tensor *slice_of(rki_scope *scope, const rk_tensor *whole, int64_t first, int64_t count) {
-    rki_spec spec = rki_spec_of(whole);
-    spec.shape[0] = count;
-    return RKI_DO(scope, rki_tensor_view, whole, &spec, whole->strides, first * whole->strides[0]);
-}
-
 /* Rows [first, first + count) of a flattened factor. They are decoded if they are quantised. */
 static rki_factor some_rows(rki_scope *scope, rki_factor factor, int64_t first, int64_t count) {
     rk_tensor **whole = factor.rows ? &factor.rows : &factor.source;
-    *whole = slice_of(scope, *whole, first, count);
+    *whole = rki_slice_rows(scope, *whole, first, count);
     return rki_codes_of(factor.source) ? (rki_factor){.source = rki_factor_values(scope, factor)} : factor;
 }
 
-/* The products of such rows, rounded to `dtype`, as contiguous elements of its compute type. */
-static rk_tensor *multiply(rki_scope *scope, rki_factor a, rki_factor b, rk_dtype dtype) {
+/* The products of such rows, rounded to `dtype`, as contiguous elements of the type that they are summed in. */
+static rk_tensor *multiply(rki_scope *scope, rki_factor a, rki_factor b, rk_dtype dtype, rk_dtype summed) {
     rk_tensor *factors[] = {rki_factor_values(scope, a), rki_factor_values(scope, b)};
     rk_tensor *products = rki_temporary(scope, factors[0], dtype);
     RKI_STEP(scope, rki_map_into(products, RKI_MAP_MULTIPLY, rki_compute_type(dtype), 0, factors, 2));
-    return rki_contiguous(scope, products, rki_compute_type(dtype));
+    return rki_contiguous(scope, products, summed);
 }
 
 /* A factor whose source a kernel can read as it is, so that no piece has to copy that again. */
@@ -42,9 +36,9 @@ static rki_factor prepare(rki_scope *scope, rki_factor factor, const rki_product
 /* ---- Dot products ---- */
 
 /* Each takes flattened factors, and fills a contiguous matrix of pairs by heads. */
-typedef void dot_function(rki_scope *scope, rki_factor a, rki_factor b, const rk_tensor *dots);
+typedef void dot_function(rki_scope *scope, rki_factor a, rki_factor b, rk_tensor *dots);
 
-static void dot_by_kernel(rki_scope *scope, rki_factor a, rki_factor b, const rk_tensor *dots) {
+static void dot_by_kernel(rki_scope *scope, rki_factor a, rki_factor b, rk_tensor *dots) {
     rki_dot_rows_job job = {.count = dots->shape[0],
                             .a_rows = rki_data(a.rows),
                             .b_rows = rki_data(b.rows),
@@ -59,13 +53,17 @@ static void dot_by_kernel(rki_scope *scope, rki_factor a, rki_factor b, const rk
     RKI_STEP(scope, dots->backend->dot_rows(&job));
 }
 
-static void dot_by_products(rki_scope *scope, rki_factor a, rki_factor b, const rk_tensor *dots) {
-    const rk_tensor *products = multiply(scope, a, b, a.source->dtype);
-    RKI_STEP(scope, dots->backend->reduce_flat(&(rki_reduce_flat_job){.dtype = dots->dtype,
+static void dot_by_products(rki_scope *scope, rki_factor a, rki_factor b, rk_tensor *dots) {
+    const rk_dtype type = rki_compute_type(dots->dtype);
+    const rk_tensor *products = multiply(scope, a, b, a.source->dtype, type);
+    rk_tensor *sums = type == dots->dtype ? dots : rki_temporary(scope, dots, type);
+    RKI_STEP(scope, dots->backend->reduce_flat(&(rki_reduce_flat_job){.dtype = type,
                                                                       .count = dots->size,
                                                                       .length = products->size / dots->size,
                                                                       .data = products->data,
-                                                                      .out = dots->data}));
+                                                                      .out = sums->data}));
+    if (sums != dots)
+        RKI_STEP(scope, rki_copy(dots, sums));
 }
 
 static rk_status dot(rki_scope *scope, dot_function *function, bool needs_pieces, rki_factor a, rki_factor b,
@@ -77,7 +75,7 @@ static rk_status dot(rki_scope *scope, dot_function *function, bool needs_pieces
         .backend = result->backend, .dtype = result->dtype, .ndim = 2, .shape = {count, result->size / count}};
     a = prepare(scope, a, product);
     b = prepare(scope, b, product);
-    const rk_tensor *dots = RKI_DO(scope, rki_tensor_view, result, &matrix, NULL, 0);
+    rk_tensor *dots = RKI_DO(scope, rki_tensor_view, result, &matrix, NULL, 0);
     if (dots && !needs_pieces) {
         function(scope, a, b, dots);
         return scope->status;
@@ -89,7 +87,7 @@ static rk_status dot(rki_scope *scope, dot_function *function, bool needs_pieces
         rki_scope piece;
         rki_scope_open(&piece);
         const rki_factor a_rows = some_rows(&piece, a, first, length), b_rows = some_rows(&piece, b, first, length);
-        const rk_tensor *own = slice_of(&piece, dots, first, length);
+        rk_tensor *own = rki_slice_rows(&piece, dots, first, length);
         if (own)
             function(&piece, a_rows, b_rows, own);
         rki_scope_check(scope, rki_scope_close(&piece, RK_OK));
@@ -109,16 +107,16 @@ rk_status rki_dot_factors_unrounded(rki_scope *scope, rki_factor a, rki_factor b
 
 /* ---- The sum of a whole product ---- */
 
-/* Adds the sums of the blocks in elements [begin, end) of the product to a float64 total. */
-static rk_status add_blocks(rki_factor a, rki_factor b, rk_dtype dtype, int64_t begin, int64_t end, rk_tensor *total) {
+/* Adds the sums of the blocks in elements [begin, end) of the product to the total. Each block is summed in `type`. */
+static rk_status add_blocks(rki_factor a, rki_factor b, rk_dtype dtype, rk_dtype type, int64_t begin, int64_t end,
+                            rk_tensor *total) {
     rki_scope scope, *s = &scope;
     rki_scope_open(s);
     const rki_backend *backend = total->backend;
-    const rk_dtype type = rki_compute_type(dtype);
     const int64_t width = rki_product(a.source->shape, 1, a.source->ndim), size = rki_itemsize(type);
     const int64_t first = begin / width, count = rki_ceil_div(end, width) - first;
     const int64_t num_whole = (end - begin) / BLOCK, rest = (end - begin) % BLOCK, num_blocks = num_whole + (rest > 0);
-    const rk_tensor *products = multiply(s, some_rows(s, a, first, count), some_rows(s, b, first, count), dtype);
+    const rk_tensor *products = multiply(s, some_rows(s, a, first, count), some_rows(s, b, first, count), dtype, type);
     rk_tensor *sums = rki_vector(s, backend, type, num_blocks);
     if (s->status)
         return rki_scope_close(s, RK_OK);
@@ -132,11 +130,11 @@ static rk_status add_blocks(rki_factor a, rki_factor b, rk_dtype dtype, int64_t 
                                                                 .length = rest,
                                                                 .data = data + num_whole * BLOCK * size,
                                                                 .out = sums->data + num_whole * size}));
-    rki_reduce_rows_job job = {.terms.segments = {.count = 1, .num_terms = num_blocks},
-                               .terms.source =
-                                   rki_matrix(rki_data(rki_contiguous(s, sums, RK_FLOAT64)), RK_FLOAT64, num_blocks, 1),
-                               .sink = RKI_SINK_ADD,
-                               .target = rki_matrix(total->data, RK_FLOAT64, 1, 1)};
+    rki_reduce_rows_job job = {
+        .terms.segments = {.count = 1, .num_terms = num_blocks},
+        .terms.source = rki_matrix(rki_data(rki_contiguous(s, sums, total->dtype)), total->dtype, num_blocks, 1),
+        .sink = RKI_SINK_ADD,
+        .target = rki_matrix(total->data, total->dtype, 1, 1)};
     RKI_STEP(s, rki_reduce_rows(s, backend, &job));
     return rki_scope_close(s, RK_OK);
 }
@@ -146,10 +144,12 @@ rk_status rki_sum_whole_product(rki_scope *scope, rki_factor a, rki_factor b, co
     const int64_t size = rki_product(product->spec.shape, 0, product->spec.ndim), step = BLOCKS_AT_ONCE * BLOCK;
     a = prepare(scope, a, product);
     b = prepare(scope, b, product);
-    rk_tensor *total = rki_temporary(scope, result, RK_FLOAT64);
+    const rk_dtype type = rki_compute_type(result->dtype);
+    rk_tensor *total = rki_temporary(scope, result, rki_is_float(type) ? RK_FLOAT64 : type);
     RKI_STEP(scope, rki_zero_new(total));
     for (int64_t begin = 0; begin < size; begin += step)
-        RKI_STEP(scope, add_blocks(a, b, product->spec.dtype, begin, rki_min(begin + step, size), total));
-    RKI_STEP(scope, rki_copy(result, rki_contiguous(scope, total, rki_compute_type(result->dtype))));
+        RKI_STEP(scope, add_blocks(a, b, product->spec.dtype, type, begin, rki_min(begin + step, size), total));
+    rk_tensor *rounded = rki_contiguous(scope, total, type);
+    RKI_STEP(scope, rki_copy(result, rounded));
     return scope->status;
 }

@@ -8,6 +8,7 @@
 #include "ops/index/gather_scatter.h"
 #include "ops/index/groups.h"
 #include "ops/index/scatter_shares.h"
+#include "ops/index/term_share.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -107,7 +108,7 @@ static rk_status run_kernel(rki_scope *scope, const rki_call *call, rk_tensor *r
     return backend->reduce_rows(&job);
 }
 
-/* ---- The modes that are formulas, which work in the accumulator type ---- */
+/* ---- For formulas ---- */
 
 rk_tensor *rki_sorted_once(rki_scope *scope, rk_tensor *ids) {
     return rki_is_frozen(ids) ? ids : rki_freeze(scope, rki_copy_of(scope, ids, ids->dtype), false);
@@ -127,12 +128,16 @@ static rk_tensor *count_ids(rki_scope *scope, const rki_segment_attrs *attrs, rk
     return rki_reduce_segments(scope, attrs, RK_SEGMENT_SUM, ones, ids);
 }
 
-rk_tensor *rki_zero_skipped(rki_scope *scope, const rki_segment_attrs *attrs, rk_tensor *y, rk_tensor *ids) {
+rk_tensor *rki_kept_terms(rki_scope *scope, const rki_segment_attrs *attrs, const rk_tensor *y, rk_tensor *ids) {
     if (attrs->indexing.rule.bounds != RK_BOUNDS_SKIP)
-        return y;
-    rk_tensor *is_kept =
-        rki_against_zero(scope, RK_GREATER, rki_spread(scope, attrs, count_ids(scope, attrs, ids), ids));
-    return rki_only_where(scope, aligned_with(scope, is_kept, y), y);
+        return NULL;
+    rk_tensor *counts = rki_spread(scope, attrs, count_ids(scope, attrs, ids), ids);
+    return aligned_with(scope, rki_against_zero(scope, RK_GREATER, counts), y);
+}
+
+rk_tensor *rki_zero_skipped(rki_scope *scope, const rki_segment_attrs *attrs, rk_tensor *y, rk_tensor *ids) {
+    rk_tensor *are_kept = rki_kept_terms(scope, attrs, y, ids);
+    return are_kept ? rki_only_where(scope, are_kept, y) : y;
 }
 
 rk_tensor *rki_divide_by_counts(rki_scope *scope, const rki_segment_attrs *attrs, rk_tensor *x, rk_tensor *ids) {
@@ -141,26 +146,125 @@ rk_tensor *rki_divide_by_counts(rki_scope *scope, const rki_segment_attrs *attrs
     return rki_binary(scope, RK_DIVIDE, x, aligned_with(scope, divisors, x));
 }
 
+/* ---- The modes that are formulas, which work in the accumulator type ---- */
+
 /* Each segment's maximum is taken out before the exponential, unless it is infinite. */
-static rk_tensor *logsumexp(rki_scope *s, const rki_segment_attrs *attrs, rk_tensor *y, rk_tensor *ids) {
-    rk_tensor *largest = rki_reduce_segments(s, attrs, RK_SEGMENT_MAX, RKI_DO(s, rk_stop_gradient, y), ids);
-    rk_tensor *is_finite = rki_binary(s, RK_LESS, rki_unary(s, RK_ABS, largest), rki_number(s, INFINITY, y));
-    rk_tensor *shifts = rki_only_where(s, is_finite, largest);
-    rk_tensor *terms = rki_unary(s, RK_EXP, rki_minus(s, y, rki_spread(s, attrs, shifts, ids)));
-    rk_tensor *sums = rki_reduce_segments(s, attrs, RK_SEGMENT_SUM, terms, ids);
+static rk_tensor *logsumexp(rki_scope *scope, const rki_segment_attrs *attrs, rk_tensor *y, rk_tensor *ids) {
+    rk_tensor *largest = rki_reduce_segments(scope, attrs, RK_SEGMENT_MAX, RKI_DO(scope, rk_stop_gradient, y), ids);
+    rk_tensor *is_finite =
+        rki_binary(scope, RK_LESS, rki_unary(scope, RK_ABS, largest), rki_number(scope, INFINITY, y));
+    rk_tensor *shifts = rki_only_where(scope, is_finite, largest);
+    rk_tensor *terms = rki_unary(scope, RK_EXP, rki_minus(scope, y, rki_spread(scope, attrs, shifts, ids)));
+    rk_tensor *sums = rki_reduce_segments(scope, attrs, RK_SEGMENT_SUM, terms, ids);
     /* Only an empty segment has a finite maximum and a sum of zero. */
-    rk_tensor *is_empty = rki_binary(s, RK_MINIMUM, is_finite, rki_against_zero(s, RK_EQUAL, sums));
-    rk_tensor *logs = rki_unary(s, RK_LOG, RKI_DO(s, rk_where, is_empty, rki_number(s, 1, y), sums));
-    return rki_binary(s, RK_ADD, logs, shifts);
+    rk_tensor *is_empty = rki_binary(scope, RK_MINIMUM, is_finite, rki_against_zero(scope, RK_EQUAL, sums));
+    rk_tensor *logs = rki_unary(scope, RK_LOG, RKI_DO(scope, rk_where, is_empty, rki_number(scope, 1, y), sums));
+    return rki_binary(scope, RK_ADD, logs, shifts);
 }
 
-static rk_tensor *deviations(rki_scope *s, const rki_segment_attrs *attrs, rk_tensor *y, rk_tensor *ids) {
-    return rki_minus(s, y, rki_spread(s, attrs, rki_reduce_segments(s, attrs, RK_SEGMENT_MEAN, y, ids), ids));
+static rk_tensor *deviations(rki_scope *scope, const rki_segment_attrs *attrs, rk_tensor *y, rk_tensor *ids) {
+    return rki_minus(scope, y,
+                     rki_spread(scope, attrs, rki_reduce_segments(scope, attrs, RK_SEGMENT_MEAN, y, ids), ids));
 }
 
-static rk_tensor *root_mean_square(rki_scope *s, const rki_segment_attrs *attrs, rk_tensor *y, rk_tensor *ids) {
-    return rki_unary(s, RK_SQRT, rki_reduce_segments(s, attrs, RK_SEGMENT_MEAN, rki_unary(s, RK_SQUARE, y), ids));
+static rk_tensor *root_mean_square(rki_scope *scope, const rki_segment_attrs *attrs, rk_tensor *y, rk_tensor *ids) {
+    return rki_unary(scope, RK_SQRT,
+                     rki_reduce_segments(scope, attrs, RK_SEGMENT_MEAN, rki_unary(scope, RK_SQUARE, y), ids));
 }
+
+/* ---- Gradients in the modes that are not linear, where each term has a share of its own ---- */
+
+/* A segment of equal values has no deviation, and gets a gradient of zero. */
+rk_tensor *rki_std_factors(rki_scope *scope, const rki_segment_attrs *attrs, rk_tensor *dout, rk_tensor *std,
+                           rk_tensor *ids) {
+    rk_tensor *factors = rki_binary(scope, RK_DIVIDE, rki_divide_by_counts(scope, attrs, dout, ids), std);
+    return rki_except_where(scope, rki_against_zero(scope, RK_EQUAL, std), factors);
+}
+
+static rk_tensor *std_shares(rki_scope *s, const rki_segment_attrs *attrs, rk_tensor *dout, rk_tensor *y,
+                             rk_tensor *ids) {
+    rk_tensor *centred = deviations(s, attrs, y, ids), *std = root_mean_square(s, attrs, centred, ids);
+    return rki_times(s, centred, rki_spread(s, attrs, rki_std_factors(s, attrs, dout, std, ids), ids));
+}
+
+static rk_tensor *logsumexp_shares(rki_scope *s, const rki_segment_attrs *attrs, rk_tensor *dout, rk_tensor *y,
+                                   rk_tensor *ids) {
+    rk_tensor *slopes = rki_logsumexp_slopes(s, y, rki_spread(s, attrs, logsumexp(s, attrs, y, ids), ids));
+    return rki_times(s, slopes, rki_spread(s, attrs, dout, ids));
+}
+
+static rk_status describe_shares(const rki_call *call, rki_spec *spec) {
+    const rki_backend *backend = spec->backend;
+    *spec = rki_spec_of(call->inputs[RKI_SHARES_Y]);
+    spec->backend = backend;
+    spec->dtype = rki_accumulator(spec->dtype);
+    return RK_OK;
+}
+
+static void make_shares(rki_scope *scope, const rki_call *call, const rki_spec *spec, rk_tensor **results) {
+    const rki_segment_attrs *attrs = call->attrs;
+    if (rki_is_extreme(attrs->mode)) {
+        results[0] = rki_route(scope, call, rki_reduction_of(attrs->mode), NULL, false);
+        return;
+    }
+    rk_tensor *dout = rki_as(scope, call->inputs[RKI_SHARES_DOUT], spec->dtype);
+    rk_tensor *y = rki_as(scope, call->inputs[RKI_SHARES_Y], spec->dtype);
+    rk_tensor *ids = rki_sorted_once(scope, call->inputs[RKI_SHARES_IDS]);
+    rk_tensor *dy = (attrs->mode == RK_SEGMENT_STD ? std_shares : logsumexp_shares)(scope, attrs, dout, y, ids);
+    results[0] = rki_zero_skipped(scope, attrs, dy, ids);
+}
+
+static bool gradient_saves(const rki_call *call, int input, int saved) {
+    (void)call;
+    return saved == RKI_SHARES_Y || (saved == RKI_SHARES_DOUT && input == RKI_SHARES_Y);
+}
+
+/* The op gives slopes * dout, where a term's slope is the derivative of its segment's result. `u` is the gradient of
+ * that. */
+static rk_tensor *second_gradient(rki_scope *s, const rki_backward *backward, int input) {
+    const rki_segment_attrs *attrs = backward->call.attrs;
+    rk_tensor *u = backward->dout, *ids = rki_saved(s, backward, RKI_SHARES_IDS);
+    rk_tensor *y = rki_as(s, rki_saved(s, backward, RKI_SHARES_Y), u->dtype);
+    rk_tensor *ones = RKI_DO(s, rk_full_like, backward->call.inputs[RKI_SHARES_DOUT], rki_number(s, 1, u), u->dtype);
+    rk_tensor *slopes = rki_segment_gradient(s, attrs, ones, y, ids);
+    rk_tensor *of_dout = rki_reduce_segments(s, attrs, RK_SEGMENT_SUM, rki_times(s, u, slopes), ids);
+    if (input == RKI_SHARES_DOUT)
+        return of_dout;
+    rk_tensor *dout = rki_as(s, rki_saved(s, backward, RKI_SHARES_DOUT), u->dtype),
+              *along = rki_spread(s, attrs, of_dout, ids), *dy;
+    if (attrs->mode == RK_SEGMENT_LOGSUMEXP) {
+        dy = rki_times(s, rki_times(s, slopes, rki_spread(s, attrs, dout, ids)), rki_minus(s, u, along));
+    } else {
+        rk_tensor *std = rki_reduce_segments(s, attrs, RK_SEGMENT_STD, y, ids),
+                  *is_flat = rki_against_zero(s, RK_EQUAL, std);
+        rk_tensor *divisors = RKI_DO(s, rk_where, is_flat, ones, std);
+        rk_tensor *factors = rki_except_where(s, is_flat, rki_binary(s, RK_DIVIDE, dout, divisors));
+        rk_tensor *of_centred = rki_spread(s, attrs, rki_divide_by_counts(s, attrs, factors, ids), ids);
+        dy = rki_minus(s, rki_times(s, of_centred, deviations(s, attrs, u, ids)),
+                       rki_times(s, rki_spread(s, attrs, factors, ids), rki_times(s, slopes, along)));
+    }
+    return rki_zero_skipped(s, attrs, dy, ids);
+}
+
+#define SHARES_OP(rule)                                                                                                \
+    {.name = "segment_shares",                                                                                         \
+     .attrs_bytes = sizeof(rki_segment_attrs),                                                                         \
+     .fusion = RKI_ROUTES,                                                                                             \
+     .inputs = {[RKI_SHARES_DOUT] = RKI_DIFFERENTIABLE,                                                                \
+                [RKI_SHARES_IDS] = RKI_GROUPED,                                                                        \
+                [RKI_SHARES_Y] = RKI_DIFFERENTIABLE},                                                                  \
+     .check = describe_shares,                                                                                         \
+     .make = make_shares,                                                                                              \
+     .gradient = (rule),                                                                                               \
+     .saves = gradient_saves}
+
+static rk_tensor *shares_of(rki_scope *scope, const rki_segment_attrs *attrs, rk_tensor *dout, rk_tensor *y,
+                            rk_tensor *ids) {
+    static const rki_op of_extremes = SHARES_OP(NULL), of_formulas = SHARES_OP(second_gradient);
+    return RKI_EMIT(scope, rki_is_extreme(attrs->mode) ? &of_extremes : &of_formulas, attrs, dout, ids, y);
+}
+
+/* ---- The op ---- */
 
 static rk_status run(rki_scope *scope, const rki_call *call, rk_tensor *const *results) {
     const rki_segment_attrs *attrs = call->attrs;
@@ -175,38 +279,12 @@ static rk_status run(rki_scope *scope, const rki_call *call, rk_tensor *const *r
     return scope->status;
 }
 
-/* ---- Gradients ---- */
-
-/* A segment of equal values has no deviation, and gets a gradient of zero. */
-static rk_tensor *std_gradient(rki_scope *s, const rki_segment_attrs *attrs, rk_tensor *dout, rk_tensor *y,
-                               rk_tensor *ids) {
-    rk_tensor *centred = deviations(s, attrs, y, ids), *std = root_mean_square(s, attrs, centred, ids);
-    rk_tensor *factors = rki_binary(s, RK_DIVIDE, rki_divide_by_counts(s, attrs, dout, ids), std);
-    return rki_times(s, centred,
-                     rki_spread(s, attrs, rki_except_where(s, rki_against_zero(s, RK_EQUAL, std), factors), ids));
-}
-
-/* A term of minus infinity adds nothing, and gets a gradient of zero even if its whole segment is so. */
-static rk_tensor *logsumexp_gradient(rki_scope *s, const rki_segment_attrs *attrs, rk_tensor *dout, rk_tensor *y,
-                                     rk_tensor *ids) {
-    rk_tensor *shares = rki_unary(s, RK_EXP, rki_minus(s, y, rki_spread(s, attrs, logsumexp(s, attrs, y, ids), ids)));
-    shares = rki_except_where(s, rki_binary(s, RK_EQUAL, y, rki_number(s, -INFINITY, y)), shares);
-    return rki_times(s, shares, rki_spread(s, attrs, dout, ids));
-}
-
 rk_tensor *rki_segment_gradient(rki_scope *scope, const rki_segment_attrs *attrs, rk_tensor *dout, rk_tensor *y,
                                 rk_tensor *ids) {
-    if (rki_is_extreme(attrs->mode))
-        return rki_scatter_shares(scope, &attrs->indexing, rki_reduction_of(attrs->mode), dout, ids, y, NULL, false);
     if (rki_is_linear(attrs->mode))
         return rki_spread(scope, attrs,
                           attrs->mode == RK_SEGMENT_MEAN ? rki_divide_by_counts(scope, attrs, dout, ids) : dout, ids);
-    if (scope->status)
-        return NULL;
-    const rk_dtype type = rki_accumulator(y->dtype);
-    rk_tensor *dy = (attrs->mode == RK_SEGMENT_STD ? std_gradient : logsumexp_gradient)(
-        scope, attrs, rki_as(scope, dout, type), rki_as(scope, y, type), ids);
-    return rki_zero_skipped(scope, attrs, dy, ids);
+    return shares_of(scope, attrs, dout, y, ids);
 }
 
 static bool saves(const rki_call *call, int input, int saved) {
@@ -219,20 +297,20 @@ static rk_tensor *gradient(rki_scope *scope, const rki_backward *backward, int i
     return rki_segment_gradient(scope, backward->call.attrs, backward->dout, y, ids);
 }
 
-static const rki_op segment_op = {.name = NAME,
-                                  .attrs_bytes = sizeof(rki_segment_attrs),
-                                  .fusion = RKI_REDUCES_SEGMENTS,
-                                  .inputs = {[Y] = RKI_DIFFERENTIABLE, [IDS] = RKI_IDS | RKI_GROUPED},
-                                  .check = rki_check_segments,
-                                  .run = run,
-                                  .gradient = gradient,
-                                  .saves = saves};
+const rki_op rki_segment_op = {.name = NAME,
+                               .attrs_bytes = sizeof(rki_segment_attrs),
+                               .fusion = RKI_REDUCES_SEGMENTS,
+                               .inputs = {[Y] = RKI_DIFFERENTIABLE, [IDS] = RKI_IDS | RKI_GROUPED},
+                               .check = rki_check_segments,
+                               .run = run,
+                               .gradient = gradient,
+                               .saves = saves};
 
 rk_tensor *rki_reduce_segments(rki_scope *scope, const rki_segment_attrs *attrs, rk_segment_mode mode, rk_tensor *y,
                                rk_tensor *ids) {
     rki_segment_attrs changed = *attrs;
     changed.mode = mode;
-    return RKI_EMIT(scope, &segment_op, &changed, y, ids);
+    return RKI_EMIT(scope, &rki_segment_op, &changed, y, ids);
 }
 
 rk_status rk_segment_reduce(rk_tensor *y, rk_tensor *ids, int64_t num_segments,
@@ -240,7 +318,7 @@ rk_status rk_segment_reduce(rk_tensor *y, rk_tensor *ids, int64_t num_segments,
     RKI_READ_OPTIONS(NAME, options);
     const rki_segment_attrs attrs = {
         .indexing = rki_ids_of(NAME, options->bounds), .mode = options->reduce, .num_segments = num_segments};
-    return rki_apply_with_ids(RKI_CALL_INTO(options->out, &segment_op, &attrs, y, ids), result);
+    return rki_apply_with_ids(RKI_CALL_INTO(options->out, &rki_segment_op, &attrs, y, ids), result);
 }
 
 rk_status rk_segment_reduce_backward(rk_tensor *dout, rk_tensor *y, rk_tensor *ids, int64_t num_segments,
@@ -249,5 +327,5 @@ rk_status rk_segment_reduce_backward(rk_tensor *dout, rk_tensor *y, rk_tensor *i
     const rki_segment_attrs attrs = {.indexing = rki_ids_of(NAME "_backward", options->bounds),
                                      .mode = options->reduce,
                                      .num_segments = num_segments};
-    return rki_apply_backward(RKI_CALL_INTO(options->out, &segment_op, &attrs, y, ids), Y, dout, result);
+    return rki_apply_backward(RKI_CALL_INTO(options->out, &rki_segment_op, &attrs, y, ids), Y, dout, result);
 }

@@ -10,6 +10,8 @@ typedef struct rki_segment_attrs {
     int64_t num_segments;
 } rki_segment_attrs;
 
+extern const rki_op rki_segment_op;
+
 /* Refuses a value that is no mode, and a dtype that the mode cannot reduce. */
 rk_status rki_check_segment_mode(const char *name, rk_segment_mode mode, rk_dtype dtype);
 
@@ -47,12 +49,20 @@ rk_tensor *rki_reduce_segments(rki_scope *scope, const rki_segment_attrs *attrs,
 /* Gives each id its segment's slice of `x`, or zeros if it is skipped. */
 rk_tensor *rki_spread(rki_scope *scope, const rki_segment_attrs *attrs, rk_tensor *x, rk_tensor *ids);
 
+/* Whether each id is not skipped, with the rank of `y`; or NULL if none can be. */
+rk_tensor *rki_kept_terms(rki_scope *scope, const rki_segment_attrs *attrs, const rk_tensor *y, rk_tensor *ids);
+
 /* Zeroes the slices of `y` whose ids are skipped. */
 rk_tensor *rki_zero_skipped(rki_scope *scope, const rki_segment_attrs *attrs, rk_tensor *y, rk_tensor *ids);
 
 /* Divides each segment's slice of `x` by its number of ids, if it has any. */
 rk_tensor *rki_divide_by_counts(rki_scope *scope, const rki_segment_attrs *attrs, rk_tensor *x, rk_tensor *ids);
 
-/* The gradient of `y`, whose elements a linear mode does not need. */
+/* What the std's gradient multiplies each deviation in a segment by. */
+rk_tensor *rki_std_factors(rki_scope *scope, const rki_segment_attrs *attrs, rk_tensor *dout, rk_tensor *std,
+                           rk_tensor *ids);
+
+/* The gradient of `y`, whose elements a linear mode does not need. In the other modes it is one op, which has these
+ * attributes and the first three inputs of rki_scatter_shares. */
 rk_tensor *rki_segment_gradient(rki_scope *scope, const rki_segment_attrs *attrs, rk_tensor *dout, rk_tensor *y,
                                 rk_tensor *ids);

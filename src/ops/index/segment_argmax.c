@@ -1,6 +1,6 @@
-/* segment_argmax and segment_argmin. */
+#include "ops/index/segment_argmax.h"
+
 #include "ops/index/groups.h"
-#include "ops/index/segment.h"
 
 #include <inttypes.h>
 
@@ -44,10 +44,14 @@ static rk_status run(rki_scope *scope, const rki_call *call, rk_tensor *const *r
      .check = check,                                                                                                   \
      .run = run}
 
+const rki_op *rki_winners_op(rk_segment_mode mode) {
+    static const rki_op argmax_op = WINNERS_OP("segment_argmax"), argmin_op = WINNERS_OP("segment_argmin");
+    return mode == RK_SEGMENT_MAX ? &argmax_op : &argmin_op;
+}
+
 static rk_status find_winners(rk_segment_mode mode, rk_tensor *y, rk_tensor *ids, int64_t num_segments,
                               const rk_segment_options *options, rk_tensor **result) {
-    static const rki_op argmax_op = WINNERS_OP("segment_argmax"), argmin_op = WINNERS_OP("segment_argmin");
-    const rki_op *op = mode == RK_SEGMENT_MAX ? &argmax_op : &argmin_op;
+    const rki_op *op = rki_winners_op(mode);
     RKI_READ_OPTIONS(op->name, options);
     const rki_segment_attrs attrs = {
         .indexing = rki_ids_of(op->name, options->bounds), .mode = mode, .num_segments = num_segments};

@@ -78,8 +78,27 @@ rk_status rki_apply_updates_unobserved(const rki_call *calls, int count, const r
     return status;
 }
 
+static rk_status apply_rewritten(const rki_call *calls, int count) {
+    rki_observer *observers = rki_observers, *rewriter = observers;
+    while (rewriter && !rewriter->rewrite_update)
+        rewriter = rewriter->next;
+    if (!rewriter)
+        return rki_apply_updates_unobserved(calls, count, NULL);
+    rki_scope scope;
+    rki_scope_open(&scope);
+    rki_call *rewritten = rki_scratch(&scope, (size_t)count * sizeof *rewritten);
+    rki_observers = NULL;
+    for (int at = 0; at < count && !scope.status; at++)
+        rewritten[at] = rewriter->rewrite_update(rewriter, &scope, &calls[at]);
+    rki_observers = observers;
+    if (scope.status)
+        rki_notify(RKI_OP_FAILED, NULL);
+    RKI_STEP(&scope, rki_apply_updates_unobserved(rewritten, count, NULL));
+    return rki_scope_close(&scope, RK_OK);
+}
+
 rk_status rki_apply_updates(const rki_call *calls, int count) {
-    RKI_TRY(rki_apply_updates_unobserved(calls, count, NULL));
+    RKI_TRY(apply_rewritten(calls, count));
     for (int at = 0; at < count; at++)
         for (rki_observer *observer = rki_observers; observer; observer = observer->next)
             if (observer->on_call)

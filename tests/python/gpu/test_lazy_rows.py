@@ -66,6 +66,14 @@ def maxima(a, b, source, target):
     return rk.tanh(largest + rk.segment_reduce(b[source] * 0.5, target, 30, reduce="min")).sum()
 
 
+def weighted_statistics(a, b, source, target):
+    rows = a[source] * b[:, :1][target]
+    parts = (
+        rk.segment_reduce(rows, target - 1, 30, reduce=mode, bounds="skip") for mode in ("max", "std", "logsumexp")
+    )
+    return rk.tanh(sum(parts)).sum()
+
+
 def mixed_precision(a, b, source, target):
     rows = rk.embedding_lookup(a, source, dtype="bfloat16") * b[:, :1][target]
     masked = b.astype("float16")[source] * (target * 300)[..., None]
@@ -126,7 +134,7 @@ def test_clipped_replays_have_the_bits_of_eager_calls_on_the_host(loss_of, dtype
         check_against_the_host(lambda device: trainer(loss_of, device, width=20, dtype=dtype, max_norm=0.01))
 
 
-@pytest.mark.parametrize("loss_of", [maxima, mixed_precision])
+@pytest.mark.parametrize("loss_of", [maxima, weighted_statistics, mixed_precision])
 @pytest.mark.parametrize("max_norm", [None, 0.01])
 def test_blocks_of_columns_have_the_bits_of_eager_calls_on_the_host(loss_of, max_norm):
     with tuned(message_block_elements=1):

@@ -32,6 +32,32 @@ def test_the_first_call_touches_no_memory_for_messages():
     assert first_call_bytes(setup, "rk.jit(rk.value_and_grad(loss, [x, w]))()") < 200_000 * 256 * 4 / 2
 
 
+@needs_plain_malloc
+@pytest.mark.parametrize("while_recording", ["stored"], indirect=True)
+@pytest.mark.parametrize(
+    ("make_table", "loss", "clip"),
+    [
+        ("plain(1_000_000)", "(rows(source) * rows(target)).sum(-1)", False),
+        ("rk.KeyedTable(256)", "(rows(source) * rows(target)).sum(-1)", True),
+        ("plain(1000, 'bfloat16')", "rk.segment_reduce(rows(source) * w, target, 1000, reduce='max')", True),
+        ("plain(1000)", "rk.segment_reduce(rows(source), target, 1000, reduce='std')", False),
+        ("plain(1000)", "rows(source.reshape(-1, 50)).sum(1)", False),
+    ],
+)
+def test_the_first_step_touches_no_memory_for_rows_or_their_gradients(make_table, loss, clip):
+    setup = f"""
+        source, target = np.random.default_rng(0).integers(0, 1000, (2, 100_000))
+        plain = lambda count, dtype="float32": rk.Parameter(rk.zeros((count, 256), dtype=dtype))
+        x, w = {make_table}, rk.normal((100_000, 1), seed=1)
+        optimizer, rows = rk.optim.SGD([x], 0.1), lambda some: rk.embedding_lookup(x, some)
+
+        def step():
+            grads = [rk.value_and_grad(lambda: rk.tanh({loss}).sum(), x)()[1]]
+            optimizer.step(rk.optim.clip_by_global_norm(grads, 1e-9)[0] if {clip} else grads)
+    """
+    assert first_call_bytes(setup, "rk.jit(step)()") < 100_000 * 256 * 4 / 2
+
+
 def on_another_thread(rows):
     result = []
     worker = threading.Thread(target=lambda: result.append(rows + 0))

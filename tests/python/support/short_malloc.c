@@ -1,10 +1,10 @@
 /* Preloaded, this lets a test fail the calls of malloc that rowkit's library makes, and no others. It needs glibc. */
-#define _GNU_SOURCE
+#define _GNU_SOURCE // NOLINT(bugprone-reserved-identifier): glibc reads it
 #include <dlfcn.h>
 #include <stddef.h>
 #include <string.h>
 
-void *__libc_malloc(size_t bytes);
+void *__libc_malloc(size_t bytes); // NOLINT(bugprone-reserved-identifier): glibc's name
 
 /* How many calls succeed before all fail. If it is negative, none fails. */
 long successes_left = -1;

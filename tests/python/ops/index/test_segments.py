@@ -60,3 +60,18 @@ def test_a_skipped_element_has_no_effect_whatever_its_value(reduce):
 def test_bad_arguments_are_named(call, error, phrase):
     with raises(error, phrase):
         call()
+
+
+@pytest.mark.parametrize("mode", ["std", "logsumexp"])
+def test_a_formulas_second_derivatives_match_differences(mode):
+    segments, rng = [0, 2, 0, -1, 2, 2, 3], np.random.default_rng(0)
+    y, direction = rng.normal(size=(2, 7, 3))
+
+    def gradient(y):
+        loss = lambda: rk.sin(rk.segment_reduce(y, segments, 5, reduce=mode, bounds="skip")).sum()  # noqa: E731
+        return rk.value_and_grad(loss, y)()[1]
+
+    at = rk.Tensor(y)
+    got = rk.value_and_grad(lambda: (gradient(at) * direction).sum(), at)()[1]
+    above, below = (gradient(rk.Tensor(y + step * direction)).numpy() for step in (1e-6, -1e-6))
+    np.testing.assert_allclose(got.numpy(), (above - below) / 2e-6, atol=1e-7)

@@ -77,3 +77,48 @@ def test_mindspore_counts_a_step_without_memory(run_short_of_memory):
             print(optimizer.global_step.item(), optimizer.beta1_power.item(), optimizer.beta2_power.item())
     """
     assert run_short_of_memory(script).splitlines() == ["1 0.5 0.75"] * 2
+
+
+@pytest.mark.parametrize("is_replay", [False, True])
+def test_a_step_that_goes_by_blocks_fails_before_it_writes(run_short_of_memory, is_replay):
+    script = f"""
+        from rowkit import _core
+        _core.set_tuning("message_block_elements", 32)
+        _core.set_tuning("fewest_postponed_bytes", 0)
+        source, target = rk.Tensor([0, 1, 2, 1, 0, 2, 2]), rk.Tensor([1, 1, 1, 1, 1, 0, 2])
+        start, w = rk.normal((3, 6), seed=0), rk.normal((7, 1), seed=1)
+
+        def build():
+            x = rk.Parameter(start.copy())
+            optimizer = rk.optim.SGD(x, 1.0)
+
+            def loss():
+                rows, others = rk.embedding_lookup(x, source), rk.embedding_lookup(x, target)
+                largest = rk.segment_reduce(rows * w, target, 3, reduce="max")
+                return largest.sum() + rk.segment_reduce(others, source, 3, reduce="std").sum() + (rows * others).sum()
+
+            step = rk.jit(lambda: optimizer.step(rk.value_and_grad(loss, x)()[1]))
+            if {is_replay}:
+                step()
+            return x, step
+
+        x, step = build()
+        before = x.tolist()
+        step()
+        after = x.tolist()
+        for successes in itertools.count():
+            x, step = build()
+            rk.empty_cache()
+            successes_left.value = successes
+            try:
+                step()
+                expected = after
+            except MemoryError:
+                expected = before
+            was_enough, successes_left.value = successes_left.value > 0, -1
+            assert x.tolist() == expected
+            if was_enough:
+                break
+        print(successes)
+    """
+    assert int(run_short_of_memory(script)) > 20

@@ -1,8 +1,8 @@
-"""What no kernel reads in place, a compiled step computes and reduces a block of columns at a time."""
+"""What no kernel reads in place, a compiled step computes and reduces a block at a time."""
 
 import numpy as np
 import pytest
-from support import assert_same, raises, tuned
+from support import assert_same, raises, scratch_bytes, tuned
 from support.lazy_rows import (
     COUNT,
     EXTREMES,
@@ -23,8 +23,9 @@ lookup = rk.embedding_lookup
 
 
 @pytest.fixture(autouse=True)
-def narrowest_blocks():
-    with tuned(message_block_elements=1):
+def small_blocks():
+    """The first ids are frequent enough to be cut by columns, and the others share blocks of rows."""
+    with tuned(message_block_elements=4096):
         yield
 
 
@@ -55,8 +56,96 @@ def test_extremes_and_their_gradients_store_no_message(loss_of, dtype, max_norm)
 
 @pytest.mark.parametrize("width", [2, 16, 17, 4096, 4097, 8300])
 def test_the_gradient_of_a_maximums_weights_is_summed_in_the_eager_order(width):
-    batches = [(ids(50, 60), ids(50, 60, seed=1))] * 2
+    batches = [(ids(50, 60 + 6000 // width), ids(50, 60 + 6000 // width, seed=1))] * 2
     check_training(layer_of_maxima_whose_weights_train, [(50, width), (50,)], batches)
+
+
+# ---- Every mode, width and dtype ----
+
+MODES = ["sum", "mean", "min", "max", "std", "logsumexp"]
+
+
+def weighted_layer(mode, num_nodes=50):
+    def loss_of(x, w, source, target):
+        return rk.square(
+            rk.segment_reduce(lookup(x, source) * w[target][..., None], target, num_nodes, reduce=mode)
+        ).sum()
+
+    return loss_of
+
+
+@pytest.mark.parametrize("mode", ["std", "logsumexp"])
+@pytest.mark.parametrize(("width", "dtype", "max_norm"), [(33, "float32", None), (6, "bfloat16", 0.01)])
+def test_formulas_and_their_gradients_have_the_eager_bits(mode, width, dtype, max_norm):
+    check_training(weighted_layer(mode), [(50, width), (50,)], ten_batches(50, 50), dtype=dtype, max_norm=max_norm)
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_ties_and_values_that_are_not_finite_get_the_eager_gradients(mode):
+    def fn(source, target):
+        reduce = lambda: rk.segment_reduce(x[source], target - 1, 50, reduce=mode, bounds="skip").sum()  # noqa: E731
+        return rk.value_and_grad(reduce, x)()
+
+    values = np.array([0.0, -0.0, 1, -1, np.inf, -np.inf, np.nan], "float32")
+    x, step = rk.Parameter(values[ids(7, 50, 24)]), rk.jit(fn)
+    for seed in range(3):
+        batch = ids(50, 400, seed=seed), ids(50, 400, seed=seed + 3)
+        assert_same(step(*batch), fn(*batch))
+
+
+@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize(("width", "busiest"), [(16, 0), (WIDTH, 0), (WIDTH, 1)], ids=["narrow", "wide", "one node"])
+def test_no_mode_stores_its_messages(mode, width, busiest):
+    """An edge takes 64 bytes in a narrow table, and about as much again for its ids, weights and their orders."""
+    count, rng = COUNT * 8 if width < WIDTH else COUNT, np.random.default_rng(0)
+    batch = rng.integers(0, 50, count), rng.integers(0, 1 if busiest else 50, count)
+    with tuned(message_block_elements=2**16):
+        narrow, wide = (
+            replay_bytes(weighted_layer(mode), [(50, some), (50,)], batch, max_norm=0.01)
+            for some in (width // 4, width)
+        )
+    assert wide - narrow < count * width * 4 / 4
+
+
+INTEGER_SPELLINGS = [
+    lambda x, w, a, b: (x[a] * x[b]).sum(-1),
+    lambda x, w, a, b: (x[a] * x[b]).mean(-1),
+    lambda x, w, a, b: (x[a] * x[b]).sum(),
+    lambda x, w, a, b: rk.segment_reduce(x[a], b, 50),
+    lambda x, w, a, b: rk.segment_reduce(x[a] * w[b][..., None], b, 50, reduce="max"),
+    lambda x, w, a, b: rk.segment_reduce(x[a] * w[b][..., None].astype("float32"), b, 50, reduce="mean"),
+    lambda x, w, a, b: rk.index_add(x, b, x[a] * w[b][..., None]),
+    lambda x, w, a, b: x[a].sum(1),
+]
+
+
+def integer_operands(dtype, count, width):
+    tables = (rk.Tensor(ids(2**40, *shape).astype(dtype)) for shape in ((50, width), (50,)))
+    return (*tables, *(rk.Tensor(ids(50, count // 30, 30, seed=seed)) for seed in (0, 1)))
+
+
+@pytest.mark.parametrize("spelling", INTEGER_SPELLINGS)
+@pytest.mark.parametrize("dtype", ["bool", "int8", "uint32", "int64", "uint64"])
+def test_rows_of_integers_have_the_eager_values(spelling, dtype):
+    operands, step = integer_operands(dtype, 900, 37), rk.jit(spelling)
+    for _ in range(2):
+        assert_same(step(*operands), spelling(*operands))
+
+
+@pytest.mark.parametrize("spelling", INTEGER_SPELLINGS)
+def test_rows_of_integers_are_not_stored(spelling):
+    operands, step = integer_operands("int64", COUNT, WIDTH), rk.jit(spelling)
+    step(*operands)
+    assert scratch_bytes(lambda: step(*operands)) < COUNT * WIDTH * 8 / 4
+
+
+def test_picked_integers_may_be_ids():
+    def fn(nodes):
+        return rk.segment_reduce(x[neighbours[nodes]], neighbours[nodes[::-1]], 50, reduce="max")
+
+    x, neighbours, step = table(50, 8), rk.Tensor(ids(50, 50, 4)), rk.jit(fn)
+    for seed in range(3):
+        assert_same(step(ids(50, 300, seed=seed)), fn(ids(50, 300, seed=seed)))
 
 
 # ---- Products of two dtypes. Each spelling takes a function that makes weights, and one that looks up rows. ----
@@ -212,7 +301,7 @@ def test_a_write_before_the_sum_is_not_seen(victim):
             [table(9, 40), table(20, 1), rk.Tensor(ids(9, 20)), rk.Tensor(ids(9, 20, seed=1))] for _ in "ab"
         )
         assert_same(step(*first), fn(*second))
-    assert any("scatter_shares(" in line and "not stored" in line for line in step.explain().splitlines())
+    assert any("segment_shares(" in line and "not stored" in line for line in step.explain().splitlines())
 
 
 @pytest.mark.parametrize("loss_of", [layer_of_maxima, layer_by_index_add(integers("int32", 3), lookup)])
