@@ -16,7 +16,7 @@ from .. import header, validation
 from ..header import DTYPES, Entry, KeyedOptions, vector_name
 from ..reading import Reader, naming, opening
 from ..writing import Source, write
-from . import manifest
+from . import manifest, row_index
 from .tables import ROWS, Form, Integers, Layout, as_rows
 
 RECORD_KEY = "rowkit.checkpoint"
@@ -56,7 +56,7 @@ class NewPart(NamedTuple):
 
 
 def vector_source(vector: np.ndarray[Any, Any]) -> Source:
-    code = "U32" if vector.dtype == np.uint32 else "I64"
+    code = {"uint8": "U8", "uint32": "U32", "int64": "I64"}[vector.dtype.name]
     return Source(Entry(code, vector.shape, vector.nbytes), [vector.view(np.uint8).data])
 
 
@@ -159,14 +159,26 @@ class Part:
     def vectors(self) -> dict[str, Integers]:
         """Checked copies of its index, or of its keys and what goes with them."""
         names = vectors_of(self.summary.options is not None, self.summary.is_whole)
-        for name in names:
-            entry = self.file.entry(tensor_name(self.name, name))
-            self.require(entry.code in ("I64", "U32") and len(entry.shape) == 1, f"{name} is not a vector of integers")
-        return {name: _core.astype(self.member(name), "int64").numpy() for name in names}
+        return {name: self._read_vector(name) for name in names}
+
+    def _read_vector(self, name: str) -> Integers:
+        entry = self.file.entry(tensor_name(self.name, name))
+        has_gaps = name == INDEX and entry.code == "U8"
+        is_integer = has_gaps or entry.code in ("I64", "U32")
+        self.require(is_integer and len(entry.shape) == 1, f"{name} is not a vector of integers")
+        # The copy is an op, so it raises if a mapped file has been cut short, where NumPy would crash.
+        vector: np.ndarray[Any, Any] = _core.astype(self.member(name), "uint8" if has_gaps else "int64").numpy()
+        numbers = row_index.decode_gaps(vector) if has_gaps else vector
+        if numbers is None:
+            raise self._damaged(f"{name} ends in the middle of a gap")
+        return numbers
 
     def require(self, condition: object, fault: str) -> None:
         if not condition:
-            raise ValueError(f"{self.file.path}: {self.name} is damaged: its {fault}")
+            raise self._damaged(fault)
+
+    def _damaged(self, fault: str) -> ValueError:
+        return ValueError(f"{self.file.path}: {self.name} is damaged: its {fault}")
 
 
 def ascends(vector: Integers) -> bool:

@@ -9,6 +9,7 @@ from ... import _core
 from ..._interchange import asarray
 from ..._tensors import Tensor
 from ..writing import Source
+from . import row_index
 from .parts import INDEX, NewPart, Part, Summary, ascends, vector_source
 from .saved import Chain
 from .tables import CheckpointTable, Form, Integers, Layout, as_rows
@@ -58,11 +59,11 @@ class Capture:
         self._written = np.zeros(len(self._block if self._index is None else self._index), np.int64)
 
     def _find_changes(self) -> Integers | None:
-        """Return None as soon as the changed rows and their index would be no smaller than the table."""
+        """Return None as soon as the changed rows, with a byte for each one's place, would be as large as the table."""
         changed, room = [], self.whole_bytes
         for rows, hashes in _hash_chunks(self._table):
             changed.append(np.flatnonzero(hashes != self._old[rows]) + rows.start)
-            room -= len(changed[-1]) * (self._layout.row_bytes + 4)
+            room -= len(changed[-1]) * (self._layout.row_bytes + 1)
             if room <= 0:
                 return None
         return np.concatenate(changed)
@@ -83,7 +84,7 @@ class Capture:
             form = self._layout.forms[name]
             sources[name] = Source(form.entry(len(self._written)), self._pieces(seed, as_rows(member), form))
         if self._index is not None:
-            sources[INDEX] = vector_source(self._index.astype(np.uint32) if len(self._block) <= 2**32 else self._index)
+            sources[INDEX] = vector_source(row_index.encode(self._index, len(self._block)))
         return NewPart(Summary(self._layout, self.is_whole, self._block), sources)
 
     def _expected(self, rows: slice) -> Integers:

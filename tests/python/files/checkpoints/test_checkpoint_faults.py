@@ -524,8 +524,15 @@ def test_a_newer_version_and_a_file_without_checksums_are_refused(tmp_path):
 @pytest.mark.parametrize(
     ("name", "change", "phrase"),
     [
-        ("items/index", lambda index: index + 600, "index does not fit"),
-        ("items/index", lambda index: index[::-1], "index does not fit"),
+        ("items/index", lambda gaps: np.arange(np.sum(gaps < 255), dtype="uint32") + 600, "index does not fit"),
+        ("items/index", lambda gaps: np.arange(np.sum(gaps < 255), dtype="uint32")[::-1], "index does not fit"),
+        ("items/index", lambda gaps: np.insert(gaps, 0, [255] * 3), "index does not fit"),
+        ("items/index", lambda gaps: np.insert(gaps, 0, 0), "index does not fit"),
+        ("items/index", lambda gaps: gaps[:0], "index does not fit"),
+        ("items/index", lambda gaps: np.insert(gaps, len(gaps), 255), "index ends in the middle of a gap"),
+        ("items/index", lambda gaps: gaps[None], "not a vector of integers"),
+        ("items/index", lambda gaps: gaps.view("int8"), "not a vector of integers"),
+        ("users/gone_keys", lambda keys: np.array([1, 2], "uint8"), "not a vector of integers"),
         ("items/0.accumulator", lambda state: state[1:], "has shape"),
         ("users/gone_keys", lambda keys: np.array([2, 1]), "gone_keys do not ascend"),
         ("users/gone_keys", lambda keys: keys.astype("float32"), "not a vector of integers"),
@@ -535,5 +542,4 @@ def test_a_file_that_another_program_got_wrong_is_refused(tmp_path, name, change
     *_, last = three_saves(tmp_path)
     tensors = rk.load(last)
     rk.save(last, tensors | {name: change(tensors[name].numpy())}, rk.load_metadata(last))
-    with raises(ValueError, phrase):
-        Job(tmp_path).checkpoints.restore()
+    assert_refused(tmp_path, phrase)

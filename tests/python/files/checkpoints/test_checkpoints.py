@@ -15,7 +15,7 @@ from support.optimizers import RECIPES, every_recipe
 
 import rowkit as rk
 
-SAMPLE = Path(__file__).parents[3] / "data" / "checkpoints-v2"
+DATA = Path(__file__).parents[3] / "data"
 
 
 def resume_each_time(folder, make, steps):
@@ -98,6 +98,53 @@ def test_after_a_hundredth_of_the_rows_change_a_save_writes_under_a_fiftieth(tmp
         if turn == 1:
             checkpoints.restore()
     assert bytes_added(tmp_path, checkpoints.save) < 2500
+
+
+MILLION = 1_000_000
+HUNDREDTHS = {
+    "random": np.random.default_rng(0).choice(MILLION, MILLION // 100, replace=False),
+    "first": np.arange(MILLION // 100),
+    "last": np.arange(MILLION - MILLION // 100, MILLION),
+    "most long gaps": np.concatenate([np.arange(1, 3883) * 256 - 1, np.arange(3882 * 256, MILLION)[:6118]]),
+}
+
+
+@pytest.mark.parametrize(("is_keyed", "dtype"), [(False, "float16"), (False, "float32"), (True, "float16")])
+def test_so_it_does_for_rows_of_one_number_wherever_they_fall(tmp_path, is_keyed, dtype):
+    table, served = (rk.KeyedTable(1, dtype=dtype) if is_keyed else rk.zeros((MILLION, 1), dtype) for _ in range(2))
+    write = table.put if is_keyed else table.__setitem__
+    write(np.arange(MILLION), rk.zeros((MILLION, 1), dtype))
+    writer, reader = (rk.Checkpoints(tmp_path, {"bias": each}) for each in (table, served))
+    full = bytes_added(tmp_path, writer.save)
+    for value, (name, rows) in enumerate(HUNDREDTHS.items(), 1):
+        write(rows, rk.full((MILLION // 100, 1), value, dtype))
+        assert 0.01 * full < bytes_added(tmp_path, writer.save) < 0.018 * full, name
+        reader.refresh()
+        assert_same(*(rk.embedding_lookup(each, np.arange(MILLION)) for each in (served, table)))
+
+
+@pytest.mark.parametrize(
+    ("rows", "dtype", "stored"),
+    [
+        ([], "uint32", []),
+        ([0, 1], "uint8", [0, 0]),
+        ([254, 510, 767, 1278], "uint8", [254, 255, 0, 255, 1, 255, 255, 0]),
+        ([764], "uint8", [255, 255, 254]),
+        ([765], "uint32", [765]),
+        ([3, 4999], "uint32", [3, 4999]),
+    ],
+)
+def test_changed_rows_are_stored_as_gaps_if_those_are_shorter_than_numbers(tmp_path, rows, dtype, stored):
+    table, other = rk.zeros(5000), rk.ones(5000)
+    checkpoints = rk.Checkpoints(tmp_path, {"table": table})
+    checkpoints.save()
+    table[np.array(rows, "int64")] = 7.0
+    checkpoints.save()
+    assert_same(rk.load(next(tmp_path.glob("*.changes.*")))["table/index"], np.array(stored, dtype))
+    for prepare in (lambda: None, checkpoints.compact):
+        prepare()
+        rk.Checkpoints(tmp_path, {"table": other.copy_from(1)}).restore()
+        assert_same(other, table)
 
 
 @pytest.mark.parametrize("is_keyed", [False, True])
@@ -385,19 +432,19 @@ def write_sample(folder):
     tensors, optimizer, checkpoints = sample_job(folder)
     tensors["users"].put([-5, 7, 8], [[1.0, 2.0], [3.0, 4.0], [5.0, 6.0]])
     checkpoints.save({"step": "0"})
-    optimizer.step(
-        {"items": rk.RowTensor([9], [[2.0, -2.0]], (512, 2)), "users": gradient_for(tensors["users"], [7, 11])}
-    )
+    items = rk.RowTensor([9, 10, 300], [[2.0, -2.0]] * 3, (512, 2))
+    optimizer.step({"items": items, "users": gradient_for(tensors["users"], [7, 11])})
     tensors["users"].erase([8])
     checkpoints.save({"step": "1"})
 
 
-def test_the_committed_sample_loads_and_is_what_a_save_writes(tmp_path):
+def test_the_committed_samples_load_and_one_is_what_a_save_writes(tmp_path):
     write_sample(tmp_path)
-    for folder in (SAMPLE, tmp_path):
+    numbers, gaps = DATA / "checkpoints-v2", DATA / "checkpoints-v2-gaps"
+    for folder, rows in [(numbers, [9]), (gaps, [9, 10, 300]), (tmp_path, [9, 10, 300])]:
         tensors, optimizer, checkpoints = sample_job(folder)
         assert checkpoints.restore() == {"step": "1"}
-        assert (tensors["items"][9].tolist(), np.count_nonzero(tensors["items"])) == ([-0.5, 0.5], 2)
+        assert tensors["items"].tolist() == [[-0.5, 0.5] if row in rows else [0, 0] for row in range(512)]
         assert {name: each.tolist() for name, each in tensors["users"].state_dict().items()} == {
             "keys": [-5, 7],
             "rows": [[1, 2], [2.5, 3.5]],
@@ -408,5 +455,6 @@ def test_the_committed_sample_loads_and_is_what_a_save_writes(tmp_path):
         }
         state = optimizer.state_dict()
         assert (state["step"].item(), state["items.accumulator"][9].tolist()) == (1, [4, 4])
-    assert sorted(sizes(SAMPLE).values()) == sorted(sizes(tmp_path).values())
-    assert json.loads((SAMPLE / "manifest.json").read_text())["version"] == 2
+        assert json.loads((folder / "manifest.json").read_text())["version"] == 2
+    assert sorted(sizes(gaps).values()) == sorted(sizes(tmp_path).values())
+    assert rk.load(next(gaps.glob("*.changes.*")))["items/index"].tolist() == [9, 0, 255, 34]

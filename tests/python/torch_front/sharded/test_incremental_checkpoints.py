@@ -138,6 +138,38 @@ def test_a_key_that_was_put_on_the_wrong_rank_does_not_replace_its_owners_row(tm
     assert whole(keys).tolist() == layer(keys).tolist()
 
 
+@on_ranks(2)
+@pytest.mark.parametrize("is_keyed", [False, True])
+def test_a_hundredth_of_a_sharded_table_of_one_float16_takes_under_a_fiftieth(tmp_path, is_keyed):
+    def make():
+        if is_keyed:
+            return rkt.KeyedEmbedding(1, sharded=True, dtype=torch.float16)
+        return rkt.ShardedEmbedding(len(ids), 1, dtype=torch.float16, seed=0)
+
+    def write(chosen, value):
+        if is_keyed:
+            own = chosen[layer.owns(chosen)]
+            layer.table.put(own, torch.full((len(own), 1), value))
+        else:
+            first = dist.get_rank() * len(layer.weight)
+            layer.weight.data[chosen[(chosen >= first) & (chosen < first + len(layer.weight))] - first] = value
+
+    def save(number):
+        writer.save()
+        return sum(size for name, size in sizes(tmp_path).items() if f".{number:06}-" in name)
+
+    ids = torch.arange(1_000_000)
+    layer, served = make(), make()
+    writer, reader = rkt.Checkpoints(tmp_path, layer), rkt.Checkpoints(tmp_path, served)
+    write(ids, 0.0)
+    full = save(1)
+    for number, chosen in enumerate([ids[99::100], ids[-10_000:]], 2):
+        write(chosen, float(number))
+        assert 0.01 * full < save(number) < 0.018 * full
+        reader.refresh()
+        assert torch.equal(served(ids[::9]), layer(ids[::9]))
+
+
 def full_disk():
     raise OSError(28, "No space left on device")
 
