@@ -96,8 +96,8 @@ RK_API rk_status rk_load_add_rows(rk_load *load, rk_tensor *target, rk_tensor *p
 RK_API rk_status rk_load_add_keys(rk_load *load, rk_tensor *const *targets, rk_tensor *const *rows, int count,
                                   rk_tensor *picks, const rk_keyed_changes *changes, bool is_whole);
 
-/* Makes the writes in order, once. It stops part-way only if a GPU, a disk or a mapped file fails. It is a graph break.
- */
+/* Makes the writes in order, once. It stops part-way only if a GPU, a disk or a mapped file fails, or if a keyed table
+ * must grow after all, because keys were added since its room was taken, and cannot. It is a graph break. */
 RK_API rk_status rk_load_run(rk_load *load);
 
 /* NULL is allowed. */

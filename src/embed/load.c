@@ -215,12 +215,11 @@ rk_status rk_load_add_keys(rk_load *load, rk_tensor *const *targets, rk_tensor *
 
 /* ---- Running ---- */
 
-static rk_status write_dense(rk_load *load, const planned_write *write) {
+static rk_status write_pieces(rk_load *load, const planned_write *write) {
     rk_tensor *target = load->operands.items[write->first_operand];
     const rki_picked_rows rows = {.source = load->operands.items[write->first_operand + 1]};
     const int64_t total = rows.source->size > 0 ? rows.source->shape[0] : 0;
     const int64_t step = rki_rows_per_piece(rki_row_width(target));
-    rki_touch(target);
     for (int64_t first = 0; first < total; first += step) {
         rki_slab piece;
         RKI_TRY(rki_stage_rows(&load->staging, target, rows, first, rki_min(step, total - first), &piece));
@@ -234,6 +233,13 @@ static rk_status write_dense(rk_load *load, const planned_write *write) {
         RKI_TRY(rki_write_strided(&places, piece.data));
     }
     return RK_OK;
+}
+
+/* The version changes last, even after a failure, so that another thread cannot pair it with half-written rows. */
+static rk_status write_dense(rk_load *load, const planned_write *write) {
+    const rk_status status = write_pieces(load, write);
+    rki_touch(load->operands.items[write->first_operand]);
+    return status;
 }
 
 /* Runs the consecutive writes to one table from *next on, and moves *next past them. */
@@ -262,6 +268,7 @@ static rk_status run_writes(rki_scope *scope, const rki_call *call, rk_tensor *c
     return RK_OK;
 }
 
+/* The inputs are the load's operands, in which targets and their rows alternate. */
 static unsigned operand_flags(const void *attrs, int input) {
     (void)attrs;
     return input % 2 == 0 ? RKI_KEYED | RKI_WRITTEN : 0;

@@ -1,6 +1,6 @@
 """Plain tables. Any library can write to their memory, so a hash of each row tells which rows have changed."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -131,14 +131,16 @@ def _stored_rows(part: Part, wanted: range) -> range:
     return range(*map(int, np.searchsorted(part.vectors[INDEX], [start, stop])))
 
 
-def _add_part(load: object, target: Tensor, first: int, part: Part, member: str) -> None:
-    """Add a part's rows to the load. ``target`` holds the whole table's rows from ``first`` on."""
-    stored, shift = _stored_rows(part, range(first, first + len(target))), part.summary.block.start - first
-    rows = part.member(member, stored)[stored.start : stored.stop]
-    if part.summary.is_whole:
-        _core.add_rows_to_load(load, target[stored.start + shift : stored.stop + shift], rows)
-    else:
-        _core.add_rows_to_load(load, target, rows, part.vectors[INDEX][stored.start : stored.stop] + shift)
+def _add_part(load: object, targets: Mapping[str, Tensor], wanted: range, part: Part) -> None:
+    """Add a part's rows to the load. Each member's target holds the ``wanted`` rows of the whole table."""
+    stored, shift = _stored_rows(part, wanted), part.summary.block.start - wanted.start
+    places = None if part.summary.is_whole else part.vectors[INDEX][stored.start : stored.stop] + shift
+    for member, target in targets.items():
+        rows = part.member(member, stored)[stored.start : stored.stop]
+        if places is None:
+            _core.add_rows_to_load(load, target[stored.start + shift : stored.stop + shift], rows)
+        else:
+            _core.add_rows_to_load(load, target, rows, places)
 
 
 def prepare(load: object, table: CheckpointTable, chains: list[Chain], head: Part) -> None:
@@ -151,8 +153,7 @@ def prepare(load: object, table: CheckpointTable, chains: list[Chain], head: Par
     for part in (part for chain in chains for part in chain):
         part.require(part.summary.layout == head.summary.layout, "form differs between the ranks")
         _check_index(part)
-        for member, target in table._members.items():
-            _add_part(load, as_rows(target), wanted.start, part, member)
+        _add_part(load, {member: as_rows(target) for member, target in table._members.items()}, wanted, part)
 
 
 def check_writable(table: CheckpointTable) -> None:
@@ -175,7 +176,7 @@ def merge(chain: Chain) -> NewPart:
             merged = _core.empty((rows.stop - rows.start, *form.shape[1:]), form.dtype)
             load = _core.new_load()
             for part in chain:
-                _add_part(load, merged, rows.start, part, member)
+                _add_part(load, {member: merged}, range(rows.start, rows.stop), part)
             _core.run_load(load)
             yield memoryview(_core.to_bytes(merged))
 
