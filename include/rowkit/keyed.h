@@ -6,8 +6,8 @@
  * rk_embedding_features, rk_table_new, rk_stop_gradient, a tape's `wrt`, and rk_update. Its gradient is a row tensor
  * of that shape, whose indices are keys. A lookup never writes. Any threads may use a table at once, and each call sees
  * all or none of another's writes, except that rk_embedding_features reads a table once for each feature, and
- * RK_MISSING_SKIP finds the stored keys before it reads their rows. A call that fails changes no key, row, count, age
- * or state. Making a table or a state, or changing a state's start, is a graph break. */
+ * RK_MISSING_SKIP also skips a key that is added during the call. A call that fails changes no key, row, count, age or
+ * state. Making a table or a state, or changing a state's start, is a graph break. */
 #ifndef ROWKIT_KEYED_H
 #define ROWKIT_KEYED_H
 

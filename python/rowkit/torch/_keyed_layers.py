@@ -14,10 +14,10 @@ from torch import Tensor
 import rowkit as rk
 
 from . import _arguments
-from ._bridge import dtype_name, on_stream, to_rowkit, to_torch
+from ._bridge import dtype_name
 from ._dispatch import is_exporting, is_transformed
 from ._features import Tensors, call_keyed_features
-from ._keyed import ENTRIES, KeyedWeight
+from ._keyed import ENTRIES, KeyedWeight, read_stored_keys
 from ._layers import with_last_offset
 from ._sharded import look_up_sharded
 from ._sharded._exchange import Exchange
@@ -193,16 +193,30 @@ class KeyedLayer(torch.nn.Module):  # type: ignore[misc]
 
     def _read(self, mode: str | None, keys: Tensor, offsets: Tensor | None, weights: Tensor | None) -> Tensor:
         """Look up or pool keys in this process's own table."""
-        missing, padding_id = self.missing, None
-        if missing == "skip":
+        if self.missing != "skip":
+            return self._read_feature(mode, keys, offsets, weights, self.missing)
+
+        def read(are_stored: Tensor) -> Tensor:
+            kept = keys.long()
+            if len(absent := kept[~are_stored]) == 0:
+                return self._read_feature(mode, kept, offsets, weights, "raise")
             # One key that is not stored takes the place of them all, and is left out as padding.
-            with on_stream(keys.device):
-                are_stored = to_torch(self.table.contains(to_rowkit(keys))).to(keys.device)
-            missing, keys = "initial", keys.long()
-            if len(absent := keys[~are_stored]):
-                padding_id = int(absent[0])
-                keys = keys.where(are_stored, padding_id)
-                mode, keys = (mode, keys) if mode else ("sum", keys[:, None])
+            padding_id = int(absent[0])
+            kept = kept.where(are_stored, padding_id)
+            bags = kept if mode else kept[:, None]
+            return self._read_feature(mode or "sum", bags, offsets, weights, "raise", padding_id)
+
+        return read_stored_keys(self.table, keys, read)
+
+    def _read_feature(
+        self,
+        mode: str | None,
+        keys: Tensor,
+        offsets: Tensor | None,
+        weights: Tensor | None,
+        missing: Missing,
+        padding_id: int | None = None,
+    ) -> Tensor:
         feature = "", 0, mode, padding_id, True, offsets is not None, weights is not None
         weight = self.weight
         converts_rows = weight.converts_rows

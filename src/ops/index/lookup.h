@@ -12,7 +12,8 @@ enum { RKI_LOOKUP_IDS, RKI_LOOKUP_DOUT, RKI_LOOKUP_TABLE };
 /* That op's indices. */
 rk_tensor *rki_lookup_indices(rki_scope *scope, const rki_call *backward);
 
-/* A lookup with any attributes, which takes no notice of RK_MISSING_SKIP. */
+/* A lookup with any attributes. With RK_MISSING_SKIP, a key that is not stored gives zeros, but still has a gradient.
+ */
 rk_tensor *rki_look_up_as(rki_scope *scope, const rki_gather_attrs *attrs, rk_tensor *table, rk_tensor *ids);
 
 /* The inputs of a lookup with RK_MISSING_SKIP, as in rki_stored_keys. */

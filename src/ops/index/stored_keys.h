@@ -1,5 +1,6 @@
 /* RK_MISSING_SKIP: a lookup or a bag first drops the keys that its table does not store. So its gradient has the keys
- * that the forward pass found, whatever has happened to the table since. */
+ * that the forward pass found, whatever has happened to the table since. A key that another thread removes before its
+ * row is read is skipped by that read too. */
 #pragma once
 
 #include "dispatch/op.h"

@@ -81,6 +81,7 @@ typedef struct ready_rows {
     int64_t *rows;  /* the table's row for each id, or RKI_SKIPPED; NULL if finding them is left to the kernel */
     int64_t limit;  /* above every one of those */
     bool is_staged; /* the slab is a copy, whose row i is that of id i */
+    bool skips_missing_keys; /* as in rki_located_rows */
 } ready_rows;
 
 /* Finds the requested rows in their store, and puts them where a kernel can read them as a slab. If the strides or
@@ -89,7 +90,7 @@ static rk_status make_rows_ready(rki_scope *scope, const rki_row_request *reques
                                  ready_rows *ready) {
     const rk_table *table = request->table;
     ready->rows = NULL;
-    ready->is_staged = false;
+    ready->is_staged = ready->skips_missing_keys = false;
     if (!request->reader) {
         rki_with_slab(scope, table->rows, request->begin, request->end, &ready->slab);
         return scope->status;
@@ -97,7 +98,10 @@ static rk_status make_rows_ready(rki_scope *scope, const rki_row_request *reques
     ready->limit = request->reader->ids.limit;
     if (table->store->locate_rows) {
         const rki_located_rows located = table->store->locate_rows(scope, request);
-        *ready = (ready_rows){.slab = located.slab, .rows = located.rows, .limit = located.limit};
+        *ready = (ready_rows){.slab = located.slab,
+                              .rows = located.rows,
+                              .limit = located.limit,
+                              .skips_missing_keys = located.skips_missing_keys};
         return scope->status;
     }
     rki_strided_rows strided = {.tensor = table->rows,
@@ -292,9 +296,10 @@ rk_status rki_find_terms(rki_scope *scope, const rki_row_request *request, rk_te
     terms->ids = ready.rows ? NULL : ids;
     terms->rows = ready.is_staged ? NULL : ready.rows;
     weights = rki_contiguous(scope, weights, rki_accumulator(values.dtype));
-    terms->has_skips = may_skip && kernel_can_skip && !ready.is_staged;
+    const bool has_rows_to_skip = may_skip || ready.skips_missing_keys;
+    terms->has_skips = has_rows_to_skip && kernel_can_skip && !ready.is_staged;
     const int64_t *kept = NULL;
-    if (may_skip && !terms->has_skips) {
+    if (has_rows_to_skip && !terms->has_skips) {
         kept = drop_skipped_terms(scope, backend, &ready, terms);
         weights = rki_permuted(scope, weights, kept, terms->segments.num_terms);
     }

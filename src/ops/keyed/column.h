@@ -31,8 +31,9 @@ rk_status rki_open_slots(const rki_column *column, const int64_t *slots, int64_t
 /* Rows as a kernel takes them, on the column's device. */
 typedef struct rki_located_rows {
     rki_slab slab;
-    int64_t *rows; /* may be RKI_SKIPPED */
-    int64_t limit; /* above every one of `rows` */
+    int64_t *rows;           /* may be RKI_SKIPPED */
+    int64_t limit;           /* above every one of `rows` */
+    bool skips_missing_keys; /* some are RKI_SKIPPED because their keys are not stored */
 } rki_located_rows;
 
 /* Finds the rows of some slots, which are an int64 vector on the host, and may be RKI_SKIPPED. `extra` is NULL, or a

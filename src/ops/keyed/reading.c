@@ -29,7 +29,8 @@ static rk_tensor *list_missing(rki_scope *scope, const rki_indexing *indexing, c
     const int64_t *keys = rki_data(found->keys);
     int64_t *slots = rki_data(found->slots), *listed = rki_data(missing), count = 0;
     for (int64_t i = 0; i < found->slots->size; i++) {
-        if (rule->has_padding_id && keys[i] == rule->padding_id) {
+        const bool is_padding = rule->has_padding_id && keys[i] == rule->padding_id;
+        if (is_padding || (slots[i] == RKI_NOT_FOUND && indexing->missing == RK_MISSING_SKIP)) {
             slots[i] = RKI_SKIPPED;
         } else if (slots[i] == RKI_NOT_FOUND && indexing->missing == RK_MISSING_RAISE) {
             rki_scope_check(scope, rki_refuse_missing_key(indexing->name, found->keys, i));
@@ -61,5 +62,7 @@ rki_located_rows rki_locate_keys(rki_scope *scope, const rk_tensor *handle, cons
     const rk_tensor *initial = NULL;
     if (found->num_missing > 0 || indexing->rule.has_padding_id)
         initial = rki_initial_rows(scope, part, list_missing(scope, indexing, found, column.capacity));
-    return rki_locate_slots(scope, &column, found->slots, initial);
+    rki_located_rows located = rki_locate_slots(scope, &column, found->slots, initial);
+    located.skips_missing_keys = found->num_missing > 0 && indexing->missing == RK_MISSING_SKIP;
+    return located;
 }

@@ -59,9 +59,7 @@ class Load:
                 saved._check_everything()
             self._reservations: list[Callable[[], None]] = []
             self._writes: object = _core.new_load()
-            # Small changes to keyed tables are then made before a long write lets other threads run, so they do not
-            # come between the two reads of a lookup that skips missing keys.
-            for name, table in sorted(self.plan.tables, key=lambda pair: not pair[1]._is_keyed):
+            for name, table in self.plan.tables:
                 self._prepare(name, table, saved._since if (name, table._version_reader()()) in intact else None)
         for reserve in self._reservations:
             reserve()

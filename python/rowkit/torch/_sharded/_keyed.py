@@ -10,7 +10,7 @@ from torch import Tensor
 import rowkit as rk
 
 from .._bridge import dtype_name, to_rowkit, to_torch
-from .._keyed import KeyedGradient, owners_of
+from .._keyed import KeyedGradient, owners_of, read_stored_keys
 
 
 class KeyedShards:
@@ -36,14 +36,18 @@ class KeyedShards:
 
     def read(self, shards: Sequence[Tensor], keys: Tensor) -> tuple[Tensor, Tensor | None]:
         """Return the rows of `keys`, which this rank owns, and for `gradients` whether each is stored."""
-        table = shards[0].table
-        rows = to_torch(rk.embedding_lookup(table, to_rowkit(keys), dtype=dtype_name(self.dtype)))
+        table, dtype = shards[0].table, dtype_name(self.dtype)
         if self.missing == "initial":
-            return rows, None
-        are_stored = to_torch(table.contains(to_rowkit(keys))).to(rows.device)
-        flagged = rows.new_empty((len(rows), self.width))
-        flagged[:, :-1], flagged[:, -1] = rows, are_stored
-        return flagged, are_stored
+            return to_torch(rk.embedding_lookup(table, to_rowkit(keys), dtype=dtype)), None
+
+        def read_flagged(are_stored: Tensor) -> tuple[Tensor, Tensor]:
+            rows = to_torch(rk.embedding_lookup(table, to_rowkit(keys[are_stored]), missing="raise", dtype=dtype))
+            are_stored = are_stored.to(rows.device)
+            flagged = rows.new_zeros((len(keys), self.width))
+            flagged[are_stored, :-1], flagged[:, -1] = rows, are_stored
+            return flagged, are_stored
+
+        return read_stored_keys(table, keys, read_flagged)
 
     def split_flags(self, fetched: Tensor) -> tuple[Tensor, Tensor]:
         """Return the rows that have come with the further column, and whether each is stored."""

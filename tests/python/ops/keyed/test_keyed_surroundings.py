@@ -1,4 +1,4 @@
-"""Keyed tables that are made inside a compiled function, or that a forked process inherits."""
+"""Keyed tables that a compiled function makes, that other threads change, or that a forked process inherits."""
 
 import os
 import signal
@@ -48,6 +48,34 @@ def test_a_step_that_makes_its_optimizer_once_goes_on_to_replay():
     for key in range(4):
         step(rk.Tensor([key]))
     assert "backward_and_update" in step.explain()
+
+
+@pytest.mark.parametrize("wrap", [lambda function: function, rk.jit], ids=["eager", "compiled"])
+def test_a_key_that_another_thread_erases_during_a_skipping_call_is_skipped(wrap):
+    table, keys, stop = rk.KeyedTable(2, std=100.0), np.arange(40_000), threading.Event()
+    ones, bags = rk.ones((len(keys), 2)), rk.Tensor(keys.reshape(-1, 2))
+    table.put(keys, ones)
+
+    @wrap
+    def read(bags):
+        pooled = [rk.embedding_bag(table, bags, mode=mode, missing="skip") for mode in ("mean", "max")]
+        return rk.embedding_lookup(table, bags, missing="skip") * 2.0, pooled
+
+    def erase_and_put_back():
+        while not stop.is_set():
+            table.erase(keys[1::2])
+            table.put(keys[1::2], ones[1::2])
+
+    thread = threading.Thread(target=erase_and_put_back)
+    thread.start()
+    try:
+        for _ in range(60):
+            rows, pooled = read(bags)
+            assert all((each.numpy() == 1).all() for each in pooled)
+            assert (rows.numpy()[:, 0] == 2).all() and np.unique(rows.numpy()[:, 1]).tolist() in ([0], [2])
+    finally:
+        stop.set()
+        thread.join()
 
 
 def succeeds_in_a_child(function):

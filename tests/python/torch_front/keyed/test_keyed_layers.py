@@ -3,6 +3,7 @@
 import copy
 import functools
 import resource
+from unittest import mock
 
 import pytest
 import torch
@@ -259,3 +260,20 @@ def test_a_full_disk_under_a_later_group_leaves_the_earlier_ones_as_they_were(tm
     for _, optimizer in runs:
         optimizer.step()
     assert_equal(contents(*runs[1]), contents(*runs[0]))
+
+
+@pytest.mark.parametrize("sharded", [False, True])
+def test_a_key_that_goes_between_being_found_and_being_read_is_skipped(sharded):
+    layer, contains = rt.KeyedEmbeddingBag(1, mode="mean", missing="skip", sharded=sharded), rk.KeyedTable.contains
+    layer.table.put([1, 2, 3], [[1.0], [2.0], [4.0]])
+
+    def find_and_erase(table, keys):
+        are_stored = contains(table, keys)
+        table.erase([2])
+        return are_stored
+
+    with mock.patch.object(rk.KeyedTable, "contains", find_and_erase):
+        bags = layer(torch.tensor([[1, 2, 3], [2, 2, 9]]))
+    bags.sum().backward()
+    assert bags.tolist() == [[2.5], [0]]
+    assert (layer.weight.grad.indices().tolist(), layer.weight.grad.values().tolist()) == ([1, 3], [[0.5], [0.5]])
