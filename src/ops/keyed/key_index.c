@@ -14,6 +14,8 @@
 #define BLOCK 2048
 #define AHEAD 32
 #define KEYS_PER_THREAD 4096
+/* While an index is enlarged, only keys near its two ends wait, and seldom more than a few. */
+#define MOST_WAITING 512
 
 typedef struct bucket {
     int64_t keys[KEYS_PER_BUCKET];
@@ -57,16 +59,6 @@ int64_t rki_index_capacity(const rki_key_index *index) {
 void rki_clear_index(rki_key_index *index) {
     if (index->num_buckets > 0)
         memset(index->buckets.data, 0, (size_t)index->num_buckets * sizeof(bucket));
-}
-
-rk_status rki_enlarge_index(rki_key_index *index, int64_t num_keys) {
-    const int64_t doubled = index->num_buckets <= MOST_DOUBLED_BUCKETS ? 2 * index->num_buckets : 0;
-    const int64_t wanted = rki_max(rki_ceil_div(num_keys, FEWEST_KEYS_PER_BUCKET), doubled);
-    RKI_TRY(rki_make_room(&index->buckets, wanted * (int64_t)sizeof(bucket)));
-    rki_clear_index(index);
-    index->num_buckets = wanted;
-    index->salt = rki_os_random_bits();
-    return RK_OK;
 }
 
 /* ---- Finding ---- */
@@ -164,18 +156,22 @@ static inline void append(bucket *own, int64_t key, uint32_t slot) {
     own->slots[own->count++] = slot;
 }
 
-void rki_insert_slots(rki_key_index *index, const int64_t *keys_by_slot, const int64_t *slots, int64_t count) {
+static inline void insert(rki_key_index *index, int64_t home, int64_t key, uint32_t slot) {
     bucket *buckets = buckets_of(index);
+    int64_t place = home;
+    for (; buckets[place].count == KEYS_PER_BUCKET; place = after(index, place))
+        buckets[place].num_passed++;
+    append(&buckets[place], key, slot);
+}
+
+void rki_insert_slots(rki_key_index *index, const int64_t *keys_by_slot, const int64_t *slots, int64_t count) {
     for (int64_t i = -AHEAD / 2; i < count; i++) {
         if (i + AHEAD / 2 < count)
             prefetch_home(index, keys_by_slot[slots[i + AHEAD / 2]]);
         if (i < 0)
             continue;
         const int64_t key = keys_by_slot[slots[i]];
-        int64_t place = home_of(index, key);
-        for (; buckets[place].count == KEYS_PER_BUCKET; place = after(index, place))
-            buckets[place].num_passed++;
-        append(&buckets[place], key, (uint32_t)slots[i]);
+        insert(index, home_of(index, key), key, (uint32_t)slots[i]);
     }
 }
 
@@ -221,4 +217,51 @@ void rki_remove_slots(rki_key_index *index, const int64_t *keys_by_slot, const i
         take_out(&buckets[place], position_in(&buckets[place], key));
         close_gap(index, place);
     }
+}
+
+/* ---- Enlarging ---- */
+
+/* Moves the keys from the first `num_old` buckets to where they now belong. With the same salt, homes keep their order,
+ * so one pass from the end reads and writes memory in sequence. The few keys that need a bucket which it has not yet
+ * reached must wait. If too many do, it gives false, and the buckets are in no useful state. */
+static bool spread_out(rki_key_index *index, int64_t num_old) {
+    bucket *buckets = buckets_of(index);
+    int64_t waiting_keys[MOST_WAITING];
+    uint32_t waiting_slots[MOST_WAITING];
+    int num_waiting = 0;
+    for (int64_t place = num_old - 1; place >= 0; place--) {
+        const bucket old = buckets[place];
+        buckets[place] = (bucket){0};
+        for (int i = 0; i < old.count; i++) {
+            const int64_t home = home_of(index, old.keys[i]);
+            int64_t free = home;
+            while (free < index->num_buckets && buckets[free].count == KEYS_PER_BUCKET)
+                free++;
+            if (home >= place && free < index->num_buckets) {
+                insert(index, home, old.keys[i], old.slots[i]);
+            } else if (num_waiting < MOST_WAITING) {
+                waiting_keys[num_waiting] = old.keys[i];
+                waiting_slots[num_waiting++] = old.slots[i];
+            } else {
+                return false;
+            }
+        }
+    }
+    for (int i = 0; i < num_waiting; i++)
+        insert(index, home_of(index, waiting_keys[i]), waiting_keys[i], waiting_slots[i]);
+    return true;
+}
+
+rk_status rki_enlarge_index(rki_key_index *index, int64_t num_keys, bool *has_kept_keys) {
+    const int64_t num_old = index->num_buckets;
+    const bool is_small = num_old <= MOST_DOUBLED_BUCKETS;
+    const int64_t wanted = rki_max(rki_ceil_div(num_keys, FEWEST_KEYS_PER_BUCKET), is_small ? 2 * num_old : 0);
+    RKI_TRY(rki_make_room(&index->buckets, wanted * (int64_t)sizeof(bucket)));
+    index->num_buckets = wanted;
+    *has_kept_keys = !is_small && spread_out(index, num_old);
+    if (!*has_kept_keys) {
+        rki_clear_index(index);
+        index->salt = rki_os_random_bits();
+    }
+    return RK_OK;
 }

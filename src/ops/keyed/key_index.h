@@ -16,8 +16,8 @@ typedef struct rki_key_index {
 /* The most keys that it may hold before it must be enlarged. */
 int64_t rki_index_capacity(const rki_key_index *index);
 
-/* Makes room for more keys than that. If it succeeds, the index is empty, and the caller inserts its keys again. */
-rk_status rki_enlarge_index(rki_key_index *index, int64_t num_keys);
+/* Makes room for more keys than that. If it has not kept its keys, it is empty, and the caller inserts them again. */
+rk_status rki_enlarge_index(rki_key_index *index, int64_t num_keys, bool *has_kept_keys);
 
 void rki_clear_index(rki_key_index *index);
 

@@ -34,8 +34,10 @@ rk_status rki_reserve_keys(rki_key_set *set, int64_t num_keys, int64_t num_slots
     RKI_TRY(rki_make_room(&set->full, bytes_for_bits(rki_ceil_div(num_slots, WORD_BITS))));
     if (num_keys > rki_index_capacity(&set->index)) {
         rki_announce_long_job();
-        RKI_TRY(rki_enlarge_index(&set->index, num_keys));
-        index_again(set);
+        bool has_kept_keys;
+        RKI_TRY(rki_enlarge_index(&set->index, num_keys, &has_kept_keys));
+        if (!has_kept_keys)
+            index_again(set);
     }
     return RK_OK;
 }
