@@ -22,6 +22,9 @@ static rki_term_rows gradient_of(rki_scope *scope, const rki_call *call, rk_tens
     const rk_bounds bounds = ((const rki_update_attrs *)call->attrs)->bounds;
     const rk_tensor *groups =
         rows.indices ? rki_group_indices(scope, rki_rule_name(call), bounds, &rows) : own[RKI_GRAD_GROUPS];
+    /* Clipping rounds each 16-bit value before the sum, which a factor within the sum would not. */
+    if (rki_is_half(values->dtype))
+        return rki_coalesce_in_blocks(scope, values, NULL, groups, rows.meta);
     return rki_coalesce_in_blocks(scope, unclipped, factor, groups, rows.meta);
 }
 

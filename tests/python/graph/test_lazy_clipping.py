@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from support import assert_same, raises, scratch_bytes, tuned
-from support.lazy_rows import (
+from support.lazy_rows import (  # noqa: F401
     BAGS,
     COUNT,
     PAIRS,
@@ -19,6 +19,7 @@ from support.lazy_rows import (
     table,
     ten_batches,
     trainer,
+    while_recording,
 )
 from support.optimizers import RECIPES
 
@@ -42,6 +43,27 @@ def test_clipped_pairs_have_the_eager_bits(loss_of, row, dtype):
 @pytest.mark.parametrize("dtype", ["float32", "float16"])
 def test_clipped_bags_have_the_eager_bits(loss_of, dtype):
     check_training(loss_of, [(50, 19), (50,)], ten_batches(50), dtype=dtype, max_norm=0.01)
+
+
+@pytest.mark.usefixtures("while_recording")
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_clipped_16_bit_values_are_rounded_before_their_sum(dtype):
+    def build():
+        x, rows = rk.Parameter(rk.zeros((30, 19), dtype)), table(30, 19, dtype=dtype)
+        optimizer = rk.optim.SGD([x], 1.0)
+
+        def step(source, target):
+            grad = rk.RowTensor(target, rows[source], (30, 19))
+            optimizer.step(rk.optim.clip_by_global_norm([grad], 1)[0])
+
+        return step, x
+
+    (eager, expected), (fn, x) = build(), build()
+    step, batch = rk.jit(fn), (rk.Tensor(ids(30, 200)), rk.Tensor(ids(30, 200, seed=1)))
+    for _ in range(2):
+        step(*batch), eager(*batch)
+        assert_same(x, expected)
+    assert "op by op" not in step.explain()
 
 
 @pytest.mark.parametrize("max_norm", [0, 30, np.inf])
