@@ -171,13 +171,23 @@ static void apply_to_groups(rki_scope *scope, const group_block *block, const vo
     RKI_DO(scope, rk_scatter, whole->out, block->rows, reduced, &(rk_scatter_options){.out = whole->out});
 }
 
+/* The same elements, through a handle whose writes leave the tensor's version alone. A tape must see the whole call
+ * before the version rises, and not a rise for each block. On a GPU only replays go by blocks, and they have no tape.
+ */
+static rk_tensor *without_version(rki_scope *scope, rk_tensor *out) {
+    if (rki_is_gpu(out->backend))
+        return out;
+    const rki_spec spec = rki_spec_of(out);
+    return RKI_DO(scope, rki_tensor_borrow, &spec, out->data, &(rk_wrap_options){.strides = out->strides});
+}
+
 rk_tensor *rki_reduce_in_blocks(rki_scope *scope, const rki_call *call, const rki_spec *spec) {
     rk_tensor *terms = call->inputs[input_of_terms(call)];
     const bool adds = call->op->fusion == RKI_SCATTERS;
     rki_grouping own = {0};
     rki_call whole = *call;
     whole.grouping = call->grouping ? call->grouping : &own;
-    whole.out = call->out ? call->out : RKI_DO(scope, rki_tensor_new, call->op->name, spec);
+    whole.out = call->out ? without_version(scope, call->out) : RKI_DO(scope, rki_tensor_new, call->op->name, spec);
     rki_id_reader reader;
     const bool goes_by_groups = !scope->status && has_group_blocks(terms, spec->ndim - 1) &&
                                 rki_open_ids(scope, call->attrs, call->inputs[1], 0, spec->shape[0], &reader) == RK_OK;
@@ -191,7 +201,7 @@ rk_tensor *rki_reduce_in_blocks(rki_scope *scope, const rki_call *call, const rk
     else
         for_each_column_block(scope, terms, rki_tuning.message_block_elements, apply_to_columns, &whole);
     rk_tensor_release(own.groups);
-    return whole.out;
+    return call->out ? call->out : whole.out;
 }
 
 /* ---- Sums over axes ---- */

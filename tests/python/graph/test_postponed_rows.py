@@ -4,7 +4,7 @@ import threading
 
 import numpy as np
 import pytest
-from support import assert_same, needs_plain_malloc
+from support import assert_same, needs_plain_malloc, tuned
 from support.lazy_rows import (  # noqa: F401
     first_call_bytes,
     ids,
@@ -56,6 +56,23 @@ def test_the_first_step_touches_no_memory_for_rows_or_their_gradients(make_table
             optimizer.step(rk.optim.clip_by_global_norm(grads, 1e-9)[0] if {clip} else grads)
     """
     assert first_call_bytes(setup, "rk.jit(step)()") < 100_000 * 256 * 4 / 2
+
+
+@pytest.mark.parametrize("block_elements", [1, 1 << 20])
+def test_a_gradient_passes_through_products_that_are_added_in_place(block_elements):
+    x, source, target = table(5, 8), rk.Tensor(ids(5, 40)), rk.Tensor(ids(5, 40, seed=1))
+
+    def loss():
+        h = x * 2
+        rk.index_add(h, target, x[source] * x[target], out=h)
+        return rk.tanh(h).sum()
+
+    fn = rk.value_and_grad(loss, x)
+    step = rk.jit(fn)
+    with tuned(message_block_elements=block_elements):
+        for _ in range(2):
+            assert_same(step(), fn())
+    assert "op by op" not in step.explain()
 
 
 def on_another_thread(rows):
