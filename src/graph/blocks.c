@@ -149,11 +149,19 @@ static void apply_to_columns(rki_scope *scope, rk_tensor *block, const rki_colum
     RKI_STEP(scope, rki_apply(&call, NULL));
 }
 
+/* `call->out` has a row for each of the block's groups. */
+static void apply_to_block(rki_scope *scope, const group_block *block, const rki_call *call) {
+    rki_grouping grouping = {.groups = rk_tensor_retain(block->packed), .limit = block->count};
+    rki_call changed = *call;
+    changed.grouping = &grouping;
+    rki_replace_input(scope, call, &changed, 1, block->ids);
+    for_each_column_block(scope, block->terms, row_block_elements(), apply_to_columns, &changed);
+    rk_tensor_release(grouping.groups);
+}
+
 static void apply_to_groups(rki_scope *scope, const group_block *block, const void *context) {
     const rki_call *whole = context;
-    rki_grouping grouping = {.groups = rk_tensor_retain(block->packed), .limit = block->count};
     rki_call call = *whole;
-    call.grouping = &grouping;
     rki_segment_attrs attrs;
     if (whole->op->fusion == RKI_SCATTERS) {
         call.out = rki_take(scope, whole->out, block->rows);
@@ -164,16 +172,34 @@ static void apply_to_groups(rki_scope *scope, const group_block *block, const vo
         call.attrs = &attrs;
         call.out = RKI_DO(scope, rki_tensor_new, call.op->name, &spec);
     }
-    rki_replace_input(scope, whole, &call, 1, block->ids);
-    for_each_column_block(scope, block->terms, row_block_elements(), apply_to_columns, &call);
-    rk_tensor_release(grouping.groups);
+    apply_to_block(scope, block, &call);
     rk_tensor *reduced = rki_finds_winners(call.op) ? rki_take(scope, block->positions, call.out) : call.out;
     RKI_DO(scope, rk_scatter, whole->out, block->rows, reduced, &(rk_scatter_options){.out = whole->out});
 }
 
+static void add_to_copied_rows(rki_scope *scope, const group_block *block, const void *context) {
+    rki_call call = *(const rki_call *)context;
+    call.out = rki_slice_rows(scope, call.out, block->first, block->count);
+    apply_to_block(scope, block, &call);
+}
+
+/* Any block may run out of memory, so they add to a copy of the groups' rows, which one op then writes back. */
+static void add_in_place(rki_scope *scope, const rki_call *call, const rk_tensor *packed) {
+    const rki_groups groups = rki_unpack_groups(packed);
+    rk_tensor *rows = view_of(scope, packed, groups.rows, 1, *groups.count);
+    rki_call copied = *call;
+    copied.out = rki_take(scope, call->out, rows);
+    for_each_group_block(scope, call->inputs[input_of_terms(call)], call->out->ndim - 1, packed, add_to_copied_rows,
+                         &copied);
+    RKI_DO(scope, rk_scatter, call->out, rows, copied.out, &(rk_scatter_options){.out = call->out});
+}
+
+bool rki_can_add_in_place(const rk_tensor *lazy, const rk_tensor *out) {
+    return rki_is_gpu(lazy->backend) || !rki_needs_blocks(lazy) || rki_can_flatten(lazy, out->ndim - 1);
+}
+
 /* The same elements, through a handle whose writes leave the tensor's version alone. A tape must see the whole call
- * before the version rises, and not a rise for each block. On a GPU only replays go by blocks, and they have no tape.
- */
+ * before the version rises. On a GPU only replays go by blocks, and they have no tape. */
 static rk_tensor *without_version(rki_scope *scope, rk_tensor *out) {
     if (rki_is_gpu(out->backend))
         return out;
@@ -196,7 +222,9 @@ rk_tensor *rki_reduce_in_blocks(rki_scope *scope, const rki_call *call, const rk
         RKI_STEP(scope, rki_copy(whole.out, call->inputs[0]));
     if (packed && !adds)
         RKI_STEP(scope, rki_zero_new(whole.out));
-    if (packed)
+    if (packed && call->out)
+        add_in_place(scope, &whole, packed);
+    else if (packed)
         for_each_group_block(scope, terms, spec->ndim - 1, packed, apply_to_groups, &whole);
     else
         for_each_column_block(scope, terms, rki_tuning.message_block_elements, apply_to_columns, &whole);

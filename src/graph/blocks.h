@@ -15,8 +15,11 @@ bool rki_needs_blocks(const rk_tensor *lazy);
  * result. A segment without terms gets zeros, even from an op that finds winners. */
 rk_tensor *rki_reduce_in_blocks(rki_scope *scope, const rki_call *call, const rki_spec *spec);
 
-/* The same for a sum or a mean over the axes in `mask`. It gives NULL, without failing, if there is no way to cut it.
- */
+/* False if such a scatter would write to `out` on the host by blocks of columns, and so could fail halfway. */
+bool rki_can_add_in_place(const rk_tensor *lazy, const rk_tensor *out);
+
+/* As rki_reduce_in_blocks, for a sum or a mean over the axes in `mask`. It gives NULL, without failing, if there is no
+ * way to cut it. */
 rk_tensor *rki_sum_in_blocks(rki_scope *scope, const rki_call *call, unsigned mask, const rki_spec *spec);
 
 /* Sums a gradient's lazy values by their groups, into a row for each distinct index. Each value is multiplied

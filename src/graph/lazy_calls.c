@@ -259,6 +259,8 @@ static bool reduce_in_blocks(attempt *a, int terms) {
     const rki_call *call = a->call;
     if (!rki_is_lazy(call->inputs[terms]) || a->spec.ndim < 2)
         return false;
+    if (call->out && !rki_can_add_in_place(call->inputs[terms], call->out))
+        return false;
     rki_call changed = *call;
     rki_replace_input(a->scope, call, &changed, 1, rki_steady(a->scope, a->steady, call->inputs[1]));
     a->results[0] = rki_reduce_in_blocks(a->scope, &changed, &a->spec);

@@ -122,3 +122,29 @@ def test_a_step_that_goes_by_blocks_fails_before_it_writes(run_short_of_memory, 
         print(successes)
     """
     assert int(run_short_of_memory(script)) > 20
+
+
+def test_an_index_add_that_goes_by_blocks_fails_before_it_writes(run_short_of_memory):
+    script = """
+        from rowkit import _core
+        _core.set_tuning("message_block_elements", 32)
+        _core.set_tuning("fewest_postponed_bytes", 0)
+        source, target = rk.Tensor([0, 1, 2, 1, 0, 2, 2]), rk.Tensor([1, 1, 1, 1, 1, 0, 2])
+        rows = rk.normal((3, 600), seed=0)
+        add = lambda x: rk.index_add(x, target, rows[source] * rows[target], out=x)
+        before, after = rk.zeros((3, 600)).tolist(), add(rk.zeros((3, 600))).tolist()
+        for successes in itertools.count():
+            x, step = rk.zeros((3, 600)), rk.jit(add)
+            rk.empty_cache()
+            successes_left.value = successes
+            try:
+                step(x)
+            except MemoryError:
+                pass
+            was_enough, successes_left.value = successes_left.value > 0, -1
+            assert x.tolist() in (before, after)
+            if was_enough:
+                break
+        print(x.tolist() == after)
+    """
+    assert run_short_of_memory(script).strip() == "True"
