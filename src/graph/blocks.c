@@ -194,8 +194,18 @@ static void add_in_place(rki_scope *scope, const rki_call *call, const rk_tensor
     RKI_DO(scope, rk_scatter, call->out, rows, copied.out, &(rk_scatter_options){.out = call->out});
 }
 
-bool rki_can_add_in_place(const rk_tensor *lazy, const rk_tensor *out) {
-    return rki_is_gpu(lazy->backend) || !rki_needs_blocks(lazy) || rki_can_flatten(lazy, out->ndim - 1);
+/* Blocks of columns add to a copy of the whole target, for the same reason. */
+static void add_columns_in_place(rki_scope *scope, const rki_call *call) {
+    rki_call copied = *call;
+    copied.out = rki_copy_of(scope, call->out, call->out->dtype);
+    for_each_column_block(scope, call->inputs[input_of_terms(call)], rki_tuning.message_block_elements,
+                          apply_to_columns, &copied);
+    RKI_STEP(scope, rki_before_writing_on(call->out->backend));
+    RKI_STEP(scope, rki_copy(call->out, copied.out));
+}
+
+bool rki_is_worth_adding_in_blocks(const rk_tensor *lazy, const rk_tensor *out) {
+    return !rki_needs_blocks(lazy) || has_group_blocks(lazy, out->ndim - 1) || out->size < lazy->size;
 }
 
 /* The same elements, through a handle whose writes leave the tensor's version alone. A tape must see the whole call
@@ -226,6 +236,8 @@ rk_tensor *rki_reduce_in_blocks(rki_scope *scope, const rki_call *call, const rk
         add_in_place(scope, &whole, packed);
     else if (packed)
         for_each_group_block(scope, terms, spec->ndim - 1, packed, apply_to_groups, &whole);
+    else if (call->out && !scope->status && rki_needs_blocks(terms))
+        add_columns_in_place(scope, &whole);
     else
         for_each_column_block(scope, terms, rki_tuning.message_block_elements, apply_to_columns, &whole);
     rk_tensor_release(own.groups);

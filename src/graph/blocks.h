@@ -15,8 +15,8 @@ bool rki_needs_blocks(const rk_tensor *lazy);
  * result. A segment without terms gets zeros, even from an op that finds winners. */
 rk_tensor *rki_reduce_in_blocks(rki_scope *scope, const rki_call *call, const rki_spec *spec);
 
-/* False if such a scatter would write to `out` on the host by blocks of columns, and so could fail halfway. */
-bool rki_can_add_in_place(const rk_tensor *lazy, const rk_tensor *out);
+/* For such a scatter in place. False if it would need a copy of `out` that is larger than the terms. */
+bool rki_is_worth_adding_in_blocks(const rk_tensor *lazy, const rk_tensor *out);
 
 /* As rki_reduce_in_blocks, for a sum or a mean over the axes in `mask`. It gives NULL, without failing, if there is no
  * way to cut it. */

@@ -18,7 +18,8 @@ typedef enum form {
     ADDED,    /* the sum of several of those */
     WIDENED,  /* any of those in 16 bits, as float32 */
     DEFERRED, /* any other result of those that can be computed in blocks */
-    PAIRED,   /* rows times rows */
+    PAIRED,   /* rows times rows, each of which are picked or repeated */
+    MIXED,    /* picked rows times as many stored ones, of which only dot products are worth leaving lazy */
     CLIPPED,  /* a gradient's terms, all times one more factor */
 } form;
 
@@ -58,6 +59,11 @@ static bool is_terms(form f) {
 /* Whether such a reduction can read it if need be in blocks, and so whether it can be the values of a row tensor. */
 static bool is_reducible(form f) {
     return is_terms(f) || f == WIDENED || f == DEFERRED;
+}
+
+/* Pairs are reduced by id in blocks too. Other ops do not defer them, which would hide them from the dot kernel. */
+static bool is_messages(form f) {
+    return is_reducible(f) || f == PAIRED;
 }
 
 /* The node that makes an input if that is a broadcast, and otherwise NULL. */
@@ -126,7 +132,7 @@ static form form_if_either_deferred(const planner *p, const rki_node *node) {
 static form form_of_product(const planner *p, const rki_node *node) {
     const rki_spec *product = spec_of(p, node->result);
     int num_with_rows = 0;
-    bool is_picked = false, repeats = false;
+    bool is_picked = false, repeats = false, has_stored_rows = false;
     for (int input = 0; input < 2; input++) {
         const rki_spec *factor = unbroadcast_spec(p, node, input);
         const bool is_deferred = form_of_input(p, node, input) == DEFERRED && !gather_of(p, node, input);
@@ -135,9 +141,10 @@ static form form_of_product(const planner *p, const rki_node *node) {
         num_with_rows += has_rows(factor);
         is_picked |= has_rows(factor) && gather_of(p, node, input);
         repeats |= has_rows(factor) && size_of(factor) < size_of(product);
+        has_stored_rows |= !gather_of(p, node, input) && size_of(factor) == size_of(product);
     }
     if (num_with_rows == 2)
-        return is_picked ? PAIRED : STORED;
+        return !is_picked ? STORED : has_stored_rows ? MIXED : PAIRED;
     if (num_with_rows == 0)
         return form_if_either_deferred(p, node);
     return is_picked || repeats ? SCALED : STORED;
@@ -174,7 +181,7 @@ static form form_of_result(const planner *p, const rki_node *node) {
         return STORED;
     if (node->op->role == RKI_LOOKS_UP_BACK) {
         const form f = form_as_terms(p, node, RKI_LOOKUP_DOUT);
-        return !is_reducible(f) ? STORED : f == PICKED ? SCALED : f;
+        return !is_messages(f) ? STORED : f == PICKED ? SCALED : f == PAIRED ? DEFERRED : f;
     }
     if (node->op->role == RKI_OWNS)
         return takes_lookup_gradients(p, node) ? form_of_input(p, node, 0) : STORED;
@@ -195,9 +202,7 @@ static form form_of_result(const planner *p, const rki_node *node) {
     }
     case RKI_ROUTES: {
         const bool routes_rows = rki_picks_rows(node->attrs, spec_of(p, node->operands[RKI_SHARES_DOUT])->ndim);
-        return routes_rows && is_reducible(form_of_input(p, node, RKI_SHARES_Y))
-                   ? form_if_deferred(p, node, RKI_SHARES_Y)
-                   : STORED;
+        return routes_rows && is_messages(form_of_input(p, node, RKI_SHARES_Y)) && has_rows(spec) ? DEFERRED : STORED;
     }
     default: return STORED;
     }
@@ -211,7 +216,7 @@ static bool sum_takes(const planner *p, const rki_node *node, form f) {
     const unsigned mask = node->op->fusion == RKI_SUMS ? *(const unsigned *)node->attrs
                                                        : rki_broadcast_axes(spec_of(p, node->result), terms);
     const bool sums_last_axis = mask >> (terms->ndim - 1) & 1, sums_first_axis = mask & 1;
-    if (f == PAIRED)
+    if (f == PAIRED || f == MIXED)
         return (sums_last_axis && !sums_first_axis) || mask == (1u << terms->ndim) - 1;
     if (f == DEFERRED && mask && !sums_first_axis)
         return true;
@@ -244,7 +249,7 @@ static bool takes_lazy(const planner *p, const rki_node *node, int input) {
     if (f == STORED)
         return false;
     if (node->op->role == RKI_UPDATES)
-        return f != PAIRED && update_takes(node, input);
+        return f != MIXED && update_takes(node, input);
     if (!rki_operand_is(node, input, RKI_DIFFERENTIABLE))
         return false;
     if (node->execution == RKI_LAZY && node->op->fusion == RKI_MULTIPLIES && p->slots[node->result].form != DEFERRED)
@@ -258,8 +263,8 @@ static bool takes_lazy(const planner *p, const rki_node *node, int input) {
     case RKI_SUMS_LIKE: return sum_takes(p, node, f);
     case RKI_FINDS_NORM: return is_reducible(f) && node->operands[RKI_NORM_INDICES] != RKI_NO_SLOT;
     case RKI_SCATTERS:
-        return input == 2 && is_reducible(f) && rki_adds_rows(node->attrs, spec_of(p, node->operands[0])->ndim);
-    case RKI_REDUCES_SEGMENTS: return node->num_results == 1 && is_reducible(f);
+        return input == 2 && is_messages(f) && rki_adds_rows(node->attrs, spec_of(p, node->operands[0])->ndim);
+    case RKI_REDUCES_SEGMENTS: return node->num_results == 1 && is_messages(f);
     default: return false;
     }
 }

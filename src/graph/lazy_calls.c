@@ -2,6 +2,7 @@
 
 #include "core/float_mode.h"
 #include "graph/blocks.h"
+#include "graph/flat_rows.h"
 #include "graph/lazy_gradients.h"
 #include "graph/lazy_shares.h"
 #include "ops/dense/broadcast.h"
@@ -191,16 +192,21 @@ static bool widen(attempt *a) {
 static bool look_up_back(attempt *a) {
     rk_tensor *const *inputs = a->call->inputs, *dout = inputs[RKI_LOOKUP_DOUT], *ids = inputs[RKI_LOOKUP_IDS];
     rki_scaled_rows terms = {0};
-    const bool is_deferred = rki_is_deferred(dout);
-    if (!is_deferred &&
-        !(rki_as_scaled_rows(a->scope, dout, ids->ndim, false, &terms) && (rki_is_lazy(dout) || terms.labels)))
-        return false;
+    const bool has_terms = !rki_is_deferred(dout) && rki_as_scaled_rows(a->scope, dout, ids->ndim, false, &terms) &&
+                           (rki_is_lazy(dout) || terms.labels);
+    if (!has_terms && !rki_is_deferred(dout)) {
+        const int row_ndim = dout->ndim - ids->ndim;
+        if (!rki_is_lazy(dout) || row_ndim == 0 || !rki_can_flatten(dout, row_ndim))
+            return false;
+        if (!(dout = rki_flatten_lazy(a->scope, dout, row_ndim)))
+            return false;
+    }
     rki_spec spec = rki_spec_of(inputs[RKI_LOOKUP_TABLE]);
     spec.backend = dout->backend;
     spec.dtype = dout->dtype;
     spec.shape[0] = ids->size;
     a->results[0] = rki_lookup_indices(a->scope, a->call);
-    a->results[1] = is_deferred ? rki_lazy_as(a->scope, &spec, dout) : rki_lazy_terms(a->scope, &spec, terms);
+    a->results[1] = has_terms ? rki_lazy_terms(a->scope, &spec, terms) : rki_lazy_as(a->scope, &spec, dout);
     return true;
 }
 
@@ -259,7 +265,7 @@ static bool reduce_in_blocks(attempt *a, int terms) {
     const rki_call *call = a->call;
     if (!rki_is_lazy(call->inputs[terms]) || a->spec.ndim < 2)
         return false;
-    if (call->out && !rki_can_add_in_place(call->inputs[terms], call->out))
+    if (call->out && !rki_is_worth_adding_in_blocks(call->inputs[terms], call->out))
         return false;
     rki_call changed = *call;
     rki_replace_input(a->scope, call, &changed, 1, rki_steady(a->scope, a->steady, call->inputs[1]));

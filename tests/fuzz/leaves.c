@@ -4,6 +4,7 @@
 #include "core/layout.h"
 #include "core/number.h"
 #include "dispatch/observers.h"
+#include "dispatch/unfilled.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -181,6 +182,29 @@ static uint64_t digest_keyed(uint64_t hash, rk_tensor *table) {
     return hash;
 }
 
+static uint64_t digest_elements(uint64_t hash, const rk_tensor *tensor, const char *data) {
+    cursor at = {0};
+    for (int64_t i = 0; i < tensor->size; i++, advance(&at, tensor)) {
+        const rki_element element = rki_load(data + at.offset, tensor->dtype);
+        const bool is_nan = rki_is_float(tensor->dtype) && isnan(rki_double_in(element, tensor->dtype));
+        hash = mix(hash, is_nan ? UINT64_MAX : element.u64);
+    }
+    return hash;
+}
+
+/* An unfilled tensor must stay so, to catch an op that forgets to fill it. So its elements are computed elsewhere. */
+static uint64_t digest_unfilled(uint64_t hash, const rk_tensor *tensor) {
+    const rki_storage *storage = tensor->storage;
+    char *memory = calloc((size_t)storage->lazy->size, (size_t)rki_itemsize(storage->lazy->dtype));
+    rki_observer *observers = rki_observers;
+    rki_observers = NULL;
+    REQUIRE(memory && (storage->fill(storage->lazy, memory) == RK_OK || is_over_budget));
+    rki_observers = observers;
+    hash = digest_elements(hash, tensor, memory + (tensor->data - (const char *)storage->block.data));
+    free(memory);
+    return hash;
+}
+
 uint64_t digest(uint64_t hash, const rk_tensor *tensor) {
     if (!tensor)
         return mix(hash, 0);
@@ -191,11 +215,5 @@ uint64_t digest(uint64_t hash, const rk_tensor *tensor) {
         return digest(digest(hash, tensor->parts[RKI_INDICES]), tensor->parts[RKI_VALUES]);
     if (rki_is_keyed(tensor))
         return digest_keyed(hash, (rk_tensor *)tensor);
-    cursor at = {0};
-    for (int64_t i = 0; i < tensor->size; i++, advance(&at, tensor)) {
-        const rki_element element = rki_load(tensor->data + at.offset, tensor->dtype);
-        const bool is_nan = rki_is_float(tensor->dtype) && isnan(rki_double_in(element, tensor->dtype));
-        hash = mix(hash, is_nan ? UINT64_MAX : element.u64);
-    }
-    return hash;
+    return rki_is_unfilled(tensor) ? digest_unfilled(hash, tensor) : digest_elements(hash, tensor, tensor->data);
 }

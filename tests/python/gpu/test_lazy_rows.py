@@ -1,9 +1,11 @@
 """On a GPU too, a compiled step sums picked rows without storing them, and sorts steady ids once."""
 
+import itertools
+
 import numpy as np
 import pytest
 from support import assert_same, raises, tuned
-from support.devices import GPU
+from support.devices import GPU, failing_allocations, needs_stand_in
 
 import rowkit as rk
 
@@ -80,6 +82,11 @@ def mixed_precision(a, b, source, target):
     return rk.tanh(rk.segment_reduce(rows, target, 30)).sum() + rk.tanh(masked.mean(1)).sum()
 
 
+def relations(a, b, source, target):
+    messages = rk.embedding_lookup(a, source) * b[target]
+    return rk.tanh(rk.index_add(b, target, messages) + rk.segment_reduce(messages, source, 30, reduce="max")).sum()
+
+
 def trainer(loss_of, device, width=12, dtype="float32", max_norm=None):
     params = [rk.Parameter(rk.normal((30, width), std=0.3, seed=seed, dtype=dtype, device=device)) for seed in (0, 1)]
     optimizer = rk.optim.Adagrad(params, 0.1)
@@ -134,7 +141,7 @@ def test_clipped_replays_have_the_bits_of_eager_calls_on_the_host(loss_of, dtype
         check_against_the_host(lambda device: trainer(loss_of, device, width=20, dtype=dtype, max_norm=0.01))
 
 
-@pytest.mark.parametrize("loss_of", [maxima, weighted_statistics, mixed_precision])
+@pytest.mark.parametrize("loss_of", [maxima, weighted_statistics, mixed_precision, relations])
 @pytest.mark.parametrize("max_norm", [None, 0.01])
 def test_blocks_of_columns_have_the_bits_of_eager_calls_on_the_host(loss_of, max_norm):
     with tuned(message_block_elements=1):
@@ -209,6 +216,25 @@ def test_keyed_tables_have_the_bits_of_eager_calls_on_the_host(loss_of, max_norm
         return step, []
 
     check_against_the_host(build)
+
+
+@needs_stand_in
+def test_an_index_add_in_place_that_goes_by_columns_fails_before_it_writes():
+    rows, source, target = (rk.asarray(each).to(GPU) for each in (rk.normal((30, 8), seed=0), ids(90), ids(90, seed=1)))
+    x = rk.zeros((30, 8), device=GPU)
+    step = rk.jit(lambda: rk.index_add(x, target, rows[source] * rows[target], out=x))
+    expected = step().to("cpu")
+    for successes in itertools.count():
+        x[:] = 0
+        rk.empty_cache()
+        try:
+            with tuned(message_block_elements=1), failing_allocations(successes):
+                step()
+            break
+        except MemoryError:
+            assert not x.to("cpu").numpy().any()
+    assert successes > 0
+    assert_same(x, expected)
 
 
 def test_a_failed_replay_leaves_no_sort_behind():

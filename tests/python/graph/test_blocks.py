@@ -107,6 +107,23 @@ def test_no_mode_stores_its_messages(mode, width, busiest):
     assert wide - narrow < count * width * 4 / 4
 
 
+def relational_layer(mode, pick):
+    def loss_of(x, _, source, target):
+        messages = pick(x, source) * pick(x, target)
+        if mode == "index_add":
+            return rk.square(rk.index_add(x, target, messages)).sum()
+        return rk.square(rk.segment_reduce(messages, target, 50, reduce=mode)).sum()
+
+    return loss_of
+
+
+@pytest.mark.parametrize("mode", ["sum", "max", "index_add"])
+@pytest.mark.parametrize(("pick", "max_norm"), [(rk.gather, None), (lookup, None), (lookup, 0.01)])
+def test_messages_that_are_rows_times_rows_have_the_eager_bits_and_are_not_stored(mode, pick, max_norm):
+    check_training(relational_layer(mode, pick), [(50, 33), (50,)], ten_batches(50, 50)[:5], max_norm=max_norm)
+    assert not stores_rows(relational_layer(mode, pick), "float32", max_norm=max_norm)
+
+
 INTEGER_SPELLINGS = [
     lambda x, w, a, b: (x[a] * x[b]).sum(-1),
     lambda x, w, a, b: (x[a] * x[b]).mean(-1),
