@@ -6,6 +6,7 @@ rows, does on those rows what training loops do to a gradient, and refuses every
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NoReturn
@@ -129,6 +130,28 @@ class KeyedGradient(Tensor):  # type: ignore[misc]
             if result.numel() == 1:
                 return result
         _refuse(op.__name__)
+
+
+@functools.cache
+def explain_to_sparse_adam() -> None:
+    """Have `torch.optim.SparseAdam` refuse a keyed layer as the other optimizers do.
+
+    It calls no op on the gradient, but takes it for a dense one and advises `torch.optim.Adam`, which fails too.
+    A global step hook would slow every optimizer, so its `step` is wrapped.
+    """
+    original = torch.optim.SparseAdam.step
+
+    @functools.wraps(original)
+    def step(optimizer: torch.optim.Optimizer, *args: Any, **kwargs: Any) -> Any:
+        try:
+            return original(optimizer, *args, **kwargs)
+        except RuntimeError as error:
+            grads = (param.grad for group in optimizer.param_groups for param in group["params"])
+            if "dense gradients" not in str(error) or not any(isinstance(grad, KeyedGradient) for grad in grads):
+                raise
+        _refuse("torch.optim.SparseAdam")
+
+    torch.optim.SparseAdam.step = step
 
 
 def _row_tensor(keys: Tensor, values: Tensor) -> rk.RowTensor:

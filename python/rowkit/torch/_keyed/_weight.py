@@ -15,6 +15,7 @@ import rowkit as rk
 from rowkit import extend
 
 from .._bridge import dtype_name, on_stream, to_rowkit, to_torch
+from ._gradient import explain_to_sparse_adam
 from ._owners import RankPart, keys_entry_for, owners_of
 
 if TYPE_CHECKING:
@@ -75,6 +76,7 @@ class KeyedWeight(_Unwritable, torch.nn.Parameter):  # type: ignore[misc]
         weight.states = weakref.WeakSet()
         if ranks is not None:
             KeyedWeight.is_any_sharded = True
+        explain_to_sparse_adam()
         return weight
 
     @property

@@ -109,8 +109,15 @@ def test_pytorchs_optimizers_raise(name):
         (loss := layer(torch.tensor([1])).sum()).backward()
         return loss
 
-    with pytest.raises((TypeError, RuntimeError), match=r"rowkit\.torch\.optim|does not support dense"):
+    with pytest.raises(TypeError, match=r"rowkit\.torch\.optim"):
         getattr(torch.optim, name)(layer.parameters()).step(closure)
+
+
+def test_pytorchs_sparse_adam_keeps_its_own_error_for_a_dense_gradient():
+    layers = torch.nn.ModuleList([rt.KeyedEmbedding(WIDTH), torch.nn.Embedding(2, WIDTH)])
+    layers[1](torch.tensor([1])).sum().backward()
+    with pytest.raises(RuntimeError, match="does not support dense"):
+        torch.optim.SparseAdam(layers.parameters()).step()
 
 
 @pytest.mark.parametrize("option", ["foreach", "fused"])
