@@ -161,7 +161,9 @@ class Ranks:
         report = None
         if error is not None:
             kind = next((kind for kind in _SHARED_ERRORS if isinstance(error, kind)), RuntimeError)
-            report = (cast(type[Exception], kind), message_of(error))
+            message = message_of(error)
+            # A closure can raise anything, such as a bare assertion, which only its type explains.
+            report = (cast(type[Exception], kind), message if message and isinstance(error, kind) else repr(error))
         reports = self.all_gather(report)
         others = (report[0](f"{report[1]} (on rank {rank})") for rank, report in enumerate(reports) if report)
         return next(others, None) if error is None else error

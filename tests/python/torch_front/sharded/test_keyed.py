@@ -278,6 +278,9 @@ def test_a_closure_that_raises_on_some_ranks_fails_the_step_on_all():
     optimizer.step(closure)
     with pytest.raises(ValueError, match="no loss"):
         optimizer.step(functools.partial(closure, [2]))
+    kind, message = (StopIteration, None) if rank == 0 else (RuntimeError, r"^StopIteration\(\) \(on rank 0\)")
+    with pytest.raises(kind, match=message):
+        optimizer.step(lambda: next(iter(range(rank))))
     assert layer(keys).flatten().tolist() == [-4] * 9
 
 
