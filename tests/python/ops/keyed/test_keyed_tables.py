@@ -57,6 +57,25 @@ def test_keys_are_found_after_many_have_come_and_gone(keys):
     assert rk.embedding_lookup(table, keys[is_stored]).numpy()[:, 0].tolist() == np.flatnonzero(is_stored).tolist()
 
 
+@pytest.mark.parametrize("growth", [1.15, 4])
+def test_every_key_keeps_its_row_as_the_index_is_enlarged_between_erases(growth):
+    # Keys near the index's two ends take another path, which depends on the salt that each table draws.
+    keys, random = hashed(60_000), np.random.default_rng(0)
+    for _ in range(6):
+        table, rows, end = rk.KeyedTable(1, std=0), np.zeros((len(keys), 1), "float32"), 0
+        while end < len(keys):
+            start, end = end, min(int(end * growth) + 2000, len(keys))
+            rows[start:end, 0] = np.arange(start, end) + 1
+            table.put(keys[start:end], rows[start:end])
+            assert_same(rk.embedding_lookup(table, keys[:end]), rows[:end])
+            gone = random.integers(0, end, (end - start) // 4)
+            table.erase(keys[gone])
+            rows[gone] = 0
+        assert_same(table.contains(keys), rows[:, 0] > 0)
+        table.erase(keys)
+        assert len(table) == 0 and not table.contains(keys).numpy().any()
+
+
 @pytest.mark.parametrize("limits", [{}, {"max_age": 10**6}])
 def test_the_bookkeeping_takes_at_most_40_bytes_a_key_and_growing_copies_no_rows(limits):
     table = rk.KeyedTable(16, **limits)
