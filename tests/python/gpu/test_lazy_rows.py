@@ -219,9 +219,9 @@ def test_keyed_tables_have_the_bits_of_eager_calls_on_the_host(loss_of, max_norm
 
 
 @needs_stand_in
-def test_an_index_add_in_place_that_goes_by_columns_fails_before_it_writes():
-    rows, source, target = (rk.asarray(each).to(GPU) for each in (rk.normal((30, 8), seed=0), ids(90), ids(90, seed=1)))
-    x = rk.zeros((30, 8), device=GPU)
+def test_an_index_add_in_place_that_goes_by_columns_writes_all_or_nothing():
+    x, rows = rk.zeros((30, 9), device=GPU), rk.normal((30, 9), seed=0, device=GPU)
+    source, target = (rk.Tensor(ids(90, seed=seed), device=GPU) for seed in (0, 1))
     step = rk.jit(lambda: rk.index_add(x, target, rows[source] * rows[target], out=x))
     expected = step().to("cpu")
     for successes in itertools.count():
