@@ -8,6 +8,8 @@ PIP := -m pip install --quiet --disable-pip-version-check
 WITH_TOOLS := MAKEFLAGS= PATH="$(CURDIR)/$(BIN):$$PATH"
 # Tests share the cores, so PyTorch's idle threads must not spin.
 WITHOUT_SPINNING := OMP_WAIT_POLICY=PASSIVE
+# They also start Python hundreds of times. Without cached bytecode, each would compile PyTorch's files again.
+unexport PYTHONDONTWRITEBYTECODE
 COMMA := ,
 PROCESSORS := $(shell getconf _NPROCESSORS_ONLN)
 C_FILES := $(shell find include src python/binding tests examples/c \
