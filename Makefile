@@ -31,7 +31,7 @@ FOR_THIS_MACHINE = ROWKIT_CUDA=$(if $(HAS_GPU),AUTO,OFF)
 
 .PHONY: demo test test-c test-python test-arm test-large test-install test-sanitized test-sanitized-python test-races \
 	fuzz fuzz-api fuzz-ckpt fuzz-files test-stand-in cuda test-gpu lint format bench bench-gpu clean compare-mindspore \
-	torch build-fuzzers test-oldest-torch
+	torch build-fuzzers test-oldest-torch test-programs
 
 # $(call option,flag,variable) passes a variable that is set as one word, whatever characters it holds.
 option = $(if $(value $(2)),$(1) '$(subst ','\'',$(value $(2)))')
@@ -43,9 +43,16 @@ demo: .venv/.rowkit
 test: test-c test-python
 
 # Each file stays in one process, because its tests share cached results and worker processes.
+PARALLEL_PYTEST := $(WITHOUT_SPINNING) $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile \
+	--durations 10
+# These spend most of their time starting processes.
+PROGRAM_TESTS := $(addprefix tests/python/,manual/test_docs.py examples benchmarks torch_front/sharded)
+
 test-python: .venv/.rowkit .venv/.test
-	$(WITHOUT_SPINNING) $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile \
-		--ignore tests/python/gpu --durations 10
+	$(PARALLEL_PYTEST) $(addprefix --ignore ,tests/python/gpu $(PROGRAM_TESTS))
+
+test-programs: .venv/.rowkit .venv/.test
+	$(PARALLEL_PYTEST) $(PROGRAM_TESTS) $(ARGS)
 
 # Adds PyTorch and Lightning, without which the tests that use them skip.
 torch: .venv/.build
